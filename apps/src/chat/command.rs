@@ -1,0 +1,80 @@
+//! What a named member's line asks for.
+
+use super::text::{Name, printable};
+use std::borrow::Cow;
+
+pub const HELP: &str = "\
+* /me TEXT        act
+* /msg NAME TEXT  speak to one member, in any room
+* /join ROOM      move to a room, making it if need be
+* /nick NAME      change your name
+* /who            list the members of your room
+* /rooms          list the rooms
+* /quit           leave
+";
+
+/// Every text in one is printable.
+#[derive(Debug, PartialEq)]
+pub enum Command<'a> {
+    Say(Cow<'a, str>),
+    Me(Cow<'a, str>),
+    Msg(Name, Cow<'a, str>),
+    Join(Name),
+    Nick(Name),
+    Who,
+    Rooms,
+    Help,
+    Quit,
+}
+
+impl<'a> Command<'a> {
+    /// `line` is not blank. The error is for the member to read.
+    pub fn parse(line: &'a str) -> Result<Self, String> {
+        // A stray space before `/msg` must not tell the whole room.
+        let Some(command) = line.trim().strip_prefix('/') else { return Ok(Self::Say(printable(line))) };
+        let (word, rest) = first_word(command);
+        let usage = |form: &str| Err(format!("usage: {form}"));
+        match (word.to_lowercase().as_str(), rest) {
+            ("me", "") => usage("/me TEXT"),
+            ("me", text) => Ok(Self::Me(printable(text))),
+            ("msg", rest) => match first_word(rest) {
+                (_, "") => usage("/msg NAME TEXT"),
+                (name, text) => Ok(Self::Msg(Name::new(name)?, printable(text))),
+            },
+            ("join", "") => usage("/join ROOM"),
+            ("join", room) => Name::new(room).map(Self::Join),
+            ("nick", "") => usage("/nick NAME"),
+            ("nick", name) => Name::new(name).map(Self::Nick),
+            ("who", "") => Ok(Self::Who),
+            ("who", _) => usage("/who"),
+            ("rooms", _) => Ok(Self::Rooms),
+            ("help", _) => Ok(Self::Help),
+            ("quit", _) => Ok(Self::Quit),
+            _ => Err(format!("unknown command /{:.32}; try /help", printable(word))),
+        }
+    }
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_ignore_case_and_spacing_but_arguments_keep_theirs() {
+        let bob = Name::new("Bob").unwrap();
+        assert_eq!(Command::parse(" /MSG\tBob   Hi  there "), Ok(Command::Msg(bob.clone(), "Hi  there".into())));
+        assert_eq!(Command::parse("/Nick Bob "), Ok(Command::Nick(bob)));
+        assert_eq!(Command::parse("  indented"), Ok(Command::Say("  indented".into())));
+    }
+
+    #[test]
+    fn a_bad_command_says_what_is_wrong() {
+        assert_eq!(Command::parse("/msg bob").unwrap_err(), "usage: /msg NAME TEXT");
+        assert_eq!(Command::parse("/join two words").unwrap_err(), "a name has no spaces");
+        assert_eq!(Command::parse("/\x1b[2J x").unwrap_err(), "unknown command /�[2J; try /help");
+    }
+}

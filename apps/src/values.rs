@@ -1,0 +1,96 @@
+//! The values of flags, as people type them. An error here is printed after the flag and its value.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+// Together these keep a sum far from the overflow on which `humantime` panics.
+const MOST_DIGITS: usize = 10;
+const LONGEST_DURATION_TEXT: usize = 64;
+
+/// `HOST:PORT`, `[::1]:PORT`, or a bare `PORT` on the loopback address.
+pub fn address(text: &str) -> Result<maypole::Endpoint, String> {
+    let text = text.trim();
+    let port = |text: &str| text.parse::<u16>().map_err(|_| format!("the port must be from 0 to 65535, not {text:?}"));
+    if let Ok(address) = text.parse::<SocketAddr>() {
+        return Ok(address.into());
+    }
+    match text.rsplit_once(':') {
+        None if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) => {
+            Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port(text)?)).into())
+        }
+        Some((host, rest)) if is_host_name(host) && !host.eq_ignore_ascii_case("unix") => {
+            Ok((host, port(rest)?).into())
+        }
+        Some((host, rest)) if host.starts_with('[') && host.ends_with(']') => {
+            port(rest).and(Err(format!("{host:?} is not an IPv6 address")))
+        }
+        _ => Err("expected PORT, HOST:PORT or [IPV6]:PORT, such as 7000, 0.0.0.0:7000 or [::1]:7000".into()),
+    }
+}
+
+fn is_host_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-._".contains(c))
+}
+
+/// What `humantime` reads, in any letter case.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text.len() > LONGEST_DURATION_TEXT || text.split(|c: char| !c.is_ascii_digit()).any(|n| n.len() > MOST_DIGITS) {
+        return Err(format!(
+            "a duration has at most {LONGEST_DURATION_TEXT} characters, and {MOST_DIGITS} digits a number"
+        ));
+    }
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("`M` could be minutes or months; write `min` or `months`".into());
+    }
+    let parse = |text: &str| humantime::parse_duration(&text.to_lowercase());
+    parse(text).map_err(|error| match parse(&format!("{text}s")) {
+        Ok(_) if text.ends_with(|c: char| c.is_ascii_digit()) => format!("it needs a unit, such as {text}s"),
+        _ => format!("{error}; a duration looks like 500ms, 1.5s or \"2 min\""),
+    })
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero; leave it out for none".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_take_every_documented_form() {
+        let forms = [("7000", "127.0.0.1:7000"), (" [::1]:0\r", "[::1]:0"), ("localhost:80", "localhost:80")];
+        for (text, expected) in forms {
+            assert_eq!(address(text), Ok(expected.into()));
+        }
+    }
+
+    #[test]
+    fn a_bad_address_names_its_fault() {
+        for text in ["70000", "host:http", "[::1]:-1", "127.0.0.1:"] {
+            assert!(address(text).unwrap_err().starts_with("the port must be"), "{text}");
+        }
+        for text in ["", "localhost", ":7000", "::1:7000", "tcp://host:1", "unix:/tmp/socket", "unix:1"] {
+            assert!(address(text).unwrap_err().starts_with("expected PORT"), "{text}");
+        }
+        assert_eq!(address("[nope]:1").unwrap_err(), r#""[nope]" is not an IPv6 address"#);
+    }
+
+    #[test]
+    fn durations_ignore_case_and_spaces() {
+        for (text, millis) in [("500ms", 500), ("1.5s", 1500), (" 2 MIN ", 120_000), ("5S", 5000), ("0", 0)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_duration_names_its_fault() {
+        assert_eq!(duration("5").unwrap_err(), "it needs a unit, such as 5s");
+        assert_eq!(duration("1.5").unwrap_err(), "it needs a unit, such as 1.5s");
+        assert!(duration("1M").unwrap_err().contains("minutes or months"));
+        assert!(duration("18446744073709551615s 1000ms").unwrap_err().contains("10 digits"));
+        assert!(duration("soon").unwrap_err().contains("looks like 500ms"));
+        assert!(timeout("0s").unwrap_err().contains("above zero"));
+    }
+}

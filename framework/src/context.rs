@@ -1,0 +1,137 @@
+//! What a callback can order. This file has the orders about handlers and the loop; `context/` has the rest.
+
+mod listeners;
+mod streams;
+mod timers;
+
+use crate::state::{Shutdown, State};
+use crate::table::{Index, Key};
+use crate::{Address, Error, Handle, Handler, HandlerId, Result, Signal};
+use std::any::type_name;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+/// What every callback gets: the [`Scope`], which it derefs to, and the orders that need the message type `M`.
+pub struct Context<'a, M = ()> {
+    scope: Scope<'a>,
+    address: &'a Address<M>,
+}
+
+/// The orders that a handler can give whatever its message type. A helper that takes `&mut Scope` needs no generics.
+///
+/// Orders take effect in the order given, and their events come in later callbacks. What a handler opens or sets is
+/// its own, and ends with it, but any handler may use any id of its loop. An order with a stale id does nothing, or
+/// returns [`Gone`](crate::ErrorKind::Gone) if it returns anything.
+pub struct Scope<'a> {
+    state: &'a mut State,
+    me: Index,
+}
+
+impl<'a, M> Context<'a, M> {
+    #[inline]
+    pub(crate) fn new(scope: Scope<'a>, address: &'a Address<M>) -> Self {
+        Self { scope, address }
+    }
+
+    /// This handler's own address.
+    pub fn address(&self) -> Address<M> {
+        self.address.clone()
+    }
+}
+
+impl<'a> Scope<'a> {
+    #[inline]
+    pub(crate) fn new(state: &'a mut State, me: Index) -> Self {
+        Self { state, me }
+    }
+
+    fn key(&self) -> Key {
+        self.state.actors.key_at(self.me)
+    }
+
+    /// This handler's id.
+    pub fn id(&self) -> HandlerId {
+        HandlerId(self.key())
+    }
+
+    /// Adds a child, which starts after this callback and ends no later than this handler.
+    pub fn spawn<H: Handler<M>, M: 'static>(&mut self, handler: H) -> Handle<H, M> {
+        Handle::new(self.state.spawn(Some(self.me), type_name::<H>(), Box::new(handler)))
+    }
+
+    /// Like [`spawn`](Self::spawn), for a handler whose type is chosen at run time.
+    pub fn spawn_boxed<M: 'static>(&mut self, handler: Box<dyn Handler<M>>) -> Handle<dyn Handler<M>, M> {
+        Handle::new(self.state.spawn(Some(self.me), "a boxed handler", handler))
+    }
+
+    /// Stops this handler after this callback: first its children, then `on_close` for each stream, then `on_stop`.
+    /// The loop goes on to flush those streams. Messages that are still waiting are dropped.
+    pub fn stop(&mut self) {
+        self.stop_handler(self.id());
+    }
+
+    /// Does to `handler` what [`stop`](Self::stop) does to this one.
+    pub fn stop_handler(&mut self, handler: HandlerId) {
+        self.state.actors.stop(handler.0);
+    }
+
+    /// Stops this handler from keeping the loop alive: it is stopped once all others have, and their streams are done.
+    pub fn run_in_background(&mut self) {
+        self.state.actors.run_in_background(self.key());
+    }
+
+    /// Shuts the loop down: closes every listener, calls each [`on_shutdown`](Handler::on_shutdown), and aborts
+    /// whatever is left when the [grace time](crate::Builder::grace) ends.
+    pub fn shutdown(&mut self) {
+        self.state.shut_down();
+    }
+
+    /// Like [`shutdown`](Self::shutdown) with no grace time. It also cuts short a shutdown that is under way.
+    pub fn shutdown_now(&mut self) {
+        self.state.shut_down_now();
+    }
+
+    /// Whether a shutdown has begun.
+    pub fn is_shutting_down(&self) -> bool {
+        self.state.shutdown != Shutdown::No
+    }
+
+    /// Sends `signal` to [`on_signal`](Handler::on_signal) in place of its default action.
+    ///
+    /// Every handler that watches gets it, on every loop. Once none does, the signal does what it did before.
+    /// On Windows only [`Signal::Interrupt`] can be watched, and only if the program has no `ctrlc` handler.
+    pub fn watch_signal(&mut self, signal: Signal) -> Result<(), Error> {
+        self.state.signals.watch(self.key(), signal)
+    }
+
+    /// Ends this handler's watch on `signal`.
+    pub fn unwatch_signal(&mut self, signal: Signal) {
+        self.state.signals.unwatch(self.key(), |watched| watched == signal);
+    }
+}
+
+impl<'a, M> Deref for Context<'a, M> {
+    type Target = Scope<'a>;
+
+    fn deref(&self) -> &Scope<'a> {
+        &self.scope
+    }
+}
+
+impl<M> DerefMut for Context<'_, M> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.scope
+    }
+}
+
+impl<M> fmt::Debug for Context<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Context").field(&self.id()).finish()
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(&self.id()).finish()
+    }
+}

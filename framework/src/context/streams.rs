@@ -1,0 +1,160 @@
+//! Orders about streams.
+
+use super::{Context, Scope};
+use crate::framing::{Framer, Framing};
+use crate::{ConnectOptions, Endpoint, Error, HandlerId, Layer, Result, StreamId, StreamOptions};
+use std::net::{SocketAddr, TcpStream};
+
+/// # Streams
+///
+/// Whatever goes wrong with a stream, connecting included, arrives in [`on_close`](crate::Handler::on_close).
+impl Scope<'_> {
+    /// Starts a TCP connection, and returns at once. A name is looked up off the loop, and every address is tried.
+    /// Writes are queued until [`on_connect`](crate::Handler::on_connect).
+    pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
+        self.connect_with(to, &ConnectOptions::new())
+    }
+
+    /// Like [`connect`](Self::connect), with options.
+    pub fn connect_with(&mut self, to: impl Into<Endpoint>, options: &ConnectOptions) -> StreamId {
+        StreamId(self.state.streams.connect(self.me, to.into(), options, &self.state.inbox.remote))
+    }
+
+    /// Takes over a connected socket made elsewhere. It arrives in [`on_adopt`](crate::Handler::on_adopt), and counts
+    /// as inbound for [backpressure](Self::write).
+    pub fn adopt(&mut self, socket: TcpStream) -> Result<StreamId, Error> {
+        self.state.streams.adopt(self.me, socket, StreamOptions::new()).map(StreamId)
+    }
+
+    /// Gives the socket up. Once the queue is flushed, it and any unread input arrive in `on_close` as
+    /// [`Released`](crate::CloseReason::Released). The stream must be connected, writable and without layers.
+    pub fn release(&mut self, stream: StreamId) -> Result<(), Error> {
+        self.state.streams.release(stream.0)
+    }
+
+    /// Makes `heir` the stream's owner, with its unread input, queue, framing, layers and state.
+    /// The heir gets [`on_adopt`](crate::Handler::on_adopt), and the former owner hears no more of it.
+    pub fn hand_over(&mut self, stream: StreamId, heir: HandlerId) -> Result<(), Error> {
+        if !self.state.actors.is_running(heir.0) {
+            return Err(Error::gone(heir));
+        }
+        self.state.streams.hand_over(stream.0, heir.0.index())
+    }
+
+    /// Sends all of `data`, now or later. Small writes are gathered and go out together at the end of the turn.
+    ///
+    /// If this is called from a stream's `on_read` and leaves the queue above its [high mark](StreamOptions::marks),
+    /// the stream being read is paused until the queue drains. An outbound stream never pauses itself, or two peers
+    /// could deadlock. Other callbacks cannot be paused, so a producer should write again from
+    /// [`on_write`](crate::Handler::on_write), or it will run into the [limit](StreamOptions::queue_limit).
+    #[inline]
+    pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
+        self.state.streams.write(stream.0, data.as_ref());
+    }
+
+    /// Like [`write`](Self::write), but a buffer of 16 KiB or more is kept, not copied. With an `Rc<[u8]>` or the
+    /// like, many streams can share one.
+    pub fn write_owned(&mut self, stream: StreamId, data: impl AsRef<[u8]> + 'static) {
+        self.state.streams.write_owned(stream.0, data);
+    }
+
+    /// How many written bytes have not gone to the operating system yet.
+    pub fn queued(&self, stream: StreamId) -> usize {
+        self.state.streams.queued(stream.0)
+    }
+
+    /// Delivers no more input, not even frames that have been read, until [`resume`](Self::resume).
+    pub fn pause(&mut self, stream: StreamId) {
+        self.state.streams.set_paused(stream.0, true);
+    }
+
+    /// Undoes [`pause`](Self::pause). It does not lift a pause that a full queue or mailbox caused.
+    pub fn resume(&mut self, stream: StreamId) {
+        self.state.streams.set_paused(stream.0, false);
+    }
+
+    /// Half-closes: the peer gets what was written, then EOF. The stream closes once the peer has finished too.
+    pub fn shutdown_write(&mut self, stream: StreamId) {
+        self.state.streams.shutdown_write(stream.0);
+    }
+
+    /// Delivers what was written, and then closes. From now on input is discarded and writes are ignored.
+    ///
+    /// `on_close` comes when the last byte has gone to the operating system. The loop then
+    /// [lingers](StreamOptions::linger) alone. A stream that is still connecting gets no `on_connect`.
+    pub fn close(&mut self, stream: StreamId) {
+        self.state.streams.close(stream.0);
+    }
+
+    /// Discards the queue and resets the connection.
+    pub fn abort(&mut self, stream: StreamId) {
+        self.state.streams.abort(stream.0);
+    }
+
+    /// Changes the stream's settings, as in `cx.configure(stream, |options| options.nodelay(true))`.
+    pub fn configure(
+        &mut self,
+        stream: StreamId,
+        change: impl FnOnce(StreamOptions) -> StreamOptions,
+    ) -> Result<(), Error> {
+        self.state.streams.configure(stream.0, change)
+    }
+
+    /// Cuts the input into frames, from the next undelivered byte on.
+    pub fn set_framing(&mut self, stream: StreamId, framing: impl Framing) {
+        self.state.streams.set_framing(stream.0, Some(Framer::new(Box::new(framing))));
+    }
+
+    /// Goes back to delivering bytes as they come, from the next undelivered byte on.
+    pub fn clear_framing(&mut self, stream: StreamId) {
+        self.state.streams.set_framing(stream.0, None);
+    }
+
+    /// Puts `layer` on top of the stream's others, for the next undelivered byte and the next write on.
+    pub fn add_layer(&mut self, stream: StreamId, layer: impl Layer) {
+        self.state.streams.add_layer(stream.0, Box::new(layer));
+    }
+
+    /// The stream's topmost layer of type `L`.
+    pub fn layer<L: Layer>(&self, stream: StreamId) -> Option<&L> {
+        self.state.streams.layer(stream.0)
+    }
+
+    /// The address of this end, while the stream has a socket.
+    pub fn local_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
+        self.state.streams.local_addr(stream.0)
+    }
+
+    /// The address of the other end. Once connected it is remembered, through a reset and in `on_close`.
+    pub fn peer_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
+        self.state.streams.peer_addr(stream.0)
+    }
+
+    /// Keeps `state` with the stream, in place of any other. It is dropped after `on_close`.
+    pub fn set_state<T: 'static>(&mut self, stream: StreamId, state: T) {
+        if let Some(slot) = self.state.streams.state(stream.0) {
+            *slot = Some(Box::new(state));
+        }
+    }
+
+    /// The stream's state, if it has one of type `T`.
+    pub fn state<T: 'static>(&mut self, stream: StreamId) -> Option<&mut T> {
+        self.state.streams.state(stream.0)?.as_mut()?.downcast_mut()
+    }
+}
+
+impl<M> Context<'_, M> {
+    /// Lends the stream's [state](Scope::set_state) beside the context, so that `code` can use both.
+    /// `None` if the stream has no state of type `T`.
+    pub fn with_state<T: 'static, R>(
+        &mut self,
+        stream: StreamId,
+        code: impl FnOnce(&mut T, &mut Self) -> R,
+    ) -> Option<R> {
+        let mut state = self.scope.state.streams.state(stream.0)?.take_if(|state| state.is::<T>())?;
+        let result = code(state.downcast_mut()?, self);
+        // If `code` set another state, that one stands.
+        self.scope.state.streams.state(stream.0).map(|slot| slot.get_or_insert(state));
+        Some(result)
+    }
+}

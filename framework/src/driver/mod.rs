@@ -1,0 +1,164 @@
+//! The seam between the loop's rules and the world: waiting, the time, and non-blocking operations on tokens.
+//!
+//! No operation keeps a caller's buffer. What cannot be polled uses threads behind the seam.
+
+pub(crate) mod os;
+
+use crate::table::Index;
+use socket2::Socket;
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::sync::Weak;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+/// A signal that a handler can [watch](crate::Scope::watch_signal).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Signal {
+    /// Ctrl-C. On Windows this is the only signal, and Ctrl-Break arrives as it too.
+    Interrupt,
+    /// `SIGTERM`, the usual request to finish.
+    Terminate,
+    /// `SIGHUP`: the terminal has gone, or a daemon is asked to reload.
+    Hangup,
+    /// `SIGQUIT`.
+    Quit,
+    /// `SIGUSR1`.
+    User1,
+    /// `SIGUSR2`.
+    User2,
+    /// `SIGWINCH`: the terminal changed its size.
+    WindowChange,
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Interrupt => "SIGINT",
+            Self::Terminate => "SIGTERM",
+            Self::Hangup => "SIGHUP",
+            Self::Quit => "SIGQUIT",
+            Self::User1 => "SIGUSR1",
+            Self::User2 => "SIGUSR2",
+            Self::WindowChange => "SIGWINCH",
+        })
+    }
+}
+
+/// Names a socket by its place in the loop's own tables.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Token {
+    Stream(Index),
+    Listener(Index),
+}
+
+/// How far to read before waiting for the next event. Later variants win when two are combined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Readable {
+    No,
+    /// Anything behind a read that does not fill its buffer will raise an event of its own.
+    UntilShort,
+    /// Only `WouldBlock` proves that nothing is left.
+    UntilBlocked,
+    /// A read has returned zero. Drivers never report this; streams remember it.
+    Eof,
+}
+
+/// A hint. It may be spurious, and only the operation's result says what happened.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Event {
+    Ready { token: Token, readable: Readable, writable: bool },
+    Signal(Signal),
+}
+
+/// What the loop is waiting for. A driver may report more, but never in a way that keeps it from sleeping.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Interest {
+    pub read: bool,
+    pub write: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    No,
+    Until(Instant),
+    Forever,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Farewell {
+    /// The system goes on to deliver what it holds.
+    Fin,
+    Reset,
+}
+
+/// `None` leaves the system's setting alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct SocketOptions {
+    pub nodelay: Option<bool>,
+    /// `Duration::MAX` turns it off.
+    pub keepalive: Option<Duration>,
+    pub send_buffer: Option<usize>,
+    pub receive_buffer: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Binding {
+    pub backlog: u32,
+    pub v6_only: bool,
+}
+
+/// A name to look up off the loop.
+pub(crate) struct Lookup {
+    pub name: String,
+    /// Dangles once nobody waits for the answer.
+    pub wanted: Weak<()>,
+    pub answer: Box<dyn FnOnce(io::Result<Vec<SocketAddr>>) + Send>,
+}
+
+/// A new socket is watched for nothing until `watch` says otherwise.
+pub(crate) trait Driver {
+    fn now(&self) -> Instant;
+    /// Appends at most about one batch of events. It may return early, and with none.
+    fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()>;
+    /// Ends the current or the next `wait`, from any thread.
+    fn waker(&self) -> Waker;
+
+    /// The one operation that blocks.
+    fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>>;
+    fn resolve(&self, lookup: Lookup) -> io::Result<()>;
+
+    fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()>;
+    /// Returns the peer's address. `options` are those that the listener was made with.
+    fn accept(&self, listener: Token, stream: Token, options: &SocketOptions) -> io::Result<Option<SocketAddr>>;
+    fn connect(
+        &self,
+        token: Token,
+        to: SocketAddr,
+        from: Option<SocketAddr>,
+        options: &SocketOptions,
+    ) -> io::Result<()>;
+    /// False while a connect is still under way.
+    fn is_connected(&self, token: Token) -> io::Result<bool>;
+    fn adopt(&self, token: Token, socket: Socket, options: &SocketOptions) -> io::Result<()>;
+    fn release(&self, token: Token) -> io::Result<Socket>;
+    /// Does nothing if the token has no socket.
+    fn close(&self, token: Token, farewell: Farewell);
+
+    fn watch(&self, token: Token, interest: Interest) -> io::Result<()>;
+    fn configure(&self, token: Token, options: &SocketOptions) -> io::Result<()>;
+    fn local_addr(&self, token: Token) -> io::Result<SocketAddr>;
+
+    fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize>;
+    /// Whether `read` would return bytes, or zero.
+    fn has_input(&self, token: Token) -> bool;
+    fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+    /// Bytes that were written but have not reached the peer; zero where the system does not say.
+    fn unsent(&self, token: Token) -> usize;
+    fn shutdown_write(&self, token: Token) -> io::Result<()>;
+
+    fn watch_signal(&self, signal: Signal) -> io::Result<()>;
+    fn unwatch_signal(&self, signal: Signal);
+}

@@ -1,0 +1,41 @@
+//! The time. Unit tests can swap in a clock that moves only when told, or when the loop would sleep.
+
+use crate::driver::{Event, Wait};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Instant;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Clock {
+    virtual_now: Option<Rc<Cell<Instant>>>,
+}
+
+impl Clock {
+    pub fn now(&self) -> Instant {
+        self.virtual_now.as_ref().map_or_else(Instant::now, |now| now.get())
+    }
+
+    /// How long to really wait.
+    pub(super) fn before_wait(&self, wait: Wait) -> Wait {
+        if self.virtual_now.is_some() && wait != Wait::Forever { Wait::No } else { wait }
+    }
+
+    pub(super) fn after_wait(&self, wait: Wait, events: &[Event]) {
+        if let (Some(now), Wait::Until(deadline), []) = (&self.virtual_now, wait, events) {
+            now.set(now.get().max(deadline));
+        }
+    }
+}
+
+#[cfg(test)]
+impl Clock {
+    pub fn new_virtual() -> Self {
+        Self { virtual_now: Some(Rc::new(Cell::new(Instant::now()))) }
+    }
+
+    /// Stands for a callback that takes this long.
+    pub fn advance(&self, by: std::time::Duration) {
+        let now = self.virtual_now.as_ref().expect("only a virtual clock can be moved");
+        now.set(now.get() + by);
+    }
+}

@@ -1,0 +1,225 @@
+//! The driver for real sockets. All of the crate's platform code and `unsafe` are in this folder.
+
+mod clock;
+mod poll;
+mod resolver;
+mod socket;
+
+#[cfg_attr(all(target_os = "linux", not(polling_test_poll_backend)), path = "shortcut_epoll.rs")]
+#[cfg_attr(not(all(target_os = "linux", not(polling_test_poll_backend))), path = "shortcut_none.rs")]
+mod shortcut;
+#[cfg_attr(unix, path = "signals_unix.rs")]
+#[cfg_attr(windows, path = "signals_windows.rs")]
+mod signals;
+
+pub(crate) use clock::Clock;
+
+use super::{Binding, Driver, Event, Farewell, Interest, Lookup, Signal, SocketOptions, Token, Wait};
+use poll::{Batch, Poll, Source};
+use resolver::Resolver;
+use signals::Signals;
+use socket2::Socket;
+use std::cell::{OnceCell, RefCell};
+use std::io::{self, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::net::{Shutdown, SocketAddr};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+struct Entry {
+    socket: Socket,
+    /// What the poller has been told; nothing means that it does not know the socket.
+    watched: Interest,
+    /// Made elsewhere, so it may have duplicates, and connections that predate its options.
+    adopted: bool,
+}
+
+#[derive(Default)]
+struct Sockets {
+    streams: Vec<Option<Entry>>,
+    listeners: Vec<Option<Entry>>,
+}
+
+impl Sockets {
+    #[inline]
+    fn slot(&mut self, token: Token) -> &mut Option<Entry> {
+        let (list, index) = match token {
+            Token::Stream(index) => (&mut self.streams, index as usize),
+            Token::Listener(index) => (&mut self.listeners, index as usize),
+        };
+        if list.len() <= index {
+            list.resize_with(index + 1, || None);
+        }
+        &mut list[index]
+    }
+}
+
+pub(crate) struct OsDriver {
+    poll: Arc<Poll>,
+    batch: RefCell<Batch>,
+    sockets: RefCell<Sockets>,
+    signals: RefCell<Signals>,
+    resolver: OnceCell<Resolver>,
+    clock: Clock,
+}
+
+impl OsDriver {
+    pub fn new(event_batch: NonZeroUsize, clock: Clock) -> io::Result<Self> {
+        let poll = Arc::new(Poll::new()?);
+        Ok(Self {
+            batch: RefCell::new(poll.batch(event_batch)),
+            signals: RefCell::new(Signals::new(poll.clone())),
+            sockets: RefCell::default(),
+            resolver: OnceCell::new(),
+            poll,
+            clock,
+        })
+    }
+
+    fn insert(&self, token: Token, socket: Socket, adopted: bool) {
+        *self.sockets.borrow_mut().slot(token) = Some(Entry { socket, watched: Interest::default(), adopted });
+    }
+
+    #[inline]
+    fn with<T>(&self, token: Token, operation: impl FnOnce(&mut Entry) -> io::Result<T>) -> io::Result<T> {
+        operation(self.sockets.borrow_mut().slot(token).as_mut().ok_or(io::ErrorKind::NotConnected)?)
+    }
+
+    fn unwatch(&self, entry: &Entry) {
+        if entry.watched != Interest::default() {
+            self.poll.delete(&entry.socket);
+        }
+    }
+}
+
+impl Driver for OsDriver {
+    fn now(&self) -> Instant {
+        self.clock.now()
+    }
+
+    fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
+        let mut batch = self.batch.borrow_mut();
+        self.poll.wait(&mut batch, self.clock.before_wait(wait))?;
+        let mut signalled = false;
+        batch.drain(|source, readable, writable| match source {
+            Source::Socket(token) => events.push(Event::Ready { token, readable, writable }),
+            Source::Signals => signalled = true,
+        });
+        self.signals.borrow().collect(signalled, events);
+        self.clock.after_wait(wait, events);
+        Ok(())
+    }
+
+    fn waker(&self) -> Waker {
+        self.poll.waker()
+    }
+
+    fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        resolver::resolve(name)
+    }
+
+    fn resolve(&self, lookup: Lookup) -> io::Result<()> {
+        self.resolver.get_or_init(Resolver::default).submit(lookup)
+    }
+
+    fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()> {
+        self.insert(token, socket::listen(address, binding, options)?, false);
+        Ok(())
+    }
+
+    fn accept(&self, listener: Token, stream: Token, options: &SocketOptions) -> io::Result<Option<SocketAddr>> {
+        let (socket, peer) = self.with(listener, |entry| socket::accept(&entry.socket, entry.adopted, options))?;
+        self.insert(stream, socket, false);
+        Ok(peer)
+    }
+
+    fn connect(
+        &self,
+        token: Token,
+        to: SocketAddr,
+        from: Option<SocketAddr>,
+        options: &SocketOptions,
+    ) -> io::Result<()> {
+        self.insert(token, socket::connect(to, from, options)?, false);
+        Ok(())
+    }
+
+    fn is_connected(&self, token: Token) -> io::Result<bool> {
+        self.with(token, |entry| socket::is_connected(&entry.socket))
+    }
+
+    fn adopt(&self, token: Token, socket: Socket, options: &SocketOptions) -> io::Result<()> {
+        socket::prepare(&socket, options)?;
+        self.insert(token, socket, true);
+        Ok(())
+    }
+
+    fn release(&self, token: Token) -> io::Result<Socket> {
+        let entry = self.sockets.borrow_mut().slot(token).take().ok_or(io::ErrorKind::NotConnected)?;
+        self.unwatch(&entry);
+        entry.socket.set_nonblocking(false)?;
+        Ok(entry.socket)
+    }
+
+    fn close(&self, token: Token, farewell: Farewell) {
+        let Some(entry) = self.sockets.borrow_mut().slot(token).take() else { return };
+        if entry.adopted || !self.poll.forgets_closed_sockets() {
+            self.unwatch(&entry);
+        }
+        if farewell == Farewell::Reset {
+            socket::reset_on_close(&entry.socket);
+        }
+    }
+
+    fn watch(&self, token: Token, interest: Interest) -> io::Result<()> {
+        self.with(token, |entry| self.poll.watch(&entry.socket, Source::Socket(token), &mut entry.watched, interest))
+    }
+
+    fn configure(&self, token: Token, options: &SocketOptions) -> io::Result<()> {
+        self.with(token, |entry| socket::configure(&entry.socket, options))
+    }
+
+    fn local_addr(&self, token: Token) -> io::Result<SocketAddr> {
+        self.with(token, |entry| entry.socket.local_addr()?.as_socket().ok_or(io::ErrorKind::Unsupported.into()))
+    }
+
+    fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with(token, |entry| entry.socket.read(buffer))
+    }
+
+    fn has_input(&self, token: Token) -> bool {
+        self.with(token, |entry| entry.socket.peek(&mut [MaybeUninit::uninit()])).is_ok()
+    }
+
+    fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.with(token, |entry| socket::write(&entry.socket, slices))
+    }
+
+    fn unsent(&self, token: Token) -> usize {
+        self.with(token, |entry| Ok(socket::unsent(&entry.socket))).unwrap_or(0)
+    }
+
+    fn shutdown_write(&self, token: Token) -> io::Result<()> {
+        // After a reset the call itself says only "not connected"; the socket knows why.
+        self.with(token, |Entry { socket, .. }| {
+            socket.shutdown(Shutdown::Write).map_err(|error| socket.take_error().ok().flatten().unwrap_or(error))
+        })
+    }
+
+    fn watch_signal(&self, signal: Signal) -> io::Result<()> {
+        self.signals.borrow_mut().watch(signal)
+    }
+
+    fn unwatch_signal(&self, signal: Signal) {
+        self.signals.borrow_mut().unwatch(signal);
+    }
+}
+
+impl Drop for OsDriver {
+    fn drop(&mut self) {
+        let Sockets { streams, listeners } = self.sockets.take();
+        streams.into_iter().chain(listeners).flatten().for_each(|entry| self.unwatch(&entry));
+    }
+}

@@ -1,0 +1,160 @@
+//! Readiness through `polling`: edge mode where the back end has it, level mode elsewhere.
+
+use super::shortcut::{self, Shortcut};
+use crate::driver::{Interest, Readable, Token, Wait};
+use crate::table::Index;
+use polling::{Event, Events, PollMode, Poller};
+use socket2::Socket;
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+/// Longer waits are made in parts, since kqueue refuses a timeout of more than about three years.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// What a poller's key stands for.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Source {
+    Socket(Token),
+    Signals,
+}
+
+impl Source {
+    /// Keys that end in the bits 11 stand for no source, and are free for waking the poller.
+    fn key(self) -> usize {
+        match self {
+            Self::Socket(Token::Stream(index)) => (index as usize) << 2,
+            Self::Socket(Token::Listener(index)) => (index as usize) << 2 | 1,
+            Self::Signals => 2,
+        }
+    }
+
+    fn from_key(key: usize) -> Option<Self> {
+        let index = (key >> 2) as Index;
+        match key & 3 {
+            0 => Some(Self::Socket(Token::Stream(index))),
+            1 => Some(Self::Socket(Token::Listener(index))),
+            2 => Some(Self::Signals),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Poll {
+    poller: Poller,
+    mode: PollMode,
+    shortcut: Option<Shortcut>,
+}
+
+/// The events of one wait.
+pub(super) struct Batch {
+    portable: Events,
+    /// What `portable` means by readable.
+    readable: Readable,
+    direct: shortcut::Batch,
+}
+
+impl Batch {
+    #[inline]
+    pub fn drain(&mut self, mut report: impl FnMut(Source, Readable, bool)) {
+        let mut report = |key, readable, writable| {
+            if let Some(source) = Source::from_key(key) {
+                report(source, readable, writable);
+            }
+        };
+        self.direct.drain(&mut report);
+        for event in self.portable.iter() {
+            report(event.key, if event.readable { self.readable } else { Readable::No }, event.writable);
+        }
+        self.portable.clear();
+    }
+}
+
+impl Poll {
+    pub fn new() -> io::Result<Self> {
+        let poller = Poller::new()?;
+        let mode = if poller.supports_edge() { PollMode::Edge } else { PollMode::Level };
+        let shortcut = if cfg!(maypole_test_portable_wait) { None } else { Shortcut::new(&poller)? };
+        Ok(Self { poller, mode, shortcut })
+    }
+
+    pub fn batch(&self, capacity: NonZeroUsize) -> Batch {
+        // Data and FIN can share one edge, and `polling` does not say when they do.
+        let readable = if self.mode == PollMode::Edge { Readable::UntilBlocked } else { Readable::UntilShort };
+        let portable = Events::with_capacity(if self.shortcut.is_some() { NonZeroUsize::MIN } else { capacity });
+        Batch { portable, readable, direct: shortcut::Batch::with_capacity(capacity.get()) }
+    }
+
+    /// Brings `watched`, which is what the poller knows of `socket`, in line with `wanted`.
+    /// Before the socket is dropped, `delete` it.
+    pub fn watch(&self, socket: &Socket, source: Source, watched: &mut Interest, wanted: Interest) -> io::Result<()> {
+        // An edge that nobody wants costs less than the system call to silence it.
+        let wanted = match self.mode {
+            PollMode::Edge => Interest { read: wanted.read || watched.read, write: wanted.write || watched.write },
+            _ => wanted,
+        };
+        if wanted == *watched {
+            return Ok(());
+        }
+        let mut event = self.shortcut.as_ref().map_or(Event::none(0), Shortcut::blank_event);
+        (event.key, event.readable, event.writable) = (source.key(), wanted.read, wanted.write);
+        if wanted == Interest::default() {
+            // In level mode a hung-up socket fires even with no interest.
+            self.poller.delete(socket)?;
+        } else if *watched == Interest::default() {
+            // SAFETY: `polling` asks that a source be deleted before it is dropped. Both callers own their sockets and
+            // do so, except where `forgets_closed_sockets` says that the back end has no such need.
+            #[allow(unsafe_code)]
+            unsafe {
+                self.poller.add_with_mode(socket, event, self.mode)?;
+            }
+        } else {
+            self.poller.modify_with_mode(socket, event, self.mode)?;
+        }
+        *watched = wanted;
+        Ok(())
+    }
+
+    pub fn delete(&self, socket: &Socket) {
+        if let Err(error) = self.poller.delete(socket) {
+            log::warn!("cannot take a socket out of the poller: {error}");
+        }
+    }
+
+    /// epoll drops a socket by itself when its last descriptor closes, which saves a system call.
+    pub fn forgets_closed_sockets(&self) -> bool {
+        self.shortcut.is_some()
+    }
+
+    pub fn wait(&self, batch: &mut Batch, wait: Wait) -> io::Result<()> {
+        if let Some(shortcut) = &self.shortcut {
+            return shortcut.wait(&self.poller, &mut batch.direct, wait);
+        }
+        let timeout = match wait {
+            Wait::No => Some(Duration::ZERO),
+            Wait::Until(deadline) => Some(deadline.saturating_duration_since(Instant::now()).min(LONGEST_WAIT)),
+            Wait::Forever => None,
+        };
+        self.poller.wait(&mut batch.portable, timeout).map(drop)
+    }
+
+    pub fn wake(&self) {
+        let result = self.shortcut.as_ref().map_or_else(|| self.poller.notify(), Shortcut::wake);
+        if let Err(error) = result {
+            log::error!("cannot wake the loop: {error}");
+        }
+    }
+
+    /// The waker does not keep the poller's descriptors open, however long addresses outlive their loop.
+    pub fn waker(self: &Arc<Self>) -> Waker {
+        struct PollWaker(Weak<Poll>);
+        impl Wake for PollWaker {
+            fn wake(self: Arc<Self>) {
+                self.0.upgrade().inspect(|poll| poll.wake());
+            }
+        }
+        Arc::new(PollWaker(Arc::downgrade(self))).into()
+    }
+}

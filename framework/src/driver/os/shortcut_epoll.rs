@@ -1,0 +1,141 @@
+//! Waits with one system call, where `Poller::wait` makes three to five, and learns which events carry a FIN.
+//!
+//! Sockets are still registered through `polling`. Two things about that are private to it, so each loop checks them
+//! first and otherwise takes the portable path: that a key is stored as it is, and that an event's extra flags are
+//! requested again when the event is used as an interest.
+
+use super::poll::LONGEST_WAIT;
+use crate::driver::{Readable, Wait};
+use polling::{Event, Events, PollMode, Poller};
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use rustix::time::{timerfd_create, timerfd_settime};
+use std::io;
+use std::net::Shutdown;
+use std::num::NonZeroUsize;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+// None of these is a `Source`.
+const WAKE_KEY: u64 = 0b0011;
+const TIMER_KEY: u64 = 0b0111;
+const PROBE_KEY: u64 = 0b1011;
+
+const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
+pub(super) struct Shortcut {
+    /// Both descriptors are edge-triggered, so neither is ever read.
+    wake: OwnedFd,
+    timer: OwnedFd,
+    asks_for_fin: Event,
+}
+
+pub(super) struct Batch {
+    events: Vec<epoll::Event>,
+    /// When the timer is set to fire.
+    alarm: Option<Instant>,
+}
+
+impl Batch {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self { events: Vec::with_capacity(capacity), alarm: None }
+    }
+
+    #[inline]
+    pub fn drain(&mut self, mut report: impl FnMut(usize, Readable, bool)) {
+        const BROKEN: EventFlags = EventFlags::HUP.union(EventFlags::ERR);
+        // A read also stops short at the mark of urgent data.
+        const MORE_THAN_DATA: EventFlags = BROKEN.union(EventFlags::RDHUP).union(EventFlags::PRI);
+        for epoll::Event { flags, data, .. } in self.events.drain(..) {
+            if data.u64() == TIMER_KEY {
+                self.alarm = None;
+            }
+            let readable = if flags.intersects(MORE_THAN_DATA) {
+                Readable::UntilBlocked
+            } else if flags.contains(EventFlags::IN) {
+                Readable::UntilShort
+            } else {
+                Readable::No
+            };
+            report(data.u64() as usize, readable, flags.intersects(BROKEN | EventFlags::OUT));
+        }
+    }
+}
+
+impl Shortcut {
+    pub fn new(poller: &Poller) -> io::Result<Option<Self>> {
+        let Some(asks_for_fin) = probe(poller)? else { return Ok(None) };
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        for (descriptor, key) in [(&wake, WAKE_KEY), (&timer, TIMER_KEY)] {
+            epoll::add(poller, descriptor, EventData::new_u64(key), EventFlags::IN | EventFlags::ET)?;
+        }
+        Ok(Some(Self { wake, timer, asks_for_fin }))
+    }
+
+    pub fn blank_event(&self) -> Event {
+        self.asks_for_fin
+    }
+
+    pub fn wake(&self) -> io::Result<()> {
+        Ok(rustix::io::write(&self.wake, &1u64.to_ne_bytes()).map(drop)?)
+    }
+
+    pub fn wait(&self, poller: &Poller, batch: &mut Batch, wait: Wait) -> io::Result<()> {
+        match wait {
+            Wait::No => {}
+            Wait::Until(deadline) => self.set_alarm(batch, Some(deadline))?,
+            Wait::Forever => self.set_alarm(batch, None)?,
+        }
+        match epoll::wait(poller, spare_capacity(&mut batch.events), (wait == Wait::No).then_some(&ZERO)) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn set_alarm(&self, batch: &mut Batch, alarm: Option<Instant>) -> io::Result<()> {
+        if batch.alarm != alarm {
+            // A delay of zero would turn the timer off.
+            let delay = alarm.map_or(Duration::ZERO, |alarm| {
+                alarm.saturating_duration_since(Instant::now()).clamp(Duration::from_nanos(1), LONGEST_WAIT)
+            });
+            let it_value = delay.try_into().map_err(io::Error::other)?;
+            timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &Itimerspec { it_interval: ZERO, it_value })?;
+            batch.alarm = alarm;
+        }
+        Ok(())
+    }
+}
+
+/// An event that makes `polling` request `EPOLLRDHUP`, for which it has no setter, if the module's two premises hold.
+fn probe(poller: &Poller) -> io::Result<Option<Event>> {
+    let (socket, peer) = UnixStream::pair()?;
+    peer.shutdown(Shutdown::Write)?;
+    epoll::add(poller, &socket, EventData::new_u64(0), EventFlags::RDHUP)?;
+    let mut events = Events::with_capacity(NonZeroUsize::MIN);
+    poller.wait(&mut events, Some(Duration::ZERO))?;
+    let mut found = events.iter().next();
+    let mut heard = Vec::with_capacity(1);
+    if let Some(event) = &mut found {
+        event.key = PROBE_KEY as usize;
+        poller.modify_with_mode(&socket, *event, PollMode::Edge)?;
+        epoll::wait(poller, spare_capacity(&mut heard), Some(&ZERO))?;
+    }
+    epoll::delete(poller, &socket)?;
+    let heard = heard.first().map(|&epoll::Event { flags, data, .. }| (flags, data.u64()));
+    Ok(found.filter(|_| heard == Some((EventFlags::RDHUP, PROBE_KEY))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_version_of_polling_allows_the_shortcut() {
+        assert!(Shortcut::new(&Poller::new().unwrap()).unwrap().is_some());
+    }
+}

@@ -1,0 +1,73 @@
+//! Console events through `ctrlc`, which allows one handler per process, for ever. Ours tells every loop that watches.
+
+use super::poll::Poll;
+use crate::driver::{Event, Signal};
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// How Windows itself ends a process on Ctrl-C.
+const STATUS_CONTROL_C_EXIT: i32 = 0xC000_013A_u32.cast_signed();
+
+struct Watch {
+    poll: Arc<Poll>,
+    presses: AtomicUsize,
+}
+
+/// `None` until our handler is installed.
+static WATCHES: Mutex<Option<Vec<Arc<Watch>>>> = Mutex::new(None);
+
+fn watches() -> MutexGuard<'static, Option<Vec<Arc<Watch>>>> {
+    WATCHES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn on_console_event() {
+    let watches = watches();
+    let Some(watches @ [_, ..]) = watches.as_deref() else { std::process::exit(STATUS_CONTROL_C_EXIT) };
+    for watch in watches {
+        watch.presses.fetch_add(1, SeqCst);
+        watch.poll.wake();
+    }
+}
+
+pub(super) struct Signals(Arc<Watch>);
+
+impl Signals {
+    pub fn new(poll: Arc<Poll>) -> Self {
+        Self(Arc::new(Watch { poll, presses: AtomicUsize::new(0) }))
+    }
+
+    pub fn watch(&mut self, signal: Signal) -> io::Result<()> {
+        if signal != Signal::Interrupt {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "Windows has no signal but Ctrl-C"));
+        }
+        let mut watches = watches();
+        if watches.is_none() {
+            ctrlc::set_handler(on_console_event).map_err(|error| match error {
+                ctrlc::Error::MultipleHandlers => {
+                    io::Error::new(io::ErrorKind::AlreadyExists, "the program has a `ctrlc` handler of its own")
+                }
+                other => io::Error::other(other),
+            })?;
+        }
+        watches.get_or_insert_default().push(self.0.clone());
+        Ok(())
+    }
+
+    pub fn unwatch(&mut self, _: Signal) {
+        if let Some(watches) = &mut *watches() {
+            watches.retain(|watch| !Arc::ptr_eq(watch, &self.0));
+        }
+    }
+
+    /// A console event only wakes the poller, so there is no event to go by.
+    pub fn collect(&self, _signalled: bool, events: &mut Vec<Event>) {
+        events.extend(std::iter::repeat_n(Event::Signal(Signal::Interrupt), self.0.presses.swap(0, SeqCst)));
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        self.unwatch(Signal::Interrupt);
+    }
+}

@@ -1,0 +1,154 @@
+//! TCP sockets, and where the platforms differ about them.
+
+use crate::driver::{Binding, SocketOptions};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// A host written in C does not ignore SIGPIPE. Apple's systems use a socket option instead: see `prepare`.
+#[cfg(all(unix, not(target_vendor = "apple")))]
+const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
+#[cfg(any(windows, target_vendor = "apple"))]
+const SEND_FLAGS: i32 = 0;
+
+/// Linux takes whole seconds up to this many.
+const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
+
+pub(super) fn listen(address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<Socket> {
+    let socket = open(address, options)?;
+    // Windows rebinds at once anyway, and there the option would let a second server steal the port.
+    if cfg!(unix) {
+        socket.set_reuse_address(true)?;
+    }
+    if address.is_ipv6() {
+        socket.set_only_v6(binding.v6_only)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(binding.backlog.try_into().unwrap_or(i32::MAX))?;
+    Ok(socket)
+}
+
+pub(super) fn accept(
+    listener: &Socket,
+    adopted: bool,
+    options: &SocketOptions,
+) -> io::Result<(Socket, Option<SocketAddr>)> {
+    let (socket, peer) = accept_raw(listener)?;
+    // Only Linux is known to pass every option down from the listener.
+    if adopted || !cfg!(target_os = "linux") {
+        // Setting options fails if the peer has already reset, which is no fault of the listener's.
+        prepare(&socket, options).map_err(|error| io::Error::new(ErrorKind::ConnectionAborted, error))?;
+    }
+    Ok((socket, peer.as_socket()))
+}
+
+#[cfg(target_os = "linux")]
+fn accept_raw(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+    listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn accept_raw(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+    listener.accept()
+}
+
+pub(super) fn connect(to: SocketAddr, from: Option<SocketAddr>, options: &SocketOptions) -> io::Result<Socket> {
+    let socket = open(to, options)?;
+    if let Some(from) = from {
+        socket.bind(&from.into())?;
+    }
+    match socket.connect(&to.into()) {
+        Err(error) if !is_in_progress(&error) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
+#[cfg(unix)]
+fn is_in_progress(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR))
+}
+
+#[cfg(windows)]
+fn is_in_progress(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::WouldBlock
+}
+
+pub(super) fn is_connected(socket: &Socket) -> io::Result<bool> {
+    if let Some(error) = socket.take_error()? {
+        return Err(error);
+    }
+    // Asking for the peer's address would not do: Windows answers while it is still connecting.
+    match socket.send_with_flags(&[], SEND_FLAGS) {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotConnected) => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
+fn open(address: SocketAddr, options: &SocketOptions) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    prepare(&socket, options)?;
+    Ok(socket)
+}
+
+/// What every socket of the loop needs, whoever made it.
+pub(super) fn prepare(socket: &Socket, options: &SocketOptions) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    // Otherwise a peer's urgent byte is lost, or waits unread and keeps a level-triggered poller firing.
+    socket.set_out_of_band_inline(true)?;
+    #[cfg(target_vendor = "apple")]
+    socket.set_nosigpipe(true)?;
+    configure(socket, options)
+}
+
+pub(super) fn configure(socket: &Socket, options: &SocketOptions) -> io::Result<()> {
+    let fitted = |size: usize| size.min(i32::MAX as usize);
+    options.nodelay.map_or(Ok(()), |nodelay| socket.set_tcp_nodelay(nodelay))?;
+    options.send_buffer.map_or(Ok(()), |size| socket.set_send_buffer_size(fitted(size)))?;
+    options.receive_buffer.map_or(Ok(()), |size| socket.set_recv_buffer_size(fitted(size)))?;
+    match options.keepalive {
+        None => Ok(()),
+        Some(Duration::MAX) => socket.set_keepalive(false),
+        Some(idle) => {
+            let idle = idle.clamp(Duration::from_secs(1), LONGEST_KEEPALIVE);
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))
+        }
+    }
+}
+
+pub(super) fn reset_on_close(socket: &Socket) {
+    // This fails only on a connection that is gone already.
+    let _ = socket.set_linger(Some(Duration::ZERO));
+}
+
+#[inline]
+pub(super) fn write(socket: &Socket, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    match slices {
+        [only] => socket.send_with_flags(only, SEND_FLAGS),
+        _ => socket.send_vectored_with_flags(slices, SEND_FLAGS),
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(super) fn unsent(socket: &Socket) -> usize {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and this request writes one `int`, or nothing if it fails.
+    unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(socket), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes.try_into().unwrap_or(0)
+}
+
+#[cfg(target_vendor = "apple")]
+#[allow(unsafe_code)]
+pub(super) fn unsent(socket: &Socket) -> usize {
+    let (mut bytes, mut size): (libc::c_int, _) = (0, size_of::<libc::c_int>() as libc::socklen_t);
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(socket);
+    // SAFETY: the descriptor is open, and the call writes at most `size` bytes.
+    unsafe { libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_NWRITE, (&raw mut bytes).cast(), &raw mut size) };
+    bytes.try_into().unwrap_or(0)
+}
+
+#[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
+pub(super) fn unsent(_: &Socket) -> usize {
+    0
+}

@@ -1,0 +1,142 @@
+//! The library's error, and how a callback's failure or panic becomes one.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::{fmt, io};
+
+/// Any error at all. Callbacks return it, so that `?` works on every error type.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a callback returns. The library's own methods put [`Error`] in the second place.
+pub type Result<T = (), E = BoxError> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to match on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The operating system refused, or lacks the feature ([`io::ErrorKind::Unsupported`]).
+    Io(io::ErrorKind),
+    /// A stream made no progress for its [idle timeout](crate::StreamOptions::idle_timeout).
+    IdleTimeout,
+    /// A closing stream made no progress for its [flush timeout](crate::StreamOptions::flush_timeout).
+    FlushTimeout,
+    /// A stream was still there when the [grace time](crate::Builder::grace) of a shutdown ended.
+    ShutdownTimeout,
+    /// A write found the stream's queue past its [hard limit](crate::StreamOptions::queue_limit).
+    Overflow,
+    /// A frame was longer than its framing allows.
+    FrameTooLong,
+    /// The input ended in the middle of something.
+    Truncated,
+    /// The id names something that has ended, or that belongs to another loop.
+    Gone,
+    /// A callback, framing or layer returned an error of its own. See [`Error::downcast_ref`].
+    Custom,
+    /// A callback, framing or layer panicked.
+    Panic,
+}
+
+/// An error that names the operation, the value and the cause.
+///
+/// `Debug` prints the same sentence as `Display`, so it reads well when `main` returns it.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    cause: Option<BoxError>,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The error underneath, if it is an `E`: the system's [`io::Error`], or what a callback returned.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        let cause = self.0.cause.as_ref()?;
+        cause.downcast_ref().or_else(|| cause.downcast_ref::<Error>()?.downcast_ref())
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Box::new(Details { kind, message: message.to_string(), cause: None }))
+    }
+
+    pub(crate) fn io(operation: impl fmt::Display, cause: io::Error) -> Self {
+        Self::new(ErrorKind::Io(cause.kind()), operation).caused_by(cause.into())
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Io(io::ErrorKind::InvalidInput), message)
+    }
+
+    pub(crate) fn gone(id: impl fmt::Debug) -> Self {
+        Self::new(ErrorKind::Gone, format_args!("{id:?} has ended, or belongs to another loop"))
+    }
+
+    /// Wraps what users' code returned. One of our own errors keeps its kind.
+    pub(crate) fn custom(place: impl fmt::Display, cause: BoxError) -> Self {
+        let kind = cause.downcast_ref::<Error>().map_or(ErrorKind::Custom, Error::kind);
+        Self::new(kind, place).caused_by(cause)
+    }
+
+    pub(crate) fn panic(place: impl fmt::Display, panic: Panic) -> Self {
+        Self::new(ErrorKind::Panic, format_args!("{place} panicked: {}", panic.0))
+    }
+
+    fn caused_by(mut self, cause: BoxError) -> Self {
+        self.0.cause = Some(cause);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        self.0.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")?;
+        std::iter::successors(std::error::Error::source(self), |error| error.source())
+            .try_for_each(|error| write!(f, ": {error}"))
+    }
+}
+
+impl std::error::Error for Error {
+    // The direct cause is part of the message, so a report that walks the chain starts below it.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_ref()?.source()
+    }
+}
+
+/// The text of a caught panic.
+#[derive(Clone)]
+pub(crate) struct Panic(String);
+
+/// Runs users' code. Whatever it was working on is discarded after a panic, so no broken state is seen again.
+#[inline]
+pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
+    panic::catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
+        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        Panic(text.unwrap_or("(no message)").to_owned())
+    })
+}
+
+/// Runs a framing or a layer, whose error or panic costs only its stream.
+pub(crate) fn catch_as<T>(place: &str, code: impl FnOnce() -> Result<T>) -> Result<T, Error> {
+    match catch(code) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(error)) => Err(error.downcast().map_or_else(|error| Error::custom(place, error), |ours| *ours)),
+        Err(panic) => Err(Error::panic(place, panic)),
+    }
+}
+
+/// Drops something that holds users' values, whose destructors may panic.
+pub(crate) fn discard<T>(value: T) {
+    if let Err(panic) = catch(|| drop(value)) {
+        log::error!("{}", Error::panic("a destructor", panic));
+    }
+}

@@ -1,0 +1,80 @@
+//! The loop, as its host sees it.
+
+use crate::builder::Shares;
+use crate::driver::Driver;
+use crate::state::State;
+use crate::stream::read::Reader;
+use crate::turn::{Runner, Turn};
+use crate::{Builder, Context, Error, Handle, Handler, Result, ShutdownHandle};
+use std::any::type_name;
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Does the I/O of its handlers, and calls them, on one thread.
+///
+/// Dropping it drops the handlers with no further callback, and closes their sockets, resetting those with output queued.
+pub struct EventLoop {
+    runner: Runner,
+    state: State,
+    reader: Reader,
+}
+
+impl EventLoop {
+    /// A loop with the default settings. This fails only if the system will not give it a poller.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// The way to a loop with other settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn on(driver: Rc<dyn Driver>, shares: Shares, grace: Duration) -> Self {
+        Self { runner: Runner::new(shares), state: State::new(driver, shares.write, grace), reader: Reader::new() }
+    }
+
+    /// Adds a top-level handler, which starts when the loop next does anything.
+    pub fn spawn<H: Handler<M>, M: 'static>(&mut self, handler: H) -> Handle<H, M> {
+        Handle::new(self.state.spawn(None, type_name::<H>(), Box::new(handler)))
+    }
+
+    /// Like [`spawn`](Self::spawn), for a handler whose type is chosen at run time.
+    pub fn spawn_boxed<M: 'static>(&mut self, handler: Box<dyn Handler<M>>) -> Handle<dyn Handler<M>, M> {
+        Handle::new(self.state.spawn(None, "a boxed handler", handler))
+    }
+
+    /// A way to shut this loop down from any thread.
+    pub fn shutdown_handle(&self) -> ShutdownHandle {
+        ShutdownHandle(self.state.inbox.remote.clone())
+    }
+
+    /// Runs until every handler has stopped and every closing stream is done.
+    ///
+    /// If a top-level handler fails, the loop shuts down and this returns that failure.
+    pub fn run(&mut self) -> Result<(), Error> {
+        while !self.state.is_finished() {
+            Turn { runner: &mut self.runner, state: &mut self.state }.run(&mut self.reader)?;
+        }
+        self.runner.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Runs `code` as if it were one of the handler's callbacks, and flushes what it wrote.
+    ///
+    /// Handlers that have not started yet start first. It is an error if the handler has stopped, or if `code` panics,
+    /// which also fails the handler.
+    pub fn with<H: Handler<M>, M: 'static, T>(
+        &mut self,
+        handle: &Handle<H, M>,
+        code: impl FnOnce(&mut H, &mut Context<M>) -> T,
+    ) -> Result<T, Error> {
+        Turn { runner: &mut self.runner, state: &mut self.state }.lend(handle.id(), code)
+    }
+}
+
+impl fmt::Debug for EventLoop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventLoop").field("is_finished", &self.state.is_finished()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+//! The trait that users implement.
+
+use crate::{Closed, Context, Error, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
+use std::any::Any;
+
+/// Hears events and gives orders. `M` is the type of the messages it takes.
+///
+/// Callbacks never nest, and all run on the loop's thread, so a handler need not be `Send` and must not block.
+///
+/// # Errors and panics
+///
+/// An `Err` costs the smallest thing it can. From a callback about a stream, other than `on_close`, it closes that
+/// stream, after flushing it, and becomes the reason that `on_close` gets. From any other it fails the handler, which
+/// is then stopped. A panic fails the handler too, but it gets no more callbacks and its open streams are aborted.
+///
+/// A child's failure goes to its parent's [`on_child_stop`](Self::on_child_stop). That of a top-level handler shuts
+/// the loop down, and comes back from [`EventLoop::run`](crate::EventLoop::run).
+#[allow(unused_variables)]
+pub trait Handler<M = ()>: Any {
+    /// The first callback.
+    fn on_start(&mut self, cx: &mut Context<M>) -> Result {
+        Ok(())
+    }
+
+    /// One of this handler's listeners accepted `stream`.
+    fn on_accept(&mut self, cx: &mut Context<M>, stream: StreamId, listener: ListenerId) -> Result {
+        Ok(())
+    }
+
+    /// An outbound stream has connected. If it cannot, it gets `on_close` instead.
+    fn on_connect(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        Ok(())
+    }
+
+    /// `stream` was [adopted](crate::Scope::adopt) or [handed over](crate::Scope::hand_over), with its unread input.
+    fn on_adopt(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        Ok(())
+    }
+
+    /// Some bytes arrived, or one whole frame if the stream has a [framing](crate::framing).
+    fn on_read(&mut self, cx: &mut Context<M>, stream: StreamId, data: &[u8]) -> Result {
+        Ok(())
+    }
+
+    /// The framing refused the input. The stream can still be answered here, and then closes with `error`.
+    fn on_bad_frame(&mut self, cx: &mut Context<M>, stream: StreamId, error: &Error) -> Result {
+        Ok(())
+    }
+
+    /// Everything written to `stream` has gone to the operating system, so a producer can write more.
+    fn on_write(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        Ok(())
+    }
+
+    /// The peer has finished sending. By default the stream is closed.
+    fn on_eof(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        cx.close(stream);
+        Ok(())
+    }
+
+    /// The last callback about `stream`, however it ended. By default the reason is logged.
+    fn on_close(&mut self, cx: &mut Context<M>, stream: StreamId, closed: Closed) -> Result {
+        closed.log(stream);
+        Ok(())
+    }
+
+    /// A timer that carries no message is due.
+    fn on_timer(&mut self, cx: &mut Context<M>, timer: TimerId) -> Result {
+        Ok(())
+    }
+
+    /// A [watched](crate::Scope::watch_signal) signal arrived.
+    fn on_signal(&mut self, cx: &mut Context<M>, signal: Signal) -> Result {
+        Ok(())
+    }
+
+    /// A message arrived, from an [`Address`](crate::Address) or a timer.
+    fn on_message(&mut self, cx: &mut Context<M>, message: M) -> Result {
+        Ok(())
+    }
+
+    /// A child has ended, and every message that it sent here has been delivered. By default a failure is logged.
+    fn on_child_stop(&mut self, cx: &mut Context<M>, child: HandlerId, result: Result<(), Error>) -> Result {
+        result.unwrap_or_else(|failure| log::error!("{failure}"));
+        Ok(())
+    }
+
+    /// Trouble that ends nothing, such as a failed accept. By default it is logged.
+    fn on_error(&mut self, cx: &mut Context<M>, error: Error) -> Result {
+        log::warn!("{error}");
+        Ok(())
+    }
+
+    /// The loop is shutting down, and listeners have been closed. By default the handler stops.
+    ///
+    /// One that does not stop here has until the end of the [grace time](crate::Builder::grace). Children hear this
+    /// first but still end with their parent, so a parent that wants them to finish must stay too.
+    fn on_shutdown(&mut self, cx: &mut Context<M>) -> Result {
+        cx.stop();
+        Ok(())
+    }
+
+    /// The last callback. Children have stopped, and each stream has had its `on_close`.
+    fn on_stop(&mut self, cx: &mut Context<M>) -> Result {
+        Ok(())
+    }
+
+    /// How many messages may wait, at least one. Asked once, when the handler is spawned.
+    ///
+    /// The mailbox's high mark is 1,024 messages, or half of this if that is less.
+    fn mailbox_limit(&self) -> usize {
+        65_536
+    }
+}

@@ -1,0 +1,71 @@
+//! An actor-style callback event loop. **The loop does the I/O; a handler only hears events and gives orders.**
+//!
+//! A [`Handler`] never holds a socket. It holds small ids, gets bytes in callbacks, and asks its [`Context`] to write,
+//! connect, set a timer or spawn a child. This is a complete and correct server: partial writes, slow readers,
+//! half-close, resets and running out of descriptors are the loop's business.
+//!
+//! ```no_run
+//! use maypole::{Context, EventLoop, Handler, Result, StreamId};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     fn on_start(&mut self, cx: &mut Context) -> Result {
+//!         cx.listen("127.0.0.1:7000")?;
+//!         Ok(())
+//!     }
+//!
+//!     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
+//!         cx.write(stream, data);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> Result {
+//!     let mut event_loop = EventLoop::new()?;
+//!     event_loop.spawn(Echo);
+//!     Ok(event_loop.run()?)
+//! }
+//! ```
+//!
+//! - [`Handler`] lists the events, and [`Scope`] the orders.
+//! - [`framing`] turns bytes into lines or other frames, and a [`Layer`] transforms them.
+//! - An [`Address`] sends a handler messages, from any thread.
+//! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults.
+//!
+//! The library prints nothing. Failures that no handler hears go to the [`log`] crate.
+
+mod actor;
+mod builder;
+mod context;
+mod driver;
+mod endpoint;
+mod error;
+mod event_loop;
+mod gauge;
+mod handler;
+mod id;
+mod listener;
+mod remote;
+mod signal;
+mod state;
+mod stream;
+mod table;
+mod timer;
+mod turn;
+
+pub use actor::address::{Address, SendError};
+pub use actor::handle::Handle;
+pub use builder::Builder;
+pub use context::{Context, Scope};
+pub use driver::Signal;
+pub use endpoint::Endpoint;
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use event_loop::EventLoop;
+pub use handler::Handler;
+pub use id::{HandlerId, ListenerId, StreamId, TimerId};
+pub use remote::ShutdownHandle;
+pub use stream::close::{CloseReason, Closed};
+pub use stream::framing;
+pub use stream::layer::{Layer, Link};
+pub use stream::options::{ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions};

@@ -1,0 +1,105 @@
+//! All of a loop but its handlers: what a `Context` borrows while a handler is borrowed beside it.
+
+use crate::actor::Actors;
+use crate::actor::address::{Address, Mailbox};
+use crate::driver::Driver;
+use crate::listener::Listeners;
+use crate::remote::Inbox;
+use crate::signal::Signals;
+use crate::stream::Streams;
+use crate::table::{Key, Owner};
+use crate::timer::Timers;
+use crate::turn::body::{Body, Hosted};
+use crate::{Handler, HandlerId};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shutdown {
+    No,
+    /// What is left at the deadline is aborted.
+    Graceful {
+        deadline: Option<Instant>,
+    },
+}
+
+pub(crate) struct State {
+    pub driver: Rc<dyn Driver>,
+    pub inbox: Inbox,
+    pub actors: Actors,
+    pub streams: Streams,
+    pub listeners: Listeners,
+    pub timers: Timers,
+    pub signals: Signals,
+    /// Handlers that are yet to be started.
+    pub newborn: VecDeque<(Key, Box<dyn Body>)>,
+    pub shutdown: Shutdown,
+    grace: Duration,
+}
+
+impl State {
+    pub fn new(driver: Rc<dyn Driver>, write_share: usize, grace: Duration) -> Self {
+        let inbox = Inbox::new(driver.waker());
+        Self {
+            actors: Actors::new(),
+            streams: Streams::new(driver.clone(), write_share),
+            listeners: Listeners::new(driver.clone(), inbox.remote.clone()),
+            timers: Timers::new(driver.now()),
+            signals: Signals::new(driver.clone()),
+            newborn: VecDeque::new(),
+            shutdown: Shutdown::No,
+            grace,
+            inbox,
+            driver,
+        }
+    }
+
+    pub fn spawn<M: 'static>(&mut self, parent: Owner, name: &'static str, handler: Box<dyn Handler<M>>) -> Address<M> {
+        let limit = handler.mailbox_limit();
+        let key = self.actors.insert(parent);
+        let mailbox = Mailbox::new(HandlerId(key), limit, self.inbox.remote.clone());
+        let address = mailbox.address.clone();
+        self.newborn.push_back((key, Box::new(Hosted::new(name, handler, mailbox))));
+        if self.shutdown != Shutdown::No {
+            self.actors.warn(key);
+        }
+        address
+    }
+
+    pub fn shut_down(&mut self) {
+        if self.shutdown == Shutdown::No {
+            self.shutdown = Shutdown::Graceful { deadline: self.driver.now().checked_add(self.grace) };
+            self.listeners.close_all();
+            self.actors.warn_all();
+        }
+    }
+
+    pub fn shut_down_now(&mut self) {
+        self.shut_down();
+        self.shutdown = Shutdown::Graceful { deadline: Some(self.driver.now()) };
+    }
+
+    pub fn grace_deadline(&self) -> Option<Instant> {
+        match self.shutdown {
+            Shutdown::Graceful { deadline } if !self.is_finished() => deadline,
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let (timers, streams) = (self.timers.next_deadline(), self.streams.next_deadline());
+        [timers, streams, self.listeners.next_deadline(), self.grace_deadline()].into_iter().flatten().min()
+    }
+
+    /// No handler is waiting to be started, warned or stopped.
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.newborn.is_empty() && self.actors.is_settled()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.actors.is_empty() && self.streams.is_empty()
+    }
+}

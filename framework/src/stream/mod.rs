@@ -1,0 +1,271 @@
+//! Streams: their state and their rules. Nothing here calls a handler; it queues work for the turn to pick up.
+//!
+//! `Streams` has its methods in one file per job, and `state.rs` describes a single stream.
+
+mod alarm;
+mod backpressure;
+mod buffer;
+pub(crate) mod close;
+mod connect;
+pub mod framing;
+pub(crate) mod layer;
+pub(crate) mod options;
+mod outbox;
+pub(crate) mod read;
+mod state;
+mod write;
+
+use crate::driver::{Driver, Farewell, Readable, Token};
+use crate::error::{Error, Result, discard};
+use crate::id::StreamId;
+use crate::table::{Index, Key, Owner, Table};
+use close::Closed;
+use framing::Framer;
+use layer::Layer;
+use options::{Settings, StreamOptions};
+use outbox::Pool;
+use state::{Due, Origin, Phase, Stream};
+use std::any::Any;
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::time::Instant;
+
+/// Something other than input that a stream's owner must hear.
+pub(crate) enum News {
+    Adopted,
+    Connected,
+    Written,
+    Closed(Closed),
+}
+
+pub(crate) struct Streams {
+    driver: Rc<dyn Driver>,
+    table: Table<Stream>,
+    pool: Pool,
+    /// Streams that may have input. A stream is in each queue at most once.
+    visits: VecDeque<Key>,
+    flushes: VecDeque<Key>,
+    news: VecDeque<Key>,
+    /// Each stream's earliest deadline.
+    alarms: BTreeSet<(Instant, Key)>,
+    /// The stream whose input is being handled, and which a write may therefore pause.
+    source: Option<Key>,
+    write_share: usize,
+    /// Whether a socket has been closed since the listeners last looked.
+    pub freed_descriptor: bool,
+}
+
+fn token(key: Key) -> Token {
+    Token::Stream(key.index())
+}
+
+/// Puts the stream in `queue`, unless `bit` says that it is there.
+#[inline]
+fn schedule(queue: &mut VecDeque<Key>, bit: Due, stream: &mut Stream, key: Key) {
+    if stream.due.set(bit) {
+        queue.push_back(key);
+    }
+}
+
+impl Streams {
+    pub fn new(driver: Rc<dyn Driver>, write_share: usize) -> Self {
+        let (pool, visits, flushes, news, alarms) = Default::default();
+        let table = Table::new();
+        Self { driver, table, pool, visits, flushes, news, alarms, source: None, write_share, freed_descriptor: false }
+    }
+
+    pub fn accept(&mut self, owner: Index, listener: Token, settings: &Rc<Settings>) -> io::Result<Key> {
+        let peer = self.driver.accept(listener, token(self.table.next_key()), &settings.options.socket)?;
+        let key = self.table.insert(Some(owner), Stream::new(settings.clone(), Origin::Inbound, peer));
+        self.begin(key);
+        Ok(key)
+    }
+
+    pub fn adopt(&mut self, owner: Index, socket: TcpStream, options: StreamOptions) -> Result<Key, Error> {
+        let peer = socket.peer_addr().ok();
+        let adopted = self.driver.adopt(token(self.table.next_key()), socket.into(), &options.socket);
+        adopted.map_err(|error| Error::io("cannot adopt a stream", error))?;
+        let settings = Rc::new(Settings { options, limit: None });
+        let key = self.table.insert(Some(owner), Stream::new(settings, Origin::Inbound, peer));
+        self.announce(key, Due::ADOPTED);
+        self.begin(key);
+        Ok(key)
+    }
+
+    /// The stream has a connected socket.
+    fn begin(&mut self, key: Key) {
+        self.restart_clock(key);
+        self.update_interest(key);
+    }
+
+    pub fn hand_over(&mut self, key: Key, heir: Index) -> Result<(), Error> {
+        self.open_mut(key)?;
+        self.table.set_owner(key, Some(heir));
+        self.announce(key, Due::ADOPTED);
+        Ok(())
+    }
+
+    pub fn configure(&mut self, key: Key, change: impl FnOnce(StreamOptions) -> StreamOptions) -> Result<(), Error> {
+        let stream = self.owned_mut(key)?;
+        let before = stream.settings.options.clone();
+        let after = change(before.clone());
+        let has_socket = stream.phase < Phase::Ended && !stream.awaits_lookup();
+        if has_socket && after.socket != before.socket {
+            let configured = self.driver.configure(token(key), &after.socket);
+            configured.map_err(|error| Error::io(format_args!("cannot configure {}", StreamId(key)), error))?;
+        }
+        let restarts_clock = after.idle_timeout != before.idle_timeout;
+        Rc::make_mut(&mut self.owned_mut(key)?.settings).options = after;
+        if restarts_clock {
+            self.restart_clock(key);
+        }
+        self.apply_marks(key);
+        Ok(())
+    }
+
+    pub fn set_framing(&mut self, key: Key, framer: Option<Framer>) {
+        if let Ok(stream) = self.open_mut(key) {
+            discard(std::mem::replace(&mut stream.extras().framer, framer));
+            self.resume_input(key);
+        }
+    }
+
+    pub fn add_layer(&mut self, key: Key, layer: Box<dyn Layer>) {
+        if let Ok(stream) = self.open_mut(key) {
+            let started = stream.extras().layers.get_or_insert_default().push(layer);
+            self.after_layers(key, started);
+            self.resume_input(key);
+        }
+    }
+
+    pub fn layer<L: Layer>(&self, key: Key) -> Option<&L> {
+        self.owned(key).ok()?.extras.as_ref()?.layers.as_ref()?.find()
+    }
+
+    /// The slot for the handler's own state.
+    pub fn state(&mut self, key: Key) -> Option<&mut Option<Box<dyn Any>>> {
+        Some(&mut self.owned_mut(key).ok()?.extras().state)
+    }
+
+    pub fn queued(&self, key: Key) -> usize {
+        self.table.get(key).map_or(0, Stream::queued)
+    }
+
+    pub fn peer_addr(&self, key: Key) -> Result<SocketAddr, Error> {
+        let address = self.owned(key)?.peer.address().ok_or(io::ErrorKind::NotConnected);
+        address.map_err(|kind| Error::io(format_args!("{} has no peer", StreamId(key)), kind.into()))
+    }
+
+    pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {
+        self.owned(key)?;
+        let address = self.driver.local_addr(token(key));
+        address.map_err(|error| Error::io(format_args!("{} has no local address", StreamId(key)), error))
+    }
+
+    /// A stream as handlers know it: from its start until its `on_close` returns.
+    fn owned(&self, key: Key) -> Result<&Stream, Error> {
+        self.table.owner(key).and(self.table.get(key)).ok_or_else(|| Error::gone(StreamId(key)))
+    }
+
+    fn owned_mut(&mut self, key: Key) -> Result<&mut Stream, Error> {
+        self.table.owner(key).and(self.table.get_mut(key)).ok_or_else(|| Error::gone(StreamId(key)))
+    }
+
+    fn open_mut(&mut self, key: Key) -> Result<&mut Stream, Error> {
+        self.table.get_mut(key).filter(|stream| stream.phase == Phase::Open).ok_or_else(|| Error::gone(StreamId(key)))
+    }
+
+    #[inline]
+    pub fn owner(&self, key: Key) -> Owner {
+        self.table.owner(key)
+    }
+
+    pub fn first_of(&self, owner: Owner) -> Option<Key> {
+        self.table.first_of(owner)
+    }
+
+    /// Sorts after every stream that exists, and not after any that comes later.
+    pub fn next_key(&self) -> Key {
+        self.table.next_key()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !(self.visits.is_empty() && self.flushes.is_empty() && self.news.is_empty())
+    }
+
+    /// Notes readiness in the stream itself, before any callback runs, so that no event can outlive its stream.
+    #[inline]
+    pub fn on_event(&mut self, index: Index, readable: Readable, writable: bool) {
+        let Some(key) = self.table.key_at(index) else { return };
+        let Some(stream) = self.table.get_mut(key).filter(|stream| stream.phase < Phase::Ended) else { return };
+        if stream.origin == Origin::Dialing {
+            return self.check_connect(key, readable);
+        }
+        stream.readable = stream.readable.max(readable);
+        if readable != Readable::No && stream.reads() {
+            schedule(&mut self.visits, Due::VISIT, stream, key);
+        }
+        if writable && !stream.writable {
+            stream.writable = true;
+            schedule(&mut self.flushes, Due::FLUSH, stream, key);
+        }
+    }
+
+    #[inline]
+    fn update_interest(&mut self, key: Key) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        let wanted = stream.wanted_interest();
+        if wanted != stream.interest && stream.phase < Phase::Ended && !stream.awaits_lookup() {
+            stream.interest = wanted;
+            if let Err(error) = self.driver.watch(token(key), wanted) {
+                self.fail(key, Error::io("cannot watch the socket", error), Farewell::Reset);
+            }
+        }
+    }
+
+    #[inline]
+    fn announce(&mut self, key: Key, news: Due) {
+        if let Some(stream) = self.table.get_mut(key) {
+            stream.due.set(news);
+            schedule(&mut self.news, Due::NEWS, stream, key);
+        }
+    }
+
+    pub fn news_waiting(&self) -> usize {
+        self.news.len()
+    }
+
+    /// Takes one piece of news from the front of the queue. Follow `Closed` with `disown`.
+    #[inline]
+    pub fn next_news(&mut self) -> Option<(Key, News)> {
+        let key = self.news.pop_front()?;
+        let stream = self.table.get_mut(key)?;
+        stream.due.take(Due::NEWS);
+        let arrival = if stream.due.take(Due::ADOPTED) {
+            News::Adopted
+        } else if stream.due.take(Due::CONNECTED) {
+            News::Connected
+        } else if stream.phase >= Phase::Lingering {
+            return self.table.owner(key).map(|_| (key, News::Closed(self.take_outcome(key))));
+        } else {
+            let is_written = stream.due.take(Due::WRITTEN) && stream.outbox.is_none() && stream.takes_writes();
+            return is_written.then_some((key, News::Written));
+        };
+        // Other news, and input, may have been waiting behind this.
+        schedule(&mut self.news, Due::NEWS, stream, key);
+        self.resume_input(key);
+        Some((key, arrival))
+    }
+}
+
+impl Drop for Streams {
+    fn drop(&mut self) {
+        self.end_all(|| close::CloseReason::Aborted, Farewell::Fin);
+    }
+}

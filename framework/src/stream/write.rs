@@ -1,0 +1,248 @@
+//! Output: gathering writes, sending them, and shutting down after the last.
+
+use super::close::CloseReason;
+use super::outbox::Owned;
+use super::state::{Due, Origin, Output, Phase, Stream};
+use super::{Streams, schedule, token};
+use crate::driver::{Farewell, Readable};
+use crate::error::{Error, Result};
+use crate::table::Key;
+use std::io::{self, ErrorKind, IoSlice};
+
+/// From this size a write goes out at once if it can, and an owned buffer is kept, not copied.
+const LARGE: usize = 16 * 1024;
+
+enum Payload<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Owned),
+}
+
+impl Payload<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Owned(bytes) => (**bytes).as_ref(),
+        }
+    }
+}
+
+impl Stream {
+    #[inline]
+    pub(super) fn takes_writes(&self) -> bool {
+        self.phase == Phase::Open && self.output == Output::Open
+    }
+}
+
+impl Streams {
+    #[inline]
+    pub fn write(&mut self, key: Key, data: &[u8]) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        if stream.takes_writes() && stream.layers().is_none() && data.len() < LARGE {
+            let outbox = stream.outbox.get_or_insert_with(|| {
+                if stream.due.set(Due::FLUSH) {
+                    self.flushes.push_back(key);
+                }
+                self.pool.take(&stream.settings.options)
+            });
+            if outbox.try_gather(data) {
+                return;
+            }
+        }
+        self.write_with_checks(key, Payload::Borrowed(data));
+    }
+
+    pub fn write_owned(&mut self, key: Key, data: impl AsRef<[u8]> + 'static) {
+        if data.as_ref().len() < LARGE {
+            self.write(key, data.as_ref());
+        } else {
+            self.write_with_checks(key, Payload::Owned(Box::new(data)));
+        }
+    }
+
+    fn write_with_checks(&mut self, key: Key, payload: Payload) {
+        self.enforce_limit(key, payload.bytes().len());
+        let Some(stream) = self.table.get_mut(key) else { return };
+        if !stream.takes_writes() {
+            if stream.phase == Phase::Open {
+                stream.extras().discarded += payload.bytes().len();
+            }
+        } else if let Some(layers) = stream.layers() {
+            let written = layers.write(payload.bytes());
+            self.after_layers(key, written);
+            // A layer may have had nothing to send, but `on_write` is still owed.
+            self.announce(key, Due::WRITTEN);
+            self.push_back(key, payload.bytes().len());
+        } else {
+            let len = payload.bytes().len();
+            self.enqueue(key, payload);
+            self.push_back(key, len);
+        }
+    }
+
+    /// Queues what the stream's layers have just produced, and closes it if they failed.
+    pub(super) fn after_layers(&mut self, key: Key, result: Result<(), Error>) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        let Some(layers) = stream.layers() else { return };
+        let (wire, mut held) = (std::mem::take(&mut layers.wire), layers.held());
+        if result.is_err() {
+            stream.extras().discarded += std::mem::take(&mut held);
+            crate::error::discard(stream.extras().layers.take());
+        }
+        if matches!(stream.output, Output::Open | Output::Finishing) {
+            let had = stream.outbox.as_ref().map_or(0, |outbox| outbox.held);
+            if held != had {
+                stream.outbox.get_or_insert_with(|| self.pool.take(&stream.settings.options)).held = held;
+                schedule(&mut self.flushes, Due::FLUSH, stream, key);
+                schedule(&mut self.visits, Due::VISIT, stream, key);
+            }
+            if !wire.is_empty() {
+                self.enqueue(
+                    key,
+                    if wire.len() < LARGE { Payload::Borrowed(&wire) } else { Payload::Owned(Box::new(wire)) },
+                );
+            }
+        }
+        if let Err(error) = result {
+            self.close_with(key, error);
+        }
+    }
+
+    fn enqueue(&mut self, key: Key, payload: Payload) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        let (bytes, mut sent) = (payload.bytes(), 0);
+        if bytes.len() >= LARGE && stream.outbox.is_none() && stream.writable {
+            match self.driver.write(token(key), &[IoSlice::new(&bytes[..bytes.len().min(self.write_share)])]) {
+                Ok(count) => {
+                    sent = count;
+                    stream.note_progress(&*self.driver);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => stream.writable = false,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    stream.extras().discarded += bytes.len();
+                    return self.break_output(key, error);
+                }
+            }
+            if sent == bytes.len() {
+                return self.announce(key, Due::WRITTEN);
+            }
+        }
+        let outbox = stream.outbox.get_or_insert_with(|| self.pool.take(&stream.settings.options));
+        match payload {
+            Payload::Borrowed(bytes) => outbox.push_copy(&bytes[sent..]),
+            Payload::Owned(bytes) => outbox.push_owned(bytes, sent),
+        }
+        schedule(&mut self.flushes, Due::FLUSH, stream, key);
+    }
+
+    /// Gives each stream that is waiting to be flushed its share.
+    pub fn flush_all(&mut self) {
+        for _ in 0..self.flushes.len() {
+            if let Some(key) = self.flushes.pop_front() {
+                self.flush(key);
+            }
+        }
+    }
+
+    #[inline]
+    fn flush(&mut self, key: Key) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        if stream.output == Output::Finishing
+            && let Some(layers) = stream.layers()
+        {
+            let finished = layers.finish();
+            self.after_layers(key, finished);
+        }
+        self.send_queued(key);
+        let Some(stream) = self.table.get_mut(key) else { return };
+        stream.due.take(Due::FLUSH);
+        if let Some(outbox) = stream.outbox.take_if(|outbox| outbox.backlog() == 0) {
+            self.pool.give(outbox);
+            stream.due.set(Due::WRITTEN);
+            schedule(&mut self.news, Due::NEWS, stream, key);
+        }
+        match &stream.outbox {
+            Some(outbox) if outbox.len() > 0 && stream.writable => schedule(&mut self.flushes, Due::FLUSH, stream, key),
+            None if stream.output == Output::Finishing && stream.origin != Origin::Dialing => self.finish_output(key),
+            _ => {}
+        }
+        self.update_interest(key);
+        if self.table.get(key).is_some_and(|stream| stream.phase != Phase::Open) {
+            self.update_alarm(key);
+        }
+    }
+
+    /// Sends until the queue is empty, the socket is full or the share is used.
+    #[inline]
+    pub(super) fn send_queued(&mut self, key: Key) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        let Some(outbox) = &mut stream.outbox else { return };
+        let mut share = self.write_share;
+        while outbox.len() > 0 && share > 0 && stream.writable {
+            match outbox.front(share, |slices| self.driver.write(token(key), slices)) {
+                Ok(0) => return self.break_output(key, ErrorKind::WriteZero.into()),
+                Ok(count) => {
+                    outbox.consume(count);
+                    share -= count;
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => stream.writable = false,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return self.break_output(key, error),
+            }
+        }
+        if share < self.write_share {
+            stream.note_progress(&*self.driver);
+        }
+        if stream.has_drained() {
+            self.relieve(key);
+        }
+    }
+
+    pub fn shutdown_write(&mut self, key: Key) {
+        let Some(stream) = self.table.get_mut(key).filter(|stream| stream.takes_writes()) else { return };
+        if stream.eof_delivered {
+            return self.close(key);
+        }
+        stream.output = Output::Finishing;
+        schedule(&mut self.flushes, Due::FLUSH, stream, key);
+    }
+
+    /// The last byte has gone to the system.
+    fn finish_output(&mut self, key: Key) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        if stream.phase == Phase::Releasing {
+            return self.finish_release(key);
+        }
+        // Closing the socket sends the FIN just as well.
+        let closes_now = stream.phase == Phase::Closing && stream.readable == Readable::Eof;
+        if !closes_now && let Err(error) = self.driver.shutdown_write(token(key)) {
+            return self.break_output(key, error);
+        }
+        stream.output = Output::Shut;
+        if stream.phase == Phase::Closing {
+            self.linger(key);
+        }
+    }
+
+    fn break_output(&mut self, key: Key, error: io::Error) {
+        self.discard_output(key);
+        let Some(stream) = self.table.get_mut(key) else { return };
+        stream.output = Output::Broken;
+        stream.set_reason(CloseReason::Failed(Error::io("cannot write", error)));
+        if stream.phase != Phase::Open || stream.eof_delivered {
+            return self.end(key, Farewell::Fin);
+        }
+        stream.readable = stream.readable.max(Readable::UntilBlocked);
+        self.resume_input(key);
+    }
+
+    pub(super) fn discard_output(&mut self, key: Key) {
+        self.relieve(key);
+        if let Some(stream) = self.table.get_mut(key)
+            && let Some(outbox) = stream.outbox.take()
+        {
+            stream.extras().discarded += outbox.backlog();
+            crate::error::discard(outbox);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A slab whose keys go stale and whose entries are listed by owner, so that ending a handler costs only what it owns.
+
+use slab::Slab;
+use std::hash::{Hash, Hasher};
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// A position in a table. Positions are reused; keys are not.
+pub(crate) type Index = u32;
+
+/// The index of the handler that owns an entry, or `None` for the loop itself.
+pub(crate) type Owner = Option<Index>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    serial: NonZeroU64,
+    index: Index,
+    table: u32,
+}
+
+impl Key {
+    /// Counts the table's insertions, from 1.
+    pub fn serial(self) -> u64 {
+        self.serial.get()
+    }
+
+    pub fn index(self) -> Index {
+        self.index
+    }
+}
+
+impl Hash for Key {
+    // Leaves out the table's number, which depends on what else the process has run.
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.serial.hash(hasher);
+    }
+}
+
+struct Entry<T> {
+    serial: NonZeroU64,
+    /// Which ring the entry is in: see `ring_of`.
+    ring: u32,
+    previous: Index,
+    next: Index,
+    value: T,
+}
+
+pub(crate) struct Table<T> {
+    entries: Slab<Entry<T>>,
+    /// The oldest entry of each owner's ring.
+    firsts: Vec<Option<Index>>,
+    next_serial: NonZeroU64,
+    number: u32,
+}
+
+fn ring_of(owner: Owner) -> usize {
+    owner.map_or(0, |index| index as usize + 1)
+}
+
+impl<T> Table<T> {
+    pub fn new() -> Self {
+        static TABLES: AtomicU32 = AtomicU32::new(0);
+        let number = TABLES.fetch_add(1, Ordering::Relaxed);
+        Self { entries: Slab::new(), firsts: Vec::new(), next_serial: NonZeroU64::MIN, number }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The key that the next insertion will return.
+    pub fn next_key(&self) -> Key {
+        let index = Index::try_from(self.entries.vacant_key()).expect("a table holds at most 2^32 entries");
+        Key { serial: self.next_serial, index, table: self.number }
+    }
+
+    pub fn insert(&mut self, owner: Owner, value: T) -> Key {
+        let key = self.next_key();
+        self.next_serial = key.serial.saturating_add(1);
+        self.entries.insert(Entry { serial: key.serial, ring: 0, previous: key.index, next: key.index, value });
+        self.link(key.index, owner);
+        key
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<T> {
+        self.entry(key)?;
+        self.unlink(key.index);
+        Some(self.entries.remove(key.index as usize).value)
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<&T> {
+        self.entry(key).map(|entry| &entry.value)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        let entry = self.entries.get_mut(key.index as usize)?;
+        (entry.serial == key.serial && self.number == key.table).then_some(&mut entry.value)
+    }
+
+    /// The key of whatever is at `index` now.
+    #[inline]
+    pub fn key_at(&self, index: Index) -> Option<Key> {
+        self.entries.get(index as usize).map(|entry| Key { serial: entry.serial, index, table: self.number })
+    }
+
+    /// Every key, oldest first.
+    pub fn keys(&self) -> Vec<Key> {
+        let mut keys: Vec<_> = self.entries.iter().filter_map(|(index, _)| self.key_at(index as Index)).collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    /// `None` also for a stale key.
+    #[inline]
+    pub fn owner(&self, key: Key) -> Owner {
+        self.entry(key)?.ring.checked_sub(1)
+    }
+
+    pub fn set_owner(&mut self, key: Key, owner: Owner) {
+        if self.entry(key).is_some() {
+            self.unlink(key.index);
+            self.link(key.index, owner);
+        }
+    }
+
+    /// The entry that `owner` has had for longest.
+    pub fn first_of(&self, owner: Owner) -> Option<Key> {
+        self.key_at((*self.firsts.get(ring_of(owner))?)?)
+    }
+
+    #[inline]
+    fn entry(&self, key: Key) -> Option<&Entry<T>> {
+        self.entries.get(key.index as usize).filter(|entry| entry.serial == key.serial && self.number == key.table)
+    }
+
+    fn at(&mut self, index: Index) -> &mut Entry<T> {
+        &mut self.entries[index as usize]
+    }
+
+    fn link(&mut self, index: Index, owner: Owner) {
+        let ring = ring_of(owner);
+        if self.firsts.len() <= ring {
+            self.firsts.resize(ring + 1, None);
+        }
+        let first = *self.firsts[ring].get_or_insert(index);
+        let last = if first == index { index } else { self.at(first).previous };
+        let entry = self.at(index);
+        (entry.ring, entry.previous, entry.next) = (ring as u32, last, first);
+        self.at(last).next = index;
+        self.at(first).previous = index;
+    }
+
+    fn unlink(&mut self, index: Index) {
+        let Entry { ring, previous, next, .. } = *self.at(index);
+        self.at(previous).next = next;
+        self.at(next).previous = previous;
+        let first = &mut self.firsts[ring as usize];
+        if *first == Some(index) {
+            *first = (next != index).then_some(next);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_or_foreign_key_reaches_nothing() {
+        let (mut table, mut other) = (Table::new(), Table::new());
+        let (old, foreign) = (table.insert(None, "old"), other.insert(None, "foreign"));
+        assert_eq!(table.get(foreign), None);
+        table.remove(old);
+        let new = table.insert(None, "new");
+        assert_eq!(new.index(), old.index());
+        assert_eq!((table.remove(old), table.get(new)), (None, Some(&"new")));
+    }
+
+    #[test]
+    fn owners_keep_their_entries_in_order_through_random_changes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut table, mut model) = (Table::new(), Vec::new());
+        for _ in 0..20_000 {
+            let owner = random.u32(0..4).checked_sub(1);
+            match random.u8(0..3) {
+                1 if !model.is_empty() => {
+                    let (key, _) = model.remove(random.usize(..model.len()));
+                    assert_eq!(table.remove(key), Some(()));
+                }
+                2 if !model.is_empty() => {
+                    let (key, _) = model.remove(random.usize(..model.len()));
+                    table.set_owner(key, owner);
+                    model.push((key, owner));
+                }
+                _ => model.push((table.insert(owner, ()), owner)),
+            }
+            assert_eq!(table.first_of(owner), model.iter().find(|entry| entry.1 == owner).map(|entry| entry.0));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The part of a turn that starts, warns and stops handlers.
+//!
+//! This comes before all other work, so nothing else ever meets a handler that has not started or is half stopped.
+
+use super::Turn;
+use super::body::{Body, Call, Hosted};
+use crate::actor::Stage;
+use crate::actor::address::Obituary;
+use crate::driver::Farewell;
+use crate::error::{Error, ErrorKind, Panic, Result, discard};
+use crate::table::{Index, Key};
+use crate::{CloseReason, Context, HandlerId, StreamId};
+use std::any::Any;
+
+impl Turn<'_> {
+    #[inline]
+    pub(super) fn settle(&mut self) {
+        while !self.state.is_settled() {
+            self.take_life_step();
+        }
+    }
+
+    /// Makes at most one callback.
+    fn take_life_step(&mut self) {
+        if let Some((handler, body)) = self.state.newborn.pop_front() {
+            self.start(handler.index(), body);
+        } else if let Some(handler) = self.state.actors.next_to_tear_down() {
+            self.tear_down(handler);
+        } else if let Some(handler) = self.state.actors.next_to_warn().filter(|&key| self.state.actors.is_running(key))
+        {
+            // One that started after the shutdown began may have opened some.
+            self.state.listeners.close_all_of(handler.index());
+            self.call_unsettled(handler.index(), Call::Shutdown);
+        }
+    }
+
+    fn start(&mut self, handler: Index, body: Box<dyn Body>) {
+        let bodies = &mut self.runner.bodies;
+        bodies.resize_with(bodies.len().max(handler as usize + 1), || None);
+        bodies[handler as usize] = Some(body);
+        self.call_unsettled(handler, Call::Start);
+    }
+
+    /// Takes a handler whose children are gone one step further. Every handler ends here.
+    fn tear_down(&mut self, handler: Key) {
+        let (index, streams) = (handler.index(), &mut self.state.streams);
+        let Some(actor) = self.state.actors.get_mut(handler) else { return };
+        match (actor.stage, streams.first_of(Some(index))) {
+            (Stage::Running | Stage::Stopping, _) => actor.stage = Stage::Closing { newer: streams.next_key() },
+            (stage, Some(stream)) => {
+                let closed = streams.close_for_owner(stream, stage == Stage::Panicked);
+                match stage {
+                    Stage::Closing { newer } if stream < newer => {
+                        self.call_unsettled(index, Call::Close(StreamId(stream), closed));
+                    }
+                    _ => closed.log(StreamId(stream)),
+                }
+                self.state.streams.disown(stream);
+            }
+            (Stage::Closing { .. }, None) => {
+                actor.stage = Stage::Stopped;
+                self.call_unsettled(index, Call::Stop);
+            }
+            (Stage::Stopped | Stage::Panicked, None) => self.remove(handler),
+        }
+    }
+
+    fn remove(&mut self, handler: Key) {
+        self.state.listeners.close_all_of(handler.index());
+        self.state.timers.cancel_all_of(handler.index());
+        self.state.signals.unwatch(handler, |_| true);
+        discard(self.runner.bodies[handler.index() as usize].take());
+        match self.state.actors.remove(handler) {
+            (Some(parent), failure) => self.body(parent).post(Obituary { child: HandlerId(handler), failure }),
+            (None, None) => {}
+            (None, Some(failure)) => {
+                match self.runner.failure {
+                    None => self.runner.failure = Some(failure),
+                    Some(_) => log::error!("{failure}"),
+                }
+                self.state.shut_down();
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn on_panic(&mut self, handler: Index, callback: &str, panic: Panic) {
+        let error = Error::panic(format_args!("{}::{callback}", self.body(handler).name()), panic);
+        let key = self.state.actors.key_at(handler);
+        self.state.actors.fail(key, error);
+        self.state.actors.get_mut(key).into_iter().for_each(|actor| actor.stage = Stage::Panicked);
+    }
+
+    /// Aborts what is left of a shutdown. A stream opened by the last callbacks meets the same end a turn later.
+    pub(super) fn end_grace(&mut self) {
+        self.state.streams.flush_all();
+        let reason = || CloseReason::Failed(Error::new(ErrorKind::ShutdownTimeout, "the shutdown's grace time ended"));
+        self.state.streams.end_all(reason, Farewell::Reset);
+        self.state.actors.stop_all();
+        self.settle();
+    }
+
+    /// Runs the host's code as if it were one of the handler's callbacks.
+    pub fn lend<H: Any, M: 'static, T>(
+        &mut self,
+        handler: HandlerId,
+        code: impl FnOnce(&mut H, &mut Context<M>) -> T,
+    ) -> Result<T, Error> {
+        self.settle();
+        if !self.state.actors.is_running(handler.0) {
+            return Err(Error::gone(handler));
+        }
+        let index = handler.0.index();
+        let lent =
+            self.enter(index, |body, scope| (body as &mut dyn Any).downcast_mut::<Hosted<M>>()?.lend(scope, code));
+        let result = match lent {
+            Ok(value) => value.ok_or_else(|| Error::gone(handler)),
+            Err(panic) => {
+                self.on_panic(index, "with", panic.clone());
+                Err(Error::panic("the closure given to `with`", panic))
+            }
+        };
+        self.settle();
+        self.state.streams.flush_all();
+        result
+    }
+}

@@ -1,0 +1,32 @@
+use maypole::{Context, Handler, Result, Signal};
+
+/// Shuts the loop down gracefully on Ctrl-C, or SIGTERM on Unix. A second one cuts the grace time short.
+///
+/// Spawn it as a top-level handler. It does not keep the loop alive.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ShutdownOnCtrlC;
+
+impl Handler for ShutdownOnCtrlC {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        cx.run_in_background();
+        cx.watch_signal(Signal::Interrupt)?;
+        if cfg!(unix) {
+            cx.watch_signal(Signal::Terminate)?;
+        }
+        Ok(())
+    }
+
+    fn on_signal(&mut self, cx: &mut Context, _: Signal) -> Result {
+        if cx.is_shutting_down() {
+            cx.shutdown_now();
+        } else {
+            cx.shutdown();
+        }
+        Ok(())
+    }
+
+    // Stays, to hear the second signal.
+    fn on_shutdown(&mut self, _: &mut Context) -> Result {
+        Ok(())
+    }
+}
