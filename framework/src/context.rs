@@ -8,43 +8,54 @@ use crate::state::{Shutdown, State};
 use crate::table::{Index, Key};
 use crate::{Address, Error, Handle, Handler, HandlerId, Result, Signal};
 use std::any::type_name;
-use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::fmt::{self, Debug};
 
-/// What every callback gets: the [`Scope`], which it derefs to, and the orders that need the message type `M`.
-pub struct Context<'a, M = ()> {
-    scope: Scope<'a>,
-    address: &'a Address<M>,
-}
+/// What every callback gets: a [`Scope`] that knows its handler's message type `M`.
+pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 
-/// The orders that a handler can give whatever its message type. A helper that takes `&mut Scope` needs no generics.
+/// The orders that a handler can give.
+///
+/// A `&mut Context<M>` coerces to `&mut Scope`, so a helper that takes the latter needs no generics:
+///
+/// ```
+/// # use maypole::{Context, Error, Result, Scope, StreamId};
+/// fn greet(cx: &mut Scope, stream: StreamId) -> Result<(), Error> {
+///     cx.write(stream, format!("hello, {}\n", cx.peer_addr(stream)?));
+///     Ok(())
+/// }
+/// # fn callback(cx: &mut Context<String>, stream: StreamId) -> Result { Ok(greet(cx, stream)?) }
+/// ```
 ///
 /// Orders take effect in the order given, and their events come in later callbacks. What a handler opens or sets is
 /// its own, and ends with it, but any handler may use any id of its loop. An order with a stale id does nothing, or
 /// returns [`Gone`](crate::ErrorKind::Gone) if it returns anything.
-pub struct Scope<'a> {
+// Coercion and not `Deref`, through which `cx.set_timer_at(cx.now() + delay)` would fail the borrow checker.
+pub struct Scope<'a, A: ?Sized = dyn Debug + 'a> {
     state: &'a mut State,
     me: Index,
+    address: A,
 }
 
-impl<'a, M> Context<'a, M> {
+impl<'a> Scope<'a, ()> {
     #[inline]
-    pub(crate) fn new(scope: Scope<'a>, address: &'a Address<M>) -> Self {
-        Self { scope, address }
+    pub(crate) fn new(state: &'a mut State, me: Index) -> Self {
+        Self { state, me, address: () }
     }
 
+    #[inline]
+    pub(crate) fn at<M>(self, address: &'a Address<M>) -> Context<'a, M> {
+        Scope { state: self.state, me: self.me, address }
+    }
+}
+
+impl<M> Context<'_, M> {
     /// This handler's own address.
     pub fn address(&self) -> Address<M> {
         self.address.clone()
     }
 }
 
-impl<'a> Scope<'a> {
-    #[inline]
-    pub(crate) fn new(state: &'a mut State, me: Index) -> Self {
-        Self { state, me }
-    }
-
+impl<A: ?Sized> Scope<'_, A> {
     fn key(&self) -> Key {
         self.state.actors.key_at(self.me)
     }
@@ -110,27 +121,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-impl<'a, M> Deref for Context<'a, M> {
-    type Target = Scope<'a>;
-
-    fn deref(&self) -> &Scope<'a> {
-        &self.scope
-    }
-}
-
-impl<M> DerefMut for Context<'_, M> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.scope
-    }
-}
-
-impl<M> fmt::Debug for Context<'_, M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Context").field(&self.id()).finish()
-    }
-}
-
-impl fmt::Debug for Scope<'_> {
+impl<A: ?Sized> Debug for Scope<'_, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Scope").field(&self.id()).finish()
     }

@@ -217,7 +217,7 @@ impl Turn<'_> {
     }
 
     #[inline]
-    fn enter<T>(&mut self, handler: Index, code: impl FnOnce(&mut dyn Body, Scope<'_>) -> T) -> Result<T, Panic> {
+    fn enter<T>(&mut self, handler: Index, code: impl FnOnce(&mut dyn Body, Scope<'_, ()>) -> T) -> Result<T, Panic> {
         let body = self.runner.bodies[handler as usize].as_deref_mut().expect("only started handlers are called");
         catch(|| code(body, Scope::new(self.state, handler)))
     }

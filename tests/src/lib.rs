@@ -1,1 +1,26 @@
-//! x
+//! What the tests share.
+
+#![allow(missing_docs, missing_debug_implementations)]
+
+mod peer;
+mod probe;
+mod process;
+mod rig;
+
+pub use peer::*;
+pub use probe::*;
+pub use process::*;
+pub use rig::*;
+
+use std::time::Duration;
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+pub const MS: Duration = Duration::from_millis(1);
+/// How long a test waits for something that should come at once. Only a failing test ever waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Compiles the snippets of the README.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -8,7 +8,7 @@ use std::net::{SocketAddr, TcpListener};
 ///
 /// A listener that cannot accept, as when descriptors run out, tells [`on_error`](crate::Handler::on_error) at most
 /// every 10 s. It tries again when one of the loop's streams closes, or after 100 ms.
-impl Scope<'_> {
+impl<A: ?Sized> Scope<'_, A> {
     /// Listens for TCP connections, each of which arrives in [`on_accept`](crate::Handler::on_accept).
     ///
     /// A name is looked up here and now, which blocks, and the first of its addresses that this machine has is used.

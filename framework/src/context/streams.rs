@@ -1,6 +1,6 @@
 //! Orders about streams.
 
-use super::{Context, Scope};
+use super::Scope;
 use crate::framing::{Framer, Framing};
 use crate::{ConnectOptions, Endpoint, Error, HandlerId, Layer, Result, StreamId, StreamOptions};
 use std::net::{SocketAddr, TcpStream};
@@ -8,7 +8,7 @@ use std::net::{SocketAddr, TcpStream};
 /// # Streams
 ///
 /// Whatever goes wrong with a stream, connecting included, arrives in [`on_close`](crate::Handler::on_close).
-impl Scope<'_> {
+impl<A: ?Sized> Scope<'_, A> {
     /// Starts a TCP connection, and returns at once. A name is looked up off the loop, and every address is tried.
     /// Writes are queued until [`on_connect`](crate::Handler::on_connect).
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
@@ -141,9 +141,7 @@ impl Scope<'_> {
     pub fn state<T: 'static>(&mut self, stream: StreamId) -> Option<&mut T> {
         self.state.streams.state(stream.0)?.as_mut()?.downcast_mut()
     }
-}
 
-impl<M> Context<'_, M> {
     /// Lends the stream's [state](Scope::set_state) beside the context, so that `code` can use both.
     /// `None` if the stream has no state of type `T`.
     pub fn with_state<T: 'static, R>(
@@ -151,10 +149,10 @@ impl<M> Context<'_, M> {
         stream: StreamId,
         code: impl FnOnce(&mut T, &mut Self) -> R,
     ) -> Option<R> {
-        let mut state = self.scope.state.streams.state(stream.0)?.take_if(|state| state.is::<T>())?;
+        let mut state = self.state.streams.state(stream.0)?.take_if(|state| state.is::<T>())?;
         let result = code(state.downcast_mut()?, self);
         // If `code` set another state, that one stands.
-        self.scope.state.streams.state(stream.0).map(|slot| slot.get_or_insert(state));
+        self.state.streams.state(stream.0).map(|slot| slot.get_or_insert(state));
         Some(result)
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// # Timers
 ///
 /// A timer is never early. Timers with one deadline fire in the order they were made. [`Duration::MAX`] means never.
-impl Scope<'_> {
+impl<A: ?Sized> Scope<'_, A> {
     /// The loop's time, read afresh.
     pub fn now(&self) -> Instant {
         self.state.driver.now()

@@ -54,7 +54,7 @@ impl Call<'_> {
 pub(crate) trait Body: Any {
     /// The handler's type.
     fn name(&self) -> &'static str;
-    fn call(&mut self, scope: Scope<'_>, call: Call<'_>) -> Result;
+    fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result;
     /// The call for whatever is next in the mailbox.
     fn next_mail(&mut self) -> Option<Call<'static>>;
     fn post(&self, obituary: Obituary);
@@ -74,9 +74,13 @@ impl<M: 'static> Hosted<M> {
     }
 
     /// Lends the handler as the type that it was spawned with.
-    pub fn lend<H: Any, T>(&mut self, scope: Scope<'_>, code: impl FnOnce(&mut H, &mut Context<M>) -> T) -> Option<T> {
+    pub fn lend<H: Any, T>(
+        &mut self,
+        scope: Scope<'_, ()>,
+        code: impl FnOnce(&mut H, &mut Context<M>) -> T,
+    ) -> Option<T> {
         let handler = (&mut *self.handler as &mut dyn Any).downcast_mut()?;
-        Some(code(handler, &mut Context::new(scope, &self.mailbox.address)))
+        Some(code(handler, &mut scope.at(&self.mailbox.address)))
     }
 }
 
@@ -85,8 +89,8 @@ impl<M: 'static> Body for Hosted<M> {
         self.name
     }
 
-    fn call(&mut self, scope: Scope<'_>, call: Call<'_>) -> Result {
-        let (handler, cx) = (&mut *self.handler, &mut Context::new(scope, &self.mailbox.address));
+    fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result {
+        let (handler, cx) = (&mut *self.handler, &mut scope.at(&self.mailbox.address));
         match call {
             Call::Start => handler.on_start(cx),
             Call::Accept(stream, listener) => handler.on_accept(cx, stream, listener),

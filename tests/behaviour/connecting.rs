@@ -1,0 +1,102 @@
+//! Outbound streams.
+
+use crate::prelude::*;
+use socket2::Socket;
+
+/// A port that answers nobody, because its backlog is full.
+fn silent_port() -> (Socket, Vec<TcpStream>, SocketAddr) {
+    let (socket, address) = refusing_port();
+    socket.listen(1).unwrap();
+    let fillers = std::iter::from_fn(|| TcpStream::connect_timeout(&address, 300 * MS).ok()).take(20).collect();
+    (socket, fillers, address)
+}
+
+#[test]
+fn a_refused_connect_gives_one_on_close_and_no_on_connect() {
+    let (rig, (_socket, address)) = (Rig::new(ignore), refusing_port());
+    let stream = rig.order(move |cx| {
+        let stream = cx.connect(address);
+        cx.write(stream, "hello");
+        stream
+    });
+    let closed = rig.closed(stream);
+    assert_eq!((error_kind(&closed), closed.discarded), (Some(ErrorKind::Io(io::ErrorKind::ConnectionRefused)), 5));
+    assert!(closed.to_string().starts_with(&format!("cannot connect to {address}: ")), "{closed}");
+    rig.assert_quiet();
+}
+
+#[test]
+fn closing_while_connecting_gives_one_on_close_and_no_on_connect() {
+    let (rig, (_server, address)) = (Rig::new(ignore), listener());
+    for endpoint in [Endpoint::from(address), ("localhost", address.port()).into()] {
+        let stream = rig.order(|cx| {
+            let stream = cx.connect(endpoint);
+            cx.close(stream);
+            stream
+        });
+        assert!(matches!(rig.closed(stream).reason, CloseReason::Finished));
+        rig.assert_quiet();
+    }
+}
+
+#[test]
+fn what_is_written_before_closing_a_connecting_stream_is_delivered() {
+    let (rig, (server, address)) = (Rig::new(ignore), listener());
+    let stream = rig.order(move |cx| {
+        let stream = cx.connect(format!("localhost:{}", address.port()));
+        cx.write(stream, pattern(100 * KIB));
+        cx.close(stream);
+        stream
+    });
+    assert!(read_all(patient(server.accept().unwrap().0)) == pattern(100 * KIB));
+    assert!(rig.closed(stream).error().is_none());
+}
+
+#[test]
+fn every_address_is_tried() {
+    let (rig, (server, address)) = (Rig::new(ignore), listener());
+    let v6 = SocketAddr::from((std::net::Ipv6Addr::LOCALHOST, address.port()));
+    let stream = rig.order(move |cx| cx.connect(vec![v6, address]));
+    expect!(rig, Event::Connect(id) if id == stream);
+    let ends = rig.order(move |cx| (cx.local_addr(stream).unwrap(), cx.peer_addr(stream).unwrap()));
+    assert_eq!(ends, (server.accept().unwrap().1, address));
+}
+
+#[test]
+fn a_server_that_speaks_first_is_heard_after_on_connect() {
+    let (rig, (server, address)) = (Rig::new(ignore), listener());
+    rig.order(move |cx| {
+        cx.connect(address);
+        server.accept().unwrap().0.write_all(b"busy").unwrap();
+    });
+    expect!(rig, Event::Connect(_));
+    assert_eq!(rig.read(4), b"busy");
+    expect!(rig, Event::Eof(_));
+}
+
+#[test]
+fn a_silent_address_times_out_or_gives_way_to_the_next() {
+    let (rig, (_socket, _fillers, silent), (_server, live)) = (Rig::new(ignore), silent_port(), listener());
+    let stream = rig.order(move |cx| cx.connect_with(silent, &ConnectOptions::new().timeout(50 * MS)));
+    assert_eq!(rig.closed(stream).to_string(), format!("cannot connect to {silent}: no answer within 50ms"));
+    let stream = rig.order(move |cx| cx.connect_with(vec![silent, live], &ConnectOptions::new().timeout(1000 * MS)));
+    expect!(rig, Event::Connect(_));
+    assert_eq!(rig.order(move |cx| cx.peer_addr(stream)).unwrap(), live);
+}
+
+#[test]
+fn a_bad_endpoint_arrives_in_on_close_by_name() {
+    let rig = Rig::new(ignore);
+    for (endpoint, name) in [(Endpoint::from("no port\n"), "no port\\n"), (Vec::new().into(), "an empty list")] {
+        let closed = rig.closed(rig.order(|cx| cx.connect(endpoint)));
+        assert!(closed.to_string().starts_with(&format!("cannot connect to {name}: ")), "{closed}");
+    }
+}
+
+#[test]
+fn a_connect_can_choose_its_source() {
+    let (rig, (server, address)) = (Rig::new(ignore), listener());
+    let source = SocketAddr::from(([127, 0, 0, 2], 0));
+    rig.order(move |cx| cx.connect_with(address, &ConnectOptions::new().source(source)));
+    assert_eq!(server.accept().unwrap().1.ip(), source.ip());
+}

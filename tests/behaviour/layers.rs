@@ -1,0 +1,153 @@
+//! Stream layers, with a toy protocol that has a handshake, records and a goodbye.
+
+use crate::prelude::*;
+use maypole::framing::Lines;
+
+/// Each side sends `H`, then records of a length byte and a payload, then a zero byte.
+#[derive(Default)]
+struct Records {
+    greeted: bool,
+}
+
+impl Layer for Records {
+    fn start(&mut self, link: &mut Link) -> Result {
+        link.send(b"H");
+        Ok(())
+    }
+
+    fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
+        match (self.greeted, input) {
+            (_, []) => return Ok(0),
+            (false, [b'H', ..]) => self.greeted = true,
+            (false, [b'!', ..]) => panic!("a bug in the layer"),
+            (false, _) => {
+                link.send(b"ALERT");
+                return Err("bad greeting".into());
+            }
+            (true, [0, ..]) => link.end_input(),
+            (true, [len, rest @ ..]) => {
+                let Some(payload) = rest.get(..usize::from(*len)) else { return Ok(0) };
+                link.deliver(payload);
+                return Ok(1 + payload.len());
+            }
+        }
+        Ok(1)
+    }
+
+    fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+        data.chunks(255).for_each(|piece| link.send(&[&[piece.len() as u8], piece].concat()));
+        Ok(())
+    }
+
+    fn is_ready(&self) -> bool {
+        self.greeted
+    }
+
+    fn finish(&mut self, link: &mut Link) -> Result {
+        link.send(&[0]);
+        Ok(())
+    }
+}
+
+fn layered(react: impl React + Send) -> (Rig, TcpStream, StreamId) {
+    let rig = Rig::new(react);
+    let (client, stream) = rig.accept();
+    rig.order(move |cx| cx.add_layer(stream, Records::default()));
+    assert_eq!(read_exactly(&client, 1), b"H");
+    (rig, client, stream)
+}
+
+#[test]
+fn an_unchanged_handler_runs_over_a_layer_one_record_at_a_time() {
+    let (rig, mut client, stream) = layered(echo);
+    client.write_all(b"H\x02hi\x05there\0").unwrap();
+    assert_eq!(read_all(&client), b"\x02hi\x05there\0");
+    expect!(rig, Event::Read(_, data) if data == b"hi");
+    expect!(rig, Event::Read(_, data) if data == b"there");
+    expect!(rig, Event::Eof(_));
+    assert!(rig.closed(stream).error().is_none());
+}
+
+#[test]
+fn a_layer_added_mid_stream_takes_the_bytes_already_read() {
+    let rig = Rig::new(|cx, event| {
+        match event {
+            Event::Accept(stream, _) => cx.set_framing(*stream, Lines::new(9)),
+            Event::Read(stream, line) if line == b"upgrade" => {
+                cx.write(*stream, "plain ");
+                cx.add_layer(*stream, Records::default());
+                cx.write(*stream, "wrapped");
+            }
+            _ => echo(cx, event)?,
+        }
+        Ok(())
+    });
+    let (mut client, _) = rig.accept();
+    client.write_all(b"upgrade\nH\x02on\x05e\ntwo\0").unwrap();
+    assert_eq!(read_all(client), b"plain H\x07wrapped\x03one\x03two\0");
+}
+
+#[test]
+fn writes_wait_for_the_handshake_even_on_a_paused_or_closing_stream() {
+    for closes in [false, true] {
+        let (rig, mut client, stream) = layered(ignore);
+        let queued = rig.order(move |cx| {
+            cx.pause(stream);
+            cx.write(stream, "early");
+            if closes {
+                cx.close(stream)
+            } else {
+                cx.shutdown_write(stream)
+            }
+            (cx.queued(stream), cx.layer::<Records>(stream).unwrap().greeted)
+        });
+        assert_eq!(queued, (5, false));
+        rig.assert_sleeps();
+        client.write_all(b"H\x01x").unwrap();
+        assert_eq!(read_all(client), b"\x05early\0");
+        assert!(!rig.pending().iter().any(|event| matches!(event, Event::Read(..))));
+    }
+}
+
+#[test]
+fn stacked_layers_carry_a_large_transfer_between_two_loops() {
+    let stack = |cx: &mut Cx, stream| (0..2).for_each(|_| cx.add_layer(stream, Records::default()));
+    let server = Rig::new(move |cx, event| match *event {
+        Event::Accept(stream, _) => Ok(stack(cx, stream)),
+        _ => echo(cx, event),
+    });
+    let (client, address) = (Rig::new(ignore), server.listen());
+    let stream = client.order(move |cx| {
+        let stream = cx.connect(address);
+        stack(cx, stream);
+        cx.write(stream, pattern(4 * MIB));
+        cx.shutdown_write(stream);
+        stream
+    });
+    expect!(client, Event::Connect(_));
+    assert!(client.read(4 * MIB) == pattern(4 * MIB));
+    expect!(client, Event::Eof(_));
+    assert!(client.closed(stream).error().is_none());
+}
+
+#[test]
+fn a_layers_failure_sends_its_alert_and_costs_only_its_stream() {
+    let cases: [(&[u8], &[u8], _); 3] =
+        [(b"?", b"ALERT", ErrorKind::Custom), (b"!", b"", ErrorKind::Panic), (b"H\x09cut", b"", ErrorKind::Truncated)];
+    for (input, answer, kind) in cases {
+        let (rig, mut client, stream) = layered(ignore);
+        client.write_all(input).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
+        assert_eq!(read_all(client), answer);
+        assert_eq!(error_kind(&rig.closed(stream)), Some(kind));
+        rig.assert_quiet();
+    }
+}
+
+#[test]
+fn a_peer_that_leaves_during_the_handshake_fails_the_writes_that_waited() {
+    let (rig, client, stream) = layered(ignore);
+    rig.order(move |cx| (cx.write(stream, "early"), cx.close(stream)));
+    drop(client);
+    let closed = rig.closed(stream);
+    assert_eq!((error_kind(&closed), closed.discarded), (Some(ErrorKind::Truncated), 5));
+}

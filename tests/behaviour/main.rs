@@ -1,0 +1,28 @@
+//! The loop's rules, through the public API and real sockets. The same tests run on every back end.
+
+// `Ok(cx.stop())` keeps a one-line reaction on one line.
+#![allow(clippy::unit_arg)]
+
+mod backpressure;
+mod closing;
+mod connecting;
+mod framing;
+mod layers;
+mod lifecycle;
+mod listening;
+mod messages;
+#[cfg(unix)]
+mod signals;
+mod streams;
+mod timeouts;
+mod timers;
+
+mod prelude {
+    pub use maypole::*;
+    pub use maypole_tests::*;
+    pub use std::io::{self, Read, Write};
+    pub use std::net::{Shutdown, SocketAddr, TcpStream};
+    pub use std::sync::mpsc;
+    pub use std::thread;
+    pub use std::time::{Duration, Instant};
+}

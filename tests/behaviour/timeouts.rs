@@ -1,0 +1,95 @@
+//! Idle timeouts.
+
+use crate::prelude::*;
+
+fn idle_after(timeout: Duration) -> StreamOptions {
+    StreamOptions::new().idle_timeout(timeout)
+}
+
+#[test]
+fn a_silent_stream_is_closed_but_not_early() {
+    let (rig, start) = (Rig::new(ignore), Instant::now());
+    let (client, stream) = rig.accept_with(idle_after(100 * MS));
+    assert_eq!(rig.closed(stream).to_string(), "idle for 100ms");
+    assert!(start.elapsed() >= 100 * MS);
+    assert_eq!(read_all(client), b"");
+}
+
+#[test]
+fn a_timeout_can_be_set_and_lifted_later() {
+    let rig = Rig::new(ignore);
+    let (_client, stream) = rig.accept();
+    let set = move |cx: &mut Cx, timeout| cx.configure(stream, |options| options.idle_timeout(timeout)).unwrap();
+    rig.order(move |cx| (set(cx, MS), set(cx, Duration::MAX)));
+    rig.assert_sleeps();
+    rig.order(move |cx| set(cx, MS));
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::IdleTimeout));
+}
+
+#[test]
+fn a_reader_that_takes_5_s_over_a_steady_download_is_not_idle_under_a_1_s_timeout() {
+    let rig = Rig::new(ignore);
+    // The system's own send buffer, which holds megabytes and so hides the progress, where the system can be asked.
+    let options = if cfg!(windows) { idle_after(1000 * MS).send_buffer(64 * KIB) } else { idle_after(1000 * MS) };
+    let client = connect_narrow(rig.listen_with(ListenOptions::new().stream(options)));
+    let stream = expect!(rig, Event::Accept(stream, _) => stream);
+    rig.order(move |cx| cx.write(stream, pattern(5 * MIB)));
+    for _ in 0..160 {
+        read_exactly(&client, 32 * KIB);
+        thread::sleep(32 * MS);
+    }
+    rig.assert_quiet();
+}
+
+#[test]
+fn input_that_is_waiting_wins_over_the_timeout() {
+    // With a batch of one, most of the input has not even been noticed when the timeouts come due.
+    let rig = Rig::with(EventLoop::builder().event_batch(1), ignore);
+    let (mut clients, streams): (Vec<_>, Vec<_>) = (0..10).map(|_| rig.accept()).unzip();
+    rig.order(move |cx| {
+        streams.iter().for_each(|&stream| cx.configure(stream, |options| options.idle_timeout(20 * MS)).unwrap());
+        clients.iter_mut().for_each(|client| client.write_all(b"x").unwrap());
+        thread::sleep(50 * MS);
+        cx.set_state(streams[0], clients);
+    });
+    let mut heard = Vec::new();
+    while heard.len() < 10 {
+        match rig.next() {
+            Event::Read(stream, _) => heard.push(stream),
+            Event::Close(stream, _) | Event::Eof(stream) => assert!(heard.contains(&stream), "{stream} timed out"),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_paused_stream_with_input_waiting_is_not_idle_unless_its_own_output_is_stuck() {
+    let rig = Rig::new(ignore);
+    let (mut client, stream) = rig.accept();
+    rig.order(move |cx| cx.pause(stream));
+    client.write_all(b"waiting").unwrap();
+    rig.order(move |cx| cx.configure(stream, |options| options.idle_timeout(50 * MS))).unwrap();
+    rig.assert_sleeps();
+    rig.order(move |cx| cx.write(stream, pattern(8 * MIB)));
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::IdleTimeout));
+}
+
+#[test]
+fn the_longest_duration_is_fine_in_every_setting() {
+    let forever = Duration::MAX;
+    let options = idle_after(forever).stall_time(forever).flush_timeout(forever).linger(forever).keepalive(forever);
+    let rig = Rig::with(EventLoop::builder().grace(forever), ignore);
+    let (_server, address) = listener();
+    let (client, stream) = rig.accept_with(options.clone());
+    rig.order(move |cx| {
+        cx.connect_with(vec![address; 2], &ConnectOptions::new().timeout(forever).stream(options));
+        cx.set_timer(forever);
+        cx.set_timer(Duration::from_secs(u64::from(u32::MAX)));
+        cx.write(stream, pattern(8 * MIB));
+        cx.close(stream);
+        cx.shutdown();
+    });
+    rig.assert_sleeps();
+    assert_eq!(read_all(&client).len(), 8 * MIB);
+    rig.assert_sleeps();
+}

@@ -1,0 +1,89 @@
+//! The flags and exit codes that both servers share.
+
+use crate::program::{Program, chat, echo};
+use maypole_tests::*;
+use std::io::{Read, Write};
+use std::net::Shutdown;
+
+#[test]
+fn each_listener_is_announced_with_its_real_port_and_served() {
+    let mut server = Program::start(echo(&["--listen", "0", "--listen", "[::1]:0", "--listen", "localhost:0"]));
+    let addresses = [(); 3].map(|()| server.listening_on());
+    assert!(addresses[0].is_ipv4() && addresses[1].is_ipv6());
+    for address in addresses {
+        assert!(address.ip().is_loopback());
+        let mut client = connect(address);
+        client.write_all(b"all of it").and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
+        assert_eq!(read_all(client), b"all of it");
+    }
+}
+
+#[test]
+fn a_bad_flag_exits_2_naming_the_value_and_the_cause() {
+    let cases = [
+        ("--grace", "5", "such as 5s"),
+        ("--idle-timeout", "-1s", "looks like 500ms"),
+        ("--idle-timeout", "18446744073709551615s 1000ms", "10 digits"),
+        ("--listen", "99999", "0 to 65535"),
+        ("--max-connections", "0", "zero"),
+    ];
+    for program in [echo, chat] {
+        for (flag, value, cause) in cases {
+            let (status, stdout, stderr) = Program::start(program(&[flag, value])).finish();
+            assert_eq!((status.code(), stdout.as_str()), (Some(2), ""), "{stderr}");
+            assert!([flag, value, cause].iter().all(|part| stderr.contains(part)), "{stderr}");
+        }
+    }
+}
+
+#[test]
+fn a_port_in_use_exits_1_with_one_message() {
+    let (_taken, address) = listener();
+    for program in [echo, chat] {
+        let (status, stdout, stderr) =
+            Program::start(program(&["--listen", "0", "--listen", &address.to_string()])).finish();
+        assert_eq!((status.code(), stdout.as_str(), stderr.lines().count()), (Some(1), "", 1), "{stderr}");
+        assert!(stderr.starts_with(&format!("error: cannot listen on {address}: ")), "{stderr}");
+    }
+}
+
+#[test]
+fn closed_pipes_for_output_cause_no_panic() {
+    let (_taken, address) = listener();
+    for (args, code) in [(["--listen", &address.to_string()], 1), (["--grace", "5"], 2), (["--help", "--help"], 0)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let status = echo(&args).stdout(closed.try_clone().unwrap()).stderr(closed).status().unwrap();
+        assert_eq!(status.code(), Some(code));
+    }
+}
+
+#[test]
+fn past_max_connections_a_client_waits_until_another_leaves() {
+    let (_server, address) = Program::serve(echo(&["--max-connections", "1"]));
+    let first = connect(address);
+    assert_echoes(&first);
+    let mut second = connect(address);
+    second.write_all(b"x").unwrap();
+    (0..5).for_each(|_| assert_echoes(&first));
+    second.set_nonblocking(true).unwrap();
+    assert_eq!(second.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    second.set_nonblocking(false).unwrap();
+    drop(first);
+    assert_eq!(read_exactly(second, 1), b"x");
+}
+
+#[test]
+fn an_idle_client_is_dropped() {
+    let (_server, address) = Program::serve(chat(&["--idle-timeout", "50MS"]));
+    assert_eq!(read_all(connect(address)), b"* what is your name?\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn the_soft_limit_on_descriptors_is_raised() {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", r#"ulimit -S -n 32 && exec "$0" "$@""#]).arg(echo(&[]).get_program());
+    let (_server, address) = Program::serve(command);
+    let clients: Vec<_> = (0..64).map(|_| connect(address)).collect();
+    clients.iter().for_each(assert_echoes);
+}

@@ -1,0 +1,62 @@
+//! A running program, which ends with the test.
+
+use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+
+pub fn echo(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_program-echo"));
+    command.args(args).env_remove("RUST_LOG");
+    command
+}
+
+pub fn chat(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_program-chat"));
+    command.arg("serve").args(args).env_remove("RUST_LOG");
+    command
+}
+
+pub struct Program {
+    pub child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Program {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    /// Starts a server on a free port.
+    pub fn serve(mut command: Command) -> (Self, SocketAddr) {
+        command.args(["--listen", "0"]);
+        let mut program = Self::start(command);
+        let address = program.listening_on();
+        (program, address)
+    }
+
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.stdout.read_line(&mut line).unwrap();
+        line
+    }
+
+    pub fn listening_on(&mut self) -> SocketAddr {
+        let line = self.line();
+        line.strip_prefix("listening on ").and_then(|rest| rest.strip_suffix('\n')?.parse().ok()).expect(&line)
+    }
+
+    /// Waits for its end, and returns the rest of its stdout and its stderr.
+    pub fn finish(mut self) -> (ExitStatus, String, String) {
+        let (mut stdout, mut stderr) = (String::new(), String::new());
+        self.stdout.read_to_string(&mut stdout).unwrap();
+        self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
+        (self.child.wait().unwrap(), stdout, stderr)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}

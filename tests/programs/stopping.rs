@@ -1,0 +1,50 @@
+//! Ctrl-C and SIGTERM.
+
+use crate::program::{Program, chat, echo};
+use maypole_tests::*;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+
+/// A client for which the server has output queued.
+fn clogged(address: SocketAddr) -> TcpStream {
+    let mut client = connect_narrow(address);
+    assert_echoes(&client);
+    client.set_write_timeout(Some(300 * MS)).unwrap();
+    let block = pattern(MIB);
+    while client.write_all(&block).is_ok() {}
+    client
+}
+
+#[test]
+fn either_signal_says_goodbye_and_exits_0() {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let (server, address) = Program::serve(chat(&[]));
+        let mut ann = crate::chat::Member::join(address, "ann");
+        send_signal(server.child.id(), signal);
+        assert_eq!(ann.rest(), "* the server is shutting down\n");
+        drop(ann);
+        let (status, stdout, stderr) = server.finish();
+        assert_eq!((status.code(), stdout.as_str(), stderr.as_str()), (Some(0), "", ""));
+    }
+}
+
+#[test]
+fn what_is_unsent_when_the_grace_time_ends_is_logged() {
+    let (server, address) = Program::serve(echo(&["--grace", "50ms"]));
+    let _client = clogged(address);
+    send_signal(server.child.id(), libc::SIGTERM);
+    let (status, _, stderr) = server.finish();
+    assert!(status.success() && stderr.contains("unsent bytes discarded"), "{status}: {stderr}");
+}
+
+#[test]
+fn a_second_ctrl_c_does_not_wait_for_the_grace_time() {
+    let (mut server, address) = Program::serve(echo(&["--grace", "1 day"]));
+    let (_stuck, witness) = (clogged(address), connect(address));
+    assert_echoes(&witness);
+    send_signal(server.child.id(), libc::SIGINT);
+    assert_eq!(read_all(witness), b"");
+    assert!(server.child.try_wait().unwrap().is_none());
+    send_signal(server.child.id(), libc::SIGINT);
+    assert!(server.finish().0.success());
+}

@@ -1,0 +1,83 @@
+//! The other end of a connection, on blocking sockets.
+
+use crate::{KIB, PATIENCE};
+use socket2::{Domain, SockRef, Socket, Type};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+pub fn any_port() -> SocketAddr {
+    ([127, 0, 0, 1], 0).into()
+}
+
+pub fn patient(stream: TcpStream) -> TcpStream {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+pub fn connect(address: SocketAddr) -> TcpStream {
+    let stream = patient(TcpStream::connect(address).unwrap());
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
+/// A client for which the system buffers little, so that a backlog lands in the loop.
+pub fn connect_narrow(address: SocketAddr) -> TcpStream {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+    socket.set_recv_buffer_size(64 * KIB).unwrap();
+    socket.connect(&address.into()).unwrap();
+    patient(socket.into())
+}
+
+pub fn listener() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind(any_port()).unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+/// A port that refuses connections for as long as the socket lives.
+pub fn refusing_port() -> (Socket, SocketAddr) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&any_port().into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}
+
+pub fn reset(stream: TcpStream) {
+    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+/// Bytes that do not repeat at any buffer's size.
+pub fn pattern(len: usize) -> Vec<u8> {
+    let mut period = vec![0; len.min(100_003)];
+    fastrand::Rng::with_seed(5).fill(&mut period);
+    let mut bytes = period.repeat(len.div_ceil(100_003));
+    bytes.truncate(len);
+    bytes
+}
+
+pub fn read_exactly(mut stream: impl Read, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    stream.read_exact(&mut bytes).unwrap();
+    bytes
+}
+
+/// Reads to a clean end.
+pub fn read_all(mut stream: impl Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+#[track_caller]
+pub fn assert_reset(mut stream: &TcpStream) {
+    let kind = std::io::copy(&mut stream, &mut std::io::sink()).unwrap_err().kind();
+    assert!(matches!(kind, ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted), "{kind}");
+}
+
+#[track_caller]
+pub fn assert_echoes(mut stream: &TcpStream) {
+    stream.write_all(b"ping").unwrap();
+    assert_eq!(read_exactly(stream, 4), b"ping");
+}

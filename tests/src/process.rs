@@ -1,0 +1,44 @@
+//! Tests that need a process to themselves.
+
+use std::process::{Command, ExitStatus};
+
+/// Runs `test` in a new process of this test program, and returns how that ended. The closure must be written directly
+/// in the test function, whose name is taken from it.
+pub fn in_own_process<F: FnOnce()>(test: F) -> ExitStatus {
+    const INSIDE: &str = "MAYPOLE_TEST_IN_OWN_PROCESS";
+    const FINISHED: i32 = 42;
+    if std::env::var_os(INSIDE).is_some() {
+        test();
+        std::process::exit(FINISHED);
+    }
+    let (_crate, name) = std::any::type_name::<F>().trim_end_matches("::{{closure}}").split_once("::").unwrap();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--exact", name, "--nocapture"]).env(INSIDE, "1").output().unwrap();
+    eprintln!("{}", String::from_utf8_lossy(&output.stderr));
+    assert!(!output.status.success(), "no test is called {name}");
+    if output.status.code() == Some(FINISHED) { ExitStatus::default() } else { output.status }
+}
+
+#[cfg(unix)]
+#[allow(unsafe_code)]
+pub fn send_signal(process: u32, signal: i32) {
+    // SAFETY: `kill` touches no memory.
+    assert_eq!(unsafe { libc::kill(process as i32, signal) }, 0);
+}
+
+/// `action` is `SIG_DFL` or `SIG_IGN`.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+pub fn set_signal_action(signal: i32, action: libc::sighandler_t) {
+    assert!(action == libc::SIG_DFL || action == libc::SIG_IGN);
+    // SAFETY: neither action runs any code.
+    unsafe { libc::signal(signal, action) };
+}
+
+/// Returns only after the signal's handler has run.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+pub fn raise(signal: i32) {
+    // SAFETY: `raise` touches no memory.
+    assert_eq!(unsafe { libc::raise(signal) }, 0);
+}
