@@ -1,5 +1,6 @@
 //! The settings of a loop.
 
+use crate::driver::SharedDriver;
 use crate::driver::os::{Clock, OsDriver};
 use crate::{Error, EventLoop, Result};
 use std::num::NonZeroUsize;
@@ -96,6 +97,6 @@ impl Builder {
     pub(crate) fn build_with(self, clock: Clock) -> Result<EventLoop, Error> {
         let batch = NonZeroUsize::new(self.shares.events).unwrap_or(NonZeroUsize::MIN);
         let driver = OsDriver::new(batch, clock).map_err(|error| Error::io("cannot make an event loop", error))?;
-        Ok(EventLoop::on(Rc::new(driver), self.shares, self.grace))
+        Ok(EventLoop::on(SharedDriver::Os(Rc::new(driver)), self.shares, self.grace))
     }
 }

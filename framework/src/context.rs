@@ -7,7 +7,6 @@ mod timers;
 use crate::state::{Shutdown, State};
 use crate::table::{Index, Key};
 use crate::{Address, Error, Handle, Handler, HandlerId, Result, Signal};
-use std::any::type_name;
 use std::fmt::{self, Debug};
 
 /// What every callback gets: a [`Scope`] that knows its handler's message type `M`.
@@ -67,12 +66,12 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Adds a child, which starts after this callback and ends no later than this handler.
     pub fn spawn<H: Handler<M>, M: 'static>(&mut self, handler: H) -> Handle<H, M> {
-        Handle::new(self.state.spawn(Some(self.me), type_name::<H>(), Box::new(handler)))
+        self.spawn_boxed(Box::new(handler))
     }
 
-    /// Like [`spawn`](Self::spawn), for a handler whose type is chosen at run time.
-    pub fn spawn_boxed<M: 'static>(&mut self, handler: Box<dyn Handler<M>>) -> Handle<dyn Handler<M>, M> {
-        Handle::new(self.state.spawn(Some(self.me), "a boxed handler", handler))
+    /// Like [`spawn`](Self::spawn), for a `Box<dyn Handler>` whose type is chosen at run time.
+    pub fn spawn_boxed<H: Handler<M> + ?Sized, M: 'static>(&mut self, handler: Box<H>) -> Handle<H, M> {
+        self.state.spawn(Some(self.me), handler)
     }
 
     /// Stops this handler after this callback: first its children, then `on_close` for each stream, then `on_stop`.

@@ -1,14 +1,12 @@
 //! The loop, as its host sees it.
 
 use crate::builder::Shares;
-use crate::driver::Driver;
+use crate::driver::SharedDriver;
 use crate::state::State;
 use crate::stream::read::Reader;
 use crate::turn::{Runner, Turn};
 use crate::{Builder, Context, Error, Handle, Handler, Result, ShutdownHandle};
-use std::any::type_name;
 use std::fmt;
-use std::rc::Rc;
 use std::time::Duration;
 
 /// Does the I/O of its handlers, and calls them, on one thread.
@@ -31,18 +29,18 @@ impl EventLoop {
         Builder::default()
     }
 
-    pub(crate) fn on(driver: Rc<dyn Driver>, shares: Shares, grace: Duration) -> Self {
+    pub(crate) fn on(driver: SharedDriver, shares: Shares, grace: Duration) -> Self {
         Self { runner: Runner::new(shares), state: State::new(driver, shares.write, grace), reader: Reader::new() }
     }
 
     /// Adds a top-level handler, which starts when the loop next does anything.
     pub fn spawn<H: Handler<M>, M: 'static>(&mut self, handler: H) -> Handle<H, M> {
-        Handle::new(self.state.spawn(None, type_name::<H>(), Box::new(handler)))
+        self.spawn_boxed(Box::new(handler))
     }
 
-    /// Like [`spawn`](Self::spawn), for a handler whose type is chosen at run time.
-    pub fn spawn_boxed<M: 'static>(&mut self, handler: Box<dyn Handler<M>>) -> Handle<dyn Handler<M>, M> {
-        Handle::new(self.state.spawn(None, "a boxed handler", handler))
+    /// Like [`spawn`](Self::spawn), for a `Box<dyn Handler>` whose type is chosen at run time.
+    pub fn spawn_boxed<H: Handler<M> + ?Sized, M: 'static>(&mut self, handler: Box<H>) -> Handle<H, M> {
+        self.state.spawn(None, handler)
     }
 
     /// A way to shut this loop down from any thread.
@@ -64,7 +62,7 @@ impl EventLoop {
     ///
     /// Handlers that have not started yet start first. It is an error if the handler has stopped, or if `code` panics,
     /// which also fails the handler.
-    pub fn with<H: Handler<M>, M: 'static, T>(
+    pub fn with<H: Handler<M> + ?Sized, M: 'static, T>(
         &mut self,
         handle: &Handle<H, M>,
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,

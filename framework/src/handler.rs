@@ -1,7 +1,6 @@
 //! The trait that users implement.
 
 use crate::{Closed, Context, Error, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
-use std::any::Any;
 
 /// Hears events and gives orders. `M` is the type of the messages it takes.
 ///
@@ -16,7 +15,7 @@ use std::any::Any;
 /// A child's failure goes to its parent's [`on_child_stop`](Self::on_child_stop). That of a top-level handler shuts
 /// the loop down, and comes back from [`EventLoop::run`](crate::EventLoop::run).
 #[allow(unused_variables)]
-pub trait Handler<M = ()>: Any {
+pub trait Handler<M = ()>: 'static {
     /// The first callback.
     fn on_start(&mut self, cx: &mut Context<M>) -> Result {
         Ok(())

@@ -1,6 +1,6 @@
 //! Listeners: accepting within a limit, and waiting out a lack of descriptors.
 
-use crate::driver::{Driver, Farewell, Interest, Token};
+use crate::driver::{Farewell, Interest, SharedDriver, Token};
 use crate::endpoint::{Endpoint, Place};
 use crate::error::{Error, Result};
 use crate::id::ListenerId;
@@ -49,7 +49,7 @@ pub(crate) enum Accepted {
 }
 
 pub(crate) struct Listeners {
-    driver: Rc<dyn Driver>,
+    driver: SharedDriver,
     remote: Arc<Remote>,
     table: Table<Listener>,
     ready: VecDeque<Key>,
@@ -62,7 +62,7 @@ fn token(key: Key) -> Token {
 }
 
 impl Listeners {
-    pub fn new(driver: Rc<dyn Driver>, remote: Arc<Remote>) -> Self {
+    pub fn new(driver: SharedDriver, remote: Arc<Remote>) -> Self {
         Self { driver, remote, table: Table::new(), ready: VecDeque::new(), starved: Vec::new(), retry_at: None }
     }
 

@@ -1,20 +1,19 @@
 //! Which handlers watch which signals.
 
-use crate::driver::{Driver, Signal};
+use crate::driver::{SharedDriver, Signal};
 use crate::error::{Error, Result};
 use crate::table::Key;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::rc::Rc;
 
 pub(crate) struct Signals {
-    driver: Rc<dyn Driver>,
+    driver: SharedDriver,
     watchers: BTreeMap<Signal, BTreeSet<Key>>,
     /// Signals that have arrived, and the handler that is to hear each.
     pub due: VecDeque<(Key, Signal)>,
 }
 
 impl Signals {
-    pub fn new(driver: Rc<dyn Driver>) -> Self {
+    pub fn new(driver: SharedDriver) -> Self {
         Self { driver, watchers: BTreeMap::new(), due: VecDeque::new() }
     }
 

@@ -1,8 +1,8 @@
 //! All of a loop but its handlers: what a `Context` borrows while a handler is borrowed beside it.
 
 use crate::actor::Actors;
-use crate::actor::address::{Address, Mailbox};
-use crate::driver::Driver;
+use crate::actor::address::Mailbox;
+use crate::driver::SharedDriver;
 use crate::listener::Listeners;
 use crate::remote::Inbox;
 use crate::signal::Signals;
@@ -10,9 +10,8 @@ use crate::stream::Streams;
 use crate::table::{Key, Owner};
 use crate::timer::Timers;
 use crate::turn::body::{Body, Hosted};
-use crate::{Handler, HandlerId};
+use crate::{Handle, Handler, HandlerId};
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +24,7 @@ pub(crate) enum Shutdown {
 }
 
 pub(crate) struct State {
-    pub driver: Rc<dyn Driver>,
+    pub driver: SharedDriver,
     pub inbox: Inbox,
     pub actors: Actors,
     pub streams: Streams,
@@ -39,7 +38,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn new(driver: Rc<dyn Driver>, write_share: usize, grace: Duration) -> Self {
+    pub fn new(driver: SharedDriver, write_share: usize, grace: Duration) -> Self {
         let inbox = Inbox::new(driver.waker());
         Self {
             actors: Actors::new(),
@@ -55,16 +54,16 @@ impl State {
         }
     }
 
-    pub fn spawn<M: 'static>(&mut self, parent: Owner, name: &'static str, handler: Box<dyn Handler<M>>) -> Address<M> {
+    pub fn spawn<H: Handler<M> + ?Sized, M: 'static>(&mut self, parent: Owner, handler: Box<H>) -> Handle<H, M> {
         let limit = handler.mailbox_limit();
         let key = self.actors.insert(parent);
         let mailbox = Mailbox::new(HandlerId(key), limit, self.inbox.remote.clone());
-        let address = mailbox.address.clone();
-        self.newborn.push_back((key, Box::new(Hosted::new(name, handler, mailbox))));
+        let handle = Handle::new(mailbox.address.clone());
+        self.newborn.push_back((key, Box::new(Hosted::new(handler, mailbox))));
         if self.shutdown != Shutdown::No {
             self.actors.warn(key);
         }
-        address
+        handle
     }
 
     pub fn shut_down(&mut self) {

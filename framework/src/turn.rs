@@ -8,7 +8,7 @@ mod life;
 
 use crate::builder::Shares;
 use crate::driver::{Event, Token, Wait};
-use crate::error::{Error, Panic, Result, catch};
+use crate::error::{BoxError, Error, Panic, Result, catch};
 use crate::remote::Notice;
 use crate::state::State;
 use crate::stream::read::Reader;
@@ -41,6 +41,9 @@ impl Drop for Runner {
         self.failure.iter().for_each(|failure| log::error!("{failure}"));
     }
 }
+
+trait Callback: FnOnce(&mut dyn Body, Scope<'_, ()>) -> Result {}
+impl<F: FnOnce(&mut dyn Body, Scope<'_, ()>) -> Result> Callback for F {}
 
 pub(crate) struct Turn<'a> {
     pub runner: &'a mut Runner,
@@ -197,23 +200,27 @@ impl Turn<'_> {
 
     #[inline]
     fn call_unsettled(&mut self, handler: Index, call: Call<'_>) {
-        if let Err(error) = self.invoke(handler, call) {
+        if let Err(error) = self.invoke(handler, call.name(), |body, scope| body.call(scope, call)) {
             self.state.actors.fail(self.state.actors.key_at(handler), error);
         }
     }
 
     /// Returns the callback's error. A panic is dealt with here.
-    #[inline]
-    fn invoke(&mut self, handler: Index, call: Call<'_>) -> Result<(), Error> {
-        let callback = call.name();
-        match self.enter(handler, |body, scope| body.call(scope, call)) {
+    #[inline(always)]
+    fn invoke(&mut self, handler: Index, name: &str, callback: impl Callback) -> Result<(), Error> {
+        match self.enter(handler, callback) {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(error)) => Err(Error::custom(format_args!("{}::{callback}", self.body(handler).name()), error)),
+            Ok(Err(error)) => Err(self.blame(handler, name, error)),
             Err(panic) => {
-                self.on_panic(handler, callback, panic);
+                self.on_panic(handler, name, panic);
                 Ok(())
             }
         }
+    }
+
+    #[cold]
+    fn blame(&mut self, handler: Index, callback: &str, error: BoxError) -> Error {
+        Error::custom(format_args!("{}::{callback}", self.body(handler).name()), error)
     }
 
     #[inline]

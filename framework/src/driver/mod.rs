@@ -9,6 +9,8 @@ use socket2::Socket;
 use std::fmt;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::ops::Deref;
+use std::rc::Rc;
 use std::sync::Weak;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -116,6 +118,24 @@ pub(crate) struct Lookup {
     /// Dangles once nobody waits for the answer.
     pub wanted: Weak<()>,
     pub answer: Box<dyn FnOnce(io::Result<Vec<SocketAddr>>) + Send>,
+}
+
+/// A loop's driver. Not an `Rc<dyn Driver>`: through an enum the compiler makes the calls direct, and just after a
+/// system call an indirect one is mispredicted.
+#[derive(Clone)]
+pub(crate) enum SharedDriver {
+    Os(Rc<os::OsDriver>),
+}
+
+impl Deref for SharedDriver {
+    type Target = dyn Driver;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Os(driver) => &**driver,
+        }
+    }
 }
 
 /// A new socket is watched for nothing until `watch` says otherwise.

@@ -94,11 +94,12 @@ impl Streams {
         }
     }
 
-    /// The stream's options have changed.
+    /// The stream's options or layers have changed.
     pub(super) fn apply_marks(&mut self, key: Key) {
         let Some(stream) = self.table.get_mut(key) else { return };
+        let headroom = stream.headroom();
         if let Some(outbox) = &mut stream.outbox {
-            outbox.follow(&stream.settings.options);
+            outbox.headroom = headroom;
             if let Pressure::High { stalls_at: unset @ None } = &mut outbox.pressure {
                 *unset = self.driver.now().checked_add(stream.settings.options.stall_time);
             }

@@ -8,6 +8,7 @@ mod buffer;
 pub(crate) mod close;
 mod connect;
 pub mod framing;
+mod gather;
 pub(crate) mod layer;
 pub(crate) mod options;
 mod outbox;
@@ -15,12 +16,13 @@ pub(crate) mod read;
 mod state;
 mod write;
 
-use crate::driver::{Driver, Farewell, Readable, Token};
+use crate::driver::{Farewell, Readable, SharedDriver, Token};
 use crate::error::{Error, Result, discard};
 use crate::id::StreamId;
 use crate::table::{Index, Key, Owner, Table};
 use close::Closed;
 use framing::Framer;
+use gather::Gathered;
 use layer::Layer;
 use options::{Settings, StreamOptions};
 use outbox::Pool;
@@ -41,9 +43,10 @@ pub(crate) enum News {
 }
 
 pub(crate) struct Streams {
-    driver: Rc<dyn Driver>,
+    driver: SharedDriver,
     table: Table<Stream>,
     pool: Pool,
+    gathered: Gathered,
     /// Streams that may have input. A stream is in each queue at most once.
     visits: VecDeque<Key>,
     flushes: VecDeque<Key>,
@@ -70,10 +73,22 @@ fn schedule(queue: &mut VecDeque<Key>, bit: Due, stream: &mut Stream, key: Key) 
 }
 
 impl Streams {
-    pub fn new(driver: Rc<dyn Driver>, write_share: usize) -> Self {
-        let (pool, visits, flushes, news, alarms) = Default::default();
+    pub fn new(driver: SharedDriver, write_share: usize) -> Self {
+        let (pool, gathered, visits, flushes, news, alarms) = Default::default();
         let table = Table::new();
-        Self { driver, table, pool, visits, flushes, news, alarms, source: None, write_share, freed_descriptor: false }
+        Self {
+            driver,
+            table,
+            pool,
+            gathered,
+            visits,
+            flushes,
+            news,
+            alarms,
+            source: None,
+            write_share,
+            freed_descriptor: false,
+        }
     }
 
     pub fn accept(&mut self, owner: Index, listener: Token, settings: &Rc<Settings>) -> io::Result<Key> {
@@ -135,6 +150,7 @@ impl Streams {
     pub fn add_layer(&mut self, key: Key, layer: Box<dyn Layer>) {
         if let Ok(stream) = self.open_mut(key) {
             let started = stream.extras().layers.get_or_insert_default().push(layer);
+            self.apply_marks(key);
             self.after_layers(key, started);
             self.resume_input(key);
         }

@@ -1,18 +1,22 @@
 //! A stream's queue of output, and the pool that lends one out for as long as it is needed.
 
-use super::options::StreamOptions;
+use super::gather::Gathered;
 use crate::error::discard;
 use crate::table::Key;
 use std::collections::VecDeque;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::time::Instant;
 
-/// Small writes are gathered into chunks of at most this size.
+/// What is copied goes into chunks of at most this size.
 const CHUNK: usize = 64 * 1024;
 /// The most memory that a loop keeps in outboxes that no stream is using.
-const POOL_LIMIT: usize = 8 * 1024 * 1024;
+const POOL_LIMIT: usize = 2 * 1024 * 1024;
 
-pub(crate) type Owned = Box<dyn AsRef<[u8]>>;
+pub(super) type Owned = Box<dyn AsRef<[u8]>>;
+
+pub(super) trait Write: FnOnce(&[IoSlice<'_>]) -> io::Result<usize> {}
+impl<F: FnOnce(&[IoSlice<'_>]) -> io::Result<usize>> Write for F {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(super) enum Pressure {
@@ -24,16 +28,20 @@ pub(super) enum Pressure {
     Stalled,
 }
 
+/// Its bytes are `chunks`, then `tail`, then `stretch`.
 #[derive(Default)]
 pub(super) struct Outbox {
     chunks: VecDeque<Owned>,
     /// The newest chunk, which is still growing.
     tail: Vec<u8>,
+    /// Its part of the turn's `Gathered`, which it must `keep` or send before that is cleared.
+    stretch: Range<usize>,
     /// How much of the oldest chunk has been sent.
     sent: usize,
-    len: usize,
-    /// A copy of the stream's high mark or hard limit, whichever is lower: below it a write needs no other check.
-    headroom: usize,
+    /// The size of all of `chunks`.
+    sealed: usize,
+    /// A copy of `Stream::headroom`, so that a small write need look no further than here.
+    pub headroom: usize,
     /// Output that the stream's layers cannot encode yet.
     pub held: usize,
     pub pressure: Pressure,
@@ -44,33 +52,40 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn follow(&mut self, options: &StreamOptions) {
-        self.headroom = options.high_mark.min(options.queue_limit);
-    }
-
     /// Bytes that are ready for the socket.
+    #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.sealed + self.tail.len() - self.sent + (self.stretch.end - self.stretch.start)
     }
 
     pub fn backlog(&self) -> usize {
-        self.len + self.held
+        self.len() + self.held
     }
 
-    /// Appends `data` if that takes no allocation and passes no mark.
-    #[inline]
-    pub fn try_gather(&mut self, data: &[u8]) -> bool {
-        let fits = data.len() <= self.tail.capacity() - self.tail.len() && self.len + data.len() <= self.headroom;
-        if fits {
-            self.tail.extend_from_slice(data);
-            self.len += data.len();
+    /// Appends `data` if that stays within the headroom, and there is room in `gathered`.
+    #[inline(always)]
+    pub fn try_gather(&mut self, data: &[u8], gathered: &mut Gathered) -> bool {
+        let fits = self.len() + data.len() < self.headroom;
+        let Some(place) = fits.then(|| gathered.place(data, self.stretch.end)).flatten() else { return false };
+        if place.start != self.stretch.end {
+            self.keep(gathered);
+            self.stretch.start = place.start;
         }
-        fits
+        self.stretch.end = place.end;
+        true
+    }
+
+    /// Copies its stretch out of `gathered`. Do this before any push.
+    #[inline]
+    pub fn keep(&mut self, gathered: &Gathered) {
+        let stretch = std::mem::take(&mut self.stretch);
+        if !stretch.is_empty() {
+            self.push_copy(gathered.get(stretch));
+        }
     }
 
     /// Copies in pieces, so that memory is freed as they are sent.
     pub fn push_copy(&mut self, mut data: &[u8]) {
-        self.len += data.len();
         while !data.is_empty() {
             if self.tail.len() >= CHUNK {
                 self.seal();
@@ -86,7 +101,7 @@ impl Outbox {
     /// `sent` bytes of it have gone out already, which can only be so if the queue was empty.
     pub fn push_owned(&mut self, data: Owned, sent: usize) {
         self.seal();
-        self.len += (*data).as_ref().len() - sent;
+        self.sealed += (*data).as_ref().len();
         self.sent += sent;
         self.chunks.push_back(data);
     }
@@ -95,17 +110,25 @@ impl Outbox {
         if !self.tail.is_empty() {
             // A few bytes between two owned buffers must not pin a whole pooled chunk.
             self.tail.shrink_to_fit();
+            self.sealed += self.tail.len();
             self.chunks.push_back(Box::new(std::mem::take(&mut self.tail)));
         }
     }
 
-    /// Lends the front of the queue, up to `most` bytes, to `write`.
-    #[inline]
-    pub fn front<T>(&self, most: usize, write: impl FnOnce(&[IoSlice<'_>]) -> T) -> T {
-        if self.chunks.is_empty() {
-            let unsent = &self.tail[self.sent..];
-            return write(&[IoSlice::new(&unsent[..unsent.len().min(most)])]);
+    /// Offers the front of the queue, up to `most` bytes, to `write`, and removes as much as that took.
+    #[inline(always)]
+    pub fn send(&mut self, most: usize, gathered: &Gathered, write: impl Write) -> io::Result<usize> {
+        if self.chunks.is_empty() && self.tail.is_empty() {
+            let unsent = gathered.get(self.stretch.clone());
+            write(&[IoSlice::new(&unsent[..unsent.len().min(most)])]).inspect(|count| self.stretch.start += count)
+        } else {
+            self.keep(gathered);
+            self.offer_chunks(most, write).inspect(|&count| self.consume(count))
         }
+    }
+
+    #[inline(never)]
+    fn offer_chunks(&self, most: usize, write: impl Write) -> io::Result<usize> {
         // Far below any system's IOV_MAX.
         let mut slices = [IoSlice::new(&[]); 32];
         let (mut count, mut skip, mut room) = (0, self.sent, most);
@@ -121,15 +144,14 @@ impl Outbox {
         write(&slices[..count])
     }
 
-    #[inline]
-    pub fn consume(&mut self, count: usize) {
-        self.len -= count;
+    fn consume(&mut self, count: usize) {
         self.sent += count;
-        while let Some(rest) = self.chunks.front().and_then(|chunk| self.sent.checked_sub((**chunk).as_ref().len())) {
-            self.sent = rest;
+        while let Some(len) = self.chunks.front().map(|chunk| (**chunk).as_ref().len()).filter(|&len| len <= self.sent)
+        {
+            (self.sent, self.sealed) = (self.sent - len, self.sealed - len);
             discard(self.chunks.pop_front());
         }
-        if self.len == 0 {
+        if self.len() == 0 {
             self.tail.clear();
             self.sent = 0;
         }
@@ -150,9 +172,9 @@ pub(super) struct Pool {
 
 impl Pool {
     #[inline]
-    pub fn take(&mut self, options: &StreamOptions) -> Box<Outbox> {
+    pub fn take(&mut self, headroom: usize) -> Box<Outbox> {
         let mut outbox = self.spare.pop().inspect(|outbox| self.bytes -= outbox.footprint()).unwrap_or_default();
-        outbox.follow(options);
+        outbox.headroom = headroom;
         outbox
     }
 
@@ -160,6 +182,7 @@ impl Pool {
     #[inline]
     pub fn give(&mut self, mut outbox: Box<Outbox>) {
         if self.bytes + outbox.footprint() <= POOL_LIMIT {
+            outbox.stretch = 0..0;
             if outbox.chunks.capacity() > 0 {
                 outbox.chunks = VecDeque::new();
             }
@@ -174,31 +197,42 @@ mod tests {
     use super::*;
 
     #[test]
-    fn bytes_leave_in_order_however_they_are_pushed_and_sent() {
+    fn bytes_leave_in_order_however_they_are_pushed_shared_and_sent() {
         let mut random = fastrand::Rng::with_seed(3);
         let pattern: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(4 * CHUNK).collect();
-        let (mut outbox, mut pushed, mut sent) = (Outbox { headroom: usize::MAX, ..Outbox::default() }, vec![], vec![]);
-        for round in 0.. {
-            let size = if random.u8(0..10) == 0 { random.usize(1..3 * CHUNK) } else { random.usize(1..100) };
-            let data = &pattern[random.usize(..CHUNK)..][..size];
-            if round < 1000 && random.bool() {
-                pushed.extend_from_slice(data);
-                match random.u8(0..3) {
-                    0 => outbox.push_owned(Box::new(data.to_vec()), 0),
-                    1 if outbox.try_gather(data) => {}
-                    _ => outbox.push_copy(data),
+        let mut gathered = Gathered::default();
+        let mut streams = [(); 3].map(|()| (Outbox { headroom: usize::MAX, ..Outbox::default() }, Vec::new()));
+        for _ in 0..5000 {
+            let size = if random.u8(0..20) == 0 { random.usize(1..3 * CHUNK) } else { random.usize(1..4) };
+            let (data, action) = (&pattern[random.usize(..3)..][..size], random.u8(0..10));
+            for (outbox, unsent) in &mut streams {
+                match action {
+                    0 => outbox.keep(&gathered),
+                    _ if random.u8(0..4) == 0 => {}
+                    1..=3 if outbox.len() > 0 => {
+                        let write = |slices: &[IoSlice<'_>]| {
+                            let offered = slices.iter().map(|slice| &**slice).collect::<Vec<_>>().concat();
+                            assert!(offered.len() <= 9 * size && unsent.starts_with(&offered));
+                            Ok(unsent.drain(..random.usize(1..=offered.len())).len())
+                        };
+                        outbox.send(9 * size, &gathered, write).unwrap();
+                    }
+                    5.. if outbox.try_gather(data, &mut gathered) => unsent.extend_from_slice(data),
+                    _ => {
+                        outbox.keep(&gathered);
+                        if random.bool() {
+                            outbox.push_copy(data)
+                        } else {
+                            outbox.push_owned(Box::new(data.to_vec()), 0)
+                        }
+                        unsent.extend_from_slice(data);
+                    }
                 }
-            } else if outbox.len() > 0 {
-                let offered: Vec<u8> = outbox.front(size, |slices| slices.iter().flat_map(|s| s.to_vec()).collect());
-                let taken = random.usize(1..=offered.len());
-                assert!(offered.len() <= size);
-                sent.extend_from_slice(&offered[..taken]);
-                outbox.consume(taken);
-            } else if round >= 1000 {
-                break;
+                assert_eq!(outbox.len(), unsent.len());
             }
-            assert_eq!(outbox.len(), pushed.len() - sent.len());
+            if action == 0 {
+                gathered.clear();
+            }
         }
-        assert!(sent == pushed);
     }
 }

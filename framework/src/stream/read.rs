@@ -140,7 +140,8 @@ impl Streams {
                     return self.take_eof(key);
                 }
             }
-            if !stream.reads() || !self.refill(key, reader) {
+            let (reads, has_layers) = (stream.reads(), stream.layers().is_some());
+            if !(reads && (has_layers && self.decode(key, reader) || self.read_socket(key, reader))) {
                 return None;
             }
         }
@@ -164,13 +165,14 @@ impl Streams {
         }
     }
 
-    /// Takes one step towards more input. False if there is none to take in this visit.
-    #[inline]
-    fn refill(&mut self, key: Key, reader: &mut Reader) -> bool {
-        let Some(stream) = self.table.get_mut(key) else { return false };
-        let (socket_ended, decodes) =
-            (stream.readable == Readable::Eof, stream.delivers() || stream.awaits_handshake());
-        let Some(layers) = stream.layers().filter(|_| decodes) else { return self.read_socket(key, reader) };
+    /// Takes one step towards more input from the stream's layers. False if they need the socket read first.
+    fn decode(&mut self, key: Key, reader: &mut Reader) -> bool {
+        let Some(stream) = self.table.get_mut(key).filter(|stream| stream.delivers() || stream.awaits_handshake())
+        else {
+            return false;
+        };
+        let socket_ended = stream.readable == Readable::Eof;
+        let Some(layers) = stream.layers() else { return false };
         if !layers.plain.is_empty() {
             reader.own.append(&std::mem::take(&mut layers.plain));
             return true;
@@ -185,10 +187,11 @@ impl Streams {
         }
         self.source = None;
         reader.frames_left -= usize::from(progressed);
-        progressed || self.read_socket(key, reader)
+        progressed
     }
 
-    #[inline]
+    /// False if there is no more to read in this visit.
+    #[inline(always)]
     fn read_socket(&mut self, key: Key, reader: &mut Reader) -> bool {
         let Some(stream) = self.table.get_mut(key) else { return false };
         reader.is_exhausted = matches!(stream.readable, Readable::No | Readable::Eof);

@@ -1,7 +1,8 @@
 //! Output: gathering writes, sending them, and shutting down after the last.
 
 use super::close::CloseReason;
-use super::outbox::Owned;
+use super::gather::Gathered;
+use super::outbox::{Outbox, Owned, Pool};
 use super::state::{Due, Origin, Output, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::driver::{Farewell, Readable};
@@ -31,24 +32,46 @@ impl Stream {
     pub(super) fn takes_writes(&self) -> bool {
         self.phase == Phase::Open && self.output == Output::Open
     }
+
+    #[inline(always)]
+    fn try_gather(&mut self, data: &[u8], gathered: &mut Gathered) -> bool {
+        // Only a flush settles a stretch, so one must be coming.
+        let may_gather = self.takes_writes() && self.due.has(Due::FLUSH) && data.len() < LARGE;
+        may_gather && self.outbox.as_mut().is_some_and(|outbox| outbox.try_gather(data, gathered))
+    }
+
+    #[inline]
+    fn outbox(&mut self, pool: &mut Pool) -> &mut Outbox {
+        let headroom = self.headroom();
+        self.outbox.get_or_insert_with(|| pool.take(headroom))
+    }
+
+    /// How much may be queued before a write needs more than appending: a layer, a pause or the hard limit.
+    #[inline]
+    pub(super) fn headroom(&mut self) -> usize {
+        if self.layers().is_some() { 0 } else { self.settings.options.high_mark.min(self.settings.options.queue_limit) }
+    }
 }
 
 impl Streams {
-    #[inline]
+    /// A broadcast makes this call once for each member, so its common case is inlined.
+    #[inline(always)]
     pub fn write(&mut self, key: Key, data: &[u8]) {
-        let Some(stream) = self.table.get_mut(key) else { return };
-        if stream.takes_writes() && stream.layers().is_none() && data.len() < LARGE {
-            let outbox = stream.outbox.get_or_insert_with(|| {
-                if stream.due.set(Due::FLUSH) {
-                    self.flushes.push_back(key);
-                }
-                self.pool.take(&stream.settings.options)
-            });
-            if outbox.try_gather(data) {
-                return;
-            }
+        if !self.table.get_mut(key).is_some_and(|stream| stream.try_gather(data, &mut self.gathered)) {
+            self.write_first(key, data);
         }
-        self.write_with_checks(key, Payload::Borrowed(data));
+    }
+
+    #[inline(never)]
+    fn write_first(&mut self, key: Key, data: &[u8]) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        if stream.outbox.is_none() && stream.takes_writes() && data.len() < LARGE {
+            stream.outbox(&mut self.pool);
+            schedule(&mut self.flushes, Due::FLUSH, stream, key);
+        }
+        if !stream.try_gather(data, &mut self.gathered) {
+            self.write_with_checks(key, Payload::Borrowed(data));
+        }
     }
 
     pub fn write_owned(&mut self, key: Key, data: impl AsRef<[u8]> + 'static) {
@@ -59,6 +82,7 @@ impl Streams {
         }
     }
 
+    #[inline(never)]
     fn write_with_checks(&mut self, key: Key, payload: Payload) {
         self.enforce_limit(key, payload.bytes().len());
         let Some(stream) = self.table.get_mut(key) else { return };
@@ -91,7 +115,7 @@ impl Streams {
         if matches!(stream.output, Output::Open | Output::Finishing) {
             let had = stream.outbox.as_ref().map_or(0, |outbox| outbox.held);
             if held != had {
-                stream.outbox.get_or_insert_with(|| self.pool.take(&stream.settings.options)).held = held;
+                stream.outbox(&mut self.pool).held = held;
                 schedule(&mut self.flushes, Due::FLUSH, stream, key);
                 schedule(&mut self.visits, Due::VISIT, stream, key);
             }
@@ -127,7 +151,8 @@ impl Streams {
                 return self.announce(key, Due::WRITTEN);
             }
         }
-        let outbox = stream.outbox.get_or_insert_with(|| self.pool.take(&stream.settings.options));
+        let outbox = stream.outbox(&mut self.pool);
+        outbox.keep(&self.gathered);
         match payload {
             Payload::Borrowed(bytes) => outbox.push_copy(&bytes[sent..]),
             Payload::Owned(bytes) => outbox.push_owned(bytes, sent),
@@ -136,12 +161,14 @@ impl Streams {
     }
 
     /// Gives each stream that is waiting to be flushed its share.
+    #[inline]
     pub fn flush_all(&mut self) {
         for _ in 0..self.flushes.len() {
             if let Some(key) = self.flushes.pop_front() {
                 self.flush(key);
             }
         }
+        self.gathered.clear();
     }
 
     #[inline]
@@ -161,6 +188,7 @@ impl Streams {
             stream.due.set(Due::WRITTEN);
             schedule(&mut self.news, Due::NEWS, stream, key);
         }
+        stream.outbox.iter_mut().for_each(|outbox| outbox.keep(&self.gathered));
         match &stream.outbox {
             Some(outbox) if outbox.len() > 0 && stream.writable => schedule(&mut self.flushes, Due::FLUSH, stream, key),
             None if stream.output == Output::Finishing && stream.origin != Origin::Dialing => self.finish_output(key),
@@ -173,18 +201,15 @@ impl Streams {
     }
 
     /// Sends until the queue is empty, the socket is full or the share is used.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_queued(&mut self, key: Key) {
         let Some(stream) = self.table.get_mut(key) else { return };
         let Some(outbox) = &mut stream.outbox else { return };
         let mut share = self.write_share;
         while outbox.len() > 0 && share > 0 && stream.writable {
-            match outbox.front(share, |slices| self.driver.write(token(key), slices)) {
+            match outbox.send(share, &self.gathered, |slices: &[IoSlice<'_>]| self.driver.write(token(key), slices)) {
                 Ok(0) => return self.break_output(key, ErrorKind::WriteZero.into()),
-                Ok(count) => {
-                    outbox.consume(count);
-                    share -= count;
-                }
+                Ok(count) => share -= count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => stream.writable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return self.break_output(key, error),

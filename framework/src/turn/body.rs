@@ -3,17 +3,15 @@
 use crate::actor::address::{Envelope, Mailbox, Obituary};
 use crate::timer::Cargo;
 use crate::{Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
-use std::any::Any;
+use std::any::{Any, type_name};
 
-/// One callback, with its arguments.
+/// One callback, with its arguments. `on_read` and `on_write` have methods of their own in `Body`.
 pub(crate) enum Call<'a> {
     Start,
     Accept(StreamId, ListenerId),
     Connect(StreamId),
     Adopt(StreamId),
-    Read(StreamId, &'a [u8]),
     BadFrame(StreamId, &'a Error),
-    Write(StreamId),
     Eof(StreamId),
     Close(StreamId, Closed),
     Timer(TimerId),
@@ -35,9 +33,7 @@ impl Call<'_> {
             Self::Accept(..) => "on_accept",
             Self::Connect(_) => "on_connect",
             Self::Adopt(_) => "on_adopt",
-            Self::Read(..) => "on_read",
             Self::BadFrame(..) => "on_bad_frame",
-            Self::Write(_) => "on_write",
             Self::Eof(_) => "on_eof",
             Self::Close(..) => "on_close",
             Self::Timer(_) => "on_timer",
@@ -55,38 +51,44 @@ pub(crate) trait Body: Any {
     /// The handler's type.
     fn name(&self) -> &'static str;
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result;
+    // Every echo makes these two, and going through `call` would cost each a second indirect jump.
+    fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result;
+    fn write(&mut self, scope: Scope<'_, ()>, stream: StreamId) -> Result;
     /// The call for whatever is next in the mailbox.
     fn next_mail(&mut self) -> Option<Call<'static>>;
     fn post(&self, obituary: Obituary);
 }
 
-pub(crate) struct Hosted<M> {
-    name: &'static str,
+/// `H` may itself be a trait object.
+pub(crate) struct Hosted<H: ?Sized, M> {
     // Dropped before the handler, so that its destructor finds its own address gone.
     mailbox: Mailbox<M>,
     message: Option<M>,
-    handler: Box<dyn Handler<M>>,
+    handler: Box<H>,
 }
 
-impl<M: 'static> Hosted<M> {
-    pub fn new(name: &'static str, handler: Box<dyn Handler<M>>, mailbox: Mailbox<M>) -> Self {
-        Self { name, mailbox, message: None, handler }
+impl<H: ?Sized, M> Hosted<H, M> {
+    pub fn new(handler: Box<H>, mailbox: Mailbox<M>) -> Self {
+        Self { mailbox, message: None, handler }
     }
 
-    /// Lends the handler as the type that it was spawned with.
-    pub fn lend<H: Any, T>(
-        &mut self,
-        scope: Scope<'_, ()>,
-        code: impl FnOnce(&mut H, &mut Context<M>) -> T,
-    ) -> Option<T> {
-        let handler = (&mut *self.handler as &mut dyn Any).downcast_mut()?;
-        Some(code(handler, &mut scope.at(&self.mailbox.address)))
+    #[inline]
+    pub fn lend<T>(&mut self, scope: Scope<'_, ()>, code: impl FnOnce(&mut H, &mut Context<M>) -> T) -> T {
+        code(&mut self.handler, &mut scope.at(&self.mailbox.address))
     }
 }
 
-impl<M: 'static> Body for Hosted<M> {
+impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
     fn name(&self) -> &'static str {
-        self.name
+        type_name::<H>()
+    }
+
+    fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result {
+        self.lend(scope, |handler, cx| handler.on_read(cx, stream, data))
+    }
+
+    fn write(&mut self, scope: Scope<'_, ()>, stream: StreamId) -> Result {
+        self.lend(scope, |handler, cx| handler.on_write(cx, stream))
     }
 
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result {
@@ -96,9 +98,7 @@ impl<M: 'static> Body for Hosted<M> {
             Call::Accept(stream, listener) => handler.on_accept(cx, stream, listener),
             Call::Connect(stream) => handler.on_connect(cx, stream),
             Call::Adopt(stream) => handler.on_adopt(cx, stream),
-            Call::Read(stream, data) => handler.on_read(cx, stream, data),
             Call::BadFrame(stream, error) => handler.on_bad_frame(cx, stream, error),
-            Call::Write(stream) => handler.on_write(cx, stream),
             Call::Eof(stream) => handler.on_eof(cx, stream),
             Call::Close(stream, closed) => handler.on_close(cx, stream, closed),
             Call::Timer(timer) => handler.on_timer(cx, timer),

@@ -1,7 +1,7 @@
 //! The part of a turn that serves listeners and streams.
 
-use super::Turn;
 use super::body::Call;
+use super::{Callback, Turn};
 use crate::actor::crowding;
 use crate::listener::Accepted;
 use crate::remote::Notice;
@@ -22,7 +22,10 @@ impl Turn<'_> {
     fn serve_listener(&mut self, listener: Key, owner: Index) {
         for _ in 0..self.runner.shares.accepts {
             match self.state.listeners.accept(listener, owner, &mut self.state.streams) {
-                Accepted::Stream(key) => self.call_about(key, Call::Accept(StreamId(key), ListenerId(listener))),
+                Accepted::Stream(key) => {
+                    self.tell_about(key, Call::Accept(StreamId(key), ListenerId(listener)));
+                    self.settle();
+                }
                 Accepted::Missed => {}
                 Accepted::Failed(error) => return self.call(owner, Call::Error(error)),
                 Accepted::Done => return,
@@ -48,8 +51,9 @@ impl Turn<'_> {
         match heard {
             Heard::Data(payload) => {
                 self.state.streams.set_source(Some(key));
-                let ((), crowded) =
-                    crowding::watch(|| self.invoke_about(key, Call::Read(stream, &reader.bytes()[payload])));
+                let data = &reader.bytes()[payload];
+                let read = || self.invoke_about(key, "on_read", |body, scope| body.read(scope, stream, data));
+                let ((), crowded) = crowding::watch(read);
                 self.state.streams.set_source(None);
                 for mailbox in crowded {
                     self.state.streams.hold(key);
@@ -57,11 +61,11 @@ impl Turn<'_> {
                 }
             }
             Heard::BadFrame(error) => {
-                self.invoke_about(key, Call::BadFrame(stream, &error));
+                self.tell_about(key, Call::BadFrame(stream, &error));
                 self.state.streams.close_with(key, error);
             }
             Heard::Eof => {
-                self.invoke_about(key, Call::Eof(stream));
+                self.tell_about(key, Call::Eof(stream));
                 self.state.streams.after_eof(key);
             }
         }
@@ -73,31 +77,29 @@ impl Turn<'_> {
             let Some((key, news)) = self.state.streams.next_news() else { continue };
             let stream = StreamId(key);
             match news {
-                News::Adopted => self.call_about(key, Call::Adopt(stream)),
-                News::Connected => self.call_about(key, Call::Connect(stream)),
-                News::Written => self.call_about(key, Call::Write(stream)),
+                News::Adopted => self.tell_about(key, Call::Adopt(stream)),
+                News::Connected => self.tell_about(key, Call::Connect(stream)),
+                News::Written => self.invoke_about(key, "on_write", |body, scope| body.write(scope, stream)),
                 News::Closed(closed) => {
                     if let Some(owner) = self.state.streams.owner(key) {
                         self.call_unsettled(owner, Call::Close(stream, closed));
                     }
                     self.state.streams.disown(key);
-                    self.settle();
                 }
             }
+            self.settle();
         }
     }
 
-    #[inline]
-    fn call_about(&mut self, stream: Key, call: Call<'_>) {
-        self.invoke_about(stream, call);
-        self.settle();
+    fn tell_about(&mut self, stream: Key, call: Call<'_>) {
+        self.invoke_about(stream, call.name(), |body, scope| body.call(scope, call));
     }
 
     /// Makes a callback whose error costs only the stream.
-    #[inline]
-    fn invoke_about(&mut self, stream: Key, call: Call<'_>) {
+    #[inline(always)]
+    fn invoke_about(&mut self, stream: Key, name: &str, callback: impl Callback) {
         if let Some(owner) = self.state.streams.owner(stream)
-            && let Err(error) = self.invoke(owner, call)
+            && let Err(error) = self.invoke(owner, name, callback)
         {
             self.state.streams.close_with(stream, error);
         }

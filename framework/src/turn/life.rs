@@ -21,6 +21,7 @@ impl Turn<'_> {
     }
 
     /// Makes at most one callback.
+    #[cold]
     fn take_life_step(&mut self) {
         if let Some((handler, body)) = self.state.newborn.pop_front() {
             self.start(handler.index(), body);
@@ -101,7 +102,7 @@ impl Turn<'_> {
     }
 
     /// Runs the host's code as if it were one of the handler's callbacks.
-    pub fn lend<H: Any, M: 'static, T>(
+    pub fn lend<H: ?Sized + 'static, M: 'static, T>(
         &mut self,
         handler: HandlerId,
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,
@@ -111,8 +112,9 @@ impl Turn<'_> {
             return Err(Error::gone(handler));
         }
         let index = handler.0.index();
-        let lent =
-            self.enter(index, |body, scope| (body as &mut dyn Any).downcast_mut::<Hosted<M>>()?.lend(scope, code));
+        let lent = self.enter(index, |body, scope| {
+            (body as &mut dyn Any).downcast_mut::<Hosted<H, M>>().map(|hosted| hosted.lend(scope, code))
+        });
         let result = match lent {
             Ok(value) => value.ok_or_else(|| Error::gone(handler)),
             Err(panic) => {

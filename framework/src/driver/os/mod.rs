@@ -20,7 +20,7 @@ use resolver::Resolver;
 use signals::Signals;
 use socket2::Socket;
 use std::cell::{OnceCell, RefCell};
-use std::io::{self, IoSlice, Read};
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::num::NonZeroUsize;
@@ -44,15 +44,27 @@ struct Sockets {
 
 impl Sockets {
     #[inline]
-    fn slot(&mut self, token: Token) -> &mut Option<Entry> {
-        let (list, index) = match token {
+    fn list(&mut self, token: Token) -> (&mut Vec<Option<Entry>>, usize) {
+        match token {
             Token::Stream(index) => (&mut self.streams, index as usize),
             Token::Listener(index) => (&mut self.listeners, index as usize),
-        };
-        if list.len() <= index {
-            list.resize_with(index + 1, || None);
         }
-        &mut list[index]
+    }
+
+    #[inline]
+    fn slot(&mut self, token: Token) -> Option<&mut Option<Entry>> {
+        let (list, index) = self.list(token);
+        list.get_mut(index)
+    }
+
+    fn insert(&mut self, token: Token, entry: Entry) {
+        let (list, index) = self.list(token);
+        list.resize_with(list.len().max(index + 1), || None);
+        list[index] = Some(entry);
+    }
+
+    fn remove(&mut self, token: Token) -> Option<Entry> {
+        self.slot(token)?.take()
     }
 }
 
@@ -79,12 +91,12 @@ impl OsDriver {
     }
 
     fn insert(&self, token: Token, socket: Socket, adopted: bool) {
-        *self.sockets.borrow_mut().slot(token) = Some(Entry { socket, watched: Interest::default(), adopted });
+        self.sockets.borrow_mut().insert(token, Entry { socket, watched: Interest::default(), adopted });
     }
 
     #[inline]
     fn with<T>(&self, token: Token, operation: impl FnOnce(&mut Entry) -> io::Result<T>) -> io::Result<T> {
-        operation(self.sockets.borrow_mut().slot(token).as_mut().ok_or(io::ErrorKind::NotConnected)?)
+        operation(self.sockets.borrow_mut().slot(token).and_then(Option::as_mut).ok_or(io::ErrorKind::NotConnected)?)
     }
 
     fn unwatch(&self, entry: &Entry) {
@@ -95,10 +107,12 @@ impl OsDriver {
 }
 
 impl Driver for OsDriver {
+    #[inline]
     fn now(&self) -> Instant {
         self.clock.now()
     }
 
+    #[inline]
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         let mut batch = self.batch.borrow_mut();
         self.poll.wait(&mut batch, self.clock.before_wait(wait))?;
@@ -157,14 +171,14 @@ impl Driver for OsDriver {
     }
 
     fn release(&self, token: Token) -> io::Result<Socket> {
-        let entry = self.sockets.borrow_mut().slot(token).take().ok_or(io::ErrorKind::NotConnected)?;
+        let entry = self.sockets.borrow_mut().remove(token).ok_or(io::ErrorKind::NotConnected)?;
         self.unwatch(&entry);
         entry.socket.set_nonblocking(false)?;
         Ok(entry.socket)
     }
 
     fn close(&self, token: Token, farewell: Farewell) {
-        let Some(entry) = self.sockets.borrow_mut().slot(token).take() else { return };
+        let Some(entry) = self.sockets.borrow_mut().remove(token) else { return };
         if entry.adopted || !self.poll.forgets_closed_sockets() {
             self.unwatch(&entry);
         }
@@ -185,14 +199,16 @@ impl Driver for OsDriver {
         self.with(token, |entry| entry.socket.local_addr()?.as_socket().ok_or(io::ErrorKind::Unsupported.into()))
     }
 
+    #[inline]
     fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize> {
-        self.with(token, |entry| entry.socket.read(buffer))
+        self.with(token, |entry| socket::read(&entry.socket, buffer))
     }
 
     fn has_input(&self, token: Token) -> bool {
         self.with(token, |entry| entry.socket.peek(&mut [MaybeUninit::uninit()])).is_ok()
     }
 
+    #[inline]
     fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.with(token, |entry| socket::write(&entry.socket, slices))
     }

@@ -128,6 +128,7 @@ impl Poll {
         self.shortcut.is_some()
     }
 
+    #[inline]
     pub fn wait(&self, batch: &mut Batch, wait: Wait) -> io::Result<()> {
         if let Some(shortcut) = &self.shortcut {
             return shortcut.wait(&self.poller, &mut batch.direct, wait);

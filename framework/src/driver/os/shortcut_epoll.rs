@@ -85,6 +85,7 @@ impl Shortcut {
         Ok(rustix::io::write(&self.wake, &1u64.to_ne_bytes()).map(drop)?)
     }
 
+    #[inline]
     pub fn wait(&self, poller: &Poller, batch: &mut Batch, wait: Wait) -> io::Result<()> {
         match wait {
             Wait::No => {}

@@ -121,10 +121,24 @@ pub(super) fn reset_on_close(socket: &Socket) {
     let _ = socket.set_linger(Some(Duration::ZERO));
 }
 
+// On Linux the two calls that every echo makes are inlined system calls, which saves a mispredicted return each.
+
+#[cfg(target_os = "linux")]
+#[inline]
+pub(super) fn read(socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
+    Ok(rustix::net::recv(socket, buffer, rustix::net::RecvFlags::empty())?.0)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn read(mut socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
+    io::Read::read(&mut socket, buffer)
+}
+
 #[inline]
 pub(super) fn write(socket: &Socket, slices: &[IoSlice<'_>]) -> io::Result<usize> {
     match slices {
-        [only] => socket.send_with_flags(only, SEND_FLAGS),
+        #[cfg(target_os = "linux")]
+        [only] => Ok(rustix::net::send(socket, only, rustix::net::SendFlags::NOSIGNAL)?),
         _ => socket.send_vectored_with_flags(slices, SEND_FLAGS),
     }
 }
