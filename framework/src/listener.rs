@@ -194,7 +194,7 @@ impl Listeners {
         limit.inspect(|limit| limit.lower());
         match error.kind() {
             ErrorKind::WouldBlock => self.rest(key, Status::Idle),
-            ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset | ErrorKind::Interrupted => Accepted::Missed,
+            ErrorKind::ConnectionAborted | ErrorKind::Interrupted => Accepted::Missed,
             _ => self.starve(key, error),
         }
     }

@@ -34,17 +34,27 @@ fn member(rig: &Rig, options: StreamOptions) -> (TcpStream, StreamId) {
 #[test]
 fn a_source_is_paused_with_its_buffered_frames_until_every_target_drains_or_ends() {
     let rig = broadcaster(8 * MIB);
-    let [(drains, _), (fails, failing), (_closes, closing)] = [(); 3].map(|()| member(&rig, StreamOptions::new()));
+    let [(drains, _), (_fails, failing), (_closes, closing)] = [(); 3].map(|()| member(&rig, StreamOptions::new()));
     let (mut speaker, _) = rig.accept();
     speaker.write_all(b"1\n2\n").unwrap();
     assert_eq!(rig.read(1), b"1");
     read_exactly(&drains, 8 * MIB);
     rig.assert_quiet();
-    reset(fails);
+    rig.order(move |cx| cx.abort(failing));
     rig.closed(failing);
     rig.assert_quiet();
     rig.order(move |cx| cx.close(closing));
     assert_eq!(rig.read(1), b"2");
+}
+
+#[test]
+fn a_write_error_lifts_the_pauses_that_the_queue_caused() {
+    let rig = broadcaster(8 * MIB);
+    let ((target, _), (mut speaker, _)) = (member(&rig, StreamOptions::new()), rig.accept());
+    speaker.write_all(b"1\n2\n").unwrap();
+    assert_eq!(rig.read(1), b"1");
+    reset(target);
+    while !matches!(rig.next(), Event::Read(_, line) if line == b"2") {}
 }
 
 #[test]

@@ -11,11 +11,12 @@ mod layers;
 mod lifecycle;
 mod listening;
 mod messages;
-#[cfg(unix)]
 mod signals;
 mod streams;
 mod timeouts;
 mod timers;
+#[cfg(unix)] // Windows has no signal but Ctrl-C.
+mod unix_signals;
 
 mod prelude {
     pub use maypole::*;

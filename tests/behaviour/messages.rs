@@ -15,13 +15,11 @@ fn child_with_limit(rig: &Rig, limit: usize) -> Address<Order> {
 #[test]
 fn eight_threads_each_do_100_000_rounds_of_send_and_wait() {
     let rig = Rig::new(ignore);
-    // Wine takes each wake-up through its server process, at some fifty times the cost.
-    let rounds = if cfg!(windows) { 5000 } else { 100_000 };
     thread::scope(|scope| {
         for address in std::iter::repeat_n(&rig.address, 8) {
             scope.spawn(move || {
                 let (sender, answers) = mpsc::channel();
-                for round in 0..rounds {
+                for round in 0..100_000 {
                     let sender = sender.clone();
                     address.send(order(move |_| sender.send(round).unwrap())).unwrap();
                     assert_eq!(answers.recv_timeout(PATIENCE), Ok(round));

@@ -1,10 +1,8 @@
-//! Unix signals. Each test has a process of its own.
+//! Ctrl-C, on every platform. Each test has a process of its own.
 
 use crate::prelude::*;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 
-fn watching(signal: Signal) -> Rig {
+pub fn watching(signal: Signal) -> Rig {
     let rig = Rig::new(ignore);
     rig.order(move |cx| cx.watch_signal(signal)).unwrap();
     rig
@@ -13,13 +11,13 @@ fn watching(signal: Signal) -> Rig {
 #[test]
 fn every_loop_that_watches_gets_a_signal() {
     let status = in_own_process(|| {
-        let (one, other) = (watching(Signal::Terminate), watching(Signal::Terminate));
-        raise(libc::SIGTERM);
-        expect!(one, Event::Signal(Signal::Terminate));
-        expect!(other, Event::Signal(Signal::Terminate));
+        let (one, other) = (watching(Signal::Interrupt), watching(Signal::Interrupt));
+        press_ctrl_c();
+        expect!(one, Event::Signal(Signal::Interrupt));
+        expect!(other, Event::Signal(Signal::Interrupt));
         drop(one);
-        raise(libc::SIGTERM);
-        expect!(other, Event::Signal(Signal::Terminate));
+        press_ctrl_c();
+        expect!(other, Event::Signal(Signal::Interrupt));
     });
     assert!(status.success(), "{status}");
 }
@@ -27,74 +25,30 @@ fn every_loop_that_watches_gets_a_signal() {
 #[test]
 fn with_no_watcher_left_a_signal_ends_the_process_again() {
     let status = in_own_process(|| {
-        drop((watching(Signal::Terminate), watching(Signal::Terminate)));
-        raise(libc::SIGTERM);
+        // A shell starts its background jobs with SIGINT ignored.
+        #[cfg(unix)]
+        set_signal_action(libc::SIGINT, libc::SIG_DFL);
+        drop((watching(Signal::Interrupt), watching(Signal::Interrupt)));
+        press_ctrl_c();
+        thread::sleep(PATIENCE);
     });
-    assert_eq!(status.signal(), Some(libc::SIGTERM), "{status}");
+    #[cfg(unix)]
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&status), Some(libc::SIGINT), "{status}");
+    #[cfg(windows)]
+    assert_eq!(status.code(), Some(0xC000_013A_u32.cast_signed()), "{status} is not STATUS_CONTROL_C_EXIT");
 }
 
+#[cfg(windows)]
 #[test]
-fn each_signal_is_told_apart_and_goes_to_every_handler_that_watches_it() {
+fn what_windows_cannot_watch_is_an_error_that_says_why() {
     let status = in_own_process(|| {
-        let all = [
-            (Signal::Interrupt, libc::SIGINT),
-            (Signal::Hangup, libc::SIGHUP),
-            (Signal::Quit, libc::SIGQUIT),
-            (Signal::User2, libc::SIGUSR2),
-            (Signal::WindowChange, libc::SIGWINCH),
-        ];
         let rig = Rig::new(ignore);
-        rig.order(move |cx| all.iter().for_each(|&(signal, _)| cx.watch_signal(signal).unwrap()));
-        for (signal, number) in all {
-            raise(number);
-            expect!(rig, Event::Signal(heard) if heard == signal);
-        }
-        rig.order(|cx| {
-            cx.spawn(Probe::new(|cx, event| match event {
-                Event::Start => Ok(cx.watch_signal(Signal::Hangup)?),
-                _ => Ok(cx.stop()),
-            }))
-        });
-        rig.pending();
-        raise(libc::SIGHUP);
-        expect!(rig, Event::Signal(Signal::Hangup));
-        expect!(rig, Event::ChildStop(_, Ok(())));
-    });
-    assert!(status.success(), "{status}");
-}
-
-#[test]
-fn a_signal_that_was_ignored_is_ignored_again_afterwards() {
-    let status = in_own_process(|| {
-        set_signal_action(libc::SIGHUP, libc::SIG_IGN);
-        let rig = watching(Signal::Hangup);
-        rig.order(|cx| cx.unwatch_signal(Signal::Hangup));
-        raise(libc::SIGHUP);
-        rig.assert_quiet();
-    });
-    assert!(status.success(), "{status}");
-}
-
-#[test]
-fn stopping_and_continuing_the_process_ends_nothing_and_moves_no_deadline() {
-    let status = in_own_process(|| {
-        let rig = Rig::new(echo);
-        let (client, _) = rig.accept();
-        let (start, timer) = (Instant::now(), rig.order(|cx| cx.set_timer(300 * MS)));
-        // A wait that began afresh after each stop would never reach the deadline, and one cut short would be early.
-        let script = format!("kill -STOP {0}; sleep 0.02; kill -CONT {0}", std::process::id());
-        let is_fired = |event: &Event| matches!(event, Event::Timer(id) if *id == timer);
-        let (sender, fired) = mpsc::channel();
-        thread::scope(|scope| {
-            scope.spawn(move || {
-                while fired.try_recv() == Err(mpsc::TryRecvError::Empty) {
-                    assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
-                }
-            });
-            let _stops_the_other_thread: mpsc::Sender<()> = sender;
-            assert!(is_fired(&rig.next()) && start.elapsed() >= 300 * MS);
-        });
-        assert_echoes(&client);
+        let error = rig.order(|cx| cx.watch_signal(Signal::Terminate)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Io(io::ErrorKind::Unsupported));
+        assert_eq!(error.to_string(), "cannot watch SIGTERM: Windows has no signal but Ctrl-C");
+        ctrlc::set_handler(|| ()).unwrap();
+        let error = rig.order(|cx| cx.watch_signal(Signal::Interrupt)).unwrap_err();
+        assert_eq!(error.to_string(), "cannot watch SIGINT: the program has a `ctrlc` handler of its own");
     });
     assert!(status.success(), "{status}");
 }

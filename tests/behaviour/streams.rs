@@ -33,6 +33,7 @@ fn data_and_fin_that_arrive_together_give_the_data_then_one_eof() {
 }
 
 #[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine 8 sends a FIN for an abortive close, so the test cannot make a reset")]
 fn a_reset_is_an_error_not_eof_and_the_peer_is_still_known() {
     let (sender, peers) = mpsc::channel();
     let rig = Rig::new(move |cx, event| {
@@ -281,7 +282,7 @@ fn a_flooding_stream_takes_only_its_share_of_a_turn() {
     assert!(ahead <= 200, "{ahead} bytes came first");
 }
 
-#[cfg(unix)]
+#[cfg(unix)] // Windows has no SIGPIPE.
 #[test]
 fn with_sigpipe_at_its_default_writing_to_a_dead_peer_kills_nothing() {
     let status = in_own_process(|| {

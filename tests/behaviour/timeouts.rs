@@ -29,7 +29,7 @@ fn a_timeout_can_be_set_and_lifted_later() {
 #[test]
 fn a_reader_that_takes_5_s_over_a_steady_download_is_not_idle_under_a_1_s_timeout() {
     let rig = Rig::new(ignore);
-    // The system's own send buffer, which holds megabytes and so hides the progress, where the system can be asked.
+    // The system's send buffer holds megabytes, and so hides the progress. Windows cannot be asked what is in it.
     let options = if cfg!(windows) { idle_after(1000 * MS).send_buffer(64 * KIB) } else { idle_after(1000 * MS) };
     let client = connect_narrow(rig.listen_with(ListenOptions::new().stream(options)));
     let stream = expect!(rig, Event::Accept(stream, _) => stream);

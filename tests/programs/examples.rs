@@ -26,7 +26,7 @@ fn many_requests_gets_every_answer() {
     assert!((1..=50).all(|request| output.lines().any(|line| line == format!("{request}0 ms: done"))), "{output}");
 }
 
-#[cfg(unix)]
+#[cfg(unix)] // Windows cannot send Ctrl-C to one other process.
 #[test]
 fn threads_reports_until_ctrl_c() {
     let mut program = Program::start(Command::new(env!("CARGO_BIN_EXE_example-threads")));

@@ -78,11 +78,11 @@ fn an_idle_client_is_dropped() {
     assert_eq!(read_all(connect(address)), b"* what is your name?\n");
 }
 
-#[cfg(unix)]
+#[cfg(unix)] // Windows has no such limit.
 #[test]
 fn the_soft_limit_on_descriptors_is_raised() {
     let mut command = std::process::Command::new("sh");
-    command.args(["-c", r#"ulimit -S -n 32 && exec "$0" "$@""#]).arg(echo(&[]).get_program());
+    command.args(["-c", r#"ulimit -S -n 32 && exec "$0" "$@""#]).arg(env!("CARGO_BIN_EXE_program-echo"));
     let (_server, address) = Program::serve(command);
     let clients: Vec<_> = (0..64).map(|_| connect(address)).collect();
     clients.iter().for_each(assert_echoes);

@@ -4,5 +4,5 @@ mod chat;
 mod examples;
 mod flags;
 mod program;
-#[cfg(unix)]
+#[cfg(unix)] // The Windows builds get these from the Linux build of this test, under Wine.
 mod stopping;

@@ -1,19 +1,33 @@
 //! A running program, which ends with the test.
 
+use std::env;
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
-pub fn echo(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_program-echo"));
+/// With these two variables set, the servers are Windows builds under Wine, and the clients stay native.
+const WINE: &str = "MAYPOLE_TEST_WINE";
+const WINDOWS_BUILDS: &str = "MAYPOLE_TEST_WINDOWS_BUILDS";
+
+pub fn is_under_wine() -> bool {
+    env::var_os(WINE).is_some()
+}
+
+fn server(name: &str, native: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os(WINE).unwrap_or(native.into()));
+    if is_under_wine() {
+        command.arg(format!("{}/{name}.exe", env::var(WINDOWS_BUILDS).unwrap()));
+    }
     command.args(args).env_remove("RUST_LOG");
     command
 }
 
+pub fn echo(args: &[&str]) -> Command {
+    server("maypole-echo", env!("CARGO_BIN_EXE_program-echo"), args)
+}
+
 pub fn chat(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_program-chat"));
-    command.arg("serve").args(args).env_remove("RUST_LOG");
-    command
+    server("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &[&["serve"], args].concat())
 }
 
 pub struct Program {

@@ -1,6 +1,6 @@
 //! Ctrl-C and SIGTERM.
 
-use crate::program::{Program, chat, echo};
+use crate::program::{Program, chat, echo, is_under_wine};
 use maypole_tests::*;
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
@@ -17,7 +17,8 @@ fn clogged(address: SocketAddr) -> TcpStream {
 
 #[test]
 fn either_signal_says_goodbye_and_exits_0() {
-    for signal in [libc::SIGINT, libc::SIGTERM] {
+    // Windows has no SIGTERM.
+    for signal in [libc::SIGINT, libc::SIGTERM].into_iter().take(if is_under_wine() { 1 } else { 2 }) {
         let (server, address) = Program::serve(chat(&[]));
         let mut ann = crate::chat::Member::join(address, "ann");
         send_signal(server.child.id(), signal);
@@ -32,7 +33,7 @@ fn either_signal_says_goodbye_and_exits_0() {
 fn what_is_unsent_when_the_grace_time_ends_is_logged() {
     let (server, address) = Program::serve(echo(&["--grace", "50ms"]));
     let _client = clogged(address);
-    send_signal(server.child.id(), libc::SIGTERM);
+    send_signal(server.child.id(), libc::SIGINT);
     let (status, _, stderr) = server.finish();
     assert!(status.success() && stderr.contains("unsent bytes discarded"), "{status}: {stderr}");
 }

@@ -72,7 +72,12 @@ pub fn read_all(mut stream: impl Read) -> Vec<u8> {
 
 #[track_caller]
 pub fn assert_reset(mut stream: &TcpStream) {
-    let kind = std::io::copy(&mut stream, &mut std::io::sink()).unwrap_err().kind();
+    let end = std::io::copy(&mut stream, &mut std::io::sink());
+    // Wine 8 sends a FIN for an abortive close, with plain `std` sockets too. There, any end must do.
+    if cfg!(maypole_test_wine) && end.is_ok() {
+        return;
+    }
+    let kind = end.unwrap_err().kind();
     assert!(matches!(kind, ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted), "{kind}");
 }
 

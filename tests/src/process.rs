@@ -13,6 +13,9 @@ pub fn in_own_process<F: FnOnce()>(test: F) -> ExitStatus {
     }
     let (_crate, name) = std::any::type_name::<F>().trim_end_matches("::{{closure}}").split_once("::").unwrap();
     let mut command = Command::new(std::env::current_exe().unwrap());
+    // A console of its own, so that its Ctrl-C reaches nobody else.
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::creation_flags(&mut command, /* CREATE_NO_WINDOW */ 0x0800_0000);
     let output = command.args(["--exact", name, "--nocapture"]).env(INSIDE, "1").output().unwrap();
     eprintln!("{}", String::from_utf8_lossy(&output.stderr));
     assert!(!output.status.success(), "no test is called {name}");
@@ -41,4 +44,18 @@ pub fn set_signal_action(signal: i32, action: libc::sighandler_t) {
 pub fn raise(signal: i32) {
     // SAFETY: `raise` touches no memory.
     assert_eq!(unsafe { libc::raise(signal) }, 0);
+}
+
+#[cfg(unix)]
+pub fn press_ctrl_c() {
+    raise(libc::SIGINT);
+}
+
+#[cfg(windows)]
+#[allow(unsafe_code)]
+pub fn press_ctrl_c() {
+    unsafe extern "system" {
+        safe fn GenerateConsoleCtrlEvent(event: u32, process_group: u32) -> i32;
+    }
+    assert_ne!(GenerateConsoleCtrlEvent(0, 0), 0, "{}", std::io::Error::last_os_error());
 }

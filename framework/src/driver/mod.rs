@@ -152,6 +152,7 @@ pub(crate) trait Driver {
 
     fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()>;
     /// Returns the peer's address. `options` are those that the listener was made with.
+    /// A client that has left already is `ConnectionAborted`.
     fn accept(&self, listener: Token, stream: Token, options: &SocketOptions) -> io::Result<Option<SocketAddr>>;
     fn connect(
         &self,

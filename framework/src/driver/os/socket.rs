@@ -25,7 +25,11 @@ pub(super) fn listen(address: SocketAddr, binding: Binding, options: &SocketOpti
         socket.set_only_v6(binding.v6_only)?;
     }
     socket.bind(&address.into())?;
-    socket.listen(binding.backlog.try_into().unwrap_or(i32::MAX))?;
+    socket.listen(match binding.backlog {
+        // Windows stops at 200 unless the number is negated, which its headers call `SOMAXCONN_HINT`.
+        backlog @ 201.. if cfg!(windows) => -(backlog.min(65_535) as i32),
+        backlog => backlog.try_into().unwrap_or(i32::MAX),
+    })?;
     Ok(socket)
 }
 
@@ -34,13 +38,21 @@ pub(super) fn accept(
     adopted: bool,
     options: &SocketOptions,
 ) -> io::Result<(Socket, Option<SocketAddr>)> {
-    let (socket, peer) = accept_raw(listener)?;
+    let left = |error| io::Error::new(ErrorKind::ConnectionAborted, error);
+    let (socket, peer) =
+        accept_raw(listener).map_err(|error| if is_the_clients(&error) { left(error) } else { error })?;
     // Only Linux is known to pass every option down from the listener.
     if adopted || !cfg!(target_os = "linux") {
-        // Setting options fails if the peer has already reset, which is no fault of the listener's.
-        prepare(&socket, options).map_err(|error| io::Error::new(ErrorKind::ConnectionAborted, error))?;
+        // macOS refuses options once the peer has reset. It may also give no address.
+        keep_from_children(&socket).and_then(|()| prepare(&socket, options)).map_err(left)?;
     }
     Ok((socket, peer.as_socket()))
+}
+
+/// Whether an error from `accept` is about the one connection, and not about the listener or the process.
+fn is_the_clients(error: &io::Error) -> bool {
+    use ErrorKind::{ConnectionReset, HostUnreachable, NetworkDown, NetworkUnreachable, NotConnected};
+    matches!(error.kind(), ConnectionReset | NotConnected | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
 
 #[cfg(target_os = "linux")]
@@ -48,9 +60,20 @@ fn accept_raw(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
     listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
 }
 
+/// Not `Socket::accept`, in which a client's failure to take an option would look like the listener's.
 #[cfg(not(target_os = "linux"))]
 fn accept_raw(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
-    listener.accept()
+    listener.accept_raw()
+}
+
+#[cfg(unix)]
+fn keep_from_children(socket: &Socket) -> io::Result<()> {
+    socket.set_cloexec(true)
+}
+
+#[cfg(windows)]
+fn keep_from_children(socket: &Socket) -> io::Result<()> {
+    socket.set_no_inherit(true)
 }
 
 pub(super) fn connect(to: SocketAddr, from: Option<SocketAddr>, options: &SocketOptions) -> io::Result<Socket> {
@@ -139,8 +162,17 @@ pub(super) fn write(socket: &Socket, slices: &[IoSlice<'_>]) -> io::Result<usize
     match slices {
         #[cfg(target_os = "linux")]
         [only] => Ok(rustix::net::send(socket, only, rustix::net::SendFlags::NOSIGNAL)?),
-        _ => socket.send_vectored_with_flags(slices, SEND_FLAGS),
+        _ => socket.send_vectored_with_flags(slices, SEND_FLAGS).map_err(name_write_error),
     }
+}
+
+fn name_write_error(error: io::Error) -> io::Error {
+    // What macOS says to a write that meets the connection while it is being torn down.
+    #[cfg(target_vendor = "apple")]
+    if error.raw_os_error() == Some(libc::EPROTOTYPE) {
+        return ErrorKind::ConnectionReset.into();
+    }
+    error
 }
 
 #[cfg(target_os = "linux")]
