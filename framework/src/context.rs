@@ -7,6 +7,7 @@ mod timers;
 use crate::state::{Shutdown, State};
 use crate::table::{Index, Key};
 use crate::{Address, Error, Handle, Handler, HandlerId, Result, Signal};
+use std::any::{Any, type_name};
 use std::fmt::{self, Debug};
 
 /// What every callback gets: a [`Scope`] that knows its handler's message type `M`.
@@ -31,19 +32,20 @@ pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 // Coercion and not `Deref`, through which `cx.set_timer_at(cx.now() + delay)` would fail the borrow checker.
 pub struct Scope<'a, A: ?Sized = dyn Debug + 'a> {
     state: &'a mut State,
+    host: Option<&'a mut dyn Any>,
     me: Index,
     address: A,
 }
 
 impl<'a> Scope<'a, ()> {
     #[inline]
-    pub(crate) fn new(state: &'a mut State, me: Index) -> Self {
-        Self { state, me, address: () }
+    pub(crate) fn new(state: &'a mut State, host: Option<&'a mut dyn Any>, me: Index) -> Self {
+        Self { state, host, me, address: () }
     }
 
     #[inline]
     pub(crate) fn at<M>(self, address: &'a Address<M>) -> Context<'a, M> {
-        Scope { state: self.state, me: self.me, address }
+        Scope { state: self.state, host: self.host, me: self.me, address }
     }
 }
 
@@ -104,6 +106,20 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Whether a shutdown has begun.
     pub fn is_shutting_down(&self) -> bool {
         self.state.shutdown != Shutdown::No
+    }
+
+    /// Lends `code` the state that the host gave to [`pump_with`](crate::EventLoop::pump_with), beside the context.
+    ///
+    /// It is an error if the host lent nothing or another type, or if an enclosing `with_host` has it.
+    pub fn with_host<T: 'static, R>(&mut self, code: impl FnOnce(&mut T, &mut Self) -> R) -> Result<R, Error> {
+        let mut host = self.host.take();
+        let result = match host.as_deref_mut().map(<dyn Any>::downcast_mut) {
+            Some(Some(host)) => Ok(code(host, self)),
+            Some(None) => Err("the host lent another type"),
+            None => Err("the host lent nothing to this callback, or it is borrowed already"),
+        };
+        self.host = host;
+        result.map_err(|problem| Error::invalid(format_args!("cannot borrow a {}: {problem}", type_name::<T>())))
     }
 
     /// Sends `signal` to [`on_signal`](Handler::on_signal) in place of its default action.

@@ -1,11 +1,14 @@
 //! The loop, as its host sees it.
 
+pub(crate) mod embedding;
+
 use crate::builder::Shares;
 use crate::driver::SharedDriver;
 use crate::state::State;
 use crate::stream::read::Reader;
 use crate::turn::{Runner, Turn};
 use crate::{Builder, Context, Error, Handle, Handler, Result, ShutdownHandle};
+use embedding::Alert;
 use std::fmt;
 use std::time::Duration;
 
@@ -16,6 +19,7 @@ pub struct EventLoop {
     runner: Runner,
     state: State,
     reader: Reader,
+    alert: Option<Alert>,
 }
 
 impl EventLoop {
@@ -30,7 +34,16 @@ impl EventLoop {
     }
 
     pub(crate) fn on(driver: SharedDriver, shares: Shares, grace: Duration) -> Self {
-        Self { runner: Runner::new(shares), state: State::new(driver, shares.write, grace), reader: Reader::new() }
+        Self {
+            runner: Runner::new(shares),
+            state: State::new(driver, shares.write, grace),
+            reader: Reader::new(),
+            alert: None,
+        }
+    }
+
+    fn turn(&mut self) -> Turn<'_> {
+        Turn::new(&mut self.runner, &mut self.state)
     }
 
     /// Adds a top-level handler, which starts when the loop next does anything.
@@ -40,6 +53,7 @@ impl EventLoop {
 
     /// Like [`spawn`](Self::spawn), for a `Box<dyn Handler>` whose type is chosen at run time.
     pub fn spawn_boxed<H: Handler<M> + ?Sized, M: 'static>(&mut self, handler: Box<H>) -> Handle<H, M> {
+        self.state.inbox.remote.wake();
         self.state.spawn(None, handler)
     }
 
@@ -52,22 +66,28 @@ impl EventLoop {
     ///
     /// If a top-level handler fails, the loop shuts down and this returns that failure.
     pub fn run(&mut self) -> Result<(), Error> {
-        while !self.state.is_finished() {
-            Turn { runner: &mut self.runner, state: &mut self.state }.run(&mut self.reader)?;
-        }
+        self.in_control(|Self { runner, state, reader, .. }| Turn::new(runner, state).run(reader))?;
         self.runner.failure.take().map_or(Ok(()), Err)
     }
 
     /// Runs `code` as if it were one of the handler's callbacks, and flushes what it wrote.
     ///
-    /// Handlers that have not started yet start first. It is an error if the handler has stopped, or if `code` panics,
-    /// which also fails the handler.
+    /// If the handler has not started yet it starts first, after those that were spawned before it. All other callbacks
+    /// wait for the next pump or run. It is an error if the handler has stopped, or if `code` panics, which also fails
+    /// the handler.
     pub fn with<H: Handler<M> + ?Sized, M: 'static, T>(
         &mut self,
         handle: &Handle<H, M>,
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,
     ) -> Result<T, Error> {
-        Turn { runner: &mut self.runner, state: &mut self.state }.lend(handle.id(), code)
+        self.in_control(|event_loop| event_loop.turn().lend(handle.id(), code))
+    }
+}
+
+#[cfg(test)]
+impl EventLoop {
+    pub(crate) fn has_input(&self, stream: crate::StreamId) -> bool {
+        self.state.driver.has_input(crate::driver::Token::Stream(stream.0.index()))
     }
 }
 

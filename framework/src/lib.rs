@@ -31,6 +31,7 @@
 //! - [`Handler`] lists the events, and [`Scope`] the orders.
 //! - [`framing`] turns bytes into lines or other frames, and a [`Layer`] transforms them.
 //! - An [`Address`] sends a handler messages, from any thread.
+//! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults.
 //!
 //! The library prints nothing. Failures that no handler hears go to the [`log`] crate.
@@ -62,6 +63,7 @@ pub use driver::Signal;
 pub use endpoint::Endpoint;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use event_loop::EventLoop;
+pub use event_loop::embedding::Status;
 pub use handler::Handler;
 pub use id::{HandlerId, ListenerId, StreamId, TimerId};
 pub use remote::ShutdownHandle;

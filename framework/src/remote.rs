@@ -32,7 +32,13 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub fn post(&self, notice: Notice) {
-        if self.notices.send(notice).is_ok() && self.asleep.load(SeqCst) && self.asleep.swap(false, SeqCst) {
+        if self.notices.send(notice).is_ok() {
+            self.wake();
+        }
+    }
+
+    pub fn wake(&self) {
+        if self.asleep.load(SeqCst) && self.asleep.swap(false, SeqCst) {
             self.waker.wake_by_ref();
         }
     }
@@ -70,6 +76,11 @@ impl Inbox {
     /// Asks to be woken by the next notice. False if one is already here, so that sleeping would miss it.
     pub fn may_sleep(&self) -> bool {
         self.remote.asleep.store(true, SeqCst);
+        self.is_empty()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
         self.notices.is_empty()
     }
 

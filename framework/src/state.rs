@@ -98,6 +98,12 @@ impl State {
         self.newborn.is_empty() && self.actors.is_settled()
     }
 
+    /// Only background handlers are left, or none, and they have nothing to outlast.
+    #[inline]
+    pub fn is_winding_up(&self) -> bool {
+        !self.actors.has_foreground() && self.streams.first_of(None).is_none()
+    }
+
     pub fn is_finished(&self) -> bool {
         self.actors.is_empty() && self.streams.is_empty()
     }

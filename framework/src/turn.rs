@@ -1,10 +1,13 @@
 //! One turn of the loop. This module is the only place that calls handlers.
 //!
-//! `turn/io.rs` serves streams and listeners, and `turn/life.rs` starts and stops handlers.
+//! `turn/io.rs` serves streams and listeners, `turn/life.rs` starts and stops handlers, and `turn/pump.rs` takes turns
+//! for a host.
 
 pub(crate) mod body;
+pub(crate) mod budget;
 mod io;
 mod life;
+pub(crate) mod pump;
 
 use crate::builder::Shares;
 use crate::driver::{Event, Token, Wait};
@@ -15,7 +18,23 @@ use crate::stream::read::Reader;
 use crate::table::{Index, Key};
 use crate::{Scope, TimerId};
 use body::{Body, Call};
+use budget::Budget;
+use std::any::Any;
 use std::collections::VecDeque;
+use std::time::Duration;
+
+/// The parts of a turn, in order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Waiting,
+    Signals,
+    Listeners,
+    Streams,
+    Mail,
+    Timers,
+    Backlogs,
+    News,
+}
 
 /// What a loop keeps apart from its `State`, so that a callback can borrow from both.
 pub(crate) struct Runner {
@@ -25,13 +44,38 @@ pub(crate) struct Runner {
     /// Handlers with mail.
     mail: VecDeque<Key>,
     shares: Shares,
+    /// The latest to begin. A turn that ran out of budget goes on with the next, so that no flood starves the others.
+    phase: Phase,
+    /// The last wait may have left events behind.
+    batch_was_full: bool,
+    /// What flushing one stream takes.
+    flush_cost: Duration,
     /// The first failure of a top-level handler.
     pub failure: Option<Error>,
 }
 
 impl Runner {
     pub fn new(shares: Shares) -> Self {
-        Self { bodies: Vec::new(), events: Vec::new(), mail: VecDeque::new(), shares, failure: None }
+        let (bodies, events, mail) = Default::default();
+        let (phase, flush_cost) = (Phase::Waiting, budget::FIRST_FLUSH_COST);
+        Self { bodies, events, mail, shares, phase, batch_was_full: false, flush_cost, failure: None }
+    }
+
+    fn has_started(&self, handler: Index) -> bool {
+        self.bodies.get(handler as usize).is_some_and(Option::is_some)
+    }
+
+    #[inline]
+    fn has_work(&self, state: &State) -> bool {
+        let has_queues = state.streams.has_work() || state.listeners.waiting() > 0 || !state.signals.due.is_empty();
+        has_queues || !self.mail.is_empty() || !state.is_settled() || state.is_winding_up()
+    }
+
+    /// Whether a turn now would find something to do, as far as is known without asking the system.
+    #[inline]
+    pub fn is_due(&self, state: &State) -> bool {
+        let is_late = || state.next_deadline().is_some_and(|deadline| deadline <= state.driver.now());
+        !state.is_finished() && (self.has_work(state) || self.batch_was_full || !state.inbox.is_empty() || is_late())
     }
 }
 
@@ -48,37 +92,94 @@ impl<F: FnOnce(&mut dyn Body, Scope<'_, ()>) -> Result> Callback for F {}
 pub(crate) struct Turn<'a> {
     pub runner: &'a mut Runner,
     pub state: &'a mut State,
+    pub budget: Budget,
+    pub host: Option<&'a mut dyn Any>,
 }
 
-impl Turn<'_> {
-    /// Waits for something to do, unless there is something already, and gives each source its share.
+impl<'a> Turn<'a> {
+    /// With no limit on its time, and nothing lent.
+    pub fn new(runner: &'a mut Runner, state: &'a mut State) -> Self {
+        Self { runner, state, budget: Budget::default(), host: None }
+    }
+
     pub fn run(&mut self, reader: &mut Reader) -> Result<(), Error> {
-        self.wait()?;
-        self.settle();
-        self.serve_signals();
-        self.serve_listeners();
-        self.serve_streams(reader);
-        self.serve_mail();
-        self.serve_timers();
-        // After all the reads, so that each stream's replies take one system call.
-        self.state.streams.flush_all();
-        self.serve_news();
-        self.wrap_up();
+        while !self.state.is_finished() {
+            let wait = self.prepare_to_sleep();
+            self.wait(wait)?;
+            self.serve(reader);
+        }
         Ok(())
     }
 
-    fn has_work(&self) -> bool {
-        let State { streams, listeners, signals, .. } = &*self.state;
-        let has_queues = streams.has_work() || listeners.waiting() > 0 || !signals.due.is_empty();
-        has_queues || !self.runner.mail.is_empty() || !self.state.is_settled() || self.is_winding_up()
+    /// Gives each source its share, as far as the budget goes.
+    #[inline(always)]
+    fn serve(&mut self, reader: &mut Reader) {
+        self.settle();
+        self.phase(Phase::Signals, Self::serve_signals);
+        self.phase(Phase::Listeners, Self::serve_listeners);
+        self.phase(Phase::Streams, |turn| turn.serve_streams(reader));
+        self.phase(Phase::Mail, Self::serve_mail);
+        self.phase(Phase::Timers, Self::serve_timers);
+        self.phase(Phase::Backlogs, Self::serve_backlogs);
+        // After all the reads, so that each stream's replies take one system call.
+        self.flush();
+        self.phase(Phase::News, Self::serve_news);
+        self.wrap_up();
     }
 
-    fn wait(&mut self) -> Result<(), Error> {
-        let wait = match self.has_work() || !self.state.inbox.may_sleep() {
+    #[inline(always)]
+    fn phase(&mut self, phase: Phase, serve: impl FnOnce(&mut Self)) {
+        if self.runner.phase < phase && !self.budget.is_spent {
+            self.runner.phase = phase;
+            serve(self);
+        }
+    }
+
+    /// Takes up to `share` steps. `step` returns false if there was nothing to do.
+    #[inline(always)]
+    fn steps(&mut self, share: usize, mut step: impl FnMut(&mut Self) -> bool) {
+        for _ in 0..share {
+            if self.budget.is_spent || !step(self) {
+                break;
+            }
+            self.end_step();
+        }
+    }
+
+    /// Follows a callback or other piece of work, and carries out the starts and stops that it ordered.
+    #[inline]
+    fn end_step(&mut self) {
+        self.check_budget();
+        self.settle();
+    }
+
+    #[inline]
+    fn check_budget(&mut self) {
+        if self.budget.deadline.is_some() {
+            self.budget.check(self.state.driver.now(), self.state.streams.flushes_waiting(), self.runner.flush_cost);
+        }
+    }
+
+    /// How long the loop may sleep. From now on a notice wakes it.
+    #[inline]
+    fn prepare_to_sleep(&mut self) -> Wait {
+        match self.runner.has_work(self.state) || !self.state.inbox.may_sleep() {
             true => Wait::No,
             false => self.state.next_deadline().map_or(Wait::Forever, Wait::Until),
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn wait(&mut self, wait: Wait) -> Result<(), Error> {
         let waited = self.state.driver.wait(wait, &mut self.runner.events);
+        // Wake-ups take places in the batch too.
+        self.runner.batch_was_full = self.runner.events.len() > self.runner.shares.events / 2;
+        self.note_events();
+        waited.map_err(|error| Error::io("cannot wait for events", error))
+    }
+
+    #[inline(always)]
+    fn note_events(&mut self) {
         self.state.inbox.wake_up();
         for event in self.runner.events.drain(..) {
             match event {
@@ -89,13 +190,13 @@ impl Turn<'_> {
                 Event::Signal(signal) => self.state.signals.on_signal(signal),
             }
         }
-        waited.map_err(|error| Error::io("cannot wait for events", error))
     }
 
     fn serve_signals(&mut self) {
-        while let Some((handler, signal)) = self.state.signals.due.pop_front() {
-            self.call(handler.index(), Call::Signal(signal));
-        }
+        self.steps(usize::MAX, |turn| {
+            let due = turn.state.signals.due.pop_front();
+            due.map(|(handler, signal)| turn.call(handler.index(), Call::Signal(signal))).is_some()
+        });
     }
 
     fn take_notices(&mut self) {
@@ -116,13 +217,15 @@ impl Turn<'_> {
     fn serve_mail(&mut self) {
         let Shares { events, messages, .. } = self.runner.shares;
         let mut delivered = 0;
-        while delivered < messages {
+        while delivered < messages && !self.budget.is_spent {
             self.take_notices();
             if self.runner.mail.is_empty() {
                 break;
             }
             for _ in 0..self.runner.mail.len().min(events) {
-                if let Some(handler) = self.runner.mail.pop_front() {
+                if !self.budget.is_spent
+                    && let Some(handler) = self.runner.mail.pop_front()
+                {
                     delivered += self.serve_mailbox(handler).max(1);
                 }
             }
@@ -131,16 +234,18 @@ impl Turn<'_> {
 
     /// Returns how many messages it delivered.
     fn serve_mailbox(&mut self, handler: Key) -> usize {
-        let share = self.runner.shares.messages;
-        for delivered in 0..share {
-            let is_running = self.state.actors.is_running(handler);
-            match is_running.then(|| self.body(handler.index()).next_mail()).flatten() {
-                Some(call) => self.call(handler.index(), call),
-                None => return delivered,
-            }
+        let (mut delivered, mut is_empty) = (0, false);
+        self.steps(self.runner.shares.messages, |turn| {
+            let is_running = turn.state.actors.is_running(handler);
+            let call = is_running.then(|| turn.body(handler.index()).next_mail()).flatten();
+            is_empty = call.map(|call| turn.call(handler.index(), call)).is_none();
+            delivered += usize::from(!is_empty);
+            !is_empty
+        });
+        if !is_empty {
+            self.runner.mail.push_back(handler);
         }
-        self.runner.mail.push_back(handler);
-        share
+        delivered
     }
 
     fn serve_timers(&mut self) {
@@ -149,39 +254,37 @@ impl Turn<'_> {
         }
         // Read once, so that a timer set from a timer waits for the next turn.
         let (now, share) = (self.state.driver.now(), self.runner.shares.timers);
-        for _ in 0..share {
-            let Some(tick) = self.state.timers.next_tick(now) else { break };
-            self.call(tick.owner, tick.cargo.map_or(Call::Timer(TimerId(tick.timer)), Call::TimedMessage));
-            self.state.timers.finish(tick.timer);
-        }
-        for _ in 0..share {
-            if !self.state.streams.ring_alarm(now) {
-                break;
-            }
-        }
-        if self.state.listeners.next_deadline().is_some_and(|deadline| deadline <= now) {
+        let is_due = |deadline: Option<_>| deadline.is_some_and(|deadline| deadline <= now);
+        // Each alarm is soon done with, while timers can keep each other due, so alarms go first.
+        self.steps(share, |turn| turn.state.streams.ring_alarm(now));
+        if is_due(self.state.listeners.next_deadline()) {
             self.state.listeners.retry();
         }
-        if self.state.grace_deadline().is_some_and(|deadline| deadline <= now) {
+        self.steps(share, |turn| {
+            let Some(tick) = turn.state.timers.next_tick(now) else { return false };
+            turn.call(tick.owner, tick.cargo.map_or(Call::Timer(TimerId(tick.timer)), Call::TimedMessage));
+            turn.state.timers.finish(tick.timer);
+            true
+        });
+        if is_due(self.state.grace_deadline()) {
             self.end_grace();
         }
     }
 
     /// Sends what the last callbacks wrote.
-    pub fn wrap_up(&mut self) {
-        self.state.streams.flush_all();
+    fn wrap_up(&mut self) {
+        self.flush();
         if std::mem::take(&mut self.state.streams.freed_descriptor) {
             self.state.listeners.retry();
         }
-        if self.is_winding_up() {
+        if self.state.is_winding_up() {
             self.state.actors.stop_all();
             self.settle();
+            self.flush();
         }
-    }
-
-    /// Only background handlers are left, or none, and they have nothing to outlast.
-    fn is_winding_up(&self) -> bool {
-        !self.state.actors.has_foreground() && self.state.streams.first_of(None).is_none()
+        if !self.budget.is_spent || !self.runner.is_due(self.state) {
+            self.runner.phase = Phase::Waiting;
+        }
     }
 
     #[inline]
@@ -191,15 +294,9 @@ impl Turn<'_> {
             .expect("a handler starts before anything else happens to it")
     }
 
-    /// Makes a callback whose error fails the handler, and carries out the starts and stops that it ordered.
+    /// Makes a callback whose error fails the handler.
     #[inline]
     fn call(&mut self, handler: Index, call: Call<'_>) {
-        self.call_unsettled(handler, call);
-        self.settle();
-    }
-
-    #[inline]
-    fn call_unsettled(&mut self, handler: Index, call: Call<'_>) {
         if let Err(error) = self.invoke(handler, call.name(), |body, scope| body.call(scope, call)) {
             self.state.actors.fail(self.state.actors.key_at(handler), error);
         }
@@ -226,6 +323,6 @@ impl Turn<'_> {
     #[inline]
     fn enter<T>(&mut self, handler: Index, code: impl FnOnce(&mut dyn Body, Scope<'_, ()>) -> T) -> Result<T, Panic> {
         let body = self.runner.bodies[handler as usize].as_deref_mut().expect("only started handlers are called");
-        catch(|| code(body, Scope::new(self.state, handler)))
+        catch(|| code(body, Scope::new(self.state, self.host.as_deref_mut(), handler)))
     }
 }

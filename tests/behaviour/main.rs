@@ -6,6 +6,7 @@
 mod backpressure;
 mod closing;
 mod connecting;
+mod embedding;
 mod framing;
 mod layers;
 mod lifecycle;

@@ -89,6 +89,17 @@ pub(crate) enum Wait {
     Forever,
 }
 
+impl Wait {
+    /// The same, but ending no later than `limit`.
+    pub fn until(self, limit: Option<Instant>) -> Self {
+        match (self, limit) {
+            (Self::Until(deadline), Some(limit)) => Self::Until(deadline.min(limit)),
+            (Self::Forever, Some(limit)) => Self::Until(limit),
+            _ => self,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Farewell {
     /// The system goes on to deliver what it holds.
@@ -145,6 +156,15 @@ pub(crate) trait Driver {
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()>;
     /// Ends the current or the next `wait`, from any thread.
     fn waker(&self) -> Waker;
+
+    /// Chooses how `hand_off` tells the host.
+    fn wake_with(&self, wake: Box<dyn FnMut() + Send>) -> io::Result<()>;
+    #[cfg(unix)]
+    fn descriptor(&self) -> io::Result<std::os::fd::OwnedFd>;
+    /// Returns at once, and tells the host when `wait` would have returned. Follow it with `take_back`.
+    fn hand_off(&self, wait: Wait);
+    /// Appends the events that were taken from the system since `hand_off`.
+    fn take_back(&self, events: &mut Vec<Event>);
 
     /// The one operation that blocks.
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>>;

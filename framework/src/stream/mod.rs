@@ -49,7 +49,10 @@ pub(crate) struct Streams {
     gathered: Gathered,
     /// Streams that may have input. A stream is in each queue at most once.
     visits: VecDeque<Key>,
+    /// Streams that were written to, which must be flushed before the turn ends.
     flushes: VecDeque<Key>,
+    /// Streams whose older output can move again, which can wait if time is short.
+    backlogs: VecDeque<Key>,
     news: VecDeque<Key>,
     /// Each stream's earliest deadline.
     alarms: BTreeSet<(Instant, Key)>,
@@ -74,7 +77,7 @@ fn schedule(queue: &mut VecDeque<Key>, bit: Due, stream: &mut Stream, key: Key) 
 
 impl Streams {
     pub fn new(driver: SharedDriver, write_share: usize) -> Self {
-        let (pool, gathered, visits, flushes, news, alarms) = Default::default();
+        let (pool, gathered, visits, flushes, backlogs, news, alarms) = Default::default();
         let table = Table::new();
         Self {
             driver,
@@ -83,6 +86,7 @@ impl Streams {
             gathered,
             visits,
             flushes,
+            backlogs,
             news,
             alarms,
             source: None,
@@ -212,7 +216,7 @@ impl Streams {
     }
 
     pub fn has_work(&self) -> bool {
-        !(self.visits.is_empty() && self.flushes.is_empty() && self.news.is_empty())
+        !(self.visits.is_empty() && self.flushes.is_empty() && self.backlogs.is_empty() && self.news.is_empty())
     }
 
     /// Notes readiness in the stream itself, before any callback runs, so that no event can outlive its stream.
@@ -229,7 +233,7 @@ impl Streams {
         }
         if writable && !stream.writable {
             stream.writable = true;
-            schedule(&mut self.flushes, Due::FLUSH, stream, key);
+            schedule(&mut self.backlogs, Due::BACKLOG, stream, key);
         }
     }
 

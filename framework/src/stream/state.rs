@@ -54,6 +54,7 @@ impl Due {
     pub const VISIT: Self = Self(1);
     pub const FLUSH: Self = Self(1 << 1);
     pub const NEWS: Self = Self(1 << 2);
+    pub const BACKLOG: Self = Self(1 << 6);
     // Its owner has yet to hear of this.
     pub const ADOPTED: Self = Self(1 << 3);
     pub const CONNECTED: Self = Self(1 << 4);

@@ -160,6 +160,24 @@ impl Streams {
         schedule(&mut self.flushes, Due::FLUSH, stream, key);
     }
 
+    pub fn backlogs_waiting(&self) -> usize {
+        self.backlogs.len()
+    }
+
+    /// Gives the next backlog its share, unless a flush is about to.
+    pub fn serve_backlog(&mut self) {
+        let Some(key) = self.backlogs.pop_front() else { return };
+        let Some(stream) = self.table.get_mut(key) else { return };
+        stream.due.take(Due::BACKLOG);
+        if stream.due.set(Due::FLUSH) {
+            self.flush(key);
+        }
+    }
+
+    pub fn flushes_waiting(&self) -> usize {
+        self.flushes.len()
+    }
+
     /// Gives each stream that is waiting to be flushed its share.
     #[inline]
     pub fn flush_all(&mut self) {
@@ -190,7 +208,9 @@ impl Streams {
         }
         stream.outbox.iter_mut().for_each(|outbox| outbox.keep(&self.gathered));
         match &stream.outbox {
-            Some(outbox) if outbox.len() > 0 && stream.writable => schedule(&mut self.flushes, Due::FLUSH, stream, key),
+            Some(outbox) if outbox.len() > 0 && stream.writable => {
+                schedule(&mut self.backlogs, Due::BACKLOG, stream, key)
+            }
             None if stream.output == Output::Finishing && stream.origin != Origin::Dialing => self.finish_output(key),
             _ => {}
         }

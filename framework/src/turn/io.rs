@@ -13,35 +13,62 @@ use crate::{ListenerId, StreamId};
 impl Turn<'_> {
     pub(super) fn serve_listeners(&mut self) {
         for _ in 0..self.state.listeners.waiting() {
-            if let Some((listener, owner)) = self.state.listeners.next_ready() {
+            if !self.budget.is_spent
+                && let Some((listener, owner)) = self.state.listeners.next_ready()
+            {
                 self.serve_listener(listener, owner);
             }
         }
     }
 
     fn serve_listener(&mut self, listener: Key, owner: Index) {
-        for _ in 0..self.runner.shares.accepts {
-            match self.state.listeners.accept(listener, owner, &mut self.state.streams) {
-                Accepted::Stream(key) => {
-                    self.tell_about(key, Call::Accept(StreamId(key), ListenerId(listener)));
-                    self.settle();
-                }
+        let mut is_done = false;
+        self.steps(self.runner.shares.accepts, |turn| {
+            match turn.state.listeners.accept(listener, owner, &mut turn.state.streams) {
+                Accepted::Stream(key) => turn.tell_about(key, Call::Accept(StreamId(key), ListenerId(listener))),
                 Accepted::Missed => {}
-                Accepted::Failed(error) => return self.call(owner, Call::Error(error)),
-                Accepted::Done => return,
+                Accepted::Failed(error) => {
+                    turn.call(owner, Call::Error(error));
+                    turn.end_step();
+                    is_done = true;
+                }
+                Accepted::Done => is_done = true,
             }
+            !is_done
+        });
+        if !is_done {
+            self.state.listeners.requeue(listener);
         }
-        self.state.listeners.requeue(listener);
     }
 
     pub(super) fn serve_streams(&mut self, reader: &mut Reader) {
-        for _ in 0..self.state.streams.visits_waiting().min(self.runner.shares.events) {
-            if let Some(key) = self.state.streams.begin_visit(reader, &self.runner.shares) {
-                while let Some(heard) = self.state.streams.next_input(key, reader) {
-                    self.deliver(key, heard, reader);
-                }
-                self.state.streams.end_visit(key, reader);
+        self.steps(self.state.streams.visits_waiting().min(self.runner.shares.events), |turn| {
+            if let Some(key) = turn.state.streams.begin_visit(reader, &turn.runner.shares) {
+                turn.steps(usize::MAX, |turn| {
+                    turn.state.streams.next_input(key, reader).map(|heard| turn.deliver(key, heard, reader)).is_some()
+                });
+                turn.state.streams.end_visit(key, reader);
             }
+            true
+        });
+    }
+
+    pub(super) fn serve_backlogs(&mut self) {
+        self.steps(self.state.streams.backlogs_waiting(), |turn| {
+            turn.state.streams.serve_backlog();
+            true
+        });
+    }
+
+    /// Sends what has been written, whatever the budget says.
+    #[inline]
+    pub(super) fn flush(&mut self) {
+        let streams = self.state.streams.flushes_waiting();
+        let start = (streams > 0 && self.budget.deadline.is_some()).then(|| self.state.driver.now());
+        self.state.streams.flush_all();
+        if let Some(start) = start {
+            let time = self.state.driver.now() - start;
+            self.runner.flush_cost = self.budget.note_flush(streams, time, self.runner.flush_cost);
         }
     }
 
@@ -69,12 +96,18 @@ impl Turn<'_> {
                 self.state.streams.after_eof(key);
             }
         }
-        self.settle();
     }
 
     pub(super) fn serve_news(&mut self) {
-        for _ in 0..self.state.streams.news_waiting() {
-            let Some((key, news)) = self.state.streams.next_news() else { continue };
+        self.steps(self.state.streams.news_waiting(), |turn| {
+            turn.tell_news();
+            true
+        });
+    }
+
+    #[inline]
+    fn tell_news(&mut self) {
+        if let Some((key, news)) = self.state.streams.next_news() {
             let stream = StreamId(key);
             match news {
                 News::Adopted => self.tell_about(key, Call::Adopt(stream)),
@@ -82,12 +115,11 @@ impl Turn<'_> {
                 News::Written => self.invoke_about(key, "on_write", |body, scope| body.write(scope, stream)),
                 News::Closed(closed) => {
                     if let Some(owner) = self.state.streams.owner(key) {
-                        self.call_unsettled(owner, Call::Close(stream, closed));
+                        self.call(owner, Call::Close(stream, closed));
                     }
                     self.state.streams.disown(key);
                 }
             }
-            self.settle();
         }
     }
 

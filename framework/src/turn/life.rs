@@ -15,8 +15,9 @@ use std::any::Any;
 impl Turn<'_> {
     #[inline]
     pub(super) fn settle(&mut self) {
-        while !self.state.is_settled() {
+        while !self.state.is_settled() && !self.budget.is_spent {
             self.take_life_step();
+            self.check_budget();
         }
     }
 
@@ -31,7 +32,7 @@ impl Turn<'_> {
         {
             // One that started after the shutdown began may have opened some.
             self.state.listeners.close_all_of(handler.index());
-            self.call_unsettled(handler.index(), Call::Shutdown);
+            self.call(handler.index(), Call::Shutdown);
         }
     }
 
@@ -39,7 +40,7 @@ impl Turn<'_> {
         let bodies = &mut self.runner.bodies;
         bodies.resize_with(bodies.len().max(handler as usize + 1), || None);
         bodies[handler as usize] = Some(body);
-        self.call_unsettled(handler, Call::Start);
+        self.call(handler, Call::Start);
     }
 
     /// Takes a handler whose children are gone one step further. Every handler ends here.
@@ -52,7 +53,7 @@ impl Turn<'_> {
                 let closed = streams.close_for_owner(stream, stage == Stage::Panicked);
                 match stage {
                     Stage::Closing { newer } if stream < newer => {
-                        self.call_unsettled(index, Call::Close(StreamId(stream), closed));
+                        self.call(index, Call::Close(StreamId(stream), closed));
                     }
                     _ => closed.log(StreamId(stream)),
                 }
@@ -60,7 +61,7 @@ impl Turn<'_> {
             }
             (Stage::Closing { .. }, None) => {
                 actor.stage = Stage::Stopped;
-                self.call_unsettled(index, Call::Stop);
+                self.call(index, Call::Stop);
             }
             (Stage::Stopped | Stage::Panicked, None) => self.remove(handler),
         }
@@ -107,11 +108,14 @@ impl Turn<'_> {
         handler: HandlerId,
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,
     ) -> Result<T, Error> {
-        self.settle();
+        let index = handler.0.index();
+        while self.state.actors.is_running(handler.0) && !self.runner.has_started(index) {
+            self.take_life_step();
+        }
         if !self.state.actors.is_running(handler.0) {
+            self.flush();
             return Err(Error::gone(handler));
         }
-        let index = handler.0.index();
         let lent = self.enter(index, |body, scope| {
             (body as &mut dyn Any).downcast_mut::<Hosted<H, M>>().map(|hosted| hosted.lend(scope, code))
         });
@@ -119,11 +123,12 @@ impl Turn<'_> {
             Ok(value) => value.ok_or_else(|| Error::gone(handler)),
             Err(panic) => {
                 self.on_panic(index, "with", panic.clone());
+                // Before the flush, which would send half a reply.
+                self.settle();
                 Err(Error::panic("the closure given to `with`", panic))
             }
         };
-        self.settle();
-        self.state.streams.flush_all();
+        self.flush();
         result
     }
 }

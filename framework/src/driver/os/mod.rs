@@ -1,6 +1,8 @@
 //! The driver for real sockets. All of the crate's platform code and `unsafe` are in this folder.
 
 mod clock;
+mod helper;
+mod host;
 mod poll;
 mod resolver;
 mod socket;
@@ -14,7 +16,8 @@ mod signals;
 
 pub(crate) use clock::Clock;
 
-use super::{Binding, Driver, Event, Farewell, Interest, Lookup, Signal, SocketOptions, Token, Wait};
+use super::{Binding, Driver, Event, Farewell, Interest, Lookup, Readable, Signal, SocketOptions, Token, Wait};
+use host::Host;
 use poll::{Batch, Poll, Source};
 use resolver::Resolver;
 use signals::Signals;
@@ -68,8 +71,25 @@ impl Sockets {
     }
 }
 
+/// Turns what the poller reports into events.
+struct Collector<'a> {
+    events: &'a mut Vec<Event>,
+    signalled: bool,
+}
+
+impl Collector<'_> {
+    #[inline(always)]
+    fn report(&mut self) -> impl FnMut(Source, Readable, bool) {
+        |source, readable, writable| match source {
+            Source::Socket(token) => self.events.push(Event::Ready { token, readable, writable }),
+            Source::Signals => self.signalled = true,
+        }
+    }
+}
+
 pub(crate) struct OsDriver {
     poll: Arc<Poll>,
+    host: RefCell<Host>,
     batch: RefCell<Batch>,
     sockets: RefCell<Sockets>,
     signals: RefCell<Signals>,
@@ -83,6 +103,7 @@ impl OsDriver {
         Ok(Self {
             batch: RefCell::new(poll.batch(event_batch)),
             signals: RefCell::new(Signals::new(poll.clone())),
+            host: RefCell::default(),
             sockets: RefCell::default(),
             resolver: OnceCell::new(),
             poll,
@@ -97,6 +118,13 @@ impl OsDriver {
     #[inline]
     fn with<T>(&self, token: Token, operation: impl FnOnce(&mut Entry) -> io::Result<T>) -> io::Result<T> {
         operation(self.sockets.borrow_mut().slot(token).and_then(Option::as_mut).ok_or(io::ErrorKind::NotConnected)?)
+    }
+
+    #[inline(always)]
+    fn collect(&self, events: &mut Vec<Event>, gather: impl FnOnce(&mut Collector)) {
+        let mut collector = Collector { events, signalled: false };
+        gather(&mut collector);
+        self.signals.borrow().collect(collector.signalled, events);
     }
 
     fn unwatch(&self, entry: &Entry) {
@@ -116,18 +144,31 @@ impl Driver for OsDriver {
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         let mut batch = self.batch.borrow_mut();
         self.poll.wait(&mut batch, self.clock.before_wait(wait))?;
-        let mut signalled = false;
-        batch.drain(|source, readable, writable| match source {
-            Source::Socket(token) => events.push(Event::Ready { token, readable, writable }),
-            Source::Signals => signalled = true,
-        });
-        self.signals.borrow().collect(signalled, events);
+        self.collect(events, |collector| batch.drain(collector.report()));
         self.clock.after_wait(wait, events);
         Ok(())
     }
 
     fn waker(&self) -> Waker {
         self.poll.waker()
+    }
+
+    fn wake_with(&self, wake: Box<dyn FnMut() + Send>) -> io::Result<()> {
+        self.host.borrow_mut().wake_with(&self.poll, wake)
+    }
+
+    #[cfg(unix)]
+    fn descriptor(&self) -> io::Result<std::os::fd::OwnedFd> {
+        self.host.borrow_mut().descriptor(&self.poll)
+    }
+
+    fn hand_off(&self, wait: Wait) {
+        self.host.borrow_mut().hand_off(&self.poll, &mut self.batch.borrow_mut(), wait);
+    }
+
+    fn take_back(&self, events: &mut Vec<Event>) {
+        let (mut host, mut batch) = (self.host.borrow_mut(), self.batch.borrow_mut());
+        self.collect(events, |collector| host.take_back(&mut batch, collector.report()));
     }
 
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
@@ -235,6 +276,7 @@ impl Driver for OsDriver {
 
 impl Drop for OsDriver {
     fn drop(&mut self) {
+        drop(self.host.take());
         let Sockets { streams, listeners } = self.sockets.take();
         streams.into_iter().chain(listeners).flatten().for_each(|entry| self.unwatch(&entry));
     }

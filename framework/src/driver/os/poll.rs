@@ -7,6 +7,7 @@ use polling::{Event, Events, PollMode, Poller};
 use socket2::Socket;
 use std::io;
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -46,6 +47,8 @@ pub(super) struct Poll {
     poller: Poller,
     mode: PollMode,
     shortcut: Option<Shortcut>,
+    /// Tells a helper thread a wake-up from a wait that ended for no reason.
+    woken: AtomicBool,
 }
 
 /// The events of one wait.
@@ -77,7 +80,7 @@ impl Poll {
         let poller = Poller::new()?;
         let mode = if poller.supports_edge() { PollMode::Edge } else { PollMode::Level };
         let shortcut = if cfg!(maypole_test_portable_wait) { None } else { Shortcut::new(&poller)? };
-        Ok(Self { poller, mode, shortcut })
+        Ok(Self { poller, mode, shortcut, woken: AtomicBool::new(false) })
     }
 
     pub fn batch(&self, capacity: NonZeroUsize) -> Batch {
@@ -142,9 +145,39 @@ impl Poll {
     }
 
     pub fn wake(&self) {
+        self.woken.store(true, SeqCst);
+        self.interrupt();
+    }
+
+    pub fn was_woken(&self) -> bool {
+        self.woken.load(SeqCst)
+    }
+
+    /// Whatever a wake-up so far was about must be looked at after this.
+    pub fn forget_wake(&self) {
+        self.woken.store(false, SeqCst);
+    }
+
+    /// Ends the current or the next wait.
+    pub fn interrupt(&self) {
         let result = self.shortcut.as_ref().map_or_else(|| self.poller.notify(), Shortcut::wake);
         if let Err(error) = result {
             log::error!("cannot wake the loop: {error}");
+        }
+    }
+
+    /// The poller's own descriptor, where wake-ups and deadlines can make that readable too.
+    #[cfg(unix)]
+    pub fn descriptor(&self) -> Option<io::Result<std::os::fd::OwnedFd>> {
+        self.shortcut.as_ref().map(|shortcut| shortcut.descriptor(&self.poller))
+    }
+
+    /// Makes that descriptor readable when `wait` would return.
+    pub fn arm_descriptor(&self, batch: &mut Batch, wait: Wait) {
+        let armed = self.shortcut.as_ref().map_or(Ok(()), |shortcut| shortcut.arm(&mut batch.direct, wait));
+        // The host's pump will meet the same error, and can report it.
+        if wait == Wait::No || armed.is_err() {
+            self.interrupt();
         }
     }
 

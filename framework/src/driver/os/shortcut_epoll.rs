@@ -16,7 +16,7 @@ use rustix::time::{timerfd_create, timerfd_settime};
 use std::io;
 use std::net::Shutdown;
 use std::num::NonZeroUsize;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -39,6 +39,10 @@ pub(super) struct Batch {
     /// When the timer is set to fire.
     alarm: Option<Instant>,
 }
+
+// SAFETY: an event has room for a pointer, but here it only ever holds a number.
+#[allow(unsafe_code)]
+unsafe impl Send for Batch {}
 
 impl Batch {
     pub fn with_capacity(capacity: usize) -> Self {
@@ -85,13 +89,23 @@ impl Shortcut {
         Ok(rustix::io::write(&self.wake, &1u64.to_ne_bytes()).map(drop)?)
     }
 
+    pub fn descriptor(&self, poller: &Poller) -> io::Result<OwnedFd> {
+        poller.as_fd().try_clone_to_owned()
+    }
+
+    /// Sets the timer for the end of `wait`.
+    #[inline]
+    pub fn arm(&self, batch: &mut Batch, wait: Wait) -> io::Result<()> {
+        match wait {
+            Wait::No => Ok(()),
+            Wait::Until(deadline) => self.set_alarm(batch, Some(deadline)),
+            Wait::Forever => self.set_alarm(batch, None),
+        }
+    }
+
     #[inline]
     pub fn wait(&self, poller: &Poller, batch: &mut Batch, wait: Wait) -> io::Result<()> {
-        match wait {
-            Wait::No => {}
-            Wait::Until(deadline) => self.set_alarm(batch, Some(deadline))?,
-            Wait::Forever => self.set_alarm(batch, None)?,
-        }
+        self.arm(batch, wait)?;
         match epoll::wait(poller, spare_capacity(&mut batch.events), (wait == Wait::No).then_some(&ZERO)) {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),

@@ -29,6 +29,15 @@ impl Shortcut {
         match *self {}
     }
 
+    #[cfg(unix)]
+    pub fn descriptor(&self, _: &Poller) -> io::Result<std::os::fd::OwnedFd> {
+        match *self {}
+    }
+
+    pub fn arm(&self, _: &mut Batch, _: Wait) -> io::Result<()> {
+        match *self {}
+    }
+
     pub fn wait(&self, _: &Poller, _: &mut Batch, _: Wait) -> io::Result<()> {
         match *self {}
     }

@@ -1,0 +1,66 @@
+//! The ways of telling a host that a pump is due.
+
+use super::helper::Helper;
+use super::poll::{Batch, Poll, Source};
+use crate::driver::{Readable, Wait};
+use std::io;
+use std::sync::Arc;
+#[cfg(unix)]
+use std::{io::Read, os::fd::OwnedFd, os::unix::net::UnixStream};
+
+/// With no helper, the host either watches the poller's own descriptor or has not asked to be told.
+#[derive(Default)]
+pub(super) struct Host {
+    helper: Option<Helper>,
+    /// What the host watches where the poller's descriptor will not do. The helper makes it readable.
+    #[cfg(unix)]
+    bell: Option<UnixStream>,
+}
+
+impl Host {
+    pub fn wake_with(&mut self, poll: &Arc<Poll>, wake: Box<dyn FnMut() + Send>) -> io::Result<()> {
+        self.helper = Some(Helper::start(poll.clone(), wake)?);
+        Ok(())
+    }
+
+    #[cfg(unix)]
+    pub fn descriptor(&mut self, poll: &Arc<Poll>) -> io::Result<OwnedFd> {
+        if let Some(descriptor) = poll.descriptor() {
+            return descriptor;
+        }
+        let bell = match self.bell.take() {
+            Some(bell) => bell,
+            None => {
+                let (bell, rope) = UnixStream::pair()?;
+                bell.set_nonblocking(true)?;
+                rope.set_nonblocking(true)?;
+                // The helper keeps the bell open too, so that ringing it late raises no SIGPIPE.
+                let ends = (bell.try_clone()?, rope);
+                self.wake_with(poll, Box::new(move || ring(&ends)))?;
+                bell
+            }
+        };
+        Ok(self.bell.insert(bell).try_clone()?.into())
+    }
+
+    pub fn hand_off(&mut self, poll: &Poll, batch: &mut Batch, wait: Wait) {
+        match &mut self.helper {
+            Some(helper) => helper.hand_off(batch, wait),
+            None => poll.arm_descriptor(batch, wait),
+        }
+    }
+
+    pub fn take_back(&mut self, batch: &mut Batch, report: impl FnMut(Source, Readable, bool)) {
+        if let Some(helper) = &mut self.helper {
+            helper.take_back(batch, report);
+        }
+        #[cfg(unix)]
+        self.bell.iter_mut().for_each(|bell| _ = bell.read(&mut [0; 64]));
+    }
+}
+
+#[cfg(unix)]
+fn ring((_, rope): &(UnixStream, UnixStream)) {
+    // If this fails the bell is full, and so readable.
+    let _ = io::Write::write(&mut &*rope, &[0]);
+}

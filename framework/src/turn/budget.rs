@@ -1,0 +1,66 @@
+//! How long a pump may go on calling handlers, given that it must still flush what they wrote.
+
+use std::time::{Duration, Instant};
+
+/// What one stream's flush is taken to cost, until one has been timed.
+pub(super) const FIRST_FLUSH_COST: Duration = Duration::from_micros(10);
+
+/// How far callbacks may go once it is time to flush.
+#[derive(Clone, Copy)]
+struct LastCall {
+    unflushed: usize,
+    until: Instant,
+}
+
+#[derive(Default)]
+pub(crate) struct Budget {
+    /// `None` for no limit.
+    pub(super) deadline: Option<Instant>,
+    /// How long a last call lasts.
+    leeway: Duration,
+    last_call: Option<LastCall>,
+    /// No more callbacks until `renew`. Starting and stopping may be half done, so this must be obeyed.
+    pub(super) is_spent: bool,
+    /// How long the flushes since `renew` took.
+    flush_time: Duration,
+}
+
+impl Budget {
+    pub fn new(now: Instant, length: Duration) -> Self {
+        Self { deadline: now.checked_add(length), leeway: length / 4, ..Self::default() }
+    }
+
+    /// Follows a step of work, after which `unflushed` streams have output that costs about `flush_cost` each.
+    pub(super) fn check(&mut self, now: Instant, unflushed: usize, flush_cost: Duration) {
+        let Some(deadline) = self.deadline else { return };
+        // Twice the estimate, which is rough. What this leaves over is used after the flush.
+        let reserve = flush_cost.saturating_mul(unflushed.try_into().unwrap_or(u32::MAX)).saturating_mul(2);
+        if self.last_call.is_none() && deadline.saturating_duration_since(now) <= reserve {
+            // More lines of a broadcast add next to nothing to the flush that its first has already caused.
+            self.last_call = Some(LastCall { unflushed: unflushed + unflushed / 8, until: now + self.leeway });
+        }
+        self.is_spent |=
+            now >= deadline || self.last_call.is_some_and(|last| unflushed > last.unflushed || now >= last.until);
+    }
+
+    /// Notes that flushing `streams` took `time`, and returns the new cost of one. It rises at once and falls slowly.
+    pub(super) fn note_flush(&mut self, streams: usize, time: Duration, cost: Duration) -> Duration {
+        self.flush_time += time;
+        self.last_call = None;
+        let measured = time / streams.try_into().unwrap_or(u32::MAX).max(1);
+        measured.max((cost * 3 + measured) / 4)
+    }
+
+    pub(super) fn has_ended(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|deadline| now >= deadline)
+    }
+
+    /// Whether more callbacks, and then a flush like the last one, would overrun by much.
+    pub(super) fn is_too_short(&self, now: Instant) -> bool {
+        self.has_ended(now + self.flush_time / 2)
+    }
+
+    pub(super) fn renew(&mut self) {
+        (self.is_spent, self.last_call, self.flush_time) = (false, None, Duration::ZERO);
+    }
+}
