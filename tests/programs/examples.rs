@@ -1,6 +1,7 @@
 //! The examples do what they say.
 
 use crate::program::Program;
+use std::io::{BufRead, BufReader, Write};
 use std::process::Command;
 
 fn output_of(path: &str) -> String {
@@ -24,6 +25,20 @@ fn timers_counts_down_and_stops() {
 fn many_requests_gets_every_answer() {
     let output = output_of(env!("CARGO_BIN_EXE_example-many_requests"));
     assert!((1..=50).all(|request| output.lines().any(|line| line == format!("{request}0 ms: done"))), "{output}");
+}
+
+#[test]
+fn game_moves_a_player_among_its_bots_and_prints_frame_times() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_example-game"));
+    command.args(["serve", "127.0.0.1:0", "--bots", "3"]);
+    let mut server = Program::start(command);
+    let mut player = maypole_tests::connect(server.listening_on());
+    player.write_all(b"1 0\r\n").unwrap();
+    let mut lines = BufReader::new(&player).lines().map(Result::unwrap);
+    let me = lines.next().unwrap().strip_prefix("you ").unwrap().to_owned();
+    let at_the_right_edge = format!(",{me} 624 ");
+    assert!(lines.take(3600).any(|world| world.contains(&at_the_right_edge) && world.matches(',').count() == 4));
+    assert!(std::iter::repeat_with(|| server.line()).take(100).any(|line| line.starts_with("4 players: frames took")));
 }
 
 #[cfg(unix)] // Windows cannot send Ctrl-C to one other process.

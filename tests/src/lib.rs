@@ -20,7 +20,11 @@ pub const MS: Duration = Duration::from_millis(1);
 /// How long a test waits for something that should come at once. Only a failing test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Compiles the snippets of the README.
+/// Compiles the snippets of the manual.
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/embedding.md")]
+    struct Embedding;
+}

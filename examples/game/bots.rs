@@ -1,0 +1,24 @@
+//! Players that head for the coin, when they are paying attention. They share a frame loop, and connect as anyone does.
+
+use crate::client::Client;
+use crate::world::{RADIUS, STEP, World};
+use maypole::{EventLoop, Result, Status};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+pub fn play(server: SocketAddr, count: u8) -> Result {
+    let (mut event_loop, mut world) = (EventLoop::new()?, World::default());
+    let bots: Vec<_> = (0..count).map(|_| event_loop.spawn(Client::new(server.to_string()))).collect();
+    while event_loop.pump_with(Duration::from_millis(8), &mut world)? != Status::Finished {
+        for bot in bots.iter().filter(|_| fastrand::u8(..8) == 0) {
+            // A bot whose connection has ended is gone.
+            _ = event_loop.with(bot, |bot, cx| {
+                if let Some(player) = bot.me.and_then(|me| world.players.get(&me)) {
+                    bot.steer(cx, [0, 1].map(|axis| ((world.coin[axis] - player.at[axis]) / RADIUS).signum()));
+                }
+            });
+        }
+        std::thread::sleep(STEP);
+    }
+    Ok(())
+}

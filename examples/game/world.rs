@@ -1,0 +1,65 @@
+//! The game's state and rules, and the line of text that carries it to the players.
+
+use maypole::Result;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+pub const STEP: Duration = Duration::from_nanos(1_000_000_000 / 60);
+pub const SIZE: Point = [640, 400];
+pub const RADIUS: i32 = 16;
+const SPEED: i32 = 4;
+
+pub type Point = [i32; 2];
+
+#[derive(Default)]
+pub struct Player {
+    pub at: Point,
+    /// -1, 0 or 1 along each axis.
+    pub heading: Point,
+    pub score: i32,
+}
+
+#[derive(Default)]
+pub struct World {
+    pub coin: Point,
+    pub players: BTreeMap<i32, Player>,
+}
+
+pub fn anywhere() -> Point {
+    SIZE.map(|size| fastrand::i32(2 * RADIUS..size - 2 * RADIUS))
+}
+
+/// Exactly `N` numbers, with spaces between.
+pub fn numbers<const N: usize>(text: &str) -> Result<[i32; N]> {
+    let numbers = text.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>().ok();
+    Ok(numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| format!("{text:?} is not {N} numbers"))?)
+}
+
+impl World {
+    pub fn step(&mut self) {
+        for player in self.players.values_mut() {
+            player.at =
+                [0, 1].map(|axis| (player.at[axis] + player.heading[axis] * SPEED).clamp(RADIUS, SIZE[axis] - RADIUS));
+            if (0..2).all(|axis| (player.at[axis] - self.coin[axis]).abs() <= RADIUS) {
+                player.score += 1;
+                self.coin = anywhere();
+            }
+        }
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(line: &str) -> Result<Self> {
+        let mut parts = line.split(',');
+        let coin = numbers(parts.next().unwrap_or_default())?;
+        let player = |[id, x, y, score]: [i32; 4]| (id, Player { at: [x, y], heading: [0, 0], score });
+        Ok(Self { coin, players: parts.map(|part| numbers(part).map(player)).collect::<Result<_>>()? })
+    }
+}
+
+impl fmt::Display for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.coin[0], self.coin[1])?;
+        self.players.iter().try_for_each(|(id, Player { at: [x, y], score, .. })| write!(f, ",{id} {x} {y} {score}"))
+    }
+}

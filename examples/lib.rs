@@ -1,0 +1,4 @@
+//! What the examples share that has nothing to do with maypole.
+
+#[cfg(feature = "window")]
+pub mod canvas;
