@@ -57,6 +57,7 @@ impl Program {
 
     pub fn listening_on(&mut self) -> SocketAddr {
         let line = self.line();
+        assert!(!line.is_empty(), "{:?}", std::io::read_to_string(self.child.stderr.take().unwrap()));
         line.strip_prefix("listening on ").and_then(|rest| rest.strip_suffix('\n')?.parse().ok()).expect(&line)
     }
 
