@@ -1,7 +1,9 @@
 //! What both servers do around their handler: flags, listeners, logs, signals and the exit code.
 
 use crate::values;
-use maypole::{ConnectionLimit, Endpoint, Error, EventLoop, Handler, ListenOptions, Result, Scope, StreamOptions};
+use maypole::{
+    ConnectionLimit, Endpoint, Error, EventLoop, Group, Handle, Handler, ListenOptions, Result, Scope, StreamOptions,
+};
 use maypole_handlers::ShutdownOnCtrlC;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -12,7 +14,6 @@ use std::time::Duration;
 /// The flags that both servers take.
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// Where to listen: PORT (on loopback), HOST:PORT or \[IPV6\]:PORT. May be repeated
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     #[arg(help = "Where to listen: PORT (on loopback), HOST:PORT or [IPV6]:PORT. May be repeated")]
     listen: Vec<Endpoint>,
@@ -29,15 +30,25 @@ pub struct Flags {
     /// Serve at most this many clients at once; the rest wait their turn
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     max_connections: Option<NonZeroUsize>,
+
+    /// How many threads serve clients, at most 1024
+    #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: u16,
 }
 
-/// Serves clients with `handler` until a signal says to finish. `options` are those of each client's stream.
-pub fn run(flags: &Flags, handler: impl Handler, options: StreamOptions) -> ExitCode {
+/// Serves clients until a signal says to finish. `spawn` puts a handler for them on each loop, and `options` are those
+/// of each client's stream.
+pub fn run<H: Handler<M>, M: 'static>(
+    flags: &Flags,
+    spawn: fn(&mut Group) -> Vec<Handle<H, M>>,
+    options: StreamOptions,
+) -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn")).format_target(false).init();
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         log::warn!("cannot raise the limit on open files: {error}");
     }
-    match serve(flags, handler, options) {
+    match serve(flags, spawn, options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // Here and below, `println!` would panic on a closed pipe.
@@ -47,26 +58,38 @@ pub fn run(flags: &Flags, handler: impl Handler, options: StreamOptions) -> Exit
     }
 }
 
-fn serve(flags: &Flags, handler: impl Handler, options: StreamOptions) -> Result<(), Error> {
-    let mut event_loop = EventLoop::builder().grace(flags.grace).build()?;
-    event_loop.spawn(ShutdownOnCtrlC);
-    let server = event_loop.spawn(handler);
+fn serve<H: Handler<M>, M: 'static>(
+    flags: &Flags,
+    spawn: fn(&mut Group) -> Vec<Handle<H, M>>,
+    options: StreamOptions,
+) -> Result<(), Error> {
+    let mut group = EventLoop::builder().grace(flags.grace).build_group(flags.threads.into())?;
+    group.first().spawn(ShutdownOnCtrlC);
+    let servers = spawn(&mut group);
+    let mut options = listen_options(flags, options);
+    if servers.len() > 1 {
+        options = options.deal_to(servers.iter().map(Handle::address));
+    }
     // If the server has stopped already, `run` says why.
-    if let Ok(addresses) = event_loop.with(&server, |_, cx| listen(cx, flags, options)) {
+    if let Ok(addresses) = group.first().with(&servers[0], |_, cx| listen(cx, flags, &options)) {
         for address in addresses? {
             let _ = writeln!(io::stdout(), "listening on {address}");
         }
     }
-    event_loop.run()
+    group.run()
 }
 
-fn listen(cx: &mut Scope, flags: &Flags, stream: StreamOptions) -> Result<Vec<SocketAddr>, Error> {
+fn listen_options(flags: &Flags, stream: StreamOptions) -> ListenOptions {
     let stream = stream.nodelay(true).idle_timeout(flags.idle_timeout.unwrap_or(Duration::MAX));
     // So that `0.0.0.0:7000` and `[::]:7000` can be given together, while `[::]:7000` alone serves both kinds.
     let mut options = ListenOptions::new().v6_only(flags.listen.len() > 1).stream(stream);
     if let Some(most) = flags.max_connections {
         options = options.limit(ConnectionLimit::new(most.get()));
     }
-    let bind = |endpoint: &Endpoint| cx.listen_with(endpoint.clone(), &options).and_then(|id| cx.listener_addr(id));
+    options
+}
+
+fn listen(cx: &mut Scope, flags: &Flags, options: &ListenOptions) -> Result<Vec<SocketAddr>, Error> {
+    let bind = |endpoint: &Endpoint| cx.listen_with(endpoint.clone(), options).and_then(|id| cx.listener_addr(id));
     flags.listen.iter().map(bind).collect()
 }

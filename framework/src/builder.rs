@@ -1,8 +1,8 @@
 //! The settings of a loop.
 
-use crate::driver::SharedDriver;
-use crate::driver::os::{Clock, OsDriver};
-use crate::{Error, EventLoop, Result};
+use crate::driver::os::{OsDriver, PoolSize};
+use crate::driver::{SharedDriver, TimeSource};
+use crate::{Error, EventLoop, Group, Result};
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
@@ -28,13 +28,14 @@ pub(crate) struct Shares {
 pub struct Builder {
     shares: Shares,
     grace: Duration,
+    jobs: PoolSize,
 }
 
 impl Default for Builder {
     fn default() -> Self {
         let (read, write) = (256 * 1024, 1024 * 1024);
         let shares = Shares { events: 1024, read, frames: 1024, write, accepts: 128, messages: 1024, timers: 1024 };
-        Self { shares, grace: Duration::from_secs(5) }
+        Self { shares, grace: Duration::from_secs(5), jobs: PoolSize { threads: 8, waiting: 4096 } }
     }
 }
 
@@ -89,14 +90,33 @@ impl Builder {
         self
     }
 
-    /// Makes the loop. This fails only if the system will not give it a poller.
-    pub fn build(self) -> Result<EventLoop, Error> {
-        self.build_with(Clock::default())
+    /// The most threads that run this loop's [jobs](crate::Scope::spawn_job). They start when needed, and end after 10 s
+    /// without work. Name look-ups have threads of their own. Default: 8.
+    pub fn job_threads(mut self, threads: usize) -> Self {
+        self.jobs.threads = threads.max(1);
+        self
     }
 
-    pub(crate) fn build_with(self, clock: Clock) -> Result<EventLoop, Error> {
+    /// How many jobs may wait for a thread. Default: 4,096.
+    pub fn job_limit(mut self, jobs: usize) -> Self {
+        self.jobs.waiting = jobs;
+        self
+    }
+
+    /// Makes a [`Group`] of 1 to 1,024 loops, each with these settings.
+    pub fn build_group(self, loops: usize) -> Result<Group, Error> {
+        Group::start(&self, loops)
+    }
+
+    /// Makes the loop. This fails only if the system will not give it a poller.
+    pub fn build(self) -> Result<EventLoop, Error> {
+        self.build_with(TimeSource::default())
+    }
+
+    pub(crate) fn build_with(self, clock: TimeSource) -> Result<EventLoop, Error> {
         let batch = NonZeroUsize::new(self.shares.events).unwrap_or(NonZeroUsize::MIN);
-        let driver = OsDriver::new(batch, clock).map_err(|error| Error::io("cannot make an event loop", error))?;
+        let driver =
+            OsDriver::new(batch, self.jobs, clock).map_err(|error| Error::io("cannot make an event loop", error))?;
         Ok(EventLoop::on(SharedDriver::Os(Rc::new(driver)), self.shares, self.grace))
     }
 }

@@ -2,11 +2,12 @@
 
 mod listeners;
 mod streams;
+mod tasks;
 mod timers;
 
 use crate::state::{Shutdown, State};
 use crate::table::{Index, Key};
-use crate::{Address, Error, Handle, Handler, HandlerId, Result, Signal};
+use crate::{Address, Error, Handle, Handler, HandlerId, Restart, Result, Signal, StreamId};
 use std::any::{Any, type_name};
 use std::fmt::{self, Debug};
 
@@ -74,6 +75,32 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Like [`spawn`](Self::spawn), for a `Box<dyn Handler>` whose type is chosen at run time.
     pub fn spawn_boxed<H: Handler<M> + ?Sized, M: 'static>(&mut self, handler: Box<H>) -> Handle<H, M> {
         self.state.spawn(Some(self.me), handler)
+    }
+
+    /// Adds a child that serves one stream. It gets the stream in [`on_adopt`](Handler::on_adopt), with its unread input,
+    /// and is stopped after the stream's `on_close`.
+    pub fn spawn_for<H: Handler<M>, M: 'static>(
+        &mut self,
+        stream: StreamId,
+        handler: H,
+    ) -> Result<Handle<H, M>, Error> {
+        self.state.streams.check_open(stream.0)?;
+        let child = self.spawn(handler);
+        self.state.streams.tie(stream.0, child.id().0);
+        self.hand_over(stream, child.id()).map(|()| child)
+    }
+
+    /// Adds a child that `factory` makes, and makes it anew whenever it fails, within the limit of `policy`.
+    ///
+    /// Its id, its address and its waiting messages survive a restart. The message that it failed on, and whatever it
+    /// owned, do not. Each failure is logged, and only the final one comes to [`on_child_stop`](Handler::on_child_stop).
+    /// A child that stops, or fails during a shutdown, is not restarted.
+    pub fn supervise<H: Handler<M>, M: 'static>(
+        &mut self,
+        policy: &Restart,
+        factory: impl FnMut() -> H + 'static,
+    ) -> Handle<H, M> {
+        self.state.supervise(Some(self.me), policy, factory)
     }
 
     /// Stops this handler after this callback: first its children, then `on_close` for each stream, then `on_stop`.

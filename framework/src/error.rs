@@ -21,7 +21,8 @@ pub enum ErrorKind {
     FlushTimeout,
     /// A stream was still there when the [grace time](crate::Builder::grace) of a shutdown ended.
     ShutdownTimeout,
-    /// A write found the stream's queue past its [hard limit](crate::StreamOptions::queue_limit).
+    /// A write found the stream's queue past its [hard limit](crate::StreamOptions::queue_limit), or a mailbox or the
+    /// queue of jobs was full.
     Overflow,
     /// A frame was longer than its framing allows.
     FrameTooLong,
@@ -29,9 +30,15 @@ pub enum ErrorKind {
     Truncated,
     /// The id names something that has ended, or that belongs to another loop.
     Gone,
+    /// A request had no reply within its timeout.
+    ReplyTimeout,
+    /// A request's [`Reply`](crate::Reply) was dropped unsent, as it is when the responder stops or panics.
+    ReplyDropped,
+    /// A supervised handler failed once more than its [limit](crate::Restart::limit) allows.
+    RestartLimit,
     /// A callback, framing or layer returned an error of its own. See [`Error::downcast_ref`].
     Custom,
-    /// A callback, framing or layer panicked.
+    /// A callback, future, job, framing or layer panicked.
     Panic,
 }
 
@@ -82,6 +89,22 @@ impl Error {
 
     pub(crate) fn panic(place: impl fmt::Display, panic: Panic) -> Self {
         Self::new(ErrorKind::Panic, format_args!("{place} panicked: {}", panic.0))
+    }
+
+    pub(crate) fn restart_limit(restarts: u32, last: Self) -> Self {
+        let plural = if restarts == 1 { "" } else { "s" };
+        Self::new(ErrorKind::RestartLimit, format_args!("gave up after {restarts} restart{plural}"))
+            .caused_by(last.into())
+    }
+
+    /// The nearest of the standard kinds.
+    pub(crate) fn io_kind(&self) -> io::ErrorKind {
+        match self.kind() {
+            ErrorKind::Io(kind) => kind,
+            ErrorKind::IdleTimeout | ErrorKind::FlushTimeout | ErrorKind::ShutdownTimeout => io::ErrorKind::TimedOut,
+            ErrorKind::Truncated => io::ErrorKind::UnexpectedEof,
+            _ => io::ErrorKind::Other,
+        }
     }
 
     fn caused_by(mut self, cause: BoxError) -> Self {

@@ -4,12 +4,14 @@ pub(crate) mod embedding;
 
 use crate::builder::Shares;
 use crate::driver::SharedDriver;
+use crate::remote::Remote;
 use crate::state::State;
 use crate::stream::read::Reader;
 use crate::turn::{Runner, Turn};
-use crate::{Builder, Context, Error, Handle, Handler, Result, ShutdownHandle};
+use crate::{Builder, Context, Error, Handle, Handler, Restart, Result, ShutdownHandle};
 use embedding::Alert;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Does the I/O of its handlers, and calls them, on one thread.
@@ -57,9 +59,28 @@ impl EventLoop {
         self.state.spawn(None, handler)
     }
 
+    /// Adds a top-level handler that is restarted when it fails, as [`Scope::supervise`](crate::Scope::supervise) describes.
+    pub fn supervise<H: Handler<M>, M: 'static>(
+        &mut self,
+        policy: &Restart,
+        factory: impl FnMut() -> H + 'static,
+    ) -> Handle<H, M> {
+        self.state.inbox.remote.wake();
+        self.state.supervise(None, policy, factory)
+    }
+
+    pub(crate) fn remote(&self) -> Arc<Remote> {
+        self.state.inbox.remote.clone()
+    }
+
+    /// Keeps background handlers until this many other loops have finished.
+    pub(crate) fn outlast(&mut self, peers: usize) {
+        self.state.peers_running = peers;
+    }
+
     /// A way to shut this loop down from any thread.
     pub fn shutdown_handle(&self) -> ShutdownHandle {
-        ShutdownHandle(self.state.inbox.remote.clone())
+        ShutdownHandle(self.remote())
     }
 
     /// Runs until every handler has stopped and every closing stream is done.

@@ -1,6 +1,6 @@
 //! The trait that users implement.
 
-use crate::{Closed, Context, Error, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
+use crate::{Closed, Context, Error, ErrorKind, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
 
 /// Hears events and gives orders. `M` is the type of the messages it takes.
 ///
@@ -21,7 +21,7 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// One of this handler's listeners accepted `stream`.
+    /// One of this handler's listeners accepted `stream`, or another's [dealt](crate::ListenOptions::deal_to) it here.
     fn on_accept(&mut self, cx: &mut Context<M>, stream: StreamId, listener: ListenerId) -> Result {
         Ok(())
     }
@@ -31,7 +31,8 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// `stream` was [adopted](crate::Scope::adopt) or [handed over](crate::Scope::hand_over), with its unread input.
+    /// `stream` was [adopted](crate::Scope::adopt), [handed over](crate::Scope::hand_over) or
+    /// [moved](crate::Scope::move_to) here, with its unread input.
     fn on_adopt(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         Ok(())
     }
@@ -73,14 +74,21 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// A message arrived, from an [`Address`](crate::Address) or a timer.
+    /// A message arrived, from an [`Address`](crate::Address), a timer, a future, a request or a job.
     fn on_message(&mut self, cx: &mut Context<M>, message: M) -> Result {
         Ok(())
     }
 
-    /// A child has ended, and every message that it sent here has been delivered. By default a failure is logged.
+    /// A child has ended, and every message that it sent here has been delivered.
+    ///
+    /// By default a failure is logged and goes no further, unless it is a [`RestartLimit`](ErrorKind::RestartLimit). That
+    /// fails this handler too, and so goes up until a supervised ancestor restarts or the loop shuts down.
     fn on_child_stop(&mut self, cx: &mut Context<M>, child: HandlerId, result: Result<(), Error>) -> Result {
-        result.unwrap_or_else(|failure| log::error!("{failure}"));
+        match result {
+            Err(failure) if failure.kind() == ErrorKind::RestartLimit => return Err(failure.into()),
+            Err(failure) => log::error!("{failure}"),
+            Ok(()) => {}
+        }
         Ok(())
     }
 

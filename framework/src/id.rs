@@ -30,3 +30,4 @@ id!(StreamId, "stream");
 id!(ListenerId, "listener");
 id!(TimerId, "timer");
 id!(HandlerId, "handler");
+id!(TaskId, "task");

@@ -30,7 +30,8 @@
 //!
 //! - [`Handler`] lists the events, and [`Scope`] the orders.
 //! - [`framing`] turns bytes into lines or other frames, and a [`Layer`] transforms them.
-//! - An [`Address`] sends a handler messages, from any thread.
+//! - An [`Address`] sends a handler messages, and [requests](Reply), from any thread.
+//! - A [`Group`] runs a loop on each core.
 //! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults.
 //!
@@ -44,19 +45,24 @@ mod endpoint;
 mod error;
 mod event_loop;
 mod gauge;
+mod group;
 mod handler;
 mod id;
 mod listener;
+mod lock;
 mod remote;
 mod signal;
 mod state;
 mod stream;
 mod table;
+mod task;
 mod timer;
 mod turn;
 
 pub use actor::address::{Address, SendError};
 pub use actor::handle::Handle;
+pub use actor::reply::{Reply, Response};
+pub use actor::restart::Restart;
 pub use builder::Builder;
 pub use context::{Context, Scope};
 pub use driver::Signal;
@@ -64,10 +70,14 @@ pub use endpoint::Endpoint;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use event_loop::EventLoop;
 pub use event_loop::embedding::Status;
+pub use group::Group;
 pub use handler::Handler;
-pub use id::{HandlerId, ListenerId, StreamId, TimerId};
+pub use id::{HandlerId, ListenerId, StreamId, TaskId, TimerId};
 pub use remote::ShutdownHandle;
 pub use stream::close::{CloseReason, Closed};
 pub use stream::framing;
 pub use stream::layer::{Layer, Link};
 pub use stream::options::{ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions};
+pub use stream::pacing::Drained;
+pub use task::async_stream::AsyncStream;
+pub use task::clock::{Clock, Sleep};

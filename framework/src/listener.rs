@@ -1,17 +1,18 @@
 //! Listeners: accepting within a limit, and waiting out a lack of descriptors.
 
+use crate::actor::desk::{Desk, Letter};
 use crate::driver::{Farewell, Interest, SharedDriver, Token};
 use crate::endpoint::{Endpoint, Place};
 use crate::error::{Error, Result};
 use crate::id::ListenerId;
 use crate::remote::{Notice, Remote};
 use crate::stream::Streams;
-use crate::stream::options::{ListenOptions, Settings};
+use crate::stream::options::{ConnectionLimit, ListenOptions, Settings};
+use crate::stream::parcel::Parcel;
 use crate::table::{Index, Key, Table};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,14 +34,33 @@ enum Status {
 }
 
 struct Listener {
-    settings: Rc<Settings>,
+    settings: Arc<Settings>,
+    /// Whom to deal connections to, the next one first.
+    heirs: VecDeque<Arc<Desk>>,
     status: Status,
     paused: bool,
     reported: Option<Instant>,
 }
 
+impl Listener {
+    fn deal(&mut self, parcel: Box<Parcel>) -> Accepted {
+        let mut letter = Letter::Stream(parcel);
+        for _ in 0..self.heirs.len() {
+            let posted = self.heirs[0].post(letter);
+            self.heirs.rotate_left(1);
+            match posted {
+                Ok(()) => return Accepted::Dealt,
+                Err(returned) => letter = returned,
+            }
+        }
+        Accepted::Missed
+    }
+}
+
 pub(crate) enum Accepted {
     Stream(Key),
+    /// It has gone to another handler.
+    Dealt,
     /// The client had left already. Others may be waiting.
     Missed,
     /// Accepting is over for now, for a reason that the owner should hear.
@@ -93,9 +113,17 @@ impl Listeners {
     }
 
     fn insert(&mut self, owner: Index, options: &ListenOptions) -> io::Result<Key> {
-        let settings = Rc::new(Settings { options: options.stream.clone(), limit: options.limit.clone() });
-        let key =
-            self.table.insert(Some(owner), Listener { settings, status: Status::Idle, paused: false, reported: None });
+        let settings = Arc::new(Settings { options: options.stream.clone(), limit: options.limit.clone() });
+        let key = self.table.insert(
+            Some(owner),
+            Listener {
+                settings,
+                heirs: options.heirs.clone().into(),
+                status: Status::Idle,
+                paused: false,
+                reported: None,
+            },
+        );
         self.driver.watch(token(key), Interest { read: true, write: false }).inspect_err(|_| self.close(key))?;
         Ok(key)
     }
@@ -182,16 +210,19 @@ impl Listeners {
         if listener.paused {
             return self.rest(key, Status::Idle);
         }
-        let limit = listener.settings.limit.as_ref().map(|limit| &limit.0);
-        if let Some(limit) = limit.filter(|limit| limit.raise().is_none()) {
-            limit.wake_when_low(self.remote.waker(Notice::Room, key));
+        let has_room = |limit: &ConnectionLimit| limit.0.raise_or_wait(|| self.remote.waker(Notice::Room, key));
+        if !listener.settings.limit.as_ref().is_none_or(has_room) {
             return self.rest(key, Status::Full);
         }
-        let error = match streams.accept(owner, token(key), &listener.settings) {
-            Ok(stream) => return Accepted::Stream(stream),
+        let accepted = match listener.heirs.is_empty() {
+            true => streams.accept(owner, token(key), &listener.settings).map(Accepted::Stream),
+            false => streams.accept_parcel(key, &listener.settings).map(|parcel| listener.deal(parcel)),
+        };
+        let error = match accepted {
+            Ok(accepted) => return accepted,
             Err(error) => error,
         };
-        limit.inspect(|limit| limit.lower());
+        listener.settings.leave_limit();
         match error.kind() {
             ErrorKind::WouldBlock => self.rest(key, Status::Idle),
             ErrorKind::ConnectionAborted | ErrorKind::Interrupted => Accepted::Missed,

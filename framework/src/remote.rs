@@ -3,8 +3,8 @@
 use crate::table::Key;
 use crossbeam_channel::{Receiver, Sender};
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Wake, Waker};
 use std::thread::{self, ThreadId};
 use std::{fmt, io};
@@ -15,17 +15,25 @@ pub(crate) enum Notice {
     Mail(Key),
     /// A mailbox that paused this stream has drained.
     Drained(Key),
+    /// A future has left orders for this stream.
+    Bridge(Key),
     /// This listener's connection limit has room again.
     Room(Key),
     /// The name that this stream connects to has been looked up.
     Resolved(Key, io::Result<Vec<SocketAddr>>),
     Shutdown,
+    ShutdownNow,
+    /// Another loop of the group has finished.
+    PeerFinished,
 }
 
 pub(crate) struct Remote {
     notices: Sender<Notice>,
     asleep: AtomicBool,
-    shutdown_requested: AtomicBool,
+    /// How many of `Shutdown` and `ShutdownNow` it has been sent.
+    shutdowns: AtomicU8,
+    /// Every loop of its group, itself too.
+    group: OnceLock<Arc<[Weak<Remote>]>>,
     waker: Waker,
     thread: ThreadId,
 }
@@ -54,6 +62,29 @@ impl Remote {
         Arc::new(Poster(self.clone(), notice, key)).into()
     }
 
+    pub fn unite(group: &[Arc<Self>]) {
+        let members: Arc<[_]> = group.iter().map(Arc::downgrade).collect();
+        group.iter().for_each(|remote| _ = remote.group.set(members.clone()));
+    }
+
+    /// Sends `Shutdown` or `ShutdownNow` to every loop of the group that has not had it.
+    pub fn shut_down_all(&self, notice: Notice) {
+        let is_urgent = matches!(notice, Notice::ShutdownNow);
+        let tell = |remote: &Self| {
+            let level = 1 + u8::from(is_urgent);
+            if remote.shutdowns.fetch_max(level, SeqCst) < level {
+                remote.post(if is_urgent { Notice::ShutdownNow } else { Notice::Shutdown });
+            }
+        };
+        tell(self);
+        self.group
+            .get()
+            .into_iter()
+            .flat_map(|group| group.iter())
+            .filter_map(Weak::upgrade)
+            .for_each(|peer| tell(&peer));
+    }
+
     pub fn is_on_this_thread(&self) -> bool {
         self.thread == thread::current().id()
     }
@@ -68,8 +99,8 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub fn new(waker: Waker) -> Self {
         let (sender, notices) = crossbeam_channel::unbounded();
-        let (asleep, shutdown_requested) = Default::default();
-        let remote = Remote { notices: sender, asleep, shutdown_requested, waker, thread: thread::current().id() };
+        let (asleep, shutdowns, group) = Default::default();
+        let remote = Remote { notices: sender, asleep, shutdowns, group, waker, thread: thread::current().id() };
         Self { remote: Arc::new(remote), notices }
     }
 
@@ -102,9 +133,7 @@ pub struct ShutdownHandle(pub(crate) Arc<Remote>);
 impl ShutdownHandle {
     /// Does what [`Scope::shutdown`](crate::Scope::shutdown) does. The request holds even if the loop has not run yet.
     pub fn shutdown(&self) {
-        if !self.0.shutdown_requested.swap(true, SeqCst) {
-            self.0.post(Notice::Shutdown);
-        }
+        self.0.shut_down_all(Notice::Shutdown);
     }
 }
 

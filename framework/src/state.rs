@@ -1,16 +1,19 @@
 //! All of a loop but its handlers: what a `Context` borrows while a handler is borrowed beside it.
 
 use crate::actor::Actors;
-use crate::actor::address::Mailbox;
+use crate::actor::desk::Desk;
+use crate::actor::mailbox::Mailbox;
+use crate::actor::restart::{Restart, Supervision};
 use crate::driver::SharedDriver;
 use crate::listener::Listeners;
-use crate::remote::Inbox;
+use crate::remote::{Inbox, Notice};
 use crate::signal::Signals;
 use crate::stream::Streams;
 use crate::table::{Key, Owner};
+use crate::task::Tasks;
 use crate::timer::Timers;
-use crate::turn::body::{Body, Hosted};
-use crate::{Handle, Handler, HandlerId};
+use crate::turn::body::{Body, Factory, Hosted};
+use crate::{Clock, Handle, Handler, HandlerId};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -31,6 +34,10 @@ pub(crate) struct State {
     pub listeners: Listeners,
     pub timers: Timers,
     pub signals: Signals,
+    pub tasks: Tasks,
+    pub clock: Clock,
+    /// Loops of the same group that this one's background handlers are to outlast.
+    pub peers_running: usize,
     /// Handlers that are yet to be started.
     pub newborn: VecDeque<(Key, Box<dyn Body>)>,
     pub shutdown: Shutdown,
@@ -46,6 +53,9 @@ impl State {
             listeners: Listeners::new(driver.clone(), inbox.remote.clone()),
             timers: Timers::new(driver.now()),
             signals: Signals::new(driver.clone()),
+            tasks: Tasks::new(),
+            clock: Clock::new(driver.time_source()),
+            peers_running: 0,
             newborn: VecDeque::new(),
             shutdown: Shutdown::No,
             grace,
@@ -55,19 +65,46 @@ impl State {
     }
 
     pub fn spawn<H: Handler<M> + ?Sized, M: 'static>(&mut self, parent: Owner, handler: Box<H>) -> Handle<H, M> {
+        self.add(parent, handler, None, None)
+    }
+
+    pub fn supervise<H: Handler<M>, M: 'static>(
+        &mut self,
+        parent: Owner,
+        policy: &Restart,
+        mut factory: impl FnMut() -> H + 'static,
+    ) -> Handle<H, M> {
+        let (first, supervision) = (Box::new(factory()), Box::new(Supervision::new(policy, self.driver.now())));
+        self.add(parent, first, Some(Box::new(move || Box::new(factory()))), Some(supervision))
+    }
+
+    fn add<H: Handler<M> + ?Sized, M: 'static>(
+        &mut self,
+        parent: Owner,
+        handler: Box<H>,
+        factory: Option<Factory<H>>,
+        supervision: Option<Box<Supervision>>,
+    ) -> Handle<H, M> {
         let limit = handler.mailbox_limit();
-        let key = self.actors.insert(parent);
-        let mailbox = Mailbox::new(HandlerId(key), limit, self.inbox.remote.clone());
-        let handle = Handle::new(mailbox.address.clone());
-        self.newborn.push_back((key, Box::new(Hosted::new(handler, mailbox))));
+        let key = self.actors.insert(parent, supervision);
+        let hosted =
+            Hosted::new(handler, factory, Mailbox::new(Desk::new(HandlerId(key), self.inbox.remote.clone()), limit));
+        let handle = Handle::new(hosted.address.clone());
+        self.newborn.push_back((key, Box::new(hosted)));
         if self.shutdown != Shutdown::No {
             self.actors.warn(key);
         }
         handle
     }
 
+    /// The stream's owner has heard the last of it.
+    pub fn disown(&mut self, stream: Key) {
+        self.streams.disown(stream).into_iter().for_each(|handler| self.actors.stop(handler));
+    }
+
     pub fn shut_down(&mut self) {
         if self.shutdown == Shutdown::No {
+            self.inbox.remote.shut_down_all(Notice::Shutdown);
             self.shutdown = Shutdown::Graceful { deadline: self.driver.now().checked_add(self.grace) };
             self.listeners.close_all();
             self.actors.warn_all();
@@ -76,6 +113,7 @@ impl State {
 
     pub fn shut_down_now(&mut self) {
         self.shut_down();
+        self.inbox.remote.shut_down_all(Notice::ShutdownNow);
         self.shutdown = Shutdown::Graceful { deadline: Some(self.driver.now()) };
     }
 
@@ -89,7 +127,10 @@ impl State {
     #[inline]
     pub fn next_deadline(&self) -> Option<Instant> {
         let (timers, streams) = (self.timers.next_deadline(), self.streams.next_deadline());
-        [timers, streams, self.listeners.next_deadline(), self.grace_deadline()].into_iter().flatten().min()
+        [timers, streams, self.clock.next_deadline(), self.listeners.next_deadline(), self.grace_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// No handler is waiting to be started, warned or stopped.
@@ -101,7 +142,7 @@ impl State {
     /// Only background handlers are left, or none, and they have nothing to outlast.
     #[inline]
     pub fn is_winding_up(&self) -> bool {
-        !self.actors.has_foreground() && self.streams.first_of(None).is_none()
+        !self.actors.has_foreground() && self.streams.first_of(None).is_none() && self.peers_running == 0
     }
 
     pub fn is_finished(&self) -> bool {

@@ -13,18 +13,21 @@ use std::time::{Duration, Instant};
 
 const NEVER: u64 = u64::MAX;
 
-/// A message of the owner's type, carried by a timer.
+/// What a timer brings in place of `on_timer`. A message is of the owner's type.
 pub(crate) enum Cargo {
     Once(Box<dyn Any>),
     /// Makes a copy for each tick.
     Each(Rc<dyn Fn() -> Box<dyn Any>>),
+    /// The end of the owner's rest.
+    Restart,
 }
 
 impl Cargo {
-    pub fn into_message(self) -> Box<dyn Any> {
+    pub fn into_message(self) -> Option<Box<dyn Any>> {
         match self {
-            Self::Once(message) => message,
-            Self::Each(copy) => copy(),
+            Self::Once(message) => Some(message),
+            Self::Each(copy) => Some(copy()),
+            Self::Restart => None,
         }
     }
 }
@@ -109,7 +112,7 @@ impl Timers {
             None => None,
             Some(Cargo::Each(copy)) => Some(Cargo::Each(copy.clone())),
             // With its message gone, there is nothing left to reset.
-            Some(Cargo::Once(_)) => self.table.remove(key)?.cargo,
+            Some(Cargo::Once(_) | Cargo::Restart) => self.table.remove(key)?.cargo,
         };
         Some(Tick { timer: key, owner, cargo })
     }

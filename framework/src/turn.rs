@@ -1,26 +1,26 @@
 //! One turn of the loop. This module is the only place that calls handlers.
 //!
-//! `turn/io.rs` serves streams and listeners, `turn/life.rs` starts and stops handlers, and `turn/pump.rs` takes turns
-//! for a host.
+//! In `turn/`, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes, `life.rs` starts and stops handlers,
+//! and `pump.rs` takes turns for a host.
 
 pub(crate) mod body;
 pub(crate) mod budget;
 mod io;
 mod life;
+mod mail;
 pub(crate) mod pump;
 
 use crate::builder::Shares;
 use crate::driver::{Event, Token, Wait};
 use crate::error::{BoxError, Error, Panic, Result, catch};
-use crate::remote::Notice;
 use crate::state::State;
 use crate::stream::read::Reader;
-use crate::table::{Index, Key};
+use crate::table::Index;
+use crate::timer::Cargo;
 use crate::{Scope, TimerId};
 use body::{Body, Call};
 use budget::Budget;
 use std::any::Any;
-use std::collections::VecDeque;
 use std::time::Duration;
 
 /// The parts of a turn, in order.
@@ -41,8 +41,6 @@ pub(crate) struct Runner {
     /// Handlers that have started, at their indices.
     bodies: Vec<Option<Box<dyn Body>>>,
     events: Vec<Event>,
-    /// Handlers with mail.
-    mail: VecDeque<Key>,
     shares: Shares,
     /// The latest to begin. A turn that ran out of budget goes on with the next, so that no flood starves the others.
     phase: Phase,
@@ -56,9 +54,9 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub fn new(shares: Shares) -> Self {
-        let (bodies, events, mail) = Default::default();
+        let (bodies, events) = Default::default();
         let (phase, flush_cost) = (Phase::Waiting, budget::FIRST_FLUSH_COST);
-        Self { bodies, events, mail, shares, phase, batch_was_full: false, flush_cost, failure: None }
+        Self { bodies, events, shares, phase, batch_was_full: false, flush_cost, failure: None }
     }
 
     fn has_started(&self, handler: Index) -> bool {
@@ -68,7 +66,7 @@ impl Runner {
     #[inline]
     fn has_work(&self, state: &State) -> bool {
         let has_queues = state.streams.has_work() || state.listeners.waiting() > 0 || !state.signals.due.is_empty();
-        has_queues || !self.mail.is_empty() || !state.is_settled() || state.is_winding_up()
+        has_queues || state.actors.mail_waiting() > 0 || !state.is_settled() || state.is_winding_up()
     }
 
     /// Whether a turn now would find something to do, as far as is known without asking the system.
@@ -199,55 +197,6 @@ impl<'a> Turn<'a> {
         });
     }
 
-    fn take_notices(&mut self) {
-        for _ in 0..self.runner.shares.events {
-            match self.state.inbox.next() {
-                None => break,
-                Some(Notice::Mail(handler)) => self.runner.mail.push_back(handler),
-                Some(Notice::Drained(stream)) => self.state.streams.unhold(stream),
-                Some(Notice::Room(listener)) => self.state.listeners.on_room(listener),
-                Some(Notice::Resolved(stream, addresses)) => self.state.streams.on_resolved(stream, addresses),
-                Some(Notice::Shutdown) => self.state.shut_down(),
-            }
-        }
-        self.settle();
-    }
-
-    /// Goes round again while the share lasts, so that a conversation between handlers does not poll once a message.
-    fn serve_mail(&mut self) {
-        let Shares { events, messages, .. } = self.runner.shares;
-        let mut delivered = 0;
-        while delivered < messages && !self.budget.is_spent {
-            self.take_notices();
-            if self.runner.mail.is_empty() {
-                break;
-            }
-            for _ in 0..self.runner.mail.len().min(events) {
-                if !self.budget.is_spent
-                    && let Some(handler) = self.runner.mail.pop_front()
-                {
-                    delivered += self.serve_mailbox(handler).max(1);
-                }
-            }
-        }
-    }
-
-    /// Returns how many messages it delivered.
-    fn serve_mailbox(&mut self, handler: Key) -> usize {
-        let (mut delivered, mut is_empty) = (0, false);
-        self.steps(self.runner.shares.messages, |turn| {
-            let is_running = turn.state.actors.is_running(handler);
-            let call = is_running.then(|| turn.body(handler.index()).next_mail()).flatten();
-            is_empty = call.map(|call| turn.call(handler.index(), call)).is_none();
-            delivered += usize::from(!is_empty);
-            !is_empty
-        });
-        if !is_empty {
-            self.runner.mail.push_back(handler);
-        }
-        delivered
-    }
-
     fn serve_timers(&mut self) {
         if self.state.next_deadline().is_none() {
             return;
@@ -257,12 +206,17 @@ impl<'a> Turn<'a> {
         let is_due = |deadline: Option<_>| deadline.is_some_and(|deadline| deadline <= now);
         // Each alarm is soon done with, while timers can keep each other due, so alarms go first.
         self.steps(share, |turn| turn.state.streams.ring_alarm(now));
+        self.steps(share, |turn| turn.state.clock.wake_next(now));
         if is_due(self.state.listeners.next_deadline()) {
             self.state.listeners.retry();
         }
         self.steps(share, |turn| {
             let Some(tick) = turn.state.timers.next_tick(now) else { return false };
-            turn.call(tick.owner, tick.cargo.map_or(Call::Timer(TimerId(tick.timer)), Call::TimedMessage));
+            match tick.cargo {
+                None => turn.call(tick.owner, Call::Timer(TimerId(tick.timer))),
+                Some(Cargo::Restart) => turn.restart(tick.owner),
+                Some(message) => turn.call(tick.owner, Call::TimedMessage(message)),
+            }
             turn.state.timers.finish(tick.timer);
             true
         });

@@ -8,12 +8,17 @@ mod closing;
 mod connecting;
 mod embedding;
 mod framing;
+mod futures;
+mod groups;
+mod jobs;
 mod layers;
 mod lifecycle;
 mod listening;
 mod messages;
+mod requests;
 mod signals;
 mod streams;
+mod supervision;
 mod timeouts;
 mod timers;
 #[cfg(unix)] // Windows has no signal but Ctrl-C.

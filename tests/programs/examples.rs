@@ -28,6 +28,21 @@ fn many_requests_gets_every_answer() {
 }
 
 #[test]
+fn async_echo_returns_every_byte() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_example-async_echo"));
+    command.arg("127.0.0.1:0");
+    let mut server = Program::start(command);
+    maypole_tests::assert_streams_back(maypole_tests::connect(server.listening_on()), 4 << 20);
+}
+
+#[test]
+fn supervised_restarts_its_worker_and_then_gives_up() {
+    let expected = "worker started\n100 / 5 = 20\n100 / 0: the request was dropped without a reply\nworker started\n100 / 4 = 25\n\
+        100 / 0: the request was dropped without a reply\ngave up after 1 restart: supervised::Divider::on_message panicked: attempt to divide by zero\n";
+    assert_eq!(output_of(env!("CARGO_BIN_EXE_example-supervised")).replace("example_", ""), expected);
+}
+
+#[test]
 fn game_moves_a_player_among_its_bots_and_prints_frame_times() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_example-game"));
     command.args(["serve", "127.0.0.1:0", "--bots", "3"]);

@@ -26,6 +26,7 @@ fn a_bad_flag_exits_2_naming_the_value_and_the_cause() {
         ("--idle-timeout", "18446744073709551615s 1000ms", "10 digits"),
         ("--listen", "99999", "0 to 65535"),
         ("--max-connections", "0", "zero"),
+        ("--threads", "0", "1..=1024"),
     ];
     for program in [echo, chat] {
         for (flag, value, cause) in cases {
@@ -59,7 +60,7 @@ fn closed_pipes_for_output_cause_no_panic() {
 
 #[test]
 fn past_max_connections_a_client_waits_until_another_leaves() {
-    let (_server, address) = Program::serve(echo(&["--max-connections", "1"]));
+    let (_server, address) = Program::serve(echo(&["--max-connections", "1", "--threads", "2"]));
     let first = connect(address);
     assert_echoes(&first);
     let mut second = connect(address);

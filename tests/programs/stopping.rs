@@ -40,8 +40,9 @@ fn what_is_unsent_when_the_grace_time_ends_is_logged() {
 
 #[test]
 fn a_second_ctrl_c_does_not_wait_for_the_grace_time() {
-    let (mut server, address) = Program::serve(echo(&["--grace", "1 day"]));
-    let (_stuck, witness) = (clogged(address), connect(address));
+    let (mut server, address) = Program::serve(echo(&["--grace", "1 day", "--threads", "2"]));
+    // The first loop, which hears the signals, is done long before the second.
+    let (witness, _stuck) = (connect(address), clogged(address));
     assert_echoes(&witness);
     send_signal(server.child.id(), libc::SIGINT);
     assert_eq!(read_all(witness), b"");

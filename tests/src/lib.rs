@@ -25,6 +25,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/actors.md")]
+    struct Actors;
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
 }

@@ -86,3 +86,13 @@ pub fn assert_echoes(mut stream: &TcpStream) {
     stream.write_all(b"ping").unwrap();
     assert_eq!(read_exactly(stream, 4), b"ping");
 }
+
+/// Sends `len` bytes and half-closes, while reading them back to the end.
+#[track_caller]
+pub fn assert_streams_back(stream: TcpStream, len: usize) {
+    let (bytes, mut writer) = (pattern(len), &stream);
+    std::thread::scope(|scope| {
+        scope.spawn(|| writer.write_all(&bytes).and_then(|()| writer.shutdown(std::net::Shutdown::Write)).unwrap());
+        assert!(read_all(&stream) == bytes);
+    });
+}

@@ -1,8 +1,7 @@
 //! A line-based chat, for `nc` or `telnet`.
 
 use clap::Parser;
-use maypole_apps::chat::{self, Chat};
-use maypole_apps::server;
+use maypole_apps::{chat, server};
 use std::process::ExitCode;
 
 /// A line-based chat, for nc or telnet
@@ -16,5 +15,5 @@ enum Command {
 
 fn main() -> ExitCode {
     let Command::Serve(flags) = Command::parse();
-    server::run(&flags, Chat::default(), chat::stream_options())
+    server::run(&flags, chat::spawn, chat::stream_options())
 }

@@ -17,5 +17,6 @@ struct Command {
 
 fn main() -> ExitCode {
     // A client that does not read is slowed down and never dropped, even once it has half-closed.
-    server::run(&Command::parse().flags, Echo, StreamOptions::new().flush_timeout(Duration::MAX))
+    let options = StreamOptions::new().flush_timeout(Duration::MAX);
+    server::run(&Command::parse().flags, |group| group.each(|_, event_loop| event_loop.spawn(Echo)), options)
 }

@@ -1,7 +1,6 @@
 //! What a named member's line asks for.
 
 use super::text::{Name, printable};
-use std::borrow::Cow;
 
 pub const HELP: &str = "\
 * /me TEXT        act
@@ -15,10 +14,10 @@ pub const HELP: &str = "\
 
 /// Every text in one is printable.
 #[derive(Debug, PartialEq)]
-pub enum Command<'a> {
-    Say(Cow<'a, str>),
-    Me(Cow<'a, str>),
-    Msg(Name, Cow<'a, str>),
+pub enum Command {
+    Say(String),
+    Me(String),
+    Msg(Name, String),
     Join(Name),
     Nick(Name),
     Who,
@@ -27,9 +26,14 @@ pub enum Command<'a> {
     Quit,
 }
 
-impl<'a> Command<'a> {
+impl Command {
+    /// Whether it causes no more output for each member than its own length and a name.
+    pub fn is_speech(&self) -> bool {
+        matches!(self, Self::Say(_) | Self::Me(_) | Self::Msg(..))
+    }
+
     /// `line` is not blank. The error is for the member to read.
-    pub fn parse(line: &'a str) -> Result<Self, String> {
+    pub fn parse(line: &str) -> Result<Self, String> {
         // A stray space before `/msg` must not tell the whole room.
         let Some(command) = line.trim().strip_prefix('/') else { return Ok(Self::Say(printable(line))) };
         let (word, rest) = first_word(command);

@@ -1,59 +1,107 @@
-//! Who is in which room.
+//! Who is in which room, and so which shards must hear what.
 
+use super::message::{Delivery, RoomKey};
 use super::text::Name;
-use maypole::{Scope, StreamId};
+use maypole::StreamId;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemberId {
+    pub shard: usize,
+    pub stream: StreamId,
+}
+
+/// Deliveries that are yet to be sent, by shard.
+#[derive(Debug, Default)]
+pub(super) struct Post(BTreeMap<usize, Vec<Delivery>>);
+
+impl Post {
+    fn to(&mut self, shard: usize) -> &mut Vec<Delivery> {
+        self.0.entry(shard).or_default()
+    }
+
+    pub fn whisper(&mut self, member: MemberId, text: String) {
+        self.to(member.shard).push(Delivery::Member(member.stream, text));
+    }
+
+    pub fn close(&mut self, member: MemberId) {
+        self.to(member.shard).push(Delivery::Close(member.stream));
+    }
+
+    pub fn collect(&mut self) -> BTreeMap<usize, Vec<Delivery>> {
+        std::mem::take(&mut self.0)
+    }
+}
 
 #[derive(Debug)]
 struct Room {
     /// As its first member spelled it.
     name: Name,
-    members: Vec<StreamId>,
+    members: Vec<MemberId>,
+    /// How many of them each shard has, if any.
+    shards: BTreeMap<usize, usize>,
+}
+
+impl Room {
+    fn new(name: &Name) -> Self {
+        Self { name: name.clone(), members: Vec::new(), shards: BTreeMap::new() }
+    }
 }
 
 /// A room exists while it has members. The lobby always does.
 #[derive(Debug)]
-pub struct Rooms {
+pub(super) struct Rooms {
     pub lobby: Name,
-    rooms: BTreeMap<Rc<str>, Room>,
+    pub post: Post,
+    rooms: BTreeMap<RoomKey, Room>,
 }
 
 impl Default for Rooms {
     fn default() -> Self {
         let lobby = Name::new("lobby").expect("it follows the rules for names");
-        Self { rooms: [(lobby.key.clone(), Room { name: lobby.clone(), members: Vec::new() })].into(), lobby }
+        Self { rooms: [(lobby.key.clone(), Room::new(&lobby))].into(), post: Post::default(), lobby }
     }
 }
 
 impl Rooms {
     /// Tells those who are there, and returns the room's name as they know it.
-    pub fn enter(&mut self, cx: &mut Scope, room: &Name, stream: StreamId, member: &Name) -> Name {
-        self.tell(cx, room, stream, &format!("* {member} joined\n"));
-        let room =
-            self.rooms.entry(room.key.clone()).or_insert_with(|| Room { name: room.clone(), members: Vec::new() });
-        room.members.push(stream);
+    pub fn enter(&mut self, room: &Name, id: MemberId, member: &Name) -> Name {
+        self.tell(room, id, &format!("* {member} joined\n"));
+        self.post.to(id.shard).push(Delivery::Enter(room.key.clone(), id.stream));
+        let room = self.rooms.entry(room.key.clone()).or_insert_with(|| Room::new(room));
+        room.members.push(id);
+        *room.shards.entry(id.shard).or_default() += 1;
         room.name.clone()
     }
 
-    pub fn leave(&mut self, cx: &mut Scope, room: &Name, stream: StreamId, member: &Name) {
-        self.tell(cx, room, stream, &format!("* {member} left\n"));
-        if let Some(Room { members, .. }) = self.rooms.get_mut(&room.key) {
-            members.retain(|&other| other != stream);
+    pub fn leave(&mut self, room: &Name, id: MemberId, member: &Name) {
+        self.post.to(id.shard).push(Delivery::Exit(room.key.clone(), id.stream));
+        if let Some(Room { members, shards, .. }) = self.rooms.get_mut(&room.key) {
+            members.retain(|&other| other != id);
+            shards.entry(id.shard).and_modify(|count| *count -= 1);
+            shards.retain(|_, count| *count > 0);
             if members.is_empty() && room.key != self.lobby.key {
                 self.rooms.remove(&room.key);
             }
         }
+        self.tell(room, id, &format!("* {member} left\n"));
     }
 
-    /// Sends `line` to everyone in the room but `speaker`. The loop pauses a speaker who gets too far ahead.
-    pub fn tell(&self, cx: &mut Scope, room: &Name, speaker: StreamId, line: &str) {
-        for &member in self.members(room).iter().filter(|&&member| member != speaker) {
-            cx.write(member, line);
+    /// Sends `line` to everyone in the room but `speaker`.
+    pub fn tell(&mut self, room: &Name, speaker: MemberId, line: &str) {
+        for &shard in self.rooms.get(&room.key).into_iter().flat_map(|room| room.shards.keys()) {
+            let (deliveries, except) = (self.post.to(shard), (shard == speaker.shard).then_some(speaker.stream));
+            match deliveries.last_mut() {
+                // A speaker's lines in a row take one write to each member.
+                Some(Delivery::Room(key, skipped, text)) if *key == room.key && *skipped == except => {
+                    text.push_str(line)
+                }
+                _ => deliveries.push(Delivery::Room(room.key.clone(), except, line.into())),
+            }
         }
     }
 
-    pub fn members(&self, room: &Name) -> &[StreamId] {
+    pub fn members(&self, room: &Name) -> &[MemberId] {
         self.rooms.get(&room.key).map_or(&[], |room| &room.members)
     }
 

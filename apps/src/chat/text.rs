@@ -1,8 +1,7 @@
 //! What members type, made safe to show to others.
 
-use std::borrow::Cow;
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;
 
 const LONGEST_NAME: usize = 32;
@@ -19,15 +18,15 @@ fn is_invisible(c: char) -> bool {
 }
 
 /// Text with U+FFFD in place of whatever is unsafe.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if text.contains(is_unsafe) { text.replace(is_unsafe, "\u{fffd}").into() } else { text.into() }
+pub fn printable(text: &str) -> String {
+    text.replace(is_unsafe, "\u{fffd}")
 }
 
 /// The name of a member or a room. Two are the same if their keys are.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Name {
-    shown: Rc<str>,
-    pub key: Rc<str>,
+    shown: Arc<str>,
+    pub key: Arc<str>,
 }
 
 impl Name {

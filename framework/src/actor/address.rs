@@ -1,119 +1,124 @@
-//! A handler's mailbox, and the addresses that send to it.
+//! The way to send to a handler.
 
+use super::blocking::{is_in_loop, unparker};
 use super::crowding;
+use super::desk::Desk;
+use super::mailbox::Slot;
+use super::reply::{Reply, Response, exchange};
 use crate::error::{Error, ErrorKind};
-use crate::gauge::Gauge;
 use crate::id::HandlerId;
-use crate::remote::{Notice, Remote};
-use crossbeam_channel::{Receiver, Sender};
-use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Wake, Waker};
-use std::thread::{self, Thread};
-
-/// The high mark of a mailbox is this, or half its limit if that is less. It drains to half the high mark.
-const HIGH_MARK: usize = 1024;
-
-/// The end of a child, on its way to the parent. A failure that the parent never hears is logged.
-pub(crate) struct Obituary {
-    pub child: HandlerId,
-    pub failure: Option<Error>,
-}
-
-impl Drop for Obituary {
-    fn drop(&mut self) {
-        self.failure.iter().for_each(|failure| log::error!("{failure}"));
-    }
-}
-
-/// A child's end travels with the messages, so that it follows what the child sent. Only messages count towards the limit.
-pub(crate) enum Envelope<M> {
-    Message(M),
-    ChildStopped(Obituary),
-}
-
-struct Shared<M> {
-    // Unbounded, because a bounded channel allocates every slot up front. The gauge bounds it.
-    sender: Sender<Envelope<M>>,
-    gauge: Arc<Gauge>,
-    high_mark: usize,
-    /// The loop knows that there is mail, or a notice is on its way.
-    is_announced: AtomicBool,
-    remote: Arc<Remote>,
-    id: HandlerId,
-}
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 /// Sends messages to one handler, from any thread if `M` is `Send`.
 ///
 /// Messages from one sender arrive in order. An address does not keep its handler alive.
-pub struct Address<M>(Arc<Shared<M>>);
+pub struct Address<M>(pub(crate) Arc<Slot<M>>);
 
 impl<M> Address<M> {
     /// The handler behind this address.
     pub fn id(&self) -> HandlerId {
-        self.0.id
+        self.desk().id
     }
 
     /// Queues `message` for [`Handler::on_message`](crate::Handler::on_message), and never blocks.
     ///
     /// If this is called from a stream's `on_read` and leaves the mailbox above its high mark, that stream is paused
     /// until the mailbox drains, even if the mailbox is on another loop.
+    #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
-        let Shared { gauge, high_mark, .. } = &*self.0;
-        if gauge.is_closed() {
-            return Err(SendError::Gone(message));
+        let (result, is_crowded) = self.0.push(message);
+        if is_crowded {
+            crowding::report(self.desk());
         }
-        let level = gauge.raise();
-        if level.is_none_or(|level| level > *high_mark) {
-            crowding::report(gauge);
-        }
-        match level {
-            None => Err(SendError::Full(message)),
-            Some(_) => match self.post(Envelope::Message(message)) {
-                Some(Envelope::Message(message)) => Err(SendError::Gone(message)),
-                _ => Ok(()),
-            },
-        }
+        result
     }
 
     /// Like [`send`](Self::send), for threads that may wait: it blocks while the mailbox is above its high mark.
     ///
-    /// On the handler's own thread, waiting could never end, so it is refused with [`SendError::WouldDeadlock`].
-    pub fn send_blocking(&self, mut message: M) -> Result<(), SendError<M>> {
-        struct Unpark(Thread);
-        impl Wake for Unpark {
-            fn wake(self: Arc<Self>) {
-                self.0.unpark();
+    /// On the handler's own thread, or in a callback of any loop, it is refused with [`SendError::WouldDeadlock`].
+    pub fn send_blocking(&self, message: M) -> Result<(), SendError<M>> {
+        self.send_by(None, message)
+    }
+
+    /// Sends the message that `question` makes, and blocks until the [`Reply`] in it is sent or dropped, or `timeout`
+    /// passes. Waiting for room in the mailbox counts too.
+    ///
+    /// This is for threads that run no loop; elsewhere it fails as [`send_blocking`](Self::send_blocking) does. A handler
+    /// uses [`Context::ask`](crate::Scope::ask), and async code [`request`](Self::request).
+    pub fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> M, timeout: Duration) -> Result<T, Error> {
+        let ((reply, mut response), deadline, waker) = (exchange(), Instant::now().checked_add(timeout), unparker());
+        match self.send_by(deadline, question(reply)) {
+            Err(SendError::Full(_)) => return Err(reply_timeout(self.id(), timeout)),
+            sent => sent?,
+        }
+        loop {
+            if let Poll::Ready(result) = Pin::new(&mut response).poll(&mut Context::from_waker(&waker)) {
+                return result;
+            }
+            if !park_until(deadline) {
+                return Err(reply_timeout(self.id(), timeout));
             }
         }
-        let Shared { gauge, high_mark, remote, .. } = &*self.0;
-        if remote.is_on_this_thread() {
+    }
+
+    /// Sends the message that `question` makes, now, and returns the future of the [`Reply`] in it.
+    ///
+    /// Any runtime can await it, under a timeout of its own. A message that is refused makes it end with that error.
+    pub fn request<T>(&self, question: impl FnOnce(Reply<T>) -> M) -> Response<T> {
+        let (reply, response) = exchange();
+        self.send_request(reply, question);
+        response
+    }
+
+    pub(crate) fn send_request<T>(&self, reply: Reply<T>, question: impl FnOnce(Reply<T>) -> M) {
+        let veto = reply.veto();
+        if let Err(refusal) = self.send(question(reply)) {
+            // Before the message is dropped, which would hide the cause.
+            veto(refusal.to_error());
+        }
+    }
+
+    /// `Full` if the deadline comes first.
+    fn send_by(&self, deadline: Option<Instant>, mut message: M) -> Result<(), SendError<M>> {
+        if is_in_loop() || self.desk().remote.is_on_this_thread() {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            if gauge.level() <= *high_mark || gauge.is_closed() {
+            if !self.desk().is_crowded() {
                 match self.send(message) {
                     Err(SendError::Full(refused)) => message = refused,
                     result => return result,
                 }
             }
-            gauge.wake_when_low(Waker::from(Arc::new(Unpark(thread::current()))));
-            thread::park();
+            self.desk().wake_when_low(unparker());
+            if !park_until(deadline) {
+                return Err(SendError::Full(message));
+            }
         }
     }
 
-    /// Hands the envelope back if the handler has gone.
-    pub(crate) fn post(&self, envelope: Envelope<M>) -> Option<Envelope<M>> {
-        let Shared { sender, is_announced, remote, id, .. } = &*self.0;
-        if let Err(refused) = sender.send(envelope) {
-            return Some(refused.0);
-        }
-        if !is_announced.load(SeqCst) && !is_announced.swap(true, SeqCst) {
-            remote.post(Notice::Mail(id.0));
-        }
-        None
+    #[inline]
+    pub(crate) fn desk(&self) -> &Arc<Desk> {
+        &self.0.desk
     }
+}
+
+/// False, at once, if the deadline has passed.
+fn park_until(deadline: Option<Instant>) -> bool {
+    match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+        Some(Duration::ZERO) => return false,
+        Some(left) => thread::park_timeout(left),
+        None => thread::park(),
+    }
+    true
+}
+
+pub(crate) fn reply_timeout(responder: HandlerId, timeout: Duration) -> Error {
+    Error::new(ErrorKind::ReplyTimeout, format_args!("{responder} did not reply within {timeout:?}"))
 }
 
 impl<M> Clone for Address<M> {
@@ -124,46 +129,7 @@ impl<M> Clone for Address<M> {
 
 impl<M> fmt::Debug for Address<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Address").field(&self.0.id).finish()
-    }
-}
-
-/// The receiving end.
-pub(crate) struct Mailbox<M> {
-    pub address: Address<M>,
-    receiver: Receiver<Envelope<M>>,
-}
-
-impl<M> Mailbox<M> {
-    pub fn new(id: HandlerId, limit: usize, remote: Arc<Remote>) -> Self {
-        let (sender, receiver) = crossbeam_channel::unbounded();
-        let high_mark = HIGH_MARK.min(limit / 2);
-        let gauge = Arc::new(Gauge::new(limit.max(1), high_mark / 2));
-        let shared = Shared { sender, gauge, high_mark, is_announced: AtomicBool::new(false), remote, id };
-        Self { address: Address(Arc::new(shared)), receiver }
-    }
-
-    /// After `None`, the next envelope comes with a notice.
-    pub fn next(&self) -> Option<Envelope<M>> {
-        let Shared { gauge, is_announced, .. } = &*self.address.0;
-        if self.receiver.is_empty() {
-            is_announced.store(false, SeqCst);
-            // A sender who came just before that store has left the announcing to us.
-            if self.receiver.is_empty() || is_announced.swap(true, SeqCst) {
-                return None;
-            }
-        }
-        let envelope = self.receiver.try_recv().ok()?;
-        if let Envelope::Message(_) = envelope {
-            gauge.lower();
-        }
-        Some(envelope)
-    }
-}
-
-impl<M> Drop for Mailbox<M> {
-    fn drop(&mut self) {
-        self.address.0.gauge.close();
+        f.debug_tuple("Address").field(&self.id()).finish()
     }
 }
 
@@ -175,7 +141,7 @@ pub enum SendError<M> {
     Full(M),
     /// The handler has stopped.
     Gone(M),
-    /// [`Address::send_blocking`] was called on the thread that would have to make the room.
+    /// [`Address::send_blocking`] was called on the handler's own thread, or in a callback.
     WouldDeadlock(M),
 }
 
@@ -185,6 +151,15 @@ impl<M> SendError<M> {
         let (Self::Full(message) | Self::Gone(message) | Self::WouldDeadlock(message)) = self;
         message
     }
+
+    fn to_error(&self) -> Error {
+        let kind = match self {
+            Self::Full(_) => ErrorKind::Overflow,
+            Self::Gone(_) => ErrorKind::Gone,
+            Self::WouldDeadlock(_) => ErrorKind::Io(std::io::ErrorKind::Deadlock),
+        };
+        Error::new(kind, self)
+    }
 }
 
 impl<M> fmt::Display for SendError<M> {
@@ -192,7 +167,7 @@ impl<M> fmt::Display for SendError<M> {
         f.write_str(match self {
             Self::Full(_) => "cannot send: the mailbox is full",
             Self::Gone(_) => "cannot send: the handler has stopped",
-            Self::WouldDeadlock(_) => "cannot wait to send on the handler's own thread",
+            Self::WouldDeadlock(_) => "cannot block on a loop's own thread",
         })
     }
 }
@@ -208,11 +183,6 @@ impl<M> std::error::Error for SendError<M> {}
 /// Drops the message, so that `?` can work even if the message is not `Send` or `Sync`: use `.map_err(Error::from)`.
 impl<M> From<SendError<M>> for Error {
     fn from(error: SendError<M>) -> Self {
-        let kind = match error {
-            SendError::Full(_) => ErrorKind::Overflow,
-            SendError::Gone(_) => ErrorKind::Gone,
-            SendError::WouldDeadlock(_) => ErrorKind::Io(std::io::ErrorKind::Deadlock),
-        };
-        Error::new(kind, error)
+        error.to_error()
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `Address::send` takes no context, so it reports them through the thread.
 
-use crate::gauge::Gauge;
+use super::desk::Desk;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
@@ -16,15 +16,15 @@ enum Watch {
 thread_local! {
     // Apart from the list, because a thread-local with no destructor is cheaper to reach.
     static WATCH: Cell<Watch> = const { Cell::new(Watch::Off) };
-    static FOUND: RefCell<Vec<Arc<Gauge>>> = const { RefCell::new(Vec::new()) };
+    static FOUND: RefCell<Vec<Arc<Desk>>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) fn report(gauge: &Arc<Gauge>) {
+pub(super) fn report(desk: &Arc<Desk>) {
     if WATCH.get() != Watch::Off {
         WATCH.set(Watch::Found);
         FOUND.with_borrow_mut(|found| {
-            if !found.last().is_some_and(|last| Arc::ptr_eq(last, gauge)) {
-                found.push(gauge.clone());
+            if !found.last().is_some_and(|last| Arc::ptr_eq(last, desk)) {
+                found.push(desk.clone());
             }
         });
     }
@@ -32,7 +32,7 @@ pub(super) fn report(gauge: &Arc<Gauge>) {
 
 /// Runs `callback`, which must not unwind, and also returns the crowded mailboxes that it sent to.
 #[inline]
-pub(crate) fn watch<T>(callback: impl FnOnce() -> T) -> (T, Vec<Arc<Gauge>>) {
+pub(crate) fn watch<T>(callback: impl FnOnce() -> T) -> (T, Vec<Arc<Desk>>) {
     let outer = WATCH.replace(Watch::On);
     let result = callback();
     (result, if WATCH.replace(outer) == Watch::Found { FOUND.take() } else { Vec::new() })

@@ -1,11 +1,17 @@
 //! Handlers' places in the family, and their way from start to stop. The handlers themselves are kept by `turn`.
 
 pub(crate) mod address;
+pub(crate) mod blocking;
 pub(crate) mod crowding;
+pub(crate) mod desk;
 pub(crate) mod handle;
+pub(crate) mod mailbox;
+pub(crate) mod reply;
+pub(crate) mod restart;
 
 use crate::error::Error;
 use crate::table::{Index, Key, Owner, Table};
+use restart::Supervision;
 use std::collections::VecDeque;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,13 +28,31 @@ pub(crate) enum Stage {
     Stopped,
     /// It gets no more callbacks, and its streams are aborted.
     Panicked,
+    /// It has failed and owns nothing but its mailbox, and the timer that will restart it.
+    Resting,
 }
 
 pub(crate) struct Actor {
     pub stage: Stage,
     pub failure: Option<Error>,
+    /// Present for as long as a failure may lead to a restart.
+    pub supervision: Option<Box<Supervision>>,
+    /// It is in `Actors::mail`.
+    has_mail: bool,
     /// It is top-level, and the loop runs on for its sake.
     keeps_loop_alive: bool,
+}
+
+impl Actor {
+    /// False if it was on its way already.
+    fn begin_teardown(&mut self) -> bool {
+        self.stage = match self.stage {
+            Stage::Running => Stage::Stopping,
+            Stage::Resting => Stage::Stopped,
+            _ => return false,
+        };
+        true
+    }
 }
 
 pub(crate) struct Actors {
@@ -38,17 +62,28 @@ pub(crate) struct Actors {
     stopping: VecDeque<Key>,
     /// Handlers that are yet to hear of the shutdown, the last one first.
     unwarned: Vec<Key>,
+    mail: VecDeque<Key>,
     foreground: usize,
 }
 
 impl Actors {
     pub fn new() -> Self {
-        Self { table: Table::new(), stopping: VecDeque::new(), unwarned: Vec::new(), foreground: 0 }
+        Self {
+            table: Table::new(),
+            stopping: VecDeque::new(),
+            unwarned: Vec::new(),
+            mail: VecDeque::new(),
+            foreground: 0,
+        }
     }
 
-    pub fn insert(&mut self, parent: Owner) -> Key {
+    pub fn insert(&mut self, parent: Owner, supervision: Option<Box<Supervision>>) -> Key {
         self.foreground += usize::from(parent.is_none());
-        self.table.insert(parent, Actor { stage: Stage::Running, failure: None, keeps_loop_alive: parent.is_none() })
+        let keeps_loop_alive = parent.is_none();
+        self.table.insert(
+            parent,
+            Actor { stage: Stage::Running, failure: None, supervision, has_mail: false, keeps_loop_alive },
+        )
     }
 
     /// Returns its parent, and its failure.
@@ -83,9 +118,14 @@ impl Actors {
         }
     }
 
+    /// For good: it is not restarted, even if it is failing or goes on to fail.
     pub fn stop(&mut self, key: Key) {
-        if let Some(actor) = self.table.get_mut(key).filter(|actor| actor.stage == Stage::Running) {
-            actor.stage = Stage::Stopping;
+        self.table.get_mut(key).into_iter().for_each(|actor| actor.supervision = None);
+        self.begin_teardown(key);
+    }
+
+    fn begin_teardown(&mut self, key: Key) {
+        if self.table.get_mut(key).is_some_and(Actor::begin_teardown) {
             self.stopping.push_back(key);
         }
     }
@@ -96,7 +136,7 @@ impl Actors {
 
     /// The first failure is the one to report. Later ones are logged.
     pub fn fail(&mut self, key: Key, error: Error) {
-        self.stop(key);
+        self.begin_teardown(key);
         match self.table.get_mut(key) {
             Some(Actor { failure: first @ None, .. }) => *first = Some(error),
             _ => log::error!("{error}"),
@@ -106,11 +146,12 @@ impl Actors {
     /// The handler to take a step further in its teardown: one with no children left.
     pub fn next_to_tear_down(&mut self) -> Option<Key> {
         while let Some(&key) = self.stopping.front() {
-            if self.table.get(key).is_none() {
+            if self.table.get(key).is_none_or(|actor| actor.stage == Stage::Resting) {
                 self.stopping.pop_front();
             } else if let Some(child) = self.table.first_of(Some(key.index())) {
-                if let Some(actor) = self.table.get_mut(child).filter(|actor| actor.stage == Stage::Running) {
-                    actor.stage = Stage::Stopping;
+                if let Some(actor) = self.table.get_mut(child) {
+                    actor.supervision = None;
+                    actor.begin_teardown();
                 }
                 self.stopping.push_front(child);
             } else {
@@ -129,8 +170,35 @@ impl Actors {
         self.unwarned.push(key);
     }
 
+    /// The next handler to hear of the shutdown, unless it turns out not to be running.
     pub fn next_to_warn(&mut self) -> Option<Key> {
-        self.unwarned.pop()
+        let key = self.unwarned.pop()?;
+        let actor = self.table.get_mut(key)?;
+        actor.supervision = None;
+        if actor.stage == Stage::Resting {
+            self.stop(key);
+        }
+        self.is_running(key).then_some(key)
+    }
+
+    #[inline]
+    pub fn on_mail(&mut self, key: Key) {
+        if self.table.get_mut(key).is_some_and(|actor| !std::mem::replace(&mut actor.has_mail, true)) {
+            self.mail.push_back(key);
+        }
+    }
+
+    #[inline]
+    pub fn mail_waiting(&self) -> usize {
+        self.mail.len()
+    }
+
+    /// Unless its mailbox turns out empty, follow it with `on_mail`.
+    #[inline]
+    pub fn next_with_mail(&mut self) -> Option<Key> {
+        let key = self.mail.pop_front()?;
+        self.table.get_mut(key)?.has_mail = false;
+        Some(key)
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use super::Scope;
 use crate::framing::{Framer, Framing};
-use crate::{ConnectOptions, Endpoint, Error, HandlerId, Layer, Result, StreamId, StreamOptions};
+use crate::{Address, ConnectOptions, Drained, Endpoint, Error, HandlerId, Layer, Result, StreamId, StreamOptions};
 use std::net::{SocketAddr, TcpStream};
 
 /// # Streams
@@ -41,6 +41,15 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.hand_over(stream.0, heir.0.index())
     }
 
+    /// Sends the stream to a handler on any loop, with its unread input, settings and place under a connection limit.
+    ///
+    /// Once the queue is flushed the stream ends here, as [`Moved`](crate::CloseReason::Moved), and arrives in the heir's
+    /// [`on_adopt`](crate::Handler::on_adopt) under a new id. Its framing and state stay behind. It must be connected,
+    /// writable and without layers.
+    pub fn move_to<M>(&mut self, stream: StreamId, heir: &Address<M>) -> Result<(), Error> {
+        self.state.streams.move_to(stream.0, heir.desk())
+    }
+
     /// Sends all of `data`, now or later. Small writes are gathered and go out together at the end of the turn.
     ///
     /// If this is called from a stream's `on_read` and leaves the queue above its [high mark](StreamOptions::marks),
@@ -56,6 +65,17 @@ impl<A: ?Sized> Scope<'_, A> {
     /// like, many streams can share one.
     pub fn write_owned(&mut self, stream: StreamId, data: impl AsRef<[u8]> + 'static) {
         self.state.streams.write_owned(stream.0, data);
+    }
+
+    /// Gives the writes of `code` the backpressure that those of an `on_read` have.
+    ///
+    /// If they leave any queue above its high mark, this returns a future that ends when each of those has drained,
+    /// [stalled](StreamOptions::stall_time) or closed. Until then, hold back whoever supplies the data. That carries
+    /// backpressure through messages and across loops.
+    pub fn pace(&mut self, code: impl FnOnce(&mut Self)) -> Option<Drained> {
+        let outer = self.state.streams.begin_pacing();
+        code(self);
+        self.state.streams.end_pacing(outer)
     }
 
     /// How many written bytes have not gone to the operating system yet.

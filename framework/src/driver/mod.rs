@@ -3,7 +3,12 @@
 //! No operation keeps a caller's buffer. What cannot be polled uses threads behind the seam.
 
 pub(crate) mod os;
+mod time;
 
+pub(crate) use os::Detached;
+pub(crate) use time::TimeSource;
+
+use crate::error::{Error, catch};
 use crate::table::Index;
 use socket2::Socket;
 use std::fmt;
@@ -123,6 +128,26 @@ pub(crate) struct Binding {
     pub v6_only: bool,
 }
 
+/// Something to do off the loop.
+pub(crate) struct Job {
+    /// Dangles once nobody waits for the result.
+    pub wanted: Weak<()>,
+    pub run: Box<dyn FnOnce() + Send>,
+}
+
+impl Job {
+    fn is_wanted(&self) -> bool {
+        self.wanted.strong_count() > 0
+    }
+
+    fn run_if_wanted(self) {
+        // What can still panic is the destructor of a job or a result that nobody wants.
+        if let Err(panic) = catch(|| self.is_wanted().then(self.run)) {
+            log::error!("{}", Error::panic("a destructor", panic));
+        }
+    }
+}
+
 /// A name to look up off the loop.
 pub(crate) struct Lookup {
     pub name: String,
@@ -152,6 +177,7 @@ impl Deref for SharedDriver {
 /// A new socket is watched for nothing until `watch` says otherwise.
 pub(crate) trait Driver {
     fn now(&self) -> Instant;
+    fn time_source(&self) -> TimeSource;
     /// Appends at most about one batch of events. It may return early, and with none.
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()>;
     /// Ends the current or the next `wait`, from any thread.
@@ -169,6 +195,8 @@ pub(crate) trait Driver {
     /// The one operation that blocks.
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>>;
     fn resolve(&self, lookup: Lookup) -> io::Result<()>;
+    /// Too many waiting jobs are `QuotaExceeded`.
+    fn submit(&self, job: Job) -> io::Result<()>;
 
     fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()>;
     /// Returns the peer's address. `options` are those that the listener was made with.
@@ -185,6 +213,9 @@ pub(crate) trait Driver {
     fn is_connected(&self, token: Token) -> io::Result<bool>;
     fn adopt(&self, token: Token, socket: Socket, options: &SocketOptions) -> io::Result<()>;
     fn release(&self, token: Token) -> io::Result<Socket>;
+    /// Takes the socket out as it is, for `attach` on any loop.
+    fn detach(&self, token: Token) -> io::Result<Detached>;
+    fn attach(&self, token: Token, socket: Detached);
     /// Does nothing if the token has no socket.
     fn close(&self, token: Token, farewell: Farewell);
 

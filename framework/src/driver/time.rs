@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::time::Instant;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Clock {
+pub(crate) struct TimeSource {
     virtual_now: Option<Rc<Cell<Instant>>>,
 }
 
-impl Clock {
+impl TimeSource {
     pub fn now(&self) -> Instant {
         self.virtual_now.as_ref().map_or_else(Instant::now, |now| now.get())
     }
@@ -28,7 +28,7 @@ impl Clock {
 }
 
 #[cfg(test)]
-impl Clock {
+impl TimeSource {
     pub fn new_virtual() -> Self {
         Self { virtual_now: Some(Rc::new(Cell::new(Instant::now()))) }
     }

@@ -1,6 +1,7 @@
 //! Running a loop from inside a host's own.
 
 use super::EventLoop;
+use crate::actor::blocking::InLoop;
 use crate::turn::budget::Budget;
 use crate::turn::pump::WhenIdle;
 use crate::{Error, Result};
@@ -133,6 +134,7 @@ impl EventLoop {
     /// Only one thread may wait at a time, so whoever waits for the host stands aside while `code` runs.
     #[inline]
     pub(super) fn in_control<T>(&mut self, code: impl FnOnce(&mut Self) -> T) -> T {
+        let _in_loop = InLoop::enter();
         if self.alert.is_some() {
             self.turn().take_back();
         }

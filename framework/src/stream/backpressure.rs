@@ -1,11 +1,13 @@
 //! Keeping queues bounded: pausing the streams that feed a full one, and the hard limit for what cannot be paused.
 
 use super::outbox::Pressure;
+use super::pacing::Pacing;
 use super::state::{Due, Origin, Phase, Stream};
 use super::{Streams, schedule};
 use crate::driver::Farewell;
 use crate::error::{Error, ErrorKind};
 use crate::table::Key;
+use std::rc::Rc;
 
 impl Stream {
     /// It was over its high mark, and is now at its low one.
@@ -79,10 +81,17 @@ impl Streams {
             true => stream.origin == Origin::Inbound,
             false => outbox.pressure != Pressure::Stalled,
         };
-        if let Some(source) = self.source.filter(may_pause) {
-            if let Pressure::High { stalls_at: Some(_) } = outbox.pressure {
-                outbox.allowance += len;
-            }
+        let source = self.source.filter(may_pause);
+        let pacing = self.pacing.as_mut().filter(|_| outbox.pressure != Pressure::Stalled);
+        if (source.is_some() || pacing.is_some()) && matches!(outbox.pressure, Pressure::High { stalls_at: Some(_) }) {
+            outbox.allowance += len;
+        }
+        if let Some(share) = pacing.map(Pacing::share)
+            && !outbox.paced.last().is_some_and(|last| Rc::ptr_eq(last, share))
+        {
+            outbox.paced.push(share.clone());
+        }
+        if let Some(source) = source {
             // A paused stream gets no further callback, so it can only be repeated at the end.
             if outbox.waiters.last() != Some(&source) {
                 outbox.waiters.push(source);
@@ -123,6 +132,7 @@ impl Streams {
         let outbox = self.table.get_mut(key).and_then(|stream| stream.outbox.as_mut());
         let Some(outbox) = outbox.filter(|outbox| outbox.pressure != Pressure::Low) else { return };
         (outbox.pressure, outbox.allowance) = (pressure, 0);
+        outbox.paced = Vec::new();
         let mut waiters = std::mem::take(&mut outbox.waiters);
         if pressure == Pressure::Stalled {
             outbox.waiters.extend(waiters.extract_if(.., |waiter| *waiter == key));

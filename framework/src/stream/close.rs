@@ -36,6 +36,8 @@ pub enum CloseReason {
         /// Input that the loop had read but not delivered.
         unread: Vec<u8>,
     },
+    /// It has [moved](crate::Scope::move_to) to another handler.
+    Moved,
     /// It could not connect, broke, timed out or overflowed, or a callback returned this error for it.
     Failed(Error),
 }
@@ -71,6 +73,7 @@ impl fmt::Display for Closed {
             CloseReason::Aborted => f.write_str("aborted")?,
             CloseReason::OwnerStopped => f.write_str("closed with its handler")?,
             CloseReason::Released { .. } => f.write_str("released")?,
+            CloseReason::Moved => f.write_str("moved")?,
             CloseReason::Failed(error) => error.fmt(f)?,
         }
         if self.discarded > 0 { write!(f, " ({} unsent bytes discarded)", self.discarded) } else { Ok(()) }
@@ -81,6 +84,11 @@ impl Stream {
     /// The first reason is the cause of any later one.
     pub(super) fn set_reason(&mut self, reason: CloseReason) {
         self.extras().reason.get_or_insert_with(|| Box::new(reason));
+    }
+
+    /// It is promised to another handler, whatever becomes of its owner.
+    fn is_moving(&self) -> bool {
+        self.phase == Phase::Releasing && self.extras.as_ref().is_some_and(|extras| extras.heir.is_some())
     }
 
     /// A write failed, and not with the broken pipe that follows a proper FIN.
@@ -116,8 +124,10 @@ impl Streams {
     }
 
     fn wind_down(&mut self, key: Key, phase: Phase) {
+        self.take_bridge_output(key);
         let Some(stream) = self.table.get_mut(key).filter(|stream| stream.phase < phase) else { return };
         stream.phase = phase;
+        stream.update_bridge();
         stream.due.take(Due::CONNECTED);
         match stream.output {
             Output::Broken => return self.end(key, Farewell::Fin),
@@ -138,10 +148,18 @@ impl Streams {
     pub(super) fn finish_release(&mut self, key: Key) {
         let Some(stream) = self.table.get_mut(key) else { return };
         let unread = stream.extras().unread.as_slice().to_vec();
-        stream.set_reason(match self.driver.release(token(key)) {
-            Ok(socket) => CloseReason::Released { socket: socket.into(), unread },
-            Err(error) => CloseReason::Failed(Error::io("cannot release the socket", error)),
-        });
+        let reason = match stream.extras().heir.take() {
+            Some(heir) => {
+                self.send_parcel(key, &heir, unread).map_or_else(CloseReason::Failed, |()| CloseReason::Moved)
+            }
+            None => match self.driver.release(token(key)) {
+                Ok(socket) => CloseReason::Released { socket: socket.into(), unread },
+                Err(error) => CloseReason::Failed(Error::io("cannot release the socket", error)),
+            },
+        };
+        if let Some(stream) = self.table.get_mut(key) {
+            stream.set_reason(reason);
+        }
         self.end(key, Farewell::Fin);
     }
 
@@ -193,7 +211,7 @@ impl Streams {
         stream.phase = Phase::Ended;
         self.driver.close(token(key), if stream.queued() > 0 { Farewell::Reset } else { farewell });
         self.freed_descriptor = true;
-        stream.settings.limit.iter().for_each(|limit| limit.0.lower());
+        stream.settings.leave_limit();
         stream.extras.iter_mut().for_each(|extras| extras.dial = None);
         self.discard_output(key);
         self.update_alarm(key);
@@ -209,6 +227,7 @@ impl Streams {
     }
 
     pub(super) fn take_outcome(&mut self, key: Key) -> Closed {
+        self.table.get_mut(key).into_iter().for_each(Stream::cut_bridge);
         let extras = self.table.get_mut(key).and_then(|stream| stream.extras.as_mut());
         let (reason, discarded) =
             extras.map(|e| (e.reason.take(), std::mem::take(&mut e.discarded))).unwrap_or_default();
@@ -218,25 +237,28 @@ impl Streams {
     /// Closes a stream because its owner is stopping, and says what to tell the owner. Follow it with `disown`.
     pub fn close_for_owner(&mut self, key: Key, owner_panicked: bool) -> Closed {
         if let Some(stream) = self.table.get_mut(key).filter(|stream| stream.phase < Phase::Lingering) {
-            stream.set_reason(CloseReason::OwnerStopped);
+            stream.set_reason(if stream.is_moving() { CloseReason::Moved } else { CloseReason::OwnerStopped });
             // What was closed before the panic is whole.
-            if owner_panicked && stream.phase < Phase::Closing {
+            if owner_panicked && stream.phase < Phase::Closing && !stream.is_moving() {
                 self.end(key, Farewell::Reset)
-            } else {
+            } else if !stream.is_moving() {
                 self.close(key)
             }
         }
         self.take_outcome(key)
     }
 
-    /// The owner has heard the last of it. Whatever is left to do, the loop does alone.
-    pub fn disown(&mut self, key: Key) {
-        let Some(stream) = self.table.get_mut(key) else { return };
+    /// The owner has heard the last of it. Whatever is left to do, the loop does alone. Returns the handlers tied to it.
+    pub fn disown(&mut self, key: Key) -> Vec<Key> {
+        let Some(stream) = self.table.get_mut(key) else { return Vec::new() };
+        let tied = stream.extras.as_mut().map(|extras| std::mem::take(&mut extras.tied)).unwrap_or_default();
         if stream.phase == Phase::Ended {
-            return discard(self.table.remove(key));
+            discard(self.table.remove(key));
+            return tied;
         }
         stream.due.take(Due::ARRIVAL);
         discard(stream.extras.as_mut().map(|extras| (extras.state.take(), extras.framer.take())));
         self.table.set_owner(key, None);
+        tied
     }
 }

@@ -10,7 +10,6 @@ use crate::remote::{Notice, Remote};
 use crate::table::{Index, Key};
 use std::io;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -44,7 +43,7 @@ impl Streams {
     pub fn connect(&mut self, owner: Index, endpoint: Endpoint, options: &ConnectOptions, remote: &Arc<Remote>) -> Key {
         let (wanted, place) = (Arc::new(()), endpoint.0.clone());
         let deadline = self.driver.now().checked_add(options.timeout);
-        let settings = Rc::new(Settings { options: options.stream.clone(), limit: None });
+        let settings = Arc::new(Settings { options: options.stream.clone(), limit: None });
         let mut stream = Stream::new(settings, Origin::Dialing, None);
         stream.extras().dial = Some(Box::new(Dial {
             endpoint,

@@ -4,6 +4,7 @@
 
 mod alarm;
 mod backpressure;
+pub(crate) mod bridge;
 mod buffer;
 pub(crate) mod close;
 mod connect;
@@ -12,6 +13,8 @@ mod gather;
 pub(crate) mod layer;
 pub(crate) mod options;
 mod outbox;
+pub(crate) mod pacing;
+pub(crate) mod parcel;
 pub(crate) mod read;
 mod state;
 mod write;
@@ -31,7 +34,7 @@ use std::any::Any;
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 /// Something other than input that a stream's owner must hear.
@@ -58,6 +61,7 @@ pub(crate) struct Streams {
     alarms: BTreeSet<(Instant, Key)>,
     /// The stream whose input is being handled, and which a write may therefore pause.
     source: Option<Key>,
+    pacing: Option<pacing::Pacing>,
     write_share: usize,
     /// Whether a socket has been closed since the listeners last looked.
     pub freed_descriptor: bool,
@@ -90,12 +94,13 @@ impl Streams {
             news,
             alarms,
             source: None,
+            pacing: None,
             write_share,
             freed_descriptor: false,
         }
     }
 
-    pub fn accept(&mut self, owner: Index, listener: Token, settings: &Rc<Settings>) -> io::Result<Key> {
+    pub fn accept(&mut self, owner: Index, listener: Token, settings: &Arc<Settings>) -> io::Result<Key> {
         let peer = self.driver.accept(listener, token(self.table.next_key()), &settings.options.socket)?;
         let key = self.table.insert(Some(owner), Stream::new(settings.clone(), Origin::Inbound, peer));
         self.begin(key);
@@ -106,7 +111,7 @@ impl Streams {
         let peer = socket.peer_addr().ok();
         let adopted = self.driver.adopt(token(self.table.next_key()), socket.into(), &options.socket);
         adopted.map_err(|error| Error::io("cannot adopt a stream", error))?;
-        let settings = Rc::new(Settings { options, limit: None });
+        let settings = Arc::new(Settings { options, limit: None });
         let key = self.table.insert(Some(owner), Stream::new(settings, Origin::Inbound, peer));
         self.announce(key, Due::ADOPTED);
         self.begin(key);
@@ -126,6 +131,15 @@ impl Streams {
         Ok(())
     }
 
+    pub fn check_open(&mut self, key: Key) -> Result<(), Error> {
+        self.open_mut(key).map(drop)
+    }
+
+    /// `disown` will return `handler`, to be stopped.
+    pub fn tie(&mut self, key: Key, handler: Key) {
+        self.table.get_mut(key).into_iter().for_each(|stream| stream.extras().tied.push(handler));
+    }
+
     pub fn configure(&mut self, key: Key, change: impl FnOnce(StreamOptions) -> StreamOptions) -> Result<(), Error> {
         let stream = self.owned_mut(key)?;
         let before = stream.settings.options.clone();
@@ -136,7 +150,7 @@ impl Streams {
             configured.map_err(|error| Error::io(format_args!("cannot configure {}", StreamId(key)), error))?;
         }
         let restarts_clock = after.idle_timeout != before.idle_timeout;
-        Rc::make_mut(&mut self.owned_mut(key)?.settings).options = after;
+        Arc::make_mut(&mut self.owned_mut(key)?.settings).options = after;
         if restarts_clock {
             self.restart_clock(key);
         }
@@ -267,6 +281,7 @@ impl Streams {
         let key = self.news.pop_front()?;
         let stream = self.table.get_mut(key)?;
         stream.due.take(Due::NEWS);
+        stream.update_bridge();
         let arrival = if stream.due.take(Due::ADOPTED) {
             News::Adopted
         } else if stream.due.take(Due::CONNECTED) {
@@ -275,7 +290,7 @@ impl Streams {
             return self.table.owner(key).map(|_| (key, News::Closed(self.take_outcome(key))));
         } else {
             let is_written = stream.due.take(Due::WRITTEN) && stream.outbox.is_none() && stream.takes_writes();
-            return is_written.then_some((key, News::Written));
+            return (is_written && stream.bridge().is_none()).then_some((key, News::Written));
         };
         // Other news, and input, may have been waiting behind this.
         schedule(&mut self.news, Due::NEWS, stream, key);

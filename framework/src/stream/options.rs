@@ -1,5 +1,7 @@
 //! The settings of streams, and of the two ways to open one.
 
+use crate::Address;
+use crate::actor::desk::Desk;
 use crate::driver::{Binding, SocketOptions};
 use crate::gauge::Gauge;
 use std::net::SocketAddr;
@@ -164,12 +166,18 @@ impl ConnectOptions {
 pub struct ListenOptions {
     pub(crate) binding: Binding,
     pub(crate) limit: Option<ConnectionLimit>,
+    pub(crate) heirs: Vec<Arc<Desk>>,
     pub(crate) stream: StreamOptions,
 }
 
 impl Default for ListenOptions {
     fn default() -> Self {
-        Self { binding: Binding { backlog: u32::MAX, v6_only: false }, limit: None, stream: StreamOptions::default() }
+        Self {
+            binding: Binding { backlog: u32::MAX, v6_only: false },
+            limit: None,
+            heirs: Vec::new(),
+            stream: StreamOptions::default(),
+        }
     }
 }
 
@@ -197,6 +205,14 @@ impl ListenOptions {
         self
     }
 
+    /// Deals the connections to these handlers in turn, on whatever loops they are. Each gets its share in
+    /// [`on_accept`](crate::Handler::on_accept). One that has stopped is passed over, and with none left clients are
+    /// turned away. Default: the listener's owner gets them all.
+    pub fn deal_to<M>(mut self, handlers: impl IntoIterator<Item = Address<M>>) -> Self {
+        self.heirs = handlers.into_iter().map(|address| address.desk().clone()).collect();
+        self
+    }
+
     /// The settings that each accepted stream starts with.
     pub fn stream(mut self, options: StreamOptions) -> Self {
         self.stream = options;
@@ -211,7 +227,7 @@ pub struct ConnectionLimit(pub(crate) Arc<Gauge>);
 impl ConnectionLimit {
     /// A connection counts from its accept until its socket is closed or released. A limit of zero counts as one.
     pub fn new(connections: usize) -> Self {
-        Self(Arc::new(Gauge::new(connections.max(1), connections.saturating_sub(1))))
+        Self(Arc::new(Gauge::new(connections.max(1))))
     }
 }
 
@@ -221,4 +237,10 @@ pub(crate) struct Settings {
     pub options: StreamOptions,
     /// The stream holds one place in it for as long as it has its socket.
     pub limit: Option<ConnectionLimit>,
+}
+
+impl Settings {
+    pub fn leave_limit(&self) {
+        self.limit.iter().for_each(|limit| limit.0.lower());
+    }
 }

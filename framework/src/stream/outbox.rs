@@ -1,6 +1,7 @@
 //! A stream's queue of output, and the pool that lends one out for as long as it is needed.
 
 use super::gather::Gathered;
+use super::pacing::Share;
 use crate::error::discard;
 use crate::table::Key;
 use std::collections::VecDeque;
@@ -47,6 +48,8 @@ pub(super) struct Outbox {
     pub pressure: Pressure,
     /// The streams that this one keeps paused.
     pub waiters: Vec<Key>,
+    /// The paced writers that it holds back.
+    pub paced: Vec<Share>,
     /// Bytes that do not count against the hard limit: see `StreamOptions::stall_time`.
     pub allowance: usize,
 }

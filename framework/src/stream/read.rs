@@ -134,7 +134,12 @@ impl Streams {
             if stream.delivers() {
                 if let Some(heard) = reader.cut(stream) {
                     reader.frames_left -= 1;
-                    return Some(heard);
+                    if stream.bridge().is_none() || !matches!(heard, Heard::Data(_)) {
+                        return Some(heard);
+                    }
+                    stream.feed_bridge(&heard, reader.bytes());
+                    reader.consume_lent();
+                    continue;
                 }
                 if stream.input_ended() {
                     return self.take_eof(key);
@@ -153,6 +158,11 @@ impl Streams {
         stream.eof_delivered = true;
         if stream.output == Output::Broken {
             self.end(key, Farewell::Fin);
+            return None;
+        }
+        if stream.bridge().is_some() {
+            stream.feed_bridge(&Heard::Eof, &[]);
+            self.after_eof(key);
             return None;
         }
         Some(Heard::Eof)

@@ -1,6 +1,7 @@
 //! One stream. An idle one is this struct and nothing else; whatever is rarely needed is boxed.
 
 use super::alarm::Watch;
+use super::bridge::Bridge;
 use super::buffer::Buffer;
 use super::close::CloseReason;
 use super::connect::Dial;
@@ -8,10 +9,14 @@ use super::framing::Framer;
 use super::layer::Layers;
 use super::options::Settings;
 use super::outbox::Outbox;
+use crate::actor::desk::Desk;
 use crate::driver::{Interest, Readable};
+use crate::table::Key;
 use std::any::Any;
+use std::cell::RefCell;
 use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// Every stream moves down this list, skipping what does not apply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,10 +123,15 @@ pub(super) struct Extras {
     /// `None` stands for a clean close.
     pub reason: Option<Box<CloseReason>>,
     pub discarded: usize,
+    pub bridge: Option<Rc<RefCell<Bridge>>>,
+    /// Where it goes once it is released.
+    pub heir: Option<Arc<Desk>>,
+    /// Handlers that stop with it.
+    pub tied: Vec<Key>,
 }
 
 pub(super) struct Stream {
-    pub settings: Rc<Settings>,
+    pub settings: Arc<Settings>,
     /// There is one only while output is queued, and then a flush is scheduled or awaits an event.
     pub outbox: Option<Box<Outbox>>,
     pub extras: Option<Box<Extras>>,
@@ -140,7 +150,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(settings: Rc<Settings>, origin: Origin, peer: Option<SocketAddr>) -> Self {
+    pub fn new(settings: Arc<Settings>, origin: Origin, peer: Option<SocketAddr>) -> Self {
         Self {
             settings,
             outbox: None,

@@ -244,11 +244,13 @@ impl Streams {
     }
 
     pub fn shutdown_write(&mut self, key: Key) {
+        self.take_bridge_output(key);
         let Some(stream) = self.table.get_mut(key).filter(|stream| stream.takes_writes()) else { return };
         if stream.eof_delivered {
             return self.close(key);
         }
         stream.output = Output::Finishing;
+        stream.update_bridge();
         schedule(&mut self.flushes, Due::FLUSH, stream, key);
     }
 
@@ -278,6 +280,7 @@ impl Streams {
             return self.end(key, Farewell::Fin);
         }
         stream.readable = stream.readable.max(Readable::UntilBlocked);
+        stream.update_bridge();
         self.resume_input(key);
     }
 

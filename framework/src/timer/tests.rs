@@ -1,6 +1,6 @@
 //! Timers through a real loop, on a virtual clock.
 
-use crate::driver::os::Clock;
+use crate::driver::TimeSource as Clock;
 use crate::{Context, EventLoop, Handler, Result, TimerId};
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,13 +1,16 @@
 //! A handler and its mailbox, with the message type erased.
 
-use crate::actor::address::{Envelope, Mailbox, Obituary};
+use crate::actor::desk::{Desk, Obituary};
+use crate::actor::mailbox::{Mail, Mailbox};
 use crate::timer::Cargo;
-use crate::{Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
+use crate::{Address, Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
 use std::any::{Any, type_name};
 
 /// One callback, with its arguments. `on_read` and `on_write` have methods of their own in `Body`.
 pub(crate) enum Call<'a> {
     Start,
+    /// Makes the handler anew, and starts it.
+    Restart,
     Accept(StreamId, ListenerId),
     Connect(StreamId),
     Adopt(StreamId),
@@ -19,6 +22,7 @@ pub(crate) enum Call<'a> {
     /// The message that `Body::next_mail` has just set aside.
     Message,
     TimedMessage(Cargo),
+    BoxedMessage(Box<dyn Any>),
     ChildStop(Obituary),
     Error(Error),
     Shutdown,
@@ -29,7 +33,7 @@ impl Call<'_> {
     #[inline]
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Start => "on_start",
+            Self::Start | Self::Restart => "on_start",
             Self::Accept(..) => "on_accept",
             Self::Connect(_) => "on_connect",
             Self::Adopt(_) => "on_adopt",
@@ -38,7 +42,7 @@ impl Call<'_> {
             Self::Close(..) => "on_close",
             Self::Timer(_) => "on_timer",
             Self::Signal(_) => "on_signal",
-            Self::Message | Self::TimedMessage(_) => "on_message",
+            Self::Message | Self::TimedMessage(_) | Self::BoxedMessage(_) => "on_message",
             Self::ChildStop(_) => "on_child_stop",
             Self::Error(_) => "on_error",
             Self::Shutdown => "on_shutdown",
@@ -54,28 +58,40 @@ pub(crate) trait Body: Any {
     // Every echo makes these two, and going through `call` would cost each a second indirect jump.
     fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result;
     fn write(&mut self, scope: Scope<'_, ()>, stream: StreamId) -> Result;
-    /// The call for whatever is next in the mailbox.
-    fn next_mail(&mut self) -> Option<Call<'static>>;
-    fn post(&self, obituary: Obituary);
+    /// A message is set aside, for `Call::Message`.
+    fn next_mail(&mut self) -> Option<Mail<()>>;
+    fn desk(&self) -> &Desk;
+    /// Drops the handler, and keeps its mailbox for a restart.
+    fn retire(&mut self);
 }
+
+pub(crate) type Factory<H> = Box<dyn FnMut() -> Box<H>>;
+
+const AT_REST: &str = "a handler gets no callbacks while it waits for its restart";
 
 /// `H` may itself be a trait object.
 pub(crate) struct Hosted<H: ?Sized, M> {
     // Dropped before the handler, so that its destructor finds its own address gone.
     mailbox: Mailbox<M>,
+    pub address: Address<M>,
     message: Option<M>,
-    handler: Box<H>,
+    handler: Option<Box<H>>,
+    factory: Option<Factory<H>>,
 }
 
-impl<H: ?Sized, M> Hosted<H, M> {
-    pub fn new(handler: Box<H>, mailbox: Mailbox<M>) -> Self {
-        Self { mailbox, message: None, handler }
+impl<H: ?Sized, M: 'static> Hosted<H, M> {
+    pub fn new(handler: Box<H>, factory: Option<Factory<H>>, mailbox: Mailbox<M>) -> Self {
+        Self { address: Address(mailbox.slot().clone()), mailbox, message: None, handler: Some(handler), factory }
     }
 
     #[inline]
     pub fn lend<T>(&mut self, scope: Scope<'_, ()>, code: impl FnOnce(&mut H, &mut Context<M>) -> T) -> T {
-        code(&mut self.handler, &mut scope.at(&self.mailbox.address))
+        code(self.handler.as_mut().expect(AT_REST), &mut scope.at(&self.address))
     }
+}
+
+fn unbox<M: 'static>(message: Box<dyn Any>) -> M {
+    *message.downcast().expect("timers and tasks carry their owner's type of message")
 }
 
 impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
@@ -92,9 +108,12 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
     }
 
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result {
-        let (handler, cx) = (&mut *self.handler, &mut scope.at(&self.mailbox.address));
+        if let (Call::Restart, Some(factory)) = (&call, &mut self.factory) {
+            self.handler = Some(factory());
+        }
+        let (handler, cx) = (self.handler.as_mut().expect(AT_REST), &mut scope.at(&self.address));
         match call {
-            Call::Start => handler.on_start(cx),
+            Call::Start | Call::Restart => handler.on_start(cx),
             Call::Accept(stream, listener) => handler.on_accept(cx, stream, listener),
             Call::Connect(stream) => handler.on_connect(cx, stream),
             Call::Adopt(stream) => handler.on_adopt(cx, stream),
@@ -105,9 +124,9 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
             Call::Signal(signal) => handler.on_signal(cx, signal),
             Call::Message => self.message.take().map_or(Ok(()), |message| handler.on_message(cx, message)),
             Call::TimedMessage(cargo) => {
-                let message = cargo.into_message().downcast().expect("a timer carries its owner's type of message");
-                handler.on_message(cx, *message)
+                cargo.into_message().map_or(Ok(()), |message| handler.on_message(cx, unbox(message)))
             }
+            Call::BoxedMessage(message) => handler.on_message(cx, unbox(message)),
             Call::ChildStop(mut news) => handler.on_child_stop(cx, news.child, news.failure.take().map_or(Ok(()), Err)),
             Call::Error(error) => handler.on_error(cx, error),
             Call::Shutdown => handler.on_shutdown(cx),
@@ -115,17 +134,22 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
         }
     }
 
-    fn next_mail(&mut self) -> Option<Call<'static>> {
+    fn next_mail(&mut self) -> Option<Mail<()>> {
         Some(match self.mailbox.next()? {
-            Envelope::ChildStopped(obituary) => Call::ChildStop(obituary),
-            Envelope::Message(message) => {
+            Mail::Letter(letter) => Mail::Letter(letter),
+            Mail::Message(message) => {
                 self.message = Some(message);
-                Call::Message
+                Mail::Message(())
             }
         })
     }
 
-    fn post(&self, obituary: Obituary) {
-        self.mailbox.address.post(Envelope::ChildStopped(obituary));
+    fn desk(&self) -> &Desk {
+        self.address.desk()
+    }
+
+    fn retire(&mut self) {
+        crate::error::discard(self.handler.take());
+        self.desk().clear_for_restart();
     }
 }

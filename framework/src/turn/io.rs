@@ -26,7 +26,7 @@ impl Turn<'_> {
         self.steps(self.runner.shares.accepts, |turn| {
             match turn.state.listeners.accept(listener, owner, &mut turn.state.streams) {
                 Accepted::Stream(key) => turn.tell_about(key, Call::Accept(StreamId(key), ListenerId(listener))),
-                Accepted::Missed => {}
+                Accepted::Dealt | Accepted::Missed => {}
                 Accepted::Failed(error) => {
                     turn.call(owner, Call::Error(error));
                     turn.end_step();
@@ -117,13 +117,13 @@ impl Turn<'_> {
                     if let Some(owner) = self.state.streams.owner(key) {
                         self.call(owner, Call::Close(stream, closed));
                     }
-                    self.state.streams.disown(key);
+                    self.state.disown(key);
                 }
             }
         }
     }
 
-    fn tell_about(&mut self, stream: Key, call: Call<'_>) {
+    pub(super) fn tell_about(&mut self, stream: Key, call: Call<'_>) {
         self.invoke_about(stream, call.name(), |body, scope| body.call(scope, call));
     }
 

@@ -5,10 +5,12 @@
 use super::Turn;
 use super::body::{Body, Call, Hosted};
 use crate::actor::Stage;
-use crate::actor::address::Obituary;
+use crate::actor::desk::{Letter, Obituary};
 use crate::driver::Farewell;
 use crate::error::{Error, ErrorKind, Panic, Result, discard};
+use crate::state::Shutdown;
 use crate::table::{Index, Key};
+use crate::timer::Cargo;
 use crate::{CloseReason, Context, HandlerId, StreamId};
 use std::any::Any;
 
@@ -28,8 +30,7 @@ impl Turn<'_> {
             self.start(handler.index(), body);
         } else if let Some(handler) = self.state.actors.next_to_tear_down() {
             self.tear_down(handler);
-        } else if let Some(handler) = self.state.actors.next_to_warn().filter(|&key| self.state.actors.is_running(key))
-        {
+        } else if let Some(handler) = self.state.actors.next_to_warn() {
             // One that started after the shutdown began may have opened some.
             self.state.listeners.close_all_of(handler.index());
             self.call(handler.index(), Call::Shutdown);
@@ -48,7 +49,9 @@ impl Turn<'_> {
         let (index, streams) = (handler.index(), &mut self.state.streams);
         let Some(actor) = self.state.actors.get_mut(handler) else { return };
         match (actor.stage, streams.first_of(Some(index))) {
-            (Stage::Running | Stage::Stopping, _) => actor.stage = Stage::Closing { newer: streams.next_key() },
+            (Stage::Running | Stage::Resting | Stage::Stopping, _) => {
+                actor.stage = Stage::Closing { newer: streams.next_key() }
+            }
             (stage, Some(stream)) => {
                 let closed = streams.close_for_owner(stream, stage == Stage::Panicked);
                 match stage {
@@ -57,7 +60,7 @@ impl Turn<'_> {
                     }
                     _ => closed.log(StreamId(stream)),
                 }
-                self.state.streams.disown(stream);
+                self.state.disown(stream);
             }
             (Stage::Closing { .. }, None) => {
                 actor.stage = Stage::Stopped;
@@ -71,9 +74,18 @@ impl Turn<'_> {
         self.state.listeners.close_all_of(handler.index());
         self.state.timers.cancel_all_of(handler.index());
         self.state.signals.unwatch(handler, |_| true);
+        self.state.tasks.cancel_all_of(handler.index());
+        if self.rest(handler) {
+            return;
+        }
         discard(self.runner.bodies[handler.index() as usize].take());
         match self.state.actors.remove(handler) {
-            (Some(parent), failure) => self.body(parent).post(Obituary { child: HandlerId(handler), failure }),
+            (Some(parent), failure) => {
+                _ = self
+                    .body(parent)
+                    .desk()
+                    .post(Letter::ChildStopped(Obituary { child: HandlerId(handler), failure }));
+            }
             (None, None) => {}
             (None, Some(failure)) => {
                 match self.runner.failure {
@@ -85,8 +97,38 @@ impl Turn<'_> {
         }
     }
 
+    /// Arranges a restart, if the handler is supervised and within its limit.
+    fn rest(&mut self, handler: Key) -> bool {
+        let now = self.state.driver.now();
+        let Some(actor) = self.state.actors.get_mut(handler).filter(|_| self.state.shutdown == Shutdown::No) else {
+            return false;
+        };
+        let Some(supervision) = &mut actor.supervision else { return false };
+        let Some(failure) = actor.failure.take() else { return false };
+        let Some(delay) = supervision.on_failure(now) else {
+            actor.failure = Some(Error::restart_limit(supervision.restarts, failure));
+            return false;
+        };
+        log::error!("{failure}; restarting it in {delay:?}");
+        actor.stage = Stage::Resting;
+        self.body(handler.index()).retire();
+        self.state.timers.add(handler.index(), now.checked_add(delay), None, Some(Cargo::Restart));
+        true
+    }
+
+    pub(super) fn restart(&mut self, handler: Index) {
+        let (key, now) = (self.state.actors.key_at(handler), self.state.driver.now());
+        if let Some(actor) = self.state.actors.get_mut(key) {
+            actor.stage = Stage::Running;
+            actor.supervision.iter_mut().for_each(|supervision| supervision.started = now);
+        }
+        self.state.actors.on_mail(key);
+        self.call(handler, Call::Restart);
+    }
+
     #[cold]
     pub(super) fn on_panic(&mut self, handler: Index, callback: &str, panic: Panic) {
+        self.state.streams.end_pacing(None);
         let error = Error::panic(format_args!("{}::{callback}", self.body(handler).name()), panic);
         let key = self.state.actors.key_at(handler);
         self.state.actors.fail(key, error);

@@ -5,6 +5,7 @@
 use super::poll::{Batch, Poll, Source};
 use crate::driver::{Readable, Wait};
 use crate::error::{Error, catch};
+use crate::lock::lock;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -70,12 +71,8 @@ impl Drop for Helper {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn recall(&self) -> MutexGuard<'_, Desk> {
-        let mut desk = self.lock();
+        let mut desk = lock(&self.desk);
         desk.order = None;
         if desk.batch.is_none() {
             self.poll.interrupt();
@@ -95,7 +92,7 @@ impl Shared {
 
     fn next_order(&self) -> Option<(Wait, Batch)> {
         let is_idle = |desk: &mut Desk| desk.order.is_none() && !desk.is_dismissed;
-        let mut desk = self.ordered.wait_while(self.lock(), is_idle).unwrap_or_else(PoisonError::into_inner);
+        let mut desk = self.ordered.wait_while(lock(&self.desk), is_idle).unwrap_or_else(PoisonError::into_inner);
         Some((desk.order?, desk.batch.take()?))
     }
 
@@ -103,7 +100,7 @@ impl Shared {
     fn wait(&self, wait: Wait, mut batch: Batch) -> bool {
         // An error will meet the host's pump too, which can report it.
         let has_failed = wait != Wait::No && self.poll.wait(&mut batch, wait).is_err();
-        let mut desk = self.lock();
+        let mut desk = lock(&self.desk);
         batch.drain(|source, readable, writable| desk.heard.push((source, readable, writable)));
         desk.batch = Some(batch);
         let is_time = wait == Wait::No || matches!(wait, Wait::Until(deadline) if deadline <= Instant::now());

@@ -1,10 +1,9 @@
 //! The driver for real sockets. All of the crate's platform code and `unsafe` are in this folder.
 
-mod clock;
 mod helper;
 mod host;
 mod poll;
-mod resolver;
+mod pool;
 mod socket;
 
 #[cfg_attr(all(target_os = "linux", not(polling_test_poll_backend)), path = "shortcut_epoll.rs")]
@@ -14,18 +13,20 @@ mod shortcut;
 #[cfg_attr(windows, path = "signals_windows.rs")]
 mod signals;
 
-pub(crate) use clock::Clock;
+pub(crate) use pool::PoolSize;
 
-use super::{Binding, Driver, Event, Farewell, Interest, Lookup, Readable, Signal, SocketOptions, Token, Wait};
+use super::{
+    Binding, Driver, Event, Farewell, Interest, Job, Lookup, Readable, Signal, SocketOptions, TimeSource, Token, Wait,
+};
 use host::Host;
 use poll::{Batch, Poll, Source};
-use resolver::Resolver;
+use pool::Pool;
 use signals::Signals;
 use socket2::Socket;
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::net::{Shutdown, SocketAddr};
+use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::task::Waker;
@@ -38,6 +39,9 @@ struct Entry {
     /// Made elsewhere, so it may have duplicates, and connections that predate its options.
     adopted: bool,
 }
+
+/// A socket between two loops.
+pub(crate) struct Detached(Entry);
 
 #[derive(Default)]
 struct Sockets {
@@ -93,19 +97,21 @@ pub(crate) struct OsDriver {
     batch: RefCell<Batch>,
     sockets: RefCell<Sockets>,
     signals: RefCell<Signals>,
-    resolver: OnceCell<Resolver>,
-    clock: Clock,
+    jobs: Pool,
+    lookups: Pool,
+    clock: TimeSource,
 }
 
 impl OsDriver {
-    pub fn new(event_batch: NonZeroUsize, clock: Clock) -> io::Result<Self> {
+    pub fn new(event_batch: NonZeroUsize, jobs: PoolSize, clock: TimeSource) -> io::Result<Self> {
         let poll = Arc::new(Poll::new()?);
         Ok(Self {
             batch: RefCell::new(poll.batch(event_batch)),
             signals: RefCell::new(Signals::new(poll.clone())),
             host: RefCell::default(),
             sockets: RefCell::default(),
-            resolver: OnceCell::new(),
+            jobs: Pool::new("maypole-job", jobs),
+            lookups: Pool::new("maypole-resolver", PoolSize { threads: 8, waiting: usize::MAX }),
             poll,
             clock,
         })
@@ -140,6 +146,10 @@ impl Driver for OsDriver {
         self.clock.now()
     }
 
+    fn time_source(&self) -> TimeSource {
+        self.clock.clone()
+    }
+
     #[inline]
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         let mut batch = self.batch.borrow_mut();
@@ -172,11 +182,15 @@ impl Driver for OsDriver {
     }
 
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
-        resolver::resolve(name)
+        name.to_socket_addrs().map(Vec::from_iter)
     }
 
-    fn resolve(&self, lookup: Lookup) -> io::Result<()> {
-        self.resolver.get_or_init(Resolver::default).submit(lookup)
+    fn resolve(&self, Lookup { name, wanted, answer }: Lookup) -> io::Result<()> {
+        self.lookups.submit(Job { wanted, run: Box::new(move || answer(name.to_socket_addrs().map(Vec::from_iter))) })
+    }
+
+    fn submit(&self, job: Job) -> io::Result<()> {
+        self.jobs.submit(job)
     }
 
     fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()> {
@@ -212,10 +226,19 @@ impl Driver for OsDriver {
     }
 
     fn release(&self, token: Token) -> io::Result<Socket> {
+        let Detached(Entry { socket, .. }) = self.detach(token)?;
+        socket.set_nonblocking(false)?;
+        Ok(socket)
+    }
+
+    fn detach(&self, token: Token) -> io::Result<Detached> {
         let entry = self.sockets.borrow_mut().remove(token).ok_or(io::ErrorKind::NotConnected)?;
         self.unwatch(&entry);
-        entry.socket.set_nonblocking(false)?;
-        Ok(entry.socket)
+        Ok(Detached(entry))
+    }
+
+    fn attach(&self, token: Token, Detached(entry): Detached) {
+        self.insert(token, entry.socket, entry.adopted);
     }
 
     fn close(&self, token: Token, farewell: Farewell) {

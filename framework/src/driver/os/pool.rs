@@ -1,66 +1,113 @@
-//! Name look-ups, on threads that start when there is one to do and end when there is none. Nobody joins them.
+//! Threads for what blocks. They start when there is work, and end when they have had none for a while, or with the
+//! loop. Nobody joins them, so one that is stuck delays no exit.
 
-use crate::driver::Lookup;
+use crate::driver::Job;
+use crate::error::discard;
+use crate::lock::lock;
 use std::collections::VecDeque;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{io, thread};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+use std::{io, mem, thread};
 
-/// Further look-ups wait their turn.
-const MAX_THREADS: usize = 8;
+const IDLE_TIME: Duration = Duration::from_secs(10);
 
-pub(super) fn resolve(name: &str) -> io::Result<Vec<SocketAddr>> {
-    Ok(name.to_socket_addrs()?.collect())
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PoolSize {
+    pub threads: usize,
+    /// How many jobs may wait for a thread.
+    pub waiting: usize,
 }
 
 #[derive(Default)]
 struct Queue {
-    lookups: VecDeque<Lookup>,
+    jobs: VecDeque<Job>,
     threads: usize,
+    /// Threads that are not running a job.
+    free: usize,
+    is_closed: bool,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Resolver(Arc<Mutex<Queue>>);
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
 
-impl Resolver {
-    pub fn submit(&self, lookup: Lookup) -> io::Result<()> {
-        let mut queue = self.lock();
-        if queue.threads < MAX_THREADS {
-            let worker = self.clone();
-            match thread::Builder::new().name("maypole-resolver".into()).spawn(move || worker.work()) {
-                Ok(_) => queue.threads += 1,
+pub(super) struct Pool {
+    name: &'static str,
+    size: PoolSize,
+    shared: Arc<Shared>,
+}
+
+impl Pool {
+    pub fn new(name: &'static str, size: PoolSize) -> Self {
+        Self { name, size, shared: Arc::default() }
+    }
+
+    pub fn submit(&self, job: Job) -> io::Result<()> {
+        self.forget_cancelled();
+        let mut queue = lock(&self.shared.queue);
+        if self.is_full(&queue) {
+            let problem = format!("the limit of {} waiting jobs is reached", self.size.waiting);
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, problem));
+        }
+        if queue.jobs.len() >= queue.free && queue.threads < self.size.threads {
+            let shared = self.shared.clone();
+            match thread::Builder::new().name(self.name.into()).spawn(move || shared.work()) {
+                Ok(_) => (queue.threads, queue.free) = (queue.threads + 1, queue.free + 1),
                 Err(error) if queue.threads == 0 => return Err(error),
                 Err(_) => {}
             }
         }
-        // While every thread is stuck, connects that have timed out must not pile up here.
-        if queue.lookups.len() == queue.lookups.capacity() {
-            queue.lookups.retain(is_wanted);
-        }
-        queue.lookups.push_back(lookup);
+        queue.jobs.push_back(job);
+        drop(queue);
+        self.shared.changed.notify_one();
         Ok(())
     }
 
-    fn work(&self) {
-        for lookup in std::iter::from_fn(|| self.next_or_retire()).filter(is_wanted) {
-            (lookup.answer)(resolve(&lookup.name));
+    fn is_full(&self, queue: &Queue) -> bool {
+        let unstarted_threads = self.size.threads - queue.threads;
+        queue.jobs.len() >= self.size.waiting.saturating_add(queue.free).saturating_add(unstarted_threads)
+    }
+
+    /// While every thread is stuck, jobs that nobody wants must not pile up.
+    fn forget_cancelled(&self) {
+        let mut queue = lock(&self.shared.queue);
+        if queue.jobs.len() == queue.jobs.capacity() || self.is_full(&queue) {
+            let (wanted, cancelled): (VecDeque<_>, VecDeque<_>) = queue.jobs.drain(..).partition(Job::is_wanted);
+            queue.jobs.extend(wanted);
+            drop(queue);
+            cancelled.into_iter().for_each(discard);
         }
-    }
-
-    fn next_or_retire(&self) -> Option<Lookup> {
-        let mut queue = self.lock();
-        let next = queue.lookups.pop_front();
-        queue.threads -= usize::from(next.is_none());
-        next
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn is_wanted(lookup: &Lookup) -> bool {
-    lookup.wanted.strong_count() > 0
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let mut queue = lock(&self.shared.queue);
+        queue.is_closed = true;
+        let unstarted = mem::take(&mut queue.jobs);
+        drop(queue);
+        self.shared.changed.notify_all();
+        unstarted.into_iter().for_each(discard);
+    }
+}
+
+impl Shared {
+    fn work(&self) {
+        let mut queue = lock(&self.queue);
+        loop {
+            let is_idle = |queue: &mut Queue| queue.jobs.is_empty() && !queue.is_closed;
+            queue =
+                self.changed.wait_timeout_while(queue, IDLE_TIME, is_idle).unwrap_or_else(PoisonError::into_inner).0;
+            queue.free -= 1;
+            let Some(job) = queue.jobs.pop_front() else { return queue.threads -= 1 };
+            drop(queue);
+            job.run_if_wanted();
+            queue = lock(&self.queue);
+            queue.free += 1;
+        }
+    }
 }
 
 #[cfg(test)]
@@ -68,15 +115,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stuck_lookup_delays_no_other() {
-        let (resolver, wanted) = (Resolver::default(), Arc::new(()));
-        let submit = |answer| {
-            resolver.submit(Lookup { name: "127.0.0.1:1".into(), wanted: Arc::downgrade(&wanted), answer }).unwrap()
-        };
+    fn a_stuck_job_delays_no_other_while_there_are_threads() {
+        let (pool, wanted) = (Pool::new("test", PoolSize { threads: 2, waiting: 0 }), Arc::new(()));
+        let submit = |run| pool.submit(Job { wanted: Arc::downgrade(&wanted), run }).unwrap();
         let (_release, stuck) = crossbeam_channel::bounded::<()>(0);
         let (sender, answers) = crossbeam_channel::unbounded();
-        submit(Box::new(move |_| while stuck.recv().is_ok() {}));
-        submit(Box::new(move |answer| sender.send(answer).unwrap()));
-        assert_eq!(answers.recv().unwrap().unwrap(), ["127.0.0.1:1".parse().unwrap()]);
+        submit(Box::new(move || while stuck.recv().is_ok() {}));
+        submit(Box::new(move || sender.send(7).unwrap()));
+        assert_eq!(answers.recv(), Ok(7));
     }
 }

@@ -2,6 +2,7 @@
 
 use super::poll::{Poll, Source};
 use crate::driver::{Event, Interest, Signal};
+use crate::lock::lock;
 use libc::c_int;
 use signal_hook::{SigId, low_level};
 use socket2::Socket;
@@ -11,7 +12,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// More of one signal than this within a turn are merged.
 const MOST_AT_ONCE: usize = 8;
@@ -46,7 +47,7 @@ fn has_default_action(number: c_int) -> bool {
 }
 
 fn hook(number: c_int, writer: UnixStream) -> io::Result<SigId> {
-    let mut takeovers = TAKEOVERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut takeovers = lock(&TAKEOVERS);
     let takeover = match takeovers.entry(number) {
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => {
@@ -65,7 +66,7 @@ fn hook(number: c_int, writer: UnixStream) -> io::Result<SigId> {
 }
 
 fn unhook(number: c_int, id: SigId) {
-    if let Some(takeover) = TAKEOVERS.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&number) {
+    if let Some(takeover) = lock(&TAKEOVERS).get_mut(&number) {
         takeover.watches -= 1;
         takeover.unwatched.store(takeover.watches == 0, SeqCst);
     }

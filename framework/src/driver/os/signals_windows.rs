@@ -2,9 +2,10 @@
 
 use super::poll::Poll;
 use crate::driver::{Event, Signal};
+use crate::lock::lock;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// How Windows itself ends a process on Ctrl-C.
 const STATUS_CONTROL_C_EXIT: i32 = 0xC000_013A_u32.cast_signed();
@@ -17,12 +18,8 @@ struct Watch {
 /// `None` until our handler is installed.
 static WATCHES: Mutex<Option<Vec<Arc<Watch>>>> = Mutex::new(None);
 
-fn watches() -> MutexGuard<'static, Option<Vec<Arc<Watch>>>> {
-    WATCHES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn on_console_event() {
-    let watches = watches();
+    let watches = lock(&WATCHES);
     let Some(watches @ [_, ..]) = watches.as_deref() else { std::process::exit(STATUS_CONTROL_C_EXIT) };
     for watch in watches {
         watch.presses.fetch_add(1, SeqCst);
@@ -41,7 +38,7 @@ impl Signals {
         if signal != Signal::Interrupt {
             return Err(io::Error::new(io::ErrorKind::Unsupported, "Windows has no signal but Ctrl-C"));
         }
-        let mut watches = watches();
+        let mut watches = lock(&WATCHES);
         if watches.is_none() {
             ctrlc::set_handler(on_console_event).map_err(|error| match error {
                 ctrlc::Error::MultipleHandlers => {
@@ -55,7 +52,7 @@ impl Signals {
     }
 
     pub fn unwatch(&mut self, _: Signal) {
-        if let Some(watches) = &mut *watches() {
+        if let Some(watches) = &mut *lock(&WATCHES) {
             watches.retain(|watch| !Arc::ptr_eq(watch, &self.0));
         }
     }

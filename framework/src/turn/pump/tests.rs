@@ -1,6 +1,6 @@
 //! Budgets through a real loop, on a virtual clock that each callback moves on by a millisecond.
 
-use crate::driver::os::Clock;
+use crate::driver::TimeSource as Clock;
 use crate::framing::Lines;
 use crate::{Closed, Context, EventLoop, Handle, Handler, Result, Status, StreamId, TimerId};
 use std::io::{Read, Write};

@@ -1,48 +1,13 @@
-//! What the loop allocates, by a counting allocator. Each test counts only its own thread, which runs the loop.
+//! Streams and timers.
 
+use crate::{USAGE, Usage};
 use maypole::framing::Lines;
 use maypole::{Closed, Context, ErrorKind, EventLoop, Handle, Handler, ListenerId, Result, StreamId};
 use maypole_tests::{KIB, MIB, PATIENCE, any_port, assert_echoes, connect, pattern, read_exactly};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::thread;
-
-#[derive(Clone, Copy, Debug)]
-struct Usage {
-    allocations: usize,
-    bytes: isize,
-    peak: isize,
-}
-
-thread_local! {
-    static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0, peak: 0 }) };
-}
-
-struct Counting;
-
-// SAFETY: every request goes to the system's allocator unchanged.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let Usage { allocations, bytes, peak } = USAGE.get();
-        let bytes = bytes + layout.size() as isize;
-        USAGE.set(Usage { allocations: allocations + 1, bytes, peak: peak.max(bytes) });
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        USAGE.set(Usage { bytes: USAGE.get().bytes - layout.size() as isize, ..USAGE.get() });
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// Echoes, by lines if it has a limit for them. A message asks for the loop thread's usage.
 struct Server {

@@ -1,0 +1,73 @@
+//! What the hub and the shards say to each other.
+
+use super::command::Command;
+use super::credit::Loan;
+use super::text::Name;
+use maypole::{Address, StreamId};
+use std::sync::Arc;
+
+/// A room, by the key of its name.
+pub type RoomKey = Arc<str>;
+
+/// The hub's message.
+#[derive(Debug)]
+pub struct ToHub(pub(super) HubMail);
+
+/// A shard's message.
+#[derive(Debug)]
+pub struct ToShard(pub(super) ShardMail);
+
+#[derive(Debug)]
+pub(super) enum HubMail {
+    /// A shard's first word.
+    Hello(usize, Address<ToShard>),
+    /// What the members of that shard asked for in one turn.
+    Requests(usize, Vec<Run>),
+}
+
+#[derive(Debug)]
+pub(super) enum ShardMail {
+    /// The turn's reads are over.
+    SendBatch,
+    Deliveries(Vec<Bundle>),
+    Repaid {
+        member: StreamId,
+        cost: usize,
+    },
+    /// A bundle's members have caught up, and its loan has been let go.
+    CaughtUp,
+}
+
+/// One member's requests in a row.
+#[derive(Debug)]
+pub(super) struct Run {
+    pub member: StreamId,
+    pub requests: Vec<Request>,
+    pub loan: Loan,
+}
+
+#[derive(Debug)]
+pub(super) enum Request {
+    Admit(Name),
+    Obey(Command),
+    /// The line was wrong. Through the hub, the answer keeps its place among the others.
+    Refuse(String),
+    Dismiss,
+}
+
+/// What one run means for one shard. The loan is repaid when every shard has dropped its share.
+#[derive(Debug)]
+pub(super) struct Bundle {
+    pub deliveries: Vec<Delivery>,
+    pub loan: Arc<Loan>,
+}
+
+#[derive(Debug)]
+pub(super) enum Delivery {
+    /// To each member of the room, except one.
+    Room(RoomKey, Option<StreamId>, String),
+    Member(StreamId, String),
+    Enter(RoomKey, StreamId),
+    Exit(RoomKey, StreamId),
+    Close(StreamId),
+}

@@ -1,0 +1,202 @@
+//! The members on one loop: their lines go to the hub, and what the hub decides is written to them.
+
+use super::KIB;
+use super::command::Command;
+use super::credit::{LINE_COST, Loan, MEMBER_CREDIT, SHARD_CREDIT};
+use super::message::{Bundle, Delivery, HubMail, Request, RoomKey, Run, ShardMail, ToHub, ToShard};
+use super::text::Name;
+use maypole::framing::Lines;
+use maypole::{Address, Closed, Error, Handler, ListenerId, Result, Scope, StreamId};
+use std::collections::BTreeMap;
+
+const LONGEST_LINE: usize = 4 * KIB;
+
+type Context<'a> = maypole::Context<'a, ToShard>;
+
+/// The state of each stream.
+#[derive(Default)]
+struct Member {
+    has_name: bool,
+    is_leaving: bool,
+    owes: usize,
+    /// It stays paused until it owes nothing.
+    awaits_answer: bool,
+}
+
+/// Serves whatever chat clients it is given.
+#[derive(Debug)]
+pub struct Shard {
+    index: usize,
+    hub: Address<ToHub>,
+    rooms: BTreeMap<RoomKey, Vec<StreamId>>,
+    batch: Vec<Run>,
+    lent: usize,
+    /// Speakers that were paused because the shard had no credit left.
+    waiting: Vec<StreamId>,
+}
+
+impl Handler<ToShard> for Shard {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        self.tell_hub(HubMail::Hello(self.index, cx.address()));
+        Ok(())
+    }
+
+    fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
+        cx.set_state(stream, Member::default());
+        cx.set_framing(stream, Lines::new(LONGEST_LINE));
+        cx.write(stream, "* what is your name?\n");
+        Ok(())
+    }
+
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, line: &[u8]) -> Result {
+        let line = String::from_utf8_lossy(line);
+        // A file saved on Windows may begin with a byte order mark.
+        let line = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
+        let request = match cx.state::<Member>(stream) {
+            _ if line.trim().is_empty() => return Ok(()),
+            Some(Member { has_name: true, .. }) => Command::parse(line).map(Request::Obey),
+            _ => Name::new(line.trim()).map(Request::Admit).map_err(|rule| format!("{rule}; try another")),
+        };
+        self.request(cx, stream, request.unwrap_or_else(Request::Refuse), line.len())
+    }
+
+    fn on_bad_frame(&mut self, cx: &mut Context, stream: StreamId, error: &Error) -> Result {
+        cx.write(stream, format!("! {error}\n"));
+        self.request(cx, stream, Request::Dismiss, 0)
+    }
+
+    fn on_eof(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        self.request(cx, stream, Request::Dismiss, 0)
+    }
+
+    fn on_close(&mut self, cx: &mut Context, stream: StreamId, closed: Closed) -> Result {
+        log::info!("{stream}: {closed}");
+        if cx.is_shutting_down() { Ok(()) } else { self.request(cx, stream, Request::Dismiss, 0) }
+    }
+
+    fn on_message(&mut self, cx: &mut Context, ToShard(mail): ToShard) -> Result {
+        match mail {
+            ShardMail::SendBatch => {
+                let batch = std::mem::take(&mut self.batch);
+                self.tell_hub(HubMail::Requests(self.index, batch));
+            }
+            ShardMail::Deliveries(bundles) => bundles.into_iter().for_each(|bundle| self.unpack(cx, bundle)),
+            ShardMail::Repaid { member, cost } => self.on_repaid(cx, member, cost),
+            ShardMail::CaughtUp => {}
+        }
+        Ok(())
+    }
+
+    fn on_shutdown(&mut self, cx: &mut Context) -> Result {
+        self.rooms.values().flatten().for_each(|&member| cx.write(member, "* the server is shutting down\n"));
+        cx.stop();
+        Ok(())
+    }
+
+    // Credit bounds it, and a refused repayment would pause a speaker for ever.
+    fn mailbox_limit(&self) -> usize {
+        usize::MAX
+    }
+}
+
+impl Shard {
+    /// Each shard of a hub needs an index of its own.
+    pub fn new(index: usize, hub: Address<ToHub>) -> Self {
+        Self { index, hub, rooms: BTreeMap::new(), batch: Vec::new(), lent: 0, waiting: Vec::new() }
+    }
+
+    fn tell_hub(&self, mail: HubMail) {
+        // The hub is gone only during a shutdown.
+        let _ = self.hub.send(ToHub(mail));
+    }
+
+    /// Adds the request to this turn's batch, and pauses the member if it must wait.
+    fn request(&mut self, cx: &mut Context, stream: StreamId, request: Request, len: usize) -> Result {
+        let Some(member) = cx.state::<Member>(stream).filter(|member| !member.is_leaving) else { return Ok(()) };
+        let cost = len + LINE_COST;
+        member.owes += cost;
+        member.is_leaving = matches!(request, Request::Dismiss | Request::Obey(Command::Quit));
+        // An answer can be far longer than its question, and the one to a name decides what the next line is.
+        member.awaits_answer = !matches!(&request, Request::Obey(command) if command.is_speech());
+        self.lent += cost;
+        if !member.may_speak() {
+            cx.pause(stream);
+        } else if self.lent >= SHARD_CREDIT {
+            self.wait_for_credit(cx, stream);
+        }
+        match self.batch.last_mut() {
+            Some(run) if run.member == stream => {
+                run.requests.push(request);
+                run.loan.cost += cost;
+            }
+            _ => {
+                if self.batch.is_empty() {
+                    // While the shard is stopping this is refused, and there is nobody to tell.
+                    let _ = cx.address().send(ToShard(ShardMail::SendBatch));
+                }
+                let loan = Loan { lender: cx.address(), member: stream, cost };
+                self.batch.push(Run { member: stream, requests: vec![request], loan });
+            }
+        }
+        Ok(())
+    }
+
+    fn wait_for_credit(&mut self, cx: &mut Scope, stream: StreamId) {
+        cx.pause(stream);
+        self.waiting.push(stream);
+    }
+
+    fn on_repaid(&mut self, cx: &mut Scope, stream: StreamId, cost: usize) {
+        self.lent -= cost;
+        if let Some(member) = cx.state::<Member>(stream) {
+            let was_held = !member.may_speak();
+            member.owes -= cost;
+            member.awaits_answer &= member.owes > 0;
+            if was_held && member.may_speak() {
+                self.waiting.push(stream);
+            }
+        }
+        if self.lent < SHARD_CREDIT {
+            self.waiting.drain(..).for_each(|stream| cx.resume(stream));
+        }
+    }
+
+    fn unpack(&mut self, cx: &mut Context, Bundle { deliveries, loan }: Bundle) {
+        if let Some(drained) = cx.pace(|cx| deliveries.into_iter().for_each(|delivery| self.deliver(cx, delivery))) {
+            cx.spawn_future(async {
+                drained.await;
+                drop(loan);
+                ToShard(ShardMail::CaughtUp)
+            });
+        }
+    }
+
+    fn deliver(&mut self, cx: &mut Scope, delivery: Delivery) {
+        match delivery {
+            Delivery::Room(room, speaker, text) => {
+                for &member in self.rooms.get(&room).into_iter().flatten().filter(|&&member| Some(member) != speaker) {
+                    cx.write(member, &text);
+                }
+            }
+            Delivery::Member(member, text) => cx.write(member, text),
+            Delivery::Enter(room, stream) => {
+                cx.state::<Member>(stream).into_iter().for_each(|member| member.has_name = true);
+                self.rooms.entry(room).or_default().push(stream);
+            }
+            Delivery::Exit(room, stream) => {
+                let members = self.rooms.entry(room.clone()).or_default();
+                members.retain(|&member| member != stream);
+                if members.is_empty() {
+                    self.rooms.remove(&room);
+                }
+            }
+            Delivery::Close(member) => cx.close(member),
+        }
+    }
+}
+
+impl Member {
+    fn may_speak(&self) -> bool {
+        !self.is_leaving && !self.awaits_answer && self.owes < MEMBER_CREDIT
+    }
+}

@@ -1,0 +1,182 @@
+//! The part of a mailbox that does not depend on its type of message, and so is `Send` even if that is not.
+//!
+//! It takes the loop's own letters, which no limit refuses. Each notes how many messages came before it, so that
+//! replies and obituaries keep their place among what the same sender sent.
+
+use crate::error::Error;
+use crate::id::HandlerId;
+use crate::lock::lock;
+use crate::remote::{Notice, Remote};
+use crate::stream::parcel::Parcel;
+use crate::table::Key;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::{fmt, mem};
+
+/// The end of a child, on its way to the parent. A failure that the parent never hears is logged.
+pub(crate) struct Obituary {
+    pub child: HandlerId,
+    pub failure: Option<Error>,
+}
+
+impl Drop for Obituary {
+    fn drop(&mut self) {
+        self.failure.iter().for_each(|failure| log::error!("{failure}"));
+    }
+}
+
+pub(crate) enum Letter {
+    ChildStopped(Obituary),
+    /// This task was woken.
+    Task(Key),
+    Stream(Box<Parcel>),
+}
+
+#[derive(Default)]
+struct Tray {
+    letters: VecDeque<(u64, Letter)>,
+    /// Senders that wait for the mailbox to drain.
+    waiters: Vec<Waker>,
+    is_closed: bool,
+}
+
+/// What the loop touches for each message, on a cache line apart from what senders do.
+#[derive(Default)]
+#[repr(align(64))]
+struct LoopSide {
+    taken: AtomicU64,
+    /// While it is set the loop keeps coming back, so a letter needs no notice.
+    has_letters: AtomicBool,
+}
+
+pub(crate) struct Desk {
+    pub id: HandlerId,
+    pub remote: Arc<Remote>,
+    /// These two change only under the lock of the messages.
+    sent: AtomicU64,
+    is_crowded: AtomicBool,
+    loop_side: LoopSide,
+    tray: Mutex<Tray>,
+}
+
+impl Desk {
+    pub fn new(id: HandlerId, remote: Arc<Remote>) -> Self {
+        let (sent, is_crowded, loop_side, tray) = Default::default();
+        Self { id, remote, sent, is_crowded, loop_side, tray }
+    }
+
+    /// Hands the letter back if the handler has gone.
+    pub fn post(&self, letter: Letter) -> Result<(), Letter> {
+        let mut tray = lock(&self.tray);
+        if tray.is_closed {
+            return Err(letter);
+        }
+        tray.letters.push_back((self.sent(), letter));
+        let was_announced = self.has_letters();
+        self.loop_side.has_letters.store(true, Release);
+        drop(tray);
+        if !was_announced {
+            self.announce();
+        }
+        Ok(())
+    }
+
+    /// The first letter, if the `taken` messages include all that came before it.
+    pub(super) fn take_letter(&self, taken: u64) -> Option<Letter> {
+        let mut tray = lock(&self.tray);
+        if tray.letters.is_empty() {
+            self.loop_side.has_letters.store(false, Release);
+            tray.letters.shrink_to(16);
+        }
+        tray.letters.pop_front_if(|(place, _)| *place <= taken).map(|(_, letter)| letter)
+    }
+
+    /// Forgets the letters about what a failed handler owned.
+    pub fn clear_for_restart(&self) {
+        let mut tray = lock(&self.tray);
+        let (kept, _stale): (_, VecDeque<_>) =
+            mem::take(&mut tray.letters).into_iter().partition(|(_, letter)| matches!(letter, Letter::Stream(_)));
+        tray.letters = kept;
+        drop(tray);
+    }
+
+    /// Wakes `waker` exactly once, as soon as the mailbox has drained to its low mark, or has gone.
+    pub fn wake_when_low(&self, waker: Waker) {
+        let mut tray = lock(&self.tray);
+        if self.is_crowded() && !tray.is_closed {
+            return tray.waiters.push(waker);
+        }
+        drop(tray);
+        waker.wake();
+    }
+
+    pub(super) fn wake_waiters(&self) {
+        let waiters = mem::take(&mut lock(&self.tray).waiters);
+        waiters.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.tray).is_closed
+    }
+
+    pub(super) fn close(&self) {
+        let tray = mem::replace(&mut *lock(&self.tray), Tray { is_closed: true, ..Tray::default() });
+        self.uncrowd();
+        tray.waiters.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    pub(super) fn announce(&self) {
+        self.remote.post(Notice::Mail(self.id.0));
+    }
+
+    #[inline]
+    pub(super) fn has_letters(&self) -> bool {
+        self.loop_side.has_letters.load(Acquire)
+    }
+
+    /// It has passed its high mark, and has not drained since.
+    #[inline]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.is_crowded.load(Relaxed)
+    }
+
+    pub(super) fn crowd(&self) {
+        self.is_crowded.store(true, Relaxed);
+    }
+
+    /// True if it was crowded. Follow that with `wake_waiters`.
+    #[inline]
+    pub(super) fn uncrowd(&self) -> bool {
+        self.is_crowded() && self.is_crowded.swap(false, Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn sent(&self) -> u64 {
+        self.sent.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn set_sent(&self, messages: u64) {
+        self.sent.store(messages, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn taken(&self) -> u64 {
+        self.loop_side.taken.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn set_taken(&self, messages: u64) {
+        self.loop_side.taken.store(messages, Relaxed);
+    }
+}
+
+impl fmt::Debug for Desk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(f)
+    }
+}

@@ -1,0 +1,84 @@
+//! Streams on their way to a handler on another loop.
+
+use super::options::Settings;
+use super::state::{Due, Origin, Stream};
+use super::{Streams, token};
+use crate::actor::desk::{Desk, Letter};
+use crate::driver::{Detached, Token};
+use crate::error::{Error, Result};
+use crate::id::ListenerId;
+use crate::table::{Index, Key};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+/// Dropping it closes the connection.
+pub(crate) struct Parcel {
+    /// `None` once it is unpacked.
+    socket: Option<Detached>,
+    settings: Arc<Settings>,
+    origin: Origin,
+    peer: Option<SocketAddr>,
+    unread: Vec<u8>,
+    /// The listener that has just accepted it, if no handler has had it yet.
+    pub listener: Option<ListenerId>,
+}
+
+impl Drop for Parcel {
+    fn drop(&mut self) {
+        if self.socket.take().is_some() {
+            self.settings.leave_limit();
+        }
+    }
+}
+
+impl Streams {
+    /// Like `accept`, for a stream that is not to stay here.
+    pub fn accept_parcel(&mut self, listener: Key, settings: &Arc<Settings>) -> io::Result<Box<Parcel>> {
+        let spare = token(self.table.next_key());
+        let peer = self.driver.accept(Token::Listener(listener.index()), spare, &settings.options.socket)?;
+        let (socket, listener) = (Some(self.driver.detach(spare)?), Some(ListenerId(listener)));
+        Ok(Box::new(Parcel {
+            socket,
+            settings: settings.clone(),
+            origin: Origin::Inbound,
+            peer,
+            unread: Vec::new(),
+            listener,
+        }))
+    }
+
+    pub fn move_to(&mut self, key: Key, heir: &Arc<Desk>) -> Result<(), Error> {
+        if heir.is_closed() {
+            return Err(Error::gone(heir.id));
+        }
+        self.release(key)?;
+        self.owned_mut(key)?.extras().heir = Some(heir.clone());
+        Ok(())
+    }
+
+    /// The stream has been flushed.
+    pub(super) fn send_parcel(&mut self, key: Key, heir: &Desk, unread: Vec<u8>) -> Result<(), Error> {
+        let stream = self.table.get_mut(key).ok_or_else(|| Error::gone(heir.id))?;
+        let socket = self.driver.detach(token(key)).map_err(|error| Error::io("cannot move the stream", error))?;
+        let (settings, origin, peer) = (stream.settings.clone(), stream.origin, stream.peer.address());
+        // Its place under the connection limit goes with it.
+        Arc::make_mut(&mut stream.settings).limit = None;
+        let parcel = Parcel { socket: Some(socket), settings, origin, peer, unread, listener: None };
+        heir.post(Letter::Stream(Box::new(parcel))).map_err(|_| Error::gone(heir.id))
+    }
+
+    pub fn unpack(&mut self, owner: Index, parcel: &mut Parcel) -> Option<Key> {
+        self.driver.attach(token(self.table.next_key()), parcel.socket.take()?);
+        let mut stream = Stream::new(parcel.settings.clone(), parcel.origin, parcel.peer);
+        if !parcel.unread.is_empty() {
+            stream.extras().unread.append(&parcel.unread);
+        }
+        let key = self.table.insert(Some(owner), stream);
+        if parcel.listener.is_none() {
+            self.announce(key, Due::ADOPTED);
+        }
+        self.begin(key);
+        Some(key)
+    }
+}
