@@ -1,7 +1,7 @@
 //! The settings of a loop.
 
-use crate::driver::os::{OsDriver, PoolSize};
-use crate::driver::{SharedDriver, TimeSource};
+use crate::driver::os::OsDriver;
+use crate::driver::{PoolSize, SharedDriver, TimeSource};
 use crate::{Error, EventLoop, Group, Result};
 use std::num::NonZeroUsize;
 use std::rc::Rc;
@@ -26,9 +26,9 @@ pub(crate) struct Shares {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Builder {
-    shares: Shares,
-    grace: Duration,
-    jobs: PoolSize,
+    pub(crate) shares: Shares,
+    pub(crate) grace: Duration,
+    pub(crate) jobs: PoolSize,
 }
 
 impl Default for Builder {
@@ -117,6 +117,6 @@ impl Builder {
         let batch = NonZeroUsize::new(self.shares.events).unwrap_or(NonZeroUsize::MIN);
         let driver =
             OsDriver::new(batch, self.jobs, clock).map_err(|error| Error::io("cannot make an event loop", error))?;
-        Ok(EventLoop::on(SharedDriver::Os(Rc::new(driver)), self.shares, self.grace))
+        Ok(EventLoop::on(SharedDriver::Os(Rc::new(driver)), &self))
     }
 }

@@ -10,6 +10,7 @@ use crate::table::{Index, Key};
 use crate::{Address, Error, Handle, Handler, HandlerId, Restart, Result, Signal, StreamId};
 use std::any::{Any, type_name};
 use std::fmt::{self, Debug};
+use std::ops::Range;
 
 /// What every callback gets: a [`Scope`] that knows its handler's message type `M`.
 pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
@@ -133,6 +134,13 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Whether a shutdown has begun.
     pub fn is_shutting_down(&self) -> bool {
         self.state.shutdown != Shutdown::No
+    }
+
+    /// A random number in `range`, for jitter and the like, and not for secrets. An empty range gives its start.
+    ///
+    /// In a simulation it comes from the seed.
+    pub fn random(&mut self, range: Range<u64>) -> u64 {
+        if range.is_empty() { range.start } else { self.state.random.u64(range) }
     }
 
     /// Lends `code` the state that the host gave to [`pump_with`](crate::EventLoop::pump_with), beside the context.

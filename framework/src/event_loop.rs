@@ -1,8 +1,9 @@
 //! The loop, as its host sees it.
 
 pub(crate) mod embedding;
+#[cfg(feature = "sim")]
+mod simulation;
 
-use crate::builder::Shares;
 use crate::driver::SharedDriver;
 use crate::remote::Remote;
 use crate::state::State;
@@ -12,7 +13,6 @@ use crate::{Builder, Context, Error, Handle, Handler, Restart, Result, ShutdownH
 use embedding::Alert;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// Does the I/O of its handlers, and calls them, on one thread.
 ///
@@ -35,10 +35,10 @@ impl EventLoop {
         Builder::default()
     }
 
-    pub(crate) fn on(driver: SharedDriver, shares: Shares, grace: Duration) -> Self {
+    pub(crate) fn on(driver: SharedDriver, builder: &Builder) -> Self {
         Self {
-            runner: Runner::new(shares),
-            state: State::new(driver, shares.write, grace),
+            runner: Runner::new(builder.shares),
+            state: State::new(driver, builder.shares.write, builder.grace),
             reader: Reader::new(),
             alert: None,
         }

@@ -33,6 +33,7 @@
 //! - An [`Address`] sends a handler messages, and [requests](Reply), from any thread.
 //! - A [`Group`] runs a loop on each core.
 //! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
+//! - The module `sim`, behind the feature of that name, tests handlers in a simulated network.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults.
 //!
 //! The library prints nothing. Failures that no handler hears go to the [`log`] crate.
@@ -52,6 +53,8 @@ mod listener;
 mod lock;
 mod remote;
 mod signal;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod state;
 mod stream;
 mod table;

@@ -36,13 +36,31 @@ pub(crate) struct Remote {
     group: OnceLock<Arc<[Weak<Remote>]>>,
     waker: Waker,
     thread: ThreadId,
+    /// Only a simulated loop has it. It is set when another thread sends.
+    intrusion: Option<AtomicBool>,
 }
 
 impl Remote {
     pub fn post(&self, notice: Notice) {
+        self.note_sender();
         if self.notices.send(notice).is_ok() {
             self.wake();
         }
+    }
+
+    #[inline]
+    pub fn note_sender(&self) {
+        if cfg!(feature = "sim")
+            && let Some(intrusion) = &self.intrusion
+            && !self.is_on_this_thread()
+        {
+            intrusion.store(true, SeqCst);
+        }
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn take_intrusion(&self) -> bool {
+        self.intrusion.as_ref().is_some_and(|intrusion| intrusion.load(SeqCst) && intrusion.swap(false, SeqCst))
     }
 
     pub fn wake(&self) {
@@ -97,10 +115,11 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(waker: Waker) -> Self {
+    pub fn new(waker: Waker, is_simulated: bool) -> Self {
         let (sender, notices) = crossbeam_channel::unbounded();
         let (asleep, shutdowns, group) = Default::default();
-        let remote = Remote { notices: sender, asleep, shutdowns, group, waker, thread: thread::current().id() };
+        let (thread, intrusion) = (thread::current().id(), is_simulated.then(AtomicBool::default));
+        let remote = Remote { notices: sender, asleep, shutdowns, group, waker, thread, intrusion };
         Self { remote: Arc::new(remote), notices }
     }
 

@@ -36,6 +36,7 @@ pub(crate) struct State {
     pub signals: Signals,
     pub tasks: Tasks,
     pub clock: Clock,
+    pub random: fastrand::Rng,
     /// Loops of the same group that this one's background handlers are to outlast.
     pub peers_running: usize,
     /// Handlers that are yet to be started.
@@ -46,7 +47,7 @@ pub(crate) struct State {
 
 impl State {
     pub fn new(driver: SharedDriver, write_share: usize, grace: Duration) -> Self {
-        let inbox = Inbox::new(driver.waker());
+        let inbox = Inbox::new(driver.waker(), driver.is_simulated());
         Self {
             actors: Actors::new(),
             streams: Streams::new(driver.clone(), write_share),
@@ -55,6 +56,7 @@ impl State {
             signals: Signals::new(driver.clone()),
             tasks: Tasks::new(),
             clock: Clock::new(driver.time_source()),
+            random: fastrand::Rng::with_seed(driver.seed()),
             peers_running: 0,
             newborn: VecDeque::new(),
             shutdown: Shutdown::No,

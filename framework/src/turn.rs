@@ -8,6 +8,7 @@ pub(crate) mod budget;
 mod io;
 mod life;
 mod mail;
+pub(crate) mod observer;
 pub(crate) mod pump;
 
 use crate::builder::Shares;
@@ -20,6 +21,7 @@ use crate::timer::Cargo;
 use crate::{Scope, TimerId};
 use body::{Body, Call};
 use budget::Budget;
+use observer::{Observer, Subject};
 use std::any::Any;
 use std::time::Duration;
 
@@ -50,13 +52,14 @@ pub(crate) struct Runner {
     flush_cost: Duration,
     /// The first failure of a top-level handler.
     pub failure: Option<Error>,
+    pub observer: Option<Box<dyn Observer>>,
 }
 
 impl Runner {
     pub fn new(shares: Shares) -> Self {
         let (bodies, events) = Default::default();
         let (phase, flush_cost) = (Phase::Waiting, budget::FIRST_FLUSH_COST);
-        Self { bodies, events, shares, phase, batch_was_full: false, flush_cost, failure: None }
+        Self { bodies, events, shares, phase, batch_was_full: false, flush_cost, failure: None, observer: None }
     }
 
     fn has_started(&self, handler: Index) -> bool {
@@ -251,8 +254,17 @@ impl<'a> Turn<'a> {
     /// Makes a callback whose error fails the handler.
     #[inline]
     fn call(&mut self, handler: Index, call: Call<'_>) {
+        self.observe(handler, call.name(), Subject::Other(&call));
         if let Err(error) = self.invoke(handler, call.name(), |body, scope| body.call(scope, call)) {
             self.state.actors.fail(self.state.actors.key_at(handler), error);
+        }
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, handler: Index, callback: &'static str, subject: Subject<'_>) {
+        let Runner { observer: Some(observer), bodies, .. } = &mut *self.runner else { return };
+        if let Some(body) = &bodies[handler as usize] {
+            observer.begin(body.name(), callback, subject);
         }
     }
 

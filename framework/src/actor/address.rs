@@ -30,6 +30,7 @@ impl<M> Address<M> {
     /// until the mailbox drains, even if the mailbox is on another loop.
     #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
+        self.desk().remote.note_sender();
         let (result, is_crowded) = self.0.push(message);
         if is_crowded {
             crowding::report(self.desk());

@@ -3,14 +3,16 @@
 //! No operation keeps a caller's buffer. What cannot be polled uses threads behind the seam.
 
 pub(crate) mod os;
+#[cfg(feature = "sim")]
+pub(crate) mod sim;
 mod time;
 
-pub(crate) use os::Detached;
 pub(crate) use time::TimeSource;
 
 use crate::error::{Error, catch};
 use crate::table::Index;
 use socket2::Socket;
+use std::any::Any;
 use std::fmt;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -55,7 +57,7 @@ impl fmt::Display for Signal {
 }
 
 /// Names a socket by its place in the loop's own tables.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Token {
     Stream(Index),
     Listener(Index),
@@ -128,6 +130,22 @@ pub(crate) struct Binding {
     pub v6_only: bool,
 }
 
+/// A socket between two loops. Dropping it closes it.
+pub(crate) type Detached = Box<dyn Any + Send>;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PoolSize {
+    pub threads: usize,
+    /// How many jobs may wait for a thread.
+    pub waiting: usize,
+}
+
+impl PoolSize {
+    fn overflow(&self) -> io::Error {
+        io::Error::new(io::ErrorKind::QuotaExceeded, format!("the limit of {} waiting jobs is reached", self.waiting))
+    }
+}
+
 /// Something to do off the loop.
 pub(crate) struct Job {
     /// Dangles once nobody waits for the result.
@@ -140,7 +158,7 @@ impl Job {
         self.wanted.strong_count() > 0
     }
 
-    fn run_if_wanted(self) {
+    pub fn run_if_wanted(self) {
         // What can still panic is the destructor of a job or a result that nobody wants.
         if let Err(panic) = catch(|| self.is_wanted().then(self.run)) {
             log::error!("{}", Error::panic("a destructor", panic));
@@ -161,6 +179,8 @@ pub(crate) struct Lookup {
 #[derive(Clone)]
 pub(crate) enum SharedDriver {
     Os(Rc<os::OsDriver>),
+    #[cfg(feature = "sim")]
+    Sim(Rc<sim::SimDriver>),
 }
 
 impl Deref for SharedDriver {
@@ -170,6 +190,8 @@ impl Deref for SharedDriver {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::Os(driver) => &**driver,
+            #[cfg(feature = "sim")]
+            Self::Sim(driver) => &**driver,
         }
     }
 }
@@ -178,6 +200,9 @@ impl Deref for SharedDriver {
 pub(crate) trait Driver {
     fn now(&self) -> Instant;
     fn time_source(&self) -> TimeSource;
+    /// For the random numbers of handlers.
+    fn seed(&self) -> u64;
+    fn is_simulated(&self) -> bool;
     /// Appends at most about one batch of events. It may return early, and with none.
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()>;
     /// Ends the current or the next `wait`, from any thread.

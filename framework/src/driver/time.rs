@@ -1,4 +1,4 @@
-//! The time. Unit tests can swap in a clock that moves only when told, or when the loop would sleep.
+//! The time. Simulations and unit tests swap in a clock that moves only when told, or when the loop would sleep.
 
 use crate::driver::{Event, Wait};
 use std::cell::Cell;
@@ -27,13 +27,12 @@ impl TimeSource {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "sim"))]
 impl TimeSource {
     pub fn new_virtual() -> Self {
         Self { virtual_now: Some(Rc::new(Cell::new(Instant::now()))) }
     }
 
-    /// Stands for a callback that takes this long.
     pub fn advance(&self, by: std::time::Duration) {
         let now = self.virtual_now.as_ref().expect("only a virtual clock can be moved");
         now.set(now.get() + by);

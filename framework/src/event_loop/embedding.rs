@@ -26,6 +26,8 @@ pub(super) enum Alert {
     Closure,
     #[cfg(unix)]
     Descriptor,
+    #[cfg(feature = "sim")]
+    Simulation,
 }
 
 /// # Embedding
@@ -105,7 +107,7 @@ impl EventLoop {
     }
 
     fn alert_by<T>(&mut self, alert: Alert, set_up: impl FnOnce(&Self) -> io::Result<T>) -> Result<T, Error> {
-        if self.alert.is_some_and(|other| other != alert) {
+        if self.alert.is_some_and(|other| other != alert) && !self.state.driver.is_simulated() {
             return Err(Error::invalid("a loop wakes its host through a closure or a descriptor, not both"));
         }
         self.in_control(|event_loop| {
@@ -120,11 +122,20 @@ impl EventLoop {
         Budget::new(now, deadline.saturating_duration_since(now))
     }
 
-    fn drive(&mut self, budget: Budget, when_idle: WhenIdle, host: Option<&mut dyn Any>) -> Result<Status, Error> {
+    pub(super) fn drive(
+        &mut self,
+        budget: Budget,
+        when_idle: WhenIdle,
+        host: Option<&mut dyn Any>,
+    ) -> Result<Status, Error> {
         let is_due = self.in_control(|Self { runner, state, reader, .. }| {
             let mut turn = crate::turn::Turn { runner, state, budget, host };
             turn.pump(reader, when_idle).map(|()| turn.is_due())
         })?;
+        self.status(is_due)
+    }
+
+    pub(super) fn status(&mut self, is_due: bool) -> Result<Status, Error> {
         if self.state.is_finished() {
             return self.runner.failure.take().map_or(Ok(Status::Finished), Err);
         }

@@ -5,6 +5,7 @@ use crate::actor::mailbox::{Mail, Mailbox};
 use crate::timer::Cargo;
 use crate::{Address, Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
 use std::any::{Any, type_name};
+use std::fmt;
 
 /// One callback, with its arguments. `on_read` and `on_write` have methods of their own in `Body`.
 pub(crate) enum Call<'a> {
@@ -47,6 +48,23 @@ impl Call<'_> {
             Self::Error(_) => "on_error",
             Self::Shutdown => "on_shutdown",
             Self::Stop => "on_stop",
+        }
+    }
+}
+
+/// Its arguments.
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Accept(stream, _) | Self::Connect(stream) | Self::Adopt(stream) | Self::Eof(stream) => stream.fmt(f),
+            Self::BadFrame(stream, error) => write!(f, "{stream}, {error}"),
+            Self::Close(stream, closed) => write!(f, "{stream}, {closed}"),
+            Self::Timer(timer) => timer.fmt(f),
+            Self::Signal(signal) => signal.fmt(f),
+            Self::ChildStop(Obituary { child, failure: None }) => child.fmt(f),
+            Self::ChildStop(Obituary { child, failure: Some(failure) }) => write!(f, "{child}, {failure}"),
+            Self::Error(error) => error.fmt(f),
+            _ => Ok(()),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The part of a turn that serves listeners and streams.
 
 use super::body::Call;
+use super::observer::Subject;
 use super::{Callback, Turn};
 use crate::actor::crowding;
 use crate::listener::Accepted;
@@ -79,6 +80,7 @@ impl Turn<'_> {
             Heard::Data(payload) => {
                 self.state.streams.set_source(Some(key));
                 let data = &reader.bytes()[payload];
+                self.observe_about(key, "on_read", Subject::Input(stream, data));
                 let read = || self.invoke_about(key, "on_read", |body, scope| body.read(scope, stream, data));
                 let ((), crowded) = crowding::watch(read);
                 self.state.streams.set_source(None);
@@ -112,7 +114,10 @@ impl Turn<'_> {
             match news {
                 News::Adopted => self.tell_about(key, Call::Adopt(stream)),
                 News::Connected => self.tell_about(key, Call::Connect(stream)),
-                News::Written => self.invoke_about(key, "on_write", |body, scope| body.write(scope, stream)),
+                News::Written => {
+                    self.observe_about(key, "on_write", Subject::Other(&stream));
+                    self.invoke_about(key, "on_write", |body, scope| body.write(scope, stream));
+                }
                 News::Closed(closed) => {
                     if let Some(owner) = self.state.streams.owner(key) {
                         self.call(owner, Call::Close(stream, closed));
@@ -124,7 +129,17 @@ impl Turn<'_> {
     }
 
     pub(super) fn tell_about(&mut self, stream: Key, call: Call<'_>) {
+        self.observe_about(stream, call.name(), Subject::Other(&call));
         self.invoke_about(stream, call.name(), |body, scope| body.call(scope, call));
+    }
+
+    #[inline(always)]
+    fn observe_about(&mut self, stream: Key, callback: &'static str, subject: Subject<'_>) {
+        if self.runner.observer.is_some()
+            && let Some(owner) = self.state.streams.owner(stream)
+        {
+            self.observe(owner, callback, subject);
+        }
     }
 
     /// Makes a callback whose error costs only the stream.

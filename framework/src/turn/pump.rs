@@ -44,6 +44,14 @@ impl Turn<'_> {
         Ok(())
     }
 
+    /// One whole turn, or the rest of one that was cut short.
+    #[cfg(feature = "sim")]
+    pub fn once(&mut self, reader: &mut Reader) -> Result<(), Error> {
+        self.wait(Wait::No)?;
+        self.serve(reader);
+        Ok(())
+    }
+
     /// Whether a turn now would find something to do, as far as is known without asking the system.
     #[inline]
     pub fn is_due(&self) -> bool {

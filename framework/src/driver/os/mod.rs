@@ -13,10 +13,9 @@ mod shortcut;
 #[cfg_attr(windows, path = "signals_windows.rs")]
 mod signals;
 
-pub(crate) use pool::PoolSize;
-
 use super::{
-    Binding, Driver, Event, Farewell, Interest, Job, Lookup, Readable, Signal, SocketOptions, TimeSource, Token, Wait,
+    Binding, Detached, Driver, Event, Farewell, Interest, Job, Lookup, PoolSize, Readable, Signal, SocketOptions,
+    TimeSource, Token, Wait,
 };
 use host::Host;
 use poll::{Batch, Poll, Source};
@@ -24,6 +23,7 @@ use pool::Pool;
 use signals::Signals;
 use socket2::Socket;
 use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
@@ -39,9 +39,6 @@ struct Entry {
     /// Made elsewhere, so it may have duplicates, and connections that predate its options.
     adopted: bool,
 }
-
-/// A socket between two loops.
-pub(crate) struct Detached(Entry);
 
 #[derive(Default)]
 struct Sockets {
@@ -133,6 +130,12 @@ impl OsDriver {
         self.signals.borrow().collect(collector.signalled, events);
     }
 
+    fn take_out(&self, token: Token) -> io::Result<Entry> {
+        let entry = self.sockets.borrow_mut().remove(token).ok_or(io::ErrorKind::NotConnected)?;
+        self.unwatch(&entry);
+        Ok(entry)
+    }
+
     fn unwatch(&self, entry: &Entry) {
         if entry.watched != Interest::default() {
             self.poll.delete(&entry.socket);
@@ -148,6 +151,14 @@ impl Driver for OsDriver {
 
     fn time_source(&self) -> TimeSource {
         self.clock.clone()
+    }
+
+    fn seed(&self) -> u64 {
+        RandomState::new().hash_one(())
+    }
+
+    fn is_simulated(&self) -> bool {
+        false
     }
 
     #[inline]
@@ -226,19 +237,19 @@ impl Driver for OsDriver {
     }
 
     fn release(&self, token: Token) -> io::Result<Socket> {
-        let Detached(Entry { socket, .. }) = self.detach(token)?;
+        let Entry { socket, .. } = self.take_out(token)?;
         socket.set_nonblocking(false)?;
         Ok(socket)
     }
 
     fn detach(&self, token: Token) -> io::Result<Detached> {
-        let entry = self.sockets.borrow_mut().remove(token).ok_or(io::ErrorKind::NotConnected)?;
-        self.unwatch(&entry);
-        Ok(Detached(entry))
+        Ok(Box::new(self.take_out(token)?))
     }
 
-    fn attach(&self, token: Token, Detached(entry): Detached) {
-        self.insert(token, entry.socket, entry.adopted);
+    fn attach(&self, token: Token, socket: Detached) {
+        if let Ok(entry) = socket.downcast::<Entry>() {
+            self.insert(token, entry.socket, entry.adopted);
+        }
     }
 
     fn close(&self, token: Token, farewell: Farewell) {

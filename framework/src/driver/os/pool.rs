@@ -1,7 +1,7 @@
 //! Threads for what blocks. They start when there is work, and end when they have had none for a while, or with the
 //! loop. Nobody joins them, so one that is stuck delays no exit.
 
-use crate::driver::Job;
+use crate::driver::{Job, PoolSize};
 use crate::error::discard;
 use crate::lock::lock;
 use std::collections::VecDeque;
@@ -10,13 +10,6 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 const IDLE_TIME: Duration = Duration::from_secs(10);
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct PoolSize {
-    pub threads: usize,
-    /// How many jobs may wait for a thread.
-    pub waiting: usize,
-}
 
 #[derive(Default)]
 struct Queue {
@@ -48,8 +41,7 @@ impl Pool {
         self.forget_cancelled();
         let mut queue = lock(&self.shared.queue);
         if self.is_full(&queue) {
-            let problem = format!("the limit of {} waiting jobs is reached", self.size.waiting);
-            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, problem));
+            return Err(self.size.overflow());
         }
         if queue.jobs.len() >= queue.free && queue.threads < self.size.threads {
             let shared = self.shared.clone();

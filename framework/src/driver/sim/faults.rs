@@ -1,0 +1,161 @@
+//! What a simulated network does wrong by itself.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const KIB: usize = 1024;
+
+/// Trouble that comes about once in `every`, and lasts for up to `longest`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Spell {
+    pub every: Duration,
+    pub longest: Duration,
+}
+
+impl Spell {
+    const NEVER: Self = Self { every: Duration::MAX, longest: Duration::ZERO };
+}
+
+/// The faults that a [`Sim`](crate::sim::Sim) draws from its seed.
+///
+/// A chance is from 0 to 1. An interval is a mean, at least 1 ms, and [`Duration::MAX`] means never.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Faults {
+    pub(super) latency: RangeInclusive<Duration>,
+    pub(super) bandwidth: u64,
+    pub(super) buffers: RangeInclusive<usize>,
+    pub(super) split_reads: f64,
+    pub(super) short_writes: f64,
+    pub(super) lag: Duration,
+    pub(super) job_time: RangeInclusive<Duration>,
+    pub(super) refusals: f64,
+    pub(super) resets: Spell,
+    pub(super) shortages: Spell,
+    pub(super) partitions: Spell,
+    pub(super) crashes: Spell,
+}
+
+impl Default for Faults {
+    fn default() -> Self {
+        Self::none()
+    }
+}
+
+impl Faults {
+    /// A perfect network with 1 ms of latency and 256 KiB buffers, where jobs take up to 10 ms. This is the default.
+    pub fn none() -> Self {
+        let millis = Duration::from_millis;
+        Self {
+            latency: millis(1)..=millis(1),
+            bandwidth: u64::MAX,
+            buffers: 256 * KIB..=256 * KIB,
+            split_reads: 0.0,
+            short_writes: 0.0,
+            lag: Duration::ZERO,
+            job_time: Duration::ZERO..=millis(10),
+            refusals: 0.0,
+            resets: Spell::NEVER,
+            shortages: Spell::NEVER,
+            partitions: Spell::NEVER,
+            crashes: Spell::NEVER,
+        }
+    }
+
+    /// Everything that breaks no connection: up to 20 ms of latency, 10 MB/s, buffers of 1 to 64 KiB, 2 ms of lag, and a
+    /// quarter of reads and writes cut short.
+    pub fn mild() -> Self {
+        Self::none()
+            .latency(Duration::from_micros(100)..=Duration::from_millis(20))
+            .bandwidth(10_000_000)
+            .buffers(KIB..=64 * KIB)
+            .split_reads(0.25)
+            .short_writes(0.25)
+            .lag(Duration::from_millis(2))
+    }
+
+    /// [`mild`](Self::mild), and one connection in twenty refused. About every 5 s comes a reset, a shortage of descriptors
+    /// and a partition, and every 20 s a crash. They last for up to 2 s.
+    pub fn harsh() -> Self {
+        let (every, longest) = (Duration::from_secs(5), Duration::from_secs(2));
+        Self::mild()
+            .refusals(0.05)
+            .resets(every)
+            .descriptor_shortages(every, longest)
+            .partitions(every, longest)
+            .crashes(4 * every, longest)
+    }
+
+    /// How long each packet takes between two hosts. A stream's bytes still arrive in order.
+    pub fn latency(mut self, range: RangeInclusive<Duration>) -> Self {
+        self.latency = range;
+        self
+    }
+
+    /// How many bytes each host can send in a second.
+    pub fn bandwidth(mut self, bytes: u64) -> Self {
+        self.bandwidth = bytes.max(1);
+        self
+    }
+
+    /// The size of each new socket's send and receive buffer, unless its options give one.
+    pub fn buffers(mut self, bytes: RangeInclusive<usize>) -> Self {
+        self.buffers = bytes;
+        self
+    }
+
+    /// The chance that a read gets only part of what has arrived.
+    pub fn split_reads(mut self, chance: f64) -> Self {
+        self.split_reads = chance;
+        self
+    }
+
+    /// The chance that a socket takes only part of what it has room for.
+    pub fn short_writes(mut self, chance: f64) -> Self {
+        self.short_writes = chance;
+        self
+    }
+
+    /// How late a host may wake. Events then pile up and come in any order, and some turns are cut short, as by a
+    /// [pump's](crate::EventLoop::pump) budget.
+    pub fn lag(mut self, most: Duration) -> Self {
+        self.lag = most;
+        self
+    }
+
+    /// How long after it is spawned a [job](crate::Scope::spawn_job) runs.
+    pub fn job_time(mut self, range: RangeInclusive<Duration>) -> Self {
+        self.job_time = range;
+        self
+    }
+
+    /// The chance that a connection is refused although something listens.
+    pub fn refusals(mut self, chance: f64) -> Self {
+        self.refusals = chance;
+        self
+    }
+
+    /// How often one connection is reset at both ends.
+    pub fn resets(mut self, every: Duration) -> Self {
+        self.resets.every = every;
+        self
+    }
+
+    /// How often one host runs out of descriptors, and for how long at most.
+    pub fn descriptor_shortages(mut self, every: Duration, longest: Duration) -> Self {
+        self.shortages = Spell { every, longest };
+        self
+    }
+
+    /// How often two hosts are [partitioned](crate::sim::Sim::partition), and for how long at most.
+    pub fn partitions(mut self, every: Duration, longest: Duration) -> Self {
+        self.partitions = Spell { every, longest };
+        self
+    }
+
+    /// How often one host [crashes](crate::sim::Sim::crash), and how long it stays down at most.
+    pub fn crashes(mut self, every: Duration, longest: Duration) -> Self {
+        self.crashes = Spell { every, longest };
+        self
+    }
+}

@@ -1,0 +1,164 @@
+//! The program on a simulated host: its descriptors, its poller and its sleep.
+
+use super::agenda::Happening;
+use super::socket::Holder;
+use super::world::{Duty, World};
+use super::{HostIndex, SocketId};
+use crate::driver::{Event, Farewell, Interest, Readable, Signal, Token, Wait};
+use crate::lock::lock;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Wake;
+use std::time::{Duration, Instant};
+
+/// What a turn takes, so that a loop that never sleeps still lets the time pass.
+const TURN_TIME: Duration = Duration::from_micros(1);
+
+#[derive(Default)]
+pub(super) struct Doorbell(AtomicBool);
+
+impl Wake for Doorbell {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Process {
+    pub descriptors: BTreeMap<Token, SocketId>,
+    pub watched_signals: BTreeSet<Signal>,
+    pub jobs: usize,
+    pub doorbell: Arc<Doorbell>,
+    /// Whether its poller is in level mode, as poll(2) is, or in edge mode, as epoll is.
+    pub is_level: bool,
+    /// `None` while it is awake.
+    sleep: Option<Wait>,
+    /// A turn is on the agenda.
+    is_roused: bool,
+    signals: Vec<Signal>,
+    /// Sockets that may have an event.
+    changed: VecDeque<SocketId>,
+    last_turn: Option<Instant>,
+}
+
+impl Process {
+    pub fn fall_asleep(&mut self, wait: Wait) {
+        self.sleep = (!self.is_roused).then_some(wait);
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        if let Some(Wait::Until(deadline)) = self.sleep { Some(deadline) } else { None }
+    }
+
+    fn must_wake(&self, now: Instant) -> bool {
+        let has_news = self.doorbell.0.load(Relaxed) || !self.changed.is_empty() || !self.signals.is_empty();
+        self.sleep.is_some_and(|wait| has_news || wait == Wait::No || self.alarm().is_some_and(|alarm| alarm <= now))
+    }
+}
+
+impl World {
+    pub(super) fn rouse_hosts(&mut self) {
+        let strays = std::mem::take(&mut *lock(&self.strays));
+        strays.into_iter().for_each(|socket| self.close(socket, Farewell::Fin));
+        let now = self.now();
+        for host in 0..self.hosts.len() {
+            let process = &mut self.hosts[host].process;
+            if process.must_wake(now) {
+                (process.sleep, process.is_roused) = (None, true);
+                let least = if process.last_turn == Some(now) { TURN_TIME } else { Duration::ZERO };
+                let most = if self.dice.chance(0.25) { self.faults.lag } else { least };
+                let lag = self.dice.time(least..=most);
+                self.schedule(lag, Happening::Turn(host));
+            }
+        }
+    }
+
+    pub(super) fn begin_turn(&mut self, host: HostIndex) -> Duty {
+        let (now, process) = (self.now(), &mut self.hosts[host].process);
+        (process.last_turn, process.is_roused) = (Some(now), false);
+        Duty::Turn { host, is_cut_short: !self.faults.lag.is_zero() && self.dice.chance(0.125) }
+    }
+
+    /// False if the program does not watch it.
+    pub fn signal(&mut self, host: HostIndex, signal: Signal) -> bool {
+        self.record(host, format_args!("{signal}"));
+        let process = &mut self.hosts[host].process;
+        let is_watched = process.watched_signals.contains(&signal);
+        process.signals.extend(is_watched.then_some(signal));
+        is_watched
+    }
+
+    /// Closes the program's sockets, and forgets it.
+    pub fn end_process(&mut self, host: HostIndex) {
+        let descriptors = std::mem::take(&mut self.hosts[host].process).descriptors;
+        descriptors.into_values().for_each(|socket| self.close(socket, Farewell::Fin));
+        self.agenda.cancel(|happening| match happening {
+            Happening::Turn(owner) | Happening::Job(owner, _) | Happening::Lookup(owner, _) => *owner == host,
+            _ => false,
+        });
+    }
+
+    pub fn descriptors(&self, host: HostIndex) -> usize {
+        self.hosts[host].process.descriptors.len()
+    }
+
+    pub(super) fn check_descriptors(&self, host: HostIndex) -> io::Result<()> {
+        let is_short = self.hosts[host].shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
+        if is_short { Err(io::Error::other("Too many open files")) } else { Ok(()) }
+    }
+
+    pub(super) fn give(&mut self, id: SocketId, host: HostIndex, token: Token) {
+        if let Some(socket) = self.sockets.get_mut(&id) {
+            (socket.holder, socket.interest, socket.has_changed) =
+                (Holder::Loop(host, token), Interest::default(), false);
+            self.hosts[host].process.descriptors.insert(token, id);
+        }
+    }
+
+    pub(super) fn watch(&mut self, id: SocketId, wanted: Interest) {
+        let Some(socket) = self.sockets.get_mut(&id) else { return };
+        let (Holder::Loop(host, _), had) = (socket.holder, socket.interest) else { return };
+        socket.interest = match self.hosts[host].process.is_level {
+            true => wanted,
+            false => Interest { read: wanted.read || had.read, write: wanted.write || had.write },
+        };
+        if socket.interest != had {
+            self.notify(id);
+        }
+    }
+
+    /// Something about the socket has changed.
+    pub(super) fn notify(&mut self, id: SocketId) {
+        let Some(socket) = self.sockets.get_mut(&id) else { return };
+        match socket.holder {
+            Holder::Loop(host, _) if !socket.has_changed && socket.event().is_some() => {
+                socket.has_changed = true;
+                self.hosts[host].process.changed.push_back(id);
+            }
+            Holder::Script { is_paused: false } => self.read_for_script(id),
+            _ => {}
+        }
+    }
+
+    pub(super) fn collect_events(&mut self, host: HostIndex, most: usize, events: &mut Vec<Event>) {
+        let process = &mut self.hosts[host].process;
+        process.doorbell.0.store(false, Relaxed);
+        if !self.faults.lag.is_zero() {
+            self.dice.shuffle(process.changed.make_contiguous());
+        }
+        for _ in 0..process.changed.len().min(most) {
+            let Some(id) = process.changed.pop_front() else { break };
+            let Some(socket) = self.sockets.get_mut(&id) else { continue };
+            let event = socket.event();
+            socket.has_changed = process.is_level && event.is_some();
+            process.changed.extend(socket.has_changed.then_some(id));
+            if let (Holder::Loop(_, token), Some((readable, writable))) = (socket.holder, event) {
+                let readable = if process.is_level { readable.min(Readable::UntilShort) } else { readable };
+                events.push(Event::Ready { token, readable, writable });
+            }
+        }
+        events.extend(process.signals.drain(..).map(Event::Signal));
+    }
+}

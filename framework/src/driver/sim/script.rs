@@ -1,0 +1,48 @@
+//! The sockets of scripted peers, which a test works by hand.
+
+use super::SocketId;
+use super::socket::Holder;
+use super::world::{TESTER, World};
+use crate::driver::{Binding, SocketOptions};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+
+/// How a scripted peer's connection stands.
+#[derive(Default)]
+pub(crate) struct Standing {
+    pub has_eof: bool,
+    pub error: Option<io::ErrorKind>,
+    pub unsent: usize,
+}
+
+impl World {
+    pub fn connect_script(&mut self, to: SocketAddr) -> io::Result<SocketId> {
+        self.connect(TESTER, to, None, &SocketOptions::default()).inspect(|&id| self.pause_script(id, false))
+    }
+
+    pub fn listen_for_script(&mut self, port: u16) -> io::Result<SocketId> {
+        let binding = Binding { backlog: u32::MAX, v6_only: false };
+        self.listen(TESTER, (Ipv4Addr::UNSPECIFIED, port).into(), binding, &SocketOptions::default())
+    }
+
+    pub fn accept_script(&mut self, listener: SocketId) -> Option<SocketId> {
+        self.accept(listener).ok().map(|(id, _)| id).inspect(|&id| self.pause_script(id, false))
+    }
+
+    pub fn pause_script(&mut self, id: SocketId, is_paused: bool) {
+        self.sockets.entry(id).and_modify(|socket| socket.holder = Holder::Script { is_paused });
+        self.notify(id);
+    }
+
+    pub fn take_transcript(&mut self, id: SocketId) -> Vec<u8> {
+        self.connection(id).map(|connection| std::mem::take(&mut connection.transcript)).unwrap_or_default()
+    }
+
+    pub fn standing(&mut self, id: SocketId) -> Standing {
+        self.connection(id).map_or(Standing::default(), |connection| Standing {
+            has_eof: connection.has_fin && connection.has_read_all(),
+            error: connection.error,
+            unsent: connection.unsent(),
+        })
+    }
+}

@@ -1,0 +1,219 @@
+//! What the two ends of a simulated connection say to each other.
+
+use super::{Listener, Sending, Stage};
+use crate::driver::sim::agenda::Happening;
+use crate::driver::sim::link::Packet;
+use crate::driver::sim::socket::{Holder, Role, Socket};
+use crate::driver::sim::world::{TESTER, World};
+use crate::driver::sim::{Preview, SocketId};
+use std::io::ErrorKind;
+use std::mem;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+const LONGEST_SEGMENT: usize = 16 * 1024;
+const SYN_RETRY: Duration = Duration::from_secs(1);
+
+pub(in crate::driver::sim) enum Segment {
+    Syn { from: SocketAddr, to: SocketAddr, window: usize },
+    To(SocketId, Content),
+}
+
+pub(in crate::driver::sim) enum Content {
+    Welcome { window: usize },
+    Data(Vec<u8>),
+    Ack { received: usize, freed: usize },
+    Fin,
+    Keepalive,
+    Reset,
+}
+
+impl World {
+    pub(super) fn send_segment(&mut self, id: SocketId, segment: Segment) {
+        let Some(Socket { host: from, role: Role::Connection(connection), .. }) = self.sockets.get(&id) else { return };
+        let (from, to, earliest) = (*from, connection.remote_host, connection.last_arrival);
+        let len = if let Segment::To(_, Content::Data(bytes)) = &segment { bytes.len() } else { 0 };
+        let arrival = self.arrival_time(from, to, len).max(earliest);
+        self.connection(id).into_iter().for_each(|connection| connection.last_arrival = arrival);
+        self.agenda.add(arrival, Happening::Arrival(Packet { from, to, sender: id, segment }));
+    }
+
+    fn tell_peer(&mut self, id: SocketId, content: Content) {
+        if let Ok(Stage::Established(peer)) = self.connection(id).map(|connection| connection.stage) {
+            self.send_segment(id, Segment::To(peer, content));
+        }
+    }
+
+    pub(super) fn send_reset(&mut self, id: SocketId) {
+        self.tell_peer(id, Content::Reset);
+    }
+
+    pub(in crate::driver::sim) fn send_keepalive(&mut self, id: SocketId) {
+        if let Some(idle) = self.connection(id).ok().filter(|c| !c.is_broken()).and_then(|c| c.keepalive) {
+            self.tell_peer(id, Content::Keepalive);
+            self.schedule(idle, Happening::Keepalive(id));
+        }
+    }
+
+    /// Sends what the window allows.
+    pub(super) fn transmit(&mut self, id: SocketId) {
+        while let Some(connection) = self.connection(id).ok().filter(|connection| connection.is_established()) {
+            let len = connection.output.len().min(connection.window).min(LONGEST_SEGMENT);
+            let content = if len > 0 {
+                (connection.window, connection.unacknowledged) =
+                    (connection.window - len, connection.unacknowledged + len);
+                Content::Data(connection.output.drain(..len).collect())
+            } else if connection.output.is_empty() && connection.sending == Sending::Finishing {
+                connection.sending = Sending::Finished;
+                Content::Fin
+            } else {
+                break;
+            };
+            self.tell_peer(id, content);
+        }
+        self.forget_if_done(id);
+    }
+
+    fn forget_if_done(&mut self, id: SocketId) {
+        if let Some(Socket { holder: Holder::Closed, role: Role::Connection(connection), .. }) = self.sockets.get(&id)
+            && (connection.is_broken()
+                || connection.sending == Sending::Finished && connection.has_fin && connection.unsent() == 0)
+        {
+            self.sockets.remove(&id);
+        }
+    }
+
+    pub(super) fn free_window(&mut self, id: SocketId, count: usize) {
+        let Ok(connection) = self.connection(id) else { return };
+        connection.freed += count;
+        if count > 0 && 2 * (connection.input.len() + connection.freed) >= connection.receive_buffer {
+            let freed = mem::take(&mut connection.freed);
+            self.tell_peer(id, Content::Ack { received: 0, freed });
+        }
+    }
+
+    /// As something in the middle of the network would: both ends learn of it.
+    pub fn reset(&mut self, id: SocketId) {
+        if let Some(&Socket { host, local, .. }) = self.sockets.get(&id) {
+            self.record(host, format_args!("FAULT: the connection of {local} is reset"));
+            self.send_reset(id);
+            self.break_connection(id, ErrorKind::ConnectionReset);
+        }
+    }
+
+    /// Input that has arrived can still be read.
+    pub(in crate::driver::sim) fn break_connection(&mut self, id: SocketId, error: ErrorKind) {
+        let Some(connection) = self.connection(id).ok().filter(|connection| !connection.is_broken()) else { return };
+        connection.error = Some(match error {
+            ErrorKind::ConnectionReset if connection.stage == Stage::Connecting => ErrorKind::ConnectionRefused,
+            ErrorKind::ConnectionReset if connection.has_fin => ErrorKind::BrokenPipe,
+            _ => error,
+        });
+        (connection.stage, connection.unacknowledged, connection.output) = (Stage::Broken, 0, [].into());
+        self.notify(id);
+        self.forget_if_done(id);
+    }
+
+    pub(in crate::driver::sim) fn on_segment(&mut self, packet: Packet) {
+        match packet.segment {
+            Segment::Syn { from, to, window } => self.on_syn(packet, from, to, window),
+            Segment::To(id, ref content)
+                if self.connection(id).ok().is_none_or(|connection| connection.is_broken()) =>
+            {
+                if !matches!(content, Content::Reset | Content::Ack { .. }) {
+                    self.refuse(&packet, id);
+                }
+            }
+            Segment::To(id, content) => self.on_content(id, packet.sender, content),
+        }
+    }
+
+    /// Answers with a reset, in the name of a socket that is gone or never was.
+    fn refuse(&mut self, packet: &Packet, sender: SocketId) {
+        // A reset that overtook the socket's last words would lose them.
+        let earliest = self.agenda.last_arrival_from(sender).unwrap_or(self.now());
+        let arrival = self.arrival_time(packet.to, packet.from, 0).max(earliest);
+        let segment = Segment::To(packet.sender, Content::Reset);
+        self.agenda.add(arrival, Happening::Arrival(Packet { from: packet.to, to: packet.from, sender, segment }));
+    }
+
+    fn on_syn(&mut self, packet: Packet, from: SocketAddr, to: SocketAddr, window: usize) {
+        let host = packet.to;
+        // A script reaches a server on loopback too, so that a handler needs no other address for its test.
+        let is_within_reach = |socket: &Socket| {
+            socket.serves(to)
+                || packet.from == TESTER && socket.local.port() == to.port() && socket.local.ip().is_loopback()
+        };
+        let found = self.sockets.iter().find_map(|(id, socket)| match &socket.role {
+            Role::Listener(Listener { backlog, room, options, .. })
+                if socket.host == host && is_within_reach(socket) =>
+            {
+                Some((*id, backlog.len() < *room, *options))
+            }
+            _ => None,
+        });
+        match found.filter(|_| !self.hosts[host].refuses && !self.dice.chance(self.faults.refusals)) {
+            None => {
+                self.record(host, format_args!("{}{to} refuses {from}", if found.is_some() { "FAULT: " } else { "" }));
+                self.refuse(&packet, SocketId::NOBODY);
+            }
+            Some((_, false, _)) if self.sockets.contains_key(&packet.sender) => {
+                self.schedule(SYN_RETRY, Happening::Retry(packet))
+            }
+            Some((_, false, _)) => {}
+            Some((listener, true, options)) => {
+                let id = self.add_connection(host, to, (packet.from, from), &options);
+                if let Ok(connection) = self.connection(id) {
+                    (connection.stage, connection.window) = (Stage::Established(packet.sender), window);
+                    let window = connection.receive_buffer;
+                    self.tell_peer(id, Content::Welcome { window });
+                }
+                if let Some(Socket { role: Role::Listener(listener), .. }) = self.sockets.get_mut(&listener) {
+                    listener.backlog.push_back(id);
+                }
+                self.notify(listener);
+            }
+        }
+    }
+
+    fn on_content(&mut self, id: SocketId, sender: SocketId, content: Content) {
+        let Some(Socket { host, local, holder, role: Role::Connection(connection), .. }) = self.sockets.get_mut(&id)
+        else {
+            return;
+        };
+        let (host, local, remote, was_writable) = (*host, *local, connection.remote, connection.readiness().1);
+        match content {
+            Content::Keepalive => {}
+            Content::Welcome { window } => (connection.stage, connection.window) = (Stage::Established(sender), window),
+            Content::Ack { received, freed } => {
+                (connection.unacknowledged, connection.window) =
+                    (connection.unacknowledged - received, connection.window + freed);
+            }
+            Content::Data(_) if *holder == Holder::Closed => {
+                self.record(host, format_args!("{local} is closed, so it resets {remote}"));
+                self.send_reset(id);
+                self.break_connection(id, ErrorKind::ConnectionReset);
+            }
+            Content::Data(bytes) => {
+                connection.input.extend(&bytes);
+                let freed = mem::take(&mut connection.freed);
+                self.record(host, format_args!("{local} <- {remote} {}", Preview(&bytes)));
+                self.tell_peer(id, Content::Ack { received: bytes.len(), freed });
+                self.notify(id);
+            }
+            Content::Fin => {
+                connection.has_fin = true;
+                self.record(host, format_args!("{local} <- {remote} EOF"));
+                self.notify(id);
+            }
+            Content::Reset => {
+                self.record(host, format_args!("{local} <- {remote} reset"));
+                self.break_connection(id, ErrorKind::ConnectionReset);
+            }
+        }
+        self.transmit(id);
+        if !was_writable && self.connection(id).is_ok_and(|connection| connection.readiness().1) {
+            self.notify(id);
+        }
+    }
+}

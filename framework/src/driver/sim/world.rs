@@ -1,0 +1,177 @@
+//! The hosts of a simulation, and the passing of its time.
+
+use super::agenda::{Agenda, Happening};
+use super::dice::Dice;
+use super::link::Packet;
+use super::process::Process;
+use super::socket::Socket;
+use super::{Faults, HostIndex, SocketId, Timeline};
+use crate::driver::{Job, Lookup, TimeSource};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+/// The host of the scripted peers, which runs no loop and never fails.
+pub(crate) const TESTER: HostIndex = 0;
+
+pub(crate) struct Host {
+    pub name: String,
+    pub ip: IpAddr,
+    pub is_up: bool,
+    pub refuses: bool,
+    pub descriptor_limit: usize,
+    /// How many seeded shortages of descriptors are under way.
+    pub(super) shortages: usize,
+    pub(super) next_port: u16,
+    /// When all that it has sent so far will have left it.
+    pub(super) busy_until: Instant,
+    pub(super) process: Process,
+}
+
+/// What the world cannot do by itself, since it runs users' code.
+pub(crate) enum Duty {
+    Turn { host: HostIndex, is_cut_short: bool },
+    Run(Job),
+    Crash(HostIndex),
+    Restart(HostIndex),
+}
+
+/// It has its methods in one file per job.
+pub(crate) struct World {
+    pub dice: Dice,
+    pub hosts: Vec<Host>,
+    pub timeline: Timeline,
+    pub(super) clock: TimeSource,
+    epoch: Instant,
+    pub(super) faults: Faults,
+    pub(super) agenda: Agenda,
+    pub(super) sockets: BTreeMap<SocketId, Socket>,
+    pub(super) sockets_made: u64,
+    /// Pairs of hosts that cannot reach each other, the lower index first.
+    pub(super) partitions: BTreeSet<(HostIndex, HostIndex)>,
+    /// Packets that met a partition or a host that was down, and when. Their senders keep trying.
+    pub(super) held: Vec<(Instant, Packet)>,
+    /// Sockets that were dropped between two handlers.
+    pub(super) strays: Arc<Mutex<Vec<SocketId>>>,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let clock = TimeSource::new_virtual();
+        let (hosts, timeline, faults, agenda, sockets, partitions, held, strays) = Default::default();
+        let (dice, epoch) = (Dice::new(seed), clock.now());
+        let mut world = Self {
+            dice,
+            hosts,
+            timeline,
+            clock,
+            epoch,
+            faults,
+            agenda,
+            sockets,
+            sockets_made: 0,
+            partitions,
+            held,
+            strays,
+        };
+        world.add_host("tester");
+        world
+    }
+
+    pub fn add_host(&mut self, name: &str) -> HostIndex {
+        let index = self.hosts.len();
+        self.hosts.push(Host {
+            name: name.to_owned(),
+            ip: Ipv4Addr::from_bits(0x0a00_0001 + index as u32).into(),
+            is_up: true,
+            refuses: false,
+            descriptor_limit: usize::MAX,
+            shortages: 0,
+            next_port: 0,
+            busy_until: self.epoch,
+            process: Process::default(),
+        });
+        index
+    }
+
+    pub fn host_named(&self, name: &str) -> Option<HostIndex> {
+        self.hosts.iter().position(|host| host.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The host that `ip` means to `asker`.
+    pub(super) fn host_at(&self, asker: HostIndex, ip: IpAddr) -> Option<HostIndex> {
+        let ip = ip.to_canonical();
+        if ip.is_loopback() || ip.is_unspecified() { Some(asker) } else { self.hosts.iter().position(|h| h.ip == ip) }
+    }
+
+    pub fn resolve(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        let parts = name.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse::<u16>().ok()?)));
+        let (host, port) =
+            parts.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "invalid socket address"))?;
+        if host.eq_ignore_ascii_case("localhost") {
+            return Ok(vec![(Ipv6Addr::LOCALHOST, port).into(), (Ipv4Addr::LOCALHOST, port).into()]);
+        }
+        let found = self.host_named(host).map(|index| vec![(self.hosts[index].ip, port).into()]);
+        found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the simulation has no host of that name"))
+    }
+
+    pub fn now(&self) -> Instant {
+        self.clock.now()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.now() - self.epoch
+    }
+
+    pub fn record(&mut self, host: HostIndex, what: fmt::Arguments<'_>) {
+        self.timeline.add(self.now() - self.epoch, &self.hosts[host].name, what);
+    }
+
+    pub(super) fn schedule(&mut self, delay: Duration, happening: Happening) {
+        if let Some(at) = self.now().checked_add(delay) {
+            self.agenda.add(at, happening);
+        }
+    }
+
+    /// Nothing is under way, though timers may be set.
+    pub fn is_quiet(&mut self) -> bool {
+        self.rouse_hosts();
+        self.agenda.is_quiet()
+    }
+
+    /// Moves the time on to the next happening or timer. If `limit` comes first it moves there, and returns false.
+    pub fn advance(&mut self, limit: Option<Instant>) -> bool {
+        self.rouse_hosts();
+        let alarms = self.hosts.iter().filter_map(|host| host.process.alarm());
+        let next = alarms.chain(self.agenda.next_time()).min().filter(|&next| limit.is_none_or(|limit| next <= limit));
+        if let Some(time) = next.or(limit) {
+            self.clock.advance(time.saturating_duration_since(self.now()));
+        }
+        self.rouse_hosts();
+        next.is_some()
+    }
+
+    /// Carries out one happening that is due.
+    pub fn step(&mut self) -> Option<Duty> {
+        match self.agenda.take_due(self.now())? {
+            Happening::Arrival(packet) | Happening::Retry(packet) => self.on_arrival(packet),
+            Happening::Turn(host) => return Some(self.begin_turn(host)),
+            Happening::Job(host, job) => {
+                self.hosts[host].process.jobs -= 1;
+                self.record(host, format_args!("a job {}", if job.is_wanted() { "runs" } else { "is skipped" }));
+                return Some(Duty::Run(job));
+            }
+            Happening::Lookup(_, Lookup { name, wanted, answer }) => {
+                let addresses = self.resolve(&name);
+                return Some(Duty::Run(Job { wanted, run: Box::new(move || answer(addresses)) }));
+            }
+            Happening::Recovery(recovery) => return self.recover(recovery),
+            Happening::Mishap(mishap) => return self.suffer(mishap),
+            Happening::Keepalive(socket) => self.send_keepalive(socket),
+            Happening::GiveUp(socket, since) => self.give_up(socket, since),
+        }
+        None
+    }
+}

@@ -1,0 +1,45 @@
+//! A loop as its `Sim` sees it. The `Sim` is a host like any other: it sleeps until the loop says that a turn is due.
+
+use super::EventLoop;
+use super::embedding::Alert;
+use crate::driver::SharedDriver;
+use crate::remote::Remote;
+use crate::turn::Turn;
+use crate::turn::budget::Budget;
+use crate::turn::observer::Observer;
+use crate::turn::pump::WhenIdle;
+use crate::{Builder, Error, Result, Status};
+use std::any::Any;
+use std::time::Duration;
+
+impl EventLoop {
+    pub(crate) fn simulated(driver: SharedDriver, builder: &Builder, observer: Box<dyn Observer>) -> Self {
+        let mut event_loop = Self::on(driver, builder);
+        event_loop.alert = Some(Alert::Simulation);
+        event_loop.runner.observer = Some(observer);
+        event_loop
+    }
+
+    pub(crate) fn take_simulated_turn(
+        &mut self,
+        is_cut_short: bool,
+        host: Option<&mut dyn Any>,
+    ) -> Result<Status, Error> {
+        if is_cut_short {
+            return self.drive(Budget::new(self.state.driver.now(), Duration::ZERO), WhenIdle::Return, host);
+        }
+        let is_due = self.in_control(|Self { runner, state, reader, .. }| {
+            let mut turn = Turn { runner, state, budget: Budget::default(), host };
+            turn.once(reader).map(|()| turn.is_due())
+        })?;
+        self.status(is_due)
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.state.is_finished()
+    }
+
+    pub(crate) fn remote_ref(&self) -> &Remote {
+        &self.state.inbox.remote
+    }
+}

@@ -1,0 +1,70 @@
+//! Faults on command.
+
+use super::{Faults, Sim};
+use crate::Signal;
+
+/// # Faults
+impl Sim {
+    /// Chooses what goes wrong by itself from now on. Trouble that has begun runs its course.
+    pub fn set_faults(&mut self, faults: Faults) {
+        self.world.borrow_mut().set_faults(faults);
+    }
+
+    /// Stops all packets between two hosts. TCP keeps trying for 15 minutes, or 127 s if it is connecting.
+    #[track_caller]
+    pub fn partition(&mut self, one: &str, other: &str) {
+        let (one, other) = (self.index(one), self.index(other));
+        self.world.borrow_mut().partition(one, other);
+    }
+
+    /// Ends a [partition](Self::partition).
+    #[track_caller]
+    pub fn heal(&mut self, one: &str, other: &str) {
+        let (one, other) = (self.index(one), self.index(other));
+        self.world.borrow_mut().heal(one, other);
+    }
+
+    /// Cuts the host's power. Its handlers are dropped with no callback, and its peers are told nothing.
+    #[track_caller]
+    pub fn crash(&mut self, host: &str) {
+        self.node_named(host).crash();
+    }
+
+    /// Boots the host on a new loop, first killing its program if it has one. What is sent to its old sockets is reset.
+    #[track_caller]
+    pub fn restart(&mut self, host: &str) {
+        self.node_named(host).start();
+    }
+
+    /// Sends the host's program a signal. If no handler watches it, it kills the program, whose sockets are then closed.
+    /// Only [`Signal::WindowChange`] does nothing by default.
+    #[track_caller]
+    pub fn signal(&mut self, host: &str, signal: Signal) {
+        let host = self.index(host);
+        let is_watched = self.world.borrow_mut().signal(host, signal);
+        if !is_watched && signal != Signal::WindowChange {
+            self.node(host).kill();
+        }
+    }
+
+    /// Resets each of the host's connections, at both ends.
+    #[track_caller]
+    pub fn reset_connections(&mut self, host: &str) {
+        let (host, mut world) = (self.index(host), self.world.borrow_mut());
+        world.connections_of(host).into_iter().for_each(|socket| world.reset(socket));
+    }
+
+    /// Whether the host refuses new connections although it listens.
+    #[track_caller]
+    pub fn refuse_connections(&mut self, host: &str, refuses: bool) {
+        let host = self.index(host);
+        self.world.borrow_mut().hosts[host].refuses = refuses;
+    }
+
+    /// The host's program can open no socket while it has `most` [open](Self::descriptors).
+    #[track_caller]
+    pub fn limit_descriptors(&mut self, host: &str, most: usize) {
+        let host = self.index(host);
+        self.world.borrow_mut().hosts[host].descriptor_limit = most;
+    }
+}

@@ -1,0 +1,235 @@
+//! A deterministic simulated network, in which the same handlers run on the real loop. It needs the feature `sim`.
+//!
+//! All hosts share one thread and a virtual clock, and every choice comes from one seed.
+//!
+//! ```
+//! # use maypole::{Context, Handler, Result, StreamId};
+//! # struct Echo;
+//! # impl Handler for Echo {
+//! #     fn on_start(&mut self, cx: &mut Context) -> Result { Ok(cx.listen("127.0.0.1:7000").map(drop)?) }
+//! #     fn on_read(&mut self, cx: &mut Context, id: StreamId, data: &[u8]) -> Result { Ok(cx.write(id, data)) }
+//! # }
+//! # fn main() -> Result {
+//! let mut sim = maypole::sim::Sim::new(1);
+//! sim.host("server", |event_loop| _ = event_loop.spawn(Echo));
+//! let client = sim.connect("server:7000");
+//! client.send("hello");
+//! sim.run_until_quiet()?;
+//! assert_eq!(client.take_text(), "hello");
+//! # Ok(()) }
+//! ```
+//!
+//! [`Faults`] says what goes wrong by itself, and [`explore`] tries many seeds.
+
+mod commands;
+mod explore;
+mod node;
+mod peer;
+
+pub use crate::driver::sim::{Faults, Timeline};
+pub use explore::{Failure, explore};
+pub use peer::{Peer, PeerListener};
+
+use crate::driver::sim::{Duty, HostIndex, TESTER, World};
+use crate::{Builder, Error, ErrorKind, EventLoop, Result};
+use node::Node;
+use std::any::Any;
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fmt, io};
+
+/// How many things may happen before `run_until_quiet` decides that they will never end.
+const MOST_STEPS: usize = 1_000_000;
+
+/// Some named hosts, each with an [`EventLoop`], and the network between them.
+///
+/// Scripted [`Peer`]s live on a host of their own, called `tester`.
+///
+/// # Errors and panics
+///
+/// The `run` methods return the failure of a host's top-level handler, as [`EventLoop::run`] does. They also fail if
+/// another thread sends to a handler, or a loop takes a million turns without sleeping. A method panics if it is given
+/// the name of no host.
+pub struct Sim {
+    seed: u64,
+    /// At their hosts' indices, less the tester's.
+    nodes: Vec<Node>,
+    world: Rc<RefCell<World>>,
+}
+
+impl Sim {
+    /// An empty network with no faults.
+    pub fn new(seed: u64) -> Self {
+        Self { seed, nodes: Vec::new(), world: Rc::new(RefCell::new(World::new(seed))) }
+    }
+
+    /// What it was made with.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// Adds a host, and starts it. `boot` is its `main`: it spawns handlers, now and at each [restart](Self::restart).
+    ///
+    /// Its name resolves to its [address](Self::ip), in any letter case.
+    ///
+    /// # Panics
+    /// If the name is taken.
+    #[track_caller]
+    pub fn host(&mut self, name: &str, boot: impl FnMut(&mut EventLoop) + 'static) {
+        self.host_with(name, EventLoop::builder(), boot);
+    }
+
+    /// Like [`host`](Self::host), with settings for its loop.
+    #[track_caller]
+    pub fn host_with(&mut self, name: &str, builder: Builder, boot: impl FnMut(&mut EventLoop) + 'static) {
+        assert!(self.world.borrow().host_named(name).is_none(), "the simulation has a host called {name:?} already");
+        let host = self.world.borrow_mut().add_host(name);
+        self.nodes.push(Node::new(self.world.clone(), host, builder, Box::new(boot)));
+        self.node(host).start();
+    }
+
+    /// The host's address. They are given out in order, from 10.0.0.1 for the tester.
+    #[track_caller]
+    pub fn ip(&self, host: &str) -> IpAddr {
+        self.world.borrow().hosts[self.index(host)].ip
+    }
+
+    /// Lends `code` the host's loop, to spawn a handler or [reach](EventLoop::with) one. `None` while its program is dead.
+    #[track_caller]
+    pub fn with<T>(&mut self, host: &str, code: impl FnOnce(&mut EventLoop) -> T) -> Option<T> {
+        self.node_named(host).event_loop.as_mut().map(code)
+    }
+
+    /// Lends `state` to the host's handlers in every turn, as [`EventLoop::pump_with`] does.
+    #[track_caller]
+    pub fn lend(&mut self, host: &str, state: Rc<RefCell<dyn Any>>) {
+        self.node_named(host).lent = Some(state);
+    }
+
+    /// False once the host's loop has finished, or its program has crashed or been killed.
+    #[track_caller]
+    pub fn is_running(&self, host: &str) -> bool {
+        self.index(host).checked_sub(1).is_some_and(|node| self.nodes[node].is_running())
+    }
+
+    /// How many sockets the host's program has open, listeners included.
+    #[track_caller]
+    pub fn descriptors(&self, host: &str) -> usize {
+        self.world.borrow().descriptors(self.index(host))
+    }
+
+    /// Runs until no packet, job or callback is under way. It waits for no timer, but those that fall due meanwhile fire.
+    ///
+    /// It is an error if a million things happen first.
+    pub fn run_until_quiet(&mut self) -> Result<(), Error> {
+        for _ in 0..MOST_STEPS {
+            self.check()?;
+            if self.world.borrow_mut().is_quiet() || !self.step(None) {
+                return Ok(());
+            }
+        }
+        Err(timed_out(format_args!("the network is not quiet after {MOST_STEPS} steps")))
+    }
+
+    /// Lets `time` pass.
+    pub fn run_for(&mut self, time: Duration) -> Result<(), Error> {
+        self.run_while(time, || true).map(drop)
+    }
+
+    /// Runs until `is_done`, which is asked after every step. It is an error if `limit` passes first.
+    pub fn run_until(&mut self, limit: Duration, mut is_done: impl FnMut() -> bool) -> Result<(), Error> {
+        match self.run_while(limit, || !is_done())? {
+            true => Ok(()),
+            false => Err(timed_out(format_args!("the condition did not hold within {limit:?}"))),
+        }
+    }
+
+    /// How much virtual time has passed.
+    pub fn elapsed(&self) -> Duration {
+        self.world.borrow().elapsed()
+    }
+
+    /// A number from the seed, for the test's own choices. An empty range gives its start.
+    pub fn random(&mut self, range: Range<u64>) -> u64 {
+        self.world.borrow_mut().dice.number(range.start..=range.end.saturating_sub(1))
+    }
+
+    /// Adds a line of the test's own to the timeline.
+    pub fn note(&mut self, text: impl fmt::Display) {
+        let text = text.to_string();
+        self.world.borrow_mut().record(TESTER, format_args!("{text}"));
+    }
+
+    /// What has happened so far.
+    pub fn timeline(&self) -> Timeline {
+        self.world.borrow().timeline.clone()
+    }
+
+    /// False if the time ran out.
+    fn run_while(&mut self, time: Duration, mut goes_on: impl FnMut() -> bool) -> Result<bool, Error> {
+        let limit = self.world.borrow().now().checked_add(time);
+        loop {
+            self.check()?;
+            if !goes_on() {
+                return Ok(true);
+            }
+            if !self.step(limit) {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// False if nothing more happens by `limit`.
+    fn step(&mut self, limit: Option<std::time::Instant>) -> bool {
+        if !self.world.borrow_mut().advance(limit) {
+            return false;
+        }
+        let duty = self.world.borrow_mut().step();
+        match duty {
+            None => {}
+            Some(Duty::Turn { host, is_cut_short }) => self.node(host).take_turn(is_cut_short),
+            Some(Duty::Run(job)) => job.run_if_wanted(),
+            Some(Duty::Crash(host)) => self.node(host).crash(),
+            Some(Duty::Restart(host)) => self.node(host).start(),
+        }
+        true
+    }
+
+    fn check(&mut self) -> Result<(), Error> {
+        self.nodes.iter_mut().try_for_each(Node::check)
+    }
+
+    #[track_caller]
+    fn index(&self, host: &str) -> HostIndex {
+        let world = self.world.borrow();
+        let Some(index) = world.host_named(host) else {
+            let names: Vec<_> = world.hosts.iter().map(|host| &host.name).collect();
+            panic!("the simulation has no host called {host:?}, only {names:?}");
+        };
+        index
+    }
+
+    #[track_caller]
+    fn node(&mut self, host: HostIndex) -> &mut Node {
+        assert!(host != TESTER, "the tester runs no program");
+        &mut self.nodes[host - 1]
+    }
+
+    #[track_caller]
+    fn node_named(&mut self, host: &str) -> &mut Node {
+        self.node(self.index(host))
+    }
+}
+
+fn timed_out(message: fmt::Arguments<'_>) -> Error {
+    Error::new(ErrorKind::Io(io::ErrorKind::TimedOut), message)
+}
+
+impl fmt::Debug for Sim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sim").field("seed", &self.seed).field("elapsed", &self.elapsed()).finish_non_exhaustive()
+    }
+}

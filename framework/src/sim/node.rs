@@ -1,0 +1,112 @@
+//! The program of one simulated host, from boot to crash.
+
+use crate::driver::SharedDriver;
+use crate::driver::sim::{HostIndex, Preview, SimDriver, World};
+use crate::turn::observer::{Observer, Subject};
+use crate::{Builder, Error, ErrorKind, EventLoop, Result, Status};
+use std::any::Any;
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+
+const MOST_BUSY_TURNS: usize = 1_000_000;
+
+type Boot = Box<dyn FnMut(&mut EventLoop)>;
+
+pub(super) struct Node {
+    pub event_loop: Option<EventLoop>,
+    pub lent: Option<Rc<RefCell<dyn Any>>>,
+    world: Rc<RefCell<World>>,
+    host: HostIndex,
+    builder: Builder,
+    boot: Boot,
+    busy_turns: usize,
+    failure: Option<Error>,
+}
+
+impl Node {
+    pub fn new(world: Rc<RefCell<World>>, host: HostIndex, builder: Builder, boot: Boot) -> Self {
+        Self { event_loop: None, lent: None, world, host, builder, boot, busy_turns: 0, failure: None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.event_loop.as_ref().is_some_and(|event_loop| !event_loop.is_finished())
+    }
+
+    /// The handlers start at once, so that a test's first packet finds them listening.
+    pub fn start(&mut self) {
+        self.kill();
+        self.world.borrow_mut().record(self.host, format_args!("boots"));
+        let driver = SimDriver::new(&self.world, self.host, self.builder.shares.events, self.builder.jobs);
+        let scribe = Scribe { world: self.world.clone(), host: self.host };
+        let event_loop = EventLoop::simulated(SharedDriver::Sim(Rc::new(driver)), &self.builder, Box::new(scribe));
+        (self.boot)(self.event_loop.insert(event_loop));
+        self.take_turn(false);
+        self.world.borrow_mut().power_on(self.host);
+    }
+
+    pub fn kill(&mut self) {
+        if self.is_running() {
+            self.world.borrow_mut().record(self.host, format_args!("is killed"));
+        }
+        // First, so that the loop's destructor has no socket left to say goodbye on.
+        self.world.borrow_mut().end_process(self.host);
+        self.event_loop = None;
+    }
+
+    pub fn crash(&mut self) {
+        self.world.borrow_mut().power_off(self.host);
+        self.event_loop = None;
+    }
+
+    pub fn take_turn(&mut self, is_cut_short: bool) {
+        let Some(event_loop) = &mut self.event_loop else { return };
+        let (was_finished, mut lent) = (event_loop.is_finished(), self.lent.as_ref().map(|lent| lent.borrow_mut()));
+        let status = event_loop.take_simulated_turn(is_cut_short, lent.as_deref_mut());
+        self.busy_turns = if matches!(status, Ok(Status::Busy)) { self.busy_turns + 1 } else { 0 };
+        match status {
+            Ok(Status::Finished) if !was_finished => {
+                self.world.borrow_mut().record(self.host, format_args!("finishes"))
+            }
+            Ok(_) => {}
+            Err(failure) => {
+                self.world.borrow_mut().record(self.host, format_args!("fails: {failure}"));
+                self.failure.get_or_insert(failure);
+            }
+        }
+    }
+
+    /// Reports each trouble once.
+    pub fn check(&mut self) -> Result<(), Error> {
+        let failure = if self.event_loop.as_ref().is_some_and(|event_loop| event_loop.remote_ref().take_intrusion()) {
+            let problem = "another thread sent to it, which cannot be simulated; use a job or a host";
+            Error::new(ErrorKind::Io(io::ErrorKind::Unsupported), problem)
+        } else if self.busy_turns >= MOST_BUSY_TURNS {
+            self.busy_turns = 0;
+            super::timed_out(format_args!("it took {MOST_BUSY_TURNS} turns without sleeping"))
+        } else if let Some(failure) = self.failure.take() {
+            failure
+        } else {
+            return Ok(());
+        };
+        Err(Error::custom(format_args!("host {}", self.world.borrow().hosts[self.host].name), failure.into()))
+    }
+}
+
+/// Writes callbacks into the timeline.
+struct Scribe {
+    world: Rc<RefCell<World>>,
+    host: HostIndex,
+}
+
+impl Observer for Scribe {
+    fn begin(&mut self, handler: &'static str, callback: &'static str, subject: Subject<'_>) {
+        let path = handler.split('<').next().unwrap_or(handler);
+        let handler = &handler[path.rfind("::").map_or(0, |colons| colons + 2)..];
+        let subject = match subject {
+            Subject::Input(stream, data) => format!("{stream}, {}", Preview(data)),
+            Subject::Other(subject) => subject.to_string(),
+        };
+        self.world.borrow_mut().record(self.host, format_args!("{handler}::{callback}({subject})"));
+    }
+}

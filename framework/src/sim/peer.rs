@@ -1,0 +1,138 @@
+//! The far ends of connections, worked by a test's own lines.
+
+use super::Sim;
+use crate::Endpoint;
+use crate::driver::Farewell;
+use crate::driver::sim::{SocketId, World};
+use crate::endpoint::Place;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::{fmt, io};
+
+/// # Scripted peers
+impl Sim {
+    /// Connects a scripted client from the tester, as in `sim.connect("server:7000")`.
+    ///
+    /// Unlike another host, it also reaches a listener that is bound to loopback.
+    ///
+    /// # Panics
+    /// If `to` is not the address of a host.
+    #[track_caller]
+    pub fn connect(&mut self, to: impl Into<Endpoint>) -> Peer {
+        let (to, mut world) = (to.into(), self.world.borrow_mut());
+        let addresses = match &to.0 {
+            Place::Addresses(addresses) => Ok(addresses.clone()),
+            Place::Name(name) => world.resolve(name),
+        };
+        let connected = addresses.and_then(|list| world.connect_script(*list.last().ok_or(io::ErrorKind::NotFound)?));
+        match connected {
+            Ok(id) => Peer(Scripted { world: self.world.clone(), id }),
+            Err(error) => panic!("cannot connect to {to}: {error}"),
+        }
+    }
+
+    /// Listens on `tester:port`, for testing a handler that connects.
+    ///
+    /// # Panics
+    /// If the port is taken.
+    #[track_caller]
+    pub fn listen(&mut self, port: u16) -> PeerListener {
+        match self.world.borrow_mut().listen_for_script(port) {
+            Ok(id) => PeerListener(Scripted { world: self.world.clone(), id }),
+            Err(error) => panic!("cannot listen on tester:{port}: {error}"),
+        }
+    }
+}
+
+struct Scripted {
+    world: Rc<RefCell<World>>,
+    id: SocketId,
+}
+
+impl Scripted {
+    fn with<T>(&self, operation: impl FnOnce(&mut World, SocketId) -> T) -> T {
+        operation(&mut self.world.borrow_mut(), self.id)
+    }
+}
+
+impl Drop for Scripted {
+    fn drop(&mut self) {
+        self.with(|world, id| world.close(id, Farewell::Fin));
+    }
+}
+
+impl fmt::Debug for Scripted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.with(|world, id| world.local_addr(id)).map_or(Ok(()), |address| address.fmt(f))
+    }
+}
+
+/// One end of a connection, worked by a test. It reads whatever comes, and never blocks. Dropping it closes it.
+#[derive(Debug)]
+#[must_use = "dropping it closes the connection"]
+pub struct Peer(Scripted);
+
+impl Peer {
+    /// Queues `data`, which travels while the simulation runs. Once the output has ended this does nothing.
+    pub fn send(&self, data: impl AsRef<[u8]>) {
+        let data = data.as_ref();
+        self.0.with(|world, id| world.write_for_script(id, data));
+    }
+
+    /// What has arrived since the last call.
+    pub fn take(&self) -> Vec<u8> {
+        self.0.with(World::take_transcript)
+    }
+
+    /// [`take`](Self::take) as text, with U+FFFD for what is not UTF-8.
+    pub fn take_text(&self) -> String {
+        String::from_utf8_lossy(&self.take()).into_owned()
+    }
+
+    /// How many sent bytes have not arrived yet.
+    pub fn unsent(&self) -> usize {
+        self.0.with(World::standing).unsent
+    }
+
+    /// Whether the other end has finished sending, and all of that has been read.
+    pub fn has_eof(&self) -> bool {
+        self.0.with(World::standing).has_eof
+    }
+
+    /// Why the connection broke, if it has.
+    pub fn error(&self) -> Option<io::ErrorKind> {
+        self.0.with(World::standing).error
+    }
+
+    /// Stops reading, so that the buffers fill.
+    pub fn pause(&self) {
+        self.0.with(|world, id| world.pause_script(id, true));
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.0.with(|world, id| world.pause_script(id, false));
+    }
+
+    /// Half-closes, after what was sent.
+    pub fn shutdown_write(&self) {
+        self.0.with(World::finish_sending);
+    }
+
+    /// Resets the connection.
+    pub fn abort(self) {
+        self.0.with(|world, id| world.close(id, Farewell::Reset));
+    }
+}
+
+/// A scripted server. Made by [`Sim::listen`].
+#[derive(Debug)]
+#[must_use = "dropping it stops listening"]
+pub struct PeerListener(Scripted);
+
+impl PeerListener {
+    /// The next client that has connected.
+    pub fn accept(&self) -> Option<Peer> {
+        self.0.with(World::accept_script).map(|id| Peer(Scripted { world: self.0.world.clone(), id }))
+    }
+}

@@ -1,0 +1,188 @@
+//! Time, names, jobs and seeds, and what the simulator says when a test goes wrong.
+
+use crate::prelude::*;
+use std::process::Command;
+
+#[test]
+fn a_day_of_timers_passes_in_virtual_time() {
+    let mut sim = Sim::new(1);
+    let log = add_probe(&mut sim, "clock", |cx, event| match event {
+        Event::Start => (cx.set_interval(60 * SECOND), None).1,
+        _ => Some(event.name()),
+    });
+    sim.run_for(86_400 * SECOND).unwrap();
+    assert_eq!((log.borrow().len(), sim.elapsed()), (1440, 86_400 * SECOND));
+}
+
+#[test]
+fn names_resolve_and_loopback_is_each_hosts_own() {
+    let mut sim = Sim::new(1);
+    add_probe(&mut sim, "Server", |cx, event| {
+        matches!(event, Event::Start).then(|| ["0.0.0.0:1", "127.0.0.1:2"].map(|at| cx.listen(at).unwrap()));
+        None
+    });
+    let log = add_probe(&mut sim, "client", |cx, event| match event {
+        Event::Start => {
+            (["server:1", "server:2", "localhost:1", "nowhere:1", "10.9.9.9:1"].map(|to| cx.connect(to)), None).1
+        }
+        Event::Connect(stream) => Some(format!("{stream}: reached {}", cx.peer_addr(*stream).unwrap())),
+        Event::Close(stream, closed) => Some(format!("{stream}: {closed}")),
+        _ => None,
+    });
+    sim.run_until_quiet().unwrap();
+    log.borrow_mut().sort();
+    let expected = [
+        &format!("stream 1: reached {}:1", sim.ip("server")),
+        "stream 2: cannot connect to server:2: connection refused",
+        "stream 3: cannot connect to localhost:1: connection refused",
+        "stream 4: cannot connect to nowhere:1: the simulation has no host of that name",
+        "stream 5: cannot connect to 10.9.9.9:1: host unreachable",
+    ];
+    assert_eq!(*log.borrow(), expected);
+}
+
+#[test]
+fn a_scripted_server_tests_a_client() {
+    let mut sim = Sim::new(1);
+    let listener = sim.listen(80);
+    let log = add_probe(&mut sim, "client", |cx, event| match event {
+        Event::Start => Some(cx.connect("tester:80")).map(|stream| cx.write(stream, "ping")).and(None),
+        Event::Read(_, data) => Some(String::from_utf8_lossy(data).into()),
+        _ => None,
+    });
+    sim.run_until_quiet().unwrap();
+    let server = listener.accept().unwrap();
+    assert_eq!((server.take_text(), listener.accept().is_none()), ("ping".into(), true));
+    server.send("pong");
+    sim.run_until_quiet().unwrap();
+    assert_eq!(*log.borrow(), ["pong"]);
+}
+
+#[test]
+fn jobs_and_random_numbers_follow_the_seed() {
+    let run = |seed| {
+        let (mut sim, results) = (Sim::new(seed), Rc::new(RefCell::new(Vec::<u64>::new())));
+        add_probe(&mut sim, "worker", |cx, event| {
+            for job in (0..8).filter(|_| matches!(event, Event::Start)) {
+                let note = |job: Result<u64, Error>| {
+                    order(|cx| {
+                        cx.with_host(|all: &mut Vec<u64>, cx| all.extend([job.unwrap(), cx.random(8..1 << 40)]))
+                            .unwrap()
+                    })
+                };
+                cx.spawn_job(move || job, note).unwrap();
+            }
+            None
+        });
+        sim.lend("worker", results.clone());
+        sim.run_until_quiet().unwrap();
+        results.take().into_iter().partition::<Vec<_>, _>(|&number| number < 8)
+    };
+    let (one, other) = (run(1), run(2));
+    assert_eq!((one.0.len(), &one), (8, &run(1)));
+    assert!(one.0 != other.0 && one.1 != other.1);
+}
+
+#[test]
+fn one_seed_gives_one_trace_in_every_process() {
+    const INSIDE: &str = "MAYPOLE_TEST_PRINT_TRACES";
+    let trace = |seed, test: fn(&mut Sim) -> Result| {
+        let mut sim = Sim::new(seed);
+        test(&mut sim).unwrap();
+        sim.timeline().fingerprint()
+    };
+    let tests = [crate::echo::serve_rough_clients, crate::chat::serve_rough_members, crate::orders::let_monkeys_loose];
+    let traces: BTreeSet<_> = (0..5).flat_map(|seed| tests.map(|test| trace(seed, test))).collect();
+    if std::env::var_os(INSIDE).is_some() {
+        return println!("{traces:?}");
+    }
+    let mut other = Command::new(std::env::current_exe().unwrap());
+    let output = other.args(["one_seed_gives_one_trace", "--nocapture"]).env(INSIDE, "1").output().unwrap();
+    assert!(traces.len() == 15 && String::from_utf8_lossy(&output.stdout).contains(&format!("{traces:?}")));
+}
+
+/// `explore`, whatever `MAYPOLE_SEED` says.
+fn failure_of(test: impl FnMut(&mut Sim) -> Result) -> Option<String> {
+    std::env::var_os("MAYPOLE_SEED").is_none().then(|| explore(0..50, test).unwrap_err().to_string())
+}
+
+#[test]
+fn exploring_names_the_seed_the_problem_and_the_way_to_rerun_it() {
+    let Some(report) = failure_of(|sim| {
+        sim.host("server", boot_echo);
+        let client = sim.connect("server:7");
+        client.send("hi\x1b\n");
+        sim.run_until_quiet()?;
+        sim.note("two\nlines");
+        Ok(assert!(sim.seed() != 13, "unlucky"))
+    }) else {
+        return;
+    };
+    let expected = r#"a simulation failed
+   0.000000s  server     boots
+   0.000000s  server     Echo::on_start()
+   0.000000s  server     listens on 0.0.0.0:7
+   0.000000s  tester     10.0.0.1:49152 connects to 10.0.0.2:7
+   0.001000s  server     Echo::on_accept(stream 1)
+   0.003000s  server     10.0.0.2:7 <- 10.0.0.1:49152 4 B "hi\x1b\n"
+   0.003000s  server     Echo::on_read(stream 1, 4 B "hi\x1b\n")
+   0.003000s  server     Echo::on_write(stream 1)
+   0.004000s  tester     10.0.0.1:49152 <- 10.0.0.2:7 4 B "hi\x1b\n"
+   0.005000s  tester     two\nlines
+seed 13 failed: the test panicked: unlucky
+To run it again: MAYPOLE_SEED=13 cargo test harness::exploring_names_the_seed_the_problem_and_the_way_to_rerun_it"#;
+    assert_eq!(report, expected);
+}
+
+#[test]
+fn a_failure_that_does_not_repeat_is_called_out() {
+    let mut runs = 0;
+    let report = failure_of(|sim| {
+        runs += 1;
+        sim.note(runs);
+        Err("always".into())
+    });
+    assert!(report.is_none_or(|report| report.contains("It went differently the second time")));
+}
+
+#[test]
+fn a_handlers_failure_comes_back_with_its_host() {
+    let mut sim = Sim::new(1);
+    sim.host("sick", |event_loop| _ = event_loop.spawn(Probe::new(|_, _| Err("no disk".into()))));
+    assert_eq!(
+        sim.run_until_quiet().unwrap_err().to_string(),
+        "host sick: maypole_tests::probe::Probe::on_start: no disk"
+    );
+}
+
+#[test]
+fn what_cannot_be_simulated_is_a_clear_error() {
+    let mut sim = Sim::new(1);
+    sim.host("host", |_| {});
+    let unsupported = |error: Error, text: &str| {
+        assert!(
+            error.kind() == ErrorKind::Io(io::ErrorKind::Unsupported) && error.to_string().contains(text),
+            "{error}"
+        );
+    };
+    let probe = sim.with("host", |event_loop| {
+        let probe = event_loop.spawn(Probe::new(ignore));
+        let adopted = event_loop.with(&probe, |_, cx| cx.adopt_listener(listener().0, &ListenOptions::new()));
+        unsupported(adopted.unwrap().unwrap_err(), "a real socket cannot be simulated");
+        unsupported(event_loop.wake_with(|| {}).unwrap_err(), "a helper thread cannot be simulated");
+        unsupported(event_loop.run().unwrap_err(), "a simulated loop is run by its `Sim`");
+        probe.address()
+    });
+    sim.run_until_quiet().unwrap();
+    std::thread::spawn(move || probe.unwrap().send(order(|_| {})).unwrap()).join().unwrap();
+    unsupported(sim.run_until_quiet().unwrap_err(), "host host: another thread sent to it");
+}
+
+#[test]
+fn a_run_that_would_never_end_is_an_error() {
+    let mut sim = with_echo(Faults::none());
+    assert_eq!(sim.run_until(SECOND, || false).unwrap_err().to_string(), "the condition did not hold within 1s");
+    add_probe(&mut sim, "spinner", |cx, _| (cx.set_timer(Duration::ZERO), None).1);
+    let error = sim.run_for(Duration::MAX).unwrap_err();
+    assert_eq!(error.to_string(), "host spinner: it took 1000000 turns without sleeping");
+}

@@ -1,0 +1,53 @@
+//! The simulator, and the loop and both servers inside it. `MAYPOLE_SEED=0..100000` makes a long run of the seeded tests.
+
+// `Ok(cx.stop())` keeps a one-line reaction on one line.
+#![allow(clippy::unit_arg)]
+
+mod agreement;
+mod chat;
+mod echo;
+mod faults;
+mod harness;
+mod orders;
+mod watched;
+
+mod prelude {
+    pub use maypole::sim::*;
+    pub use maypole::*;
+    pub use maypole_tests::*;
+    pub use std::cell::{Cell, RefCell};
+    pub use std::collections::{BTreeMap, BTreeSet};
+    pub use std::io;
+    pub use std::rc::Rc;
+    pub use std::time::{Duration, Instant};
+
+    pub const SECOND: Duration = Duration::from_secs(1);
+
+    pub fn boot_echo(event_loop: &mut EventLoop) {
+        let echo = event_loop.spawn(maypole_handlers::Echo);
+        event_loop.with(&echo, |_, cx| cx.listen("0.0.0.0:7")).unwrap().unwrap();
+    }
+
+    /// With a host called `server`, which echoes on port 7.
+    pub fn with_echo(faults: Faults) -> Sim {
+        let mut sim = Sim::new(1);
+        sim.set_faults(faults);
+        sim.host("server", boot_echo);
+        sim
+    }
+
+    /// Adds a host with one probe, which writes what `react` returns into the log.
+    pub fn add_probe(
+        sim: &mut Sim,
+        host: &str,
+        react: fn(&mut Cx, &Event) -> Option<String>,
+    ) -> Rc<RefCell<Vec<String>>> {
+        let log = Rc::new(RefCell::new(Vec::new()));
+        let shared = log.clone();
+        sim.host(host, move |event_loop| {
+            let log = shared.clone();
+            event_loop.spawn(Probe::new(move |cx, event| Ok(log.borrow_mut().extend(react(cx, event)))));
+        });
+        log
+    }
+}
