@@ -48,6 +48,8 @@ pub(crate) struct Timers {
     table: Table<Timer>,
     heap: Heap,
     epoch: Instant,
+    /// The earliest deadline that has been set since `begin_round`.
+    fresh: Option<Deadline>,
 }
 
 fn nanos(duration: Duration) -> u64 {
@@ -56,7 +58,7 @@ fn nanos(duration: Duration) -> u64 {
 
 impl Timers {
     pub fn new(epoch: Instant) -> Self {
-        Self { table: Table::new(), heap: Heap::default(), epoch }
+        Self { table: Table::new(), heap: Heap::default(), epoch, fresh: None }
     }
 
     /// Adds a timer that is due `at`, or never.
@@ -70,7 +72,9 @@ impl Timers {
         let is_live = self.table.get(key).is_some();
         if is_live {
             let nanos = at.map_or(NEVER, |at| self.count(at));
-            self.heap.set(Deadline { nanos, serial: key.serial(), timer: key.index() });
+            let deadline = Deadline { nanos, serial: key.serial(), timer: key.index() };
+            self.fresh = Some(self.fresh.map_or(deadline, |fresh| fresh.min(deadline)));
+            self.heap.set(deadline);
         }
         is_live
     }
@@ -93,10 +97,15 @@ impl Timers {
         self.epoch.checked_add(Duration::from_nanos(first.nanos))
     }
 
+    /// A timer that is set from now on waits for the next round, even if the clock has not moved.
+    pub fn begin_round(&mut self) {
+        self.fresh = None;
+    }
+
     /// The earliest timer that is due at `now`. Follow its callback with `finish`.
     pub fn next_tick(&mut self, now: Instant) -> Option<Tick> {
         let now = self.count(now);
-        let due = self.heap.first().filter(|first| first.nanos <= now)?;
+        let due = self.heap.first().filter(|first| first.nanos <= now && self.fresh != Some(*first))?;
         let key = self.table.key_at(due.timer)?;
         let owner = self.table.owner(key)?;
         let timer = self.table.get_mut(key)?;

@@ -204,7 +204,6 @@ impl<'a> Turn<'a> {
         if self.state.next_deadline().is_none() {
             return;
         }
-        // Read once, so that a timer set from a timer waits for the next turn.
         let (now, share) = (self.state.driver.now(), self.runner.shares.timers);
         let is_due = |deadline: Option<_>| deadline.is_some_and(|deadline| deadline <= now);
         // Each alarm is soon done with, while timers can keep each other due, so alarms go first.
@@ -213,6 +212,7 @@ impl<'a> Turn<'a> {
         if is_due(self.state.listeners.next_deadline()) {
             self.state.listeners.retry();
         }
+        self.state.timers.begin_round();
         self.steps(share, |turn| {
             let Some(tick) = turn.state.timers.next_tick(now) else { return false };
             match tick.cargo {

@@ -27,10 +27,7 @@ fn boot_chat(event_loop: &mut EventLoop, violations: &Violations) {
     let shards =
         [0, 1].map(|index| event_loop.spawn(Watched::new(Shard::new(index, hub.clone()), most_queued, violations)));
     let options = ListenOptions::new().stream(stream_options()).deal_to(shards.iter().map(Handle::address));
-    event_loop
-        .with(&shards[0], |_, cx| cx.listen_with("0.0.0.0:7001", &options).map_err(|_| cx.shutdown()))
-        .unwrap()
-        .ok();
+    event_loop.with(&shards[0], |_, cx| cx.listen_with("0.0.0.0:7001", &options)).unwrap().unwrap();
 }
 
 /// What one member has seen of another.

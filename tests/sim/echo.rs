@@ -17,8 +17,7 @@ pub fn serve_rough_clients(sim: &mut Sim) -> Result {
         // The high mark, and the read that passed it.
         let echo = event_loop.spawn(Watched::new(maypole_handlers::Echo, 128 * KIB, &shared));
         let options = ListenOptions::new().stream(StreamOptions::new().flush_timeout(Duration::MAX));
-        // A boot during a shortage of descriptors fails, and the server stays down.
-        event_loop.with(&echo, |_, cx| cx.listen_with("0.0.0.0:7", &options).map_err(|_| cx.stop())).unwrap().ok();
+        event_loop.with(&echo, |_, cx| cx.listen_with("0.0.0.0:7", &options)).unwrap().unwrap();
     });
     let (is_mild, bytes, mut clients) = (choose_faults(sim), pattern(400 * KIB), Vec::<Client>::new());
     for _ in 0..40 {

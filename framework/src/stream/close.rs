@@ -178,6 +178,7 @@ impl Streams {
 
     pub fn abort(&mut self, key: Key) {
         if let Some(stream) = self.owned_mut(key).ok().filter(|stream| stream.phase < Phase::Lingering) {
+            stream.due.take(Due::CONNECTED);
             stream.set_reason(CloseReason::Aborted);
             self.end(key, Farewell::Reset);
         }

@@ -90,6 +90,7 @@ impl World {
         self.sockets.retain(|_, socket| socket.host != host);
         self.lose_packets(|packet| packet.from == host);
         self.end_process(host);
+        Vec::from_iter(self.sockets.keys().copied()).into_iter().for_each(|socket| self.transmit(socket));
     }
 
     /// What was sent to it meanwhile arrives, and is answered with resets.

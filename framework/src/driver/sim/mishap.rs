@@ -59,7 +59,7 @@ impl World {
             }
             Mishap::Shortage => {
                 self.record(host, format_args!("FAULT: runs out of descriptors"));
-                self.hosts[host].shortages += 1;
+                self.hosts[host].process.shortages += 1;
                 self.schedule(length, Happening::Recovery(Recovery::Descriptors(host)));
             }
             Mishap::Partition => {
@@ -81,7 +81,7 @@ impl World {
         match recovery {
             Recovery::Descriptors(host) => {
                 self.record(host, format_args!("has descriptors again"));
-                self.hosts[host].shortages -= 1;
+                self.hosts[host].process.shortages -= 1;
             }
             Recovery::Heal(one, other) => self.heal(one, other),
             Recovery::Restart(host) => return (!self.hosts[host].is_up).then_some(Duty::Restart(host)),

@@ -1,6 +1,7 @@
 //! The program on a simulated host: its descriptors, its poller and its sleep.
 
 use super::agenda::Happening;
+use super::mishap::Recovery;
 use super::socket::Holder;
 use super::world::{Duty, World};
 use super::{HostIndex, SocketId};
@@ -30,6 +31,8 @@ pub(super) struct Process {
     pub descriptors: BTreeMap<Token, SocketId>,
     pub watched_signals: BTreeSet<Signal>,
     pub jobs: usize,
+    /// How many seeded shortages of descriptors are under way.
+    pub shortages: usize,
     pub doorbell: Arc<Doorbell>,
     /// Whether its poller is in level mode, as poll(2) is, or in edge mode, as epoll is.
     pub is_level: bool,
@@ -67,7 +70,7 @@ impl World {
             let process = &mut self.hosts[host].process;
             if process.must_wake(now) {
                 (process.sleep, process.is_roused) = (None, true);
-                let least = if process.last_turn == Some(now) { TURN_TIME } else { Duration::ZERO };
+                let least = process.last_turn.map_or(Duration::ZERO, |last| (last + TURN_TIME) - now);
                 let most = if self.dice.chance(0.25) { self.faults.lag } else { least };
                 let lag = self.dice.time(least..=most);
                 self.schedule(lag, Happening::Turn(host));
@@ -96,6 +99,7 @@ impl World {
         descriptors.into_values().for_each(|socket| self.close(socket, Farewell::Fin));
         self.agenda.cancel(|happening| match happening {
             Happening::Turn(owner) | Happening::Job(owner, _) | Happening::Lookup(owner, _) => *owner == host,
+            Happening::Recovery(Recovery::Descriptors(owner)) => *owner == host,
             _ => false,
         });
     }
@@ -105,7 +109,7 @@ impl World {
     }
 
     pub(super) fn check_descriptors(&self, host: HostIndex) -> io::Result<()> {
-        let is_short = self.hosts[host].shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
+        let is_short = self.hosts[host].process.shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
         if is_short { Err(io::Error::other("Too many open files")) } else { Ok(()) }
     }
 

@@ -22,8 +22,6 @@ pub(crate) struct Host {
     pub is_up: bool,
     pub refuses: bool,
     pub descriptor_limit: usize,
-    /// How many seeded shortages of descriptors are under way.
-    pub(super) shortages: usize,
     pub(super) next_port: u16,
     /// When all that it has sent so far will have left it.
     pub(super) busy_until: Instant,
@@ -88,7 +86,6 @@ impl World {
             is_up: true,
             refuses: false,
             descriptor_limit: usize::MAX,
-            shortages: 0,
             next_port: 0,
             busy_until: self.epoch,
             process: Process::default(),

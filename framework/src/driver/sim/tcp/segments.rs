@@ -56,7 +56,7 @@ impl World {
     }
 
     /// Sends what the window allows.
-    pub(super) fn transmit(&mut self, id: SocketId) {
+    pub(in crate::driver::sim) fn transmit(&mut self, id: SocketId) {
         while let Some(connection) = self.connection(id).ok().filter(|connection| connection.is_established()) {
             let len = connection.output.len().min(connection.window).min(LONGEST_SEGMENT);
             let content = if len > 0 {
@@ -70,6 +70,12 @@ impl World {
                 break;
             };
             self.tell_peer(id, content);
+        }
+        // Stands for the retransmissions and window probes that would find out a peer that is gone.
+        if let Ok((Stage::Established(peer), 1..)) = self.connection(id).map(|own| (own.stage, own.unsent()))
+            && !self.sockets.contains_key(&peer)
+        {
+            self.tell_peer(id, Content::Keepalive);
         }
         self.forget_if_done(id);
     }
