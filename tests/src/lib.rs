@@ -29,4 +29,6 @@ mod manual {
     struct Actors;
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
+    #[doc = include_str!("../../docs/testing.md")]
+    struct Testing;
 }

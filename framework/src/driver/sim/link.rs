@@ -90,7 +90,14 @@ impl World {
         self.sockets.retain(|_, socket| socket.host != host);
         self.lose_packets(|packet| packet.from == host);
         self.end_process(host);
-        Vec::from_iter(self.sockets.keys().copied()).into_iter().for_each(|socket| self.transmit(socket));
+        for socket in Vec::from_iter(self.sockets.keys().copied()) {
+            // The answer to its SYN may be among the lost.
+            if self.connection(socket).is_ok_and(|connection| connection.is_connecting_to(host)) {
+                self.lose_packets(|packet| packet.sender == socket);
+                self.send_syn(socket);
+            }
+            self.transmit(socket);
+        }
     }
 
     /// What was sent to it meanwhile arrives, and is answered with resets.

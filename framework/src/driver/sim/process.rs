@@ -109,7 +109,8 @@ impl World {
     }
 
     pub(super) fn check_descriptors(&self, host: HostIndex) -> io::Result<()> {
-        let is_short = self.hosts[host].process.shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
+        let is_short =
+            self.hosts[host].process.shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
         if is_short { Err(io::Error::other("Too many open files")) } else { Ok(()) }
     }
 

@@ -72,6 +72,10 @@ impl Connection {
         matches!(self.stage, Stage::Established(_))
     }
 
+    pub fn is_connecting_to(&self, host: HostIndex) -> bool {
+        self.stage == Stage::Connecting && self.remote_host == host
+    }
+
     pub fn is_broken(&self) -> bool {
         self.stage == Stage::Broken
     }
@@ -144,8 +148,7 @@ impl World {
         let local = self.claim(host, (ip, from.map_or(0, |from| from.port())).into(), |_| true)?;
         self.record(host, format_args!("{local} connects to {to}"));
         let id = self.add_connection(host, local, (remote_host, to), options);
-        let window = self.connection(id)?.receive_buffer;
-        self.send_segment(id, Segment::Syn { from: local, to, window });
+        self.send_syn(id);
         Ok(id)
     }
 

@@ -29,13 +29,22 @@ pub(in crate::driver::sim) enum Content {
 }
 
 impl World {
-    pub(super) fn send_segment(&mut self, id: SocketId, segment: Segment) {
+    fn send_segment(&mut self, id: SocketId, segment: Segment) {
         let Some(Socket { host: from, role: Role::Connection(connection), .. }) = self.sockets.get(&id) else { return };
         let (from, to, earliest) = (*from, connection.remote_host, connection.last_arrival);
         let len = if let Segment::To(_, Content::Data(bytes)) = &segment { bytes.len() } else { 0 };
         let arrival = self.arrival_time(from, to, len).max(earliest);
         self.connection(id).into_iter().for_each(|connection| connection.last_arrival = arrival);
         self.agenda.add(arrival, Happening::Arrival(Packet { from, to, sender: id, segment }));
+    }
+
+    pub(in crate::driver::sim) fn send_syn(&mut self, id: SocketId) {
+        if let Some(Socket { local, role: Role::Connection(connection), .. }) = self.sockets.get(&id) {
+            self.send_segment(
+                id,
+                Segment::Syn { from: *local, to: connection.remote, window: connection.receive_buffer },
+            );
+        }
     }
 
     fn tell_peer(&mut self, id: SocketId, content: Content) {
