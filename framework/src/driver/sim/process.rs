@@ -156,7 +156,7 @@ impl World {
         for _ in 0..process.changed.len().min(most) {
             let Some(id) = process.changed.pop_front() else { break };
             let Some(socket) = self.sockets.get_mut(&id) else { continue };
-            let event = socket.event();
+            let event = socket.event().filter(|_| matches!(socket.holder, Holder::Loop(..)));
             socket.has_changed = process.is_level && event.is_some();
             process.changed.extend(socket.has_changed.then_some(id));
             if let (Holder::Loop(_, token), Some((readable, writable))) = (socket.holder, event) {
