@@ -77,6 +77,10 @@ impl Error {
         Self::new(ErrorKind::Io(io::ErrorKind::InvalidInput), message)
     }
 
+    pub(crate) fn unsupported(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Io(io::ErrorKind::Unsupported), message)
+    }
+
     pub(crate) fn gone(id: impl fmt::Debug) -> Self {
         Self::new(ErrorKind::Gone, format_args!("{id:?} has ended, or belongs to another loop"))
     }

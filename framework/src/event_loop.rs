@@ -87,8 +87,16 @@ impl EventLoop {
     ///
     /// If a top-level handler fails, the loop shuts down and this returns that failure.
     pub fn run(&mut self) -> Result<(), Error> {
+        self.check_is_real()?;
         self.in_control(|Self { runner, state, reader, .. }| Turn::new(runner, state).run(reader))?;
         self.runner.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn check_is_real(&self) -> Result<(), Error> {
+        match self.state.driver.is_simulated() {
+            true => Err(Error::unsupported("a simulated loop is run by its `Sim`")),
+            false => Ok(()),
+        }
     }
 
     /// Runs `code` as if it were one of the handler's callbacks, and flushes what it wrote.

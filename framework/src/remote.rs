@@ -58,6 +58,10 @@ impl Remote {
         }
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.intrusion.is_some()
+    }
+
     #[cfg(feature = "sim")]
     pub fn take_intrusion(&self) -> bool {
         self.intrusion.as_ref().is_some_and(|intrusion| intrusion.load(SeqCst) && intrusion.swap(false, SeqCst))

@@ -256,8 +256,14 @@ impl<'a> Turn<'a> {
     fn call(&mut self, handler: Index, call: Call<'_>) {
         self.observe(handler, call.name(), Subject::Other(&call));
         if let Err(error) = self.invoke(handler, call.name(), |body, scope| body.call(scope, call)) {
-            self.state.actors.fail(self.state.actors.key_at(handler), error);
+            self.fail(handler, error);
         }
+    }
+
+    #[cold]
+    fn fail(&mut self, handler: Index, error: Error) {
+        self.runner.observer.iter_mut().for_each(|observer| observer.fail(&error));
+        self.state.actors.fail(self.state.actors.key_at(handler), error);
     }
 
     #[inline(always)]

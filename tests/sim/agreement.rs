@@ -67,7 +67,10 @@ impl Scenario {
             stories[end].hear(event);
             stories[end].stream.inspect(|&stream| ends[end](cx, stream, event));
             stories[end].stream.take_if(|_| matches!(event, Event::Close(..)));
-            Ok(stories.iter().all(Story::has_ended).then(|| cx.stop()).unwrap_or_default())
+            if stories.iter().all(Story::has_ended) {
+                cx.stop();
+            }
+            Ok(())
         })
     }
 

@@ -163,3 +163,40 @@ fn harsh_faults_bring_every_mishap_from_the_seed() {
     sim.run_for(SECOND).unwrap();
     assert_eq!(client.take_text(), "all is well");
 }
+
+#[test]
+fn a_client_whose_handshake_a_crash_cut_short_tries_again() {
+    let mut sim = with_echo(Faults::none());
+    let client = sim.connect("server:7");
+    client.send("hello");
+    // The server has answered, and that answer is lost with it.
+    sim.run_for(MS * 3 / 2).unwrap();
+    sim.crash("server");
+    sim.restart("server");
+    sim.run_until_quiet().unwrap();
+    assert_eq!(client.take_text(), "hello");
+}
+
+#[test]
+fn no_seeded_fault_ends_one_that_a_command_began() -> Result<(), Failure> {
+    explore(0..20, |sim| {
+        sim.set_faults(Faults::none().partitions(100 * MS, SECOND).crashes(100 * MS, SECOND));
+        ["cut", "down"].into_iter().for_each(|host| sim.host(host, boot_echo));
+        sim.run_for(SECOND)?;
+        sim.partition("tester", "cut");
+        sim.crash("down");
+        let client = sim.connect("cut:7");
+        client.send("hello");
+        sim.set_faults(Faults::none());
+        sim.run_for(10 * SECOND)?;
+        Ok(assert_eq!((client.take_text(), sim.is_running("down")), (String::new(), false)))
+    })
+}
+
+#[test]
+fn trouble_that_never_ends_keeps_no_run_waiting() {
+    let mut sim = with_echo(Faults::none().partitions(SECOND, Duration::MAX));
+    sim.run_for(5 * SECOND).unwrap();
+    sim.run_until_quiet().unwrap();
+    assert!(sim.elapsed() == 5 * SECOND && sim.timeline().to_string().contains("cut off"));
+}

@@ -156,6 +156,80 @@ fn a_handlers_failure_comes_back_with_its_host() {
 }
 
 #[test]
+fn a_failure_is_reported_before_the_shutdown_ends_and_outlives_a_crash() {
+    for crashes in [false, true] {
+        let mut sim = with_echo(Faults::none());
+        let _lingerer = sim.connect("server:7");
+        sim.run_until_quiet().unwrap();
+        sim.with("server", |event_loop| {
+            let probe = event_loop.spawn(Probe::new(ignore));
+            event_loop.with(&probe, |_, _| panic!("no disk")).unwrap_err()
+        });
+        if crashes {
+            sim.crash("server");
+        }
+        assert!(sim.run_until_quiet().unwrap_err().to_string().ends_with("panicked: no disk"));
+    }
+}
+
+#[test]
+fn exploring_finds_a_failure_that_no_run_reported() {
+    let boot = |event_loop: &mut EventLoop| _ = event_loop.spawn(Probe::new(|_, _| Err("no disk".into())));
+    assert!(failure_of(|sim| Ok(sim.host("sick", boot))).is_none_or(|report| report.contains("failed: host sick")));
+}
+
+#[test]
+fn a_childs_failure_shows_in_the_timeline() {
+    let mut sim = Sim::new(1);
+    add_probe(&mut sim, "host", |cx, event| {
+        matches!(event, Event::Start).then(|| cx.spawn(Probe::new(|_, _| panic!("no disk")))).and(None)
+    });
+    sim.run_until_quiet().unwrap();
+    assert!(sim.timeline().to_string().contains("FAILED: maypole_tests::probe::Probe::on_start panicked: no disk"));
+}
+
+#[test]
+fn state_that_is_lent_before_its_host_is_added_reaches_on_start() {
+    let (mut sim, starts) = (Sim::new(1), Rc::new(RefCell::new(0)));
+    sim.lend("Game", starts.clone());
+    add_probe(&mut sim, "game", |cx, _| (cx.with_host(|starts: &mut i32, _| *starts += 1).unwrap(), None).1);
+    assert_eq!(starts.take(), 1);
+}
+
+#[test]
+fn jobs_wait_for_a_thread_in_order_and_can_send() {
+    let (mut sim, (done, order_done)) = (Sim::new(1), std::sync::mpsc::channel());
+    sim.host_with("worker", EventLoop::builder().job_threads(1), move |event_loop| {
+        let (probe, done) = (event_loop.spawn(Probe::new(ignore)), done.clone());
+        for job in 0..8 {
+            let (address, done) = (probe.address(), done.clone());
+            let report = move || address.send_blocking(order(move |_| done.send(job).unwrap())).unwrap();
+            event_loop.with(&probe, |_, cx| cx.spawn_job(report, |_| order(|_| {}))).unwrap().unwrap();
+        }
+    });
+    sim.run_until_quiet().unwrap();
+    assert!(order_done.try_iter().eq(0..8));
+}
+
+#[test]
+fn a_client_that_is_dropped_at_once_still_delivers() {
+    let mut sim = Sim::new(1);
+    let log = add_probe(&mut sim, "server", |cx, event| match event {
+        Event::Start => cx.listen("0.0.0.0:1").ok().and(None),
+        _ => Some(event.name()),
+    });
+    sim.connect("server:1").send("hello");
+    sim.run_until_quiet().unwrap();
+    assert_eq!(*log.borrow(), ["accept", "read", "eof"]);
+}
+
+#[test]
+#[should_panic = "that is the tester itself; name the host, as in \"server:7\""]
+fn connecting_to_loopback_says_what_to_do_instead() {
+    let _ = with_echo(Faults::none()).connect("localhost:7");
+}
+
+#[test]
 fn what_cannot_be_simulated_is_a_clear_error() {
     let mut sim = Sim::new(1);
     sim.host("host", |_| {});
@@ -171,6 +245,8 @@ fn what_cannot_be_simulated_is_a_clear_error() {
         unsupported(adopted.unwrap().unwrap_err(), "a real socket cannot be simulated");
         unsupported(event_loop.wake_with(|| {}).unwrap_err(), "a helper thread cannot be simulated");
         unsupported(event_loop.run().unwrap_err(), "a simulated loop is run by its `Sim`");
+        unsupported(event_loop.pump(MS).unwrap_err(), "a simulated loop is run by its `Sim`");
+        unsupported(probe.address().ask(|_: Reply<()>| order(|_| {}), SECOND).unwrap_err(), "a blocking `ask`");
         probe.address()
     });
     sim.run_until_quiet().unwrap();
@@ -182,7 +258,18 @@ fn what_cannot_be_simulated_is_a_clear_error() {
 fn a_run_that_would_never_end_is_an_error() {
     let mut sim = with_echo(Faults::none());
     assert_eq!(sim.run_until(SECOND, || false).unwrap_err().to_string(), "the condition did not hold within 1s");
-    add_probe(&mut sim, "spinner", |cx, _| (cx.set_timer(Duration::ZERO), None).1);
+    add_probe(&mut sim, "ticker", |cx, _| (cx.set_timer(SECOND), None).1);
     let error = sim.run_for(Duration::MAX).unwrap_err();
-    assert_eq!(error.to_string(), "host spinner: it took 1000000 turns without sleeping");
+    assert_eq!(error.to_string(), "a run with no time limit has not ended after 1000000 steps");
+}
+
+#[test]
+fn a_loop_that_never_sleeps_is_an_error() {
+    fn spin(cx: &mut Cx) {
+        cx.address().send(order(spin)).unwrap();
+    }
+    let mut sim = Sim::new(1);
+    add_probe(&mut sim, "spinner", |cx, _| (spin(cx), None).1);
+    let error = sim.run_until_quiet().unwrap_err();
+    assert_eq!(error.to_string(), "host spinner: it made 3000000 turns and callbacks without sleeping");
 }

@@ -9,6 +9,7 @@ mod echo;
 mod faults;
 mod harness;
 mod orders;
+mod races;
 mod watched;
 
 mod prelude {

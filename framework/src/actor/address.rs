@@ -51,6 +51,9 @@ impl<M> Address<M> {
     /// This is for threads that run no loop; elsewhere it fails as [`send_blocking`](Self::send_blocking) does. A handler
     /// uses [`Context::ask`](crate::Scope::ask), and async code [`request`](Self::request).
     pub fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> M, timeout: Duration) -> Result<T, Error> {
+        if self.desk().remote.is_simulated() && !is_in_loop() {
+            return Err(Error::unsupported("a blocking `ask` cannot be simulated; use `request`"));
+        }
         let ((reply, mut response), deadline, waker) = (exchange(), Instant::now().checked_add(timeout), unparker());
         match self.send_by(deadline, question(reply)) {
             Err(SendError::Full(_)) => return Err(reply_timeout(self.id(), timeout)),
@@ -85,6 +88,10 @@ impl<M> Address<M> {
 
     /// `Full` if the deadline comes first.
     fn send_by(&self, deadline: Option<Instant>, mut message: M) -> Result<(), SendError<M>> {
+        // A simulated job runs on the loop's thread, and cannot wait for room.
+        if self.desk().remote.is_simulated() && !is_in_loop() {
+            return self.send(message);
+        }
         if is_in_loop() || self.desk().remote.is_on_this_thread() {
             return Err(SendError::WouldDeadlock(message));
         }

@@ -122,20 +122,12 @@ impl EventLoop {
         Budget::new(now, deadline.saturating_duration_since(now))
     }
 
-    pub(super) fn drive(
-        &mut self,
-        budget: Budget,
-        when_idle: WhenIdle,
-        host: Option<&mut dyn Any>,
-    ) -> Result<Status, Error> {
+    fn drive(&mut self, budget: Budget, when_idle: WhenIdle, host: Option<&mut dyn Any>) -> Result<Status, Error> {
+        self.check_is_real()?;
         let is_due = self.in_control(|Self { runner, state, reader, .. }| {
             let mut turn = crate::turn::Turn { runner, state, budget, host };
             turn.pump(reader, when_idle).map(|()| turn.is_due())
         })?;
-        self.status(is_due)
-    }
-
-    pub(super) fn status(&mut self, is_due: bool) -> Result<Status, Error> {
         if self.state.is_finished() {
             return self.runner.failure.take().map_or(Ok(Status::Finished), Err);
         }

@@ -8,7 +8,7 @@ use crate::turn::Turn;
 use crate::turn::budget::Budget;
 use crate::turn::observer::Observer;
 use crate::turn::pump::WhenIdle;
-use crate::{Builder, Error, Result, Status};
+use crate::{Builder, Error, Result};
 use std::any::Any;
 use std::time::Duration;
 
@@ -20,19 +20,22 @@ impl EventLoop {
         event_loop
     }
 
+    /// Returns whether another is due.
     pub(crate) fn take_simulated_turn(
         &mut self,
         is_cut_short: bool,
         host: Option<&mut dyn Any>,
-    ) -> Result<Status, Error> {
-        if is_cut_short {
-            return self.drive(Budget::new(self.state.driver.now(), Duration::ZERO), WhenIdle::Return, host);
-        }
-        let is_due = self.in_control(|Self { runner, state, reader, .. }| {
-            let mut turn = Turn { runner, state, budget: Budget::default(), host };
-            turn.once(reader).map(|()| turn.is_due())
-        })?;
-        self.status(is_due)
+    ) -> Result<bool, Error> {
+        self.in_control(|Self { runner, state, reader, .. }| {
+            let budget = if is_cut_short { Budget::new(state.driver.now(), Duration::ZERO) } else { Budget::default() };
+            let mut turn = Turn { runner, state, budget, host };
+            if is_cut_short { turn.pump(reader, WhenIdle::Return) } else { turn.once(reader) }.map(|()| turn.is_due())
+        })
+    }
+
+    /// What `run` would return once the shutdown that it caused is over.
+    pub(crate) fn take_failure(&mut self) -> Option<Error> {
+        self.runner.failure.take()
     }
 
     pub(crate) fn is_finished(&self) -> bool {

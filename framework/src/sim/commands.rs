@@ -27,7 +27,9 @@ impl Sim {
     /// Cuts the host's power. Its handlers are dropped with no callback, and its peers are told nothing.
     #[track_caller]
     pub fn crash(&mut self, host: &str) {
-        self.node_named(host).crash();
+        let host = self.index(host);
+        self.world.borrow_mut().cancel_restart(host);
+        self.node(host).crash();
     }
 
     /// Boots the host on a new loop, first killing its program if it has one. What is sent to its old sockets is reset.

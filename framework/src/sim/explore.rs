@@ -9,7 +9,7 @@ use std::{env, fmt, thread};
 const SEED_VARIABLE: &str = "MAYPOLE_SEED";
 const LINES_SHOWN: usize = 40;
 
-/// Runs `test` on a new [`Sim`] for each seed, until it returns an error or panics.
+/// Runs `test` on a new [`Sim`] for each seed, until it returns an error, panics, or leaves a host's failure unreported.
 ///
 /// The environment variable `MAYPOLE_SEED` replaces `seeds` with one seed, such as `17`, or a range, such as `0..100000`.
 /// A seed that fails is run once more, to check that it does so in the same way.
@@ -40,7 +40,7 @@ pub fn explore(seeds: Range<u64>, mut test: impl FnMut(&mut Sim) -> Result) -> R
     };
     let mut run = |seed| {
         let mut sim = Sim::new(seed);
-        let problem = match catch(|| test(&mut sim)) {
+        let problem = match catch(|| test(&mut sim).and_then(|()| Ok(sim.check()?))) {
             Ok(result) => result.err()?.to_string(),
             Err(panic) => crate::Error::panic("the test", panic).to_string(),
         };

@@ -35,14 +35,15 @@ use crate::{Builder, Error, ErrorKind, EventLoop, Result};
 use node::Node;
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 use std::{fmt, io};
 
-/// How many things may happen before `run_until_quiet` decides that they will never end.
-const MOST_STEPS: usize = 1_000_000;
+/// How many things may happen before a run with no time limit decides that they will never end.
+const MOST_STEPS: u64 = 1_000_000;
 
 /// Some named hosts, each with an [`EventLoop`], and the network between them.
 ///
@@ -50,20 +51,22 @@ const MOST_STEPS: usize = 1_000_000;
 ///
 /// # Errors and panics
 ///
-/// The `run` methods return the failure of a host's top-level handler, as [`EventLoop::run`] does. They also fail if
-/// another thread sends to a handler, or a loop takes a million turns without sleeping. A method panics if it is given
-/// the name of no host.
+/// The `run` methods return as soon as a host's top-level handler fails, with that failure. They also fail if another
+/// thread sends to a handler, or a loop makes three million turns and callbacks without sleeping. A child's failure goes
+/// to its parent as it always does, and into the timeline. A method panics if it is given the name of no host.
 pub struct Sim {
     seed: u64,
     /// At their hosts' indices, less the tester's.
     nodes: Vec<Node>,
     world: Rc<RefCell<World>>,
+    /// What is lent to hosts that are yet to be added, by their names in lower case.
+    promised: BTreeMap<String, Rc<RefCell<dyn Any>>>,
 }
 
 impl Sim {
     /// An empty network with no faults.
     pub fn new(seed: u64) -> Self {
-        Self { seed, nodes: Vec::new(), world: Rc::new(RefCell::new(World::new(seed))) }
+        Self { seed, nodes: Vec::new(), world: Rc::new(RefCell::new(World::new(seed))), promised: BTreeMap::new() }
     }
 
     /// What it was made with.
@@ -88,6 +91,7 @@ impl Sim {
         assert!(self.world.borrow().host_named(name).is_none(), "the simulation has a host called {name:?} already");
         let host = self.world.borrow_mut().add_host(name);
         self.nodes.push(Node::new(self.world.clone(), host, builder, Box::new(boot)));
+        self.node(host).lent = self.promised.remove(&name.to_ascii_lowercase());
         self.node(host).start();
     }
 
@@ -104,9 +108,15 @@ impl Sim {
     }
 
     /// Lends `state` to the host's handlers in every turn, as [`EventLoop::pump_with`] does.
+    ///
+    /// Call it before the host is added, if the first `on_start` needs the state.
     #[track_caller]
     pub fn lend(&mut self, host: &str, state: Rc<RefCell<dyn Any>>) {
-        self.node_named(host).lent = Some(state);
+        let index = self.world.borrow().host_named(host);
+        match index {
+            Some(index) => self.node(index).lent = Some(state),
+            None => _ = self.promised.insert(host.to_ascii_lowercase(), state),
+        }
     }
 
     /// False once the host's loop has finished, or its program has crashed or been killed.
@@ -121,7 +131,8 @@ impl Sim {
         self.world.borrow().descriptors(self.index(host))
     }
 
-    /// Runs until no packet, job or callback is under way. It waits for no timer, but those that fall due meanwhile fire.
+    /// Runs until no packet, job, callback or seeded fault is under way. It waits for no timer, but those that fall due
+    /// meanwhile fire.
     ///
     /// It is an error if a million things happen first.
     pub fn run_until_quiet(&mut self) -> Result<(), Error> {
@@ -134,7 +145,7 @@ impl Sim {
         Err(timed_out(format_args!("the network is not quiet after {MOST_STEPS} steps")))
     }
 
-    /// Lets `time` pass.
+    /// Lets `time` pass. [`Duration::MAX`] runs until nothing is left to happen, for a million steps at most.
     pub fn run_for(&mut self, time: Duration) -> Result<(), Error> {
         self.run_while(time, || true).map(drop)
     }
@@ -171,7 +182,7 @@ impl Sim {
     /// False if the time ran out.
     fn run_while(&mut self, time: Duration, mut goes_on: impl FnMut() -> bool) -> Result<bool, Error> {
         let limit = self.world.borrow().now().checked_add(time);
-        loop {
+        for _ in 0..if limit.is_some() { u64::MAX } else { MOST_STEPS } {
             self.check()?;
             if !goes_on() {
                 return Ok(true);
@@ -180,6 +191,7 @@ impl Sim {
                 return Ok(false);
             }
         }
+        Err(timed_out(format_args!("a run with no time limit has not ended after {MOST_STEPS} steps")))
     }
 
     /// False if nothing more happens by `limit`.

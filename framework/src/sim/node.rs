@@ -3,13 +3,13 @@
 use crate::driver::SharedDriver;
 use crate::driver::sim::{HostIndex, Preview, SimDriver, World};
 use crate::turn::observer::{Observer, Subject};
-use crate::{Builder, Error, ErrorKind, EventLoop, Result, Status};
+use crate::{Builder, Error, EventLoop, Result};
 use std::any::Any;
-use std::cell::RefCell;
-use std::io;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-const MOST_BUSY_TURNS: usize = 1_000_000;
+/// How many turns and callbacks a loop may make without sleeping.
+const MOST_BUSY_STEPS: usize = 3_000_000;
 
 type Boot = Box<dyn FnMut(&mut EventLoop)>;
 
@@ -20,13 +20,13 @@ pub(super) struct Node {
     host: HostIndex,
     builder: Builder,
     boot: Boot,
-    busy_turns: usize,
+    busy_steps: Rc<Cell<usize>>,
     failure: Option<Error>,
 }
 
 impl Node {
     pub fn new(world: Rc<RefCell<World>>, host: HostIndex, builder: Builder, boot: Boot) -> Self {
-        Self { event_loop: None, lent: None, world, host, builder, boot, busy_turns: 0, failure: None }
+        Self { event_loop: None, lent: None, world, host, builder, boot, busy_steps: Rc::default(), failure: None }
     }
 
     pub fn is_running(&self) -> bool {
@@ -38,7 +38,7 @@ impl Node {
         self.kill();
         self.world.borrow_mut().record(self.host, format_args!("boots"));
         let driver = SimDriver::new(&self.world, self.host, self.builder.shares.events, self.builder.jobs);
-        let scribe = Scribe { world: self.world.clone(), host: self.host };
+        let scribe = Scribe { world: self.world.clone(), host: self.host, busy_steps: self.busy_steps.clone() };
         let event_loop = EventLoop::simulated(SharedDriver::Sim(Rc::new(driver)), &self.builder, Box::new(scribe));
         (self.boot)(self.event_loop.insert(event_loop));
         self.take_turn(false);
@@ -51,39 +51,46 @@ impl Node {
         }
         // First, so that the loop's destructor has no socket left to say goodbye on.
         self.world.borrow_mut().end_process(self.host);
-        self.event_loop = None;
+        self.drop_loop();
     }
 
     pub fn crash(&mut self) {
         self.world.borrow_mut().power_off(self.host);
+        self.drop_loop();
+    }
+
+    fn drop_loop(&mut self) {
+        self.note_failure();
         self.event_loop = None;
+    }
+
+    /// At once, and not when the loop has finished: a test may end, or the host crash, before that.
+    fn note_failure(&mut self) {
+        if let Some(failure) = self.event_loop.as_mut().and_then(EventLoop::take_failure) {
+            self.failure.get_or_insert(failure);
+        }
     }
 
     pub fn take_turn(&mut self, is_cut_short: bool) {
         let Some(event_loop) = &mut self.event_loop else { return };
         let (was_finished, mut lent) = (event_loop.is_finished(), self.lent.as_ref().map(|lent| lent.borrow_mut()));
-        let status = event_loop.take_simulated_turn(is_cut_short, lent.as_deref_mut());
-        self.busy_turns = if matches!(status, Ok(Status::Busy)) { self.busy_turns + 1 } else { 0 };
-        match status {
-            Ok(Status::Finished) if !was_finished => {
-                self.world.borrow_mut().record(self.host, format_args!("finishes"))
-            }
-            Ok(_) => {}
-            Err(failure) => {
-                self.world.borrow_mut().record(self.host, format_args!("fails: {failure}"));
-                self.failure.get_or_insert(failure);
-            }
+        match event_loop.take_simulated_turn(is_cut_short, lent.as_deref_mut()) {
+            Ok(is_busy) => self.busy_steps.update(|steps| if is_busy { steps + 1 } else { 0 }),
+            Err(failure) => _ = self.failure.get_or_insert(failure),
+        }
+        if event_loop.is_finished() && !was_finished {
+            self.world.borrow_mut().record(self.host, format_args!("finishes"));
         }
     }
 
     /// Reports each trouble once.
     pub fn check(&mut self) -> Result<(), Error> {
+        self.note_failure();
         let failure = if self.event_loop.as_ref().is_some_and(|event_loop| event_loop.remote_ref().take_intrusion()) {
-            let problem = "another thread sent to it, which cannot be simulated; use a job or a host";
-            Error::new(ErrorKind::Io(io::ErrorKind::Unsupported), problem)
-        } else if self.busy_turns >= MOST_BUSY_TURNS {
-            self.busy_turns = 0;
-            super::timed_out(format_args!("it took {MOST_BUSY_TURNS} turns without sleeping"))
+            Error::unsupported("another thread sent to it, which cannot be simulated; use a job or a host")
+        } else if self.busy_steps.get() >= MOST_BUSY_STEPS {
+            self.busy_steps.set(0);
+            super::timed_out(format_args!("it made {MOST_BUSY_STEPS} turns and callbacks without sleeping"))
         } else if let Some(failure) = self.failure.take() {
             failure
         } else {
@@ -97,10 +104,12 @@ impl Node {
 struct Scribe {
     world: Rc<RefCell<World>>,
     host: HostIndex,
+    busy_steps: Rc<Cell<usize>>,
 }
 
 impl Observer for Scribe {
     fn begin(&mut self, handler: &'static str, callback: &'static str, subject: Subject<'_>) {
+        self.busy_steps.update(|steps| steps + 1);
         let path = handler.split('<').next().unwrap_or(handler);
         let handler = &handler[path.rfind("::").map_or(0, |colons| colons + 2)..];
         let subject = match subject {
@@ -108,5 +117,9 @@ impl Observer for Scribe {
             Subject::Other(subject) => subject.to_string(),
         };
         self.world.borrow_mut().record(self.host, format_args!("{handler}::{callback}({subject})"));
+    }
+
+    fn fail(&mut self, failure: &Error) {
+        self.world.borrow_mut().record(self.host, format_args!("FAILED: {failure}"));
     }
 }

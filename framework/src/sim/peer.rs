@@ -24,7 +24,13 @@ impl Sim {
             Place::Addresses(addresses) => Ok(addresses.clone()),
             Place::Name(name) => world.resolve(name),
         };
-        let connected = addresses.and_then(|list| world.connect_script(*list.last().ok_or(io::ErrorKind::NotFound)?));
+        let connected = addresses.and_then(|list| match list.last().ok_or(io::ErrorKind::NotFound)? {
+            to if to.ip().is_loopback() || to.ip().is_unspecified() => Err(io::Error::other(format!(
+                "that is the tester itself; name the host, as in \"server:{}\"",
+                to.port()
+            ))),
+            to => world.connect_script(*to),
+        });
         match connected {
             Ok(id) => Peer(Scripted { world: self.world.clone(), id }),
             Err(error) => panic!("cannot connect to {to}: {error}"),
@@ -67,7 +73,9 @@ impl fmt::Debug for Scripted {
     }
 }
 
-/// One end of a connection, worked by a test. It reads whatever comes, and never blocks. Dropping it closes it.
+/// One end of a connection, worked by a test. It reads whatever comes, and never blocks.
+///
+/// Dropping it closes it, after what was sent.
 #[derive(Debug)]
 #[must_use = "dropping it closes the connection"]
 pub struct Peer(Scripted);

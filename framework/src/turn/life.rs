@@ -131,7 +131,7 @@ impl Turn<'_> {
         self.state.streams.end_pacing(None);
         let error = Error::panic(format_args!("{}::{callback}", self.body(handler).name()), panic);
         let key = self.state.actors.key_at(handler);
-        self.state.actors.fail(key, error);
+        self.fail(handler, error);
         self.state.actors.get_mut(key).into_iter().for_each(|actor| actor.stage = Stage::Panicked);
     }
 

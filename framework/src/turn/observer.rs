@@ -1,6 +1,6 @@
 //! A witness of every callback, for a simulation's timeline.
 
-use crate::StreamId;
+use crate::{Error, StreamId};
 use std::fmt::Display;
 
 /// What a callback is about.
@@ -13,4 +13,6 @@ pub(crate) enum Subject<'a> {
 pub(crate) trait Observer {
     /// `handler` is the name of its type.
     fn begin(&mut self, handler: &'static str, callback: &'static str, subject: Subject<'_>);
+    /// A handler has failed.
+    fn fail(&mut self, failure: &Error);
 }

@@ -110,7 +110,7 @@ impl Monkey {
                 let data =
                     if known.takes_writes { bytes_at(written.replace(written.get() + len), len) } else { &[255] };
                 let before = cx.queued(stream);
-                if order % 2 == 0 {
+                if order.is_multiple_of(2) {
                     cx.write(stream, data)
                 } else {
                     cx.write_owned(stream, data)

@@ -18,7 +18,8 @@ impl Spell {
 
 /// The faults that a [`Sim`](crate::sim::Sim) draws from its seed.
 ///
-/// A chance is from 0 to 1. An interval is a mean, at least 1 ms, and [`Duration::MAX`] means never.
+/// A chance is from 0 to 1. An interval is a mean, at least 1 ms, and [`Duration::MAX`] means never. Trouble that
+/// may last for `Duration::MAX` never ends. No seeded trouble ends one that a command began.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Faults {
@@ -123,7 +124,7 @@ impl Faults {
         self
     }
 
-    /// How long after it is spawned a [job](crate::Scope::spawn_job) runs.
+    /// How long a [job](crate::Scope::spawn_job) takes, once a thread is free. Its code runs at the end of that time.
     pub fn job_time(mut self, range: RangeInclusive<Duration>) -> Self {
         self.job_time = range;
         self
@@ -153,7 +154,8 @@ impl Faults {
         self
     }
 
-    /// How often one host [crashes](crate::sim::Sim::crash), and how long it stays down at most.
+    /// How often one host [crashes](crate::sim::Sim::crash), and how long it stays down at most. It then boots, even if
+    /// its program had finished.
     pub fn crashes(mut self, every: Duration, longest: Duration) -> Self {
         self.crashes = Spell { every, longest };
         self

@@ -1,6 +1,7 @@
 //! Packets between hosts: their delay, and what keeps them from arriving.
 
 use super::agenda::Happening;
+use super::mishap::Recovery;
 use super::tcp::Segment;
 use super::world::World;
 use super::{HostIndex, SocketId};
@@ -70,7 +71,12 @@ impl World {
         }
     }
 
+    /// It takes the place of any that is under way, whose end may be planned.
     pub fn partition(&mut self, one: HostIndex, other: HostIndex) {
+        self.agenda.cancel(|happening| match *happening {
+            Happening::Recovery(Recovery::Heal(a, b)) => [(one, other), (other, one)].contains(&(a, b)),
+            _ => false,
+        });
         if one != other && self.partitions.insert((one.min(other), one.max(other))) {
             self.record(one, format_args!("FAULT: cut off from {}", self.hosts[other].name.clone()));
         }
@@ -100,8 +106,14 @@ impl World {
         }
     }
 
+    pub fn cancel_restart(&mut self, host: HostIndex) {
+        self.agenda
+            .cancel(|happening| matches!(*happening, Happening::Recovery(Recovery::Restart(its)) if its == host));
+    }
+
     /// What was sent to it meanwhile arrives, and is answered with resets.
     pub fn power_on(&mut self, host: HostIndex) {
+        self.cancel_restart(host);
         self.hosts[host].is_up = true;
         self.deliver_held();
     }

@@ -51,7 +51,8 @@ impl World {
     pub(super) fn suffer(&mut self, mishap: Mishap) -> Option<Duty> {
         self.plan(mishap);
         let hosts: Vec<_> = (TESTER + 1..self.hosts.len()).filter(|&host| self.hosts[host].is_up).collect();
-        let (host, length) = (self.dice.pick(&hosts)?, self.dice.time(Duration::ZERO..=self.spell(mishap).longest));
+        let (host, longest) = (self.dice.pick(&hosts)?, self.spell(mishap).longest);
+        let length = if longest == Duration::MAX { longest } else { self.dice.time(Duration::ZERO..=longest) };
         match mishap {
             Mishap::Reset => {
                 let connections = self.connections_of(host);

@@ -104,10 +104,8 @@ impl Driver for SimDriver {
         true
     }
 
-    fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
-        if wait != Wait::No {
-            return Err(io::Error::new(ErrorKind::Unsupported, "a simulated loop is run by its `Sim`"));
-        }
+    /// Only its `Sim` runs the loop, and that does the waiting.
+    fn wait(&self, _: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         self.world.borrow_mut().collect_events(self.host, self.event_batch, events);
         Ok(())
     }
@@ -144,13 +142,9 @@ impl Driver for SimDriver {
 
     fn submit(&self, job: Job) -> io::Result<()> {
         let world = &mut *self.world.borrow_mut();
-        let jobs = &mut world.hosts[self.host].process.jobs;
-        if *jobs >= self.jobs.threads.saturating_add(self.jobs.waiting) {
-            return Err(self.jobs.overflow());
-        }
-        *jobs += 1;
-        let delay = world.dice.time(world.faults.job_time.clone());
-        world.schedule(delay, Happening::Job(self.host, job));
+        let (now, length) = (world.now(), world.dice.time(world.faults.job_time.clone()));
+        let end = world.hosts[self.host].process.book_job(self.jobs, now, length)?;
+        world.agenda.add(end, Happening::Job(self.host, job));
         Ok(())
     }
 

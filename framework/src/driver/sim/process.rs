@@ -5,9 +5,10 @@ use super::mishap::Recovery;
 use super::socket::Holder;
 use super::world::{Duty, World};
 use super::{HostIndex, SocketId};
-use crate::driver::{Event, Farewell, Interest, Readable, Signal, Token, Wait};
+use crate::driver::{Event, Farewell, Interest, PoolSize, Readable, Signal, Token, Wait};
 use crate::lock::lock;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -31,6 +32,8 @@ pub(super) struct Process {
     pub descriptors: BTreeMap<Token, SocketId>,
     pub watched_signals: BTreeSet<Signal>,
     pub jobs: usize,
+    /// When each busy job thread will be free.
+    job_threads: BinaryHeap<Reverse<Instant>>,
     /// How many seeded shortages of descriptors are under way.
     pub shortages: usize,
     pub doorbell: Arc<Doorbell>,
@@ -49,6 +52,20 @@ pub(super) struct Process {
 impl Process {
     pub fn fall_asleep(&mut self, wait: Wait) {
         self.sleep = (!self.is_roused).then_some(wait);
+    }
+
+    /// Gives a job to the first thread to be free, and returns when it will end.
+    pub fn book_job(&mut self, pool: PoolSize, now: Instant, length: Duration) -> io::Result<Instant> {
+        if self.jobs >= pool.threads.saturating_add(pool.waiting) {
+            return Err(pool.overflow());
+        }
+        self.job_threads.retain(|&Reverse(free)| free > now);
+        let busy_thread = (self.job_threads.len() >= pool.threads).then(|| self.job_threads.pop()).flatten();
+        let start = busy_thread.map_or(now, |Reverse(free)| free);
+        let end = start.checked_add(length).unwrap_or(start);
+        self.job_threads.push(Reverse(end));
+        self.jobs += 1;
+        Ok(end)
     }
 
     pub fn alarm(&self) -> Option<Instant> {

@@ -279,8 +279,11 @@ impl World {
     }
 
     pub(super) fn close_connection(&mut self, id: SocketId, farewell: Farewell) {
+        // A script stands for a blocking client, which would have finished connecting before it went on.
+        let is_script = self.sockets.get(&id).is_some_and(|socket| matches!(socket.holder, Holder::Script { .. }));
         let Ok(connection) = self.connection(id) else { return };
-        if connection.is_established() && farewell == Farewell::Fin && connection.input.is_empty() {
+        let is_open = connection.is_established() || is_script && !connection.is_broken();
+        if is_open && farewell == Farewell::Fin && connection.input.is_empty() {
             self.sockets.entry(id).and_modify(|socket| socket.holder = Holder::Closed);
             return self.finish_sending(id);
         }
