@@ -3,5 +3,6 @@
 #![forbid(unsafe_code)]
 
 pub mod chat;
+mod program;
 pub mod server;
-mod values;
+pub mod values;

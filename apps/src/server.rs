@@ -1,12 +1,12 @@
-//! What both servers do around their handler: flags, listeners, logs, signals and the exit code.
+//! What both servers do around their handler: flags, listeners and signals.
 
-use crate::values;
+use crate::{program, values};
 use maypole::{
     ConnectionLimit, Endpoint, Error, EventLoop, Group, Handle, Handler, ListenOptions, Result, Scope, StreamOptions,
+    UdpOptions,
 };
 use maypole_handlers::ShutdownOnCtrlC;
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use std::time::Duration;
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
-    #[arg(help = "Where to listen: PORT (on loopback), HOST:PORT or [IPV6]:PORT. May be repeated")]
+    #[arg(help = "Where to listen: PORT (on loopback), HOST:PORT, [IPV6]:PORT or unix:PATH. May be repeated")]
     listen: Vec<Endpoint>,
 
     /// Drop a client once no byte has moved for this long, such as 30s or "2 min" (off by default)
@@ -35,6 +35,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
+
+    /// Where to bind UDP sockets. Only the echo server has a flag for this.
+    #[arg(skip)]
+    pub udp: Vec<Endpoint>,
 }
 
 /// Serves clients until a signal says to finish. `spawn` puts a handler for them on each loop, and `options` are those
@@ -44,18 +48,12 @@ pub fn run<H: Handler<M>, M: 'static>(
     spawn: fn(&mut Group) -> Vec<Handle<H, M>>,
     options: StreamOptions,
 ) -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn")).format_target(false).init();
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        log::warn!("cannot raise the limit on open files: {error}");
-    }
-    match serve(flags, spawn, options) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            // Here and below, `println!` would panic on a closed pipe.
-            let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::FAILURE
+    program::run(|| {
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            log::warn!("cannot raise the limit on open files: {error}");
         }
-    }
+        Ok(serve(flags, spawn, options)?)
+    })
 }
 
 fn serve<H: Handler<M>, M: 'static>(
@@ -73,6 +71,7 @@ fn serve<H: Handler<M>, M: 'static>(
     // If the server has stopped already, `run` says why.
     if let Ok(addresses) = group.first().with(&servers[0], |_, cx| listen(cx, flags, &options)) {
         for address in addresses? {
+            // `println!` would panic on a closed pipe.
             let _ = writeln!(io::stdout(), "listening on {address}");
         }
     }
@@ -81,15 +80,28 @@ fn serve<H: Handler<M>, M: 'static>(
 
 fn listen_options(flags: &Flags, stream: StreamOptions) -> ListenOptions {
     let stream = stream.nodelay(true).idle_timeout(flags.idle_timeout.unwrap_or(Duration::MAX));
-    // So that `0.0.0.0:7000` and `[::]:7000` can be given together, while `[::]:7000` alone serves both kinds.
-    let mut options = ListenOptions::new().v6_only(flags.listen.len() > 1).stream(stream);
+    let mut options = ListenOptions::new().v6_only(is_v6_only(&flags.listen)).stream(stream);
     if let Some(most) = flags.max_connections {
         options = options.limit(ConnectionLimit::new(most.get()));
     }
     options
 }
 
-fn listen(cx: &mut Scope, flags: &Flags, options: &ListenOptions) -> Result<Vec<SocketAddr>, Error> {
-    let bind = |endpoint: &Endpoint| cx.listen_with(endpoint.clone(), options).and_then(|id| cx.listener_addr(id));
-    flags.listen.iter().map(bind).collect()
+/// So that `0.0.0.0:7000` and `[::]:7000` can be given together, while `[::]:7000` alone serves both kinds.
+fn is_v6_only(addresses: &[Endpoint]) -> bool {
+    addresses.iter().filter(|address| address.as_unix().is_none()).count() > 1
+}
+
+/// Returns the addresses, with their real ports.
+fn listen(cx: &mut Scope, flags: &Flags, options: &ListenOptions) -> Result<Vec<Endpoint>, Error> {
+    let mut bound = Vec::new();
+    for address in &flags.listen {
+        let listener = cx.listen_with(address.clone(), options)?;
+        bound.push(if address.as_unix().is_some() { address.clone() } else { cx.listener_addr(listener)?.into() });
+    }
+    for address in &flags.udp {
+        let socket = cx.bind_udp_with(address.clone(), &UdpOptions::new().v6_only(is_v6_only(&flags.udp)))?;
+        bound.push(cx.local_addr(socket)?.into());
+    }
+    Ok(bound)
 }

@@ -7,25 +7,33 @@ use std::time::Duration;
 const MOST_DIGITS: usize = 10;
 const LONGEST_DURATION_TEXT: usize = 64;
 
-/// `HOST:PORT`, `[::1]:PORT`, or a bare `PORT` on the loopback address.
+/// `HOST:PORT`, `[::1]:PORT`, `unix:PATH`, or a bare `PORT` on the loopback address.
 pub fn address(text: &str) -> Result<maypole::Endpoint, String> {
     let text = text.trim();
     let port = |text: &str| text.parse::<u16>().map_err(|_| format!("the port must be from 0 to 65535, not {text:?}"));
     if let Ok(address) = text.parse::<SocketAddr>() {
         return Ok(address.into());
     }
+    match text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("unix")) {
+        Some((_, "")) => return Err("a path must follow unix:, as in unix:/tmp/chat.sock".into()),
+        Some((_, path)) => return Ok(maypole::Endpoint::unix(path)),
+        None => {}
+    }
     match text.rsplit_once(':') {
         None if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) => {
             Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port(text)?)).into())
         }
-        Some((host, rest)) if is_host_name(host) && !host.eq_ignore_ascii_case("unix") => {
-            Ok((host, port(rest)?).into())
-        }
+        Some((host, rest)) if is_host_name(host) => Ok((host, port(rest)?).into()),
         Some((host, rest)) if host.starts_with('[') && host.ends_with(']') => {
             port(rest).and(Err(format!("{host:?} is not an IPv6 address")))
         }
-        _ => Err("expected PORT, HOST:PORT or [IPV6]:PORT, such as 7000, 0.0.0.0:7000 or [::1]:7000".into()),
+        _ => Err("expected PORT, HOST:PORT, [IPV6]:PORT or unix:PATH, such as 7000, 0.0.0.0:7000 or [::1]:7000".into()),
     }
+}
+
+/// An [`address`] other than a Unix socket.
+pub fn ip_address(text: &str) -> Result<maypole::Endpoint, String> {
+    Some(address(text)?).filter(|address| address.as_unix().is_none()).ok_or("UDP needs a port, not a path".into())
 }
 
 fn is_host_name(text: &str) -> bool {
@@ -50,6 +58,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// A [`duration`] above zero.
 pub fn timeout(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero; leave it out for none".into())
 }
@@ -61,7 +70,7 @@ mod tests {
     #[test]
     fn addresses_take_every_documented_form() {
         let forms = [("7000", "127.0.0.1:7000"), (" [::1]:0\r", "[::1]:0"), ("localhost:80", "localhost:80")];
-        for (text, expected) in forms {
+        for (text, expected) in forms.into_iter().chain([("UNIX:/tmp/A:1", "unix:/tmp/A:1"), ("unix:1", "unix:1")]) {
             assert_eq!(address(text), Ok(expected.into()));
         }
     }
@@ -71,9 +80,11 @@ mod tests {
         for text in ["70000", "host:http", "[::1]:-1", "127.0.0.1:"] {
             assert!(address(text).unwrap_err().starts_with("the port must be"), "{text}");
         }
-        for text in ["", "localhost", ":7000", "::1:7000", "tcp://host:1", "unix:/tmp/socket", "unix:1"] {
+        for text in ["", "localhost", ":7000", "::1:7000", "tcp://host:1"] {
             assert!(address(text).unwrap_err().starts_with("expected PORT"), "{text}");
         }
+        assert!(address("unix:").unwrap_err().starts_with("a path must follow"));
+        assert!(ip_address("unix:a").unwrap_err().starts_with("UDP needs a port"));
         assert_eq!(address("[nope]:1").unwrap_err(), r#""[nope]" is not an IPv6 address"#);
     }
 

@@ -1,9 +1,13 @@
 //! What a callback can order. This file has the orders about handlers and the loop; `context/` has the rest.
 
+mod datagrams;
+mod files;
 mod listeners;
+mod processes;
 mod streams;
 mod tasks;
 mod timers;
+mod watches;
 
 use crate::state::{Shutdown, State};
 use crate::table::{Index, Key};

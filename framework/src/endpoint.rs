@@ -1,9 +1,12 @@
 //! Where to listen or connect.
 
-use std::fmt;
+use crate::driver::Driver;
 use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 /// Where to listen or connect: `"host:port"`, `("host", port)`, a [`SocketAddr`], or several to try in order.
+/// `"unix:PATH"` is a Unix socket.
 ///
 /// Unlike [`std::net::ToSocketAddrs`], making one looks nothing up, so the loop can do that off its thread.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,11 +17,51 @@ pub(crate) enum Place {
     Addresses(Vec<SocketAddr>),
     /// `host:port`, not yet checked.
     Name(String),
+    Unix(PathBuf),
+}
+
+impl Endpoint {
+    /// A Unix socket. Unsupported on Windows.
+    pub fn unix(path: impl Into<PathBuf>) -> Self {
+        Self(Place::Unix(path.into()))
+    }
+
+    /// The path, if it is a Unix socket.
+    pub fn as_unix(&self) -> Option<&Path> {
+        if let Place::Unix(path) = &self.0 { Some(path) } else { None }
+    }
+
+    /// Its addresses, for which this may block.
+    pub(crate) fn resolve_now(&self, driver: &dyn Driver) -> io::Result<Vec<SocketAddr>> {
+        match &self.0 {
+            Place::Addresses(addresses) => Ok(addresses.clone()),
+            Place::Name(name) => driver.resolve_now(name),
+            Place::Unix(_) => Err(io::Error::new(io::ErrorKind::InvalidInput, "a Unix socket has no IP address")),
+        }
+    }
+
+    /// Returns the first of its addresses that this machine has.
+    pub(crate) fn bind_first(
+        &self,
+        driver: &dyn Driver,
+        mut bind: impl FnMut(SocketAddr) -> io::Result<()>,
+    ) -> io::Result<SocketAddr> {
+        let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, "there is no address to try"));
+        for address in self.resolve_now(driver)? {
+            result = bind(address).map(|()| address);
+            // Going on after "in use" would start a second server on the name's other address, unnoticed.
+            if result.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::AddrInUse) {
+                break;
+            }
+        }
+        result
+    }
 }
 
 impl From<&str> for Endpoint {
     fn from(text: &str) -> Self {
-        text.parse::<SocketAddr>().map_or_else(|_| Self(Place::Name(text.to_owned())), Self::from)
+        let other = |_| text.strip_prefix("unix:").map_or_else(|| Self(Place::Name(text.to_owned())), Self::unix);
+        text.parse::<SocketAddr>().map_or_else(other, Self::from)
     }
 }
 
@@ -38,7 +81,10 @@ impl From<(&str, u16)> for Endpoint {
     fn from((host, port): (&str, u16)) -> Self {
         match host.parse::<IpAddr>() {
             Ok(ip) => SocketAddr::new(ip, port).into(),
-            Err(_) => format!("{host}:{port}").into(),
+            Err(_) => {
+                let text = format!("{host}:{port}");
+                text.parse::<SocketAddr>().map_or(Self(Place::Name(text)), Self::from)
+            }
         }
     }
 }
@@ -59,6 +105,10 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Place::Name(name) => write!(f, "{}", name.escape_debug()),
+            Place::Unix(path) => {
+                let show = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+                write!(f, "unix:{}", path.to_string_lossy().chars().map(show).collect::<String>())
+            }
             Place::Addresses(addresses) if addresses.is_empty() => f.write_str("an empty list"),
             Place::Addresses(addresses) => {
                 f.write_str(&addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(" or "))

@@ -21,10 +21,10 @@ pub enum ErrorKind {
     FlushTimeout,
     /// A stream was still there when the [grace time](crate::Builder::grace) of a shutdown ended.
     ShutdownTimeout,
-    /// A write found the stream's queue past its [hard limit](crate::StreamOptions::queue_limit), or a mailbox or the
-    /// queue of jobs was full.
+    /// A write found the stream's queue past its [hard limit](crate::StreamOptions::queue_limit), a mailbox or the
+    /// queue of jobs was full, or a file was too large.
     Overflow,
-    /// A frame was longer than its framing allows.
+    /// A frame was longer than its framing allows, or a datagram than UDP does.
     FrameTooLong,
     /// The input ended in the middle of something.
     Truncated,

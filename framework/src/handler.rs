@@ -1,6 +1,9 @@
 //! The trait that users implement.
 
 use crate::{Closed, Context, Error, ErrorKind, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
+use crate::{ProcessId, Readiness, WatchId};
+use std::net::SocketAddr;
+use std::process::ExitStatus;
 
 /// Hears events and gives orders. `M` is the type of the messages it takes.
 ///
@@ -64,6 +67,31 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
+    /// A [UDP socket](crate::Scope::bind_udp) has received one whole datagram. An `Err` goes to `on_error`.
+    fn on_datagram(&mut self, cx: &mut Context<M>, socket: StreamId, from: SocketAddr, data: &[u8]) -> Result {
+        Ok(())
+    }
+
+    /// A [child process](crate::Scope::spawn_process) has ended, and its output has been delivered.
+    ///
+    /// If a grandchild holds a pipe open, this comes once that has been silent for 250 ms, or has brought 2 MiB more.
+    /// `status` is an error only if other code took it, as ignoring `SIGCHLD` does. By default that is logged.
+    fn on_exit(&mut self, cx: &mut Context<M>, process: ProcessId, status: Result<ExitStatus, Error>) -> Result {
+        status.err().inspect(|error| log::warn!("{error}"));
+        Ok(())
+    }
+
+    /// A [watched](crate::Scope::watch) descriptor is ready. This is a hint: the operation may still find that it is not.
+    fn on_ready(&mut self, cx: &mut Context<M>, watch: WatchId, ready: Readiness) -> Result {
+        Ok(())
+    }
+
+    /// A turn is over, and the loop may now sleep: the time to flush a library's own buffers. It comes only after
+    /// [`watch_sleep`](crate::Scope::watch_sleep), and does not keep the loop awake.
+    fn on_before_sleep(&mut self, cx: &mut Context<M>) -> Result {
+        Ok(())
+    }
+
     /// A timer that carries no message is due.
     fn on_timer(&mut self, cx: &mut Context<M>, timer: TimerId) -> Result {
         Ok(())
@@ -92,7 +120,7 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// Trouble that ends nothing, such as a failed accept. By default it is logged.
+    /// Trouble that ends nothing, such as a failed accept or a datagram that could not be sent. By default it is logged.
     fn on_error(&mut self, cx: &mut Context<M>, error: Error) -> Result {
         log::warn!("{error}");
         Ok(())

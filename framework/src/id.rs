@@ -31,3 +31,5 @@ id!(ListenerId, "listener");
 id!(TimerId, "timer");
 id!(HandlerId, "handler");
 id!(TaskId, "task");
+id!(ProcessId, "process");
+id!(WatchId, "watch");

@@ -30,6 +30,7 @@
 //!
 //! - [`Handler`] lists the events, and [`Scope`] the orders.
 //! - [`framing`] turns bytes into lines or other frames, and a [`Layer`] transforms them.
+//! - TCP and Unix sockets, [UDP](Scope::bind_udp), a [`Pipe`] and the output of a [`Process`] are all streams.
 //! - An [`Address`] sends a handler messages, and [requests](Reply), from any thread.
 //! - A [`Group`] runs a loop on each core.
 //! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
@@ -51,6 +52,7 @@ mod handler;
 mod id;
 mod listener;
 mod lock;
+mod process;
 mod remote;
 mod signal;
 #[cfg(feature = "sim")]
@@ -61,6 +63,7 @@ mod table;
 mod task;
 mod timer;
 mod turn;
+mod watch;
 
 pub use actor::address::{Address, SendError};
 pub use actor::handle::Handle;
@@ -68,19 +71,22 @@ pub use actor::reply::{Reply, Response};
 pub use actor::restart::Restart;
 pub use builder::Builder;
 pub use context::{Context, Scope};
-pub use driver::Signal;
+pub use driver::{Interface, Signal};
 pub use endpoint::Endpoint;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use event_loop::EventLoop;
 pub use event_loop::embedding::Status;
 pub use group::Group;
 pub use handler::Handler;
-pub use id::{HandlerId, ListenerId, StreamId, TaskId, TimerId};
+pub use id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
+pub use process::{Process, ProcessOptions};
 pub use remote::ShutdownHandle;
 pub use stream::close::{CloseReason, Closed};
 pub use stream::framing;
 pub use stream::layer::{Layer, Link};
-pub use stream::options::{ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions};
+pub use stream::options::{ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions, UdpOptions};
 pub use stream::pacing::Drained;
+pub use stream::pipe::Pipe;
 pub use task::async_stream::AsyncStream;
 pub use task::clock::{Clock, Sleep};
+pub use watch::{Readiness, Trigger};

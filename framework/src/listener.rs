@@ -2,12 +2,12 @@
 
 use crate::actor::desk::{Desk, Letter};
 use crate::driver::{Farewell, Interest, SharedDriver, Token};
-use crate::endpoint::{Endpoint, Place};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::id::ListenerId;
 use crate::remote::{Notice, Remote};
 use crate::stream::Streams;
-use crate::stream::options::{ConnectionLimit, ListenOptions, Settings};
+use crate::stream::options::{ConnectionLimit, ListenOptions, Settings, Transport};
 use crate::stream::parcel::Parcel;
 use crate::table::{Index, Key, Table};
 use std::collections::VecDeque;
@@ -87,33 +87,26 @@ impl Listeners {
     }
 
     pub fn listen(&mut self, owner: Index, endpoint: &Endpoint, options: &ListenOptions) -> Result<Key, Error> {
-        let bound = self.bind_first(endpoint, options).and_then(|()| self.insert(owner, options));
-        bound.map_err(|error| Error::io(format_args!("cannot listen on {endpoint}"), error))
-    }
-
-    fn bind_first(&self, endpoint: &Endpoint, options: &ListenOptions) -> io::Result<()> {
-        let addresses = match &endpoint.0 {
-            Place::Addresses(addresses) => addresses.clone(),
-            Place::Name(name) => self.driver.resolve_now(name)?,
+        let transport = Transport::of(endpoint);
+        let (spare, socket) = (token(self.table.next_key()), options.stream.socket_for(transport));
+        let listen = |address| self.driver.listen(spare, address, options.binding, &socket);
+        let bound = match endpoint.as_unix() {
+            Some(path) => self.driver.listen_unix(spare, path, options.binding, &socket),
+            None => endpoint.bind_first(&*self.driver, listen).map(drop),
         };
-        let mut result = Err(io::Error::new(ErrorKind::InvalidInput, "there is no address to try"));
-        for address in addresses {
-            result = self.driver.listen(token(self.table.next_key()), address, options.binding, &options.stream.socket);
-            // Going on after "in use" would start a second server on the name's other address, unnoticed.
-            if result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::AddrInUse) {
-                break;
-            }
-        }
-        result
+        let inserted = bound.and_then(|()| self.insert(owner, options, transport));
+        inserted.map_err(|error| Error::io(format_args!("cannot listen on {endpoint}"), error))
     }
 
     pub fn adopt(&mut self, owner: Index, socket: TcpListener, options: &ListenOptions) -> Result<Key, Error> {
         let adopted = self.driver.adopt(token(self.table.next_key()), socket.into(), &options.stream.socket);
-        adopted.and_then(|()| self.insert(owner, options)).map_err(|error| Error::io("cannot adopt a listener", error))
+        adopted
+            .and_then(|()| self.insert(owner, options, Transport::Tcp))
+            .map_err(|error| Error::io("cannot adopt a listener", error))
     }
 
-    fn insert(&mut self, owner: Index, options: &ListenOptions) -> io::Result<Key> {
-        let settings = Arc::new(Settings { options: options.stream.clone(), limit: options.limit.clone() });
+    fn insert(&mut self, owner: Index, options: &ListenOptions, transport: Transport) -> io::Result<Key> {
+        let settings = Arc::new(Settings { options: options.stream.clone(), limit: options.limit.clone(), transport });
         let key = self.table.insert(
             Some(owner),
             Listener {
@@ -124,12 +117,13 @@ impl Listeners {
                 reported: None,
             },
         );
-        self.driver.watch(token(key), Interest { read: true, write: false }).inspect_err(|_| self.close(key))?;
+        self.driver.watch(token(key), Interest::READ).inspect_err(|_| self.close(key))?;
         Ok(key)
     }
 
     pub fn release(&mut self, key: Key) -> Result<TcpListener, Error> {
-        self.table.remove(key).ok_or_else(|| Error::gone(ListenerId(key)))?;
+        self.check_is_tcp(key)?;
+        self.table.remove(key);
         self.driver.release(token(key)).map(Into::into).map_err(|error| Error::io("cannot release a listener", error))
     }
 
@@ -150,8 +144,15 @@ impl Listeners {
     }
 
     pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {
-        self.table.get(key).ok_or_else(|| Error::gone(ListenerId(key)))?;
+        self.check_is_tcp(key)?;
         self.driver.local_addr(token(key)).map_err(|error| Error::io("cannot get a listener's address", error))
+    }
+
+    fn check_is_tcp(&self, key: Key) -> Result<(), Error> {
+        match self.table.get(key).ok_or_else(|| Error::gone(ListenerId(key)))?.settings.transport {
+            Transport::Tcp => Ok(()),
+            _ => Err(Error::unsupported(format_args!("{} is a Unix socket", ListenerId(key)))),
+        }
     }
 
     pub fn set_paused(&mut self, key: Key, paused: bool) {

@@ -1,5 +1,6 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
+use crate::stream::feed::Chunk;
 use crate::table::Key;
 use crossbeam_channel::{Receiver, Sender};
 use std::net::SocketAddr;
@@ -21,6 +22,10 @@ pub(crate) enum Notice {
     Room(Key),
     /// The name that this stream connects to has been looked up.
     Resolved(Key, io::Result<Vec<SocketAddr>>),
+    /// A job has read more of what this stream is sending.
+    Chunk(Key, Box<Chunk>),
+    /// This child process has exited.
+    Exited(Key),
     Shutdown,
     ShutdownNow,
     /// Another loop of the group has finished.

@@ -6,6 +6,7 @@ use crate::actor::mailbox::Mailbox;
 use crate::actor::restart::{Restart, Supervision};
 use crate::driver::SharedDriver;
 use crate::listener::Listeners;
+use crate::process::Processes;
 use crate::remote::{Inbox, Notice};
 use crate::signal::Signals;
 use crate::stream::Streams;
@@ -13,8 +14,9 @@ use crate::table::{Key, Owner};
 use crate::task::Tasks;
 use crate::timer::Timers;
 use crate::turn::body::{Body, Factory, Hosted};
+use crate::watch::Watches;
 use crate::{Clock, Handle, Handler, HandlerId};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +36,10 @@ pub(crate) struct State {
     pub listeners: Listeners,
     pub timers: Timers,
     pub signals: Signals,
+    pub processes: Processes,
+    pub watches: Watches,
+    /// Handlers that get `on_before_sleep`.
+    pub sleep_watchers: BTreeSet<Key>,
     pub tasks: Tasks,
     pub clock: Clock,
     pub random: fastrand::Rng,
@@ -50,10 +56,13 @@ impl State {
         let inbox = Inbox::new(driver.waker(), driver.is_simulated());
         Self {
             actors: Actors::new(),
-            streams: Streams::new(driver.clone(), write_share),
+            streams: Streams::new(driver.clone(), inbox.remote.clone(), write_share),
             listeners: Listeners::new(driver.clone(), inbox.remote.clone()),
             timers: Timers::new(driver.now()),
             signals: Signals::new(driver.clone()),
+            processes: Processes::new(driver.clone(), inbox.remote.clone()),
+            watches: Watches::new(driver.clone()),
+            sleep_watchers: BTreeSet::new(),
             tasks: Tasks::new(),
             clock: Clock::new(driver.time_source()),
             random: fastrand::Rng::with_seed(driver.seed()),
@@ -102,6 +111,7 @@ impl State {
     /// The stream's owner has heard the last of it.
     pub fn disown(&mut self, stream: Key) {
         self.streams.disown(stream).into_iter().for_each(|handler| self.actors.stop(handler));
+        self.processes.recheck();
     }
 
     pub fn shut_down(&mut self) {
@@ -129,7 +139,8 @@ impl State {
     #[inline]
     pub fn next_deadline(&self) -> Option<Instant> {
         let (timers, streams) = (self.timers.next_deadline(), self.streams.next_deadline());
-        [timers, streams, self.clock.next_deadline(), self.listeners.next_deadline(), self.grace_deadline()]
+        let (listeners, processes) = (self.listeners.next_deadline(), self.processes.next_deadline());
+        [timers, streams, self.clock.next_deadline(), listeners, processes, self.grace_deadline()]
             .into_iter()
             .flatten()
             .min()

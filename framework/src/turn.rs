@@ -1,7 +1,7 @@
 //! One turn of the loop. This module is the only place that calls handlers.
 //!
-//! In `turn/`, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes, `life.rs` starts and stops handlers,
-//! and `pump.rs` takes turns for a host.
+//! In `turn/`, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes, `outside.rs` serves foreign
+//! descriptors and processes, `life.rs` starts and stops handlers, and `pump.rs` takes turns for a host.
 
 pub(crate) mod body;
 pub(crate) mod budget;
@@ -9,10 +9,11 @@ mod io;
 mod life;
 mod mail;
 pub(crate) mod observer;
+mod outside;
 pub(crate) mod pump;
 
 use crate::builder::Shares;
-use crate::driver::{Event, Token, Wait};
+use crate::driver::{Event, Readable, Token, Wait};
 use crate::error::{BoxError, Error, Panic, Result, catch};
 use crate::state::State;
 use crate::stream::read::Reader;
@@ -32,10 +33,12 @@ enum Phase {
     Signals,
     Listeners,
     Streams,
+    Watches,
     Mail,
     Timers,
     Backlogs,
     News,
+    Exits,
 }
 
 /// What a loop keeps apart from its `State`, so that a callback can borrow from both.
@@ -48,6 +51,8 @@ pub(crate) struct Runner {
     phase: Phase,
     /// The last wait may have left events behind.
     batch_was_full: bool,
+    /// The host has run a callback since the last `on_before_sleep`.
+    owes_sleep_warning: bool,
     /// What flushing one stream takes.
     flush_cost: Duration,
     /// The first failure of a top-level handler.
@@ -57,9 +62,9 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub fn new(shares: Shares) -> Self {
-        let (bodies, events) = Default::default();
+        let (bodies, events, batch_was_full, owes_sleep_warning, failure, observer) = Default::default();
         let (phase, flush_cost) = (Phase::Waiting, budget::FIRST_FLUSH_COST);
-        Self { bodies, events, shares, phase, batch_was_full: false, flush_cost, failure: None, observer: None }
+        Self { bodies, events, shares, phase, batch_was_full, owes_sleep_warning, flush_cost, failure, observer }
     }
 
     fn has_started(&self, handler: Index) -> bool {
@@ -69,7 +74,8 @@ impl Runner {
     #[inline]
     fn has_work(&self, state: &State) -> bool {
         let has_queues = state.streams.has_work() || state.listeners.waiting() > 0 || !state.signals.due.is_empty();
-        has_queues || state.actors.mail_waiting() > 0 || !state.is_settled() || state.is_winding_up()
+        let waiting = state.actors.mail_waiting() + state.watches.waiting() + state.processes.waiting();
+        has_queues || waiting > 0 || self.owes_sleep_warning || !state.is_settled() || state.is_winding_up()
     }
 
     /// Whether a turn now would find something to do, as far as is known without asking the system.
@@ -119,12 +125,14 @@ impl<'a> Turn<'a> {
         self.phase(Phase::Signals, Self::serve_signals);
         self.phase(Phase::Listeners, Self::serve_listeners);
         self.phase(Phase::Streams, |turn| turn.serve_streams(reader));
+        self.phase(Phase::Watches, Self::serve_watches);
         self.phase(Phase::Mail, Self::serve_mail);
         self.phase(Phase::Timers, Self::serve_timers);
         self.phase(Phase::Backlogs, Self::serve_backlogs);
         // After all the reads, so that each stream's replies take one system call.
         self.flush();
         self.phase(Phase::News, Self::serve_news);
+        self.phase(Phase::Exits, Self::serve_exits);
         self.wrap_up();
     }
 
@@ -188,6 +196,9 @@ impl<'a> Turn<'a> {
                     self.state.streams.on_event(index, readable, writable);
                 }
                 Event::Ready { token: Token::Listener(index), .. } => self.state.listeners.on_event(index),
+                Event::Ready { token: Token::Watch(index), readable, writable } => {
+                    self.state.watches.on_event(index, readable != Readable::No, writable);
+                }
                 Event::Signal(signal) => self.state.signals.on_signal(signal),
             }
         }
@@ -212,6 +223,9 @@ impl<'a> Turn<'a> {
         if is_due(self.state.listeners.next_deadline()) {
             self.state.listeners.retry();
         }
+        if is_due(self.state.processes.next_deadline()) {
+            self.state.processes.recheck();
+        }
         self.state.timers.begin_round();
         self.steps(share, |turn| {
             let Some(tick) = turn.state.timers.next_tick(now) else { return false };
@@ -230,6 +244,9 @@ impl<'a> Turn<'a> {
 
     /// Sends what the last callbacks wrote.
     fn wrap_up(&mut self) {
+        if self.runner.owes_sleep_warning || !self.state.sleep_watchers.is_empty() {
+            self.warn_of_sleep();
+        }
         self.flush();
         if std::mem::take(&mut self.state.streams.freed_descriptor) {
             self.state.listeners.retry();

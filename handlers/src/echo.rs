@@ -1,6 +1,7 @@
 use maypole::{Context, Handler, Result, StreamId};
+use std::net::SocketAddr;
 
-/// Returns every byte, on whatever listeners and streams it is given.
+/// Returns every byte and datagram, on whatever listeners and streams it is given.
 ///
 /// ```no_run
 /// # fn main() -> maypole::Result {
@@ -16,6 +17,11 @@ pub struct Echo;
 impl Handler for Echo {
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
         cx.write(stream, data);
+        Ok(())
+    }
+
+    fn on_datagram(&mut self, cx: &mut Context, socket: StreamId, from: SocketAddr, data: &[u8]) -> Result {
+        cx.send_to(socket, from, data);
         Ok(())
     }
 }

@@ -4,6 +4,10 @@
 
 mod ctrl_c;
 mod echo;
+#[cfg(feature = "watch")]
+mod file_watcher;
 
 pub use ctrl_c::ShutdownOnCtrlC;
 pub use echo::Echo;
+#[cfg(feature = "watch")]
+pub use file_watcher::FileWatcher;

@@ -12,6 +12,17 @@ fn silent_port() -> (Socket, Vec<TcpStream>, SocketAddr) {
 }
 
 #[test]
+fn a_name_is_looked_up_while_every_job_thread_is_stuck() {
+    let (rig, (_release, stuck)) = (Rig::with(EventLoop::builder().job_threads(1), ignore), mpsc::channel::<()>());
+    rig.order(|cx| cx.spawn_job(move || stuck.recv(), |_| order(|_| {}))).unwrap();
+    let resolve = |name: &'static str| rig.task(move |cx, done| cx.resolve(name, done));
+    assert!(resolve("localhost:80").unwrap().contains(&([127, 0, 0, 1], 80).into()));
+    assert_eq!(resolve("[::1]:80").unwrap(), ["[::1]:80".parse().unwrap()]);
+    assert!(resolve("localhost").unwrap_err().to_string().starts_with("cannot look up localhost: "));
+    assert_eq!(resolve("unix:a").unwrap_err().to_string(), "cannot look up unix:a: a Unix socket has no IP address");
+}
+
+#[test]
 fn a_refused_connect_gives_one_on_close_and_no_on_connect() {
     let (rig, (_socket, address)) = (Rig::new(ignore), refusing_port());
     let stream = rig.order(move |cx| {

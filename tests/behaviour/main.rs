@@ -6,7 +6,11 @@
 mod backpressure;
 mod closing;
 mod connecting;
+mod datagrams;
 mod embedding;
+mod file_watching;
+mod files;
+mod foreign;
 mod framing;
 mod futures;
 mod groups;
@@ -15,14 +19,22 @@ mod layers;
 mod lifecycle;
 mod listening;
 mod messages;
+#[cfg(target_os = "linux")] // Only there can a test make a network of its own.
+mod multicast;
+mod pipes;
+mod processes;
 mod requests;
 mod signals;
 mod streams;
 mod supervision;
 mod timeouts;
 mod timers;
+mod turns;
+#[cfg(unix)] // Windows has no process groups, signal masks, zombies or ptys.
+mod unix_processes;
 #[cfg(unix)] // Windows has no signal but Ctrl-C.
 mod unix_signals;
+mod unix_sockets;
 
 mod prelude {
     pub use maypole::*;
@@ -32,4 +44,12 @@ mod prelude {
     pub use std::sync::mpsc;
     pub use std::thread;
     pub use std::time::{Duration, Instant};
+
+    /// With all three standard streams piped.
+    pub fn puppet(steps: &[&str]) -> std::process::Command {
+        let (mut command, pipe) =
+            (std::process::Command::new(env!("CARGO_BIN_EXE_puppet")), std::process::Stdio::piped);
+        command.args(steps).stdin(pipe()).stdout(pipe()).stderr(pipe());
+        command
+    }
 }

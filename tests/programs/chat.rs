@@ -21,7 +21,7 @@ impl Member {
         member
     }
 
-    fn send(&self, bytes: impl AsRef<[u8]>) {
+    pub fn send(&self, bytes: impl AsRef<[u8]>) {
         self.0.get_ref().write_all(bytes.as_ref()).unwrap();
     }
 
@@ -32,12 +32,12 @@ impl Member {
     }
 
     #[track_caller]
-    fn hears(&mut self, lines: &str) {
+    pub fn hears(&mut self, lines: &str) {
         lines.split('\n').for_each(|line| assert_eq!(self.line(), line));
     }
 
     #[track_caller]
-    fn asks(&mut self, line: &str, answer: &str) {
+    pub fn asks(&mut self, line: &str, answer: &str) {
         self.send(format!("{line}\n"));
         self.hears(answer);
     }

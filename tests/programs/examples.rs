@@ -66,3 +66,68 @@ fn threads_reports_until_ctrl_c() {
     let (status, stdout, _) = program.finish();
     assert!(status.success() && stdout.ends_with(&format!("{} reports in all\n", stdout.lines().count())), "{stdout}");
 }
+
+#[test]
+fn udp_gets_its_three_answers() {
+    assert_eq!(output_of(env!("CARGO_BIN_EXE_example-udp")).matches("came back from 127.0.0.1:").count(), 3);
+}
+
+fn download(file: &std::path::Path) -> (Program, std::net::TcpStream) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_example-send_file"));
+    command.arg(file).arg("127.0.0.1:0");
+    let mut server = Program::start(command);
+    let client = maypole_tests::connect(server.listening_on());
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    (server, client)
+}
+
+#[test]
+fn send_file_sends_every_byte() {
+    let (mut file, bytes) = (tempfile::NamedTempFile::new().unwrap(), maypole_tests::pattern(3 << 20));
+    file.write_all(&bytes).unwrap();
+    assert!(maypole_tests::read_all(download(file.path()).1) == bytes);
+}
+
+#[cfg(target_os = "linux")] // It looks in /proc.
+#[test]
+#[ignore = "it takes a while; scripts/test-platforms runs it"]
+fn send_file_sends_10_gb_in_under_16_mib() {
+    let (file, len) = (tempfile::NamedTempFile::new().unwrap(), 10_000_000_000);
+    file.as_file().set_len(len).unwrap();
+    let (server, client) = download(file.path());
+    assert_eq!(std::io::copy(&mut BufReader::with_capacity(1 << 20, client), &mut std::io::sink()).unwrap(), len);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+    let peak_kib: u32 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    println!("the peak was {peak_kib} KiB");
+    assert!(peak_kib < 16 * 1024);
+}
+
+#[test]
+fn run_and_watch_prefixes_output_and_restarts_on_a_change() {
+    let (folder, mut command) =
+        (tempfile::tempdir().unwrap(), Command::new(env!("CARGO_BIN_EXE_example-run_and_watch")));
+    command.arg("--watch").arg(folder.path()).args([env!("CARGO_BIN_EXE_puppet"), "say=hello", "err=oops", "exit=3"]);
+    let mut runner = Program::start(command);
+    for round in 0..2 {
+        let mut lines = [(); 3].map(|()| runner.line());
+        lines[..2].sort();
+        assert!(lines[..2] == ["err | oops\n", "out | hello\n"] && lines[2].ends_with(": 3\n"), "{lines:?}");
+        std::fs::File::create(folder.path().join(format!("file{round}"))).unwrap();
+        assert!(runner.line().ends_with(&format!("file{round}\"\n")));
+    }
+}
+
+#[cfg(unix)] // Windows cannot send Ctrl-C to one other process.
+#[test]
+fn run_and_watch_kills_a_command_that_is_still_running() {
+    let (folder, mut command) =
+        (tempfile::tempdir().unwrap(), Command::new(env!("CARGO_BIN_EXE_example-run_and_watch")));
+    command.arg("--watch").arg(folder.path()).args([env!("CARGO_BIN_EXE_puppet"), "leave=hang", "say=up", "hang"]);
+    let mut runner = Program::start(command);
+    assert_eq!(runner.line(), "out | up\n");
+    std::fs::File::create(folder.path().join("file")).unwrap();
+    assert!(runner.line().starts_with("--- changed: ") && runner.line().contains("SIGKILL"));
+    assert_eq!(runner.line(), "out | up\n");
+    maypole_tests::send_signal(runner.child.id(), libc::SIGINT);
+    assert!(runner.finish().0.success());
+}

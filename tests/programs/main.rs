@@ -3,6 +3,11 @@
 mod chat;
 mod examples;
 mod flags;
+mod join;
+#[cfg(unix)] // Windows has no ptys.
+mod join_terminal;
 mod program;
+mod stdio;
 #[cfg(unix)] // The Windows builds get these from the Linux build of this test, under Wine.
 mod stopping;
+mod transports;

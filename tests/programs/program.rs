@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
-/// With these two variables set, the servers are Windows builds under Wine, and the clients stay native.
+/// With these two variables set, the programs are Windows builds under Wine, and their peers stay native.
 const WINE: &str = "MAYPOLE_TEST_WINE";
 const WINDOWS_BUILDS: &str = "MAYPOLE_TEST_WINDOWS_BUILDS";
 
@@ -13,7 +13,7 @@ pub fn is_under_wine() -> bool {
     env::var_os(WINE).is_some()
 }
 
-fn server(name: &str, native: &str, args: &[&str]) -> Command {
+fn program(name: &str, native: &str, args: &[&str]) -> Command {
     let mut command = Command::new(env::var_os(WINE).unwrap_or(native.into()));
     if is_under_wine() {
         command.arg(format!("{}/{name}.exe", env::var(WINDOWS_BUILDS).unwrap()));
@@ -23,11 +23,15 @@ fn server(name: &str, native: &str, args: &[&str]) -> Command {
 }
 
 pub fn echo(args: &[&str]) -> Command {
-    server("maypole-echo", env!("CARGO_BIN_EXE_program-echo"), args)
+    program("maypole-echo", env!("CARGO_BIN_EXE_program-echo"), args)
 }
 
 pub fn chat(args: &[&str]) -> Command {
-    server("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &[&["serve"], args].concat())
+    program("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &[&["serve"], args].concat())
+}
+
+pub fn join(address: impl ToString, name: &str) -> Command {
+    program("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &["join", &address.to_string(), "--name", name])
 }
 
 pub struct Program {

@@ -243,6 +243,14 @@ fn what_cannot_be_simulated_is_a_clear_error() {
         let probe = event_loop.spawn(Probe::new(ignore));
         let adopted = event_loop.with(&probe, |_, cx| cx.adopt_listener(listener().0, &ListenOptions::new()));
         unsupported(adopted.unwrap().unwrap_err(), "a real socket cannot be simulated");
+        let outside = event_loop.with(&probe, |_, cx| {
+            [
+                cx.spawn_process(&mut Command::new("true")).err(),
+                cx.open_pipe(Pipe::stdin()).err(),
+                cx.listen("unix:a").err(),
+            ]
+        });
+        outside.unwrap().into_iter().for_each(|error| unsupported(error.unwrap(), "cannot be simulated"));
         unsupported(event_loop.wake_with(|| {}).unwrap_err(), "a helper thread cannot be simulated");
         unsupported(event_loop.run().unwrap_err(), "a simulated loop is run by its `Sim`");
         unsupported(event_loop.pump(MS).unwrap_err(), "a simulated loop is run by its `Sim`");

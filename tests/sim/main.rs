@@ -5,6 +5,7 @@
 
 mod agreement;
 mod chat;
+mod datagrams;
 mod echo;
 mod faults;
 mod harness;

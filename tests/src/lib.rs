@@ -5,11 +5,15 @@
 mod peer;
 mod probe;
 mod process;
+#[cfg(unix)]
+mod pty;
 mod rig;
 
 pub use peer::*;
 pub use probe::*;
 pub use process::*;
+#[cfg(unix)]
+pub use pty::*;
 pub use rig::*;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use crate::{KIB, PATIENCE};
 use socket2::{Domain, SockRef, Socket, Type};
 use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 pub fn any_port() -> SocketAddr {
@@ -34,6 +34,20 @@ pub fn listener() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind(any_port()).unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
+}
+
+pub fn udp_socket() -> (UdpSocket, SocketAddr) {
+    let socket = UdpSocket::bind(any_port()).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    SockRef::from(&socket).set_send_buffer_size(256 * KIB).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+pub fn receive(socket: &UdpSocket) -> Vec<u8> {
+    let mut buffer = vec![0; 64 * KIB];
+    let len = socket.recv(&mut buffer).unwrap();
+    buffer[..len].to_vec()
 }
 
 /// A port that refuses connections for as long as the socket lives.

@@ -1,6 +1,9 @@
 //! A handler made of one closure.
 
 use maypole::{Closed, Context, Error, Handler, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
+use maypole::{ProcessId, Readiness, WatchId};
+use std::net::SocketAddr;
+use std::process::ExitStatus;
 use std::sync::mpsc::Sender;
 
 /// A probe's message is code to run as one of its callbacks.
@@ -23,6 +26,10 @@ pub enum Event {
     Write(StreamId),
     Eof(StreamId),
     Close(StreamId, Closed),
+    Datagram(StreamId, SocketAddr, Vec<u8>),
+    Exit(ProcessId, ExitStatus),
+    Ready(WatchId, Readiness),
+    BeforeSleep,
     Timer(TimerId),
     Signal(Signal),
     ChildStop(HandlerId, Result<(), Error>),
@@ -66,6 +73,7 @@ pub fn ignore(_: &mut Cx, _: &Event) -> Result {
 pub fn echo(cx: &mut Cx, event: &Event) -> Result {
     match event {
         Event::Read(stream, data) => cx.write(*stream, data),
+        Event::Datagram(socket, from, data) => cx.send_to(*socket, *from, data),
         Event::Eof(stream) => cx.close(*stream),
         Event::Shutdown => cx.stop(),
         _ => {}
@@ -100,6 +108,18 @@ impl Handler<Order> for Probe {
     }
     fn on_close(&mut self, cx: &mut Cx, stream: StreamId, closed: Closed) -> Result {
         self.hear(cx, Event::Close(stream, closed))
+    }
+    fn on_datagram(&mut self, cx: &mut Cx, socket: StreamId, from: SocketAddr, data: &[u8]) -> Result {
+        self.hear(cx, Event::Datagram(socket, from, data.to_vec()))
+    }
+    fn on_exit(&mut self, cx: &mut Cx, process: ProcessId, status: Result<ExitStatus, Error>) -> Result {
+        self.hear(cx, status.map_or_else(Event::Error, |status| Event::Exit(process, status)))
+    }
+    fn on_ready(&mut self, cx: &mut Cx, watch: WatchId, ready: Readiness) -> Result {
+        self.hear(cx, Event::Ready(watch, ready))
+    }
+    fn on_before_sleep(&mut self, cx: &mut Cx) -> Result {
+        self.hear(cx, Event::BeforeSleep)
     }
     fn on_timer(&mut self, cx: &mut Cx, timer: TimerId) -> Result {
         self.hear(cx, Event::Timer(timer))

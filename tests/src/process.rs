@@ -5,6 +5,11 @@ use std::process::{Command, ExitStatus};
 /// Runs `test` in a new process of this test program, and returns how that ended. The closure must be written directly
 /// in the test function, whose name is taken from it.
 pub fn in_own_process<F: FnOnce()>(test: F) -> ExitStatus {
+    in_process_of(Command::new(std::env::current_exe().unwrap()), test)
+}
+
+/// Like `in_own_process`, for a command that goes on to run this test program with the arguments that it is given.
+pub fn in_process_of<F: FnOnce()>(mut command: Command, test: F) -> ExitStatus {
     const INSIDE: &str = "MAYPOLE_TEST_IN_OWN_PROCESS";
     const FINISHED: i32 = 42;
     if std::env::var_os(INSIDE).is_some() {
@@ -12,11 +17,10 @@ pub fn in_own_process<F: FnOnce()>(test: F) -> ExitStatus {
         std::process::exit(FINISHED);
     }
     let (_crate, name) = std::any::type_name::<F>().trim_end_matches("::{{closure}}").split_once("::").unwrap();
-    let mut command = Command::new(std::env::current_exe().unwrap());
     // A console of its own, so that its Ctrl-C reaches nobody else.
     #[cfg(windows)]
     std::os::windows::process::CommandExt::creation_flags(&mut command, /* CREATE_NO_WINDOW */ 0x0800_0000);
-    let output = command.args(["--exact", name, "--nocapture"]).env(INSIDE, "1").output().unwrap();
+    let output = command.args(["--exact", name, "--nocapture", "--include-ignored"]).env(INSIDE, "1").output().unwrap();
     eprintln!("{}", String::from_utf8_lossy(&output.stderr));
     assert!(!output.status.success(), "no test is called {name}");
     if output.status.code() == Some(FINISHED) { ExitStatus::default() } else { output.status }

@@ -62,6 +62,17 @@ impl Rig {
         result.recv_timeout(PATIENCE).unwrap()
     }
 
+    /// Starts a task, and waits for the value that it gives to the closure that makes its message.
+    #[track_caller]
+    pub fn task<T: Send + 'static, R>(
+        &self,
+        start: impl FnOnce(&mut Cx, Box<dyn FnOnce(T) -> Order>) -> R + Send + 'static,
+    ) -> T {
+        let (sender, result) = mpsc::channel();
+        self.order(|cx| _ = start(cx, Box::new(|value| order(move |_| _ = sender.send(value)))));
+        result.recv_timeout(PATIENCE).unwrap()
+    }
+
     /// Keeps the loop inside a callback while `code` runs, so that all it does reaches the loop at once.
     pub fn while_blocked<T>(&self, code: impl FnOnce() -> T) -> T {
         let ((entered, has_entered), (_release, released)) = (mpsc::channel(), mpsc::channel::<()>());

@@ -11,9 +11,13 @@ enum Command {
     /// Run the server
     #[command(mut_arg("listen", |arg| arg.default_value("127.0.0.1:7001")))]
     Serve(server::Flags),
+    /// Join a server, from a terminal or with piped lines
+    Join(chat::client::Flags),
 }
 
 fn main() -> ExitCode {
-    let Command::Serve(flags) = Command::parse();
-    server::run(&flags, chat::spawn, chat::stream_options())
+    match Command::parse() {
+        Command::Join(flags) => chat::client::run(flags),
+        Command::Serve(flags) => server::run(&flags, chat::spawn, chat::stream_options()),
+    }
 }

@@ -1,22 +1,28 @@
-//! A TCP server that returns every byte.
+//! A server that returns every byte.
 
 use clap::Parser;
-use maypole::StreamOptions;
-use maypole_apps::server;
+use maypole::{Endpoint, StreamOptions};
+use maypole_apps::{server, values};
 use maypole_handlers::Echo;
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// A TCP server that returns every byte
+/// A server that returns every byte
 #[derive(Parser)]
 #[command(name = "maypole-echo", version, mut_arg("listen", |arg| arg.default_value("127.0.0.1:7000")))]
 struct Command {
     #[command(flatten)]
     flags: server::Flags,
+
+    #[arg(long, value_name = "ADDR", value_parser = values::ip_address)]
+    #[arg(help = "Also return UDP datagrams here: PORT (on loopback), HOST:PORT or [IPV6]:PORT. May be repeated")]
+    udp: Vec<Endpoint>,
 }
 
 fn main() -> ExitCode {
+    let Command { mut flags, udp } = Command::parse();
+    flags.udp = udp;
     // A client that does not read is slowed down and never dropped, even once it has half-closed.
     let options = StreamOptions::new().flush_timeout(Duration::MAX);
-    server::run(&Command::parse().flags, |group| group.each(|_, event_loop| event_loop.spawn(Echo)), options)
+    server::run(&flags, |group| group.each(|_, event_loop| event_loop.spawn(Echo)), options)
 }

@@ -1,8 +1,9 @@
-//! The chat server. `docs/programs.md` has the protocol.
+//! The chat server and its client. `docs/programs.md` has the protocol.
 //!
 //! One [`Hub`] owns the names, the rooms and the order of lines. One [`Shard`] on each loop reads from its members and
 //! writes to them. One thread runs the same code as many.
 
+pub mod client;
 mod command;
 mod credit;
 mod hub;

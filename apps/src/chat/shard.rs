@@ -9,7 +9,7 @@ use maypole::framing::Lines;
 use maypole::{Address, Closed, Error, Handler, ListenerId, Result, Scope, StreamId};
 use std::collections::BTreeMap;
 
-const LONGEST_LINE: usize = 4 * KIB;
+pub(super) const LONGEST_LINE: usize = 4 * KIB;
 
 type Context<'a> = maypole::Context<'a, ToShard>;
 

@@ -9,9 +9,12 @@ use std::net::{SocketAddr, TcpListener};
 /// A listener that cannot accept, as when descriptors run out, tells [`on_error`](crate::Handler::on_error) at most
 /// every 10 s. It tries again when one of the loop's streams closes, or after 100 ms.
 impl<A: ?Sized> Scope<'_, A> {
-    /// Listens for TCP connections, each of which arrives in [`on_accept`](crate::Handler::on_accept).
+    /// Listens for connections, each of which arrives in [`on_accept`](crate::Handler::on_accept).
     ///
     /// A name is looked up here and now, which blocks, and the first of its addresses that this machine has is used.
+    ///
+    /// A [Unix socket](Endpoint::unix) replaces a file that a dead server left, but never a live socket or any other file.
+    /// Its own file is removed when it closes.
     pub fn listen(&mut self, at: impl Into<Endpoint>) -> Result<ListenerId, Error> {
         self.listen_with(at, &ListenOptions::new())
     }
@@ -26,12 +29,12 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.listeners.adopt(self.me, listener, options).map(ListenerId)
     }
 
-    /// Gives the listener up, in blocking mode, with the clients that wait in its backlog.
+    /// Gives a TCP listener up, in blocking mode, with the clients that wait in its backlog.
     pub fn release_listener(&mut self, listener: ListenerId) -> Result<TcpListener, Error> {
         self.state.listeners.release(listener.0)
     }
 
-    /// The address that the listener is bound to, with the real port if it asked for 0.
+    /// The address that a TCP listener is bound to, with the real port if it asked for 0.
     pub fn listener_addr(&self, listener: ListenerId) -> Result<SocketAddr, Error> {
         self.state.listeners.local_addr(listener.0)
     }

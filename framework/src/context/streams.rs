@@ -2,14 +2,17 @@
 
 use super::Scope;
 use crate::framing::{Framer, Framing};
-use crate::{Address, ConnectOptions, Drained, Endpoint, Error, HandlerId, Layer, Result, StreamId, StreamOptions};
+use crate::{
+    Address, ConnectOptions, Drained, Endpoint, Error, HandlerId, Layer, Pipe, Result, StreamId, StreamOptions,
+};
+use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
 
 /// # Streams
 ///
 /// Whatever goes wrong with a stream, connecting included, arrives in [`on_close`](crate::Handler::on_close).
 impl<A: ?Sized> Scope<'_, A> {
-    /// Starts a TCP connection, and returns at once. A name is looked up off the loop, and every address is tried.
+    /// Starts a connection, and returns at once. A name is looked up off the loop, and every address is tried.
     /// Writes are queued until [`on_connect`](crate::Handler::on_connect).
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
         self.connect_with(to, &ConnectOptions::new())
@@ -17,7 +20,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`connect`](Self::connect), with options.
     pub fn connect_with(&mut self, to: impl Into<Endpoint>, options: &ConnectOptions) -> StreamId {
-        StreamId(self.state.streams.connect(self.me, to.into(), options, &self.state.inbox.remote))
+        StreamId(self.state.streams.connect(self.me, to.into(), options))
     }
 
     /// Takes over a connected socket made elsewhere. It arrives in [`on_adopt`](crate::Handler::on_adopt), and counts
@@ -26,7 +29,14 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.adopt(self.me, socket, StreamOptions::new()).map(StreamId)
     }
 
-    /// Gives the socket up. Once the queue is flushed, it and any unread input arrive in `on_close` as
+    /// Makes a stream of standard input or output, a pipe, or anything else that can be read or written.
+    ///
+    /// It is ready at once. One that is only read closes at its EOF, and one that is only written has no `on_eof`.
+    pub fn open_pipe(&mut self, pipe: impl Into<Pipe>) -> Result<StreamId, Error> {
+        self.state.streams.open_pipe(self.me, pipe.into().0).map(StreamId)
+    }
+
+    /// Gives a TCP socket up. Once the queue is flushed, it and any unread input arrive in `on_close` as
     /// [`Released`](crate::CloseReason::Released). The stream must be connected, writable and without layers.
     pub fn release(&mut self, stream: StreamId) -> Result<(), Error> {
         self.state.streams.release(stream.0)
@@ -44,8 +54,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Sends the stream to a handler on any loop, with its unread input, settings and place under a connection limit.
     ///
     /// Once the queue is flushed the stream ends here, as [`Moved`](crate::CloseReason::Moved), and arrives in the heir's
-    /// [`on_adopt`](crate::Handler::on_adopt) under a new id. Its framing and state stay behind. It must be connected,
-    /// writable and without layers.
+    /// [`on_adopt`](crate::Handler::on_adopt) under a new id. Its framing and state stay behind. It must be a TCP or
+    /// Unix connection that is connected, writable and without layers.
     pub fn move_to<M>(&mut self, stream: StreamId, heir: &Address<M>) -> Result<(), Error> {
         self.state.streams.move_to(stream.0, heir.desk())
     }
@@ -65,6 +75,14 @@ impl<A: ?Sized> Scope<'_, A> {
     /// like, many streams can share one.
     pub fn write_owned(&mut self, stream: StreamId, data: impl AsRef<[u8]> + 'static) {
         self.state.streams.write_owned(stream.0, data);
+    }
+
+    /// Sends all that `reader` gives, such as a file, in its place among the stream's writes.
+    ///
+    /// The [job pool](crate::Builder::job_threads) reads 64 KiB at a time, as the peer takes it, and until its end the
+    /// reader counts as that much in the queue. If it fails, the stream is aborted with its error.
+    pub fn write_from(&mut self, stream: StreamId, reader: impl Read + Send + 'static) {
+        self.state.streams.write_from(stream.0, Box::new(reader));
     }
 
     /// Gives the writes of `code` the backpressure that those of an `on_read` have.
@@ -94,6 +112,8 @@ impl<A: ?Sized> Scope<'_, A> {
     }
 
     /// Half-closes: the peer gets what was written, then EOF. The stream closes once the peer has finished too.
+    ///
+    /// A UDP socket, or a [`Pipe`] that works in both directions, has no way to tell its peer.
     pub fn shutdown_write(&mut self, stream: StreamId) {
         self.state.streams.shutdown_write(stream.0);
     }
@@ -106,7 +126,7 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.close(stream.0);
     }
 
-    /// Discards the queue and resets the connection.
+    /// Discards the queue and resets the connection. The peer of a pipe or a Unix socket may see a plain EOF.
     pub fn abort(&mut self, stream: StreamId) {
         self.state.streams.abort(stream.0);
     }
@@ -140,12 +160,12 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.layer(stream.0)
     }
 
-    /// The address of this end, while the stream has a socket.
+    /// The IP address of this end, while the stream has a socket.
     pub fn local_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
         self.state.streams.local_addr(stream.0)
     }
 
-    /// The address of the other end. Once connected it is remembered, through a reset and in `on_close`.
+    /// The IP address of the other end. Once connected it is remembered, through a reset and in `on_close`.
     pub fn peer_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
         self.state.streams.peer_addr(stream.0)
     }

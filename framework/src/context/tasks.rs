@@ -3,13 +3,15 @@
 use super::{Context, Scope};
 use crate::actor::address::reply_timeout;
 use crate::actor::reply::exchange;
-use crate::driver::Job;
+use crate::driver::{Job, Lookup};
+use crate::endpoint::Place;
 use crate::error::catch;
 use crate::remote::Notice;
 use crate::table::Key;
-use crate::{Address, AsyncStream, Clock, Error, ErrorKind, Reply, Result, StreamId, TaskId};
+use crate::{Address, AsyncStream, Clock, Endpoint, Error, ErrorKind, Reply, Result, StreamId, TaskId};
 use std::any::Any;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -89,6 +91,32 @@ impl<M: 'static> Context<'_, M> {
             let _wanted = wanted;
             done(response.await)
         }))
+    }
+
+    /// Looks up `"host:port"` off the loop, on threads that no job can hold up, and gives this handler the message that
+    /// `done` makes of its addresses.
+    pub fn resolve(
+        &mut self,
+        name: impl Into<Endpoint>,
+        done: impl FnOnce(Result<Vec<SocketAddr>, Error>) -> M + 'static,
+    ) -> TaskId {
+        let (endpoint, (reply, response), wanted) = (name.into(), exchange(), Arc::new(()));
+        let started = match &endpoint.0 {
+            Place::Name(name) => {
+                let answer = Box::new(|addresses| reply.send(addresses));
+                self.state.driver.resolve(Lookup { name: name.clone(), wanted: Arc::downgrade(&wanted), answer })
+            }
+            _ => endpoint.resolve_now(&*self.state.driver).map(|addresses| reply.send(Ok(addresses))),
+        };
+        self.spawn_future(async move {
+            let _wanted = wanted;
+            let found = if let Err(error) = started { Ok(Err(error)) } else { response.await };
+            done(
+                found.and_then(|found| {
+                    found.map_err(|error| Error::io(format_args!("cannot look up {endpoint}"), error))
+                }),
+            )
+        })
     }
 
     fn add_task(&mut self, future: impl Future<Output = M> + 'static) -> Key {

@@ -54,6 +54,14 @@ impl<M: 'static> Context<'_, M> {
         self.add_timer(delay, None, Some(Cargo::Once(Box::new(message))))
     }
 
+    /// Gives `message` to this handler once the turn's input and mail have been served, before the loop sleeps.
+    ///
+    /// One that is deferred from a timer or a deferred message waits for the next turn, so long work can go on in slices
+    /// with I/O between them.
+    pub fn defer(&mut self, message: M) -> TimerId {
+        self.send_after(Duration::ZERO, message)
+    }
+
     /// Like [`send_after`](Self::send_after), with a clone of `message` every `period`.
     pub fn send_every(&mut self, period: Duration, message: M) -> TimerId
     where

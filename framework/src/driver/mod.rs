@@ -2,11 +2,14 @@
 //!
 //! No operation keeps a caller's buffer. What cannot be polled uses threads behind the seam.
 
+mod options;
 pub(crate) mod os;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
 mod time;
 
+pub use options::Interface;
+pub(crate) use options::{Binding, PipeEnd, SocketOptions, UdpBinding, UdpOrder};
 pub(crate) use time::TimeSource;
 
 use crate::error::{Error, catch};
@@ -17,10 +20,12 @@ use std::fmt;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::path::Path;
+use std::process::Command;
 use std::rc::Rc;
 use std::sync::Weak;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// A signal that a handler can [watch](crate::Scope::watch_signal).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,11 +61,12 @@ impl fmt::Display for Signal {
     }
 }
 
-/// Names a socket by its place in the loop's own tables.
+/// Names a socket, pipe or foreign descriptor by its place in the loop's own tables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Token {
     Stream(Index),
     Listener(Index),
+    Watch(Index),
 }
 
 /// How far to read before waiting for the next event. Later variants win when two are combined.
@@ -89,6 +95,11 @@ pub(crate) struct Interest {
     pub write: bool,
 }
 
+impl Interest {
+    pub const READ: Self = Self { read: true, write: false };
+    pub const WRITE: Self = Self { read: false, write: true };
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
     No,
@@ -112,22 +123,6 @@ pub(crate) enum Farewell {
     /// The system goes on to deliver what it holds.
     Fin,
     Reset,
-}
-
-/// `None` leaves the system's setting alone.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub(crate) struct SocketOptions {
-    pub nodelay: Option<bool>,
-    /// `Duration::MAX` turns it off.
-    pub keepalive: Option<Duration>,
-    pub send_buffer: Option<usize>,
-    pub receive_buffer: Option<usize>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Binding {
-    pub backlog: u32,
-    pub v6_only: bool,
 }
 
 /// A socket between two loops. Dropping it closes it.
@@ -222,6 +217,10 @@ pub(crate) trait Driver {
     fn resolve(&self, lookup: Lookup) -> io::Result<()>;
     /// Too many waiting jobs are `QuotaExceeded`.
     fn submit(&self, job: Job) -> io::Result<()>;
+    /// For the loop's own jobs, of which each stream has one at most.
+    fn submit_past_limit(&self, job: Job) -> io::Result<()>;
+    /// `on_exit` is woken once the child has exited.
+    fn spawn(&self, command: &mut Command, leads_group: bool, on_exit: Waker) -> io::Result<os::Child>;
 
     fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()>;
     /// Returns the peer's address. `options` are those that the listener was made with.
@@ -243,6 +242,21 @@ pub(crate) trait Driver {
     fn attach(&self, token: Token, socket: Detached);
     /// Does nothing if the token has no socket.
     fn close(&self, token: Token, farewell: Farewell);
+
+    /// Closing it removes its file.
+    fn listen_unix(&self, token: Token, path: &Path, binding: Binding, options: &SocketOptions) -> io::Result<()>;
+    /// `WouldBlock` if the server's backlog is full.
+    fn connect_unix(&self, token: Token, path: &Path, options: &SocketOptions) -> io::Result<()>;
+    /// Returns the directions in which it works.
+    fn open_pipe(&self, stream: Index, pipe: PipeEnd) -> io::Result<Interest>;
+    fn add_foreign(&self, watch: Index, descriptor: os::native::Duplicate, is_edge: bool) -> io::Result<()>;
+
+    fn bind_udp(&self, token: Token, at: SocketAddr, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()>;
+    fn order_udp(&self, token: Token, order: UdpOrder) -> io::Result<()>;
+    /// `None` for the peer that it is connected to.
+    fn send(&self, token: Token, to: Option<SocketAddr>, datagram: &[u8]) -> io::Result<()>;
+    /// `ConnectionRefused` is about something that was sent earlier.
+    fn receive(&self, token: Token, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)>;
 
     fn watch(&self, token: Token, interest: Interest) -> io::Result<()>;
     fn configure(&self, token: Token, options: &SocketOptions) -> io::Result<()>;

@@ -28,7 +28,7 @@ mod peer;
 
 pub use crate::driver::sim::{Faults, Timeline};
 pub use explore::{Failure, explore};
-pub use peer::{Peer, PeerListener};
+pub use peer::{Peer, PeerListener, UdpPeer};
 
 use crate::driver::sim::{Duty, HostIndex, TESTER, World};
 use crate::{Builder, Error, ErrorKind, EventLoop, Result};

@@ -6,6 +6,7 @@ use crate::driver::Farewell;
 use crate::driver::sim::{SocketId, World};
 use crate::endpoint::Place;
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::{fmt, io};
 
@@ -20,17 +21,7 @@ impl Sim {
     #[track_caller]
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> Peer {
         let (to, mut world) = (to.into(), self.world.borrow_mut());
-        let addresses = match &to.0 {
-            Place::Addresses(addresses) => Ok(addresses.clone()),
-            Place::Name(name) => world.resolve(name),
-        };
-        let connected = addresses.and_then(|list| match list.last().ok_or(io::ErrorKind::NotFound)? {
-            to if to.ip().is_loopback() || to.ip().is_unspecified() => Err(io::Error::other(format!(
-                "that is the tester itself; name the host, as in \"server:{}\"",
-                to.port()
-            ))),
-            to => world.connect_script(*to),
-        });
+        let connected = address_of(&world, &to).and_then(|to| world.connect_script(to));
         match connected {
             Ok(id) => Peer(Scripted { world: self.world.clone(), id }),
             Err(error) => panic!("cannot connect to {to}: {error}"),
@@ -47,6 +38,32 @@ impl Sim {
             Ok(id) => PeerListener(Scripted { world: self.world.clone(), id }),
             Err(error) => panic!("cannot listen on tester:{port}: {error}"),
         }
+    }
+
+    /// Opens a scripted UDP socket on `tester:port`. Port 0 takes any that is free.
+    ///
+    /// # Panics
+    /// If the port is taken.
+    #[track_caller]
+    pub fn bind_udp(&mut self, port: u16) -> UdpPeer {
+        match self.world.borrow_mut().bind_for_script(port) {
+            Ok(id) => UdpPeer(Scripted { world: self.world.clone(), id }),
+            Err(error) => panic!("cannot bind UDP to tester:{port}: {error}"),
+        }
+    }
+}
+
+fn address_of(world: &World, to: &Endpoint) -> io::Result<SocketAddr> {
+    let addresses = match &to.0 {
+        Place::Addresses(addresses) => addresses.clone(),
+        Place::Name(name) => world.resolve(name)?,
+        Place::Unix(_) => return Err(io::Error::other("a Unix socket cannot be simulated")),
+    };
+    match *addresses.last().ok_or(io::ErrorKind::NotFound)? {
+        to if to.ip().is_loopback() || to.ip().is_unspecified() => {
+            Err(io::Error::other(format!("that is the tester itself; name the host, as in \"server:{}\"", to.port())))
+        }
+        to => Ok(to),
     }
 }
 
@@ -142,5 +159,30 @@ impl PeerListener {
     /// The next client that has connected.
     pub fn accept(&self) -> Option<Peer> {
         self.0.with(World::accept_script).map(|id| Peer(Scripted { world: self.0.world.clone(), id }))
+    }
+}
+
+/// A scripted UDP socket, whose buffers never fill. Made by [`Sim::bind_udp`].
+#[derive(Debug)]
+#[must_use = "dropping it closes the socket"]
+pub struct UdpPeer(Scripted);
+
+impl UdpPeer {
+    /// Sends one datagram, which travels while the simulation runs.
+    ///
+    /// # Panics
+    /// If `to` is not the address of a host or a group, or `data` has more than 65,507 bytes.
+    #[track_caller]
+    pub fn send_to(&self, to: impl Into<Endpoint>, data: impl AsRef<[u8]>) {
+        let (to, data) = (to.into(), data.as_ref());
+        assert!(data.len() <= 65_507, "a datagram has at most 65507 bytes, not {}", data.len());
+        if let Err(error) = self.0.with(|world, id| world.send_datagram(id, Some(address_of(world, &to)?), data)) {
+            panic!("cannot send to {to}: {error}");
+        }
+    }
+
+    /// The datagrams that have arrived since the last call, each with its sender.
+    pub fn take(&self) -> Vec<(SocketAddr, Vec<u8>)> {
+        std::iter::from_fn(|| self.0.with(World::receive_datagram).ok()).collect()
     }
 }

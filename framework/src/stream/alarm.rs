@@ -138,11 +138,8 @@ impl Streams {
         }
         // A peer that keeps sending but never reads is paused by its own queue, and must not live for ever by that.
         let is_stuck = stream.is_paused() && stream.queued() > 0;
-        let may_have_input = stream.phase == Phase::Open && !stream.eof_delivered && !is_stuck;
-        let has_input = may_have_input
-            && (stream.readable == Readable::Eof
-                || (stream.is_paused() || stream.due.has(super::Due::VISIT)) && !stream.extras().unread.is_empty()
-                || self.driver.has_input(token(key)));
+        let has_input = !is_stuck && self.has_input_waiting(key);
+        let Some(stream) = self.table.get_mut(key) else { return };
         let watch = &mut stream.extras().watch;
         watch.sample(self.driver.unsent(token(key)), now);
         if has_input {
@@ -152,6 +149,18 @@ impl Streams {
             let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
             self.fail(key, Error::new(kind, format_args!("{what} for {timeout:?}")), Farewell::Fin);
         }
+    }
+
+    /// Whether its owner has input or an EOF to come without the peer doing more.
+    pub fn has_input_waiting(&self, key: Key) -> bool {
+        self.table.get(key).filter(|stream| stream.phase == Phase::Open && !stream.eof_delivered).is_some_and(
+            |stream| {
+                let has_unread = stream.extras.as_ref().is_some_and(|extras| !extras.unread.is_empty());
+                stream.readable == Readable::Eof
+                    || has_unread && (stream.is_paused() || stream.due.has(super::Due::VISIT))
+                    || self.driver.has_input(token(key))
+            },
+        )
     }
 
     /// Lingers on while the system holds output, since closing then would let any late input destroy it.

@@ -3,6 +3,7 @@
 
 use super::Streams;
 use super::close::CloseReason;
+use super::options::Transport;
 use super::read::Heard;
 use super::state::{Phase, Stream};
 use crate::error::{Error, Result};
@@ -161,6 +162,9 @@ impl Streams {
     /// `bell` must lead to `serve_bridge`.
     pub fn add_bridge(&mut self, key: Key, bell: Waker) -> Result<Rc<RefCell<Bridge>>, Error> {
         let stream = self.open_mut(key)?;
+        if stream.transport == Transport::Udp {
+            return Err(Error::invalid(format_args!("{} is a UDP socket", StreamId(key))));
+        }
         if stream.bridge().is_some() {
             return Err(Error::invalid(format_args!("{} has an `AsyncStream` already", StreamId(key))));
         }

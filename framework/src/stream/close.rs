@@ -1,5 +1,6 @@
 //! How streams end. Every way leads through `end`, and every owner hears of it once, through `take_outcome`.
 
+use super::options::Transport;
 use super::state::{Due, Origin, Output, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::driver::{Farewell, Readable};
@@ -114,13 +115,23 @@ impl Streams {
     }
 
     pub fn release(&mut self, key: Key) -> Result<(), Error> {
-        let stream = self.open_mut(key)?;
-        if stream.layers().is_some() || stream.origin == Origin::Dialing || stream.output != Output::Open {
-            let problem = "it has a layer, is still connecting, or can no longer be written to";
-            return Err(Error::invalid(format_args!("cannot release {}: {problem}", StreamId(key))));
+        if self.open_mut(key)?.transport != Transport::Tcp {
+            return Err(Error::invalid(format_args!("cannot release {}: it is not a TCP connection", StreamId(key))));
         }
-        self.wind_down(key, Phase::Releasing);
-        Ok(())
+        self.give_away(key)
+    }
+
+    pub(super) fn give_away(&mut self, key: Key) -> Result<(), Error> {
+        let stream = self.open_mut(key)?;
+        let problem = if !stream.transport.is_connection() {
+            "it is not a connection"
+        } else if stream.layers().is_some() || stream.origin == Origin::Dialing || stream.output != Output::Open {
+            "it has a layer, is still connecting, or can no longer be written to"
+        } else {
+            self.wind_down(key, Phase::Releasing);
+            return Ok(());
+        };
+        Err(Error::invalid(format_args!("cannot release {}: {problem}", StreamId(key))))
     }
 
     fn wind_down(&mut self, key: Key, phase: Phase) {
@@ -166,7 +177,7 @@ impl Streams {
     /// All output has gone to the system, so the owner can be told. The socket stays until the peer has finished too.
     pub(super) fn linger(&mut self, key: Key) {
         let Some(stream) = self.table.get_mut(key) else { return };
-        if stream.readable == Readable::Eof {
+        if stream.readable == Readable::Eof || !stream.transport.is_connection() {
             return self.end(key, Farewell::Fin);
         }
         stream.phase = Phase::Lingering;
@@ -182,6 +193,12 @@ impl Streams {
             stream.set_reason(CloseReason::Aborted);
             self.end(key, Farewell::Reset);
         }
+    }
+
+    /// Ends a stream that its owner has never heard of.
+    pub fn abandon(&mut self, key: Key) {
+        self.table.set_owner(key, None);
+        self.end(key, Farewell::Reset);
     }
 
     pub fn end_all(&mut self, reason: impl Fn() -> CloseReason, farewell: Farewell) {
@@ -252,6 +269,9 @@ impl Streams {
     /// The owner has heard the last of it. Whatever is left to do, the loop does alone. Returns the handlers tied to it.
     pub fn disown(&mut self, key: Key) -> Vec<Key> {
         let Some(stream) = self.table.get_mut(key) else { return Vec::new() };
+        if stream.due.take(Due::TROUBLE) {
+            stream.extras().troubles.drain(..).for_each(|error| log::warn!("{}: {error}", StreamId(key)));
+        }
         let tied = stream.extras.as_mut().map(|extras| std::mem::take(&mut extras.tied)).unwrap_or_default();
         if stream.phase == Phase::Ended {
             discard(self.table.remove(key));

@@ -1,12 +1,12 @@
 //! Outbound streams: looking up a name, and trying each address in turn.
 
-use super::options::{ConnectOptions, Settings};
+use super::options::{ConnectOptions, Settings, Transport};
 use super::state::{Due, Origin, Peer, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::driver::{Farewell, Interest, Lookup, Readable};
 use crate::endpoint::{Endpoint, Place};
 use crate::error::Error;
-use crate::remote::{Notice, Remote};
+use crate::remote::Notice;
 use crate::table::{Index, Key};
 use std::io;
 use std::net::SocketAddr;
@@ -15,11 +15,13 @@ use std::time::{Duration, Instant};
 
 /// How long an address that stays silent may keep the next one waiting.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How often a Unix socket whose backlog is full is tried. Nothing tells when it has room.
+const UNIX_RETRY: Duration = Duration::from_millis(10);
 
 pub(super) struct Dial {
     endpoint: Endpoint,
     options: ConnectOptions,
-    /// Present while the name is being looked up; dropping it calls the look-up off.
+    /// Present while it has no socket. Dropping it calls a look-up off.
     lookup: Option<Arc<()>>,
     untried: std::vec::IntoIter<SocketAddr>,
     trying: Option<SocketAddr>,
@@ -40,10 +42,10 @@ impl Stream {
 }
 
 impl Streams {
-    pub fn connect(&mut self, owner: Index, endpoint: Endpoint, options: &ConnectOptions, remote: &Arc<Remote>) -> Key {
+    pub fn connect(&mut self, owner: Index, endpoint: Endpoint, options: &ConnectOptions) -> Key {
         let (wanted, place) = (Arc::new(()), endpoint.0.clone());
         let deadline = self.driver.now().checked_add(options.timeout);
-        let settings = Arc::new(Settings { options: options.stream.clone(), limit: None });
+        let settings = Arc::new(Settings::new(options.stream.clone(), Transport::of(&endpoint)));
         let mut stream = Stream::new(settings, Origin::Dialing, None);
         stream.extras().dial = Some(Box::new(Dial {
             endpoint,
@@ -57,8 +59,9 @@ impl Streams {
         let key = self.table.insert(Some(owner), stream);
         match place {
             Place::Addresses(addresses) => self.on_resolved(key, Ok(addresses)),
+            Place::Unix(_) => self.try_unix(key),
             Place::Name(name) => {
-                let remote = remote.clone();
+                let remote = self.remote.clone();
                 let answer = Box::new(move |addresses| remote.post(Notice::Resolved(key, addresses)));
                 match self.driver.resolve(Lookup { name, wanted: Arc::downgrade(&wanted), answer }) {
                     Ok(()) => self.update_alarm(key),
@@ -80,6 +83,28 @@ impl Streams {
             Err(error) => error,
         };
         self.try_next_address(key, error);
+    }
+
+    fn try_unix(&mut self, key: Key) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        let (socket_options, now) = (stream.settings.socket(), self.driver.now());
+        let Some(dial) = stream.dial() else { return };
+        let Some(path) = dial.endpoint.as_unix() else { return };
+        match self.driver.connect_unix(token(key), path, &socket_options) {
+            Ok(()) => {
+                dial.lookup = None;
+                self.on_connected(key, Readable::No);
+            }
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => self.try_next_address(key, error),
+            Err(_) if dial.deadline.is_some_and(|deadline| deadline <= now) => {
+                let error = format!("its backlog was full for {:?}", dial.options.timeout);
+                self.try_next_address(key, io::Error::new(io::ErrorKind::TimedOut, error));
+            }
+            Err(_) => {
+                dial.step_deadline = Some(now + UNIX_RETRY);
+                self.update_alarm(key);
+            }
+        }
     }
 
     /// `error` is what to report if there is none.
@@ -105,25 +130,32 @@ impl Streams {
 
     /// `readable` came with the event that prompted the check.
     pub(super) fn check_connect(&mut self, key: Key, readable: Readable) {
-        let Some(stream) = self.table.get_mut(key).filter(|stream| !stream.awaits_lookup()) else { return };
-        match self.driver.is_connected(token(key)) {
-            Ok(false) => {}
-            Ok(true) => {
-                stream.peer = Peer::new(stream.extras().dial.take().and_then(|dial| dial.trying));
-                (stream.origin, stream.writable, stream.readable) = (Origin::Outbound, true, readable);
-                stream.extras().watch.restart(self.driver.now());
-                schedule(&mut self.flushes, Due::FLUSH, stream, key);
-                if stream.phase == Phase::Open {
-                    self.announce(key, Due::CONNECTED);
-                }
-                self.resume_input(key);
-                self.update_alarm(key);
+        if self.table.get(key).is_some_and(|stream| !stream.awaits_lookup()) {
+            match self.driver.is_connected(token(key)) {
+                Ok(false) => {}
+                Ok(true) => self.on_connected(key, readable),
+                Err(error) => self.try_next_address(key, error),
             }
-            Err(error) => self.try_next_address(key, error),
         }
     }
 
+    fn on_connected(&mut self, key: Key, readable: Readable) {
+        let Some(stream) = self.table.get_mut(key) else { return };
+        stream.peer = Peer::new(stream.extras().dial.take().and_then(|dial| dial.trying));
+        (stream.origin, stream.writable, stream.readable) = (Origin::Outbound, true, readable);
+        stream.extras().watch.restart(self.driver.now());
+        schedule(&mut self.flushes, Due::FLUSH, stream, key);
+        if stream.phase == Phase::Open {
+            self.announce(key, Due::CONNECTED);
+        }
+        self.resume_input(key);
+        self.update_alarm(key);
+    }
+
     pub(super) fn on_dial_alarm(&mut self, key: Key, now: Instant) {
+        if self.table.get(key).is_some_and(|stream| stream.transport == Transport::Unix) {
+            return self.try_unix(key);
+        }
         // The loop may have been stalled, with the answer waiting.
         self.check_connect(key, Readable::UntilBlocked);
         if let Some(dial) = self.table.get_mut(key).and_then(Stream::dial)

@@ -8,6 +8,8 @@ pub(crate) mod bridge;
 mod buffer;
 pub(crate) mod close;
 mod connect;
+mod datagram;
+pub(crate) mod feed;
 pub mod framing;
 mod gather;
 pub(crate) mod layer;
@@ -15,6 +17,7 @@ pub(crate) mod options;
 mod outbox;
 pub(crate) mod pacing;
 pub(crate) mod parcel;
+pub(crate) mod pipe;
 pub(crate) mod read;
 mod state;
 mod write;
@@ -22,12 +25,13 @@ mod write;
 use crate::driver::{Farewell, Readable, SharedDriver, Token};
 use crate::error::{Error, Result, discard};
 use crate::id::StreamId;
+use crate::remote::Remote;
 use crate::table::{Index, Key, Owner, Table};
 use close::Closed;
 use framing::Framer;
 use gather::Gathered;
 use layer::Layer;
-use options::{Settings, StreamOptions};
+use options::{Settings, StreamOptions, Transport};
 use outbox::Pool;
 use state::{Due, Origin, Phase, Stream};
 use std::any::Any;
@@ -42,11 +46,13 @@ pub(crate) enum News {
     Adopted,
     Connected,
     Written,
+    Trouble(Error),
     Closed(Closed),
 }
 
 pub(crate) struct Streams {
     driver: SharedDriver,
+    remote: Arc<Remote>,
     table: Table<Stream>,
     pool: Pool,
     gathered: Gathered,
@@ -80,11 +86,12 @@ fn schedule(queue: &mut VecDeque<Key>, bit: Due, stream: &mut Stream, key: Key) 
 }
 
 impl Streams {
-    pub fn new(driver: SharedDriver, write_share: usize) -> Self {
+    pub fn new(driver: SharedDriver, remote: Arc<Remote>, write_share: usize) -> Self {
         let (pool, gathered, visits, flushes, backlogs, news, alarms) = Default::default();
         let table = Table::new();
         Self {
             driver,
+            remote,
             table,
             pool,
             gathered,
@@ -101,7 +108,7 @@ impl Streams {
     }
 
     pub fn accept(&mut self, owner: Index, listener: Token, settings: &Arc<Settings>) -> io::Result<Key> {
-        let peer = self.driver.accept(listener, token(self.table.next_key()), &settings.options.socket)?;
+        let peer = self.driver.accept(listener, token(self.table.next_key()), &settings.socket())?;
         let key = self.table.insert(Some(owner), Stream::new(settings.clone(), Origin::Inbound, peer));
         self.begin(key);
         Ok(key)
@@ -111,7 +118,7 @@ impl Streams {
         let peer = socket.peer_addr().ok();
         let adopted = self.driver.adopt(token(self.table.next_key()), socket.into(), &options.socket);
         adopted.map_err(|error| Error::io("cannot adopt a stream", error))?;
-        let settings = Arc::new(Settings { options, limit: None });
+        let settings = Arc::new(Settings::new(options, Transport::Tcp));
         let key = self.table.insert(Some(owner), Stream::new(settings, Origin::Inbound, peer));
         self.announce(key, Due::ADOPTED);
         self.begin(key);
@@ -145,8 +152,9 @@ impl Streams {
         let before = stream.settings.options.clone();
         let after = change(before.clone());
         let has_socket = stream.phase < Phase::Ended && !stream.awaits_lookup();
-        if has_socket && after.socket != before.socket {
-            let configured = self.driver.configure(token(key), &after.socket);
+        let socket = after.socket_for(stream.transport);
+        if has_socket && socket != before.socket_for(stream.transport) {
+            let configured = self.driver.configure(token(key), &socket);
             configured.map_err(|error| Error::io(format_args!("cannot configure {}", StreamId(key)), error))?;
         }
         let restarts_clock = after.idle_timeout != before.idle_timeout;
@@ -159,19 +167,35 @@ impl Streams {
     }
 
     pub fn set_framing(&mut self, key: Key, framer: Option<Framer>) {
-        if let Ok(stream) = self.open_mut(key) {
+        if (framer.is_none() || self.carries_bytes(key, "a framing"))
+            && let Ok(stream) = self.open_mut(key)
+        {
             discard(std::mem::replace(&mut stream.extras().framer, framer));
             self.resume_input(key);
         }
     }
 
     pub fn add_layer(&mut self, key: Key, layer: Box<dyn Layer>) {
-        if let Ok(stream) = self.open_mut(key) {
+        if self.carries_bytes(key, "a layer")
+            && let Ok(stream) = self.open_mut(key)
+        {
+            if stream.has_deferred() {
+                return self.close_with(key, Error::invalid("cannot add a layer before `write_from` has finished"));
+            }
             let started = stream.extras().layers.get_or_insert_default().push(layer);
             self.apply_marks(key);
             self.after_layers(key, started);
             self.resume_input(key);
         }
+    }
+
+    /// Closes a UDP socket that is given `what`, since ignoring a layer could send a secret in the clear.
+    fn carries_bytes(&mut self, key: Key, what: &str) -> bool {
+        let is_udp = self.open_mut(key).is_ok_and(|stream| stream.transport == Transport::Udp);
+        if is_udp {
+            self.close_with(key, Error::invalid(format_args!("a UDP socket cannot take {what}")));
+        }
+        !is_udp
     }
 
     pub fn layer<L: Layer>(&self, key: Key) -> Option<&L> {
@@ -188,14 +212,20 @@ impl Streams {
     }
 
     pub fn peer_addr(&self, key: Key) -> Result<SocketAddr, Error> {
-        let address = self.owned(key)?.peer.address().ok_or(io::ErrorKind::NotConnected);
+        let address = self.with_ip_address(key)?.peer.address().ok_or(io::ErrorKind::NotConnected);
         address.map_err(|kind| Error::io(format_args!("{} has no peer", StreamId(key)), kind.into()))
     }
 
     pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {
-        self.owned(key)?;
+        self.with_ip_address(key)?;
         let address = self.driver.local_addr(token(key));
         address.map_err(|error| Error::io(format_args!("{} has no local address", StreamId(key)), error))
+    }
+
+    fn with_ip_address(&self, key: Key) -> Result<&Stream, Error> {
+        let stream =
+            Some(self.owned(key)?).filter(|stream| matches!(stream.transport, Transport::Tcp | Transport::Udp));
+        stream.ok_or_else(|| Error::unsupported(format_args!("{} is a pipe or a Unix socket", StreamId(key))))
     }
 
     /// A stream as handlers know it: from its start until its `on_close` returns.
@@ -286,6 +316,8 @@ impl Streams {
             News::Adopted
         } else if stream.due.take(Due::CONNECTED) {
             News::Connected
+        } else if stream.due.has(Due::TROUBLE) {
+            News::Trouble(stream.take_trouble()?)
         } else if stream.phase >= Phase::Lingering {
             return self.table.owner(key).map(|_| (key, News::Closed(self.take_outcome(key))));
         } else {

@@ -1,9 +1,9 @@
-//! The settings of streams, and of the two ways to open one.
+//! The settings of streams, and of the ways to open one.
 
-use crate::Address;
 use crate::actor::desk::Desk;
-use crate::driver::{Binding, SocketOptions};
+use crate::driver::{Binding, Interface, SocketOptions, UdpBinding};
 use crate::gauge::Gauge;
+use crate::{Address, Endpoint};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,7 +48,8 @@ impl StreamOptions {
         Self::default()
     }
 
-    /// Sets `TCP_NODELAY`. The loop already gathers each turn's writes, so most programs want this. Default: off.
+    /// Sets `TCP_NODELAY`. The loop already gathers each turn's writes, so most programs want this. Streams
+    /// other than TCP have no such delay. Default: off.
     pub fn nodelay(mut self, nodelay: bool) -> Self {
         self.socket.nodelay = Some(nodelay);
         self
@@ -80,7 +81,7 @@ impl StreamOptions {
     }
 
     /// A write that finds more than this queued aborts the stream with [`Overflow`](crate::ErrorKind::Overflow).
-    /// Default: 64 MiB.
+    /// A UDP socket only drops that datagram. Default: 64 MiB.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
         self
@@ -116,6 +117,14 @@ impl StreamOptions {
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self
+    }
+
+    pub(crate) fn socket_for(&self, transport: Transport) -> SocketOptions {
+        match transport {
+            Transport::Tcp => self.socket,
+            Transport::Unix | Transport::Udp => SocketOptions { nodelay: None, keepalive: None, ..self.socket },
+            Transport::Pipe => SocketOptions::default(),
+        }
     }
 }
 
@@ -220,6 +229,69 @@ impl ListenOptions {
     }
 }
 
+/// The settings of [`Scope::bind_udp_with`](crate::Scope::bind_udp_with).
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct UdpOptions {
+    pub(crate) binding: UdpBinding,
+    pub(crate) stream: StreamOptions,
+}
+
+impl UdpOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether a socket on `[::]` is deaf to IPv4. Default: it hears both, on every platform.
+    pub fn v6_only(mut self, v6_only: bool) -> Self {
+        self.binding.v6_only = v6_only;
+        self
+    }
+
+    /// Whether it may send to a broadcast address. Default: no.
+    pub fn broadcast(mut self, broadcast: bool) -> Self {
+        self.binding.broadcast = broadcast;
+        self
+    }
+
+    /// Whether other sockets that ask for this may bind the same port, each to hear broadcasts and multicasts. Default: no.
+    pub fn share_port(mut self, share: bool) -> Self {
+        self.binding.is_shared = share;
+        self
+    }
+
+    /// How many hops a datagram may travel. Default: the system's.
+    pub fn ttl(mut self, hops: u8) -> Self {
+        self.binding.ttl = Some(hops);
+        self
+    }
+
+    /// How many hops a multicast may travel. Default: 1, the local network.
+    pub fn multicast_ttl(mut self, hops: u8) -> Self {
+        self.binding.multicast_ttl = hops;
+        self
+    }
+
+    /// Whether its multicasts reach members on this machine too. Default: yes.
+    pub fn multicast_loop(mut self, loops_back: bool) -> Self {
+        self.binding.multicast_loop = loops_back;
+        self
+    }
+
+    /// Where its multicasts leave. Default: [`Interface::Any`].
+    pub fn multicast_interface(mut self, interface: Interface) -> Self {
+        self.binding.multicast_interface = interface;
+        self
+    }
+
+    /// Its buffers, marks, limit and timeouts.
+    pub fn stream(mut self, options: StreamOptions) -> Self {
+        self.stream = options;
+        self
+    }
+}
+
 /// The most connections that some listeners may have open together. Clones share one count, on any loop.
 #[derive(Debug, Clone)]
 pub struct ConnectionLimit(pub(crate) Arc<Gauge>);
@@ -231,15 +303,44 @@ impl ConnectionLimit {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Tcp,
+    Unix,
+    Udp,
+    Pipe,
+}
+
+impl Transport {
+    pub fn of(endpoint: &Endpoint) -> Self {
+        if endpoint.as_unix().is_some() { Self::Unix } else { Self::Tcp }
+    }
+
+    /// It can be half-closed, and lingers.
+    pub fn is_connection(self) -> bool {
+        matches!(self, Self::Tcp | Self::Unix)
+    }
+}
+
 /// What the streams of one listener share, until one of them is configured on its own.
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub options: StreamOptions,
     /// The stream holds one place in it for as long as it has its socket.
     pub limit: Option<ConnectionLimit>,
+    pub transport: Transport,
 }
 
 impl Settings {
+    pub fn new(options: StreamOptions, transport: Transport) -> Self {
+        Self { options, limit: None, transport }
+    }
+
+    #[inline]
+    pub fn socket(&self) -> SocketOptions {
+        self.options.socket_for(self.transport)
+    }
+
     pub fn leave_limit(&self) {
         self.limit.iter().for_each(|limit| limit.0.lower());
     }

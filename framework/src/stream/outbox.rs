@@ -1,11 +1,13 @@
 //! A stream's queue of output, and the pool that lends one out for as long as it is needed.
 
+use super::feed::{self, Feed};
 use super::gather::Gathered;
 use super::pacing::Share;
 use crate::error::discard;
 use crate::table::Key;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -29,6 +31,25 @@ pub(super) enum Pressure {
     Stalled,
 }
 
+/// Output that cannot join the bytes that are ready for the socket.
+pub(super) enum Deferred {
+    Datagram(Option<SocketAddr>, Vec<u8>),
+    Reader(Feed),
+    /// A write that came after a reader.
+    Bytes(Vec<u8>),
+}
+
+impl Deferred {
+    fn len(&self) -> usize {
+        if let Self::Datagram(_, bytes) | Self::Bytes(bytes) = self { bytes.len() } else { 0 }
+    }
+
+    /// What it counts as in the queue, so that a flood of empty ones is bounded too.
+    pub fn weight(&self) -> usize {
+        if let Self::Reader(_) = self { feed::CHUNK } else { self.len() + 64 }
+    }
+}
+
 /// Its bytes are `chunks`, then `tail`, then `stretch`.
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -45,6 +66,8 @@ pub(super) struct Outbox {
     pub headroom: usize,
     /// Output that the stream's layers cannot encode yet.
     pub held: usize,
+    pub deferred: VecDeque<Deferred>,
+    deferred_weight: usize,
     pub pressure: Pressure,
     /// The streams that this one keeps paused.
     pub waiters: Vec<Key>,
@@ -62,7 +85,27 @@ impl Outbox {
     }
 
     pub fn backlog(&self) -> usize {
-        self.len() + self.held
+        self.len() + self.held + self.deferred_weight
+    }
+
+    pub fn defer(&mut self, part: Deferred) {
+        self.deferred_weight += part.weight();
+        self.deferred.push_back(part);
+    }
+
+    pub fn take_deferred(&mut self) -> Option<Deferred> {
+        self.deferred.pop_front().inspect(|part| self.deferred_weight -= part.weight())
+    }
+
+    /// Undoes `take_deferred`.
+    pub fn put_back(&mut self, part: Deferred) {
+        self.deferred_weight += part.weight();
+        self.deferred.push_front(part);
+    }
+
+    /// Returns how many written bytes that lost.
+    pub fn discard_deferred(&mut self) -> usize {
+        std::iter::from_fn(|| self.take_deferred()).map(|part| (part.len(), discard(part)).0).sum()
     }
 
     /// Appends `data` if that stays within the headroom, and there is room in `gathered`.
@@ -186,8 +229,8 @@ impl Pool {
     pub fn give(&mut self, mut outbox: Box<Outbox>) {
         if self.bytes + outbox.footprint() <= POOL_LIMIT {
             outbox.stretch = 0..0;
-            if outbox.chunks.capacity() > 0 {
-                outbox.chunks = VecDeque::new();
+            if outbox.chunks.capacity() + outbox.deferred.capacity() > 0 {
+                (outbox.chunks, outbox.deferred) = Default::default();
             }
             self.bytes += outbox.footprint();
             self.spare.push(outbox);

@@ -36,7 +36,7 @@ impl Streams {
     /// Like `accept`, for a stream that is not to stay here.
     pub fn accept_parcel(&mut self, listener: Key, settings: &Arc<Settings>) -> io::Result<Box<Parcel>> {
         let spare = token(self.table.next_key());
-        let peer = self.driver.accept(Token::Listener(listener.index()), spare, &settings.options.socket)?;
+        let peer = self.driver.accept(Token::Listener(listener.index()), spare, &settings.socket())?;
         let (socket, listener) = (Some(self.driver.detach(spare)?), Some(ListenerId(listener)));
         Ok(Box::new(Parcel {
             socket,
@@ -52,7 +52,7 @@ impl Streams {
         if heir.is_closed() {
             return Err(Error::gone(heir.id));
         }
-        self.release(key)?;
+        self.give_away(key)?;
         self.owned_mut(key)?.extras().heir = Some(heir.clone());
         Ok(())
     }

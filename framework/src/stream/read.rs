@@ -1,6 +1,7 @@
 //! Input: from the socket, through the layers and the framing, to one callback's worth at a time.
 
 use super::buffer::Buffer;
+use super::options::Transport;
 use super::state::{Due, Output, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::builder::Shares;
@@ -8,6 +9,7 @@ use crate::driver::{Farewell, Readable};
 use crate::error::Error;
 use crate::table::Key;
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::ops::Range;
 
 const READ_SIZE: usize = 64 * 1024;
@@ -16,6 +18,8 @@ const READ_SIZE: usize = 64 * 1024;
 pub(crate) enum Heard {
     /// Where it lies in `Reader::bytes`.
     Data(Range<usize>),
+    /// It is all of `Reader::bytes`.
+    Datagram(SocketAddr),
     BadFrame(Error),
     Eof,
 }
@@ -121,6 +125,9 @@ impl Streams {
         reader.consume_lent();
         while reader.frames_left > 0 {
             let stream = self.table.get_mut(key)?;
+            if stream.transport == Transport::Udp {
+                return self.next_datagram(key, reader);
+            }
             if stream.phase >= Phase::Closing {
                 reader.clear();
             }
@@ -148,6 +155,30 @@ impl Streams {
             let (reads, has_layers) = (stream.reads(), stream.layers().is_some());
             if !(reads && (has_layers && self.decode(key, reader) || self.read_socket(key, reader))) {
                 return None;
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn next_datagram(&mut self, key: Key, reader: &mut Reader) -> Option<Heard> {
+        while reader.frames_left > 0 && reader.bytes_left > 0 {
+            let stream = self.table.get_mut(key).filter(|stream| stream.reads())?;
+            reader.is_exhausted = stream.readable == Readable::No;
+            if reader.is_exhausted {
+                break;
+            }
+            reader.frames_left -= 1;
+            match self.driver.receive(token(key), &mut reader.shared) {
+                Ok((len, from)) if stream.delivers() => {
+                    stream.note_progress(&*self.driver);
+                    (reader.window, reader.lent, reader.bytes_left) =
+                        (0..len, len, reader.bytes_left.saturating_sub(len));
+                    return Some(Heard::Datagram(from));
+                }
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => stream.readable = Readable::No,
+                Err(error) => self.on_receive_error(key, error),
             }
         }
         None
@@ -213,8 +244,13 @@ impl Streams {
         match self.driver.read(token(key), buffer) {
             Ok(0) => self.on_socket_eof(key),
             Ok(count) => {
-                if count < buffer.len() && stream.readable == Readable::UntilShort {
-                    stream.readable = Readable::No;
+                // A terminal stops at the end of a line, and a Unix socket where a descriptor was passed.
+                match stream.transport {
+                    Transport::Tcp if count < buffer.len() && stream.readable == Readable::UntilShort => {
+                        stream.readable = Readable::No;
+                    }
+                    Transport::Pipe => stream.extras().received += count as u64,
+                    _ => {}
                 }
                 reader.bytes_left -= count;
                 if stream.phase == Phase::Open {

@@ -7,13 +7,15 @@ use super::close::CloseReason;
 use super::connect::Dial;
 use super::framing::Framer;
 use super::layer::Layers;
-use super::options::Settings;
+use super::options::{Settings, Transport};
 use super::outbox::Outbox;
 use crate::actor::desk::Desk;
 use crate::driver::{Interest, Readable};
+use crate::error::Error;
 use crate::table::Key;
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -64,6 +66,7 @@ impl Due {
     pub const ADOPTED: Self = Self(1 << 3);
     pub const CONNECTED: Self = Self(1 << 4);
     pub const WRITTEN: Self = Self(1 << 5);
+    pub const TROUBLE: Self = Self(1 << 7);
     /// No input is delivered while either is due.
     pub const ARRIVAL: Self = Self(Self::ADOPTED.0 | Self::CONNECTED.0);
 
@@ -128,6 +131,12 @@ pub(super) struct Extras {
     pub heir: Option<Arc<Desk>>,
     /// Handlers that stop with it.
     pub tied: Vec<Key>,
+    /// For `on_error`, the oldest first.
+    pub troubles: VecDeque<Error>,
+    /// How many bytes have been read, if it is a pipe.
+    pub received: u64,
+    /// The family of a UDP socket.
+    pub is_v6: bool,
 }
 
 pub(super) struct Stream {
@@ -140,6 +149,8 @@ pub(super) struct Stream {
     pub holds: u32,
     pub paused: bool,
     pub phase: Phase,
+    /// A copy of what its settings say.
+    pub transport: Transport,
     pub origin: Origin,
     pub output: Output,
     pub eof_delivered: bool,
@@ -152,6 +163,7 @@ pub(super) struct Stream {
 impl Stream {
     pub fn new(settings: Arc<Settings>, origin: Origin, peer: Option<SocketAddr>) -> Self {
         Self {
+            transport: settings.transport,
             settings,
             outbox: None,
             extras: None,

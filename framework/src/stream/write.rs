@@ -2,7 +2,8 @@
 
 use super::close::CloseReason;
 use super::gather::Gathered;
-use super::outbox::{Outbox, Owned, Pool};
+use super::options::Transport;
+use super::outbox::{Deferred, Outbox, Owned, Pool};
 use super::state::{Due, Origin, Output, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::driver::{Farewell, Readable};
@@ -41,7 +42,7 @@ impl Stream {
     }
 
     #[inline]
-    fn outbox(&mut self, pool: &mut Pool) -> &mut Outbox {
+    pub(super) fn outbox(&mut self, pool: &mut Pool) -> &mut Outbox {
         let headroom = self.headroom();
         self.outbox.get_or_insert_with(|| pool.take(headroom))
     }
@@ -49,7 +50,8 @@ impl Stream {
     /// How much may be queued before a write needs more than appending: a layer, a pause or the hard limit.
     #[inline]
     pub(super) fn headroom(&mut self) -> usize {
-        if self.layers().is_some() { 0 } else { self.settings.options.high_mark.min(self.settings.options.queue_limit) }
+        let needs_more = self.layers().is_some() || self.transport == Transport::Udp || self.has_deferred();
+        if needs_more { 0 } else { self.settings.options.high_mark.min(self.settings.options.queue_limit) }
     }
 }
 
@@ -84,23 +86,39 @@ impl Streams {
 
     #[inline(never)]
     fn write_with_checks(&mut self, key: Key, payload: Payload) {
-        self.enforce_limit(key, payload.bytes().len());
+        let len = payload.bytes().len();
+        if self.table.get(key).is_some_and(|stream| stream.transport == Transport::Udp) {
+            return self.send_datagram(key, None, payload.bytes());
+        }
+        self.enforce_limit(key, len);
         let Some(stream) = self.table.get_mut(key) else { return };
         if !stream.takes_writes() {
             if stream.phase == Phase::Open {
-                stream.extras().discarded += payload.bytes().len();
+                stream.extras().discarded += len;
             }
-        } else if let Some(layers) = stream.layers() {
-            let written = layers.write(payload.bytes());
-            self.after_layers(key, written);
-            // A layer may have had nothing to send, but `on_write` is still owed.
-            self.announce(key, Due::WRITTEN);
-            self.push_back(key, payload.bytes().len());
+        } else if stream.has_deferred() {
+            self.defer(key, Deferred::Bytes(payload.bytes().to_vec()));
         } else {
-            let len = payload.bytes().len();
-            self.enqueue(key, payload);
+            self.emit(key, payload);
             self.push_back(key, len);
         }
+    }
+
+    pub(super) fn emit_owned(&mut self, key: Key, mut bytes: Vec<u8>) {
+        if bytes.len() < LARGE {
+            return self.emit(key, Payload::Borrowed(&bytes));
+        }
+        bytes.shrink_to_fit();
+        self.emit(key, Payload::Owned(Box::new(bytes)));
+    }
+
+    /// Passes a write through the layers, and into the queue.
+    fn emit(&mut self, key: Key, payload: Payload) {
+        let Some(layers) = self.table.get_mut(key).and_then(Stream::layers) else { return self.enqueue(key, payload) };
+        let written = layers.write(payload.bytes());
+        self.after_layers(key, written);
+        // A layer may have had nothing to send, but `on_write` is still owed.
+        self.announce(key, Due::WRITTEN);
     }
 
     /// Queues what the stream's layers have just produced, and closes it if they failed.
@@ -109,7 +127,10 @@ impl Streams {
         let Some(layers) = stream.layers() else { return };
         let (wire, mut held) = (std::mem::take(&mut layers.wire), layers.held());
         if result.is_err() {
-            stream.extras().discarded += std::mem::take(&mut held);
+            // With the layers gone, what was deferred would go out as it is.
+            let deferred = stream.outbox.as_mut().map_or(0, |outbox| outbox.discard_deferred());
+            stream.extras().discarded += std::mem::take(&mut held) + deferred;
+            schedule(&mut self.flushes, Due::FLUSH, stream, key);
             crate::error::discard(stream.extras().layers.take());
         }
         if matches!(stream.output, Output::Open | Output::Finishing) {
@@ -193,6 +214,7 @@ impl Streams {
     fn flush(&mut self, key: Key) {
         let Some(stream) = self.table.get_mut(key) else { return };
         if stream.output == Output::Finishing
+            && !stream.has_deferred()
             && let Some(layers) = stream.layers()
         {
             let finished = layers.finish();
@@ -208,7 +230,7 @@ impl Streams {
         }
         stream.outbox.iter_mut().for_each(|outbox| outbox.keep(&self.gathered));
         match &stream.outbox {
-            Some(outbox) if outbox.len() > 0 && stream.writable => {
+            Some(outbox) if stream.writable && (outbox.len() > 0 || stream.transport == Transport::Udp) => {
                 schedule(&mut self.backlogs, Due::BACKLOG, stream, key)
             }
             None if stream.output == Output::Finishing && stream.origin != Origin::Dialing => self.finish_output(key),
@@ -238,7 +260,20 @@ impl Streams {
         if share < self.write_share {
             stream.note_progress(&*self.driver);
         }
-        if stream.has_drained() {
+        if stream.has_deferred() {
+            self.serve_deferred(key);
+        } else if stream.has_drained() {
+            self.relieve(key);
+        }
+    }
+
+    #[cold]
+    fn serve_deferred(&mut self, key: Key) {
+        match self.table.get(key).map(|stream| stream.transport) {
+            Some(Transport::Udp) => self.send_datagrams(key),
+            _ => self.request_chunk(key),
+        }
+        if self.table.get(key).is_some_and(Stream::has_drained) {
             self.relieve(key);
         }
     }
@@ -262,7 +297,10 @@ impl Streams {
         }
         // Closing the socket sends the FIN just as well.
         let closes_now = stream.phase == Phase::Closing && stream.readable == Readable::Eof;
-        if !closes_now && let Err(error) = self.driver.shutdown_write(token(key)) {
+        if !closes_now
+            && stream.transport.is_connection()
+            && let Err(error) = self.driver.shutdown_write(token(key))
+        {
             return self.break_output(key, error);
         }
         stream.output = Output::Shut;
@@ -287,9 +325,9 @@ impl Streams {
     pub(super) fn discard_output(&mut self, key: Key) {
         self.relieve(key);
         if let Some(stream) = self.table.get_mut(key)
-            && let Some(outbox) = stream.outbox.take()
+            && let Some(mut outbox) = stream.outbox.take()
         {
-            stream.extras().discarded += outbox.backlog();
+            stream.extras().discarded += outbox.discard_deferred() + outbox.backlog();
             crate::error::discard(outbox);
         }
     }

@@ -4,8 +4,11 @@ use crate::actor::desk::{Desk, Obituary};
 use crate::actor::mailbox::{Mail, Mailbox};
 use crate::timer::Cargo;
 use crate::{Address, Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
+use crate::{ProcessId, Readiness, WatchId};
 use std::any::{Any, type_name};
 use std::fmt;
+use std::net::SocketAddr;
+use std::process::ExitStatus;
 
 /// One callback, with its arguments. `on_read` and `on_write` have methods of their own in `Body`.
 pub(crate) enum Call<'a> {
@@ -18,6 +21,10 @@ pub(crate) enum Call<'a> {
     BadFrame(StreamId, &'a Error),
     Eof(StreamId),
     Close(StreamId, Closed),
+    Datagram(StreamId, SocketAddr, &'a [u8]),
+    Exit(ProcessId, Result<ExitStatus, Error>),
+    Ready(WatchId, Readiness),
+    BeforeSleep,
     Timer(TimerId),
     Signal(Signal),
     /// The message that `Body::next_mail` has just set aside.
@@ -41,6 +48,10 @@ impl Call<'_> {
             Self::BadFrame(..) => "on_bad_frame",
             Self::Eof(_) => "on_eof",
             Self::Close(..) => "on_close",
+            Self::Datagram(..) => "on_datagram",
+            Self::Exit(..) => "on_exit",
+            Self::Ready(..) => "on_ready",
+            Self::BeforeSleep => "on_before_sleep",
             Self::Timer(_) => "on_timer",
             Self::Signal(_) => "on_signal",
             Self::Message | Self::TimedMessage(_) | Self::BoxedMessage(_) => "on_message",
@@ -59,6 +70,7 @@ impl fmt::Display for Call<'_> {
             Self::Accept(stream, _) | Self::Connect(stream) | Self::Adopt(stream) | Self::Eof(stream) => stream.fmt(f),
             Self::BadFrame(stream, error) => write!(f, "{stream}, {error}"),
             Self::Close(stream, closed) => write!(f, "{stream}, {closed}"),
+            Self::Datagram(socket, from, data) => write!(f, "{socket}, {from}, {} B", data.len()),
             Self::Timer(timer) => timer.fmt(f),
             Self::Signal(signal) => signal.fmt(f),
             Self::ChildStop(Obituary { child, failure: None }) => child.fmt(f),
@@ -138,6 +150,10 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
             Call::BadFrame(stream, error) => handler.on_bad_frame(cx, stream, error),
             Call::Eof(stream) => handler.on_eof(cx, stream),
             Call::Close(stream, closed) => handler.on_close(cx, stream, closed),
+            Call::Datagram(socket, from, data) => handler.on_datagram(cx, socket, from, data),
+            Call::Exit(process, status) => handler.on_exit(cx, process, status),
+            Call::Ready(watch, ready) => handler.on_ready(cx, watch, ready),
+            Call::BeforeSleep => handler.on_before_sleep(cx),
             Call::Timer(timer) => handler.on_timer(cx, timer),
             Call::Signal(signal) => handler.on_signal(cx, signal),
             Call::Message => self.message.take().map_or(Ok(()), |message| handler.on_message(cx, message)),

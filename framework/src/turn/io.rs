@@ -77,18 +77,12 @@ impl Turn<'_> {
     fn deliver(&mut self, key: Key, heard: Heard, reader: &Reader) {
         let stream = StreamId(key);
         match heard {
-            Heard::Data(payload) => {
-                self.state.streams.set_source(Some(key));
+            Heard::Data(payload) => self.as_source(key, |turn| {
                 let data = &reader.bytes()[payload];
-                self.observe_about(key, "on_read", Subject::Input(stream, data));
-                let read = || self.invoke_about(key, "on_read", |body, scope| body.read(scope, stream, data));
-                let ((), crowded) = crowding::watch(read);
-                self.state.streams.set_source(None);
-                for mailbox in crowded {
-                    self.state.streams.hold(key);
-                    mailbox.wake_when_low(self.state.inbox.remote.waker(Notice::Drained, key));
-                }
-            }
+                turn.observe_about(key, "on_read", Subject::Input(stream, data));
+                turn.invoke_about(key, "on_read", |body, scope| body.read(scope, stream, data));
+            }),
+            Heard::Datagram(from) => self.deliver_datagram(key, Call::Datagram(stream, from, reader.bytes())),
             Heard::BadFrame(error) => {
                 self.tell_about(key, Call::BadFrame(stream, &error));
                 self.state.streams.close_with(key, error);
@@ -98,6 +92,29 @@ impl Turn<'_> {
                 self.state.streams.after_eof(key);
             }
         }
+    }
+
+    /// Makes a callback that pauses the stream if it writes to a full queue or mailbox.
+    #[inline(always)]
+    fn as_source(&mut self, key: Key, callback: impl FnOnce(&mut Self)) {
+        self.state.streams.set_source(Some(key));
+        let ((), crowded) = crowding::watch(|| callback(self));
+        self.state.streams.set_source(None);
+        for mailbox in crowded {
+            self.state.streams.hold(key);
+            mailbox.wake_when_low(self.state.inbox.remote.waker(Notice::Drained, key));
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_datagram(&mut self, key: Key, call: Call<'_>) {
+        let Some(owner) = self.state.streams.owner(key) else { return };
+        self.observe(owner, call.name(), Subject::Other(&call));
+        self.as_source(key, |turn| {
+            if let Err(error) = turn.invoke(owner, call.name(), |body, scope| body.call(scope, call)) {
+                turn.call(owner, Call::Error(error));
+            }
+        });
     }
 
     pub(super) fn serve_news(&mut self) {
@@ -117,6 +134,11 @@ impl Turn<'_> {
                 News::Written => {
                     self.observe_about(key, "on_write", Subject::Other(&stream));
                     self.invoke_about(key, "on_write", |body, scope| body.write(scope, stream));
+                }
+                News::Trouble(error) => {
+                    if let Some(owner) = self.state.streams.owner(key) {
+                        self.call(owner, Call::Error(error));
+                    }
                 }
                 News::Closed(closed) => {
                     if let Some(owner) = self.state.streams.owner(key) {

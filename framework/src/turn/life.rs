@@ -75,6 +75,9 @@ impl Turn<'_> {
         self.state.timers.cancel_all_of(handler.index());
         self.state.signals.unwatch(handler, |_| true);
         self.state.tasks.cancel_all_of(handler.index());
+        self.state.processes.abandon_all_of(handler.index());
+        self.state.watches.remove_all_of(handler.index());
+        self.state.sleep_watchers.remove(&handler);
         if self.rest(handler) {
             return;
         }
@@ -170,6 +173,7 @@ impl Turn<'_> {
                 Err(Error::panic("the closure given to `with`", panic))
             }
         };
+        self.runner.owes_sleep_warning = !self.state.sleep_watchers.is_empty();
         self.flush();
         result
     }

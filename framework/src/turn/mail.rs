@@ -42,6 +42,8 @@ impl Turn<'_> {
                 }
                 Some(Notice::Room(listener)) => state.listeners.on_room(listener),
                 Some(Notice::Resolved(stream, addresses)) => state.streams.on_resolved(stream, addresses),
+                Some(Notice::Chunk(stream, chunk)) => state.streams.on_chunk(stream, *chunk),
+                Some(Notice::Exited(process)) => state.processes.on_exited(process),
                 Some(Notice::Shutdown) => state.shut_down(),
                 Some(Notice::ShutdownNow) => state.shut_down_now(),
                 Some(Notice::PeerFinished) => state.peers_running = state.peers_running.saturating_sub(1),

@@ -110,7 +110,9 @@ impl Monkey {
                 let data =
                     if known.takes_writes { bytes_at(written.replace(written.get() + len), len) } else { &[255] };
                 let before = cx.queued(stream);
-                if order.is_multiple_of(2) {
+                if order.is_multiple_of(10) {
+                    cx.write_from(stream, data)
+                } else if order.is_multiple_of(2) {
                     cx.write(stream, data)
                 } else {
                     cx.write_owned(stream, data)

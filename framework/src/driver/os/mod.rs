@@ -1,11 +1,28 @@
-//! The driver for real sockets. All of the crate's platform code and `unsafe` are in this folder.
+//! The driver for the real system. All of the crate's platform code and `unsafe` are in this folder.
 
+mod child;
+mod foreign;
 mod helper;
 mod host;
+mod pipes;
 mod poll;
 mod pool;
+mod relay;
+#[cfg(unix)]
+mod sigpipe;
 mod socket;
+mod sockets;
+mod udp;
 
+#[cfg_attr(unix, path = "child_unix.rs")]
+#[cfg_attr(windows, path = "child_windows.rs")]
+mod child_calls;
+#[cfg_attr(unix, path = "local_unix.rs")]
+#[cfg_attr(windows, path = "local_windows.rs")]
+mod local;
+#[cfg_attr(unix, path = "native_unix.rs")]
+#[cfg_attr(windows, path = "native_windows.rs")]
+pub(crate) mod native;
 #[cfg_attr(all(target_os = "linux", not(polling_test_poll_backend)), path = "shortcut_epoll.rs")]
 #[cfg_attr(not(all(target_os = "linux", not(polling_test_poll_backend))), path = "shortcut_none.rs")]
 mod shortcut;
@@ -13,64 +30,32 @@ mod shortcut;
 #[cfg_attr(windows, path = "signals_windows.rs")]
 mod signals;
 
+pub(crate) use child::Child;
+
 use super::{
-    Binding, Detached, Driver, Event, Farewell, Interest, Job, Lookup, PoolSize, Readable, Signal, SocketOptions,
-    TimeSource, Token, Wait,
+    Binding, Detached, Driver, Event, Farewell, Interest, Job, Lookup, PipeEnd, PoolSize, Readable, Signal,
+    SocketOptions, TimeSource, Token, UdpBinding, UdpOrder, Wait,
 };
+use crate::table::Index;
+use foreign::Foreign;
 use host::Host;
+use pipes::Pipes;
 use poll::{Batch, Poll, Source};
 use pool::Pool;
 use signals::Signals;
 use socket2::Socket;
+use sockets::{Entry, Sockets};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
+use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
-
-struct Entry {
-    socket: Socket,
-    /// What the poller has been told; nothing means that it does not know the socket.
-    watched: Interest,
-    /// Made elsewhere, so it may have duplicates, and connections that predate its options.
-    adopted: bool,
-}
-
-#[derive(Default)]
-struct Sockets {
-    streams: Vec<Option<Entry>>,
-    listeners: Vec<Option<Entry>>,
-}
-
-impl Sockets {
-    #[inline]
-    fn list(&mut self, token: Token) -> (&mut Vec<Option<Entry>>, usize) {
-        match token {
-            Token::Stream(index) => (&mut self.streams, index as usize),
-            Token::Listener(index) => (&mut self.listeners, index as usize),
-        }
-    }
-
-    #[inline]
-    fn slot(&mut self, token: Token) -> Option<&mut Option<Entry>> {
-        let (list, index) = self.list(token);
-        list.get_mut(index)
-    }
-
-    fn insert(&mut self, token: Token, entry: Entry) {
-        let (list, index) = self.list(token);
-        list.resize_with(list.len().max(index + 1), || None);
-        list[index] = Some(entry);
-    }
-
-    fn remove(&mut self, token: Token) -> Option<Entry> {
-        self.slot(token)?.take()
-    }
-}
 
 /// Turns what the poller reports into events.
 struct Collector<'a> {
@@ -82,7 +67,7 @@ impl Collector<'_> {
     #[inline(always)]
     fn report(&mut self) -> impl FnMut(Source, Readable, bool) {
         |source, readable, writable| match source {
-            Source::Socket(token) => self.events.push(Event::Ready { token, readable, writable }),
+            Source::Token(token) => self.events.push(Event::Ready { token, readable, writable }),
             Source::Signals => self.signalled = true,
         }
     }
@@ -93,6 +78,8 @@ pub(crate) struct OsDriver {
     host: RefCell<Host>,
     batch: RefCell<Batch>,
     sockets: RefCell<Sockets>,
+    pipes: RefCell<Pipes>,
+    foreign: RefCell<Foreign>,
     signals: RefCell<Signals>,
     jobs: Pool,
     lookups: Pool,
@@ -107,6 +94,8 @@ impl OsDriver {
             signals: RefCell::new(Signals::new(poll.clone())),
             host: RefCell::default(),
             sockets: RefCell::default(),
+            pipes: RefCell::new(Pipes::new(poll.clone())),
+            foreign: RefCell::new(Foreign::new(poll.clone())),
             jobs: Pool::new("maypole-job", jobs),
             lookups: Pool::new("maypole-resolver", PoolSize { threads: 8, waiting: usize::MAX }),
             poll,
@@ -115,12 +104,12 @@ impl OsDriver {
     }
 
     fn insert(&self, token: Token, socket: Socket, adopted: bool) {
-        self.sockets.borrow_mut().insert(token, Entry { socket, watched: Interest::default(), adopted });
+        self.sockets.borrow_mut().insert(token, socket, adopted);
     }
 
     #[inline]
     fn with<T>(&self, token: Token, operation: impl FnOnce(&mut Entry) -> io::Result<T>) -> io::Result<T> {
-        operation(self.sockets.borrow_mut().slot(token).and_then(Option::as_mut).ok_or(io::ErrorKind::NotConnected)?)
+        operation(self.sockets.borrow_mut().get(token).ok_or(io::ErrorKind::NotConnected)?)
     }
 
     #[inline(always)]
@@ -128,6 +117,7 @@ impl OsDriver {
         let mut collector = Collector { events, signalled: false };
         gather(&mut collector);
         self.signals.borrow().collect(collector.signalled, events);
+        self.pipes.borrow().collect(events);
     }
 
     fn take_out(&self, token: Token) -> io::Result<Entry> {
@@ -204,6 +194,14 @@ impl Driver for OsDriver {
         self.jobs.submit(job)
     }
 
+    fn submit_past_limit(&self, job: Job) -> io::Result<()> {
+        self.jobs.submit_past_limit(job)
+    }
+
+    fn spawn(&self, command: &mut Command, leads_group: bool, on_exit: Waker) -> io::Result<Child> {
+        Child::spawn(command, leads_group, on_exit)
+    }
+
     fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()> {
         self.insert(token, socket::listen(address, binding, options)?, false);
         Ok(())
@@ -253,7 +251,13 @@ impl Driver for OsDriver {
     }
 
     fn close(&self, token: Token, farewell: Farewell) {
-        let Some(entry) = self.sockets.borrow_mut().remove(token) else { return };
+        let Some(entry) = self.sockets.borrow_mut().remove(token) else {
+            return match token {
+                Token::Stream(index) => self.pipes.borrow_mut().close(index),
+                Token::Listener(_) => {}
+                Token::Watch(index) => self.foreign.borrow_mut().remove(index),
+            };
+        };
         if entry.adopted || !self.poll.forgets_closed_sockets() {
             self.unwatch(&entry);
         }
@@ -262,8 +266,48 @@ impl Driver for OsDriver {
         }
     }
 
+    fn listen_unix(&self, token: Token, path: &Path, binding: Binding, options: &SocketOptions) -> io::Result<()> {
+        let (socket, file) = local::listen(path, binding, options)?;
+        // As with an adopted listener, its connections do not inherit its options.
+        self.insert(token, socket, true);
+        self.sockets.borrow_mut().files.insert(token, file);
+        Ok(())
+    }
+
+    fn connect_unix(&self, token: Token, path: &Path, options: &SocketOptions) -> io::Result<()> {
+        local::connect(path, options).map(|socket| self.insert(token, socket, false))
+    }
+
+    fn open_pipe(&self, stream: Index, pipe: PipeEnd) -> io::Result<Interest> {
+        self.pipes.borrow_mut().open(stream, pipe)
+    }
+
+    fn add_foreign(&self, watch: Index, descriptor: native::Duplicate, is_edge: bool) -> io::Result<()> {
+        self.foreign.borrow_mut().add(watch, descriptor, is_edge)
+    }
+
+    fn bind_udp(&self, token: Token, at: SocketAddr, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()> {
+        udp::bind(at, binding, options).map(|socket| self.insert(token, socket, false))
+    }
+
+    fn order_udp(&self, token: Token, order: UdpOrder) -> io::Result<()> {
+        self.with(token, |entry| udp::order(&entry.socket, order))
+    }
+
+    fn send(&self, token: Token, to: Option<SocketAddr>, datagram: &[u8]) -> io::Result<()> {
+        self.with(token, |entry| udp::send(&entry.socket, to, datagram))
+    }
+
+    fn receive(&self, token: Token, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.with(token, |entry| udp::receive(&entry.socket, buffer))
+    }
+
     fn watch(&self, token: Token, interest: Interest) -> io::Result<()> {
-        self.with(token, |entry| self.poll.watch(&entry.socket, Source::Socket(token), &mut entry.watched, interest))
+        match (self.sockets.borrow_mut().get(token), token) {
+            (Some(entry), _) => self.poll.watch(&entry.socket, Source::Token(token), &mut entry.watched, interest),
+            (None, Token::Watch(index)) => self.foreign.borrow_mut().watch(index, interest),
+            (None, _) => self.pipes.borrow_mut().watch(token, interest),
+        }
     }
 
     fn configure(&self, token: Token, options: &SocketOptions) -> io::Result<()> {
@@ -276,16 +320,23 @@ impl Driver for OsDriver {
 
     #[inline]
     fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize> {
-        self.with(token, |entry| socket::read(&entry.socket, buffer))
+        match self.sockets.borrow_mut().get(token) {
+            Some(entry) => socket::read(&entry.socket, buffer),
+            None => self.pipes.borrow_mut().read(token, buffer),
+        }
     }
 
     fn has_input(&self, token: Token) -> bool {
         self.with(token, |entry| entry.socket.peek(&mut [MaybeUninit::uninit()])).is_ok()
+            || self.pipes.borrow_mut().has_input(token)
     }
 
     #[inline]
     fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.with(token, |entry| socket::write(&entry.socket, slices))
+        match self.sockets.borrow_mut().get(token) {
+            Some(entry) => socket::write(&entry.socket, slices),
+            None => self.pipes.borrow_mut().write(token, slices),
+        }
     }
 
     fn unsent(&self, token: Token) -> usize {
@@ -311,7 +362,6 @@ impl Driver for OsDriver {
 impl Drop for OsDriver {
     fn drop(&mut self) {
         drop(self.host.take());
-        let Sockets { streams, listeners } = self.sockets.take();
-        streams.into_iter().chain(listeners).flatten().for_each(|entry| self.unwatch(&entry));
+        self.sockets.take().entries().for_each(|entry| self.unwatch(entry));
     }
 }

@@ -3,8 +3,7 @@
 use super::shortcut::{self, Shortcut};
 use crate::driver::{Interest, Readable, Token, Wait};
 use crate::table::Index;
-use polling::{Event, Events, PollMode, Poller};
-use socket2::Socket;
+use polling::{AsSource, Event, Events, PollMode, Poller};
 use std::io;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -18,7 +17,7 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// What a poller's key stands for.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Source {
-    Socket(Token),
+    Token(Token),
     Signals,
 }
 
@@ -26,18 +25,20 @@ impl Source {
     /// Keys that end in the bits 11 stand for no source, and are free for waking the poller.
     fn key(self) -> usize {
         match self {
-            Self::Socket(Token::Stream(index)) => (index as usize) << 2,
-            Self::Socket(Token::Listener(index)) => (index as usize) << 2 | 1,
+            Self::Token(Token::Stream(index)) => (index as usize) << 3,
+            Self::Token(Token::Listener(index)) => (index as usize) << 3 | 1,
             Self::Signals => 2,
+            Self::Token(Token::Watch(index)) => (index as usize) << 3 | 4,
         }
     }
 
     fn from_key(key: usize) -> Option<Self> {
-        let index = (key >> 2) as Index;
-        match key & 3 {
-            0 => Some(Self::Socket(Token::Stream(index))),
-            1 => Some(Self::Socket(Token::Listener(index))),
+        let index = (key >> 3) as Index;
+        match key & 7 {
+            0 => Some(Self::Token(Token::Stream(index))),
+            1 => Some(Self::Token(Token::Listener(index))),
             2 => Some(Self::Signals),
+            4 => Some(Self::Token(Token::Watch(index))),
             _ => None,
         }
     }
@@ -90,38 +91,54 @@ impl Poll {
         Batch { portable, readable, direct: shortcut::Batch::with_capacity(capacity.get()) }
     }
 
-    /// Brings `watched`, which is what the poller knows of `socket`, in line with `wanted`.
+    pub fn has_edge_mode(&self) -> bool {
+        self.mode == PollMode::Edge
+    }
+
+    /// Makes `watched`, which is what the poller knows of `socket`, cover `wanted`.
     /// Before the socket is dropped, `delete` it.
-    pub fn watch(&self, socket: &Socket, source: Source, watched: &mut Interest, wanted: Interest) -> io::Result<()> {
+    pub fn watch(
+        &self,
+        socket: &impl AsSource,
+        source: Source,
+        watched: &mut Interest,
+        wanted: Interest,
+    ) -> io::Result<()> {
         // An edge that nobody wants costs less than the system call to silence it.
         let wanted = match self.mode {
             PollMode::Edge => Interest { read: wanted.read || watched.read, write: wanted.write || watched.write },
             _ => wanted,
         };
-        if wanted == *watched {
-            return Ok(());
-        }
-        let mut event = self.shortcut.as_ref().map_or(Event::none(0), Shortcut::blank_event);
+        if wanted == *watched { Ok(()) } else { self.watch_exactly(socket, source, self.mode, watched, wanted) }
+    }
+
+    /// Like `watch`, with no more than is wanted. In edge mode it also raises an event for what is ready now.
+    pub fn watch_exactly(
+        &self,
+        socket: &impl AsSource,
+        source: Source,
+        mode: PollMode,
+        watched: &mut Interest,
+        wanted: Interest,
+    ) -> io::Result<()> {
+        let mut event = self.shortcut.as_ref().filter(|_| wanted.read).map_or(Event::none(0), Shortcut::blank_event);
         (event.key, event.readable, event.writable) = (source.key(), wanted.read, wanted.write);
-        if wanted == Interest::default() {
+        match (*watched != Interest::default(), wanted != Interest::default()) {
+            (false, false) => {}
             // In level mode a hung-up socket fires even with no interest.
-            self.poller.delete(socket)?;
-        } else if *watched == Interest::default() {
-            // SAFETY: `polling` asks that a source be deleted before it is dropped. Both callers own their sockets and
-            // do so, except where `forgets_closed_sockets` says that the back end has no such need.
+            (true, false) => self.poller.delete(socket.source())?,
+            // SAFETY: `polling` asks that a source be deleted before it is dropped. Each caller owns its sources and
+            // does so, except where `forgets_closed_sockets` says that the back end has no such need.
             #[allow(unsafe_code)]
-            unsafe {
-                self.poller.add_with_mode(socket, event, self.mode)?;
-            }
-        } else {
-            self.poller.modify_with_mode(socket, event, self.mode)?;
+            (false, true) => unsafe { self.poller.add_with_mode(&socket.source(), event, mode)? },
+            (true, true) => self.poller.modify_with_mode(socket.source(), event, mode)?,
         }
         *watched = wanted;
         Ok(())
     }
 
-    pub fn delete(&self, socket: &Socket) {
-        if let Err(error) = self.poller.delete(socket) {
+    pub fn delete(&self, socket: &impl AsSource) {
+        if let Err(error) = self.poller.delete(socket.source()) {
             log::warn!("cannot take a socket out of the poller: {error}");
         }
     }

@@ -38,11 +38,13 @@ impl Pool {
     }
 
     pub fn submit(&self, job: Job) -> io::Result<()> {
-        self.forget_cancelled();
+        self.forget_cancelled(|queue| self.is_full(queue));
+        if self.is_full(&lock(&self.shared.queue)) { Err(self.size.overflow()) } else { self.submit_past_limit(job) }
+    }
+
+    pub fn submit_past_limit(&self, job: Job) -> io::Result<()> {
+        self.forget_cancelled(|queue| queue.jobs.len() == queue.jobs.capacity());
         let mut queue = lock(&self.shared.queue);
-        if self.is_full(&queue) {
-            return Err(self.size.overflow());
-        }
         if queue.jobs.len() >= queue.free && queue.threads < self.size.threads {
             let shared = self.shared.clone();
             match thread::Builder::new().name(self.name.into()).spawn(move || shared.work()) {
@@ -63,9 +65,9 @@ impl Pool {
     }
 
     /// While every thread is stuck, jobs that nobody wants must not pile up.
-    fn forget_cancelled(&self) {
+    fn forget_cancelled(&self, is_due: impl FnOnce(&Queue) -> bool) {
         let mut queue = lock(&self.shared.queue);
-        if queue.jobs.len() == queue.jobs.capacity() || self.is_full(&queue) {
+        if is_due(&queue) {
             let (wanted, cancelled): (VecDeque<_>, VecDeque<_>) = queue.jobs.drain(..).partition(Job::is_wanted);
             queue.jobs.extend(wanted);
             drop(queue);

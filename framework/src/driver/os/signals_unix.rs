@@ -25,7 +25,7 @@ struct Takeover {
 
 static TAKEOVERS: Mutex<BTreeMap<c_int, Takeover>> = Mutex::new(BTreeMap::new());
 
-fn number(signal: Signal) -> c_int {
+pub(super) fn number(signal: Signal) -> c_int {
     match signal {
         Signal::Interrupt => libc::SIGINT,
         Signal::Terminate => libc::SIGTERM,
@@ -87,7 +87,7 @@ impl Signals {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;
         let reader = Socket::from(OwnedFd::from(reader));
-        self.poll.watch(&reader, Source::Signals, &mut Interest::default(), Interest { read: true, write: false })?;
+        self.poll.watch(&reader, Source::Signals, &mut Interest::default(), Interest::READ)?;
         let id = hook(number(signal), writer).inspect_err(|_| self.poll.delete(&reader))?;
         self.watches.insert(signal, (id, reader));
         Ok(())

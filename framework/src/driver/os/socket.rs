@@ -1,7 +1,7 @@
-//! TCP sockets, and where the platforms differ about them.
+//! Stream sockets, and where the platforms differ about them.
 
 use crate::driver::{Binding, SocketOptions};
-use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const SEND_FLAGS: i32 = 0;
 const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
 
 pub(super) fn listen(address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<Socket> {
-    let socket = open(address, options)?;
+    let socket = open(&address.into(), options)?;
     // Windows rebinds at once anyway, and there the option would let a second server steal the port.
     if cfg!(unix) {
         socket.set_reuse_address(true)?;
@@ -77,7 +77,7 @@ fn keep_from_children(socket: &Socket) -> io::Result<()> {
 }
 
 pub(super) fn connect(to: SocketAddr, from: Option<SocketAddr>, options: &SocketOptions) -> io::Result<Socket> {
-    let socket = open(to, options)?;
+    let socket = open(&to.into(), options)?;
     if let Some(from) = from {
         socket.bind(&from.into())?;
     }
@@ -108,8 +108,8 @@ pub(super) fn is_connected(socket: &Socket) -> io::Result<bool> {
     }
 }
 
-fn open(address: SocketAddr, options: &SocketOptions) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+pub(super) fn open(address: &SockAddr, options: &SocketOptions) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     prepare(&socket, options)?;
     Ok(socket)
 }

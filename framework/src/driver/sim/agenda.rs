@@ -2,6 +2,7 @@
 
 use super::link::Packet;
 use super::mishap::{Mishap, Recovery};
+use super::udp::Datagram;
 use super::{HostIndex, SocketId};
 use crate::driver::{Job, Lookup};
 use std::collections::BTreeMap;
@@ -9,6 +10,11 @@ use std::time::Instant;
 
 pub(super) enum Happening {
     Arrival(Packet),
+    Datagram(Datagram),
+    /// This much of a UDP socket's send buffer is free again.
+    Departure(SocketId, usize),
+    /// A UDP socket learns that a port was closed.
+    Unreachable(SocketId),
     Turn(HostIndex),
     Job(HostIndex, Job),
     Lookup(HostIndex, Lookup),

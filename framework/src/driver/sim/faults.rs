@@ -31,6 +31,9 @@ pub struct Faults {
     pub(super) lag: Duration,
     pub(super) job_time: RangeInclusive<Duration>,
     pub(super) refusals: f64,
+    pub(super) losses: f64,
+    pub(super) duplicates: f64,
+    pub(super) reorderings: f64,
     pub(super) resets: Spell,
     pub(super) shortages: Spell,
     pub(super) partitions: Spell,
@@ -56,6 +59,9 @@ impl Faults {
             lag: Duration::ZERO,
             job_time: Duration::ZERO..=millis(10),
             refusals: 0.0,
+            losses: 0.0,
+            duplicates: 0.0,
+            reorderings: 0.0,
             resets: Spell::NEVER,
             shortages: Spell::NEVER,
             partitions: Spell::NEVER,
@@ -64,7 +70,7 @@ impl Faults {
     }
 
     /// Everything that breaks no connection: up to 20 ms of latency, 10 MB/s, buffers of 1 to 64 KiB, 2 ms of lag, and a
-    /// quarter of reads and writes cut short.
+    /// quarter of reads and writes cut short. Of twenty datagrams one is lost, one repeated and one reordered.
     pub fn mild() -> Self {
         Self::none()
             .latency(Duration::from_micros(100)..=Duration::from_millis(20))
@@ -73,6 +79,9 @@ impl Faults {
             .split_reads(0.25)
             .short_writes(0.25)
             .lag(Duration::from_millis(2))
+            .lost_datagrams(0.05)
+            .repeated_datagrams(0.05)
+            .reordered_datagrams(0.05)
     }
 
     /// [`mild`](Self::mild), and one connection in twenty refused. About every 5 s comes a reset, a shortage of descriptors
@@ -99,7 +108,7 @@ impl Faults {
         self
     }
 
-    /// The size of each new socket's send and receive buffer, unless its options give one.
+    /// The size of each new TCP socket's send and receive buffer, unless its options give one.
     pub fn buffers(mut self, bytes: RangeInclusive<usize>) -> Self {
         self.buffers = bytes;
         self
@@ -133,6 +142,24 @@ impl Faults {
     /// The chance that a connection is refused although something listens.
     pub fn refusals(mut self, chance: f64) -> Self {
         self.refusals = chance;
+        self
+    }
+
+    /// The chance that a datagram between two hosts never arrives.
+    pub fn lost_datagrams(mut self, chance: f64) -> Self {
+        self.losses = chance;
+        self
+    }
+
+    /// The chance that a datagram between two hosts arrives twice.
+    pub fn repeated_datagrams(mut self, chance: f64) -> Self {
+        self.duplicates = chance;
+        self
+    }
+
+    /// The chance that a datagram between two hosts is held back, for up to ten times the longest latency.
+    pub fn reordered_datagrams(mut self, chance: f64) -> Self {
+        self.reorderings = chance;
         self
     }
 

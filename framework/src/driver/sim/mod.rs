@@ -10,6 +10,7 @@ mod script;
 mod socket;
 mod tcp;
 mod timeline;
+mod udp;
 mod world;
 
 pub use faults::Faults;
@@ -18,16 +19,19 @@ pub use timeline::Timeline;
 pub(crate) use world::{Duty, TESTER, World};
 
 use super::{
-    Binding, Detached, Driver, Event, Farewell, Interest, Job, Lookup, PoolSize, Signal, SocketOptions, TimeSource,
-    Token, Wait,
+    Binding, Detached, Driver, Event, Farewell, Interest, Job, Lookup, PipeEnd, PoolSize, Signal, SocketOptions,
+    TimeSource, Token, UdpBinding, UdpOrder, Wait, os,
 };
 use crate::lock::lock;
+use crate::table::Index;
 use agenda::Happening;
 use socket::Holder;
 use socket2::Socket;
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -141,11 +145,21 @@ impl Driver for SimDriver {
     }
 
     fn submit(&self, job: Job) -> io::Result<()> {
+        let jobs = self.world.borrow().hosts[self.host].process.jobs;
+        let is_full = jobs >= self.jobs.threads.saturating_add(self.jobs.waiting);
+        if is_full { Err(self.jobs.overflow()) } else { self.submit_past_limit(job) }
+    }
+
+    fn submit_past_limit(&self, job: Job) -> io::Result<()> {
         let world = &mut *self.world.borrow_mut();
         let (now, length) = (world.now(), world.dice.time(world.faults.job_time.clone()));
-        let end = world.hosts[self.host].process.book_job(self.jobs, now, length)?;
+        let end = world.hosts[self.host].process.book_job(self.jobs.threads, now, length);
         world.agenda.add(end, Happening::Job(self.host, job));
         Ok(())
+    }
+
+    fn spawn(&self, _: &mut Command, _: bool, _: Waker) -> io::Result<os::Child> {
+        unreal("a child process")
     }
 
     fn listen(&self, token: Token, address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<()> {
@@ -200,6 +214,39 @@ impl Driver for SimDriver {
         world.hosts[self.host].process.descriptors.remove(&token).into_iter().for_each(|id| world.close(id, farewell));
     }
 
+    fn listen_unix(&self, _: Token, _: &Path, _: Binding, _: &SocketOptions) -> io::Result<()> {
+        unreal("a Unix socket")
+    }
+
+    fn connect_unix(&self, _: Token, _: &Path, _: &SocketOptions) -> io::Result<()> {
+        unreal("a Unix socket")
+    }
+
+    fn open_pipe(&self, _: Index, _: PipeEnd) -> io::Result<Interest> {
+        unreal("a pipe")
+    }
+
+    fn add_foreign(&self, _: Index, _: os::native::Duplicate, _: bool) -> io::Result<()> {
+        unreal("a real descriptor")
+    }
+
+    fn bind_udp(&self, token: Token, at: SocketAddr, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()> {
+        self.open(token, |world| world.bind_udp(self.host, at, binding, options))
+    }
+
+    fn order_udp(&self, token: Token, order: UdpOrder) -> io::Result<()> {
+        self.with(token, |world, id| world.order_udp(id, order))
+    }
+
+    fn send(&self, token: Token, to: Option<SocketAddr>, datagram: &[u8]) -> io::Result<()> {
+        self.with(token, |world, id| world.send_datagram(id, to, datagram))
+    }
+
+    fn receive(&self, token: Token, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        let (from, bytes) = self.with(token, World::receive_datagram)?;
+        Ok((io::Read::read(&mut &bytes[..], buffer)?, from))
+    }
+
     fn watch(&self, token: Token, interest: Interest) -> io::Result<()> {
         self.with(token, |world, id| {
             world.watch(id, interest);
@@ -208,7 +255,9 @@ impl Driver for SimDriver {
     }
 
     fn configure(&self, token: Token, options: &SocketOptions) -> io::Result<()> {
-        self.with(token, |world, id| world.configure(id, options))
+        self.with(token, |world, id| {
+            world.udp(id).map(|udp| udp.configure(options)).or_else(|_| world.configure(id, options))
+        })
     }
 
     fn local_addr(&self, token: Token) -> io::Result<SocketAddr> {
@@ -220,7 +269,10 @@ impl Driver for SimDriver {
     }
 
     fn has_input(&self, token: Token) -> bool {
-        self.with(token, |world, id| Ok(world.connection(id)?.has_input())).unwrap_or(false)
+        let has_input = |world: &mut World, id| {
+            Ok(world.udp(id).is_ok_and(|udp| !udp.inbox.is_empty()) || world.connection(id)?.has_input())
+        };
+        self.with(token, has_input).unwrap_or(false)
     }
 
     fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize> {

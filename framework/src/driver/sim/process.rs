@@ -5,7 +5,7 @@ use super::mishap::Recovery;
 use super::socket::Holder;
 use super::world::{Duty, World};
 use super::{HostIndex, SocketId};
-use crate::driver::{Event, Farewell, Interest, PoolSize, Readable, Signal, Token, Wait};
+use crate::driver::{Event, Farewell, Interest, Readable, Signal, Token, Wait};
 use crate::lock::lock;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -55,17 +55,14 @@ impl Process {
     }
 
     /// Gives a job to the first thread to be free, and returns when it will end.
-    pub fn book_job(&mut self, pool: PoolSize, now: Instant, length: Duration) -> io::Result<Instant> {
-        if self.jobs >= pool.threads.saturating_add(pool.waiting) {
-            return Err(pool.overflow());
-        }
+    pub fn book_job(&mut self, threads: usize, now: Instant, length: Duration) -> Instant {
         self.job_threads.retain(|&Reverse(free)| free > now);
-        let busy_thread = (self.job_threads.len() >= pool.threads).then(|| self.job_threads.pop()).flatten();
+        let busy_thread = (self.job_threads.len() >= threads).then(|| self.job_threads.pop()).flatten();
         let start = busy_thread.map_or(now, |Reverse(free)| free);
         let end = start.checked_add(length).unwrap_or(start);
         self.job_threads.push(Reverse(end));
         self.jobs += 1;
-        Ok(end)
+        end
     }
 
     pub fn alarm(&self) -> Option<Instant> {

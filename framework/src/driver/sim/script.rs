@@ -3,7 +3,7 @@
 use super::SocketId;
 use super::socket::Holder;
 use super::world::{TESTER, World};
-use crate::driver::{Binding, SocketOptions};
+use crate::driver::{Binding, SocketOptions, UdpBinding};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -23,6 +23,13 @@ impl World {
     pub fn listen_for_script(&mut self, port: u16) -> io::Result<SocketId> {
         let binding = Binding { backlog: u32::MAX, v6_only: false };
         self.listen(TESTER, (Ipv4Addr::UNSPECIFIED, port).into(), binding, &SocketOptions::default())
+    }
+
+    pub fn bind_for_script(&mut self, port: u16) -> io::Result<SocketId> {
+        let binding = UdpBinding { broadcast: true, ..UdpBinding::default() };
+        let options = SocketOptions { send_buffer: Some(usize::MAX), ..SocketOptions::default() };
+        let bound = self.bind_udp(TESTER, (self.hosts[TESTER].ip, port).into(), &binding, &options);
+        bound.inspect(|&id| self.pause_script(id, false))
     }
 
     pub fn accept_script(&mut self, listener: SocketId) -> Option<SocketId> {

@@ -1,6 +1,7 @@
 //! What all simulated sockets have: an address, a holder and a poller's interest.
 
 use super::tcp::{Connection, Listener};
+use super::udp::Udp;
 use super::world::World;
 use super::{HostIndex, SocketId};
 use crate::driver::{Farewell, Interest, Readable, Token};
@@ -25,6 +26,7 @@ pub(super) enum Holder {
 pub(super) enum Role {
     Listener(Listener),
     Connection(Connection),
+    Udp(Udp),
 }
 
 pub(super) struct Socket {
@@ -48,6 +50,7 @@ impl Socket {
                 return (self.interest != Interest::default()).then_some((Readable::UntilBlocked, true));
             }
             Role::Connection(connection) => connection.readiness(),
+            Role::Udp(udp) => udp.readiness(),
         };
         let event = (if self.interest.read { readable } else { Readable::No }, writable && self.interest.write);
         (event != (Readable::No, false)).then_some(event)
@@ -56,7 +59,11 @@ impl Socket {
     /// Whether what is sent to `to` comes here.
     pub fn serves(&self, to: SocketAddr) -> bool {
         let (own, ip) = (self.local.ip(), to.ip().to_canonical());
-        let takes_v4 = own.is_ipv4() || !matches!(self.role, Role::Listener(Listener { v6_only: true, .. }));
+        let takes_v4 = match &self.role {
+            Role::Listener(listener) => own.is_ipv4() || !listener.v6_only,
+            Role::Udp(udp) => own.is_ipv4() || !udp.binding.v6_only,
+            Role::Connection(_) => true,
+        };
         let is_wildcard = own.is_unspecified() && if ip.is_ipv4() { takes_v4 } else { own.is_ipv6() };
         self.local.port() == to.port() && (own == ip || is_wildcard)
     }
@@ -76,7 +83,7 @@ impl World {
         &mut self,
         host: HostIndex,
         mut address: SocketAddr,
-        is_rival: fn(&Role) -> bool,
+        is_rival: impl Fn(&Role) -> bool,
     ) -> io::Result<SocketAddr> {
         if self.host_at(host, address.ip()) != Some(host) {
             return Err(ErrorKind::AddrNotAvailable.into());
@@ -106,7 +113,7 @@ impl World {
 
     pub fn close(&mut self, id: SocketId, farewell: Farewell) {
         match self.sockets.get_mut(&id).map(|socket| &mut socket.role) {
-            None => {}
+            None | Some(Role::Udp(_)) => drop(self.sockets.remove(&id)),
             Some(Role::Connection(_)) => self.close_connection(id, farewell),
             Some(Role::Listener(listener)) => {
                 let waiting = std::mem::take(&mut listener.backlog);

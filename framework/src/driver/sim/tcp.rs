@@ -145,7 +145,8 @@ impl World {
     ) -> io::Result<SocketId> {
         let remote_host = self.host_at(host, to.ip()).ok_or(ErrorKind::HostUnreachable)?;
         let ip = from.map(|from| from.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(self.source_ip(host, to.ip()));
-        let local = self.claim(host, (ip, from.map_or(0, |from| from.port())).into(), |_| true)?;
+        let local =
+            self.claim(host, (ip, from.map_or(0, |from| from.port())).into(), |role| !matches!(role, Role::Udp(_)))?;
         self.record(host, format_args!("{local} connects to {to}"));
         let id = self.add_connection(host, local, (remote_host, to), options);
         self.send_syn(id);

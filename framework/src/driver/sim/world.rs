@@ -154,6 +154,9 @@ impl World {
     pub fn step(&mut self) -> Option<Duty> {
         match self.agenda.take_due(self.now())? {
             Happening::Arrival(packet) | Happening::Retry(packet) => self.on_arrival(packet),
+            Happening::Datagram(datagram) => self.on_datagram(datagram),
+            Happening::Departure(socket, size) => self.on_departure(socket, size),
+            Happening::Unreachable(socket) => self.on_unreachable(socket),
             Happening::Turn(host) => return Some(self.begin_turn(host)),
             Happening::Job(host, job) => {
                 self.hosts[host].process.jobs -= 1;

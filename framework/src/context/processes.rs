@@ -1,0 +1,32 @@
+//! Orders about child processes.
+
+use super::Scope;
+use crate::{Error, Process, ProcessId, ProcessOptions, Result, Signal};
+use std::process::Command;
+
+/// # Child processes
+///
+/// A process is killed when its owner ends, and is always reaped. It inherits none of the loop's descriptors, and no
+/// blocked signals. Each has a small thread that waits for it.
+impl<A: ?Sized> Scope<'_, A> {
+    /// Starts `command`. Whichever of its standard streams are [piped](std::process::Stdio::piped) become streams of this
+    /// handler's, and its end comes to [`on_exit`](crate::Handler::on_exit). A program that cannot be run is an error here.
+    pub fn spawn_process(&mut self, command: &mut Command) -> Result<Process, Error> {
+        self.spawn_process_with(command, &ProcessOptions::new())
+    }
+
+    /// Like [`spawn_process`](Self::spawn_process), with options.
+    pub fn spawn_process_with(&mut self, command: &mut Command, options: &ProcessOptions) -> Result<Process, Error> {
+        self.state.processes.spawn(self.me, command, options, &mut self.state.streams)
+    }
+
+    /// Ends the process at once, as `SIGKILL` does. Until its `on_exit`, it is no error if it has ended already.
+    pub fn kill_process(&mut self, process: ProcessId) -> Result<(), Error> {
+        self.state.processes.signal(process.0, None)
+    }
+
+    /// Like [`kill_process`](Self::kill_process), with a signal that it can catch. Unsupported on Windows.
+    pub fn signal_process(&mut self, process: ProcessId, signal: Signal) -> Result<(), Error> {
+        self.state.processes.signal(process.0, Some(signal))
+    }
+}

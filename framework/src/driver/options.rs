@@ -1,0 +1,72 @@
+//! What the loop asks of a socket or a pipe.
+
+use super::os::native;
+use std::io::{Read, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+/// `None` leaves the system's setting alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct SocketOptions {
+    pub nodelay: Option<bool>,
+    /// `Duration::MAX` turns it off.
+    pub keepalive: Option<Duration>,
+    pub send_buffer: Option<usize>,
+    pub receive_buffer: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Binding {
+    pub backlog: u32,
+    pub v6_only: bool,
+}
+
+/// A network interface, for multicast.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Interface {
+    /// The one that the system's routes choose.
+    Any,
+    /// For IPv4: the one that has this address.
+    Address(Ipv4Addr),
+    /// For IPv6: the one that has this index.
+    Index(u32),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct UdpBinding {
+    pub v6_only: bool,
+    pub broadcast: bool,
+    pub is_shared: bool,
+    pub ttl: Option<u8>,
+    pub multicast_ttl: u8,
+    pub multicast_loop: bool,
+    pub multicast_interface: Interface,
+}
+
+impl Default for UdpBinding {
+    fn default() -> Self {
+        let (v6_only, broadcast, is_shared, ttl) = Default::default();
+        let multicast_interface = Interface::Any;
+        Self { v6_only, broadcast, is_shared, ttl, multicast_ttl: 1, multicast_loop: true, multicast_interface }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum UdpOrder {
+    Connect(SocketAddr),
+    Join(IpAddr, Interface),
+    Leave(IpAddr, Interface),
+}
+
+/// Something other than a socket that can be a stream.
+pub(crate) enum PipeEnd {
+    Stdin,
+    Stdout,
+    Stderr,
+    Reader(Box<dyn Read + Send>),
+    Writer(Box<dyn Write + Send>),
+    /// The system can poll it.
+    #[cfg_attr(windows, expect(dead_code))]
+    Native(native::Handle),
+}

@@ -1,0 +1,63 @@
+//! Child processes. A thread waits for each one alone, so no other child's status is ever taken.
+//!
+//! The thread leaves the child unreaped, which keeps its pid from being reused while it may still be sent a signal.
+
+use super::{child_calls as calls, native};
+use crate::driver::{PipeEnd, Signal};
+use crate::lock::lock;
+use std::io;
+use std::process::{self, Command, ExitStatus};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::thread;
+
+const STACK: usize = 128 * 1024;
+
+/// Whoever is last to drop it, the thread or the loop, reaps the child.
+struct Shared(Mutex<process::Child>);
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let _ = lock(&self.0).try_wait();
+    }
+}
+
+pub(crate) struct Child {
+    shared: Arc<Shared>,
+    pub pid: u32,
+    leads_group: bool,
+    /// Its stdin, stdout and stderr, where the command asked for a pipe.
+    pub pipes: [Option<PipeEnd>; 3],
+}
+
+impl Child {
+    pub(super) fn spawn(command: &mut Command, leads_group: bool, on_exit: Waker) -> io::Result<Self> {
+        calls::prepare(command, leads_group)?;
+        // The thread comes first, since a child that was started could not be taken back.
+        let (sender, started) = crossbeam_channel::bounded::<Arc<Shared>>(1);
+        thread::Builder::new().name("maypole-child".into()).stack_size(STACK).spawn(move || {
+            if let Ok(shared) = started.recv() {
+                let id = calls::id(&lock(&shared.0));
+                calls::wait_for_exit(id);
+                on_exit.wake();
+            }
+        })?;
+        let mut child = command.spawn()?;
+        let (stdout, stderr) =
+            (child.stdout.take().map(native::pipe_reader), child.stderr.take().map(native::pipe_reader));
+        let (pid, pipes) = (child.id(), [child.stdin.take().map(native::pipe_writer), stdout, stderr]);
+        let shared = Arc::new(Shared(Mutex::new(child)));
+        let _ = sender.send(shared.clone());
+        Ok(Self { shared, pid, leads_group, pipes })
+    }
+
+    /// `None` kills it.
+    pub fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
+        calls::signal(&mut lock(&self.shared.0), self.leads_group, signal)
+    }
+
+    /// For once it has exited.
+    pub fn reap(self) -> io::Result<ExitStatus> {
+        lock(&self.shared.0).try_wait()?.ok_or_else(|| io::Error::other("the system would not wait for it"))
+    }
+}

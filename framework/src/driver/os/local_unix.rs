@@ -1,0 +1,73 @@
+//! Unix sockets, and their files.
+
+use super::socket;
+use crate::driver::{Binding, SocketOptions};
+use socket2::{SockAddr, Socket};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{fs, path};
+
+/// Dropping it removes the file, unless another has taken its place.
+pub(super) struct SocketFile {
+    /// Absolute, since the program may change its directory.
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if identity(&self.path).is_ok_and(|found| found == self.identity)
+            && let Err(error) = fs::remove_file(&self.path)
+        {
+            log::warn!("cannot remove the socket {:?}: {error}", self.path);
+        }
+    }
+}
+
+fn address(path: &Path) -> io::Result<SockAddr> {
+    let (bytes, invalid) =
+        (path.as_os_str().as_encoded_bytes(), |problem| io::Error::new(ErrorKind::InvalidInput, problem));
+    // Linux would take either for a socket with no file.
+    if bytes.is_empty() || bytes.contains(&0) {
+        return Err(invalid("the path is empty, or has a NUL in it".to_owned()));
+    }
+    let longest = size_of::<libc::sockaddr_un>() - std::mem::offset_of!(libc::sockaddr_un, sun_path) - 1;
+    SockAddr::unix(path).map_err(|_| invalid(format!("the path is too long: the limit is {longest} bytes")))
+}
+
+pub(super) fn listen(path: &Path, binding: Binding, options: &SocketOptions) -> io::Result<(Socket, SocketFile)> {
+    let address = address(path)?;
+    let socket = socket::open(&address, options)?;
+    match socket.bind(&address) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            remove_if_stale(path).and_then(|()| socket.bind(&address))
+        }
+        bound => bound,
+    }?;
+    let file = SocketFile { path: path::absolute(path)?, identity: identity(path)? };
+    socket.listen(binding.backlog.try_into().unwrap_or(i32::MAX))?;
+    Ok((socket, file))
+}
+
+fn remove_if_stale(path: &Path) -> io::Result<()> {
+    if !fs::symlink_metadata(path)?.file_type().is_socket() {
+        return Err(io::Error::new(ErrorKind::AddrInUse, "a file that is no socket has that name"));
+    }
+    match connect(path, &SocketOptions::default()) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error),
+        _ => Err(io::Error::new(ErrorKind::AddrInUse, "another server is listening there")),
+    }
+}
+
+/// It connects at once or not at all. On Linux a full backlog is `WouldBlock`.
+pub(super) fn connect(path: &Path, options: &SocketOptions) -> io::Result<Socket> {
+    let address = address(path)?;
+    let socket = socket::open(&address, options)?;
+    socket.connect(&address).map(|()| socket)
+}

@@ -1,0 +1,132 @@
+//! Descriptors that are no sockets, on Unix.
+
+use super::poll::{Poll, Source};
+use crate::driver::{Interest, PipeEnd, Token};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::io::Errno;
+use std::fs::File;
+use std::io::{self, ErrorKind, IoSlice, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+pub use std::os::fd::{AsFd as Pollable, OwnedFd as Handle, OwnedFd as Duplicate};
+
+pub fn duplicate(descriptor: &impl Pollable) -> io::Result<Duplicate> {
+    descriptor.as_fd().try_clone_to_owned()
+}
+
+pub fn pipe_reader(pipe: impl Into<Handle>) -> PipeEnd {
+    PipeEnd::Native(pipe.into())
+}
+
+pub fn pipe_writer(pipe: impl Into<Handle>) -> PipeEnd {
+    PipeEnd::Native(pipe.into())
+}
+
+/// A descriptor in the poller.
+pub(super) struct Polled {
+    file: File,
+    poll: Arc<Poll>,
+    watched: Interest,
+    /// As they were found.
+    flags: OFlags,
+}
+
+impl Polled {
+    /// Also returns the directions in which it works.
+    pub fn new(descriptor: Handle, poll: Arc<Poll>) -> io::Result<(Self, Interest)> {
+        let file = File::from(descriptor);
+        if file.metadata().is_ok_and(|metadata| metadata.is_file() || metadata.is_dir()) {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                "a file cannot be polled; use `Pipe::reader` or `writer`",
+            ));
+        }
+        let flags = fcntl_getfl(&file)?;
+        fcntl_setfl(&file, flags | OFlags::NONBLOCK)?;
+        let mode = flags & OFlags::RWMODE;
+        let directions = Interest { read: mode != OFlags::WRONLY, write: mode != OFlags::RDONLY };
+        Ok((Self { file, poll, watched: Interest::default(), flags }, directions))
+    }
+
+    pub fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {
+        self.poll.watch(&self.file, Source::Token(token), &mut self.watched, interest)
+    }
+
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match rustix::io::read(&self.file, buffer) {
+            // How Linux tells a pty's master that the other side has closed.
+            Err(Errno::IO) => Ok(0),
+            result => Ok(result?),
+        }
+    }
+
+    pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        super::sigpipe::write(&self.file, slices)
+    }
+
+    pub fn has_input(&self) -> bool {
+        poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        if self.watched != Interest::default() {
+            self.poll.delete(&self.file);
+        }
+        let _ = fcntl_setfl(&self.file, self.flags);
+    }
+}
+
+struct Stdin {
+    file: File,
+    cancel: PipeReader,
+}
+
+impl Read for Stdin {
+    // It waits before it reads, so that once the stream has closed the next line is left for someone else.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut sources = [PollFd::new(&self.file, PollFlags::IN), PollFd::new(&self.cancel, PollFlags::IN)];
+        poll(&mut sources, None)?;
+        if !sources[1].revents().is_empty() {
+            return Ok(0);
+        }
+        // Someone else may have made it non-blocking, and taken the input.
+        self.file.read(buffer).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => ErrorKind::Interrupted.into(),
+            _ => error,
+        })
+    }
+}
+
+/// Dropping the second part ends a read that is waiting.
+pub(super) fn stdin() -> io::Result<(Box<dyn Read + Send>, Option<PipeWriter>)> {
+    let (cancel, trigger) = io::pipe()?;
+    Ok((Box::new(Stdin { file: duplicate(&io::stdin())?.into(), cancel }), Some(trigger)))
+}
+
+struct Output(File);
+
+impl Write for Output {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        match self.0.write(data) {
+            // Someone else has made it non-blocking.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?;
+                Err(ErrorKind::Interrupted.into())
+            }
+            result => result,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Not through `std`'s own handle, whose lock a stuck write would keep from the rest of the program.
+pub(super) fn output(standard: impl AsFd) -> io::Result<Box<dyn Write + Send>> {
+    Ok(Box::new(Output(duplicate(&standard)?.into())))
+}

@@ -1,0 +1,139 @@
+//! A thread that makes the blocking reads or writes of one stream, so that they look like those of a socket.
+//!
+//! Nobody joins it, so one that is stuck delays no exit.
+
+use crate::error::{Error, catch};
+use crate::lock::lock;
+use crate::table::Index;
+use crossbeam_channel::{Receiver, Sender};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::{mem, thread};
+
+/// The most that one read or write of the thread's moves.
+const CHUNK: usize = 64 * 1024;
+
+/// How relays tell their loop that they are done.
+pub(super) struct Bell {
+    streams: Mutex<Vec<Index>>,
+    has_rung: AtomicBool,
+    waker: Waker,
+}
+
+impl Bell {
+    pub fn new(waker: Waker) -> Self {
+        Self { streams: Mutex::default(), has_rung: AtomicBool::new(false), waker }
+    }
+
+    fn ring(&self, stream: Index) {
+        lock(&self.streams).push(stream);
+        self.has_rung.store(true, SeqCst);
+        self.waker.wake_by_ref();
+    }
+
+    #[inline]
+    pub fn take(&self) -> Option<Vec<Index>> {
+        (self.has_rung.load(SeqCst) && self.has_rung.swap(false, SeqCst)).then(|| mem::take(&mut *lock(&self.streams)))
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Stage {
+    Idle,
+    Busy,
+    /// A read has returned zero.
+    Ended,
+}
+
+pub(super) struct Relay {
+    requests: Sender<Vec<u8>>,
+    results: Receiver<io::Result<Vec<u8>>>,
+    stage: Stage,
+    /// What the thread last read or wrote, and how much of that the loop has been told of.
+    done: Vec<u8>,
+    reported: usize,
+}
+
+impl Relay {
+    /// It reads only when the loop asks, so a paused stream takes no more from its source than one read.
+    pub fn reading(mut reader: Box<dyn Read + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
+        Self::start(bell, stream, move |buffer| {
+            buffer.resize(CHUNK, 0);
+            reader.read(buffer).map(|count| buffer.truncate(count))
+        })
+    }
+
+    pub fn writing(mut writer: Box<dyn Write + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
+        Self::start(bell, stream, move |buffer| writer.write_all(buffer).and_then(|()| writer.flush()))
+    }
+
+    fn start(
+        bell: Arc<Bell>,
+        stream: Index,
+        mut operation: impl FnMut(&mut Vec<u8>) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<Self> {
+        let ((requests, asked), (answers, results)) = (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
+        thread::Builder::new().name("maypole-pipe".into()).spawn(move || {
+            for mut buffer in asked {
+                let result = match catch(|| operation(&mut buffer)) {
+                    // The loop would wait for an event that nothing can raise.
+                    Ok(Err(error)) if error.kind() == ErrorKind::WouldBlock => Err(io::Error::other(error)),
+                    Ok(result) => result.map(|()| buffer),
+                    Err(panic) => Err(io::Error::other(Error::panic("a pipe's reader or writer", panic))),
+                };
+                if answers.send(result).is_ok() {
+                    bell.ring(stream);
+                }
+            }
+        })?;
+        Ok(Self { requests, results, stage: Stage::Idle, done: Vec::new(), reported: 0 })
+    }
+
+    /// What is done and has not been reported.
+    fn unreported(&mut self) -> io::Result<&[u8]> {
+        if let Ok(result) = self.results.try_recv() {
+            self.stage = Stage::Idle;
+            self.done = result?;
+            self.stage = if self.done.is_empty() { Stage::Ended } else { Stage::Idle };
+        }
+        Ok(&self.done[self.reported..])
+    }
+
+    fn ask(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> io::Result<usize> {
+        if self.stage == Stage::Idle {
+            let mut buffer = mem::take(&mut self.done);
+            fill(&mut buffer);
+            (self.stage, self.reported) = (Stage::Busy, 0);
+            self.requests.send(buffer).map_err(|_| ErrorKind::BrokenPipe)?;
+        }
+        if self.stage == Stage::Ended { Ok(0) } else { Err(ErrorKind::WouldBlock.into()) }
+    }
+
+    pub fn has_input(&self) -> bool {
+        self.reported < self.done.len() || self.stage == Stage::Ended || !self.results.is_empty()
+    }
+
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.unreported()?.read(buffer)?;
+        self.reported += count;
+        if count > 0 { Ok(count) } else { self.ask(|_| {}) }
+    }
+
+    /// Takes no bytes until the thread has written them, so that a flush means what it says. The loop offers the same
+    /// ones again until then.
+    pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let count = self.unreported()?.len().min(slices.iter().map(|slice| slice.len()).sum());
+        self.reported += count;
+        if count > 0 {
+            return Ok(count);
+        }
+        self.ask(|buffer| {
+            buffer.clear();
+            for slice in slices {
+                buffer.extend_from_slice(&slice[..slice.len().min(CHUNK - buffer.len())]);
+            }
+        })
+    }
+}

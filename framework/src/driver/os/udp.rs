@@ -1,0 +1,97 @@
+//! UDP sockets.
+
+use super::socket;
+use crate::driver::{Interface, SocketOptions, UdpBinding, UdpOrder};
+use socket2::{Domain, Socket, Type};
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+pub(super) fn bind(address: SocketAddr, binding: &UdpBinding, options: &SocketOptions) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    socket.set_nonblocking(true)?;
+    // macOS sends no datagram that is larger than the buffer, which starts at 9 KiB.
+    if cfg!(target_vendor = "apple") {
+        socket.set_send_buffer_size(128 * 1024)?;
+    }
+    socket::configure(&socket, options)?;
+    socket.set_broadcast(binding.broadcast)?;
+    if binding.is_shared {
+        socket.set_reuse_address(true)?;
+        // There the first option is not enough for two sockets to hear one broadcast.
+        #[cfg(target_vendor = "apple")]
+        socket.set_reuse_port(true)?;
+    }
+    if address.is_ipv4() { configure_v4(&socket, binding) } else { configure_v6(&socket, binding) }?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
+    binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.into()))?;
+    socket.set_multicast_ttl_v4(binding.multicast_ttl.into())?;
+    socket.set_multicast_loop_v4(binding.multicast_loop)?;
+    // Otherwise it would hear every group that any socket of the machine has joined.
+    #[cfg(target_os = "linux")]
+    socket.set_multicast_all_v4(false)?;
+    match binding.multicast_interface {
+        Interface::Any => Ok(()),
+        interface => socket.set_multicast_if_v4(&v4(interface)?),
+    }
+}
+
+fn configure_v6(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
+    socket.set_only_v6(binding.v6_only)?;
+    binding.ttl.map_or(Ok(()), |hops| socket.set_unicast_hops_v6(hops.into()))?;
+    socket.set_multicast_hops_v6(binding.multicast_ttl.into())?;
+    socket.set_multicast_loop_v6(binding.multicast_loop)?;
+    // Kernels before 4.20 lack the option.
+    #[cfg(target_os = "linux")]
+    let _ = socket.set_multicast_all_v6(false);
+    match binding.multicast_interface {
+        Interface::Any => Ok(()),
+        interface => socket.set_multicast_if_v6(v6(interface)?),
+    }
+}
+
+fn v4(interface: Interface) -> io::Result<Ipv4Addr> {
+    match interface {
+        Interface::Any => Ok(Ipv4Addr::UNSPECIFIED),
+        Interface::Address(address) => Ok(address),
+        Interface::Index(_) => Err(io::Error::new(ErrorKind::InvalidInput, "IPv4 names an interface by its address")),
+    }
+}
+
+fn v6(interface: Interface) -> io::Result<u32> {
+    match interface {
+        Interface::Any => Ok(0),
+        Interface::Index(index) => Ok(index),
+        Interface::Address(_) => Err(io::Error::new(ErrorKind::InvalidInput, "IPv6 names an interface by its index")),
+    }
+}
+
+pub(super) fn order(socket: &Socket, order: UdpOrder) -> io::Result<()> {
+    match order {
+        UdpOrder::Connect(peer) => socket.connect(&peer.into()),
+        UdpOrder::Join(IpAddr::V4(group), interface) => socket.join_multicast_v4(&group, &v4(interface)?),
+        UdpOrder::Join(IpAddr::V6(group), interface) => socket.join_multicast_v6(&group, v6(interface)?),
+        UdpOrder::Leave(IpAddr::V4(group), interface) => socket.leave_multicast_v4(&group, &v4(interface)?),
+        UdpOrder::Leave(IpAddr::V6(group), interface) => socket.leave_multicast_v6(&group, v6(interface)?),
+    }
+}
+
+pub(super) fn send(socket: &Socket, to: Option<SocketAddr>, data: &[u8]) -> io::Result<()> {
+    to.map_or_else(|| socket.send(data), |to| socket.send_to(data, &to.into())).map(drop)
+}
+
+#[allow(unsafe_code)]
+pub(super) fn receive(socket: &Socket, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+    // SAFETY: `socket2` promises that it writes no uninitialised byte to the buffer.
+    let buffer = unsafe { &mut *(std::ptr::from_mut(buffer) as *mut [MaybeUninit<u8>]) };
+    let (len, from) = socket.recv_from(buffer).map_err(|error| match error.kind() {
+        // What Windows calls a port that is closed.
+        ErrorKind::ConnectionReset => ErrorKind::ConnectionRefused.into(),
+        _ => error,
+    })?;
+    Ok((len, from.as_socket().ok_or(ErrorKind::InvalidData)?))
+}

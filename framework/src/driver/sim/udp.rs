@@ -1,0 +1,223 @@
+//! UDP as a program on Linux sees it, over a network that loses, repeats and reorders.
+
+use super::agenda::Happening;
+use super::socket::{Holder, Role, Socket};
+use super::world::{TESTER, World};
+use super::{HostIndex, Preview, SocketId};
+use crate::driver::{Readable, SocketOptions, UdpBinding, UdpOrder};
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+const DEFAULT_BUFFER: usize = 256 * 1024;
+/// What a datagram takes of a buffer, beyond its size.
+const OVERHEAD: usize = 256;
+/// How many times the longest latency a reordered datagram may be held back.
+const DETOUR: u32 = 10;
+
+pub(super) struct Udp {
+    pub binding: UdpBinding,
+    pub inbox: VecDeque<(SocketAddr, Vec<u8>)>,
+    peer: Option<SocketAddr>,
+    groups: BTreeSet<IpAddr>,
+    /// Its peer's port was closed. The first call to meet this takes it.
+    is_refused: bool,
+    received: usize,
+    receive_buffer: usize,
+    /// What has not left the host yet.
+    leaving: usize,
+    send_buffer: usize,
+    /// Of the latest datagram that it sent in order.
+    last_arrival: Instant,
+}
+
+impl Udp {
+    pub fn readiness(&self) -> (Readable, bool) {
+        let has_input = self.is_refused || !self.inbox.is_empty();
+        (if has_input { Readable::UntilBlocked } else { Readable::No }, self.leaving < self.send_buffer)
+    }
+
+    pub fn configure(&mut self, options: &SocketOptions) {
+        self.send_buffer = options.send_buffer.unwrap_or(self.send_buffer).max(1);
+        self.receive_buffer = options.receive_buffer.unwrap_or(self.receive_buffer).max(1);
+    }
+
+    fn check_refusal(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.is_refused) { Err(ErrorKind::ConnectionRefused.into()) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Datagram {
+    sender: SocketId,
+    hosts: (HostIndex, HostIndex),
+    from: SocketAddr,
+    to: SocketAddr,
+    bytes: Vec<u8>,
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    (address.ip().to_canonical(), address.port()).into()
+}
+
+fn is_for_many(to: SocketAddr) -> bool {
+    to.ip().is_multicast() || to.ip() == Ipv4Addr::BROADCAST
+}
+
+impl Socket {
+    fn hears(&self, &Datagram { hosts: (source, host), from, to, .. }: &Datagram) -> bool {
+        let Role::Udp(udp) = &self.role else { return false };
+        // As with TCP, a script reaches a socket on loopback too.
+        let is_within_reach = source == TESTER && self.local.port() == to.port() && self.local.ip().is_loopback();
+        self.host == host
+            && (self.serves(to) || is_within_reach)
+            && udp.peer.is_none_or(|peer| peer == from)
+            && (!to.ip().is_multicast() || udp.groups.contains(&to.ip()))
+    }
+}
+
+impl World {
+    pub(super) fn udp(&mut self, id: SocketId) -> io::Result<&mut Udp> {
+        match self.sockets.get_mut(&id).map(|socket| &mut socket.role) {
+            Some(Role::Udp(udp)) => Ok(udp),
+            _ => Err(ErrorKind::NotConnected.into()),
+        }
+    }
+
+    pub(super) fn bind_udp(
+        &mut self,
+        host: HostIndex,
+        address: SocketAddr,
+        &binding: &UdpBinding,
+        options: &SocketOptions,
+    ) -> io::Result<SocketId> {
+        let may_share = binding.is_shared && address.port() != 0;
+        let is_rival = |role: &Role| matches!(role, Role::Udp(other) if !(may_share && other.binding.is_shared));
+        let local = self.claim(host, address, is_rival)?;
+        self.record(host, format_args!("binds UDP to {local}"));
+        let (inbox, peer, groups, is_refused, received, leaving) = Default::default();
+        let (receive_buffer, send_buffer, last_arrival) = (DEFAULT_BUFFER, DEFAULT_BUFFER, self.now());
+        let mut udp = Udp {
+            binding,
+            inbox,
+            peer,
+            groups,
+            is_refused,
+            received,
+            receive_buffer,
+            leaving,
+            send_buffer,
+            last_arrival,
+        };
+        udp.configure(options);
+        Ok(self.add_socket(host, local, Role::Udp(udp)))
+    }
+
+    pub(super) fn order_udp(&mut self, id: SocketId, order: UdpOrder) -> io::Result<()> {
+        let udp = self.udp(id)?;
+        match order {
+            UdpOrder::Connect(peer) => udp.peer = Some(canonical(peer)),
+            UdpOrder::Join(group, _) if !group.is_multicast() => return Err(ErrorKind::InvalidInput.into()),
+            UdpOrder::Join(group, _) => udp.groups.insert(group).then_some(()).ok_or(ErrorKind::AddrInUse)?,
+            UdpOrder::Leave(group, _) => udp.groups.remove(&group).then_some(()).ok_or(ErrorKind::AddrNotAvailable)?,
+        }
+        Ok(())
+    }
+
+    pub fn send_datagram(&mut self, id: SocketId, to: Option<SocketAddr>, bytes: &[u8]) -> io::Result<()> {
+        let udp = self.udp(id)?;
+        udp.check_refusal()?;
+        let (to, binding) = (canonical(to.or(udp.peer).ok_or(ErrorKind::NotConnected)?), udp.binding);
+        if !udp.readiness().1 {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        if to.ip() == Ipv4Addr::BROADCAST && !binding.broadcast {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        let Socket { host, local, .. } = self.sockets[&id];
+        let is_target = |&other: &HostIndex| other != host || binding.multicast_loop || !to.ip().is_multicast();
+        let targets: Vec<_> = match is_for_many(to) {
+            true => (0..self.hosts.len()).filter(is_target).collect(),
+            false => vec![self.host_at(host, to.ip()).ok_or(ErrorKind::HostUnreachable)?],
+        };
+        let ip = if local.ip().is_unspecified() { self.source_ip(host, to.ip()) } else { local.ip() };
+        let from = (ip, local.port()).into();
+        for target in targets {
+            self.launch(Datagram { sender: id, hosts: (host, target), from, to, bytes: bytes.to_vec() });
+        }
+        if self.hosts[host].busy_until > self.now() {
+            self.udp(id)?.leaving += bytes.len() + OVERHEAD;
+            self.agenda.add(self.hosts[host].busy_until, Happening::Departure(id, bytes.len() + OVERHEAD));
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, datagram: Datagram) {
+        let Datagram { sender, hosts: (host, target), from, to, .. } = datagram;
+        let mut arrival = self.arrival_time(host, target, datagram.bytes.len());
+        if let Ok(udp) = self.udp(sender) {
+            arrival = arrival.max(udp.last_arrival);
+            udp.last_arrival = arrival;
+        }
+        let mut befalls = |chance: f64| host != target && self.dice.chance(chance);
+        let faults = &self.faults;
+        let [is_lost, is_repeated, is_late] = [faults.losses, faults.duplicates, faults.reorderings].map(&mut befalls);
+        let fates = [(is_lost, "lost"), (is_repeated, "repeated"), (is_late, "held back")];
+        for (_, fate) in fates.into_iter().filter(|(befell, _)| *befell).take(if is_lost { 1 } else { 2 }) {
+            self.record(host, format_args!("FAULT: a datagram from {from} to {to} is {fate}"));
+        }
+        for _ in 0..if is_lost { 0 } else { 1 + usize::from(is_repeated) } {
+            let longest = if is_late { self.faults.latency.end().saturating_mul(DETOUR) } else { Duration::ZERO };
+            let detour = self.dice.time(Duration::ZERO..=longest);
+            self.agenda.add(arrival + detour, Happening::Datagram(datagram.clone()));
+        }
+    }
+
+    pub(super) fn on_departure(&mut self, id: SocketId, size: usize) {
+        self.udp(id).into_iter().for_each(|udp| udp.leaving -= size);
+        self.notify(id);
+    }
+
+    pub(super) fn on_datagram(&mut self, datagram: Datagram) {
+        let Datagram { sender, hosts: (source, host), from, to, ref bytes } = datagram;
+        if !self.can_reach(source, host) {
+            return;
+        }
+        let hearers = self.sockets.iter().rev().filter(|(_, socket)| socket.hears(&datagram)).map(|(id, _)| *id);
+        let hearers: Vec<_> = hearers.take(if is_for_many(to) { usize::MAX } else { 1 }).collect();
+        if hearers.is_empty() && !is_for_many(to) {
+            self.record(host, format_args!("{to} is closed, so it refuses a datagram from {from}"));
+            let arrival = self.arrival_time(host, source, 0);
+            self.agenda.add(arrival, Happening::Unreachable(sender));
+        }
+        for id in hearers {
+            let Some(Socket { local, holder, role: Role::Udp(udp), .. }) = self.sockets.get_mut(&id) else { continue };
+            let has_room = udp.received < udp.receive_buffer || matches!(holder, Holder::Script { .. });
+            if has_room {
+                let shown = match from {
+                    SocketAddr::V4(v4) if local.is_ipv6() => (v4.ip().to_ipv6_mapped(), v4.port()).into(),
+                    _ => from,
+                };
+                udp.received += bytes.len() + OVERHEAD;
+                udp.inbox.push_back((shown, bytes.clone()));
+            }
+            let outcome = if has_room { "" } else { ", dropped by a full buffer" };
+            self.record(host, format_args!("{to} <- {from} UDP {}{outcome}", Preview(bytes)));
+            self.notify(id);
+        }
+    }
+
+    pub(super) fn on_unreachable(&mut self, id: SocketId) {
+        self.udp(id).into_iter().for_each(|udp| udp.is_refused = udp.peer.is_some());
+        self.notify(id);
+    }
+
+    pub fn receive_datagram(&mut self, id: SocketId) -> io::Result<(SocketAddr, Vec<u8>)> {
+        let udp = self.udp(id)?;
+        udp.check_refusal()?;
+        let (from, bytes) = udp.inbox.pop_front().ok_or(ErrorKind::WouldBlock)?;
+        udp.received -= bytes.len() + OVERHEAD;
+        Ok((from, bytes))
+    }
+}

@@ -1,0 +1,160 @@
+use maypole::{Address, Context, Handler, Result, SendError, TimerId};
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem};
+
+const MOST_PATHS: usize = 4096;
+/// How many times the debounce time a report may be put off.
+const MOST_DELAYS: u32 = 10;
+
+type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
+
+/// Tells a handler which files have changed, once they have been still for a moment. It needs the feature `watch`.
+///
+/// A folder is watched with all that is in it. A file is watched by its name, so it survives being replaced, as an editor
+/// does to save it. Paths are reported absolute and sorted, with links resolved. If more than 4,096 change at once, or the
+/// system loses count, the report names the watched paths themselves.
+///
+/// ```no_run
+/// # use maypole::{Context, Result};
+/// # use std::path::PathBuf;
+/// enum Message { Changed(Vec<PathBuf>) }
+///
+/// # fn on_start(cx: &mut Context<Message>) -> Result {
+/// cx.spawn(maypole_handlers::FileWatcher::new(["src", "Cargo.toml"], cx.address(), Message::Changed)?);
+/// # Ok(()) }
+/// ```
+pub struct FileWatcher {
+    _watcher: RecommendedWatcher,
+    changes: Arc<Mutex<Changes>>,
+    report: Report,
+    debounce: Duration,
+    /// The timer of the next report, and when it was first set.
+    pending: Option<(TimerId, Instant)>,
+}
+
+/// What the system's thread and the handler share.
+struct Changes {
+    roots: BTreeSet<PathBuf>,
+    is_ignored: Box<dyn Fn(&Path) -> bool + Send>,
+    paths: BTreeSet<PathBuf>,
+    has_lost_count: bool,
+    /// Present while the handler is waiting to hear of a change.
+    bell: Option<Address<()>>,
+}
+
+impl Changes {
+    fn note(&mut self, event: notify::Result<Event>) {
+        let event = event.inspect_err(|error| log::warn!("a change of a watched file may have been missed: {error}"));
+        let mut is_news = false;
+        for path in event.iter().flat_map(|event| &event.paths) {
+            if path.ancestors().any(|ancestor| self.roots.contains(ancestor)) && !(self.is_ignored)(path) {
+                self.paths.insert(path.clone());
+                is_news = true;
+            }
+        }
+        if self.paths.len() > MOST_PATHS || !event.is_ok_and(|event| !event.need_rescan()) {
+            (self.has_lost_count, self.paths, is_news) = (true, BTreeSet::new(), true);
+        }
+        self.bell.take_if(|_| is_news).map(|bell| bell.send(()));
+    }
+
+    fn list(&self) -> Vec<PathBuf> {
+        if self.has_lost_count { &self.roots } else { &self.paths }.iter().cloned().collect()
+    }
+}
+
+fn lock(changes: &Mutex<Changes>) -> MutexGuard<'_, Changes> {
+    changes.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn cannot_watch(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot watch {path:?}: {error}"))
+}
+
+impl FileWatcher {
+    /// Starts watching `paths`, which must exist. Once it is spawned, it sends `to` what `message` makes of each report.
+    ///
+    /// On Linux this blocks while it walks the folders.
+    pub fn new<M: 'static>(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        to: Address<M>,
+        mut message: impl FnMut(Vec<PathBuf>) -> M + 'static,
+    ) -> io::Result<Self> {
+        let resolve = |path: &Path| path.canonicalize().map_err(|error| cannot_watch(path, error));
+        let roots: BTreeSet<_> = paths.into_iter().map(|path| resolve(path.as_ref())).collect::<io::Result<_>>()?;
+        let (paths, has_lost_count, bell) = Default::default();
+        let changes = Changes { roots: roots.clone(), is_ignored: Box::new(|_| false), paths, has_lost_count, bell };
+        let changes = Arc::new(Mutex::new(changes));
+        // Without reads, which whoever acts on a change would cause anew.
+        let (shared, config) = (changes.clone(), Config::default().with_event_kinds(EventKindMask::CORE));
+        let mut watcher = RecommendedWatcher::new(move |event| lock(&shared).note(event), config)
+            .map_err(|error| io::Error::other(format!("cannot watch files: {error}")))?;
+        for root in roots.iter().filter(|root| !root.ancestors().skip(1).any(|ancestor| roots.contains(ancestor))) {
+            let watched = match root.parent().filter(|_| !root.is_dir()) {
+                Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive),
+                None => watcher.watch(root, RecursiveMode::Recursive),
+            };
+            watched.map_err(|error| cannot_watch(root, io::Error::other(error)))?;
+        }
+        let report = Box::new(move |paths| {
+            to.send(message(paths)).map_err(|error| match error {
+                SendError::Full(_) => SendError::Full(()),
+                _ => SendError::Gone(()),
+            })
+        });
+        Ok(Self { _watcher: watcher, changes, report, debounce: Duration::from_millis(100), pending: None })
+    }
+
+    /// How long the files must be still. Changes that never stop are reported after ten times this. Default: 100 ms.
+    #[must_use]
+    pub fn debounce(mut self, time: Duration) -> Self {
+        self.debounce = time;
+        self
+    }
+
+    /// Leaves out the paths that `is_ignored` picks, such as a build's output.
+    #[must_use]
+    pub fn ignore(self, is_ignored: impl Fn(&Path) -> bool + Send + 'static) -> Self {
+        let mut changes = lock(&self.changes);
+        changes.paths.retain(|path| !is_ignored(path));
+        changes.is_ignored = Box::new(is_ignored);
+        drop(changes);
+        self
+    }
+}
+
+impl Handler for FileWatcher {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        self.on_message(cx, ())
+    }
+
+    fn on_message(&mut self, cx: &mut Context, (): ()) -> Result {
+        lock(&self.changes).bell = Some(cx.address());
+        let (timer, since) = *self.pending.get_or_insert_with(|| (cx.set_timer(self.debounce), cx.now()));
+        let left = self.debounce.saturating_mul(MOST_DELAYS).saturating_sub(cx.now() - since);
+        cx.reset_timer(timer, self.debounce.min(left));
+        Ok(())
+    }
+
+    fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
+        self.pending = None;
+        let mut changes = lock(&self.changes);
+        let paths = changes.list();
+        match if paths.is_empty() { Ok(()) } else { (self.report)(paths) } {
+            Ok(()) => _ = (mem::take(&mut changes.paths), mem::take(&mut changes.has_lost_count)),
+            Err(SendError::Full(())) => self.pending = Some((cx.set_timer(self.debounce), cx.now())),
+            Err(_) => cx.stop(),
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for FileWatcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileWatcher").field("paths", &lock(&self.changes).roots).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,116 @@
+//! UDP.
+
+use crate::prelude::*;
+
+fn bind(rig: &Rig) -> (StreamId, SocketAddr) {
+    rig.order(|cx| cx.bind_udp(any_port()).and_then(|socket| Ok((socket, cx.local_addr(socket)?)))).unwrap()
+}
+
+#[test]
+fn every_size_arrives_whole_and_comes_back() {
+    let (rig, (client, client_address)) = (Rig::new(echo), udp_socket());
+    let (_, address) = bind(&rig);
+    for len in [0, 1, 1472, 65_507] {
+        client.send_to(&pattern(len), address).unwrap();
+        expect!(rig, Event::Datagram(_, from, data) if from == client_address && data == pattern(len));
+        assert!(receive(&client) == pattern(len));
+    }
+    rig.assert_sleeps();
+}
+
+#[test]
+fn a_datagram_that_cannot_be_sent_is_an_error_that_says_why_and_the_next_goes() {
+    let (rig, (client, to)) = (Rig::new(ignore), udp_socket());
+    let (socket, _) = bind(&rig);
+    rig.order(move |cx| {
+        cx.send_to(socket, to, pattern(65_508));
+        cx.write(socket, "to nobody");
+        cx.send_to(socket, "[::1]:1".parse().unwrap(), "to another family");
+        cx.send_to(socket, to, "fine");
+    });
+    let too_large = expect!(rig, Event::Error(error) if error.kind() == ErrorKind::FrameTooLong => error.to_string());
+    assert_eq!(
+        too_large,
+        format!("cannot send a datagram of 65508 bytes to {to}: it is too large: the limit is 65507 bytes")
+    );
+    expect!(rig, Event::Error(error) if error.to_string().contains("not connected"));
+    expect!(rig, Event::Error(error) if error.to_string().contains("17 bytes to [::1]:1"));
+    assert_eq!(receive(&client), b"fine");
+}
+
+#[test]
+fn after_a_sender_leaves_before_its_reply_the_next_is_served() {
+    let rig = Rig::new(echo);
+    let ((_, address), (client, _)) = (bind(&rig), udp_socket());
+    for _ in 0..3 {
+        rig.while_blocked(|| udp_socket().0.send_to(b"gone", address).unwrap());
+        expect!(rig, Event::Datagram(..));
+        client.send_to(b"here", address).unwrap();
+        expect!(rig, Event::Datagram(..));
+        assert_eq!(receive(&client), b"here");
+    }
+    rig.assert_quiet();
+}
+
+#[test]
+fn a_connected_socket_hears_its_peer_alone_and_survives_a_closed_port() {
+    let (rig, (peer, peer_address), (stranger, _)) = (Rig::new(ignore), udp_socket(), udp_socket());
+    let (socket, address) = bind(&rig);
+    rig.order(move |cx| cx.connect_udp(socket, peer_address)).unwrap();
+    assert_eq!(rig.order(move |cx| cx.peer_addr(socket)).unwrap(), peer_address);
+    stranger.send_to(b"stranger", address).unwrap();
+    peer.send_to(b"peer", address).unwrap();
+    expect!(rig, Event::Datagram(_, _, data) if data == b"peer");
+
+    // Bound still, so that no other test gets the port, and deaf to the loop.
+    peer.connect(stranger.local_addr().unwrap()).unwrap();
+    rig.order(move |cx| cx.write(socket, "lost"));
+    expect!(rig, Event::Error(error) if error.kind() == ErrorKind::Io(io::ErrorKind::ConnectionRefused));
+    peer.connect(address).unwrap();
+    rig.order(move |cx| ["one", "", "two"].map(|data| cx.write(socket, data)));
+    assert_eq!([(); 3].map(|()| receive(&peer)), [&b"one"[..], b"", b"two"]);
+}
+
+#[test]
+fn an_error_from_on_datagram_goes_to_on_error_and_ends_nothing() {
+    let rig = Rig::new(|_, event| if let Event::Datagram(..) = event { Err("bad".into()) } else { Ok(()) });
+    let ((_, address), (client, _)) = (bind(&rig), udp_socket());
+    for _ in 0..2 {
+        client.send_to(b"x", address).unwrap();
+        expect!(rig, Event::Datagram(..));
+        expect!(rig, Event::Error(error) if error.to_string().ends_with("on_datagram: bad"));
+    }
+}
+
+#[test]
+fn a_socket_pauses_resumes_and_closes_like_any_stream() {
+    let (rig, (client, to)) = (Rig::with(EventLoop::builder().frame_share(1), ignore), udp_socket());
+    let (socket, address) = bind(&rig);
+    rig.order(move |cx| cx.pause(socket));
+    (0..3).for_each(|number| _ = client.send_to(&[number], address).unwrap());
+    rig.assert_sleeps();
+    rig.assert_quiet();
+    rig.order(move |cx| cx.resume(socket));
+    (0..3).for_each(|number| expect!(rig, Event::Datagram(_, _, data) if data == [number]));
+    rig.order(move |cx| (cx.send_to(socket, to, "last"), cx.close(socket)));
+    assert!(matches!(rig.closed(socket).reason, CloseReason::Finished));
+    assert_eq!(receive(&client), b"last");
+}
+
+#[test]
+fn a_socket_on_ipv6_takes_an_ipv4_address() {
+    let (rig, (client, to)) = (Rig::new(ignore), udp_socket());
+    rig.order(move |cx| cx.bind_udp("[::ffff:127.0.0.1]:0").map(|socket| cx.send_to(socket, to, "hello"))).unwrap();
+    assert_eq!(receive(&client), b"hello");
+}
+
+#[test]
+fn what_needs_a_stream_of_bytes_is_refused() {
+    let rig = Rig::new(ignore);
+    let (socket, address) = bind(&rig);
+    let in_use = rig.order(move |cx| cx.bind_udp(address)).unwrap_err();
+    assert!(in_use.to_string().starts_with(&format!("cannot bind UDP to {address}: ")), "{in_use}");
+    assert!(rig.order(move |cx| cx.release(socket).is_err() && cx.async_stream(socket).is_err()));
+    rig.order(move |cx| cx.set_framing(socket, framing::Lines::new(10)));
+    assert_eq!(rig.closed(socket).to_string(), "a UDP socket cannot take a framing");
+}

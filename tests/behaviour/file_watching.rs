@@ -1,0 +1,78 @@
+//! `FileWatcher`.
+
+use crate::prelude::*;
+use maypole_handlers::FileWatcher;
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+struct Watched {
+    _rig: Rig,
+    reports: mpsc::Receiver<Vec<PathBuf>>,
+}
+
+impl Watched {
+    fn new(path: &Path) -> Self {
+        let (rig, path, (sender, reports)) = (Rig::new(ignore), path.to_owned(), mpsc::channel());
+        rig.order(|cx| {
+            let report = move |paths| (sender.send(paths), order(|_| {})).1;
+            let watcher = FileWatcher::new([path], cx.address(), report).unwrap();
+            cx.spawn(watcher.debounce(20 * MS).ignore(|path| path.ends_with("ignored")));
+        });
+        Self { _rig: rig, reports }
+    }
+
+    /// The names of all that is reported, up to the report that has `name`.
+    fn until(&self, name: &str) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        while !names.contains(name) {
+            let paths = self.reports.recv_timeout(PATIENCE).unwrap();
+            names.extend(paths.iter().map(|path| path.file_name().unwrap().to_string_lossy().into_owned()));
+        }
+        names
+    }
+}
+
+#[test]
+fn a_file_is_still_watched_after_each_save_by_rename_and_its_neighbours_are_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, draft) = (folder.path().join("notes"), folder.path().join("notes.swp"));
+    fs::write(&file, "").unwrap();
+    let watched = Watched::new(&file);
+    for text in ["one", "two", "three"] {
+        fs::write(&draft, text).and_then(|()| fs::rename(&draft, &file)).unwrap();
+        assert_eq!(watched.until("notes").len(), 1);
+    }
+}
+
+#[test]
+fn a_folder_is_watched_with_what_is_in_it_but_for_reads_and_what_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = folder.path().join("inner");
+    fs::create_dir(&inner).and_then(|()| fs::write(inner.join("old"), "")).unwrap();
+    let watched = Watched::new(folder.path());
+    fs::read(inner.join("old")).unwrap();
+    ["ignored", "new"].into_iter().try_for_each(|name| fs::write(inner.join(name), "text")).unwrap();
+    let names = watched.until("new");
+    assert!(!names.contains("old") && !names.contains("ignored"), "{names:?}");
+}
+
+#[test]
+fn a_burst_of_changes_is_one_report() {
+    let (folder, (sender, reports)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+    let (mut event_loop, file) = (EventLoop::new().unwrap(), folder.path().canonicalize().unwrap().join("file"));
+    let probe =
+        event_loop.spawn(Probe::new(|cx, event| Ok(matches!(event, Event::Shutdown).then(|| cx.stop()).unwrap_or(()))));
+    let report = move |paths| (sender.send(paths), order(|cx| cx.shutdown())).1;
+    event_loop.spawn(FileWatcher::new([folder.path()], probe.address(), report).unwrap());
+    (0..100).try_for_each(|round| fs::write(&file, [round])).unwrap();
+    event_loop.run().unwrap();
+    assert_eq!(Vec::from_iter(reports.try_iter()), [[file]]);
+}
+
+#[test]
+fn a_path_that_does_not_exist_is_named() {
+    let error =
+        Rig::new(ignore).order(|cx| FileWatcher::new(["no-such-file"], cx.address(), |_| order(|_| {})).unwrap_err());
+    assert!(error.to_string().starts_with("cannot watch \"no-such-file\": "), "{error}");
+}

@@ -1,0 +1,109 @@
+//! Files, and sending what a reader gives.
+
+use crate::prelude::*;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+#[test]
+fn a_file_is_written_and_read_within_its_limit() {
+    let (rig, folder) = (Rig::new(ignore), tempfile::tempdir().unwrap());
+    let write = |path| rig.task(|cx, done| cx.write_file(path, "hello", done).unwrap());
+    let read = |path, limit| rig.task(move |cx, done| cx.read_file(path, limit, done).unwrap());
+    let (path, astray) = (folder.path().join("file"), folder.path().join("no").join("file"));
+    write(path.clone()).unwrap();
+    assert_eq!([5, usize::MAX].map(|limit| read(path.clone(), limit).unwrap()), [b"hello"; 2]);
+    assert_eq!(read(path.clone(), 4).unwrap_err().to_string(), format!("{path:?} is too large: the limit is 4 bytes"));
+    assert!(write(astray.clone()).unwrap_err().to_string().starts_with(&format!("cannot write {astray:?}: ")));
+    assert_eq!(read(astray, 5).unwrap_err().kind(), ErrorKind::Io(io::ErrorKind::NotFound));
+}
+
+#[test]
+fn readers_keep_their_places_among_the_writes_even_when_the_handler_stops() {
+    let rig = Rig::with(EventLoop::builder().job_limit(0).job_threads(1), ignore);
+    let clients = [rig.accept(), rig.accept()].map(|(client, stream)| {
+        rig.order(move |cx| {
+            cx.write(stream, "head");
+            cx.write_from(stream, io::Cursor::new(pattern(MIB)));
+            cx.write(stream, "middle");
+            cx.write_from(stream, io::empty());
+            cx.write_from(stream, &b"short"[..]);
+            cx.write_owned(stream, pattern(100 * KIB));
+        });
+        client
+    });
+    rig.order(|cx| cx.stop());
+    let expected = [b"head", &pattern(MIB)[..], b"middle", b"short", &pattern(100 * KIB)].concat();
+    clients.into_iter().for_each(|client| assert!(read_all(client) == expected));
+}
+
+/// Has no end, and counts what it gives.
+struct Meter(Arc<AtomicUsize>, #[expect(dead_code)] mpsc::Sender<()>);
+
+impl Read for Meter {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.fetch_add(buffer.len(), SeqCst);
+        Ok(buffer.len())
+    }
+}
+
+#[test]
+fn a_reader_is_read_only_as_the_peer_takes_it_and_is_dropped_with_the_stream() {
+    let (rig, given, (alive, dropped)) = (Rig::new(ignore), Arc::new(AtomicUsize::new(0)), mpsc::channel());
+    let ((client, stream), meter) = (rig.accept(), Meter(given.clone(), alive));
+    rig.order(move |cx| cx.write_from(stream, meter));
+    read_exactly(&client, 8 * MIB);
+    rig.assert_sleeps();
+    assert!(given.load(SeqCst) < 9 * MIB, "{given:?}");
+    rig.order(move |cx| cx.abort(stream));
+    assert_eq!(dropped.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+}
+
+struct Broken;
+
+impl Read for Broken {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::Error::other("no disk"))
+    }
+}
+
+#[test]
+fn a_reader_that_fails_resets_the_stream_so_that_half_a_file_never_looks_whole() {
+    let rig = Rig::new(ignore);
+    let (client, stream) = rig.accept();
+    rig.order(move |cx| (cx.write_from(stream, b"half".chain(Broken)), cx.write(stream, "end"), cx.close(stream)));
+    assert!(rig.closed(stream).to_string().starts_with("cannot read what is to be sent: no disk"));
+    assert_reset(&client);
+}
+
+/// Shouts, and fails at a question.
+struct Shout;
+
+impl Layer for Shout {
+    fn read(&mut self, _: &mut Link, input: &[u8]) -> Result<usize> {
+        Ok(input.len())
+    }
+
+    fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+        if data.contains(&b'?') { Err("no questions".into()) } else { Ok(link.send(&data.to_ascii_uppercase())) }
+    }
+
+    fn finish(&mut self, link: &mut Link) -> Result {
+        Ok(link.send(b"!"))
+    }
+}
+
+#[test]
+fn a_reader_goes_through_the_layers_and_nothing_goes_round_one_that_failed() {
+    let rig = Rig::new(ignore);
+    for (text, expected) in [("b", "ABC!"), ("?", "A")] {
+        let (client, stream) = rig.accept();
+        rig.order(move |cx| {
+            cx.add_layer(stream, Shout);
+            ["a", text].into_iter().for_each(|part| cx.write_from(stream, part.as_bytes()));
+            cx.write(stream, "c");
+            cx.close(stream);
+        });
+        assert_eq!(read_all(client), expected.as_bytes());
+        rig.closed(stream);
+    }
+}

@@ -1,0 +1,104 @@
+//! Pipes, and other things that are read or written as streams.
+
+use crate::prelude::*;
+
+#[test]
+fn a_pipe_is_read_to_its_eof_and_then_closes_itself() {
+    let (rig, (reader, mut writer)) = (Rig::new(ignore), io::pipe().unwrap());
+    let stream = rig.order(|cx| cx.open_pipe(reader)).unwrap();
+    rig.assert_sleeps();
+    thread::spawn(move || writer.write_all(&pattern(MIB)).unwrap());
+    assert!(rig.read(MIB) == pattern(MIB));
+    expect!(rig, Event::Eof(_));
+    assert!(matches!(rig.closed(stream).reason, CloseReason::Finished));
+}
+
+#[test]
+fn a_slow_pipe_pauses_what_feeds_it_and_gets_every_byte_before_its_eof() {
+    for is_threaded in [false, true] {
+        let (reader, writer) = io::pipe().unwrap();
+        let (mut writer, mut sink) = (Some(writer), None);
+        let rig = Rig::new(move |cx, event| {
+            let open = |pipe: io::PipeWriter| {
+                cx.open_pipe(if is_threaded { Pipe::writer(pipe) } else { pipe.into() }).unwrap()
+            };
+            let sink = *sink.get_or_insert_with(|| writer.take().map(open).unwrap());
+            match event {
+                Event::Read(_, data) => cx.write(sink, data),
+                Event::Eof(_) => cx.shutdown_write(sink),
+                _ => {}
+            }
+            Ok(assert!(cx.queued(sink) <= 128 * KIB))
+        });
+        rig.order(|cx| cx.open_pipe(Pipe::reader(io::Cursor::new(pattern(8 * MIB))))).unwrap();
+        rig.assert_sleeps();
+        assert!(read_all(reader) == pattern(8 * MIB));
+    }
+}
+
+#[test]
+fn writing_to_a_pipe_that_nobody_reads_ends_the_stream_and_nothing_else() {
+    let status = in_own_process(|| {
+        #[cfg(unix)]
+        set_signal_action(libc::SIGPIPE, libc::SIG_DFL);
+        let (rig, (_, writer)) = (Rig::new(ignore), io::pipe().unwrap());
+        let stream = rig.order(|cx| cx.open_pipe(writer).inspect(|&stream| cx.write(stream, "hello"))).unwrap();
+        let closed = rig.closed(stream);
+        assert_eq!((error_kind(&closed), closed.discarded), (Some(ErrorKind::Io(io::ErrorKind::BrokenPipe)), 5));
+    });
+    assert!(status.success(), "{status}");
+}
+
+struct Faulty(fn() -> io::Result<usize>);
+
+impl Read for Faulty {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0()
+    }
+}
+
+#[test]
+fn a_readers_error_or_panic_is_the_streams() {
+    let rig = Rig::new(ignore);
+    let failure = |read| rig.closed(rig.order(move |cx| cx.open_pipe(Pipe::reader(Faulty(read)))).unwrap()).to_string();
+    assert_eq!(failure(|| Err(io::Error::other("no disk"))), "cannot read: no disk");
+    assert!(failure(|| panic!("no disk")).ends_with("panicked: no disk"));
+    assert!(failure(|| Err(io::ErrorKind::WouldBlock.into())).contains("would block"));
+}
+
+#[test]
+fn a_reader_that_is_stuck_delays_no_end() {
+    let (rig, (reader, _writer)) = (Rig::new(echo), io::pipe().unwrap());
+    rig.order(|cx| cx.open_pipe(Pipe::reader(reader))).unwrap();
+    rig.assert_quiet();
+    rig.order(|cx| cx.shutdown());
+    assert_eq!(rig.join().1, ["shutdown", "close", "stop"]);
+}
+
+#[test]
+fn a_thread_wakes_an_embedded_loops_host() {
+    let (mut event_loop, (wake, woken)) = (EventLoop::new().unwrap(), mpsc::channel());
+    event_loop.wake_with(move || _ = wake.send(())).unwrap();
+    event_loop.spawn(Probe::new(|cx, event| match event {
+        Event::Start => Ok(_ = cx.open_pipe(Pipe::reader(io::repeat(0).take(MIB as u64)))?),
+        Event::Eof(_) => Ok(cx.stop()),
+        _ => Ok(()),
+    }));
+    while event_loop.pump(MS).unwrap() != Status::Finished {
+        woken.recv_timeout(PATIENCE).unwrap();
+    }
+}
+
+#[cfg(unix)] // Windows has no descriptors.
+#[test]
+fn a_descriptor_works_both_ways_and_gets_its_flags_back() {
+    let (rig, (ours, mut theirs)) = (Rig::new(echo), std::os::unix::net::UnixStream::pair().unwrap());
+    let (twin, file) = (ours.try_clone().unwrap(), tempfile::tempfile().unwrap());
+    let stream = rig.order(|cx| cx.open_pipe(Pipe::descriptor(ours))).unwrap();
+    theirs.write_all(b"ping").unwrap();
+    assert_eq!((rig.read(4), read_exactly(&theirs, 4)), (b"ping".into(), b"ping".into()));
+    rig.order(move |cx| cx.close(stream));
+    rig.closed(stream);
+    assert!(!rustix::fs::fcntl_getfl(twin).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
+    assert!(rig.order(|cx| cx.open_pipe(Pipe::descriptor(file))).unwrap_err().to_string().contains("Pipe::reader"));
+}

@@ -1,0 +1,121 @@
+//! Child processes.
+
+use crate::prelude::*;
+use std::collections::BTreeMap;
+use std::process::{Command, ExitStatus, Stdio};
+
+pub fn spawn(rig: &Rig, mut command: Command) -> Process {
+    rig.order(move |cx| cx.spawn_process(&mut command)).unwrap()
+}
+
+/// What each stream brought before the next exit.
+pub fn until_exit(rig: &Rig) -> (BTreeMap<StreamId, Vec<u8>>, ExitStatus) {
+    let mut output = BTreeMap::<_, Vec<_>>::new();
+    loop {
+        match rig.next() {
+            Event::Read(stream, data) => output.entry(stream).or_default().extend(data),
+            Event::Exit(_, status) => return (output, status),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_missing_program_is_an_error_at_once_with_no_on_exit() {
+    let rig = Rig::new(ignore);
+    let error = rig.order(|cx| cx.spawn_process(&mut Command::new("no-such-program"))).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Io(io::ErrorKind::NotFound));
+    assert!(error.to_string().starts_with("cannot run \"no-such-program\": "), "{error}");
+    rig.assert_quiet();
+}
+
+#[test]
+fn all_output_arrives_before_the_exit() {
+    let rig = Rig::new(ignore);
+    let child = spawn(&rig, puppet(&["cat", "err=done", "exit=3"]));
+    rig.order(move |cx| child.stdin.map(|stdin| (cx.write(stdin, pattern(2 * MIB)), cx.close(stdin))));
+    let (output, status) = until_exit(&rig);
+    assert!(output[&child.stdout.unwrap()] == pattern(2 * MIB));
+    assert_eq!((&output[&child.stderr.unwrap()][..], status.code()), (&b"done\n"[..], Some(3)));
+    assert_eq!(rig.order(move |cx| cx.kill_process(child.id)).unwrap_err().kind(), ErrorKind::Gone);
+}
+
+#[test]
+fn the_exit_waits_for_output_that_is_paused() {
+    let rig = Rig::new(ignore);
+    let child = rig.order(|cx| {
+        cx.spawn_process(&mut puppet(&["say=last"])).inspect(|child| cx.pause(child.stdout.unwrap())).unwrap()
+    });
+    expect!(rig, Event::Eof(stream) if child.stderr == Some(stream));
+    rig.closed(child.stderr.unwrap());
+    // Longer than the silence that a grandchild's pipe is given.
+    rig.assert_sleeps();
+    rig.assert_quiet();
+    rig.order(move |cx| cx.resume(child.stdout.unwrap()));
+    assert_eq!(until_exit(&rig).0[&child.stdout.unwrap()], b"last\n");
+}
+
+#[test]
+fn a_grandchild_that_keeps_the_pipes_does_not_keep_back_the_exit() {
+    for grandchild in ["leave=wait", "leave=flood"] {
+        let rig = Rig::new(ignore);
+        let child = spawn(&rig, puppet(&["say=first", grandchild]));
+        let (output, status) = until_exit(&rig);
+        assert!(status.success() && output[&child.stdout.unwrap()].starts_with(b"first\n"));
+    }
+}
+
+#[test]
+fn a_killed_childs_exit_says_so() {
+    let rig = Rig::new(ignore);
+    let child = spawn(&rig, puppet(&["hang"]));
+    rig.order(move |cx| cx.kill_process(child.id).and(cx.kill_process(child.id))).unwrap();
+    let (_, status) = until_exit(&rig);
+    assert!(!status.success() && (cfg!(windows) || status.to_string().contains("SIGKILL")), "{status}");
+}
+
+#[test]
+fn a_child_ends_with_its_owner_unless_it_is_detached() {
+    for (is_detached, last_words) in [(false, ""), (true, "alive\n")] {
+        let (rig, (stdin, go_on), (output, stdout)) = (Rig::new(ignore), io::pipe().unwrap(), io::pipe().unwrap());
+        let mut command = puppet(&[if is_detached { "wait" } else { "hang" }, "say=alive"]);
+        command.stdin(stdin).stdout(stdout);
+        rig.order(move |cx| cx.spawn_process_with(&mut command, &ProcessOptions::new().detached(is_detached))).unwrap();
+        drop((rig, go_on));
+        assert_eq!(read_all(output), last_words.as_bytes());
+    }
+}
+
+#[test]
+fn every_status_reaches_its_own_parent() {
+    // Starting a process takes Wine a long time.
+    let children = if cfg!(maypole_test_wine) { 10 } else { 100 };
+    let mut neighbour = puppet(&["wait", "exit=7"]).spawn().unwrap();
+    drop(neighbour.stdin.take());
+    thread::scope(|scope| {
+        for first in [10, 110] {
+            scope.spawn(move || {
+                let (rig, mut expected) = (Rig::new(ignore), BTreeMap::new());
+                for code in first..first + children {
+                    let mut command = puppet(&[&format!("exit={code}")]);
+                    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+                    expected.insert(spawn(&rig, command).id, code);
+                }
+                let exits =
+                    (0..children).map(|_| expect!(rig, Event::Exit(id, status) => (id, status.code().unwrap())));
+                assert_eq!(BTreeMap::from_iter(exits), expected);
+            });
+        }
+    });
+    assert_eq!(neighbour.wait().unwrap().code(), Some(7));
+}
+
+#[cfg(windows)]
+#[test]
+fn groups_and_signals_are_unsupported() {
+    let (rig, unsupported) = (Rig::new(ignore), ErrorKind::Io(io::ErrorKind::Unsupported));
+    let grouped = rig.order(|cx| cx.spawn_process_with(&mut puppet(&[]), &ProcessOptions::new().own_group(true)));
+    let child = spawn(&rig, puppet(&["hang"]));
+    let signalled = rig.order(move |cx| cx.signal_process(child.id, Signal::Terminate));
+    assert_eq!([grouped.unwrap_err().kind(), signalled.unwrap_err().kind()], [unsupported; 2]);
+}

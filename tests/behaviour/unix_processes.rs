@@ -1,0 +1,97 @@
+//! What only Unix has of child processes.
+
+use crate::prelude::*;
+use crate::processes::{spawn, until_exit};
+use std::os::unix::process::ExitStatusExt;
+
+#[test]
+fn a_signal_to_a_group_reaches_the_grandchild() {
+    let (rig, (mut output, stdout)) = (Rig::new(ignore), io::pipe().unwrap());
+    let mut command = puppet(&["leave=hang", "say=", "hang"]);
+    command.stdout(stdout);
+    let child =
+        rig.order(move |cx| cx.spawn_process_with(&mut command, &ProcessOptions::new().own_group(true))).unwrap();
+    read_exactly(&mut output, 1);
+    rig.order(move |cx| cx.signal_process(child.id, Signal::Terminate)).unwrap();
+    assert_eq!(until_exit(&rig).1.signal(), Some(libc::SIGTERM));
+    let stream = rig.order(|cx| cx.open_pipe(output)).unwrap();
+    expect!(rig, Event::Eof(ended) if ended == stream);
+}
+
+#[test]
+fn what_a_child_wrote_to_a_pty_arrives_before_its_exit() {
+    let rig = Rig::new(ignore);
+    for _ in 0..20 {
+        let (master, slave) = open_pty();
+        let terminal = rig.order(|cx| {
+            let terminal = cx.open_pipe(Pipe::descriptor(master)).unwrap();
+            let options = ProcessOptions::new().output(terminal);
+            cx.spawn_process_with(puppet(&["say=last"]).stdout(slave), &options).map(|_| terminal).unwrap()
+        });
+        assert_eq!(until_exit(&rig).0[&terminal], b"last\r\n");
+    }
+}
+
+#[test]
+fn no_zombie_is_left_even_by_a_loop_that_is_dropped() {
+    let mut event_loop = EventLoop::new().unwrap();
+    let probe = event_loop.spawn(Probe::new(ignore));
+    let start = |step| event_loop.with(&probe, |_, cx| cx.spawn_process(&mut puppet(&[step]))).unwrap().unwrap();
+    let children = ["hang", "exit=0"].map(start);
+    drop(event_loop);
+    let deadline = Instant::now() + PATIENCE;
+    // A zombie can still be signalled, and nothing announces its end.
+    for child in children.map(|child| rustix::process::Pid::from_raw(child.pid as i32).unwrap()) {
+        while rustix::process::test_kill_process(child).is_ok() {
+            assert!(Instant::now() < deadline);
+            thread::yield_now();
+        }
+    }
+}
+
+#[test]
+fn a_status_that_other_code_has_taken_is_an_error() {
+    let status = in_own_process(|| {
+        set_signal_action(libc::SIGCHLD, libc::SIG_IGN);
+        let rig = Rig::new(ignore);
+        spawn(&rig, std::process::Command::new("true"));
+        expect!(rig, Event::Error(error) if error.to_string().starts_with("cannot learn how pid"));
+    });
+    assert!(status.success());
+}
+
+#[cfg(target_os = "linux")] // It looks in /proc.
+#[test]
+#[allow(unsafe_code)]
+fn a_child_inherits_no_descriptor_and_no_blocked_signal() {
+    let status = in_own_process(|| {
+        let report = || {
+            let mut command = std::process::Command::new("sh");
+            command.args(["-c", "ls /proc/self/fd"]).stdout(std::process::Stdio::piped());
+            command
+        };
+        let baseline = report().output().unwrap().stdout;
+        let rig = Rig::new(ignore);
+        let (_client, _) = rig.accept();
+        rig.order(|cx| {
+            cx.watch_signal(Signal::User1).and(cx.bind_udp(any_port())).and(cx.open_pipe(Pipe::stderr())).unwrap();
+            cx.watch(&listener().0, Readiness::READ, Trigger::Level).unwrap();
+            cx.spawn_process(&mut puppet(&["hang"])).unwrap();
+            // SAFETY: all zeroes is a valid signal set, and the calls get pointers to a live one, or null.
+            unsafe {
+                let mut all = std::mem::zeroed();
+                libc::sigfillset(&raw mut all);
+                libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, std::ptr::null_mut());
+            }
+        });
+        let output_of = |command| {
+            let child = spawn(&rig, command);
+            until_exit(&rig).0.remove(&child.stdout.unwrap()).unwrap()
+        };
+        assert_eq!(output_of(report()), baseline);
+        let mut mask = std::process::Command::new("grep");
+        mask.args(["SigBlk", "/proc/self/status"]).stdout(std::process::Stdio::piped());
+        assert_eq!(output_of(mask), b"SigBlk:\t0000000000000000\n");
+    });
+    assert!(status.success());
+}
