@@ -1,29 +1,26 @@
 //! `maypole-chat join` on a real pty, as a terminal emulator shows it.
 
 use crate::chat::Member;
+use crate::emulator::Emulator;
 use crate::program::{Program, chat};
 use maypole_tests::*;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::termios::{LocalModes, tcgetattr};
 use std::fs::File;
-use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use vt100::Color;
 
 struct Terminal {
     child: Child,
-    master: File,
     slave: File,
-    emulator: vt100::Parser,
+    emulator: Emulator,
 }
 
 impl Terminal {
     #[allow(unsafe_code)]
-    fn join(address: SocketAddr, no_color: &str) -> Self {
+    fn join(address: SocketAddr, kind: &str, no_color: &str) -> Self {
         let ((master, slave), mut command) = (open_pty(), Command::new(env!("CARGO_BIN_EXE_program-chat")));
-        command.args(["join", &address.to_string(), "--name", "ann"]).env("NO_COLOR", no_color);
+        command.args(["join", &address.to_string(), "--name", "ann"]).env("TERM", kind).env("NO_COLOR", no_color);
         command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave.try_clone().unwrap());
         let take_terminal =
             || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?);
@@ -31,35 +28,16 @@ impl Terminal {
         let _ = std::io::stdin();
         // SAFETY: the closure makes two system calls, and nothing else.
         let child = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
-        let mut terminal = Self {
-            child,
-            master,
-            slave,
-            emulator: vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0),
-        };
-        terminal.shows("lists the commands\n>");
-        terminal
+        Self { child, slave, emulator: Emulator::new(master) }
     }
 
-    fn types(&mut self, keys: &str) {
-        self.master.write_all(keys.as_bytes()).unwrap();
+    fn types(&self, keys: &str) {
+        self.emulator.types(keys);
     }
 
-    fn text(&self) -> String {
-        let lines: Vec<_> = self.emulator.screen().contents().lines().map(|line| line.trim_end().to_owned()).collect();
-        lines.join("\n").trim_end().to_owned()
-    }
-
-    /// Waits until the screen ends with `end`.
     #[track_caller]
-    fn shows(&mut self, end: &str) {
-        while !self.text().ends_with(end) {
-            let ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&PATIENCE.try_into().unwrap()));
-            assert_eq!(ready, Ok(1), "the screen does not end with {end:?}:\n{}", self.text());
-            let mut bytes = [0; 4096];
-            let len = self.master.read(&mut bytes).unwrap();
-            self.emulator.process(&bytes[..len]);
-        }
+    fn shows(&self, end: &str) -> String {
+        self.emulator.shows(end)
     }
 
     /// Waits for the end, after which the terminal must be as it was.
@@ -79,14 +57,15 @@ impl Drop for Terminal {
 
 fn lobby(no_color: &str) -> (Program, Member, Terminal) {
     let (server, address) = Program::serve(chat(&[]));
-    let (mut bob, ann) = (Member::join(address, "bob"), Terminal::join(address, no_color));
+    let (mut bob, ann) = (Member::join(address, "bob"), Terminal::join(address, "xterm", no_color));
+    ann.shows("lists the commands\n>");
     bob.hears("* ann joined");
     (server, bob, ann)
 }
 
 #[test]
 fn incoming_lines_go_above_what_is_being_typed() {
-    let (_server, mut bob, mut ann) = lobby("");
+    let (_server, mut bob, ann) = lobby("");
     for typed in ["half a thought".to_owned(), "é".repeat(78), "long ".repeat(40) + "end"] {
         ann.types(&typed);
         ann.shows(&format!("\n> {typed}"));
@@ -100,17 +79,20 @@ fn incoming_lines_go_above_what_is_being_typed() {
 
 #[test]
 fn a_flood_is_shown_to_its_end() {
-    let (_server, bob, mut ann) = lobby("");
+    let (_server, bob, ann) = lobby("");
     ann.types("typing");
-    bob.send((0..5000).map(|number| format!("{number}\n")).collect::<String>());
-    ann.shows("<bob> 4998\n<bob> 4999\n> typing");
+    let padding = "x".repeat(60);
+    bob.send((0..9000).map(|number| format!("{padding}{number}\n")).collect::<String>());
+    ann.shows(&format!("8998\n<bob> {padding}8999\n> typing"));
 }
 
 #[test]
 fn lines_can_be_edited_and_recalled_and_ctrl_d_leaves() {
     let (_server, mut bob, mut ann) = lobby("");
     let (left, up, backspace, ctrl_a, ctrl_c) = ("\x1b[D", "\x1b[A", '\x7f', '\x01', '\x03');
-    ann.types(&format!("helxo{left}{backspace}l{ctrl_a}oh \r{up} again\rnever sent{ctrl_c}last\r\x04"));
+    ann.types(&format!("helxo{left}{backspace}l{ctrl_a}oh \r{up} again\rnever sent{ctrl_c}"));
+    ann.shows("* Ctrl-D leaves\n>");
+    ann.types("last\r\x04");
     bob.hears("<ann> oh hello\n<ann> oh hello again\n<ann> last\n* ann left");
     assert_eq!(ann.exit_code(), Some(0));
 }
@@ -118,10 +100,10 @@ fn lines_can_be_edited_and_recalled_and_ctrl_d_leaves() {
 #[test]
 fn names_have_colours_unless_no_color_is_set() {
     for (no_color, has_colour) in [("", true), ("1", false)] {
-        let (_server, bob, mut ann) = lobby(no_color);
+        let (_server, bob, ann) = lobby(no_color);
         bob.send("hello\n");
         ann.shows("<bob> hello\n>");
-        let is_coloured = |column| ann.emulator.screen().cell(1, column).unwrap().fgcolor() != Color::Default;
+        let is_coloured = |column| ann.emulator.is_coloured(1, column);
         assert_eq!((is_coloured(1), is_coloured(6)), (has_colour, false));
     }
 }
@@ -134,8 +116,8 @@ fn a_server_that_goes_away_leaves_one_message_and_a_working_terminal() {
     drop(bob);
     ann.shows("* bob left\n> typing");
     drop(server);
-    ann.shows("has gone: it closed the connection");
-    assert!(ann.text().contains("* bob left\nerror: the server at "), "{}", ann.text());
+    let text = ann.shows("has gone: it closed the connection");
+    assert!(text.contains("* bob left\nerror: the server at "), "{text}");
     assert_eq!(ann.exit_code(), Some(1));
 }
 
@@ -144,4 +126,24 @@ fn a_signal_restores_the_terminal() {
     let (_server, _bob, mut ann) = lobby("");
     send_signal(ann.child.id(), libc::SIGTERM);
     assert_eq!(ann.exit_code(), Some(0));
+}
+
+#[test]
+fn a_paste_waits_for_enter_and_goes_line_by_line() {
+    let (_server, mut bob, ann) = lobby("");
+    ann.types("\x1b[200~one\r\ntwo\rthree\x1b[201~");
+    ann.shows("> one\n> two\n> three");
+    ann.types("!\r");
+    bob.hears("<ann> one\n<ann> two\n<ann> three!");
+}
+
+#[test]
+fn a_dumb_terminal_gets_plain_lines() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let (mut bob, mut ann) = (Member::join(address, "bob"), Terminal::join(address, "dumb", ""));
+    ann.shows("lists the commands");
+    ann.types("hello\r\x04");
+    bob.hears("* ann joined\n<ann> hello\n* ann left");
+    assert_eq!(ann.exit_code(), Some(0));
+    ann.shows("lists the commands\nhello");
 }

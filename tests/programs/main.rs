@@ -1,6 +1,8 @@
 //! The real programs and examples, run as processes.
 
 mod chat;
+#[cfg(unix)]
+mod emulator;
 mod examples;
 mod flags;
 mod join;

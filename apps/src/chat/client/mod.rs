@@ -12,11 +12,12 @@ use maypole::{
 };
 use maypole_handlers::ShutdownOnCtrlC;
 use std::cell::RefCell;
+use std::env;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
-use terminal::{Editor, Terminal, Typed};
+use terminal::{Terminal, Typed};
 
 /// Well above any that the server sends.
 const LONGEST_SERVER_LINE: usize = 64 * 1024;
@@ -41,7 +42,8 @@ pub fn run(flags: Flags) -> ExitCode {
     program::run(|| {
         let name = Name::new(flags.name.trim()).map_err(|rule| refusal(&flags.name, &rule))?;
         let (mut event_loop, failure) = (EventLoop::new()?, Rc::default());
-        let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let is_dumb = env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb;
         if is_interactive {
             // So that the terminal is restored.
             event_loop.spawn(ShutdownOnCtrlC);
@@ -66,9 +68,9 @@ fn refusal(name: &str, reason: &str) -> String {
 }
 
 enum Message {
-    Typed(Box<Editor>, io::Result<Typed>),
-    /// The lines of this turn are all here.
-    Draw,
+    Typed(io::Result<Typed>),
+    /// The terminal has caught up.
+    Drawn,
 }
 
 #[derive(PartialEq, Eq)]
@@ -134,7 +136,10 @@ impl Client {
 
     fn show(&mut self, cx: &mut Context, line: &str) {
         match &mut self.user {
-            Some(User::Terminal(terminal)) => terminal.show(cx, line),
+            Some(User::Terminal(terminal)) => {
+                terminal.show(line);
+                self.server.into_iter().filter(|_| terminal.is_behind()).for_each(|server| cx.pause(server));
+            }
             Some(User::Piped { stdout: Some(stdout), .. }) => cx.write(*stdout, format!("{line}\n")),
             _ => {}
         }
@@ -142,6 +147,14 @@ impl Client {
 
     fn say(&self, cx: &mut Context, line: &[u8]) {
         self.server.into_iter().for_each(|server| cx.write(server, [line, b"\n"].concat()));
+    }
+
+    fn say_typed(&mut self, cx: &mut Context, line: &str) {
+        // The server would hang up on it.
+        if line.len() > LONGEST_LINE {
+            return self.show(cx, &format!("! not sent: the limit of a line is {LONGEST_LINE} bytes"));
+        }
+        self.say(cx, line.as_bytes());
     }
 
     fn note_failure(&self, failure: String) {
@@ -196,20 +209,12 @@ impl Handler<Message> for Client {
     }
 
     fn on_message(&mut self, cx: &mut Context, message: Message) -> Result {
-        let Some(User::Terminal(terminal)) = &mut self.user else { return Ok(()) };
-        let Message::Typed(editor, typed) = message else {
-            return Ok(terminal.draw()?);
-        };
-        editor.read(cx);
-        match typed {
-            // The server would hang up on it.
-            Ok(Typed::Line(line)) if line.len() > LONGEST_LINE => {
-                terminal.show(cx, &format!("! not sent: the limit of a line is {LONGEST_LINE} bytes"));
-            }
-            Ok(Typed::Line(line)) => self.say(cx, line.as_bytes()),
-            Ok(Typed::Interrupt) => terminal.show(cx, "* Ctrl-D leaves"),
-            Ok(Typed::End) => self.finish(cx),
-            Err(error) => self.fail(cx, format!("cannot use the terminal: {error}")),
+        match message {
+            Message::Drawn => self.server.into_iter().for_each(|server| cx.resume(server)),
+            Message::Typed(Ok(Typed::Text(text))) => text.lines().for_each(|line| self.say_typed(cx, line)),
+            Message::Typed(Ok(Typed::Interrupt)) => self.show(cx, "* Ctrl-D leaves"),
+            Message::Typed(Ok(Typed::End)) => self.finish(cx),
+            Message::Typed(Err(error)) => self.fail(cx, format!("cannot use the terminal: {error}")),
         }
         Ok(())
     }
@@ -236,13 +241,6 @@ impl Handler<Message> for Client {
             (None, Some(error)) => self.fail(cx, error.to_string()),
             (_, Some(error)) => self.fail(cx, format!("the server at {} has gone: {error}", self.address)),
             (_, None) => self.fail(cx, format!("the server at {} has gone: it closed the connection", self.address)),
-        }
-        Ok(())
-    }
-
-    fn on_stop(&mut self, _: &mut Context) -> Result {
-        if let Some(User::Terminal(terminal)) = &mut self.user {
-            terminal.draw()?;
         }
         Ok(())
     }

@@ -1,74 +1,151 @@
-//! The line editor, which runs as a future on the client's loop and prints incoming lines above the prompt.
+//! The line editor. It blocks, so it has a thread of its own, and prints incoming lines above the prompt.
 
 use super::{Context, Message, colour};
-use rustyline_async::{Readline, ReadlineEvent, SharedWriter};
+use maypole::Address;
+use reedline::{
+    EditCommand, ExternalOutput, FileBackedHistory, Prompt, PromptEditMode, PromptHistorySearch, Reedline, Signal,
+};
+use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{env, mem};
 
 const HISTORY: usize = 1000;
+/// The editor cannot be woken, so this is how long an incoming line may wait.
+const DRAW_INTERVAL: Duration = Duration::from_millis(25);
+const MOST_UNDRAWN: usize = 256 * 1024;
 
 pub(super) enum Typed {
-    Line(String),
-    /// Ctrl-C, which has cleared the line.
+    /// Several lines, if they were pasted.
+    Text(String),
+    /// Ctrl-C, which has dropped the line.
     Interrupt,
     /// Ctrl-D.
     End,
 }
 
-/// Dropping it prints what is left, takes the prompt away and restores the terminal.
-pub(super) struct Editor(Readline);
-
-impl Editor {
-    /// The editor comes back in a message, with what was typed.
-    pub fn read(mut self: Box<Self>, cx: &mut Context) {
-        cx.spawn_future(async move {
-            let typed = self.0.readline().await.map_err(io::Error::other).map(|event| match event {
-                ReadlineEvent::Line(line) => {
-                    self.0.add_history_entry(line.clone());
-                    Typed::Line(line)
-                }
-                ReadlineEvent::Interrupted => Typed::Interrupt,
-                ReadlineEvent::Eof => Typed::End,
-            });
-            Message::Typed(self, typed)
-        });
-    }
-}
-
-impl Drop for Editor {
-    fn drop(&mut self) {
-        let _ = self.0.flush();
-    }
-}
-
+/// Dropping it takes the prompt away, restores the terminal and prints what is left.
 pub(super) struct Terminal {
-    printer: SharedWriter,
+    shared: Arc<Shared>,
+    editor: Option<JoinHandle<()>>,
     has_colour: bool,
-    /// The printer takes only so many writes before the editor runs, so a turn's lines go in one.
-    undrawn: String,
+}
+
+#[derive(Default)]
+struct Shared {
+    undrawn: Mutex<String>,
+    is_ending: Arc<AtomicBool>,
+}
+
+impl Shared {
+    fn with_undrawn<T>(&self, change: impl FnOnce(&mut String) -> T) -> T {
+        change(&mut self.undrawn.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 impl Terminal {
     pub fn open(cx: &mut Context) -> io::Result<Self> {
-        let opened = Readline::new("> ".into());
-        let (mut editor, printer) =
-            opened.map_err(|error| io::Error::other(format!("cannot use the terminal: {error}")))?;
-        editor.set_max_history(HISTORY);
-        editor.should_print_line_on(true, false);
-        Box::new(Editor(editor)).read(cx);
+        let shared = Arc::<Shared>::default();
+        let link = Link { shared: Arc::clone(&shared), client: cx.address() };
+        let editor = thread::Builder::new().name("editor".into()).spawn(move || {
+            if let Err(error) = link.edit() {
+                let _ = link.client.send(Message::Typed(Err(error)));
+            }
+        })?;
         let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Ok(Self { printer, has_colour, undrawn: String::new() })
+        Ok(Self { shared, editor: Some(editor), has_colour })
     }
 
-    pub fn show(&mut self, cx: &mut Context, line: &str) {
-        if self.undrawn.is_empty() {
-            cx.defer(Message::Draw);
+    pub fn show(&self, line: &str) {
+        let line = if self.has_colour { colour::paint(line) } else { line.to_owned() };
+        self.shared.with_undrawn(|undrawn| undrawn.extend([&line, "\n"]));
+    }
+
+    /// If so, a `Message::Drawn` will come.
+    pub fn is_behind(&self) -> bool {
+        self.shared.with_undrawn(|undrawn| undrawn.len() > MOST_UNDRAWN)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.shared.is_ending.store(true, Ordering::Relaxed);
+        let _ = self.editor.take().map(JoinHandle::join);
+        let _ = io::stdout().write_all(self.shared.with_undrawn(mem::take).as_bytes());
+    }
+}
+
+/// The editor's side.
+#[derive(Clone)]
+struct Link {
+    shared: Arc<Shared>,
+    client: Address<Message>,
+}
+
+impl Link {
+    fn edit(&self) -> io::Result<()> {
+        let mut editor = Reedline::create()
+            .with_history(Box::new(FileBackedHistory::new(HISTORY).map_err(io::Error::other)?))
+            .with_ansi_colors(false)
+            .use_bracketed_paste(true)
+            .with_external_printer(self.clone())
+            .with_poll_interval(DRAW_INTERVAL)
+            .with_break_signal(Arc::clone(&self.shared.is_ending));
+        loop {
+            let typed = match editor.read_line(&Plain("> "))? {
+                Signal::Success(text) => Typed::Text(text),
+                Signal::CtrlC(_) => Typed::Interrupt,
+                Signal::ExternalBreak(_) => return self.erase_prompt(editor),
+                _ => Typed::End,
+            };
+            let is_last = matches!(typed, Typed::End);
+            if self.client.send(Message::Typed(Ok(typed))).is_err() || is_last {
+                return Ok(());
+            }
         }
-        self.undrawn += &if self.has_colour { colour::paint(line) } else { line.to_owned() };
-        self.undrawn.push('\n');
     }
 
-    pub fn draw(&mut self) -> io::Result<()> {
-        self.printer.write_all(mem::take(&mut self.undrawn).as_bytes())
+    /// Only the editor knows how many rows it has drawn, so it draws an empty prompt over them.
+    fn erase_prompt(&self, mut editor: Reedline) -> io::Result<()> {
+        editor.run_edit_commands(&[EditCommand::Clear]);
+        self.shared.is_ending.store(true, Ordering::Relaxed);
+        editor.read_line(&Plain("")).map(drop)
+    }
+}
+
+impl ExternalOutput for Link {
+    fn drain(&mut self) -> io::Result<Vec<String>> {
+        let text = self.shared.with_undrawn(mem::take);
+        if text.len() > MOST_UNDRAWN {
+            let _ = self.client.send(Message::Drawn);
+        }
+        Ok(text.lines().map(str::to_owned).collect())
+    }
+}
+
+struct Plain(&'static str);
+
+impl Prompt for Plain {
+    fn render_prompt_left(&self) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn render_prompt_right(&self) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn render_prompt_indicator(&self, _: PromptEditMode) -> Cow<'_, str> {
+        self.0.into()
+    }
+
+    fn render_prompt_multiline_indicator(&self) -> Cow<'_, str> {
+        self.0.into()
+    }
+
+    fn render_prompt_history_search_indicator(&self, search: PromptHistorySearch) -> Cow<'_, str> {
+        format!("(search: {}) ", search.term).into()
     }
 }
