@@ -33,6 +33,8 @@ mod manual {
     struct Actors;
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
+    #[doc = include_str!("../../docs/from-libuv.md")]
+    struct FromLibuv;
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
 }
