@@ -53,7 +53,7 @@ fn after_a_sender_leaves_before_its_reply_the_next_is_served() {
 }
 
 #[test]
-fn a_connected_socket_hears_its_peer_alone_and_survives_a_closed_port() {
+fn a_connected_socket_hears_its_peer_alone() {
     let (rig, (peer, peer_address), (stranger, _)) = (Rig::new(ignore), udp_socket(), udp_socket());
     let (socket, address) = bind(&rig);
     rig.order(move |cx| cx.connect_udp(socket, peer_address)).unwrap();
@@ -61,7 +61,16 @@ fn a_connected_socket_hears_its_peer_alone_and_survives_a_closed_port() {
     stranger.send_to(b"stranger", address).unwrap();
     peer.send_to(b"peer", address).unwrap();
     expect!(rig, Event::Datagram(_, _, data) if data == b"peer");
+    rig.order(move |cx| cx.write(socket, "answer"));
+    assert_eq!(receive(&peer), b"answer");
+}
 
+#[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine 8 does not pass an ICMP error on to `recv`")]
+fn a_connected_socket_hears_of_a_closed_port_and_survives_it() {
+    let (rig, (peer, peer_address), (stranger, _)) = (Rig::new(ignore), udp_socket(), udp_socket());
+    let (socket, address) = bind(&rig);
+    rig.order(move |cx| cx.connect_udp(socket, peer_address)).unwrap();
     // Bound still, so that no other test gets the port, and deaf to the loop.
     peer.connect(stranger.local_addr().unwrap()).unwrap();
     rig.order(move |cx| cx.write(socket, "lost"));

@@ -46,15 +46,25 @@ fn a_file_is_still_watched_after_each_save_by_rename_and_its_neighbours_are_not(
 }
 
 #[test]
-fn a_folder_is_watched_with_what_is_in_it_but_for_reads_and_what_is_ignored() {
+fn a_folder_is_watched_but_for_reads_and_what_is_ignored() {
     let folder = tempfile::tempdir().unwrap();
-    let inner = folder.path().join("inner");
-    fs::create_dir(&inner).and_then(|()| fs::write(inner.join("old"), "")).unwrap();
+    fs::write(folder.path().join("old"), "").unwrap();
     let watched = Watched::new(folder.path());
-    fs::read(inner.join("old")).unwrap();
-    ["ignored", "new"].into_iter().try_for_each(|name| fs::write(inner.join(name), "text")).unwrap();
+    fs::read(folder.path().join("old")).unwrap();
+    ["ignored", "new"].into_iter().try_for_each(|name| fs::write(folder.path().join(name), "text")).unwrap();
     let names = watched.until("new");
     assert!(!names.contains("old") && !names.contains("ignored"), "{names:?}");
+}
+
+#[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine 8 does not watch the folders that a watched one already holds")]
+fn a_folder_is_watched_with_the_folders_in_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = folder.path().join("inner");
+    fs::create_dir(&inner).unwrap();
+    let watched = Watched::new(folder.path());
+    fs::write(inner.join("new"), "text").unwrap();
+    assert!(watched.until("new").iter().all(|name| name == "new" || name == "inner"));
 }
 
 #[test]

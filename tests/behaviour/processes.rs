@@ -56,6 +56,22 @@ fn the_exit_waits_for_output_that_is_paused() {
 }
 
 #[test]
+fn the_exit_waits_for_paused_output_that_a_thread_reads() {
+    let (rig, (output, stdout)) = (Rig::new(ignore), io::pipe().unwrap());
+    let output = rig.order(|cx| cx.open_pipe(Pipe::reader(output)).inspect(|output| cx.pause(*output))).unwrap();
+    let mut command = puppet(&["say=last"]);
+    command.stdin(Stdio::null()).stdout(stdout);
+    let child = rig.order(move |cx| cx.spawn_process_with(&mut command, &ProcessOptions::new().output(output)));
+    let stderr = child.unwrap().stderr.unwrap();
+    expect!(rig, Event::Eof(stream) if stream == stderr);
+    rig.closed(stderr);
+    rig.assert_sleeps();
+    rig.assert_quiet();
+    rig.order(move |cx| cx.resume(output));
+    assert_eq!(until_exit(&rig).0[&output], b"last\n");
+}
+
+#[test]
 fn a_grandchild_that_keeps_the_pipes_does_not_keep_back_the_exit() {
     for grandchild in ["leave=wait", "leave=flood"] {
         let rig = Rig::new(ignore);

@@ -263,7 +263,7 @@ pub(crate) trait Driver {
     fn local_addr(&self, token: Token) -> io::Result<SocketAddr>;
 
     fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize>;
-    /// Whether `read` would return bytes, or zero.
+    /// Whether `read` would return bytes, or zero. True for a pipe whose thread has not been asked to look.
     fn has_input(&self, token: Token) -> bool;
     fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize>;
     /// Bytes that were written but have not reached the peer; zero where the system does not say.

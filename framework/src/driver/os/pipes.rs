@@ -84,7 +84,7 @@ impl Pipes {
 
     pub fn has_input(&mut self, token: Token) -> bool {
         self.get(token).is_ok_and(|pipe| match pipe {
-            Pipe::Relayed(relay, _) => relay.has_input(),
+            Pipe::Relayed(relay, _) => relay.may_have_input(),
             Pipe::Polled(pipe) => pipe.has_input(),
         })
     }

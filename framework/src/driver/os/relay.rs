@@ -50,6 +50,7 @@ enum Stage {
 pub(super) struct Relay {
     requests: Sender<Vec<u8>>,
     results: Receiver<io::Result<Vec<u8>>>,
+    is_reader: bool,
     stage: Stage,
     /// What the thread last read or wrote, and how much of that the loop has been told of.
     done: Vec<u8>,
@@ -59,10 +60,11 @@ pub(super) struct Relay {
 impl Relay {
     /// It reads only when the loop asks, so a paused stream takes no more from its source than one read.
     pub fn reading(mut reader: Box<dyn Read + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
-        Self::start(bell, stream, move |buffer| {
+        let relay = Self::start(bell, stream, move |buffer| {
             buffer.resize(CHUNK, 0);
             reader.read(buffer).map(|count| buffer.truncate(count))
-        })
+        });
+        Ok(Self { is_reader: true, ..relay? })
     }
 
     pub fn writing(mut writer: Box<dyn Write + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
@@ -88,7 +90,7 @@ impl Relay {
                 }
             }
         })?;
-        Ok(Self { requests, results, stage: Stage::Idle, done: Vec::new(), reported: 0 })
+        Ok(Self { requests, results, is_reader: false, stage: Stage::Idle, done: Vec::new(), reported: 0 })
     }
 
     /// What is done and has not been reported.
@@ -111,8 +113,9 @@ impl Relay {
         if self.stage == Stage::Ended { Ok(0) } else { Err(ErrorKind::WouldBlock.into()) }
     }
 
-    pub fn has_input(&self) -> bool {
-        self.reported < self.done.len() || self.stage == Stage::Ended || !self.results.is_empty()
+    /// Only a read that is waiting shows that the source has nothing.
+    pub fn may_have_input(&self) -> bool {
+        self.is_reader && (self.stage != Stage::Busy || !self.results.is_empty())
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
