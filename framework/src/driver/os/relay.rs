@@ -14,6 +14,8 @@ use std::{mem, thread};
 
 /// The most that one read or write of the thread's moves.
 const CHUNK: usize = 64 * 1024;
+/// One of the ways in which Windows says that a pipe's reader has gone, and the one that `std` has no kind for.
+const ERROR_PIPE_NOT_CONNECTED: i32 = 233;
 
 /// How relays tell their loop that they are done.
 pub(super) struct Bell {
@@ -68,7 +70,12 @@ impl Relay {
     }
 
     pub fn writing(mut writer: Box<dyn Write + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
-        Self::start(bell, stream, move |buffer| writer.write_all(buffer).and_then(|()| writer.flush()))
+        Self::start(bell, stream, move |buffer| {
+            writer.write_all(buffer).and_then(|()| writer.flush()).map_err(|error| match error.raw_os_error() {
+                Some(ERROR_PIPE_NOT_CONNECTED) if cfg!(windows) => io::Error::new(ErrorKind::BrokenPipe, error),
+                _ => error,
+            })
+        })
     }
 
     fn start(
