@@ -3,26 +3,6 @@
 use crate::prelude::*;
 
 #[test]
-fn a_deferred_message_comes_after_all_of_the_turns_input() {
-    let (log, heard) = mpsc::channel();
-    let rig = Rig::new(move |cx, event| {
-        if let Event::Read(..) = event {
-            let (log, _) = (log.clone(), log.send("read"));
-            cx.defer(order(move |_| _ = log.send("deferred")));
-        }
-        Ok(())
-    });
-    let clients = [rig.accept(), rig.accept()];
-    // Paused until both inputs have arrived, so that they share a turn on every back end.
-    let streams = clients.each_ref().map(|(_, stream)| *stream);
-    rig.order(move |cx| streams.map(|stream| cx.pause(stream)));
-    clients.iter().for_each(|(client, _)| { client }.write_all(b"x").unwrap());
-    rig.assert_sleeps();
-    rig.order(move |cx| streams.map(|stream| cx.resume(stream)));
-    assert_eq!([(); 4].map(|()| heard.recv_timeout(PATIENCE).unwrap()), ["read", "read", "deferred", "deferred"]);
-}
-
-#[test]
 fn work_that_keeps_deferring_itself_starves_no_socket_or_timer() {
     fn slice(cx: &mut Cx) {
         cx.defer(order(slice));

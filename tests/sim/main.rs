@@ -11,6 +11,7 @@ mod faults;
 mod harness;
 mod orders;
 mod races;
+mod turns;
 mod watched;
 
 mod prelude {
