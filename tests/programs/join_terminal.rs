@@ -2,7 +2,7 @@
 
 use crate::chat::Member;
 use crate::emulator::Emulator;
-use crate::program::{Program, chat};
+use crate::program::{Program, chat, is_under_wine};
 use maypole_tests::*;
 use rustix::termios::{LocalModes, tcgetattr};
 use std::fs::File;
@@ -110,6 +110,10 @@ fn names_have_colours_unless_no_color_is_set() {
 
 #[test]
 fn a_server_that_goes_away_leaves_one_message_and_a_working_terminal() {
+    // There the server is not killed, and so says goodbye.
+    if is_under_wine() {
+        return;
+    }
     let (server, bob, mut ann) = lobby("");
     ann.types("typing");
     ann.shows("> typing");

@@ -1,9 +1,11 @@
 //! A running program, which ends with the test.
 
-use std::env;
+use maypole_tests::PATIENCE;
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::{env, thread};
 
 /// With these two variables set, the programs are Windows builds under Wine, and their peers stay native.
 const WINE: &str = "MAYPOLE_TEST_WINE";
@@ -37,12 +39,14 @@ pub fn join(address: impl ToString, name: &str) -> Command {
 pub struct Program {
     pub child: Child,
     stdout: BufReader<ChildStdout>,
+    is_under_wine: bool,
 }
 
 impl Program {
     pub fn start(mut command: Command) -> Self {
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+        let is_under_wine = env::var_os(WINE).is_some_and(|wine| wine == command.get_program());
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child, is_under_wine }
     }
 
     /// Starts a server on a free port.
@@ -72,10 +76,32 @@ impl Program {
         self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
         (self.child.wait().unwrap(), stdout, stderr)
     }
+
+    /// Presses Ctrl-C until it ends.
+    #[cfg(unix)]
+    fn interrupt(&mut self) {
+        let start = std::time::Instant::now();
+        while self.child.try_wait().is_ok_and(|end| end.is_none()) && start.elapsed() < PATIENCE {
+            maypole_tests::send_signal(self.child.id(), libc::SIGINT);
+            thread::sleep(20 * maypole_tests::MS);
+        }
+    }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
+        let early_end = self.child.try_wait();
+        // Killing a program that waits on sockets can crash Wine 8's server, and so every other test's program.
+        if self.is_under_wine {
+            #[cfg(unix)]
+            self.interrupt();
+        }
         let _ = (self.child.kill(), self.child.wait());
+        if let Some(stderr) = self.child.stderr.take().filter(|_| thread::panicking()) {
+            // On a thread, since a child of the program may hold the pipe open.
+            let (sender, text) = mpsc::channel();
+            thread::spawn(move || sender.send(std::io::read_to_string(stderr)));
+            eprintln!("the program's end: {early_end:?}, and its stderr: {:?}", text.recv_timeout(PATIENCE));
+        }
     }
 }
