@@ -5,9 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Command;
 
 fn output_of(path: &str) -> String {
-    let (status, stdout, stderr) = Program::start(Command::new(path)).finish();
-    assert!(status.success(), "{status}: {stderr}");
-    stdout
+    Program::start(Command::new(path)).finish(0).0
 }
 
 #[test]
@@ -63,8 +61,8 @@ fn threads_reports_until_ctrl_c() {
     assert_eq!(program.line(), "press Ctrl-C to stop\n");
     assert!(program.line().ends_with("finished round 1\n"));
     maypole_tests::send_signal(program.child.id(), libc::SIGINT);
-    let (status, stdout, _) = program.finish();
-    assert!(status.success() && stdout.ends_with(&format!("{} reports in all\n", stdout.lines().count())), "{stdout}");
+    let (stdout, _) = program.finish(0);
+    assert!(stdout.ends_with(&format!("{} reports in all\n", stdout.lines().count())), "{stdout}");
 }
 
 #[test]
@@ -129,5 +127,5 @@ fn run_and_watch_kills_a_command_that_is_still_running() {
     assert!(runner.line().starts_with("--- changed: ") && runner.line().contains("SIGKILL"));
     assert_eq!(runner.line(), "out | up\n");
     maypole_tests::send_signal(runner.child.id(), libc::SIGINT);
-    assert!(runner.finish().0.success());
+    runner.finish(0);
 }

@@ -1,6 +1,6 @@
 //! The flags and exit codes that both servers share.
 
-use crate::program::{Program, chat, echo};
+use crate::program::{Program, chat, echo, ended_with};
 use maypole_tests::*;
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -30,8 +30,8 @@ fn a_bad_flag_exits_2_naming_the_value_and_the_cause() {
     ];
     for program in [echo, chat] {
         for (flag, value, cause) in cases {
-            let (status, stdout, stderr) = Program::start(program(&[flag, value])).finish();
-            assert_eq!((status.code(), stdout.as_str()), (Some(2), ""), "{stderr}");
+            let (stdout, stderr) = Program::start(program(&[flag, value])).finish(2);
+            assert_eq!(stdout, "", "{stderr}");
             assert!([flag, value, cause].iter().all(|part| stderr.contains(part)), "{stderr}");
         }
     }
@@ -41,9 +41,8 @@ fn a_bad_flag_exits_2_naming_the_value_and_the_cause() {
 fn a_port_in_use_exits_1_with_one_message() {
     let (_taken, address) = listener();
     for program in [echo, chat] {
-        let (status, stdout, stderr) =
-            Program::start(program(&["--listen", "0", "--listen", &address.to_string()])).finish();
-        assert_eq!((status.code(), stdout.as_str(), stderr.lines().count()), (Some(1), "", 1), "{stderr}");
+        let (stdout, stderr) = Program::start(program(&["--listen", "0", "--listen", &address.to_string()])).finish(1);
+        assert_eq!((stdout.as_str(), stderr.lines().count()), ("", 1), "{stderr}");
         assert!(stderr.starts_with(&format!("error: cannot listen on {address}: ")), "{stderr}");
     }
 }
@@ -53,8 +52,7 @@ fn closed_pipes_for_output_cause_no_panic() {
     let (_taken, address) = listener();
     for (args, code) in [(["--listen", &address.to_string()], 1), (["--grace", "5"], 2), (["--help", "--help"], 0)] {
         let (_, closed) = std::io::pipe().unwrap();
-        let status = echo(&args).stdout(closed.try_clone().unwrap()).stderr(closed).status().unwrap();
-        assert_eq!(status.code(), Some(code));
+        ended_with(code, echo(&args).stdout(closed.try_clone().unwrap()).stderr(closed).output().unwrap());
     }
 }
 

@@ -1,7 +1,7 @@
 //! `maypole-chat join`, with piped input.
 
 use crate::chat::Member;
-use crate::program::{Program, chat, join};
+use crate::program::{Program, chat, ended_with, join};
 use maypole_tests::*;
 use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
@@ -12,10 +12,10 @@ fn file_with(text: impl AsRef<[u8]>) -> std::fs::File {
     file
 }
 
-/// The exit code, stdout and stderr.
-fn run(mut command: Command, stdin: impl Into<Stdio>) -> (Option<i32>, String, String) {
-    let output = command.stdin(stdin).output().unwrap();
-    (output.status.code(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+/// Checks the exit code, and returns stdout and stderr.
+#[track_caller]
+fn run(code: i32, mut command: Command, stdin: impl Into<Stdio>) -> (String, String) {
+    ended_with(code, command.stdin(stdin).output().unwrap())
 }
 
 const WELCOME: &str = "* welcome, ann: you are in lobby, and /help lists the commands\n";
@@ -25,8 +25,8 @@ fn every_line_is_sent_and_the_answers_are_plain_text() {
     let (_server, address) = Program::serve(chat(&[]));
     let mut bob = Member::join(address, "bob");
     let lines: String = (0..2000).map(|number| format!("line {number}\r\n")).collect();
-    let outcome = run(join(address, "ann"), file_with(format!("\u{feff}{lines}\n/WHO\nunended")));
-    assert_eq!(outcome, (Some(0), format!("{WELCOME}* members of lobby: bob, ann\n"), String::new()));
+    let outcome = run(0, join(address, "ann"), file_with(format!("\u{feff}{lines}\n/WHO\nunended")));
+    assert_eq!(outcome, (format!("{WELCOME}* members of lobby: bob, ann\n"), String::new()));
     bob.hears("* ann joined");
     (0..2000).for_each(|number| bob.hears(&format!("<ann> line {number}")));
     bob.hears("<ann> unended\n* ann left");
@@ -35,18 +35,18 @@ fn every_line_is_sent_and_the_answers_are_plain_text() {
 #[test]
 fn no_input_or_a_quit_among_it_is_a_clean_end() {
     let (_server, address) = Program::serve(chat(&[]));
-    assert_eq!(run(join(address, "ann"), Stdio::null()), (Some(0), WELCOME.into(), String::new()));
+    assert_eq!(run(0, join(address, "ann"), Stdio::null()), (WELCOME.into(), String::new()));
     let (stdin, mut still_open) = std::io::pipe().unwrap();
     still_open.write_all(b"/quit\n").unwrap();
-    assert_eq!(run(join(address, "ann"), stdin), (Some(0), format!("{WELCOME}* goodbye\n"), String::new()));
+    assert_eq!(run(0, join(address, "ann"), stdin), (format!("{WELCOME}* goodbye\n"), String::new()));
 }
 
 #[test]
 fn output_that_nobody_reads_keeps_no_line_from_being_sent() {
     let (_server, address) = Program::serve(chat(&[]));
     let (mut bob, closed) = (Member::join(address, "bob"), || std::io::pipe().unwrap().1);
-    let status = join(address, "ann").stdin(file_with("/who\nhello\n")).stdout(closed()).stderr(closed()).status();
-    assert_eq!(status.unwrap().code(), Some(0));
+    let output = join(address, "ann").stdin(file_with("/who\nhello\n")).stdout(closed()).stderr(closed()).output();
+    ended_with(0, output.unwrap());
     bob.hears("* ann joined\n<ann> hello\n* ann left");
 }
 
@@ -60,8 +60,8 @@ fn a_refusal_is_one_message_and_exit_1() {
         (address, "b ob", "error: cannot join as \"b ob\": a name has no spaces\n".into()),
     ];
     for (address, name, start) in cases {
-        let (code, stdout, stderr) = run(join(address, name), file_with("eve\n"));
-        assert!(code == Some(1) && stdout.is_empty() && stderr.starts_with(&start), "{code:?} {stdout} {stderr}");
+        let (stdout, stderr) = run(1, join(address, name), file_with("eve\n"));
+        assert!(stdout.is_empty() && stderr.starts_with(&start), "{stdout} {stderr}");
         assert_eq!(stderr.lines().count(), 1, "{stderr}");
     }
     ann.asks("/who", "* members of lobby: ann");
@@ -71,8 +71,8 @@ fn a_refusal_is_one_message_and_exit_1() {
 fn a_line_that_is_too_long_is_an_error_after_the_lines_before_it() {
     let (_server, address) = Program::serve(chat(&[]));
     let mut bob = Member::join(address, "bob");
-    let (code, _, stderr) = run(join(address, "ann"), file_with(format!("short\n{}\n", "x".repeat(4097))));
-    assert_eq!((code, stderr.as_str()), (Some(1), "error: stdin: line too long: the limit is 4096 bytes\n"));
+    let (_, stderr) = run(1, join(address, "ann"), file_with(format!("short\n{}\n", "x".repeat(4097))));
+    assert_eq!(stderr, "error: stdin: line too long: the limit is 4096 bytes\n");
     bob.hears("* ann joined\n<ann> short\n* ann left");
 }
 
@@ -85,6 +85,6 @@ fn a_server_that_goes_away_is_one_message_and_its_words_stay_text() {
         client.write_all(b"* welcome\n<eve> \x1b[2J\n").unwrap();
     });
     let gone = format!("error: the server at {address} has gone: it closed the connection\n");
-    assert_eq!(run(join(address, "ann"), stdin), (Some(1), "* welcome\n<eve> \u{fffd}[2J\n".into(), gone));
+    assert_eq!(run(1, join(address, "ann"), stdin), ("* welcome\n<eve> \u{fffd}[2J\n".into(), gone));
     serve.join().unwrap();
 }

@@ -3,7 +3,7 @@
 use maypole_tests::PATIENCE;
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
-use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::sync::mpsc;
 use std::{env, thread};
 
@@ -34,6 +34,18 @@ pub fn chat(args: &[&str]) -> Command {
 
 pub fn join(address: impl ToString, name: &str) -> Command {
     program("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &["join", &address.to_string(), "--name", name])
+}
+
+/// Checks the exit code, and returns stdout and stderr.
+///
+/// Wine 8 can trip over a thread that starts or ends as its program exits. Then it adds a line to stderr, or hangs
+/// until its server kills the program, and the code is lost.
+#[track_caller]
+pub fn ended_with(code: i32, output: Output) -> (String, String) {
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let is_code_lost = is_under_wine() && output.status.to_string().contains("SIGKILL");
+    assert!(output.status.code() == Some(code) || is_code_lost, "{}: {stderr}", output.status);
+    (stdout, stderr.split_inclusive('\n').filter(|line| !line.starts_with("wine client error:")).collect())
 }
 
 pub struct Program {
@@ -69,12 +81,13 @@ impl Program {
         line.strip_prefix("listening on ").and_then(|rest| rest.strip_suffix('\n')?.parse().ok()).expect(&line)
     }
 
-    /// Waits for its end, and returns the rest of its stdout and its stderr.
-    pub fn finish(mut self) -> (ExitStatus, String, String) {
-        let (mut stdout, mut stderr) = (String::new(), String::new());
-        self.stdout.read_to_string(&mut stdout).unwrap();
-        self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
-        (self.child.wait().unwrap(), stdout, stderr)
+    /// Waits for it to exit with `code`, and returns the rest of its stdout and its stderr.
+    #[track_caller]
+    pub fn finish(mut self, code: i32) -> (String, String) {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        self.stdout.read_to_end(&mut stdout).unwrap();
+        self.child.stderr.take().unwrap().read_to_end(&mut stderr).unwrap();
+        ended_with(code, Output { status: self.child.wait().unwrap(), stdout, stderr })
     }
 
     /// Presses Ctrl-C until it ends.

@@ -24,8 +24,7 @@ fn either_signal_says_goodbye_and_exits_0() {
         send_signal(server.child.id(), signal);
         assert_eq!(ann.rest(), "* the server is shutting down\n");
         drop(ann);
-        let (status, stdout, stderr) = server.finish();
-        assert_eq!((status.code(), stdout.as_str(), stderr.as_str()), (Some(0), "", ""));
+        assert_eq!(server.finish(0), (String::new(), String::new()));
     }
 }
 
@@ -34,8 +33,8 @@ fn what_is_unsent_when_the_grace_time_ends_is_logged() {
     let (server, address) = Program::serve(echo(&["--grace", "50ms"]));
     let _client = clogged(address);
     send_signal(server.child.id(), libc::SIGINT);
-    let (status, _, stderr) = server.finish();
-    assert!(status.success() && stderr.contains("unsent bytes discarded"), "{status}: {stderr}");
+    let (_, stderr) = server.finish(0);
+    assert!(stderr.contains("unsent bytes discarded"), "{stderr}");
 }
 
 #[test]
@@ -48,5 +47,5 @@ fn a_second_ctrl_c_does_not_wait_for_the_grace_time() {
     assert_eq!(read_all(witness), b"");
     assert!(server.child.try_wait().unwrap().is_none());
     send_signal(server.child.id(), libc::SIGINT);
-    assert!(server.finish().0.success());
+    server.finish(0);
 }

@@ -32,15 +32,15 @@ fn both_servers_use_a_unix_socket_replace_a_dead_ones_and_remove_their_own() {
         client.write_all(b"ping").unwrap();
         assert_eq!(read_exactly(client, 4), b"ping");
     }
-    let (status, _, stderr) = Program::start(chat(&flags)).finish();
-    assert_eq!(status.code(), Some(1));
+    let (_, stderr) = Program::start(chat(&flags)).finish(1);
     assert_eq!(stderr, format!("error: cannot listen on {address}: another server is listening there\n"));
     drop(killed);
 
     let mut server = Program::start(chat(&flags));
     assert_eq!(server.line(), format!("listening on {address}\n"));
-    let (status, stdout, _) = Program::start(join(&address, "ann")).finish();
-    assert!(status.success() && stdout.starts_with("* welcome, ann"));
+    let (stdout, _) = Program::start(join(&address, "ann")).finish(0);
+    assert!(stdout.starts_with("* welcome, ann"));
     send_signal(server.child.id(), libc::SIGTERM);
-    assert!(server.finish().0.success() && !path.exists());
+    server.finish(0);
+    assert!(!path.exists());
 }
