@@ -4,12 +4,15 @@
 
 mod options;
 pub(crate) mod os;
+mod pipe;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
 mod time;
 
 pub use options::Interface;
-pub(crate) use options::{Binding, PipeEnd, SocketOptions, UdpBinding, UdpOrder};
+pub(crate) use options::{Binding, SocketOptions, UdpBinding, UdpOrder};
+pub use pipe::Pipe;
+pub(crate) use pipe::PipeEnd;
 pub(crate) use time::TimeSource;
 
 use crate::error::{Error, catch};

@@ -1,7 +1,5 @@
-//! What the loop asks of a socket or a pipe.
+//! What the loop asks of a socket.
 
-use super::os::native;
-use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -57,16 +55,4 @@ pub(crate) enum UdpOrder {
     Connect(SocketAddr),
     Join(IpAddr, Interface),
     Leave(IpAddr, Interface),
-}
-
-/// Something other than a socket that can be a stream.
-pub(crate) enum PipeEnd {
-    Stdin,
-    Stdout,
-    Stderr,
-    Reader(Box<dyn Read + Send>),
-    Writer(Box<dyn Write + Send>),
-    /// The system can poll it.
-    #[cfg_attr(windows, expect(dead_code))]
-    Native(native::Handle),
 }

@@ -17,7 +17,7 @@ pub(crate) mod options;
 mod outbox;
 pub(crate) mod pacing;
 pub(crate) mod parcel;
-pub(crate) mod pipe;
+mod pipe;
 pub(crate) mod read;
 mod state;
 mod write;

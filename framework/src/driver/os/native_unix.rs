@@ -1,13 +1,13 @@
 //! Descriptors that are no sockets, on Unix.
 
 use super::poll::{Poll, Source};
-use crate::driver::{Interest, PipeEnd, Token};
+use crate::driver::{Interest, Pipe, PipeEnd, Token};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 pub use std::os::fd::{AsFd as Pollable, OwnedFd as Handle, OwnedFd as Duplicate};
@@ -22,6 +22,14 @@ pub fn pipe_reader(pipe: impl Into<Handle>) -> PipeEnd {
 
 pub fn pipe_writer(pipe: impl Into<Handle>) -> PipeEnd {
     PipeEnd::Native(pipe.into())
+}
+
+impl Pipe {
+    /// A FIFO, pty, serial port or the like, in the directions that it was opened for. It needs no thread, and is
+    /// non-blocking until the stream ends.
+    pub fn descriptor(descriptor: impl Into<OwnedFd>) -> Self {
+        Self(PipeEnd::Native(descriptor.into()))
+    }
 }
 
 /// A descriptor in the poller.
