@@ -109,7 +109,6 @@ fn pausing_holds_back_frames_that_were_already_read() {
     expect!(rig, Event::Eof(_));
 }
 
-#[cfg(unix)] // IOCP reports each socket by itself, so two need not share a turn. The simulator has this test too.
 #[test]
 fn a_stream_of_tiny_frames_takes_only_its_share_of_a_turn() {
     let rig = Rig::with(EventLoop::builder().frame_share(10), ignore);

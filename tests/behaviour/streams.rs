@@ -270,7 +270,6 @@ fn a_stream_is_handed_over_with_its_unread_frames() {
     rig.assert_quiet();
 }
 
-#[cfg(unix)] // IOCP reports each socket by itself, so two need not share a turn. The simulator has this test too.
 #[test]
 fn a_flooding_stream_takes_only_its_share_of_a_turn() {
     let rig = Rig::with(EventLoop::builder().read_share(100), ignore);

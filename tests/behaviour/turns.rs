@@ -3,6 +3,27 @@
 use crate::prelude::*;
 
 #[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine 8 may report two sockets that are ready in two waits")]
+fn a_deferred_message_comes_after_all_of_the_turns_input() {
+    let (log, heard) = mpsc::channel();
+    let rig = Rig::new(move |cx, event| {
+        if let Event::Read(..) = event {
+            let (log, _) = (log.clone(), log.send("read"));
+            cx.defer(order(move |_| _ = log.send("deferred")));
+        }
+        Ok(())
+    });
+    let clients = [rig.accept(), rig.accept()];
+    // Paused until both inputs have arrived, so that they share a turn.
+    let streams = clients.each_ref().map(|(_, stream)| *stream);
+    rig.order(move |cx| streams.map(|stream| cx.pause(stream)));
+    clients.iter().for_each(|(client, _)| { client }.write_all(b"x").unwrap());
+    rig.assert_sleeps();
+    rig.order(move |cx| streams.map(|stream| cx.resume(stream)));
+    assert_eq!([(); 4].map(|()| heard.recv_timeout(PATIENCE).unwrap()), ["read", "read", "deferred", "deferred"]);
+}
+
+#[test]
 fn work_that_keeps_deferring_itself_starves_no_socket_or_timer() {
     fn slice(cx: &mut Cx) {
         cx.defer(order(slice));

@@ -1,4 +1,4 @@
-//! What happens within one turn. Only here are two streams sure to share one: IOCP reports each socket by itself.
+//! What happens within one turn. Here two streams are sure to share one, so the order is exact.
 
 use crate::prelude::*;
 use maypole::framing::Lines;
