@@ -3,22 +3,34 @@
 use crate::prelude::*;
 
 #[test]
-fn a_stream_that_is_aborted_in_the_turn_in_which_it_connects_gets_no_on_connect() {
-    let (mut sim, heard) = (with_echo(Faults::none()), Rc::new(RefCell::new(Vec::new())));
-    let log = heard.clone();
-    sim.host("client", move |event_loop| {
-        let (log, mut streams) = (log.clone(), Vec::new());
-        event_loop.spawn(Probe::new(move |cx, event| {
-            match event {
-                Event::Start => streams.extend([(); 2].map(|()| cx.connect(("10.0.0.2", 7)))),
-                Event::Connect(_) => cx.abort(streams[1]),
-                _ => {}
-            }
-            Ok(log.borrow_mut().push(event.name()))
-        }));
-    });
-    sim.run_until_quiet().unwrap();
-    assert_eq!(*heard.borrow(), ["start", "connect", "close"]);
+fn a_stream_that_is_ended_in_the_turn_in_which_it_connects_gets_no_on_connect() {
+    let endings: [fn(&mut Cx, StreamId); 2] = [|cx, stream| cx.close(stream), |cx, stream| cx.abort(stream)];
+    for (end, has_failed) in endings.into_iter().flat_map(|end| [(end, false), (end, true)]) {
+        let (mut sim, heard) = (with_echo(Faults::none()), Rc::new(RefCell::new(Vec::new())));
+        let log = heard.clone();
+        sim.host("client", move |event_loop| {
+            let (log, mut streams) = (log.clone(), Vec::new());
+            let options = ConnectOptions::new().stream(StreamOptions::new().queue_limit(1));
+            event_loop.spawn(Probe::new(move |cx, event| {
+                match event {
+                    Event::Start => streams.extend([(); 2].map(|()| cx.connect_with(("10.0.0.2", 7), &options))),
+                    Event::Connect(_) => {
+                        if has_failed {
+                            (0..2).for_each(|_| cx.write(streams[1], vec![0; 8 * MIB]));
+                        }
+                        end(cx, streams[1]);
+                    }
+                    Event::Close(_, closed) => {
+                        assert_eq!(error_kind(closed), has_failed.then_some(ErrorKind::Overflow))
+                    }
+                    _ => {}
+                }
+                Ok(log.borrow_mut().push(event.name()))
+            }));
+        });
+        sim.run_until_quiet().unwrap();
+        assert_eq!(*heard.borrow(), ["start", "connect", "close"]);
+    }
 }
 
 #[test]

@@ -136,10 +136,10 @@ impl Streams {
 
     fn wind_down(&mut self, key: Key, phase: Phase) {
         self.take_bridge_output(key);
+        self.withdraw_connect(key);
         let Some(stream) = self.table.get_mut(key).filter(|stream| stream.phase < phase) else { return };
         stream.phase = phase;
         stream.update_bridge();
-        stream.due.take(Due::CONNECTED);
         match stream.output {
             Output::Broken => return self.end(key, Farewell::Fin),
             _ if stream.origin == Origin::Dialing && stream.queued() == 0 => return self.end(key, Farewell::Fin),
@@ -154,6 +154,11 @@ impl Streams {
             stream.extras().watch.restart(self.driver.now());
         }
         self.relieve(key);
+    }
+
+    /// No `on_connect` follows an order to end the stream, even if it has failed already, which its owner cannot know.
+    fn withdraw_connect(&mut self, key: Key) {
+        self.table.get_mut(key).map(|stream| stream.due.take(Due::CONNECTED));
     }
 
     pub(super) fn finish_release(&mut self, key: Key) {
@@ -188,8 +193,8 @@ impl Streams {
     }
 
     pub fn abort(&mut self, key: Key) {
+        self.withdraw_connect(key);
         if let Some(stream) = self.owned_mut(key).ok().filter(|stream| stream.phase < Phase::Lingering) {
-            stream.due.take(Due::CONNECTED);
             stream.set_reason(CloseReason::Aborted);
             self.end(key, Farewell::Reset);
         }
