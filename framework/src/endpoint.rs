@@ -31,6 +31,15 @@ impl Endpoint {
         if let Place::Unix(path) = &self.0 { Some(path) } else { None }
     }
 
+    /// The name or IP address without the port, such as a certificate must have. Of several addresses, the first.
+    pub fn host(&self) -> Option<String> {
+        match &self.0 {
+            Place::Addresses(addresses) => addresses.first().map(|address| address.ip().to_string()),
+            Place::Name(name) => name.rsplit_once(':').map(|(host, _)| host.to_owned()),
+            Place::Unix(_) => None,
+        }
+    }
+
     /// Its addresses, for which this may block.
     pub(crate) fn resolve_now(&self, driver: &dyn Driver) -> io::Result<Vec<SocketAddr>> {
         match &self.0 {

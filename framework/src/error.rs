@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Io(io::ErrorKind),
     /// A stream made no progress for its [idle timeout](crate::StreamOptions::idle_timeout).
     IdleTimeout,
+    /// A stream's layers were not ready within its [handshake timeout](crate::StreamOptions::handshake_timeout).
+    HandshakeTimeout,
     /// A closing stream made no progress for its [flush timeout](crate::StreamOptions::flush_timeout).
     FlushTimeout,
     /// A stream was still there when the [grace time](crate::Builder::grace) of a shutdown ended.
@@ -28,6 +30,8 @@ pub enum ErrorKind {
     FrameTooLong,
     /// The input ended in the middle of something.
     Truncated,
+    /// The peer broke the protocol of a layer or a framing, or one side refused the other in a handshake.
+    Protocol,
     /// The id names something that has ended, or that belongs to another loop.
     Gone,
     /// A request had no reply within its timeout.
@@ -65,12 +69,21 @@ impl Error {
         cause.downcast_ref().or_else(|| cause.downcast_ref::<Error>()?.downcast_ref())
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    /// An error for a [`Layer`](crate::Layer), a [framing](crate::framing) or a callback to return. The loop reports it
+    /// with this kind, where any other error is [`Custom`](ErrorKind::Custom).
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Box::new(Details { kind, message: message.to_string(), cause: None }))
     }
 
+    /// Adds the error underneath, which is printed after the message.
+    #[must_use]
+    pub fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
+        self.0.cause = Some(cause.into());
+        self
+    }
+
     pub(crate) fn io(operation: impl fmt::Display, cause: io::Error) -> Self {
-        Self::new(ErrorKind::Io(cause.kind()), operation).caused_by(cause.into())
+        Self::new(ErrorKind::Io(cause.kind()), operation).caused_by(cause)
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -97,8 +110,7 @@ impl Error {
 
     pub(crate) fn restart_limit(restarts: u32, last: Self) -> Self {
         let plural = if restarts == 1 { "" } else { "s" };
-        Self::new(ErrorKind::RestartLimit, format_args!("gave up after {restarts} restart{plural}"))
-            .caused_by(last.into())
+        Self::new(ErrorKind::RestartLimit, format_args!("gave up after {restarts} restart{plural}")).caused_by(last)
     }
 
     /// The nearest of the standard kinds.
@@ -106,14 +118,11 @@ impl Error {
         match self.kind() {
             ErrorKind::Io(kind) => kind,
             ErrorKind::IdleTimeout | ErrorKind::FlushTimeout | ErrorKind::ShutdownTimeout => io::ErrorKind::TimedOut,
+            ErrorKind::HandshakeTimeout => io::ErrorKind::TimedOut,
+            ErrorKind::Protocol => io::ErrorKind::InvalidData,
             ErrorKind::Truncated => io::ErrorKind::UnexpectedEof,
             _ => io::ErrorKind::Other,
         }
-    }
-
-    fn caused_by(mut self, cause: BoxError) -> Self {
-        self.0.cause = Some(cause);
-        self
     }
 }
 

@@ -40,6 +40,12 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
+    /// The stream's [layers](crate::Layer) have finished their handshakes, so what they agreed on can be asked. It comes
+    /// before any input. There is no need to wait for it before writing.
+    fn on_handshake(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        Ok(())
+    }
+
     /// Some bytes arrived, or one whole frame if the stream has a [framing](crate::framing).
     fn on_read(&mut self, cx: &mut Context<M>, stream: StreamId, data: &[u8]) -> Result {
         Ok(())

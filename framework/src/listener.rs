@@ -106,16 +106,11 @@ impl Listeners {
     }
 
     fn insert(&mut self, owner: Index, options: &ListenOptions, transport: Transport) -> io::Result<Key> {
-        let settings = Arc::new(Settings { options: options.stream.clone(), limit: options.limit.clone(), transport });
+        let ListenOptions { stream, limit, layers, heirs, .. } = options.clone();
+        let settings = Arc::new(Settings { options: stream, limit, transport, layers });
         let key = self.table.insert(
             Some(owner),
-            Listener {
-                settings,
-                heirs: options.heirs.clone().into(),
-                status: Status::Idle,
-                paused: false,
-                reported: None,
-            },
+            Listener { settings, heirs: heirs.into(), status: Status::Idle, paused: false, reported: None },
         );
         self.driver.watch(token(key), Interest::READ).inspect_err(|_| self.close(key))?;
         Ok(key)

@@ -39,6 +39,10 @@ impl Layer for Records {
         Ok(())
     }
 
+    fn write_tagged(&mut self, link: &mut Link, tag: &dyn std::any::Any, data: &[u8]) -> Result {
+        self.write(link, &data.repeat(*tag.downcast_ref().unwrap_or(&1)))
+    }
+
     fn is_ready(&self) -> bool {
         self.greeted
     }
@@ -62,6 +66,7 @@ fn an_unchanged_handler_runs_over_a_layer_one_record_at_a_time() {
     let (rig, mut client, stream) = layered(echo);
     client.write_all(b"H\x02hi\x05there\0").unwrap();
     assert_eq!(read_all(&client), b"\x02hi\x05there\0");
+    expect!(rig, Event::Handshake(_));
     expect!(rig, Event::Read(_, data) if data == b"hi");
     expect!(rig, Event::Read(_, data) if data == b"there");
     expect!(rig, Event::Eof(_));
@@ -125,6 +130,7 @@ fn stacked_layers_carry_a_large_transfer_between_two_loops() {
         stream
     });
     expect!(client, Event::Connect(_));
+    expect!(client, Event::Handshake(_));
     assert!(client.read(4 * MIB) == pattern(4 * MIB));
     expect!(client, Event::Eof(_));
     assert!(client.closed(stream).error().is_none());
@@ -138,6 +144,9 @@ fn a_layers_failure_sends_its_alert_and_costs_only_its_stream() {
         let (rig, mut client, stream) = layered(ignore);
         client.write_all(input).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
         assert_eq!(read_all(client), answer);
+        if input[0] == b'H' {
+            expect!(rig, Event::Handshake(_));
+        }
         assert_eq!(error_kind(&rig.closed(stream)), Some(kind));
         rig.assert_quiet();
     }
@@ -150,4 +159,63 @@ fn a_peer_that_leaves_during_the_handshake_fails_the_writes_that_waited() {
     drop(client);
     let closed = rig.closed(stream);
     assert_eq!((error_kind(&closed), closed.discarded), (Some(ErrorKind::Truncated), 5));
+}
+
+#[test]
+fn a_half_close_with_nothing_written_waits_for_the_handshake() {
+    let (rig, mut client, stream) = layered(ignore);
+    rig.order(move |cx| (cx.pause(stream), cx.shutdown_write(stream)));
+    rig.assert_quiet();
+    client.set_nonblocking(true).unwrap();
+    assert_eq!(client.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    client.set_nonblocking(false).and_then(|()| client.write_all(b"H")).unwrap();
+    assert_eq!(read_all(client), b"\0");
+    expect!(rig, Event::Handshake(_));
+}
+
+#[test]
+fn a_tagged_write_keeps_its_place_behind_a_handshake_and_a_reader() {
+    let (rig, mut client, stream) = layered(ignore);
+    rig.order(move |cx| {
+        cx.write_tagged(stream, 2usize, "a");
+        cx.write_from(stream, &b"b"[..]);
+        cx.write_tagged(stream, 3usize, "c");
+        cx.write_tagged(stream, "unknown", "d");
+        cx.close(stream);
+    });
+    client.write_all(b"H").unwrap();
+    assert_eq!(read_all(client), b"\x02aa\x01b\x03ccc\x01d\0");
+}
+
+#[test]
+fn the_layers_under_one_that_fails_say_goodbye() {
+    let (rig, mut client, stream) = layered(ignore);
+    rig.order(move |cx| cx.add_layer(stream, Records::default()));
+    client.write_all(b"H\x01?").unwrap();
+    assert_eq!(read_all(client), b"\x01H\x05ALERT\0");
+}
+
+#[test]
+fn a_listeners_layers_come_with_a_dealt_stream_and_a_panic_in_making_one_sends_nothing() {
+    let greet = |cx: &mut Cx, event: &Event| match *event {
+        Event::Accept(stream, _) => Ok((cx.write(stream, "hi"), cx.close(stream)).1),
+        _ => Ok(()),
+    };
+    let (dealer, heir) = (Rig::new(greet), Rig::new(greet));
+    let mut client =
+        connect(dealer.listen_with(ListenOptions::new().layer(Records::default).deal_to([heir.address.clone()])));
+    client.write_all(b"H").unwrap();
+    assert_eq!(read_all(client), b"H\x02hi\0");
+
+    let client = connect(dealer.listen_with(ListenOptions::new().layer(|| -> Records { panic!("no layer") })));
+    assert_eq!(read_all(client), b"");
+    let closed = dealer.closed(expect!(dealer, Event::Accept(stream, _) => stream));
+    assert_eq!(closed.to_string(), "making a layer panicked: no layer");
+}
+
+#[test]
+fn a_layer_says_nothing_until_its_stream_has_connected() {
+    let (rig, (_socket, address)) = (Rig::new(ignore), refusing_port());
+    let stream = rig.order(move |cx| cx.connect_with(address, &ConnectOptions::new().layer(Records::default)));
+    assert_eq!(rig.closed(stream).discarded, 0);
 }

@@ -53,6 +53,9 @@ impl<H: Handler<M>, M> Handler<M> for Watched<H> {
         self.violations.check(self.open.insert(stream), || format!("{stream} came twice"));
         self.around(cx, Some(stream), |handler, cx| handler.on_accept(cx, stream, listener))
     }
+    fn on_handshake(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        self.around(cx, Some(stream), |handler, cx| handler.on_handshake(cx, stream))
+    }
     fn on_read(&mut self, cx: &mut Context<M>, stream: StreamId, data: &[u8]) -> Result {
         self.around(cx, Some(stream), |handler, cx| handler.on_read(cx, stream, data))
     }

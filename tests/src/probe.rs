@@ -21,6 +21,7 @@ pub enum Event {
     Accept(StreamId, ListenerId),
     Connect(StreamId),
     Adopt(StreamId),
+    Handshake(StreamId),
     Read(StreamId, Vec<u8>),
     BadFrame(StreamId, String),
     Write(StreamId),
@@ -93,6 +94,9 @@ impl Handler<Order> for Probe {
     }
     fn on_adopt(&mut self, cx: &mut Cx, stream: StreamId) -> Result {
         self.hear(cx, Event::Adopt(stream))
+    }
+    fn on_handshake(&mut self, cx: &mut Cx, stream: StreamId) -> Result {
+        self.hear(cx, Event::Handshake(stream))
     }
     fn on_read(&mut self, cx: &mut Cx, stream: StreamId, data: &[u8]) -> Result {
         self.hear(cx, Event::Read(stream, data.to_vec()))

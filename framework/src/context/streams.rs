@@ -5,6 +5,7 @@ use crate::framing::{Framer, Framing};
 use crate::{
     Address, ConnectOptions, Drained, Endpoint, Error, HandlerId, Layer, Pipe, Result, StreamId, StreamOptions,
 };
+use std::any::Any;
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
 
@@ -77,6 +78,12 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.write_owned(stream.0, data);
     }
 
+    /// Like [`write`](Self::write), with a word for the stream's top [layer](Layer::write_tagged), such as the kind of a
+    /// message. If there is no layer, or it does not know the tag's type, this is a plain write.
+    pub fn write_tagged(&mut self, stream: StreamId, tag: impl Any + Copy, data: impl AsRef<[u8]>) {
+        self.state.streams.write_tagged(stream.0, Box::new(tag), data.as_ref());
+    }
+
     /// Sends all that `reader` gives, such as a file, in its place among the stream's writes.
     ///
     /// The [job pool](crate::Builder::job_threads) reads 64 KiB at a time, as the peer takes it, and until its end the
@@ -94,6 +101,11 @@ impl<A: ?Sized> Scope<'_, A> {
         let outer = self.state.streams.begin_pacing();
         code(self);
         self.state.streams.end_pacing(outer)
+    }
+
+    /// Whether the stream exists, and has neither failed nor been told to end. It may still be connecting.
+    pub fn is_open(&self, stream: StreamId) -> bool {
+        self.state.streams.is_open(stream.0)
     }
 
     /// How many written bytes have not gone to the operating system yet.

@@ -1,4 +1,4 @@
-//! Streams' own deadlines: connecting, idling, stalling, flushing and lingering.
+//! Streams' own deadlines: connecting, shaking hands, idling, stalling, flushing and lingering.
 //!
 //! Progress only notes the time. The alarm stays where it was, and moves on when it finds that it came too early.
 
@@ -81,7 +81,7 @@ impl Stream {
             (Phase::Lingering, _, watch) => watch.deadline(self.settings.options.linger),
             (_, _, watch) => watch.deadline(self.patience().0),
         });
-        deadline.into_iter().chain(self.stalls_at()).min()
+        deadline.into_iter().chain(self.stalls_at()).chain(self.handshake_deadline()).min()
     }
 }
 
@@ -120,6 +120,7 @@ impl Streams {
         if self.table.get(key).and_then(Stream::stalls_at).is_some_and(|at| at <= now) {
             self.stall(key);
         }
+        self.check_handshake(key, now);
         match self.table.get(key).map(|stream| (stream.phase, stream.origin)) {
             None | Some((Phase::Ended, _)) => {}
             Some((_, Origin::Dialing)) => self.on_dial_alarm(key, now),
@@ -155,7 +156,9 @@ impl Streams {
     pub fn has_input_waiting(&self, key: Key) -> bool {
         self.table.get(key).filter(|stream| stream.phase == Phase::Open && !stream.eof_delivered).is_some_and(
             |stream| {
-                let has_unread = stream.extras.as_ref().is_some_and(|extras| !extras.unread.is_empty());
+                let has_unread = stream.extras.as_ref().is_some_and(|extras| {
+                    !extras.unread.is_empty() || extras.layers.as_ref().is_some_and(|layers| layers.has_input())
+                });
                 stream.readable == Readable::Eof
                     || has_unread && (stream.is_paused() || stream.due.has(super::Due::VISIT))
                     || self.driver.has_input(token(key))

@@ -1,5 +1,7 @@
 //! Input that waits for the rest of its frame, or for its stream to be resumed.
 
+use std::borrow::Cow;
+
 /// Bytes are appended at the back and consumed from the front, in amortised constant time each.
 #[derive(Default)]
 pub(super) struct Buffer {
@@ -29,6 +31,14 @@ impl Buffer {
             self.start = 0;
         }
         self.bytes.extend_from_slice(data);
+    }
+
+    /// Saves the copy if it can.
+    pub fn append_cow(&mut self, data: Cow<[u8]>) {
+        match data {
+            Cow::Owned(bytes) if self.is_empty() => *self = Self { bytes, start: 0 },
+            _ => self.append(&data),
+        }
     }
 
     /// Gives back the memory of a long frame that has been delivered.

@@ -57,7 +57,8 @@ impl Closed {
         use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected};
         let level = match self.error().map(Error::kind) {
             Some(ErrorKind::Io(BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected)) => log::Level::Info,
-            Some(ErrorKind::IdleTimeout | ErrorKind::FrameTooLong | ErrorKind::Truncated) => log::Level::Info,
+            Some(ErrorKind::IdleTimeout | ErrorKind::HandshakeTimeout) => log::Level::Info,
+            Some(ErrorKind::FrameTooLong | ErrorKind::Truncated | ErrorKind::Protocol) => log::Level::Info,
             Some(ErrorKind::ShutdownTimeout) if self.discarded == 0 => log::Level::Info,
             Some(_) => log::Level::Warn,
             None if self.discarded > 0 => log::Level::Info,

@@ -57,7 +57,9 @@ impl Streams {
             step_deadline: deadline,
         }));
         let key = self.table.insert(Some(owner), stream);
+        self.add_layers(key, &options.layers);
         match place {
+            _ if !self.is_open(key) => {}
             Place::Addresses(addresses) => self.on_resolved(key, Ok(addresses)),
             Place::Unix(_) => self.try_unix(key),
             Place::Name(name) => {
@@ -148,6 +150,7 @@ impl Streams {
         if stream.phase == Phase::Open {
             self.announce(key, Due::CONNECTED);
         }
+        self.start_layers(key);
         self.resume_input(key);
         self.update_alarm(key);
     }

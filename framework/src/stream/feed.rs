@@ -95,7 +95,7 @@ impl Streams {
         *feed = Feed::Idle(reader);
         match bytes {
             Ok(bytes) if bytes.is_empty() => self.end_feed(key),
-            Ok(bytes) => self.emit_owned(key, bytes),
+            Ok(bytes) => self.emit_owned(key, None, bytes),
             Err(error) => self.fail(key, error, Farewell::Reset),
         }
     }
@@ -104,7 +104,7 @@ impl Streams {
     fn end_feed(&mut self, key: Key) {
         while let Some(outbox) = self.table.get_mut(key).and_then(|stream| stream.outbox.as_mut()) {
             match outbox.take_deferred() {
-                Some(Deferred::Bytes(bytes)) => self.emit_owned(key, bytes),
+                Some(Deferred::Bytes(tag, bytes)) => self.emit_owned(key, tag, bytes),
                 reader => discard(reader),
             }
             if self.table.get_mut(key).is_none_or(|stream| !stream.has_deferred() || stream.feed().is_some()) {

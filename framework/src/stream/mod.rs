@@ -13,12 +13,14 @@ pub(crate) mod feed;
 pub mod framing;
 mod gather;
 pub(crate) mod layer;
+mod layering;
 pub(crate) mod options;
 mod outbox;
 pub(crate) mod pacing;
 pub(crate) mod parcel;
 mod pipe;
 pub(crate) mod read;
+mod stack;
 mod state;
 mod write;
 
@@ -30,7 +32,6 @@ use crate::table::{Index, Key, Owner, Table};
 use close::Closed;
 use framing::Framer;
 use gather::Gathered;
-use layer::Layer;
 use options::{Settings, StreamOptions, Transport};
 use outbox::Pool;
 use state::{Due, Origin, Phase, Stream};
@@ -111,6 +112,7 @@ impl Streams {
         let peer = self.driver.accept(listener, token(self.table.next_key()), &settings.socket())?;
         let key = self.table.insert(Some(owner), Stream::new(settings.clone(), Origin::Inbound, peer));
         self.begin(key);
+        self.add_layers(key, &settings.layers);
         Ok(key)
     }
 
@@ -138,6 +140,10 @@ impl Streams {
         Ok(())
     }
 
+    pub fn is_open(&self, key: Key) -> bool {
+        self.table.get(key).is_some_and(|stream| stream.phase == Phase::Open)
+    }
+
     pub fn check_open(&mut self, key: Key) -> Result<(), Error> {
         self.open_mut(key).map(drop)
     }
@@ -151,6 +157,9 @@ impl Streams {
         let stream = self.owned_mut(key)?;
         let before = stream.settings.options.clone();
         let after = change(before.clone());
+        if after == before {
+            return Ok(());
+        }
         let has_socket = stream.phase < Phase::Ended && !stream.awaits_lookup();
         let socket = after.socket_for(stream.transport);
         if has_socket && socket != before.socket_for(stream.transport) {
@@ -175,20 +184,6 @@ impl Streams {
         }
     }
 
-    pub fn add_layer(&mut self, key: Key, layer: Box<dyn Layer>) {
-        if self.carries_bytes(key, "a layer")
-            && let Ok(stream) = self.open_mut(key)
-        {
-            if stream.has_deferred() {
-                return self.close_with(key, Error::invalid("cannot add a layer before `write_from` has finished"));
-            }
-            let started = stream.extras().layers.get_or_insert_default().push(layer);
-            self.apply_marks(key);
-            self.after_layers(key, started);
-            self.resume_input(key);
-        }
-    }
-
     /// Closes a UDP socket that is given `what`, since ignoring a layer could send a secret in the clear.
     fn carries_bytes(&mut self, key: Key, what: &str) -> bool {
         let is_udp = self.open_mut(key).is_ok_and(|stream| stream.transport == Transport::Udp);
@@ -196,10 +191,6 @@ impl Streams {
             self.close_with(key, Error::invalid(format_args!("a UDP socket cannot take {what}")));
         }
         !is_udp
-    }
-
-    pub fn layer<L: Layer>(&self, key: Key) -> Option<&L> {
-        self.owned(key).ok()?.extras.as_ref()?.layers.as_ref()?.find()
     }
 
     /// The slot for the handler's own state.

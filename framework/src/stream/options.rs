@@ -1,5 +1,6 @@
 //! The settings of streams, and of the ways to open one.
 
+use super::layer::{Layer, Recipe};
 use crate::actor::desk::Desk;
 use crate::driver::{Binding, Interface, SocketOptions, UdpBinding};
 use crate::gauge::Gauge;
@@ -14,7 +15,7 @@ const KIB: usize = 1024;
 ///
 /// Give them to a listener with [`ListenOptions::stream`], to a connect with [`ConnectOptions::stream`], or change
 /// them later with [`Scope::configure`](crate::Scope::configure).
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct StreamOptions {
     pub(crate) socket: SocketOptions,
@@ -23,6 +24,7 @@ pub struct StreamOptions {
     pub(crate) queue_limit: usize,
     pub(crate) stall_time: Duration,
     pub(crate) idle_timeout: Duration,
+    pub(crate) handshake_timeout: Duration,
     pub(crate) flush_timeout: Duration,
     pub(crate) linger: Duration,
 }
@@ -36,6 +38,7 @@ impl Default for StreamOptions {
             queue_limit: 64 * KIB * KIB,
             stall_time: Duration::MAX,
             idle_timeout: Duration::MAX,
+            handshake_timeout: Duration::from_secs(30),
             flush_timeout: Duration::from_secs(30),
             linger: Duration::from_secs(2),
         }
@@ -105,6 +108,13 @@ impl StreamOptions {
         self
     }
 
+    /// Ends the stream with [`HandshakeTimeout`](crate::ErrorKind::HandshakeTimeout) if its [layers](Layer) are not all
+    /// ready this long after they started, however much moves meanwhile. Default: 30 s.
+    pub fn handshake_timeout(mut self, time: Duration) -> Self {
+        self.handshake_timeout = time;
+        self
+    }
+
     /// Aborts a closing stream with [`FlushTimeout`](crate::ErrorKind::FlushTimeout) once its peer has taken nothing
     /// for this long. Default: 30 s.
     pub fn flush_timeout(mut self, time: Duration) -> Self {
@@ -134,12 +144,13 @@ impl StreamOptions {
 pub struct ConnectOptions {
     pub(crate) timeout: Duration,
     pub(crate) source: Option<SocketAddr>,
+    pub(crate) layers: Vec<Recipe>,
     pub(crate) stream: StreamOptions,
 }
 
 impl Default for ConnectOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), source: None, stream: StreamOptions::default() }
+        Self { timeout: Duration::from_secs(30), source: None, layers: Vec::new(), stream: StreamOptions::default() }
     }
 }
 
@@ -162,6 +173,12 @@ impl ConnectOptions {
         self
     }
 
+    /// Gives the stream the layer that `make` returns, on top of any named before.
+    pub fn layer<L: Layer>(mut self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
+        self.layers.push(Recipe::new(make));
+        self
+    }
+
     /// The settings of the stream.
     pub fn stream(mut self, options: StreamOptions) -> Self {
         self.stream = options;
@@ -176,6 +193,7 @@ pub struct ListenOptions {
     pub(crate) binding: Binding,
     pub(crate) limit: Option<ConnectionLimit>,
     pub(crate) heirs: Vec<Arc<Desk>>,
+    pub(crate) layers: Vec<Recipe>,
     pub(crate) stream: StreamOptions,
 }
 
@@ -185,6 +203,7 @@ impl Default for ListenOptions {
             binding: Binding { backlog: u32::MAX, v6_only: false },
             limit: None,
             heirs: Vec::new(),
+            layers: Vec::new(),
             stream: StreamOptions::default(),
         }
     }
@@ -219,6 +238,12 @@ impl ListenOptions {
     /// turned away. Default: the listener's owner gets them all.
     pub fn deal_to<M>(mut self, handlers: impl IntoIterator<Item = Address<M>>) -> Self {
         self.heirs = handlers.into_iter().map(|address| address.desk().clone()).collect();
+        self
+    }
+
+    /// Gives each stream the layer that `make` returns, on top of any named before, ahead of its `on_accept`.
+    pub fn layer<L: Layer>(mut self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
+        self.layers.push(Recipe::new(make));
         self
     }
 
@@ -329,11 +354,13 @@ pub(crate) struct Settings {
     /// The stream holds one place in it for as long as it has its socket.
     pub limit: Option<ConnectionLimit>,
     pub transport: Transport,
+    /// For a stream that has just been accepted.
+    pub layers: Vec<Recipe>,
 }
 
 impl Settings {
     pub fn new(options: StreamOptions, transport: Transport) -> Self {
-        Self { options, limit: None, transport }
+        Self { options, limit: None, transport, layers: Vec::new() }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use super::feed::{self, Feed};
 use super::gather::Gathered;
 use super::pacing::Share;
+use super::stack::Tag;
 use crate::error::discard;
 use crate::table::Key;
 use std::collections::VecDeque;
@@ -36,12 +37,12 @@ pub(super) enum Deferred {
     Datagram(Option<SocketAddr>, Vec<u8>),
     Reader(Feed),
     /// A write that came after a reader.
-    Bytes(Vec<u8>),
+    Bytes(Option<Tag>, Vec<u8>),
 }
 
 impl Deferred {
     fn len(&self) -> usize {
-        if let Self::Datagram(_, bytes) | Self::Bytes(bytes) = self { bytes.len() } else { 0 }
+        if let Self::Datagram(_, bytes) | Self::Bytes(_, bytes) = self { bytes.len() } else { 0 }
     }
 
     /// What it counts as in the queue, so that a flood of empty ones is bounded too.

@@ -75,10 +75,11 @@ impl Streams {
             stream.extras().unread.append(&parcel.unread);
         }
         let key = self.table.insert(Some(owner), stream);
-        if parcel.listener.is_none() {
-            self.announce(key, Due::ADOPTED);
-        }
         self.begin(key);
+        match parcel.listener {
+            None => self.announce(key, Due::ADOPTED),
+            Some(_) => self.add_layers(key, &parcel.settings.layers),
+        }
         Some(key)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::buffer::Buffer;
 use super::options::Transport;
+use super::stack::Handshake;
 use super::state::{Due, Output, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::builder::Shares;
@@ -20,6 +21,7 @@ pub(crate) enum Heard {
     Data(Range<usize>),
     /// It is all of `Reader::bytes`.
     Datagram(SocketAddr),
+    Handshake,
     BadFrame(Error),
     Eof,
 }
@@ -66,6 +68,25 @@ impl Reader {
 
     fn clear(&mut self) {
         (self.window, self.own) = Default::default();
+    }
+
+    /// Feeds a new layer, and takes what the layers have to tell besides bytes.
+    #[inline(never)]
+    fn consult_layers(&mut self, stream: &mut Stream) -> Option<Heard> {
+        let (is_heeded, delivers) = (stream.phase == Phase::Open && !stream.due.has(Due::ARRIVAL), stream.delivers());
+        let extras = stream.extras.as_mut()?;
+        let layers = extras.layers.as_mut()?;
+        if layers.has_new_layer() {
+            layers.feed_new_layer(self.bytes());
+            self.clear();
+            extras.framer.iter_mut().for_each(|framer| framer.restart());
+        }
+        if is_heeded && layers.handshake == Handshake::Finished {
+            layers.handshake = Handshake::None;
+            return Some(Heard::Handshake);
+        }
+        let is_empty_message = delivers && std::mem::take(&mut layers.has_empty_message);
+        (is_empty_message && extras.framer.is_none() && extras.bridge.is_none()).then_some(Heard::Data(0..0))
     }
 
     /// The next frame, or with no framing all there is.
@@ -131,12 +152,10 @@ impl Streams {
             if stream.phase >= Phase::Closing {
                 reader.clear();
             }
-            if let Some(extras) = &mut stream.extras
-                && let Some(layers) = extras.layers.as_mut().filter(|layers| layers.has_new_layer())
+            if stream.layers().is_some()
+                && let Some(heard) = reader.consult_layers(stream)
             {
-                layers.feed_new_layer(reader.bytes());
-                reader.clear();
-                extras.framer.iter_mut().for_each(|framer| framer.restart());
+                return Some(heard);
             }
             if stream.delivers() {
                 if let Some(heard) = reader.cut(stream) {
@@ -215,7 +234,7 @@ impl Streams {
         let socket_ended = stream.readable == Readable::Eof;
         let Some(layers) = stream.layers() else { return false };
         if !layers.plain.is_empty() {
-            reader.own.append(&std::mem::take(&mut layers.plain));
+            reader.own.append_cow(std::mem::take(&mut layers.plain).into());
             return true;
         }
         // A layer answers on its own stream, so a peer that never reads those answers has to be paused too.
@@ -225,6 +244,8 @@ impl Streams {
         self.after_layers(key, decoded.map(drop));
         if answer > 0 {
             self.push_back(key, answer);
+            // An outbound stream is never paused by that.
+            self.enforce_limit(key, 0);
         }
         self.source = None;
         reader.frames_left -= usize::from(progressed);

@@ -6,9 +6,9 @@ use super::buffer::Buffer;
 use super::close::CloseReason;
 use super::connect::Dial;
 use super::framing::Framer;
-use super::layer::Layers;
 use super::options::{Settings, Transport};
 use super::outbox::Outbox;
+use super::stack::Stack;
 use crate::actor::desk::Desk;
 use crate::driver::{Interest, Readable};
 use crate::error::Error;
@@ -118,7 +118,7 @@ impl Peer {
 pub(super) struct Extras {
     pub state: Option<Box<dyn Any>>,
     pub framer: Option<Framer>,
-    pub layers: Option<Box<Layers>>,
+    pub layers: Option<Box<Stack>>,
     /// Input that has been read, and has passed the layers, but has not been delivered.
     pub unread: Buffer,
     pub dial: Option<Box<Dial>>,
@@ -185,17 +185,12 @@ impl Stream {
         self.extras.get_or_insert_default()
     }
 
-    pub fn layers(&mut self) -> Option<&mut Layers> {
+    pub fn layers(&mut self) -> Option<&mut Stack> {
         self.extras.as_mut()?.layers.as_deref_mut()
     }
 
     pub fn queued(&self) -> usize {
         self.outbox.as_ref().map_or(0, |outbox| outbox.backlog())
-    }
-
-    /// Output is waiting for a layer, which is waiting for the peer.
-    pub fn awaits_handshake(&self) -> bool {
-        self.outbox.as_ref().is_some_and(|outbox| outbox.held > 0)
     }
 
     pub fn is_paused(&self) -> bool {

@@ -4,10 +4,11 @@ use super::close::CloseReason;
 use super::gather::Gathered;
 use super::options::Transport;
 use super::outbox::{Deferred, Outbox, Owned, Pool};
+use super::stack::Tag;
 use super::state::{Due, Origin, Output, Phase, Stream};
 use super::{Streams, schedule, token};
 use crate::driver::{Farewell, Readable};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::table::Key;
 use std::io::{self, ErrorKind, IoSlice};
 
@@ -72,7 +73,7 @@ impl Streams {
             schedule(&mut self.flushes, Due::FLUSH, stream, key);
         }
         if !stream.try_gather(data, &mut self.gathered) {
-            self.write_with_checks(key, Payload::Borrowed(data));
+            self.write_with_checks(key, None, Payload::Borrowed(data));
         }
     }
 
@@ -80,12 +81,16 @@ impl Streams {
         if data.as_ref().len() < LARGE {
             self.write(key, data.as_ref());
         } else {
-            self.write_with_checks(key, Payload::Owned(Box::new(data)));
+            self.write_with_checks(key, None, Payload::Owned(Box::new(data)));
         }
     }
 
+    pub fn write_tagged(&mut self, key: Key, tag: Tag, data: &[u8]) {
+        self.write_with_checks(key, Some(tag), Payload::Borrowed(data));
+    }
+
     #[inline(never)]
-    fn write_with_checks(&mut self, key: Key, payload: Payload) {
+    fn write_with_checks(&mut self, key: Key, tag: Option<Tag>, payload: Payload) {
         let len = payload.bytes().len();
         if self.table.get(key).is_some_and(|stream| stream.transport == Transport::Udp) {
             return self.send_datagram(key, None, payload.bytes());
@@ -97,59 +102,36 @@ impl Streams {
                 stream.extras().discarded += len;
             }
         } else if stream.has_deferred() {
-            self.defer(key, Deferred::Bytes(payload.bytes().to_vec()));
+            self.defer(key, Deferred::Bytes(tag, payload.bytes().to_vec()));
         } else {
-            self.emit(key, payload);
+            self.emit(key, tag, payload);
             self.push_back(key, len);
         }
     }
 
-    pub(super) fn emit_owned(&mut self, key: Key, mut bytes: Vec<u8>) {
+    pub(super) fn emit_owned(&mut self, key: Key, tag: Option<Tag>, mut bytes: Vec<u8>) {
         if bytes.len() < LARGE {
-            return self.emit(key, Payload::Borrowed(&bytes));
+            return self.emit(key, tag, Payload::Borrowed(&bytes));
         }
         bytes.shrink_to_fit();
-        self.emit(key, Payload::Owned(Box::new(bytes)));
+        self.emit(key, tag, Payload::Owned(Box::new(bytes)));
     }
 
     /// Passes a write through the layers, and into the queue.
-    fn emit(&mut self, key: Key, payload: Payload) {
+    fn emit(&mut self, key: Key, tag: Option<Tag>, payload: Payload) {
         let Some(layers) = self.table.get_mut(key).and_then(Stream::layers) else { return self.enqueue(key, payload) };
-        let written = layers.write(payload.bytes());
+        let written = layers.write(tag, payload.bytes());
         self.after_layers(key, written);
         // A layer may have had nothing to send, but `on_write` is still owed.
         self.announce(key, Due::WRITTEN);
     }
 
-    /// Queues what the stream's layers have just produced, and closes it if they failed.
-    pub(super) fn after_layers(&mut self, key: Key, result: Result<(), Error>) {
-        let Some(stream) = self.table.get_mut(key) else { return };
-        let Some(layers) = stream.layers() else { return };
-        let (wire, mut held) = (std::mem::take(&mut layers.wire), layers.held());
-        if result.is_err() {
-            // With the layers gone, what was deferred would go out as it is.
-            let deferred = stream.outbox.as_mut().map_or(0, |outbox| outbox.discard_deferred());
-            stream.extras().discarded += std::mem::take(&mut held) + deferred;
-            schedule(&mut self.flushes, Due::FLUSH, stream, key);
-            crate::error::discard(stream.extras().layers.take());
+    pub(super) fn enqueue_owned(&mut self, key: Key, mut bytes: Vec<u8>) {
+        if bytes.len() < LARGE {
+            return self.enqueue(key, Payload::Borrowed(&bytes));
         }
-        if matches!(stream.output, Output::Open | Output::Finishing) {
-            let had = stream.outbox.as_ref().map_or(0, |outbox| outbox.held);
-            if held != had {
-                stream.outbox(&mut self.pool).held = held;
-                schedule(&mut self.flushes, Due::FLUSH, stream, key);
-                schedule(&mut self.visits, Due::VISIT, stream, key);
-            }
-            if !wire.is_empty() {
-                self.enqueue(
-                    key,
-                    if wire.len() < LARGE { Payload::Borrowed(&wire) } else { Payload::Owned(Box::new(wire)) },
-                );
-            }
-        }
-        if let Err(error) = result {
-            self.close_with(key, error);
-        }
+        bytes.shrink_to_fit();
+        self.enqueue(key, Payload::Owned(Box::new(bytes)));
     }
 
     fn enqueue(&mut self, key: Key, payload: Payload) {
@@ -212,13 +194,8 @@ impl Streams {
 
     #[inline]
     fn flush(&mut self, key: Key) {
-        let Some(stream) = self.table.get_mut(key) else { return };
-        if stream.output == Output::Finishing
-            && !stream.has_deferred()
-            && let Some(layers) = stream.layers()
-        {
-            let finished = layers.finish();
-            self.after_layers(key, finished);
+        if self.table.get(key).is_some_and(|stream| stream.output == Output::Finishing) {
+            self.finish_layers(key);
         }
         self.send_queued(key);
         let Some(stream) = self.table.get_mut(key) else { return };
@@ -291,7 +268,7 @@ impl Streams {
 
     /// The last byte has gone to the system.
     fn finish_output(&mut self, key: Key) {
-        let Some(stream) = self.table.get_mut(key) else { return };
+        let Some(stream) = self.table.get_mut(key).filter(|stream| !stream.awaits_handshake()) else { return };
         if stream.phase == Phase::Releasing {
             return self.finish_release(key);
         }

@@ -18,6 +18,7 @@ pub(crate) enum Call<'a> {
     Accept(StreamId, ListenerId),
     Connect(StreamId),
     Adopt(StreamId),
+    Handshake(StreamId),
     BadFrame(StreamId, &'a Error),
     Eof(StreamId),
     Close(StreamId, Closed),
@@ -45,6 +46,7 @@ impl Call<'_> {
             Self::Accept(..) => "on_accept",
             Self::Connect(_) => "on_connect",
             Self::Adopt(_) => "on_adopt",
+            Self::Handshake(_) => "on_handshake",
             Self::BadFrame(..) => "on_bad_frame",
             Self::Eof(_) => "on_eof",
             Self::Close(..) => "on_close",
@@ -67,7 +69,8 @@ impl Call<'_> {
 impl fmt::Display for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Accept(stream, _) | Self::Connect(stream) | Self::Adopt(stream) | Self::Eof(stream) => stream.fmt(f),
+            Self::Accept(stream, _) | Self::Connect(stream) | Self::Adopt(stream) => stream.fmt(f),
+            Self::Handshake(stream) | Self::Eof(stream) => stream.fmt(f),
             Self::BadFrame(stream, error) => write!(f, "{stream}, {error}"),
             Self::Close(stream, closed) => write!(f, "{stream}, {closed}"),
             Self::Datagram(socket, from, data) => write!(f, "{socket}, {from}, {} B", data.len()),
@@ -147,6 +150,7 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
             Call::Accept(stream, listener) => handler.on_accept(cx, stream, listener),
             Call::Connect(stream) => handler.on_connect(cx, stream),
             Call::Adopt(stream) => handler.on_adopt(cx, stream),
+            Call::Handshake(stream) => handler.on_handshake(cx, stream),
             Call::BadFrame(stream, error) => handler.on_bad_frame(cx, stream, error),
             Call::Eof(stream) => handler.on_eof(cx, stream),
             Call::Close(stream, closed) => handler.on_close(cx, stream, closed),

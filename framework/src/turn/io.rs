@@ -83,6 +83,7 @@ impl Turn<'_> {
                 turn.invoke_about(key, "on_read", |body, scope| body.read(scope, stream, data));
             }),
             Heard::Datagram(from) => self.deliver_datagram(key, Call::Datagram(stream, from, reader.bytes())),
+            Heard::Handshake => self.tell_about(key, Call::Handshake(stream)),
             Heard::BadFrame(error) => {
                 self.tell_about(key, Call::BadFrame(stream, &error));
                 self.state.streams.close_with(key, error);
