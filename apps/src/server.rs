@@ -1,22 +1,26 @@
-//! What both servers do around their handler: flags, listeners and signals.
+//! What both servers do around their handler: flags, listeners, TLS and signals.
 
 use crate::{program, values};
 use maypole::{
-    ConnectionLimit, Endpoint, Error, EventLoop, Group, Handle, Handler, ListenOptions, Result, Scope, StreamOptions,
-    UdpOptions,
+    ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions, Result,
+    StreamOptions, UdpOptions,
 };
 use maypole_handlers::ShutdownOnCtrlC;
+use maypole_handlers::tls::{self, Tls};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The flags that both servers take.
 #[derive(Debug, clap::Args)]
 pub struct Flags {
+    /// The addresses of the program's own protocol.
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     #[arg(help = "Where to listen: PORT (on loopback), HOST:PORT, [IPV6]:PORT or unix:PATH. May be repeated")]
-    listen: Vec<Endpoint>,
+    pub listen: Vec<Endpoint>,
 
     /// Drop a client once no byte has moved for this long, such as 30s or "2 min" (off by default)
     #[arg(long, value_name = "DURATION", value_parser = values::timeout, allow_hyphen_values = true)]
@@ -36,72 +40,100 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
 
-    /// Where to bind UDP sockets. Only the echo server has a flag for this.
-    #[arg(skip)]
-    pub udp: Vec<Endpoint>,
+    /// Speak TLS on every TCP and Unix listener, with the certificate chain in this file, the server's own first
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The private key of that certificate
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
-/// Serves clients until a signal says to finish. `spawn` puts a handler for them on each loop, and `options` are those
-/// of each client's stream.
-pub fn run<H: Handler<M>, M: 'static>(
-    flags: &Flags,
-    spawn: fn(&mut Group) -> Vec<Handle<H, M>>,
-    options: StreamOptions,
-) -> ExitCode {
+/// A server that is being set up.
+#[derive(Debug)]
+pub struct Server {
+    /// Its loops, for the handlers to go on.
+    pub group: Group,
+    idle_timeout: Duration,
+    /// What all listeners share.
+    options: ListenOptions,
+    /// With their real ports.
+    bound: Vec<Endpoint>,
+}
+
+/// Lets `set_up` add handlers and listeners, and then serves clients until a signal says to finish.
+pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>) -> ExitCode {
     program::run(|| {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             log::warn!("cannot raise the limit on open files: {error}");
         }
-        Ok(serve(flags, spawn, options)?)
-    })
-}
-
-fn serve<H: Handler<M>, M: 'static>(
-    flags: &Flags,
-    spawn: fn(&mut Group) -> Vec<Handle<H, M>>,
-    options: StreamOptions,
-) -> Result<(), Error> {
-    let mut group = EventLoop::builder().grace(flags.grace).build_group(flags.threads.into())?;
-    group.first().spawn(ShutdownOnCtrlC);
-    let servers = spawn(&mut group);
-    let mut options = listen_options(flags, options);
-    if servers.len() > 1 {
-        options = options.deal_to(servers.iter().map(Handle::address));
-    }
-    // If the server has stopped already, `run` says why.
-    if let Ok(addresses) = group.first().with(&servers[0], |_, cx| listen(cx, flags, &options)) {
-        for address in addresses? {
+        let mut server = Server::new(flags)?;
+        match set_up(&mut server) {
+            // A handler has stopped already, and `run` says why.
+            Err(error) if error.kind() == ErrorKind::Gone => {}
+            result => result?,
+        }
+        for address in server.bound {
             // `println!` would panic on a closed pipe.
             let _ = writeln!(io::stdout(), "listening on {address}");
         }
-    }
-    group.run()
+        Ok(server.group.run()?)
+    })
 }
 
-fn listen_options(flags: &Flags, stream: StreamOptions) -> ListenOptions {
-    let stream = stream.nodelay(true).idle_timeout(flags.idle_timeout.unwrap_or(Duration::MAX));
-    let mut options = ListenOptions::new().v6_only(is_v6_only(&flags.listen)).stream(stream);
-    if let Some(most) = flags.max_connections {
-        options = options.limit(ConnectionLimit::new(most.get()));
+impl Server {
+    fn new(flags: &Flags) -> Result<Self, Error> {
+        let mut options = ListenOptions::new();
+        if let Some(most) = flags.max_connections {
+            options = options.limit(ConnectionLimit::new(most.get()));
+        }
+        if let (Some(chain), Some(key)) = (&flags.tls_cert, &flags.tls_key) {
+            let config = Arc::new(tls::server_config(chain, key)?);
+            options = options.layer(move || Tls::server(config.clone()));
+        }
+        let mut group = EventLoop::builder().grace(flags.grace).build_group(flags.threads.into())?;
+        group.first().spawn(ShutdownOnCtrlC);
+        Ok(Self { group, idle_timeout: flags.idle_timeout.unwrap_or(Duration::MAX), options, bound: Vec::new() })
     }
-    options
+
+    /// Deals the clients of `addresses` to `handlers`, which are one on each loop, as streams with `options`.
+    pub fn listen<H: Handler<M>, M: 'static>(
+        &mut self,
+        addresses: &[Endpoint],
+        handlers: &[Handle<H, M>],
+        options: StreamOptions,
+    ) -> Result<(), Error> {
+        let stream = options.nodelay(true).idle_timeout(self.idle_timeout);
+        let mut options = self.options.clone().v6_only(is_v6_only(addresses)).stream(stream);
+        if handlers.len() > 1 {
+            options = options.deal_to(handlers.iter().map(Handle::address));
+        }
+        for address in addresses {
+            self.bound.push(self.group.first().with(&handlers[0], |_, cx| {
+                let listener = cx.listen_with(address.clone(), &options)?;
+                if address.as_unix().is_some() {
+                    Ok(address.clone())
+                } else {
+                    cx.listener_addr(listener).map(Into::into)
+                }
+            })??);
+        }
+        Ok(())
+    }
+
+    /// Gives the datagrams of `addresses` to `handler`, which is on the first loop.
+    pub fn bind_udp<H: Handler>(&mut self, addresses: &[Endpoint], handler: &Handle<H>) -> Result<(), Error> {
+        let options = UdpOptions::new().v6_only(is_v6_only(addresses));
+        for address in addresses {
+            self.bound.push(self.group.first().with(handler, |_, cx| {
+                cx.bind_udp_with(address.clone(), &options).and_then(|socket| cx.local_addr(socket)).map(Into::into)
+            })??);
+        }
+        Ok(())
+    }
 }
 
 /// So that `0.0.0.0:7000` and `[::]:7000` can be given together, while `[::]:7000` alone serves both kinds.
 fn is_v6_only(addresses: &[Endpoint]) -> bool {
     addresses.iter().filter(|address| address.as_unix().is_none()).count() > 1
-}
-
-/// Returns the addresses, with their real ports.
-fn listen(cx: &mut Scope, flags: &Flags, options: &ListenOptions) -> Result<Vec<Endpoint>, Error> {
-    let mut bound = Vec::new();
-    for address in &flags.listen {
-        let listener = cx.listen_with(address.clone(), options)?;
-        bound.push(if address.as_unix().is_some() { address.clone() } else { cx.listener_addr(listener)?.into() });
-    }
-    for address in &flags.udp {
-        let socket = cx.bind_udp_with(address.clone(), &UdpOptions::new().v6_only(is_v6_only(&flags.udp)))?;
-        bound.push(cx.local_addr(socket)?.into());
-    }
-    Ok(bound)
 }

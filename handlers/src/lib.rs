@@ -1,13 +1,34 @@
-//! Ready-made handlers for [`maypole`], written on its public API alone.
+//! Ready-made handlers and layers for [`maypole`], written on its public API alone.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`ShutdownOnCtrlC`] |
+//! | `tls` | the module `tls`: a layer for any rustls configuration |
+//! | `tls-config` | its helpers that make a configuration from PEM files or the system's roots |
+//! | `websocket` | the module `websocket`: a layer, for servers and clients |
+//! | `http` | the module `http`: a framing for requests |
+//! | `watch` | `FileWatcher` |
 
 #![forbid(unsafe_code)]
 
+mod broadcast;
 mod ctrl_c;
 mod echo;
 #[cfg(feature = "watch")]
 mod file_watcher;
+#[cfg(feature = "http")]
+pub mod http;
+mod proxy;
+mod reconnect;
+#[cfg(feature = "tls")]
+pub mod tls;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 
+pub use broadcast::Broadcast;
 pub use ctrl_c::ShutdownOnCtrlC;
 pub use echo::Echo;
 #[cfg(feature = "watch")]
 pub use file_watcher::FileWatcher;
+pub use proxy::Proxy;
+pub use reconnect::Reconnect;

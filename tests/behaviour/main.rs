@@ -8,7 +8,6 @@ mod closing;
 mod connecting;
 mod datagrams;
 mod embedding;
-mod file_watching;
 mod files;
 mod foreign;
 mod framing;

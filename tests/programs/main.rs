@@ -12,4 +12,6 @@ mod program;
 mod stdio;
 #[cfg(unix)] // The Windows builds get these from the Linux build of this test, under Wine.
 mod stopping;
+mod tls;
 mod transports;
+mod web;

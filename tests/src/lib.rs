@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, missing_debug_implementations)]
 
+mod certificates;
 mod peer;
 mod probe;
 mod process;
@@ -9,6 +10,7 @@ mod process;
 mod pty;
 mod rig;
 
+pub use certificates::*;
 pub use peer::*;
 pub use probe::*;
 pub use process::*;
@@ -35,6 +37,8 @@ mod manual {
     struct Embedding;
     #[doc = include_str!("../../docs/from-libuv.md")]
     struct FromLibuv;
+    #[doc = include_str!("../../docs/handlers.md")]
+    struct Handlers;
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
 }

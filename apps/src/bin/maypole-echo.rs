@@ -20,9 +20,11 @@ struct Command {
 }
 
 fn main() -> ExitCode {
-    let Command { mut flags, udp } = Command::parse();
-    flags.udp = udp;
-    // A client that does not read is slowed down and never dropped, even once it has half-closed.
-    let options = StreamOptions::new().flush_timeout(Duration::MAX);
-    server::run(&flags, |group| group.each(|_, event_loop| event_loop.spawn(Echo)), options)
+    let Command { flags, udp } = Command::parse();
+    server::run(&flags, |server| {
+        let echoes = server.group.each(|_, event_loop| event_loop.spawn(Echo));
+        // A client that does not read is slowed down and never dropped, even once it has half-closed.
+        server.listen(&flags.listen, &echoes, StreamOptions::new().flush_timeout(Duration::MAX))?;
+        server.bind_udp(&udp, &echoes[0])
+    })
 }

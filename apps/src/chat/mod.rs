@@ -1,7 +1,8 @@
 //! The chat server and its client. `docs/programs.md` has the protocol.
 //!
 //! One [`Hub`] owns the names, the rooms and the order of lines. One [`Shard`] on each loop reads from its members and
-//! writes to them. One thread runs the same code as many.
+//! writes to them. One thread runs the same code as many. A browser is a member like any other, once `web` has given
+//! its stream a WebSocket layer.
 
 pub mod client;
 mod command;
@@ -11,23 +12,49 @@ mod message;
 mod rooms;
 mod shard;
 mod text;
+mod web;
 
 pub use hub::Hub;
 pub use message::{ToHub, ToShard};
 pub use shard::Shard;
+pub use web::{Overdue, Web};
 
-use maypole::{Group, Handle, StreamOptions};
+use crate::{server, values};
+use maypole::{Endpoint, StreamOptions};
+use maypole_handlers::Broadcast;
+use std::process::ExitCode;
 use std::time::Duration;
 
 const KIB: usize = 1024;
 
-/// The settings that a member's stream needs: the policy for slow members is all here.
-pub fn stream_options() -> StreamOptions {
-    StreamOptions::new().marks(64 * KIB, 256 * KIB).stall_time(Duration::from_secs(1)).queue_limit(1024 * KIB)
+/// The flags of `serve`.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    #[command(flatten)]
+    server: server::Flags,
+
+    /// Also serve the chat as a web page here, in the same forms as --listen. May be repeated
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    web: Vec<Endpoint>,
 }
 
-/// Puts a chat on the group, and returns the handlers that take its clients.
-pub fn spawn(group: &mut Group) -> Vec<Handle<Shard, ToShard>> {
-    let hub = group.first().spawn(Hub::default()).address();
-    group.each(move |index, event_loop| event_loop.spawn(Shard::new(index, hub.clone())))
+/// The settings that a member's stream needs: the policy for slow members is all here.
+pub fn stream_options() -> StreamOptions {
+    Broadcast::default_policy(StreamOptions::new())
+}
+
+/// Runs the server until a signal says to finish.
+pub fn serve(flags: Flags) -> ExitCode {
+    server::run(&flags.server, |server| {
+        let hub = server.group.first().spawn(Hub::default()).address();
+        let handlers = server.group.each(move |index, event_loop| {
+            let shard = event_loop.spawn(Shard::new(index, hub.clone()));
+            (event_loop.spawn(Web::new(shard.id())), shard)
+        });
+        let (webs, shards): (Vec<_>, Vec<_>) = handlers.into_iter().unzip();
+        server.listen(&flags.server.listen, &shards, stream_options())?;
+        // Phones leave without a word, and would keep their names.
+        server.listen(&flags.web, &webs, stream_options().keepalive(Duration::from_secs(30)))
+    })
 }

@@ -7,6 +7,7 @@ use super::message::{Bundle, Delivery, HubMail, Request, RoomKey, Run, ShardMail
 use super::text::Name;
 use maypole::framing::Lines;
 use maypole::{Address, Closed, Error, Handler, ListenerId, Result, Scope, StreamId};
+use maypole_handlers::Broadcast;
 use std::collections::BTreeMap;
 
 pub(super) const LONGEST_LINE: usize = 4 * KIB;
@@ -28,7 +29,7 @@ struct Member {
 pub struct Shard {
     index: usize,
     hub: Address<ToHub>,
-    rooms: BTreeMap<RoomKey, Vec<StreamId>>,
+    rooms: BTreeMap<RoomKey, Broadcast>,
     batch: Vec<Run>,
     lent: usize,
     /// Speakers that were paused because the shard had no credit left.
@@ -42,6 +43,10 @@ impl Handler<ToShard> for Shard {
     }
 
     fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
+        self.on_adopt(cx, stream)
+    }
+
+    fn on_adopt(&mut self, cx: &mut Context, stream: StreamId) -> Result {
         cx.set_state(stream, Member::default());
         cx.set_framing(stream, Lines::new(LONGEST_LINE));
         cx.write(stream, "* what is your name?\n");
@@ -55,6 +60,11 @@ impl Handler<ToShard> for Shard {
         let request = match cx.state::<Member>(stream) {
             _ if line.trim().is_empty() => return Ok(()),
             Some(Member { has_name: true, .. }) => Command::parse(line).map(Request::Obey),
+            // Otherwise any web page could speak here, through the body of a request.
+            _ if is_request_line(line) => {
+                cx.write(stream, "! this port is for nc or telnet; a browser needs the address given to --web\n");
+                Ok(Request::Dismiss)
+            }
             _ => Name::new(line.trim()).map(Request::Admit).map_err(|rule| format!("{rule}; try another")),
         };
         self.request(cx, stream, request.unwrap_or_else(Request::Refuse), line.len())
@@ -88,7 +98,7 @@ impl Handler<ToShard> for Shard {
     }
 
     fn on_shutdown(&mut self, cx: &mut Context) -> Result {
-        self.rooms.values().flatten().for_each(|&member| cx.write(member, "* the server is shutting down\n"));
+        self.rooms.values().for_each(|room| room.send(cx, "* the server is shutting down\n"));
         cx.stop();
         Ok(())
     }
@@ -173,26 +183,30 @@ impl Shard {
 
     fn deliver(&mut self, cx: &mut Scope, delivery: Delivery) {
         match delivery {
-            Delivery::Room(room, speaker, text) => {
-                for &member in self.rooms.get(&room).into_iter().flatten().filter(|&&member| Some(member) != speaker) {
-                    cx.write(member, &text);
-                }
-            }
+            Delivery::Room(room, speaker, text) => match (self.rooms.get(&room), speaker) {
+                (Some(room), Some(speaker)) => room.send_except(cx, speaker, text),
+                (Some(room), None) => room.send(cx, text),
+                (None, _) => {}
+            },
             Delivery::Member(member, text) => cx.write(member, text),
             Delivery::Enter(room, stream) => {
                 cx.state::<Member>(stream).into_iter().for_each(|member| member.has_name = true);
-                self.rooms.entry(room).or_default().push(stream);
+                self.rooms.entry(room).or_default().join(cx, stream);
             }
             Delivery::Exit(room, stream) => {
                 let members = self.rooms.entry(room.clone()).or_default();
-                members.retain(|&member| member != stream);
-                if members.is_empty() {
+                members.leave(stream);
+                if members.members().is_empty() {
                     self.rooms.remove(&room);
                 }
             }
             Delivery::Close(member) => cx.close(member),
         }
     }
+}
+
+fn is_request_line(line: &str) -> bool {
+    matches!(line.split(' ').collect::<Vec<_>>()[..], [_, _, "HTTP/1.0" | "HTTP/1.1"])
 }
 
 impl Member {

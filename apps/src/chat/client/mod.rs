@@ -11,16 +11,21 @@ use maypole::{
     Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, StreamOptions, TimerId,
 };
 use maypole_handlers::ShutdownOnCtrlC;
+use maypole_handlers::tls::{self, Tls};
 use std::cell::RefCell;
 use std::env;
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use terminal::{Terminal, Typed};
 
 /// Well above any that the server sends.
 const LONGEST_SERVER_LINE: usize = 64 * 1024;
+/// How a server that expected a handshake begins its answer to a name.
+const TLS_ALERT: &[u8] = b"\x15\x03";
 const WELCOME_TIME: Duration = Duration::from_secs(30);
 
 type Context<'a> = maypole::Context<'a, Message>;
@@ -35,12 +40,34 @@ pub struct Flags {
     /// What the others will call you
     #[arg(long)]
     name: String,
+
+    /// Speak TLS, and check the server's certificate against the system's roots
+    #[arg(long)]
+    tls: bool,
+
+    /// Trust the certificates in this file instead
+    #[arg(long, value_name = "PEM", requires = "tls")]
+    ca: Option<PathBuf>,
+}
+
+impl Flags {
+    fn connect_options(&self) -> Result<ConnectOptions, Error> {
+        let options =
+            ConnectOptions::new().stream(StreamOptions::new().nodelay(true).keepalive(Duration::from_secs(60)));
+        if !self.tls {
+            return Ok(options);
+        }
+        let config = Arc::new(self.ca.as_ref().map_or_else(tls::client_config, tls::client_config_trusting)?);
+        let host = self.address.host().unwrap_or("localhost".into());
+        Ok(options.layer(move || Tls::client(config.clone(), &host)))
+    }
 }
 
 /// Chats until the input ends.
 pub fn run(flags: Flags) -> ExitCode {
     program::run(|| {
         let name = Name::new(flags.name.trim()).map_err(|rule| refusal(&flags.name, &rule))?;
+        let options = flags.connect_options()?;
         let (mut event_loop, failure) = (EventLoop::new()?, Rc::default());
         let is_dumb = env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb;
@@ -51,6 +78,7 @@ pub fn run(flags: Flags) -> ExitCode {
         let (server, stage, address) = (None, Stage::Joining, flags.address);
         event_loop.spawn(Client {
             address,
+            options,
             name,
             is_interactive,
             server,
@@ -93,6 +121,7 @@ enum User {
 
 struct Client {
     address: Endpoint,
+    options: ConnectOptions,
     name: Name,
     is_interactive: bool,
     server: Option<StreamId>,
@@ -179,8 +208,7 @@ impl Client {
 
 impl Handler<Message> for Client {
     fn on_start(&mut self, cx: &mut Context) -> Result {
-        let options = StreamOptions::new().nodelay(true).keepalive(Duration::from_secs(60));
-        let server = cx.connect_with(self.address.clone(), &ConnectOptions::new().stream(options));
+        let server = cx.connect_with(self.address.clone(), &self.options);
         cx.set_framing(server, Lines::new(LONGEST_SERVER_LINE));
         self.server = Some(server);
         self.say(cx, self.name.to_string().as_bytes());
@@ -202,6 +230,8 @@ impl Handler<Message> for Client {
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, line: &[u8]) -> Result {
         if Some(stream) != self.server {
             self.say(cx, line);
+        } else if self.stage == Stage::Joining && line.starts_with(TLS_ALERT) {
+            self.fail(cx, format!("the server at {} speaks TLS: add --tls", self.address));
         } else if let Err(error) = self.hear(cx, &printable(&String::from_utf8_lossy(line))) {
             self.fail(cx, error.to_string());
         }
@@ -238,12 +268,20 @@ impl Handler<Message> for Client {
                 }
             }
             _ if is_done => {}
+            (None, Some(error)) if is_not_tls(error) => {
+                self.fail(cx, format!("the server at {} does not speak TLS: leave out --tls", self.address));
+            }
             (None, Some(error)) => self.fail(cx, error.to_string()),
             (_, Some(error)) => self.fail(cx, format!("the server at {} has gone: {error}", self.address)),
             (_, None) => self.fail(cx, format!("the server at {} has gone: it closed the connection", self.address)),
         }
         Ok(())
     }
+}
+
+fn is_not_tls(error: &Error) -> bool {
+    use tls::rustls::{Error::InvalidMessage, InvalidMessage::InvalidContentType};
+    matches!(error.downcast_ref(), Some(InvalidMessage(InvalidContentType)))
 }
 
 fn is_broken_pipe(error: &Error) -> bool {

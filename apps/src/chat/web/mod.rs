@@ -1,0 +1,114 @@
+//! The door for browsers: it serves the page, and hands each WebSocket to the shard of its loop.
+
+use super::KIB;
+use maypole::{Closed, Error, ErrorKind, Handler, HandlerId, ListenerId, Result, StreamId, TimerId};
+use maypole_handlers::http::{MOST_HEADERS, RequestHead, httparse};
+use maypole_handlers::websocket::{Kind, Options, WebSocket};
+use std::time::Duration;
+
+/// However slowly it trickles in.
+const REQUEST_TIME: Duration = Duration::from_secs(30);
+const LONGEST_MESSAGE: usize = 64 * KIB;
+
+/// Each file's path, type and content.
+const FILES: [(&str, &str, &str); 5] = [
+    ("/", "text/html", include_str!("index.html")),
+    ("/chat.css", "text/css", include_str!("chat.css")),
+    ("/chat.js", "text/javascript", include_str!("chat.js")),
+    ("/session.js", "text/javascript", include_str!("session.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
+];
+
+/// The page can load nothing from elsewhere and run nothing that a member wrote, and no other page can frame it.
+const HEADERS: &str = "\
+Content-Security-Policy: default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r
+X-Content-Type-Options: nosniff\r
+Cache-Control: no-cache\r
+Allow: GET, HEAD\r
+Connection: close\r
+";
+
+type Context<'a> = maypole::Context<'a, Overdue>;
+
+/// A client's time for its request is up.
+#[derive(Debug)]
+pub struct Overdue(StreamId);
+
+/// Takes one request from each client. The state of a stream is the timer of its deadline.
+#[derive(Debug)]
+pub struct Web {
+    shard: HandlerId,
+}
+
+impl Web {
+    /// `shard` must be on the same loop.
+    pub fn new(shard: HandlerId) -> Self {
+        Self { shard }
+    }
+}
+
+fn cancel_deadline(cx: &mut Context, stream: StreamId) {
+    cx.state::<TimerId>(stream).copied().map(|deadline| cx.cancel_timer(deadline));
+}
+
+fn respond(cx: &mut Context, stream: StreamId, status: &str, kind: &str, body: &str, sends_body: bool) {
+    let (len, body) = (body.len(), if sends_body { body } else { "" });
+    let about_body = format!("Content-Type: {kind}; charset=utf-8\r\nContent-Length: {len}\r\n");
+    cx.write(stream, format!("HTTP/1.1 {status}\r\n{about_body}{HEADERS}\r\n{body}"));
+    cx.close(stream);
+}
+
+impl Handler<Overdue> for Web {
+    fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
+        let deadline = cx.send_after(REQUEST_TIME, Overdue(stream));
+        cx.set_state(stream, deadline);
+        cx.set_framing(stream, RequestHead);
+        Ok(())
+    }
+
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, head: &[u8]) -> Result {
+        cancel_deadline(cx, stream);
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        request.parse(head)?;
+        let path = request.path.and_then(|target| target.split('?').next()).unwrap_or_default();
+        let (status, kind, body) = match (request.method, FILES.iter().find(|(known, ..)| *known == path)) {
+            (Some("GET"), _) if path == "/chat" => {
+                let options = Options::new().kind(Kind::Text).lines(true).message_limit(LONGEST_MESSAGE);
+                cx.add_layer(stream, WebSocket::upgrade(head, options));
+                // One that was refused is closing, and stays here.
+                return if cx.is_open(stream) { Ok(cx.hand_over(stream, self.shard)?) } else { Ok(()) };
+            }
+            (Some("GET" | "HEAD"), Some(&(_, kind, body))) => ("200 OK", kind, body),
+            (Some("GET" | "HEAD"), None) => ("404 Not Found", "text/plain", "the chat is at /\n"),
+            _ => ("405 Method Not Allowed", "text/plain", "only GET and HEAD are served\n"),
+        };
+        respond(cx, stream, status, kind, body, request.method != Some("HEAD"));
+        Ok(())
+    }
+
+    fn on_bad_frame(&mut self, cx: &mut Context, stream: StreamId, error: &Error) -> Result {
+        let is_too_long = error.kind() == ErrorKind::FrameTooLong;
+        let status = if is_too_long { "431 Request Header Fields Too Large" } else { "400 Bad Request" };
+        respond(cx, stream, status, "text/plain", &format!("{error}\n"), true);
+        Ok(())
+    }
+
+    fn on_message(&mut self, cx: &mut Context, Overdue(stream): Overdue) -> Result {
+        respond(
+            cx,
+            stream,
+            "408 Request Timeout",
+            "text/plain",
+            &format!("no request within {REQUEST_TIME:?}\n"),
+            true,
+        );
+        Ok(())
+    }
+
+    fn on_close(&mut self, cx: &mut Context, stream: StreamId, closed: Closed) -> Result {
+        cancel_deadline(cx, stream);
+        closed.error().inspect(|_| log::info!("{stream}: {closed}"));
+        Ok(())
+    }
+}

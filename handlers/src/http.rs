@@ -1,0 +1,40 @@
+//! A framing for HTTP/1 requests. It needs the feature `http`.
+
+pub use httparse;
+
+use maypole::framing::{Frame, Framing};
+use maypole::{Error, ErrorKind, Result};
+
+/// The most headers that a request may have, and so how many to give [`httparse::Request::new`].
+pub const MOST_HEADERS: usize = 100;
+
+/// Frames that are the heads of requests: the first line, the headers and the blank line.
+///
+/// Each is one that [`httparse`] takes as complete. A head with more than 16 KiB or [`MOST_HEADERS`] is refused as
+/// [`FrameTooLong`](ErrorKind::FrameTooLong), and a malformed one as [`Protocol`](ErrorKind::Protocol). If a body follows,
+/// change the framing for it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RequestHead;
+
+impl Framing for RequestHead {
+    fn max_len(&self) -> usize {
+        16 * 1024
+    }
+
+    fn find(&mut self, input: &[u8], seen: usize) -> Result<Option<Frame>> {
+        // The parser starts afresh each time, so it is asked again only for a new line.
+        if seen > 0 && !input[seen..].contains(&b'\n') {
+            return Ok(None);
+        }
+        let mut headers = [const { std::mem::MaybeUninit::uninit() }; MOST_HEADERS];
+        match httparse::Request::new(&mut []).parse_with_uninit_headers(input, &mut headers) {
+            Ok(httparse::Status::Complete(len)) => Ok(Some(Frame::new(0..len, len))),
+            Ok(httparse::Status::Partial) => Ok(None),
+            Err(httparse::Error::TooManyHeaders) => {
+                let message = format_args!("too many headers: the limit is {MOST_HEADERS}");
+                Err(Error::new(ErrorKind::FrameTooLong, message).into())
+            }
+            Err(error) => Err(Error::new(ErrorKind::Protocol, "not an HTTP/1 request").caused_by(error).into()),
+        }
+    }
+}

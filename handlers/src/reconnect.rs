@@ -1,0 +1,162 @@
+use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Error, Handler, HandlerId, Result};
+use maypole::{StreamId, TimerId};
+use std::time::{Duration, Instant};
+
+/// Keeps another handler supplied with one connection to a server.
+///
+/// That handler gets each new connection in [`on_adopt`](Handler::on_adopt), which is the time to set a framing and say
+/// hello, and hears of its end in `on_close`. However it ends, the next attempt follows after a delay. Stop this handler
+/// to make no more; the present connection lives on.
+///
+/// ```
+/// use maypole::{Closed, Context, Handler, Result, StreamId};
+/// use maypole_handlers::Reconnect;
+///
+/// struct Feed {
+///     server: Option<StreamId>,
+/// }
+///
+/// impl Handler for Feed {
+///     fn on_start(&mut self, cx: &mut Context) -> Result {
+///         cx.spawn(Reconnect::new("localhost:7000", cx.id()));
+///         Ok(())
+///     }
+///
+///     fn on_adopt(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+///         self.server = Some(stream);
+///         cx.write(stream, "subscribe\n");
+///         Ok(())
+///     }
+///
+///     fn on_close(&mut self, _: &mut Context, _: StreamId, _: Closed) -> Result {
+///         self.server = None;
+///         Ok(())
+///     }
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Reconnect {
+    server: Endpoint,
+    owner: HandlerId,
+    options: ConnectOptions,
+    first_delay: Duration,
+    longest_delay: Duration,
+    recovery: Duration,
+    limit: u32,
+    /// In a row.
+    retries: u32,
+    connected_at: Option<Instant>,
+}
+
+/// Is stopped when its stream has closed, whoever owns that by then.
+struct Witness;
+
+impl Handler for Witness {}
+
+impl Reconnect {
+    /// Connects to `server` for `owner`, a handler of the same loop. The name is looked up anew for each attempt.
+    pub fn new(server: impl Into<Endpoint>, owner: HandlerId) -> Self {
+        Self {
+            server: server.into(),
+            owner,
+            options: ConnectOptions::new(),
+            first_delay: Duration::from_millis(200),
+            longest_delay: Duration::from_secs(30),
+            recovery: Duration::from_secs(10),
+            limit: u32::MAX,
+            retries: 0,
+            connected_at: None,
+        }
+    }
+
+    /// How to connect, such as through TLS. A server that vanishes without a word is noticed only with a
+    /// [keepalive](maypole::StreamOptions::keepalive) or an idle timeout.
+    #[must_use]
+    pub fn options(mut self, options: ConnectOptions) -> Self {
+        self.options = options;
+        self
+    }
+
+    /// The delay before a retry doubles from `first` up to `longest`. Each is then cut by a random part of up to half,
+    /// so that clients that lost their server together do not return together. Default: 200 ms and 30 s.
+    #[must_use]
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.first_delay, self.longest_delay) = (first, longest);
+        self
+    }
+
+    /// After a connection that lasted this long, the count and the delay start afresh. So a server that hangs up on
+    /// everyone is treated as one that is down. Default: 10 s.
+    #[must_use]
+    pub fn recovery(mut self, time: Duration) -> Self {
+        self.recovery = time;
+        self
+    }
+
+    /// How many retries may come in a row. The failure after those is this handler's, and goes to its parent's
+    /// [`on_child_stop`](Handler::on_child_stop). Default: `u32::MAX`, which means no limit.
+    #[must_use]
+    pub fn limit(mut self, retries: u32) -> Self {
+        self.limit = retries;
+        self
+    }
+
+    fn connect(&self, cx: &mut Context) -> Result {
+        cx.connect_with(self.server.clone(), &self.options);
+        Ok(())
+    }
+
+    fn retry(&mut self, cx: &mut Context, failure: Error) -> Result {
+        if self.retries >= self.limit && self.limit != u32::MAX {
+            let message = format_args!("gave up at attempt {}", u64::from(self.retries) + 1);
+            return Err(Error::new(failure.kind(), message).caused_by(failure).into());
+        }
+        let longest = self.first_delay.saturating_mul(2u32.saturating_pow(self.retries)).min(self.longest_delay);
+        let delay = longest - longest / 2000 * cx.random(0..1001) as u32;
+        // An outage is worth one warning, however long it lasts.
+        let level = if self.retries == 0 { log::Level::Warn } else { log::Level::Info };
+        log::log!(level, "{failure}; trying again in {delay:.1?}");
+        self.retries = self.retries.saturating_add(1);
+        cx.set_timer(delay);
+        Ok(())
+    }
+}
+
+impl Handler for Reconnect {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        self.connect(cx)
+    }
+
+    fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
+        self.connect(cx)
+    }
+
+    fn on_connect(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        // If it has failed already, `on_close` is about to say why.
+        if cx.spawn_for(stream, Witness).is_ok() {
+            self.connected_at = Some(cx.now());
+            if cx.hand_over(stream, self.owner).is_err() {
+                cx.stop();
+            }
+        }
+        Ok(())
+    }
+
+    fn on_close(&mut self, cx: &mut Context, _: StreamId, closed: Closed) -> Result {
+        match closed.reason {
+            CloseReason::Failed(error) => self.retry(cx, error),
+            _ => Ok(()),
+        }
+    }
+
+    fn on_child_stop(&mut self, cx: &mut Context, _: HandlerId, _: Result<(), Error>) -> Result {
+        if cx.is_shutting_down() {
+            return Ok(());
+        }
+        if self.connected_at.take().is_some_and(|at| cx.now() - at >= self.recovery) {
+            self.retries = 0;
+        }
+        let kind = maypole::ErrorKind::Io(std::io::ErrorKind::ConnectionAborted);
+        self.retry(cx, Error::new(kind, format_args!("the connection to {} has ended", self.server)))
+    }
+}

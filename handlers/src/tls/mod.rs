@@ -1,0 +1,182 @@
+//! TLS as a stream layer, from [`rustls`]. It needs the feature `tls`, and the helpers that make configurations `tls-config`.
+//!
+//! The handler does not change:
+//!
+//! ```no_run
+//! use maypole::{EventLoop, ListenOptions};
+//! use maypole_handlers::tls::{self, Tls};
+//! use std::sync::Arc;
+//!
+//! # fn main() -> maypole::Result {
+//! let config = Arc::new(tls::server_config("cert.pem", "key.pem")?);
+//! let options = ListenOptions::new().layer(move || Tls::server(config.clone()));
+//!
+//! let mut event_loop = EventLoop::new()?;
+//! let echo = event_loop.spawn(maypole_handlers::Echo);
+//! event_loop.with(&echo, |_, cx| cx.listen_with("127.0.0.1:7000", &options))??;
+//! # Ok(event_loop.run()?) }
+//! ```
+
+#[cfg(feature = "tls-config")]
+mod config;
+mod pem;
+
+#[cfg(feature = "tls-config")]
+pub use config::{client_config, client_config_trusting, server_config};
+pub use pem::{read_certificates, read_key};
+pub use rustls;
+
+use maypole::{Error, ErrorKind, Layer, Link, Result};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
+use std::io::{self, BufRead, Write};
+use std::sync::Arc;
+
+/// How much input one step decrypts, so that a pause takes effect soon.
+const STEP: usize = 64 * 1024;
+
+/// One end of a TLS connection.
+///
+/// Writes wait for the handshake, and none goes out if that fails. Add it in mid-stream for STARTTLS: what the peer had
+/// sent beyond that point is taken as TLS, so nothing in the clear can pass for protected.
+///
+/// Closing or half-closing sends `close_notify`, and the peer's is `on_eof`. A connection that ends without one fails as
+/// [`Truncated`](ErrorKind::Truncated), after what did arrive has been delivered. Any other failure is of the kind
+/// [`Protocol`](ErrorKind::Protocol), with a [`rustls::Error`] [underneath](Error::downcast_ref).
+#[derive(Debug)]
+pub struct Tls {
+    connection: Option<Connection>,
+    /// It is raised at the next call, once what came before it has been delivered.
+    failure: Option<Error>,
+}
+
+impl Tls {
+    /// The end that was connected to.
+    pub fn server(config: Arc<ServerConfig>) -> Self {
+        Self::new(ServerConnection::new(config).map(Into::into).map_err(failure))
+    }
+
+    /// The end that connected. The server's certificate must be for `host`, a name or an IP address without a port.
+    pub fn client(config: Arc<ClientConfig>, host: &str) -> Self {
+        let name = ServerName::try_from(host.to_owned()).map_err(|_| {
+            let message = format_args!("TLS: {host:?} is neither a host name nor an IP address");
+            Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), message)
+        });
+        Self::new(name.and_then(|name| ClientConnection::new(config, name).map(Into::into).map_err(failure)))
+    }
+
+    fn new(connection: Result<Connection, Error>) -> Self {
+        match connection {
+            Ok(connection) => Self { connection: Some(connection), failure: None },
+            Err(error) => Self { connection: None, failure: Some(error) },
+        }
+    }
+
+    /// What was agreed, from [`on_handshake`](maypole::Handler::on_handshake) on: the ALPN protocol, the version, the
+    /// peer's certificates and more. Get the layer with [`Scope::layer`](maypole::Scope::layer).
+    pub fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref().filter(|connection| !connection.is_handshaking())
+    }
+
+    fn usable(&mut self) -> Result<&mut Connection> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.connection.as_mut().ok_or_else(|| "the connection could not be set up".into())
+    }
+}
+
+fn failure(error: rustls::Error) -> Error {
+    // What `openssl req -x509` makes by default, and rustls has only a code name for.
+    let message = match error.to_string().contains("CaUsedAsEndEntity") {
+        true => "TLS: the peer's own certificate is marked as an authority's, and needs basicConstraints=CA:FALSE",
+        false => "TLS",
+    };
+    Error::new(ErrorKind::Protocol, message).caused_by(error)
+}
+
+fn send(connection: &mut Connection, link: &mut Link) -> Result {
+    while connection.wants_write() {
+        connection.write_tls(link)?;
+    }
+    Ok(())
+}
+
+/// Returns whether the peer has finished.
+fn deliver(connection: &mut Connection, link: &mut Link) -> bool {
+    let mut reader = connection.reader();
+    loop {
+        let Ok(plain) = reader.fill_buf() else { return false };
+        if plain.is_empty() {
+            link.end_input();
+            return true;
+        }
+        link.deliver(plain);
+        let len = plain.len();
+        reader.consume(len);
+    }
+}
+
+impl Layer for Tls {
+    fn name(&self) -> &'static str {
+        "TLS"
+    }
+
+    fn start(&mut self, link: &mut Link) -> Result {
+        let connection = self.usable()?;
+        // The loop's queue has the limits.
+        connection.set_buffer_limit(None);
+        send(connection, link)
+    }
+
+    fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
+        let (connection, step) = (self.usable()?, &input[..input.len().min(STEP)]);
+        let (mut rest, mut has_plain) = (step, false);
+        while !rest.is_empty() {
+            let too_long = |error| Error::new(ErrorKind::Protocol, "TLS").caused_by(error);
+            let state = connection.read_tls(&mut rest).map_err(too_long).and_then(|_| {
+                let state = connection.process_new_packets().map_err(failure);
+                has_plain |= connection.reader().fill_buf().is_ok_and(|plain| !plain.is_empty());
+                state
+            });
+            let has_ended = deliver(connection, link);
+            send(connection, link)?;
+            match state {
+                Err(error) if !has_plain => return Err(error.into()),
+                Err(error) => {
+                    self.failure = Some(error);
+                    break;
+                }
+                Ok(_) if has_ended => break,
+                Ok(_) => {}
+            }
+        }
+        Ok(step.len() - rest.len())
+    }
+
+    fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+        // The peer has had a fatal alert, and the stream is about to close.
+        let Some(connection) = self.connection.as_mut().filter(|_| self.failure.is_none()) else { return Ok(()) };
+        for piece in data.chunks(STEP) {
+            connection.writer().write_all(piece)?;
+            send(connection, link)?;
+        }
+        Ok(())
+    }
+
+    fn is_ready(&self) -> bool {
+        self.connection().is_some()
+    }
+
+    fn read_eof(&mut self, _: &mut Link, _: &[u8]) -> Result {
+        let message = match self.usable()?.is_handshaking() {
+            true => "TLS: the connection ended during the handshake",
+            false => "TLS: the connection ended without close_notify, so its data may be cut short",
+        };
+        Err(Error::new(ErrorKind::Truncated, message).into())
+    }
+
+    fn finish(&mut self, link: &mut Link) -> Result {
+        let connection = self.usable()?;
+        connection.send_close_notify();
+        send(connection, link)
+    }
+}

@@ -1,0 +1,72 @@
+//! WebSocket as a stream layer, from `tungstenite`. It needs the feature `websocket`.
+//!
+//! Each message is one `on_read`, and each write one message. For `wss`, put it on top of a TLS layer.
+//!
+//! ```
+//! use maypole::{Context, Handler, ListenOptions, Result, StreamId};
+//! use maypole_handlers::websocket::{self, Options, WebSocket};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     fn on_start(&mut self, cx: &mut Context) -> Result {
+//!         cx.listen_with("127.0.0.1:7000", &ListenOptions::new().layer(|| WebSocket::server(Options::new())))?;
+//!         Ok(())
+//!     }
+//!
+//!     fn on_read(&mut self, cx: &mut Context, stream: StreamId, message: &[u8]) -> Result {
+//!         let kind = cx.layer::<WebSocket>(stream).ok_or("no WebSocket")?.kind();
+//!         websocket::send(cx, stream, kind, message);
+//!         Ok(())
+//!     }
+//! }
+//! ```
+
+mod frames;
+mod handshake;
+mod layer;
+mod options;
+
+pub use layer::WebSocket;
+pub use options::Options;
+
+use maypole::{Scope, StreamId};
+
+/// What a message holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// UTF-8. Writing anything else as text closes the stream with an error.
+    Text,
+    /// Any bytes.
+    Binary,
+}
+
+/// The tag of a write that is no message.
+#[derive(Clone, Copy)]
+enum Control {
+    Ping,
+    Close(u16),
+}
+
+/// Writes one message of this kind, where a plain write has [the kind that the options set](Options::kind).
+pub fn send(cx: &mut Scope, stream: StreamId, kind: Kind, message: impl AsRef<[u8]>) {
+    cx.write_tagged(stream, kind, message);
+}
+
+/// Sends a ping, after what has been written. [`WebSocket::awaits_pong`] tells whether it has been answered.
+///
+/// To find dead peers, do this on a timer, and abort the streams that still await the pong from the time before.
+pub fn ping(cx: &mut Scope, stream: StreamId) {
+    cx.write_tagged(stream, Control::Ping, []);
+}
+
+/// [Closes](Scope::close) the stream with this status code and reason, where a plain close gives 1000 and none.
+///
+/// The reason is cut to 123 bytes. A code that may not be sent closes the stream with an error.
+pub fn close(cx: &mut Scope, stream: StreamId, code: u16, reason: &str) {
+    // Any other stream would take the reason for data.
+    if cx.layer::<WebSocket>(stream).is_some() {
+        cx.write_tagged(stream, Control::Close(code), &reason[..reason.floor_char_boundary(123)]);
+    }
+    cx.close(stream);
+}

@@ -1,0 +1,69 @@
+use super::Kind;
+
+/// The settings of a [`WebSocket`](super::WebSocket).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(super) kind: Kind,
+    pub(super) is_lines: bool,
+    pub(super) message_limit: usize,
+    pub(super) origins: Vec<String>,
+    pub(super) protocols: Vec<String>,
+    pub(super) headers: Vec<(String, String)>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (is_lines, origins, protocols, headers) = Default::default();
+        Self { kind: Kind::Binary, is_lines, message_limit: 1024 * 1024, origins, protocols, headers }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The kind of message that a plain write is. Default: binary.
+    pub fn kind(mut self, kind: Kind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// Lets a handler that speaks in lines run unchanged. Each incoming message gets an LF unless it ends in one, and
+    /// plain writes go out as one message for each line, without its LF. Default: off.
+    pub fn lines(mut self, is_lines: bool) -> Self {
+        self.is_lines = is_lines;
+        self
+    }
+
+    /// The most bytes in an incoming message, and in an outgoing [line](Self::lines) that has not ended. More closes the
+    /// stream as [`FrameTooLong`](maypole::ErrorKind::FrameTooLong). Default: 1 MiB.
+    pub fn message_limit(mut self, bytes: usize) -> Self {
+        self.message_limit = bytes;
+        self
+    }
+
+    /// Lets a server take browsers from one more origin, such as `https://example.com`, or with `*` from all.
+    ///
+    /// By default a request whose `Origin` is not its `Host` gets 403, since any page can make its visitors' browsers
+    /// connect anywhere. Other clients send no `Origin`, and are let in.
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.origins.push(origin.into());
+        self
+    }
+
+    /// Adds a subprotocol, less preferred than those before. A client offers all, and fails unless the server picks one.
+    /// A server picks its first that is offered, or goes on with none.
+    pub fn protocol(mut self, name: impl Into<String>) -> Self {
+        self.protocols.push(name.into());
+        self
+    }
+
+    /// Adds a header to a client's request, or to a server's consent. A malformed one closes the stream with an error.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+}

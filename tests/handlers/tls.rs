@@ -1,0 +1,207 @@
+//! The TLS layer, against plain rustls and against itself.
+
+use crate::prelude::*;
+use maypole::framing::Lines;
+use maypole_handlers::tls::{Tls, rustls};
+use std::sync::Arc;
+
+fn listen(rig: &Rig, config: Arc<rustls::ServerConfig>) -> SocketAddr {
+    let options = ListenOptions::new().stream(StreamOptions::new().send_buffer(64 * KIB));
+    rig.listen_with(options.layer(move || Tls::server(config.clone())))
+}
+
+fn secured(react: impl React + Send) -> (Rig, TlsClient, StreamId) {
+    let (rig, certificates) = (Rig::new(react), Certificates::default());
+    let mut client = certificates.secure(connect_narrow(listen(&rig, certificates.server())));
+    client.flush().unwrap();
+    let stream = expect!(rig, Event::Accept(stream, _) => stream);
+    expect!(rig, Event::Handshake(_));
+    (rig, client, stream)
+}
+
+#[test]
+fn an_unchanged_handler_echoes_and_close_notify_is_answered() {
+    let (rig, mut client, stream) = secured(echo);
+    client.write_all(b"hello").unwrap();
+    say_goodbye(&mut client);
+    // Without the server's own, this would be an error.
+    assert_eq!(read_all(client), b"hello");
+    assert_eq!(rig.read(5), b"hello");
+    expect!(rig, Event::Eof(_));
+    assert!(rig.closed(stream).error().is_none());
+}
+
+#[test]
+fn a_bare_fin_is_truncation_and_a_partial_line_is_no_last_line() {
+    let (rig, mut client, stream) = secured(ignore);
+    rig.order(move |cx| cx.set_framing(stream, Lines::new(99)));
+    client.write_all(b"whole\npay 10").and_then(|()| client.sock.shutdown(Shutdown::Write)).unwrap();
+    expect!(rig, Event::Read(_, line) if line == b"whole");
+    let closed = rig.closed(stream);
+    assert_eq!(error_kind(&closed), Some(ErrorKind::Truncated));
+    assert!(closed.to_string().contains("without close_notify"), "{closed}");
+}
+
+#[test]
+fn just_over_one_reads_worth_is_all_delivered_also_across_a_pause() {
+    for len in [4 * KIB + 1, 16 * KIB + 1, 64 * KIB + 1, 300 * KIB] {
+        let (rig, mut client, stream) = secured(|cx, event| {
+            if let Event::Read(stream, _) = event {
+                cx.pause(*stream);
+            }
+            Ok(())
+        });
+        let writer =
+            thread::spawn(move || client.write_all(&pattern(len)).and_then(|()| client.flush()).map(|()| client));
+        let mut heard = Vec::new();
+        while heard.len() < len {
+            heard.extend(expect!(rig, Event::Read(_, data) => data));
+            rig.assert_quiet();
+            rig.order(move |cx| cx.resume(stream));
+        }
+        assert!(heard == pattern(len) && writer.join().unwrap().is_ok());
+    }
+}
+
+#[test]
+fn write_32_mib_and_close_leaves_nothing_behind() {
+    let (rig, client, stream) = secured(ignore);
+    let queued = rig.order(move |cx| (cx.write(stream, pattern(32 * MIB)), cx.close(stream), cx.queued(stream)).2);
+    assert!(queued > 31 * MIB, "{queued}");
+    assert!(read_all(client) == pattern(32 * MIB));
+    assert_eq!(rig.closed(stream).to_string(), "closed");
+}
+
+#[test]
+fn a_client_that_does_not_read_is_paused_through_the_layer() {
+    let (rig, mut client, stream) = secured(echo);
+    let socket = client.sock.try_clone().unwrap();
+    assert!(fill(&mut client, &socket, 60 * MIB) < 60 * MIB);
+    assert!((64 * KIB..160 * KIB).contains(&rig.order(move |cx| cx.queued(stream))));
+}
+
+#[test]
+fn what_came_before_a_damaged_record_is_delivered_and_the_peer_gets_an_alert() {
+    let (rig, mut client, stream) = secured(ignore);
+    let mut wire = Vec::new();
+    for text in ["good", "evil"] {
+        client.conn.writer().write_all(text.as_bytes()).and_then(|()| client.conn.write_tls(&mut wire)).unwrap();
+    }
+    *wire.last_mut().unwrap() ^= 1;
+    client.sock.write_all(&wire).unwrap();
+    assert_eq!(rig.read(4), b"good");
+    let closed = rig.closed(stream);
+    assert_eq!(closed.error().unwrap().downcast_ref(), Some(&rustls::Error::DecryptError));
+    assert!(client.read(&mut [0]).unwrap_err().to_string().contains("BadRecordMac"));
+}
+
+#[test]
+fn both_ends_agree_on_alpn_in_either_version_and_half_close() {
+    for version in rustls::ALL_VERSIONS {
+        let certificates = Certificates::default();
+        let (mut server_config, mut roots) = ((*certificates.server()).clone(), rustls::RootCertStore::empty());
+        roots.add_parsable_certificates(maypole_handlers::tls::read_certificates(certificates.path("ca")).unwrap());
+        let builder = rustls::ClientConfig::builder_with_provider(server_config.crypto_provider().clone());
+        let builder = builder.with_protocol_versions(&[version]).unwrap();
+        let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+        (server_config.alpn_protocols, config.alpn_protocols) = (vec!["b".into()], vec!["a".into(), "b".into()]);
+        let (server, client) = (Rig::new(echo), Rig::new(ignore));
+        let address = listen(&server, server_config.into());
+        let stream = client.order(move |cx| {
+            let stream = cx.connect(address);
+            cx.add_layer(stream, Tls::client(config.into(), "127.0.0.1"));
+            cx.write(stream, pattern(MIB));
+            cx.shutdown_write(stream);
+            cx.pause(stream);
+            stream
+        });
+        expect!(client, Event::Connect(_));
+        expect!(client, Event::Handshake(_));
+        let agreed = client.order(move |cx| {
+            cx.resume(stream);
+            let connection = cx.layer::<Tls>(stream)?.connection()?;
+            Some((connection.alpn_protocol()?.to_vec(), connection.protocol_version()?))
+        });
+        assert_eq!(agreed, Some((b"b".into(), version.version)));
+        assert!(client.read(MIB) == pattern(MIB));
+        expect!(client, Event::Eof(_));
+        assert!(client.closed(stream).error().is_none());
+    }
+}
+
+#[test]
+fn a_bad_certificate_is_named_and_the_server_gets_no_byte() {
+    let expired = Certificates::with(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1));
+    let authority = Certificates::with(|params| params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained));
+    let (good, stranger) = (Certificates::default(), Certificates::default());
+    let cases = [
+        (&good, &stranger, "localhost", "invalid peer certificate"),
+        (&good, &good, "example.com", "not valid for name \"example.com\""),
+        (&expired, &expired, "localhost", "expired"),
+        (&authority, &authority, "localhost", "CA:FALSE"),
+    ];
+    for (shown, trusted, host, problem) in cases {
+        let (server, client, config) = (Rig::new(ignore), Rig::new(ignore), trusted.client());
+        let (address, options) =
+            (listen(&server, shown.server()), ConnectOptions::new().layer(move || Tls::client(config.clone(), host)));
+        let stream = client.order(move |cx| {
+            let stream = cx.connect_with(address, &options);
+            cx.write(stream, "secret");
+            stream
+        });
+        expect!(client, Event::Connect(_));
+        let closed = client.closed(stream);
+        assert_eq!((error_kind(&closed), closed.discarded), (Some(ErrorKind::Protocol), 6));
+        assert!(closed.to_string().starts_with("TLS: ") && closed.to_string().contains(problem), "{closed}");
+        let closed = server.closed(expect!(server, Event::Accept(stream, _) => stream));
+        assert!(closed.to_string().contains("received fatal alert"), "{closed}");
+    }
+}
+
+#[test]
+fn a_bad_host_name_sends_nothing_in_the_clear() {
+    let (rig, (server, address), config) = (Rig::new(ignore), listener(), Certificates::default().client());
+    let stream = rig.order(move |cx| {
+        let stream = cx.connect(address);
+        cx.add_layer(stream, Tls::client(config, "localhost:443"));
+        cx.write(stream, "secret");
+        stream
+    });
+    assert_eq!(read_all(patient(server.accept().unwrap().0)), b"");
+    assert!(rig.closed(stream).to_string().starts_with("TLS: \"localhost:443\" is neither"));
+}
+
+#[test]
+fn starttls_works_and_what_was_sent_behind_it_in_the_clear_is_not_obeyed() {
+    let certificates = Certificates::default();
+    let config = certificates.server();
+    let rig = Rig::new(move |cx, event| match event {
+        Event::Accept(stream, _) => Ok(cx.set_framing(*stream, Lines::new(99))),
+        Event::Read(stream, line) if line == b"STARTTLS" => {
+            cx.write(*stream, "go\n");
+            Ok(cx.add_layer(*stream, Tls::server(config.clone())))
+        }
+        _ => echo(cx, event),
+    });
+    let (mut socket, stream) = rig.accept();
+    socket.write_all(b"STARTTLS\ninjected\n").unwrap();
+    expect!(rig, Event::Read(_, line) if line == b"STARTTLS");
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Protocol));
+
+    let (mut socket, _) = rig.accept();
+    socket.write_all(b"STARTTLS\n").unwrap();
+    assert_eq!(read_exactly(&socket, 3), b"go\n");
+    let mut client = certificates.secure(socket);
+    client.write_all(b"one\r\ntwo").unwrap();
+    say_goodbye(&mut client);
+    assert_eq!(read_all(client), b"onetwo");
+}
+
+#[test]
+fn a_silent_client_meets_the_handshake_timeout() {
+    let (rig, config) = (Rig::new(ignore), Certificates::default().server());
+    let options = ListenOptions::new().stream(StreamOptions::new().handshake_timeout(20 * MS));
+    let _client = connect(rig.listen_with(options.layer(move || Tls::server(config.clone()))));
+    let closed = rig.closed(expect!(rig, Event::Accept(stream, _) => stream));
+    assert_eq!(closed.to_string(), "TLS: the handshake did not finish within 20ms");
+}

@@ -1,0 +1,77 @@
+"""Both ends of the WebSocket layer, against Python's."""
+
+import os
+import ssl
+import threading
+
+import pytest
+from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK, InvalidStatus
+from websockets.sync.client import connect
+from websockets.sync.server import serve
+
+from conftest import PATIENCE, TARGET, run
+
+
+@pytest.fixture
+def echo(start):
+    with connect(f"ws://127.0.0.1:{start('examples/websocket', '127.0.0.1:0').port()}/any", proxy=None) as client:
+        yield client
+
+
+def test_text_and_binary_come_back_at_each_size_of_length(echo):
+    for size in [0, 1, 125, 126, 65_535, 65_536, 1 << 20]:
+        for message in ["é" * (size // 2) + "x" * (size % 2), os.urandom(size)]:
+            echo.send(message)
+            assert echo.recv(PATIENCE) == message
+
+
+def test_fragments_a_ping_and_the_close_handshake(echo):
+    echo.send(["frag", "", "ments"])
+    assert echo.ping(b"there?").wait(PATIENCE)
+    assert echo.recv(PATIENCE) == "fragments"
+    echo.close(4000, "done")
+    assert (echo.close_code, echo.close_reason) == (4000, "done")
+
+
+def test_a_message_over_the_limit_gets_1009(echo):
+    with pytest.raises(ConnectionClosedError) as closed:
+        echo.send(bytes((1 << 20) + 1))
+        echo.recv(PATIENCE)
+    assert closed.value.rcvd.code == 1009
+
+
+def test_chat_over_wss_refuses_another_origin_and_closes_cleanly(start, pem, tls_flags):
+    server = start("maypole-chat", "serve", "--listen", 0, "--web", 0, *tls_flags)
+    host = f"127.0.0.1:{[server.port(), server.port()][1]}"
+    options = {"ssl": ssl.create_default_context(cafile=pem[0]), "proxy": None}
+    with (
+        pytest.raises(InvalidStatus, match="403"),
+        connect(f"wss://{host}/chat", origin="https://a.example", **options),
+    ):
+        pass
+    with connect(f"wss://{host}/chat", origin=f"https://{host}", **options) as client:
+        client.send("ann")
+        assert [client.recv(PATIENCE)[:9] for _ in range(2)] == ["* what is", "* welcome"]
+        server.stop()
+        assert client.recv(PATIENCE) == "* the server is shutting down"
+        with pytest.raises(ConnectionClosedOK):
+            client.recv(PATIENCE)
+
+
+def test_our_client_comes_back_after_a_close_answers_a_ping_and_closes_cleanly():
+    heard, done = [], threading.Event()
+
+    def answer(peer):
+        heard.append(peer.recv(PATIENCE))
+        if len(heard) > 1:
+            heard.append(peer.ping().wait(PATIENCE))
+            peer.send(["HEL", "LO"])
+            heard.extend([*peer, peer.close_code])
+            done.set()
+
+    with serve(answer, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.socket.getsockname()[1]}"
+        assert run(TARGET / "debug/examples/websocket", address, "hello") == '"HELLO"\n'
+        assert done.wait(PATIENCE)
+    assert heard == ["hello", "hello", True, 1000]

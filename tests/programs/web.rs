@@ -1,0 +1,65 @@
+//! `maypole-chat serve --web`, below the page. `interop/` has the browser.
+
+use crate::program::{Program, chat};
+use maypole_tests::*;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::SocketAddr;
+use tungstenite::{ClientRequestBuilder, WebSocket};
+
+fn fetch(address: SocketAddr, request: &str) -> String {
+    let mut client = connect(address);
+    client.write_all(request.as_bytes()).unwrap();
+    String::from_utf8(read_all(client)).unwrap()
+}
+
+fn open<S: Read + Write>(socket: S, origin: &str) -> Result<WebSocket<S>, String> {
+    let request = ClientRequestBuilder::new("ws://localhost/chat".parse().unwrap()).with_header("Origin", origin);
+    tungstenite::client(request, socket).map(|(client, _)| client).map_err(|error| error.to_string())
+}
+
+fn hear(client: &mut WebSocket<impl Read + Write>) -> String {
+    let message = client.read().unwrap();
+    assert!(message.is_text(), "{message:?}");
+    message.to_string()
+}
+
+#[test]
+fn the_page_is_served_and_other_requests_get_their_status() {
+    let (mut server, tcp) = Program::serve(chat(&["--web", "0"]));
+    let web = server.listening_on();
+    let page = fetch(web, "GET /?from=here HTTP/1.0\n\n");
+    let (head, body) = page.split_once("\r\n\r\n").unwrap();
+    assert!(head.contains(&format!("Content-Length: {}\r\n", body.len())) && head.contains("default-src 'self'"));
+    assert!(body.starts_with("<!doctype html>"));
+    assert_eq!(fetch(web, "HEAD / HTTP/1.1\r\n\r\n"), format!("{head}\r\n\r\n"));
+    let long = format!("GET /{}", "a".repeat(16 * KIB));
+    let cases = [("GET /../chat.js", 404), ("POST /", 405), ("GET /chat", 426), ("ann\n", 400), (&long, 431)];
+    for (start, status) in cases {
+        assert!(
+            fetch(web, &format!("{start} HTTP/1.1\r\n\r\n")).starts_with(&format!("HTTP/1.1 {status} ")),
+            "{status}"
+        );
+    }
+    let answer = fetch(tcp, "POST / HTTP/1.1\r\nHost: here\r\n\r\nann\nhello\n");
+    assert!(answer.contains("--web") && !answer.contains("welcome"), "{answer}");
+}
+
+#[test]
+fn websocket_and_tcp_members_share_rooms_over_tls_on_two_threads() {
+    let files = Certificates::default();
+    let (mut server, tcp) = Program::serve(crate::tls::with_tls(chat(&["--web", "0", "--threads", "2"]), &files));
+    let (web, mut bob) = (server.listening_on(), BufReader::new(files.secure(connect(tcp))));
+    bob.get_mut().write_all(b"bob\n").unwrap();
+    let mut lines = bob.lines().map(Result::unwrap).skip(1);
+    assert!(lines.next().unwrap().starts_with("* welcome"));
+    assert!(open(files.secure(connect(web)), "https://elsewhere.example").unwrap_err().contains("403"));
+
+    let mut ann = open(files.secure(connect(web)), "https://localhost").unwrap();
+    for message in ["ann", "hello\r\n\n/ME waves\x1b", "/msg ann note"] {
+        ann.send(message.into()).unwrap();
+    }
+    assert_eq!([(); 3].map(|()| hear(&mut ann))[2], "[ann] note");
+    ann.send("x".repeat(4097).into()).unwrap();
+    assert!(hear(&mut ann).starts_with("! line too long") && ann.read().unwrap().is_close());
+    assert_eq!(lines.take(4).collect::<Vec<_>>(), ["* ann joined", "<ann> hello", "~ ann waves\u{fffd}", "* ann left"]);
+}

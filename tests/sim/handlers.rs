@@ -1,0 +1,159 @@
+//! What the ready-made handlers do over time.
+
+use crate::prelude::*;
+use maypole_apps::chat::Web;
+use maypole_handlers::{Broadcast, Proxy, Reconnect};
+
+/// A client of `server:7`, and what it hears.
+fn reconnecting(sim: &mut Sim, change: fn(Reconnect) -> Reconnect) -> Rc<RefCell<Vec<(Instant, String)>>> {
+    let log = Rc::new(RefCell::new(Vec::new()));
+    let shared = log.clone();
+    sim.host("client", move |event_loop| {
+        let log = shared.clone();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            match event {
+                Event::Start => _ = cx.spawn(change(Reconnect::new("server:7", cx.id()))),
+                Event::ChildStop(_, Err(error)) => log.borrow_mut().push((cx.now(), error.to_string())),
+                Event::Adopt(_) | Event::Close(..) => log.borrow_mut().push((cx.now(), event.name())),
+                _ => echo(cx, event)?,
+            }
+            Ok(())
+        }));
+    });
+    log
+}
+
+/// A server that hangs up on each client after the time that `stay` gives for its number.
+fn add_rude_server(sim: &mut Sim, stay: fn(usize) -> Duration) {
+    sim.host("server", move |event_loop| {
+        let mut clients = 0;
+        event_loop.spawn(Probe::new(move |cx, event| {
+            match *event {
+                Event::Start => _ = cx.listen("0.0.0.0:7")?,
+                Event::Accept(stream, _) => {
+                    cx.send_after(stay(clients), order(move |cx| cx.close(stream)));
+                    clients += 1;
+                }
+                _ => {}
+            }
+            Ok(())
+        }));
+    });
+}
+
+#[test]
+fn reconnecting_backs_off_with_jitter_and_starts_afresh_after_a_lasting_connection() -> Result<(), Failure> {
+    let mut first_delays = BTreeSet::new();
+    explore(0..20, |sim| {
+        add_rude_server(sim, |client| if client == 5 { 11 * SECOND } else { MS });
+        let log = reconnecting(sim, |reconnect| reconnect.backoff(SECOND, 8 * SECOND));
+        sim.run_until(99 * SECOND, || log.borrow().len() >= 15)?;
+        for (pair, longest) in log.borrow()[1..].chunks(2).zip([1, 2, 4, 8, 8, 1, 2]) {
+            let delay = pair[1].0 - pair[0].0;
+            assert_eq!([&*pair[0].1, &*pair[1].1], ["close", "adopt"]);
+            assert!((longest * SECOND / 2..longest * SECOND + 20 * MS).contains(&delay), "{delay:?} of {longest} s");
+        }
+        first_delays.insert(log.borrow()[2].0 - log.borrow()[1].0);
+        Ok(())
+    })?;
+    Ok(assert!(first_delays.len() > 10, "{first_delays:?}"))
+}
+
+#[test]
+fn reconnecting_waits_for_a_late_server_and_ends_with_the_loop() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| {
+        let listen = |cx: &mut Cx| _ = cx.listen("0.0.0.0:7").unwrap();
+        let probe = event_loop.spawn(Probe::new(ignore));
+        event_loop.with(&probe, |_, cx| cx.send_after(600 * SECOND, order(listen))).unwrap();
+    });
+    let log = reconnecting(&mut sim, |reconnect| reconnect);
+    sim.run_until(631 * SECOND, || !log.borrow().is_empty()).unwrap();
+    assert!(sim.elapsed() >= 600 * SECOND && log.borrow()[0].1 == "adopt");
+    crate::watched::shut_down(&mut sim, "client").unwrap();
+    assert_eq!(log.borrow().len(), 2);
+}
+
+#[test]
+fn reconnecting_gives_up_at_its_limit_with_the_last_failure() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| _ = event_loop.spawn(Probe::new(ignore)));
+    let log = reconnecting(&mut sim, |reconnect| reconnect.limit(2));
+    sim.run_for(60 * SECOND).unwrap();
+    let [(_, failure)] = &log.borrow()[..] else { panic!("{log:?}") };
+    assert!(failure.contains("gave up at attempt 3: cannot connect to server:7: "), "{failure}");
+}
+
+#[test]
+fn a_broadcast_waits_a_second_for_a_stuck_member_and_then_drops_it_alone() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| {
+        let mut group = Broadcast::new();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            match event {
+                Event::Start => _ = cx.listen("0.0.0.0:7")?,
+                Event::Accept(stream, _) => _ = group.join(cx, *stream),
+                Event::Read(stream, data) => group.send_except(cx, *stream, data),
+                _ => {}
+            }
+            Ok(())
+        }));
+    });
+    let [speaker, healthy, stuck] = [(); 3].map(|()| sim.connect("server:7"));
+    stuck.pause();
+    sim.run_until_quiet().unwrap();
+    speaker.send(pattern(8 * MIB));
+    sim.run_for(900 * MS).unwrap();
+    let early = healthy.take();
+    assert!((256 * KIB..MIB).contains(&early.len()) && stuck.error().is_none(), "{}", early.len());
+    sim.run_for(SECOND).unwrap();
+    assert!([early, healthy.take()].concat() == pattern(8 * MIB));
+    stuck.resume();
+    sim.run_until_quiet().unwrap();
+    assert_eq!((stuck.error(), speaker.take().len()), (Some(io::ErrorKind::ConnectionReset), 0));
+}
+
+#[test]
+fn a_proxy_passes_on_the_last_words_of_a_failed_upstream_but_not_for_ever() {
+    for reads_again in [true, false] {
+        let mut sim = Sim::new(1);
+        sim.set_faults(Faults::none().buffers(KIB..=KIB));
+        let upstream = sim.listen(7);
+        sim.host("proxy", |event_loop| {
+            let proxy = event_loop.spawn(Proxy::new("tester:7"));
+            event_loop.with(&proxy, |_, cx| cx.listen("0.0.0.0:8")).unwrap().unwrap();
+        });
+        let client = sim.connect("proxy:8");
+        client.pause();
+        sim.run_until_quiet().unwrap();
+        let server = upstream.accept().unwrap();
+        server.send(pattern(32 * KIB));
+        sim.run_until_quiet().unwrap();
+        server.abort();
+        sim.run_for(if reads_again { 20 * SECOND } else { 30 * SECOND + 100 * MS }).unwrap();
+        assert_eq!(sim.descriptors("proxy"), 1 + usize::from(reads_again));
+        client.resume();
+        sim.run_until_quiet().unwrap();
+        // A reset overtakes what the system still holds.
+        assert_eq!(
+            (client.take().len() >= 30 * KIB, client.error()),
+            (reads_again, Some(io::ErrorKind::ConnectionReset))
+        );
+    }
+}
+
+#[test]
+fn a_web_request_that_trickles_in_is_cut_off() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| {
+        let nobody = event_loop.spawn(Probe::new(ignore)).id();
+        let web = event_loop.spawn(Web::new(nobody));
+        event_loop.with(&web, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    let client = sim.connect("server:80");
+    while !client.has_eof() && sim.elapsed() < 99 * SECOND {
+        client.send("G");
+        sim.run_for(SECOND).unwrap();
+    }
+    assert!(client.take_text().starts_with("HTTP/1.1 408 ") && sim.elapsed() == 31 * SECOND);
+}
