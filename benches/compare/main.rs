@@ -1,0 +1,24 @@
+//! maypole beside libuv, tokio, mio and raw epoll: `cargo bench -p maypole-benches --bench compare [-- WORK...]`.
+//!
+//! `docs/performance.md` has the method. It needs Linux, and for libuv a C compiler and `libuv1-dev`.
+
+#[cfg(target_os = "linux")]
+#[path = "."]
+mod linux {
+    mod chart;
+    pub mod cli;
+    mod figures;
+    mod flatness;
+    mod in_process;
+    mod latency;
+    mod load;
+    mod peers;
+    mod servers;
+}
+
+fn main() -> maypole::Result {
+    #[cfg(target_os = "linux")]
+    return linux::cli::main();
+    #[cfg(not(target_os = "linux"))]
+    Ok(println!("the comparison needs Linux"))
+}
