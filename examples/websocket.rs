@@ -45,8 +45,9 @@ impl Handler for Client {
         Ok(())
     }
 
-    fn on_read(&mut self, cx: &mut Context, _: StreamId, message: &[u8]) -> Result {
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, message: &[u8]) -> Result {
         println!("{:?}", String::from_utf8_lossy(message));
+        cx.close(stream);
         cx.stop();
         Ok(())
     }

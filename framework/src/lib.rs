@@ -83,7 +83,7 @@ pub use process::{Process, ProcessOptions};
 pub use remote::ShutdownHandle;
 pub use stream::close::{CloseReason, Closed};
 pub use stream::framing;
-pub use stream::layer::{Layer, Link};
+pub use stream::layer::{Ending, Layer, Link};
 pub use stream::options::{ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions, UdpOptions};
 pub use stream::pacing::Drained;
 pub use task::async_stream::AsyncStream;

@@ -34,32 +34,50 @@ const SHARED_SIZE: usize = 16 * KIB;
 pub struct Broadcast {
     /// Sorted.
     members: Vec<StreamId>,
-    policy: fn(StreamOptions) -> StreamOptions,
+    marks: (usize, usize),
+    stall_time: Duration,
+    queue_limit: usize,
     /// At this size it forgets the members that closed without leaving.
     sweep_at: usize,
 }
 
 impl Default for Broadcast {
     fn default() -> Self {
-        Self::with_policy(Self::default_policy)
+        let (marks, stall_time, queue_limit) = ((64 * KIB, 256 * KIB), Duration::from_secs(1), 1024 * KIB);
+        Self { members: Vec::new(), marks, stall_time, queue_limit, sweep_at: 0 }
     }
 }
 
 impl Broadcast {
-    /// An empty group, with the [default policy](Self::default_policy).
+    /// An empty group, with the policy above.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// An empty group, which gives its members the [marks](StreamOptions::marks),
-    /// [stall time](StreamOptions::stall_time) and [limit](StreamOptions::queue_limit) that `policy` sets.
-    pub fn with_policy(policy: fn(StreamOptions) -> StreamOptions) -> Self {
-        Self { members: Vec::new(), policy, sweep_at: 0 }
+    /// The [marks](StreamOptions::marks) of those who join. Default: 64 KiB and 256 KiB.
+    #[must_use]
+    pub fn marks(mut self, low: usize, high: usize) -> Self {
+        self.marks = (low, high);
+        self
     }
 
-    /// Sets the sizes and the time named above. A listener whose options have them saves each member its own copy.
-    pub fn default_policy(options: StreamOptions) -> StreamOptions {
-        options.marks(64 * KIB, 256 * KIB).stall_time(Duration::from_secs(1)).queue_limit(1024 * KIB)
+    /// Their [stall time](StreamOptions::stall_time). Default: 1 s.
+    #[must_use]
+    pub fn stall_time(mut self, time: Duration) -> Self {
+        self.stall_time = time;
+        self
+    }
+
+    /// Their [limit](StreamOptions::queue_limit). Default: 1 MiB.
+    #[must_use]
+    pub fn queue_limit(mut self, bytes: usize) -> Self {
+        self.queue_limit = bytes;
+        self
+    }
+
+    /// Sets those three. A listener whose options have them saves each member a copy of its own.
+    pub fn apply_policy(&self, options: StreamOptions) -> StreamOptions {
+        options.marks(self.marks.0, self.marks.1).stall_time(self.stall_time).queue_limit(self.queue_limit)
     }
 
     /// Adds `stream`, and applies the policy to it for good. False if it was a member already, or has closed.
@@ -69,7 +87,7 @@ impl Broadcast {
             self.sweep_at = 2 * self.members.len();
         }
         let Err(place) = self.members.binary_search(&stream) else { return false };
-        let joins = cx.is_open(stream) && cx.configure(stream, self.policy).is_ok();
+        let joins = cx.is_open(stream) && cx.configure(stream, |options| self.apply_policy(options)).is_ok();
         if joins {
             self.members.insert(place, stream);
         }

@@ -1,12 +1,13 @@
 use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Handler, ListenerId, Result, Scope};
 use maypole::{StreamId, StreamOptions, TimerId};
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long a peer has to take what came from the other before that one failed.
 const LAST_WORDS_TIME: Duration = Duration::from_secs(30);
+const RECHECK: Duration = Duration::from_millis(50);
 
-/// Joins each stream that it accepts or is handed to a new connection upstream.
+/// Joins each stream that it accepts or is handed to a new connection upstream, once any handshake has finished.
 ///
 /// Each side is read only as fast as the other takes it, and a half-close is passed on. If one side fails in
 /// mid-speech, the other has 30 s to take what had come, and then gets a reset, so that half a reply never looks whole. In a shutdown the
@@ -25,7 +26,7 @@ pub struct Proxy {
     upstream: Endpoint,
     options: ConnectOptions,
     open_streams: usize,
-    deadlines: BTreeMap<TimerId, StreamId>,
+    rechecks: BTreeMap<TimerId, (StreamId, Instant)>,
 }
 
 /// The state of each stream.
@@ -34,15 +35,15 @@ struct End {
     partner: StreamId,
     is_upstream: bool,
     has_eof: bool,
-    /// Its partner has failed. It is reset once its queue is empty, or else by this timer.
-    cut_off: Option<TimerId>,
+    /// Its partner has failed.
+    is_cut_off: bool,
 }
 
 impl Proxy {
     /// A proxy to `upstream`, which is looked up anew for each client.
     pub fn new(upstream: impl Into<Endpoint>) -> Self {
         let options = ConnectOptions::new().stream(StreamOptions::new().nodelay(true));
-        Self { upstream: upstream.into(), options, open_streams: 0, deadlines: BTreeMap::new() }
+        Self { upstream: upstream.into(), options, open_streams: 0, rechecks: BTreeMap::new() }
     }
 
     /// How to connect upstream, such as through TLS. Default: the defaults, with `TCP_NODELAY`.
@@ -53,9 +54,12 @@ impl Proxy {
     }
 
     fn pair(&mut self, cx: &mut Scope, client: StreamId) -> Result {
+        if !cx.is_open(client) || cx.is_handshaking(client) || cx.state::<End>(client).is_some() {
+            return Ok(());
+        }
         let upstream = cx.connect_with(self.upstream.clone(), &self.options);
         for (stream, partner) in [(client, upstream), (upstream, client)] {
-            cx.set_state(stream, End { partner, is_upstream: stream == upstream, has_eof: false, cut_off: None });
+            cx.set_state(stream, End { partner, is_upstream: stream == upstream, has_eof: false, is_cut_off: false });
         }
         self.open_streams += 2;
         // A framing would swallow its delimiters.
@@ -63,13 +67,14 @@ impl Proxy {
         Ok(())
     }
 
-    fn cut_off(&mut self, cx: &mut Scope, stream: StreamId) {
-        if cx.queued(stream) == 0 {
-            return cx.abort(stream);
+    /// Resets the stream once its peer has all that was written to it.
+    fn cut_off(&mut self, cx: &mut Scope, stream: StreamId, deadline: Instant) {
+        cx.state::<End>(stream).into_iter().for_each(|end| end.is_cut_off = true);
+        if cx.queued(stream) + cx.in_transit(stream) == 0 || cx.now() >= deadline {
+            cx.abort(stream);
+        } else {
+            self.rechecks.insert(cx.set_timer(RECHECK), (stream, deadline));
         }
-        cx.with_state(stream, |end: &mut End, cx| {
-            self.deadlines.insert(*end.cut_off.insert(cx.set_timer(LAST_WORDS_TIME)), stream);
-        });
     }
 
     fn stop_if_done(&self, cx: &mut Scope) -> Result {
@@ -89,16 +94,13 @@ impl Handler for Proxy {
         self.pair(cx, stream)
     }
 
+    fn on_handshake(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        self.pair(cx, stream)
+    }
+
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
         if let Some(&mut End { partner, .. }) = cx.state(stream) {
             cx.write(partner, data);
-        }
-        Ok(())
-    }
-
-    fn on_write(&mut self, cx: &mut Context, stream: StreamId) -> Result {
-        if let Some(End { cut_off: Some(_), .. }) = cx.state(stream) {
-            cx.abort(stream);
         }
         Ok(())
     }
@@ -113,28 +115,33 @@ impl Handler for Proxy {
     }
 
     fn on_close(&mut self, cx: &mut Context, stream: StreamId, closed: Closed) -> Result {
-        let Some(&mut end) = cx.state::<End>(stream) else { return Ok(()) };
+        let Some(&mut end) = cx.state::<End>(stream) else {
+            log::info!("{stream}: {closed}");
+            return Ok(());
+        };
         self.open_streams -= 1;
-        end.cut_off.map(|timer| (cx.cancel_timer(timer), self.deadlines.remove(&timer)));
         match (&closed.reason, end.is_upstream) {
-            (CloseReason::Failed(_), true) if end.cut_off.is_none() => {
+            (CloseReason::Failed(_), true) if !end.is_cut_off => {
                 log::warn!("upstream {}: {closed}", self.upstream)
             }
             _ => log::debug!("{stream}: {closed}"),
         }
         match closed.reason {
             // Otherwise the loop would end both sides as if all had been said.
-            CloseReason::OwnerStopped if end.cut_off.is_some() || cx.state::<End>(end.partner).is_some() => {
+            CloseReason::OwnerStopped if end.is_cut_off || cx.state::<End>(end.partner).is_some() => {
                 [stream, end.partner].into_iter().for_each(|stream| cx.abort(stream));
             }
             _ if end.has_eof => cx.close(end.partner),
-            _ => self.cut_off(cx, end.partner),
+            _ => {
+                let deadline = cx.now() + LAST_WORDS_TIME;
+                self.cut_off(cx, end.partner, deadline);
+            }
         }
         self.stop_if_done(cx)
     }
 
     fn on_timer(&mut self, cx: &mut Context, timer: TimerId) -> Result {
-        self.deadlines.get(&timer).into_iter().for_each(|&stream| cx.abort(stream));
+        self.rechecks.remove(&timer).into_iter().for_each(|(stream, deadline)| self.cut_off(cx, stream, deadline));
         Ok(())
     }
 

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 /// Keeps another handler supplied with one connection to a server.
 ///
-/// That handler gets each new connection in [`on_adopt`](Handler::on_adopt), which is the time to set a framing and say
-/// hello, and hears of its end in `on_close`. However it ends, the next attempt follows after a delay. Stop this handler
-/// to make no more; the present connection lives on.
+/// That handler gets each new connection in [`on_adopt`](Handler::on_adopt), once any handshake has finished. That is
+/// the time to set a framing and say hello. It hears of the end in `on_close`. However that comes, the next attempt
+/// follows after a delay. Stop this handler to make no more; the present connection lives on.
 ///
 /// ```
 /// use maypole::{Closed, Context, Handler, Result, StreamId};
@@ -132,6 +132,10 @@ impl Handler for Reconnect {
     }
 
     fn on_connect(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        if cx.is_handshaking(stream) { Ok(()) } else { self.on_handshake(cx, stream) }
+    }
+
+    fn on_handshake(&mut self, cx: &mut Context, stream: StreamId) -> Result {
         // If it has failed already, `on_close` is about to say why.
         if cx.spawn_for(stream, Witness).is_ok() {
             self.connected_at = Some(cx.now());

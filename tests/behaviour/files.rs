@@ -87,7 +87,7 @@ impl Layer for Shout {
         if data.contains(&b'?') { Err("no questions".into()) } else { Ok(link.send(&data.to_ascii_uppercase())) }
     }
 
-    fn finish(&mut self, link: &mut Link) -> Result {
+    fn finish(&mut self, link: &mut Link, _: Ending) -> Result {
         Ok(link.send(b"!"))
     }
 }

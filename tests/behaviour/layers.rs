@@ -47,7 +47,7 @@ impl Layer for Records {
         self.greeted
     }
 
-    fn finish(&mut self, link: &mut Link) -> Result {
+    fn finish(&mut self, link: &mut Link, _: Ending) -> Result {
         link.send(&[0]);
         Ok(())
     }
@@ -218,4 +218,64 @@ fn a_layer_says_nothing_until_its_stream_has_connected() {
     let (rig, (_socket, address)) = (Rig::new(ignore), refusing_port());
     let stream = rig.order(move |cx| cx.connect_with(address, &ConnectOptions::new().layer(Records::default)));
     assert_eq!(rig.closed(stream).discarded, 0);
+}
+
+#[test]
+fn what_a_future_has_written_never_goes_out_bare_when_a_layer_fails() {
+    use futures_util::{AsyncWriteExt, FutureExt};
+    struct Broken;
+    impl Layer for Broken {
+        fn start(&mut self, _: &mut Link) -> Result {
+            Err("broken".into())
+        }
+        fn read(&mut self, _: &mut Link, _: &[u8]) -> Result<usize> {
+            Ok(0)
+        }
+        fn write(&mut self, _: &mut Link, _: &[u8]) -> Result {
+            Ok(())
+        }
+    }
+    // The write waits in the bridge while the connect finishes, and the layer starts.
+    let (rig, (server, address)) = (Rig::with(EventLoop::builder().message_share(1), ignore), listener());
+    let (stream, peer) = rig.order(move |cx| {
+        let stream = cx.connect_with(address, &ConnectOptions::new().layer(|| Broken));
+        let mut bridged = cx.async_stream(stream).unwrap();
+        bridged.write_all(b"secret").now_or_never().unwrap().unwrap();
+        cx.set_state(stream, bridged);
+        (stream, patient(server.accept().unwrap().0))
+    });
+    assert_eq!(read_all(peer), b"");
+    assert_eq!(rig.closed(stream).discarded, 6);
+}
+
+#[test]
+fn a_paused_stream_hears_of_its_handshake_with_the_smallest_share() {
+    let rig = Rig::with(EventLoop::builder().frame_share(1), ignore);
+    let (mut client, stream) = rig.accept();
+    assert!(
+        rig.order(move |cx| (cx.add_layer(stream, Records::default()), cx.pause(stream), cx.is_handshaking(stream)).2)
+    );
+    client.write_all(b"H").unwrap();
+    expect!(rig, Event::Handshake(_));
+    assert!(!rig.order(move |cx| cx.is_handshaking(stream)));
+}
+
+#[test]
+fn what_a_layer_delivers_at_its_start_is_not_its_input() {
+    struct Banner;
+    impl Layer for Banner {
+        fn start(&mut self, link: &mut Link) -> Result {
+            Ok(link.deliver(b"hi"))
+        }
+        fn read(&mut self, _: &mut Link, input: &[u8]) -> Result<usize> {
+            Ok(input.len())
+        }
+        fn write(&mut self, _: &mut Link, _: &[u8]) -> Result {
+            Ok(())
+        }
+    }
+    let rig = Rig::new(ignore);
+    let (_client, stream) = rig.accept();
+    rig.order(move |cx| cx.add_layer(stream, Banner));
+    assert_eq!(rig.read(2), b"hi");
 }

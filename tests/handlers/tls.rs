@@ -205,3 +205,19 @@ fn a_silent_client_meets_the_handshake_timeout() {
     let closed = rig.closed(expect!(rig, Event::Accept(stream, _) => stream));
     assert_eq!(closed.to_string(), "TLS: the handshake did not finish within 20ms");
 }
+
+#[test]
+fn early_data_is_declined_so_that_none_is_lost() {
+    let (rig, certificates) = (Rig::new(echo), Certificates::default());
+    let (mut server_config, mut config) = ((*certificates.server()).clone(), (*certificates.client()).clone());
+    (server_config.max_early_data_size, config.enable_early_data) = (1024, true);
+    let (address, config) = (listen(&rig, server_config.into()), Arc::new(config));
+    for is_resumed in [false, true] {
+        let mut connection = rustls::ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap();
+        assert_eq!(connection.early_data().map(|mut early| early.write_all(b"early").unwrap()).is_some(), is_resumed);
+        let mut client = TlsClient::new(connection, connect(address));
+        client.write_all(b"late").unwrap();
+        assert_eq!(read_exactly(&mut client, 4), b"late");
+        assert!(!client.conn.is_early_data_accepted());
+    }
+}

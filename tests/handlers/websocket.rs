@@ -112,6 +112,7 @@ fn a_peer_that_breaks_a_rule_gets_the_code_for_it() {
         (masked(0x80, "unbegun"), 1002, ErrorKind::Protocol),
         (masked(PING & MORE, ""), 1002, ErrorKind::Protocol),
         ([masked(TEXT & MORE, "a"), masked(TEXT, "b")].concat(), 1002, ErrorKind::Protocol),
+        (masked(CLOSE, 999u16.to_be_bytes()), 1002, ErrorKind::Protocol),
         (masked(TEXT, [255]), 1007, ErrorKind::Protocol),
         (masked(BINARY, [0; 11]), 1009, ErrorKind::FrameTooLong),
         ([masked(BINARY & MORE, [0; 6]), masked(0, [0; 6])].concat(), 1009, ErrorKind::FrameTooLong),
@@ -124,6 +125,22 @@ fn a_peer_that_breaks_a_rule_gets_the_code_for_it() {
         assert_eq!(next_frame(&client), (CLOSE, u16::to_be_bytes(code).into()), "{wire:?}");
         assert_eq!(error_kind(&rig.closed(stream)), Some(kind));
     }
+}
+
+#[test]
+fn the_close_code_says_why_the_stream_ended() {
+    let fail = |_: &mut Cx, event: &Event| if matches!(event, Event::Read(..)) { Err("failed".into()) } else { Ok(()) };
+    let (_rig, mut client, _) = opened(Options::new(), fail);
+    client.write_all(&masked(TEXT, "x")).unwrap();
+    assert_eq!(next_frame(&client), (CLOSE, 1011u16.to_be_bytes().into()));
+
+    let (rig, client, _) = opened(Options::new(), ignore);
+    rig.order(|cx| cx.stop());
+    assert_eq!(next_frame(&client), (CLOSE, 1001u16.to_be_bytes().into()));
+
+    let (_rig, mut client, _) = opened(Options::new().message_limit(usize::MAX), ignore);
+    client.write_all(&[&[BINARY, 0xff][..], &[0x3f; 8], &[0; 4]].concat()).unwrap();
+    assert_eq!(next_frame(&client), (CLOSE, 1009u16.to_be_bytes().into()));
 }
 
 #[test]

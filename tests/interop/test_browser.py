@@ -146,12 +146,26 @@ def test_a_tab_returns_to_its_room_after_the_server_restarts(start, chat, open_t
     page = open_tab("ann")
     say(page, "/join garden")
     shows(page, "notice", "you are now in garden")
+    page.evaluate("""() => {
+        Object.assign(window, { refusals: 0, isAway: true });
+        window.WebSocket = class extends WebSocket {
+            constructor(url) {
+                super(window.isAway ? `${url}/nowhere` : url);
+                this.addEventListener("message", event => window.refusals += event.data.includes("is taken"));
+            }
+        };
+    }""")
     chat.stop()
     expect(page.get_by_role("status")).to_have_text("reconnecting…")
     page.get_by_label("Message", exact=True).fill("kept")
     page.keyboard.press("Enter")
-    carl = Member(start("maypole-chat", "serve", "--listen", 0, "--web", chat.web).port(), "carl")
+    # It stays away until another has its name, as its own lost connection would.
+    port = start("maypole-chat", "serve", "--listen", 0, "--web", chat.web).port()
+    carl, ghost = Member(port, "carl"), Member(port, "ann")
     carl.say("/join garden")
+    page.evaluate("window.isAway = false")
+    page.wait_for_function("() => window.refusals > 0")
+    ghost.say("/quit")
     expect(page.locator("#log .notice", has_text="you are now in garden")).to_have_count(2)
     lists(page, "members", ["ann", "carl"])
     page.get_by_role("button", name="Send").click()

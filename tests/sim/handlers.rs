@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use maypole_apps::chat::Web;
+use maypole_handlers::websocket::{Options, WebSocket};
 use maypole_handlers::{Broadcast, Proxy, Reconnect};
 
 /// A client of `server:7`, and what it hears.
@@ -85,6 +86,25 @@ fn reconnecting_gives_up_at_its_limit_with_the_last_failure() {
 }
 
 #[test]
+fn a_handshake_that_never_ends_is_a_failed_attempt_and_opens_nothing_upstream() {
+    let mut sim = Sim::new(1);
+    let upstream = sim.listen(9);
+    sim.host("server", |event_loop| {
+        // Each side waits for the other to ask.
+        let options = ListenOptions::new().stream(StreamOptions::new().handshake_timeout(Duration::MAX));
+        let options = options.layer(|| WebSocket::server(Options::new()));
+        let proxy = event_loop.spawn(Proxy::new("tester:9"));
+        event_loop.with(&proxy, |_, cx| cx.listen_with("0.0.0.0:7", &options)).unwrap().unwrap();
+    });
+    let log = reconnecting(&mut sim, |reconnect| {
+        reconnect.limit(2).options(ConnectOptions::new().layer(|| WebSocket::server(Options::new())))
+    });
+    sim.run_for(600 * SECOND).unwrap();
+    let [(_, failure)] = &log.borrow()[..] else { panic!("{log:?}") };
+    assert!(failure.contains("attempt 3: WebSocket: the handshake did not finish") && upstream.accept().is_none());
+}
+
+#[test]
 fn a_broadcast_waits_a_second_for_a_stuck_member_and_then_drops_it_alone() {
     let mut sim = Sim::new(1);
     sim.host("server", |event_loop| {
@@ -117,7 +137,7 @@ fn a_broadcast_waits_a_second_for_a_stuck_member_and_then_drops_it_alone() {
 fn a_proxy_passes_on_the_last_words_of_a_failed_upstream_but_not_for_ever() {
     for reads_again in [true, false] {
         let mut sim = Sim::new(1);
-        sim.set_faults(Faults::none().buffers(KIB..=KIB));
+        sim.set_faults(Faults::none().buffers(8 * KIB..=8 * KIB));
         let upstream = sim.listen(7);
         sim.host("proxy", |event_loop| {
             let proxy = event_loop.spawn(Proxy::new("tester:7"));
@@ -133,23 +153,44 @@ fn a_proxy_passes_on_the_last_words_of_a_failed_upstream_but_not_for_ever() {
         sim.run_for(if reads_again { 20 * SECOND } else { 30 * SECOND + 100 * MS }).unwrap();
         assert_eq!(sim.descriptors("proxy"), 1 + usize::from(reads_again));
         client.resume();
-        sim.run_until_quiet().unwrap();
-        // A reset overtakes what the system still holds.
+        sim.run_for(SECOND).unwrap();
         assert_eq!(
-            (client.take().len() >= 30 * KIB, client.error()),
+            (client.take().len() == 32 * KIB, client.error()),
             (reads_again, Some(io::ErrorKind::ConnectionReset))
         );
     }
 }
 
-#[test]
-fn a_web_request_that_trickles_in_is_cut_off() {
+fn with_web() -> Sim {
     let mut sim = Sim::new(1);
     sim.host("server", |event_loop| {
         let nobody = event_loop.spawn(Probe::new(ignore)).id();
         let web = event_loop.spawn(Web::new(nobody));
         event_loop.with(&web, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
     });
+    sim
+}
+
+#[test]
+fn a_web_member_that_answers_no_ping_is_dropped_within_40_s() {
+    let mut sim = with_web();
+    let silent = sim.connect("server:80");
+    let key = "Sec-WebSocket-Version: 13\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    silent.send(format!("GET /chat HTTP/1.1\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
+    sim.host("client", |event_loop| {
+        let options = ConnectOptions::new().layer(|| WebSocket::client("server", "/chat", Options::new()));
+        let probe = event_loop.spawn(Probe::new(ignore));
+        event_loop.with(&probe, |_, cx| cx.connect_with("server:80", &options)).unwrap();
+    });
+    sim.run_until(41 * SECOND, || silent.error().is_some()).unwrap();
+    assert!(sim.elapsed() >= 40 * SECOND);
+    sim.run_for(600 * SECOND).unwrap();
+    assert_eq!(sim.descriptors("client"), 1);
+}
+
+#[test]
+fn a_web_request_that_trickles_in_is_cut_off() {
+    let mut sim = with_web();
     let client = sim.connect("server:80");
     while !client.has_eof() && sim.elapsed() < 99 * SECOND {
         client.send("G");

@@ -17,13 +17,12 @@ mod web;
 pub use hub::Hub;
 pub use message::{ToHub, ToShard};
 pub use shard::Shard;
-pub use web::{Overdue, Web};
+pub use web::{Due, Web};
 
 use crate::{server, values};
 use maypole::{Endpoint, StreamOptions};
 use maypole_handlers::Broadcast;
 use std::process::ExitCode;
-use std::time::Duration;
 
 const KIB: usize = 1024;
 
@@ -41,7 +40,7 @@ pub struct Flags {
 
 /// The settings that a member's stream needs: the policy for slow members is all here.
 pub fn stream_options() -> StreamOptions {
-    Broadcast::default_policy(StreamOptions::new())
+    Broadcast::new().apply_policy(StreamOptions::new())
 }
 
 /// Runs the server until a signal says to finish.
@@ -54,7 +53,6 @@ pub fn serve(flags: Flags) -> ExitCode {
         });
         let (webs, shards): (Vec<_>, Vec<_>) = handlers.into_iter().unzip();
         server.listen(&flags.server.listen, &shards, stream_options())?;
-        // Phones leave without a word, and would keep their names.
-        server.listen(&flags.web, &webs, stream_options().keepalive(Duration::from_secs(30)))
+        server.listen(&flags.web, &webs, stream_options())
     })
 }

@@ -113,6 +113,12 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.queued(stream.0)
     }
 
+    /// How many bytes the operating system has taken but the peer has not, all of which an [`abort`](Self::abort) would
+    /// destroy. No event tells when this falls. Windows does not say, and there it is zero.
+    pub fn in_transit(&self, stream: StreamId) -> usize {
+        self.state.streams.in_transit(stream.0)
+    }
+
     /// Delivers no more input, not even frames that have been read, until [`resume`](Self::resume).
     pub fn pause(&mut self, stream: StreamId) {
         self.state.streams.set_paused(stream.0, true);
@@ -165,6 +171,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Puts `layer` on top of the stream's others, for the next undelivered byte and the next write on.
     pub fn add_layer(&mut self, stream: StreamId, layer: impl Layer) {
         self.state.streams.add_layer(stream.0, Box::new(layer));
+    }
+
+    /// Whether the stream is connected, and its [`on_handshake`](crate::Handler::on_handshake) is yet to come.
+    pub fn is_handshaking(&self, stream: StreamId) -> bool {
+        self.state.streams.is_handshaking(stream.0)
     }
 
     /// The stream's topmost layer of type `L`.

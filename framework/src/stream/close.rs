@@ -140,6 +140,7 @@ impl Streams {
         self.withdraw_connect(key);
         let Some(stream) = self.table.get_mut(key).filter(|stream| stream.phase < phase) else { return };
         stream.phase = phase;
+        stream.note_ending();
         stream.update_bridge();
         match stream.output {
             Output::Broken => return self.end(key, Farewell::Fin),

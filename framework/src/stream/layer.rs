@@ -76,9 +76,22 @@ pub trait Layer: Any {
     }
 
     /// There will be no more writes: the time to send a goodbye.
-    fn finish(&mut self, link: &mut Link) -> Result {
+    fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         Ok(())
     }
+}
+
+/// Why a [`Layer`] gets no more writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum Ending {
+    /// The stream was closed or half-closed.
+    #[default]
+    Finished,
+    /// Its owner is stopping.
+    OwnerStopped,
+    /// A callback, a framing or a layer over this one has failed.
+    Failed(ErrorKind),
 }
 
 /// Where a [`Layer`] puts its results.

@@ -1,8 +1,9 @@
 //! Giving a stream its layers, and acting on what they do: their output, their handshakes and their failures.
 
-use super::layer::{Layer, Recipe};
+use super::close::CloseReason;
+use super::layer::{Ending, Layer, Recipe};
 use super::stack::Handshake;
-use super::state::{Due, Origin, Output, Phase, Stream};
+use super::state::{Due, Extras, Origin, Output, Phase, Stream};
 use super::{Streams, schedule};
 use crate::driver::Farewell;
 use crate::error::{Error, ErrorKind, Result, discard};
@@ -17,10 +18,31 @@ impl Stream {
         is_open_and_waits || self.outbox.as_ref().is_some_and(|outbox| outbox.held > 0)
     }
 
+    #[inline]
+    pub(super) fn handshake(&self) -> Handshake {
+        self.extras
+            .as_ref()
+            .and_then(|extras| extras.layers.as_ref())
+            .map_or(Handshake::None, |layers| layers.handshake)
+    }
+
     fn handshake_start(&self) -> Option<Instant> {
-        match self.extras.as_ref()?.layers.as_ref()?.handshake {
-            Handshake::Since(start) => Some(start),
-            _ => None,
+        if let Handshake::Since(start) = self.handshake() { Some(start) } else { None }
+    }
+
+    /// Its owner is to hear `on_handshake` now, paused or not.
+    #[inline]
+    pub(super) fn has_handshake_to_tell(&self) -> bool {
+        self.handshake() == Handshake::Finished && self.phase == Phase::Open && !self.due.has(Due::ARRIVAL)
+    }
+
+    /// Its reason is gone by the time that its layers finish.
+    pub(super) fn note_ending(&mut self) {
+        if let Some(Extras { layers: Some(layers), reason: Some(reason), .. }) = self.extras.as_deref_mut() {
+            layers.ending = match &**reason {
+                CloseReason::Failed(error) => Ending::Failed(error.kind()),
+                _ => Ending::OwnerStopped,
+            };
         }
     }
 
@@ -31,6 +53,7 @@ impl Stream {
 
 impl Streams {
     pub fn add_layer(&mut self, key: Key, layer: Box<dyn Layer>) {
+        self.take_bridge_output(key);
         if self.carries_bytes(key, "a layer")
             && let Ok(stream) = self.open_mut(key)
         {
@@ -74,6 +97,10 @@ impl Streams {
         self.table.get_mut(key).filter(|stream| stream.origin != Origin::Dialing)
     }
 
+    pub fn is_handshaking(&self, key: Key) -> bool {
+        self.table.get(key).is_some_and(|stream| stream.phase == Phase::Open && stream.handshake() != Handshake::None)
+    }
+
     pub fn layer<L: Layer>(&self, key: Key) -> Option<&L> {
         self.owned(key).ok()?.extras.as_ref()?.layers.as_ref()?.find()
     }
@@ -82,7 +109,8 @@ impl Streams {
     pub(super) fn after_layers(&mut self, key: Key, result: Result<(), Error>) {
         let Some(stream) = self.table.get_mut(key) else { return };
         let Some(layers) = stream.layers() else { return };
-        if result.is_err() {
+        if let Err(error) = &result {
+            layers.ending = Ending::Failed(error.kind());
             // The first failure is the one to report.
             let _ = layers.finish();
         }
@@ -94,7 +122,10 @@ impl Streams {
         };
         let mut has_changed = layers.handshake != before;
         if result.is_err() {
-            // With the layers gone, what was deferred would go out as it is.
+            // With the layers gone, what was deferred or is yet to be written would go out as it is.
+            if stream.output == Output::Open {
+                stream.output = Output::Finishing;
+            }
             let deferred = stream.outbox.as_mut().map_or(0, |outbox| outbox.discard_deferred());
             stream.extras().discarded += mem::take(&mut held) + deferred;
             discard(stream.extras().layers.take());

@@ -202,6 +202,10 @@ impl Streams {
         self.table.get(key).map_or(0, Stream::queued)
     }
 
+    pub fn in_transit(&self, key: Key) -> usize {
+        self.owned(key).ok().filter(|stream| stream.phase < Phase::Ended).map_or(0, |_| self.driver.unsent(token(key)))
+    }
+
     pub fn peer_addr(&self, key: Key) -> Result<SocketAddr, Error> {
         let address = self.with_ip_address(key)?.peer.address().ok_or(io::ErrorKind::NotConnected);
         address.map_err(|kind| Error::io(format_args!("{} has no peer", StreamId(key)), kind.into()))

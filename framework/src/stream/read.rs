@@ -73,7 +73,7 @@ impl Reader {
     /// Feeds a new layer, and takes what the layers have to tell besides bytes.
     #[inline(never)]
     fn consult_layers(&mut self, stream: &mut Stream) -> Option<Heard> {
-        let (is_heeded, delivers) = (stream.phase == Phase::Open && !stream.due.has(Due::ARRIVAL), stream.delivers());
+        let (has_handshake, delivers) = (stream.has_handshake_to_tell(), stream.delivers());
         let extras = stream.extras.as_mut()?;
         let layers = extras.layers.as_mut()?;
         if layers.has_new_layer() {
@@ -81,7 +81,7 @@ impl Reader {
             self.clear();
             extras.framer.iter_mut().for_each(|framer| framer.restart());
         }
-        if is_heeded && layers.handshake == Handshake::Finished {
+        if has_handshake {
             layers.handshake = Handshake::None;
             return Some(Heard::Handshake);
         }
@@ -313,7 +313,7 @@ impl Streams {
             stream.extras().unread = unread;
         }
         stream.due.take(Due::VISIT);
-        if !reader.is_exhausted && stream.reads() {
+        if !reader.is_exhausted && (stream.reads() || stream.has_handshake_to_tell()) {
             schedule(&mut self.visits, Due::VISIT, stream, key);
         }
         self.update_interest(key);

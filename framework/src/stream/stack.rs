@@ -1,7 +1,7 @@
 //! A stream's layers, and the bytes that wait between them.
 
 use super::buffer::Buffer;
-use super::layer::{Layer, Link};
+use super::layer::{Ending, Layer, Link};
 use crate::error::{Error, ErrorKind, Result, catch_as};
 use std::any::Any;
 use std::borrow::Cow;
@@ -54,6 +54,7 @@ pub(super) struct Stack {
     unfed: Option<usize>,
     held: usize,
     pub handshake: Handshake,
+    pub ending: Ending,
     /// What the top layer has delivered.
     pub plain: Vec<u8>,
     pub has_empty_message: bool,
@@ -76,6 +77,8 @@ impl Stack {
         self.unfed.get_or_insert(self.slots.len());
         let (input, is_ready, is_done, held) = Default::default();
         self.slots.push(Slot { layer, name: "a layer", input, state: Input::Starved, is_ready, is_done, held });
+        let (plain, _) = (mem::take(&mut self.plain), mem::take(&mut self.has_empty_message));
+        self.pass_up(self.slots.len() - 1, plain.into());
     }
 
     pub fn start(&mut self) -> Result<(), Error> {
@@ -109,9 +112,8 @@ impl Stack {
     /// Gives a new layer the input that was read before it came, ahead of any that came since.
     pub fn feed_new_layer(&mut self, undelivered: &[u8]) {
         if let Some(level) = self.unfed.take() {
-            let (later, plain) = (mem::take(&mut self.slots[level].input), mem::take(&mut self.plain));
-            self.has_empty_message = false;
-            [undelivered, &plain, later.as_slice()].into_iter().for_each(|data| self.pass_up(level, data.into()));
+            let later = mem::take(&mut self.slots[level].input);
+            [undelivered, later.as_slice()].into_iter().for_each(|data| self.pass_up(level, data.into()));
         }
     }
 
@@ -172,9 +174,10 @@ impl Stack {
 
     /// Finishes each layer that has not failed, from the top.
     pub fn finish(&mut self) -> Result<(), Error> {
+        let ending = self.ending;
         while let Some(level) = self.slots[..self.started].iter().rposition(|slot| !slot.is_done) {
             self.slots[level].is_done = true;
-            self.call(level, |layer, link| layer.finish(link))?;
+            self.call(level, |layer, link| layer.finish(link, ending))?;
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ pub use config::{client_config, client_config_trusting, server_config};
 pub use pem::{read_certificates, read_key};
 pub use rustls;
 
-use maypole::{Error, ErrorKind, Layer, Link, Result};
+use maypole::{Ending, Error, ErrorKind, Layer, Link, Result};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
 use std::io::{self, BufRead, Write};
@@ -51,9 +51,13 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// The end that was connected to.
+    /// The end that was connected to. It declines early data (0-RTT), whatever `config` says.
     pub fn server(config: Arc<ServerConfig>) -> Self {
-        Self::new(ServerConnection::new(config).map(Into::into).map_err(failure))
+        Self::new(ServerConnection::new(config).map_err(failure).map(|mut connection| {
+            // It can be replayed, and a handler could not tell it from the rest. The client sends it again.
+            connection.reject_early_data();
+            connection.into()
+        }))
     }
 
     /// The end that connected. The server's certificate must be for `host`, a name or an IP address without a port.
@@ -174,7 +178,7 @@ impl Layer for Tls {
         Err(Error::new(ErrorKind::Truncated, message).into())
     }
 
-    fn finish(&mut self, link: &mut Link) -> Result {
+    fn finish(&mut self, link: &mut Link, _: Ending) -> Result {
         let connection = self.usable()?;
         connection.send_close_notify();
         send(connection, link)

@@ -1,7 +1,7 @@
 use super::frames::{Decoder, encode};
 use super::handshake::{self, Asked, Terms};
 use super::{Control, Kind, Options};
-use maypole::{BoxError, Error, ErrorKind, Layer, Link, Result};
+use maypole::{BoxError, Ending, Error, ErrorKind, Layer, Link, Result};
 use std::any::Any;
 use std::mem;
 use tungstenite::error::CapacityError;
@@ -132,6 +132,13 @@ impl WebSocket {
                 self.pings_answered = self.pings_sent;
             }
             Message::Pong(_) | Message::Frame(_) => {}
+            // What `tungstenite` puts in place of a code that may not be sent.
+            Message::Close(Some(CloseFrame { code: CloseCode::Protocol, reason }))
+                if reason == "Protocol violation" =>
+            {
+                let error = Error::new(ErrorKind::Protocol, "WebSocket: the peer closed with an illegal status code");
+                return Err(self.fail(link, CloseCode::Protocol, error.into()));
+            }
             Message::Close(frame) => {
                 self.peers_close = Some(frame);
                 link.end_input();
@@ -252,11 +259,14 @@ impl Layer for WebSocket {
                 self.pings_sent += 1;
                 self.send(link, Message::Ping(Bytes::copy_from_slice(&self.pings_sent.to_be_bytes())))
             }
-            (_, Some(&Control::Close(code))) if CloseCode::from(code).is_allowed() => {
+            (_, Some(&Control::Close { code, reason, len })) if CloseCode::from(code).is_allowed() => {
                 self.flush_line(link)?;
-                self.send_close(link, Some(CloseFrame { code: code.into(), reason: data.to_vec().try_into()? }))
+                self.send_close(
+                    link,
+                    Some(CloseFrame { code: code.into(), reason: reason[..len].to_vec().try_into()? }),
+                )
             }
-            (_, Some(Control::Close(code))) => {
+            (_, Some(Control::Close { code, .. })) => {
                 Err(self.fail(link, CloseCode::Error, format!("the status code {code} may not be sent").into()))
             }
             (None, None) => self.write(link, data),
@@ -272,9 +282,14 @@ impl Layer for WebSocket {
         Err(Error::new(ErrorKind::Truncated, format_args!("WebSocket: the connection ended {when}")).into())
     }
 
-    fn finish(&mut self, link: &mut Link) -> Result {
+    fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         self.flush_line(link)?;
-        let normal = || Some(CloseFrame { code: CloseCode::Normal, reason: "".into() });
-        self.send_close(link, self.peers_close.clone().unwrap_or_else(normal))
+        let code = match ending {
+            Ending::Failed(ErrorKind::FrameTooLong) => CloseCode::Size,
+            Ending::Failed(_) => CloseCode::Error,
+            Ending::OwnerStopped => CloseCode::Away,
+            _ => CloseCode::Normal,
+        };
+        self.send_close(link, self.peers_close.clone().unwrap_or(Some(CloseFrame { code, reason: "".into() })))
     }
 }

@@ -32,20 +32,23 @@ pub use options::Options;
 
 use maypole::{Scope, StreamId};
 
+const LONGEST_REASON: usize = 123;
+
 /// What a message holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// UTF-8. Writing anything else as text closes the stream with an error.
+    /// UTF-8. Writing anything else as text closes the stream with an error, and that includes part of a character, as a
+    /// proxy or `write_from` may write.
     Text,
     /// Any bytes.
     Binary,
 }
 
-/// The tag of a write that is no message.
+/// The tag of a write that is no message. Its data is empty, so that no other layer can pass it on as one.
 #[derive(Clone, Copy)]
 enum Control {
     Ping,
-    Close(u16),
+    Close { code: u16, reason: [u8; LONGEST_REASON], len: usize },
 }
 
 /// Writes one message of this kind, where a plain write has [the kind that the options set](Options::kind).
@@ -60,13 +63,13 @@ pub fn ping(cx: &mut Scope, stream: StreamId) {
     cx.write_tagged(stream, Control::Ping, []);
 }
 
-/// [Closes](Scope::close) the stream with this status code and reason, where a plain close gives 1000 and none.
+/// [Closes](Scope::close) the stream with this status code and reason, where a plain close gives 1000, the
+/// owner's end 1001, a frame that is too long 1009, and any other error 1011.
 ///
 /// The reason is cut to 123 bytes. A code that may not be sent closes the stream with an error.
 pub fn close(cx: &mut Scope, stream: StreamId, code: u16, reason: &str) {
-    // Any other stream would take the reason for data.
-    if cx.layer::<WebSocket>(stream).is_some() {
-        cx.write_tagged(stream, Control::Close(code), &reason[..reason.floor_char_boundary(123)]);
-    }
+    let (len, mut bytes) = (reason.floor_char_boundary(LONGEST_REASON), [0; LONGEST_REASON]);
+    bytes[..len].copy_from_slice(&reason.as_bytes()[..len]);
+    cx.write_tagged(stream, Control::Close { code, reason: bytes, len }, []);
     cx.close(stream);
 }

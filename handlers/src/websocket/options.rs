@@ -39,9 +39,10 @@ impl Options {
     }
 
     /// The most bytes in an incoming message, and in an outgoing [line](Self::lines) that has not ended. More closes the
-    /// stream as [`FrameTooLong`](maypole::ErrorKind::FrameTooLong). Default: 1 MiB.
+    /// stream as [`FrameTooLong`](maypole::ErrorKind::FrameTooLong). Default: 1 MiB. At most 1 GiB, since a peer can
+    /// have that much address space set aside just by announcing it.
     pub fn message_limit(mut self, bytes: usize) -> Self {
-        self.message_limit = bytes;
+        self.message_limit = bytes.min(1 << 30);
         self
     }
 

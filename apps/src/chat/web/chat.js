@@ -156,7 +156,7 @@ onSubmit("naming", () => {
   if (!name) return;
   door.close();
   text.focus();
-  session.join(name, session.room);
+  session.join(name, session.room, false);
 });
 onSubmit("composer", () => {
   follows = true;
@@ -183,6 +183,6 @@ new ResizeObserver(scrollSoon).observe(log);
 
 /** @type {{ name: string, room: string } | null} */
 const before = history.state;
-if (before) session.join(before.name, before.room);
+if (before) session.join(before.name, before.room, true);
 else askName("");
 draw();

@@ -3,11 +3,13 @@
 use super::KIB;
 use maypole::{Closed, Error, ErrorKind, Handler, HandlerId, ListenerId, Result, StreamId, TimerId};
 use maypole_handlers::http::{MOST_HEADERS, RequestHead, httparse};
-use maypole_handlers::websocket::{Kind, Options, WebSocket};
+use maypole_handlers::websocket::{self, Kind, Options, WebSocket};
 use std::time::Duration;
 
 /// However slowly it trickles in.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
+/// A phone leaves its network without a word, and must not keep its own name from itself for long.
+const PING_TIME: Duration = Duration::from_secs(20);
 const LONGEST_MESSAGE: usize = 64 * KIB;
 
 /// Each file's path, type and content.
@@ -28,11 +30,16 @@ Allow: GET, HEAD\r
 Connection: close\r
 ";
 
-type Context<'a> = maypole::Context<'a, Overdue>;
+type Context<'a> = maypole::Context<'a, Due>;
 
-/// A client's time for its request is up.
+/// What it is time for.
 #[derive(Debug)]
-pub struct Overdue(StreamId);
+pub enum Due {
+    /// The client's request.
+    Request(StreamId),
+    /// A member's answer to one ping, and the next ping.
+    Pong(StreamId),
+}
 
 /// Takes one request from each client. The state of a stream is the timer of its deadline.
 #[derive(Debug)]
@@ -58,9 +65,9 @@ fn respond(cx: &mut Context, stream: StreamId, status: &str, kind: &str, body: &
     cx.close(stream);
 }
 
-impl Handler<Overdue> for Web {
+impl Handler<Due> for Web {
     fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
-        let deadline = cx.send_after(REQUEST_TIME, Overdue(stream));
+        let deadline = cx.send_after(REQUEST_TIME, Due::Request(stream));
         cx.set_state(stream, deadline);
         cx.set_framing(stream, RequestHead);
         Ok(())
@@ -77,7 +84,11 @@ impl Handler<Overdue> for Web {
                 let options = Options::new().kind(Kind::Text).lines(true).message_limit(LONGEST_MESSAGE);
                 cx.add_layer(stream, WebSocket::upgrade(head, options));
                 // One that was refused is closing, and stays here.
-                return if cx.is_open(stream) { Ok(cx.hand_over(stream, self.shard)?) } else { Ok(()) };
+                if cx.is_open(stream) {
+                    cx.hand_over(stream, self.shard)?;
+                    cx.send_after(PING_TIME, Due::Pong(stream));
+                }
+                return Ok(());
             }
             (Some("GET" | "HEAD"), Some(&(_, kind, body))) => ("200 OK", kind, body),
             (Some("GET" | "HEAD"), None) => ("404 Not Found", "text/plain", "the chat is at /\n"),
@@ -94,15 +105,19 @@ impl Handler<Overdue> for Web {
         Ok(())
     }
 
-    fn on_message(&mut self, cx: &mut Context, Overdue(stream): Overdue) -> Result {
-        respond(
-            cx,
-            stream,
-            "408 Request Timeout",
-            "text/plain",
-            &format!("no request within {REQUEST_TIME:?}\n"),
-            true,
-        );
+    fn on_message(&mut self, cx: &mut Context, due: Due) -> Result {
+        match due {
+            Due::Request(stream) => {
+                let text = format!("no request within {REQUEST_TIME:?}\n");
+                respond(cx, stream, "408 Request Timeout", "text/plain", &text, true);
+            }
+            Due::Pong(stream) if !cx.is_open(stream) => {}
+            Due::Pong(stream) if cx.layer(stream).is_some_and(WebSocket::awaits_pong) => cx.abort(stream),
+            Due::Pong(stream) => {
+                websocket::ping(cx, stream);
+                cx.send_after(PING_TIME, due);
+            }
+        }
         Ok(())
     }
 

@@ -5,6 +5,8 @@ const FIRST_DELAY_MS = 500;
 const LONGEST_DELAY_MS = 15_000;
 // The server says nothing of other rooms unless asked. Its answer also shows that the connection is alive.
 const REFRESH_MS = 10_000;
+// A name that is taken may be held by this member's own lost connection, which the server gives up within 40 s.
+const MOST_REFUSALS = 10;
 
 /** @typedef {{ kind: "speech" | "action" | "private" | "notice" | "error", who?: string, to?: string, text: string }} Entry */
 /** @typedef {"outside" | "connecting" | "reconnecting" | "online"} Stage */
@@ -31,6 +33,7 @@ export class Session {
   #listener;
   #timer = 0;
   #failures = 0;
+  #refusalsLeft = 0;
   #hasHeard = false;
   /** The list that the last line belonged to. A long one takes several. */
   #listing = "";
@@ -44,8 +47,9 @@ export class Session {
     this.#listener = listener;
   }
 
-  /** @param {string} name @param {string} room */
-  join(name, room) {
+  /** @param {string} name @param {string} room @param {boolean} wasHere Whether it had that name a moment ago. */
+  join(name, room, wasHere) {
+    this.#refusalsLeft = wasHere ? MOST_REFUSALS : 0;
     this.name = name;
     this.room = room;
     this.#failures = 0;
@@ -149,9 +153,10 @@ export class Session {
 
   /** @param {string} line */
   #hearAtTheDoor(line) {
-    if (line.startsWith("! ")) return this.#leave(line.slice(2));
+    if (line.startsWith("! ")) return this.#refusalsLeft-- > 0 ? this.#retry() : this.#leave(line.slice(2));
     const welcome = /^\* welcome, (\S+): you are in (\S+),/.exec(line);
     if (!welcome) return;
+    this.#refusalsLeft = MOST_REFUSALS;
     const wanted = this.room;
     [, this.name, this.room] = welcome;
     this.#listener.show({ kind: "notice", text: this.stage === "reconnecting" ? "you are back" : line.slice(2) });
