@@ -2,17 +2,19 @@
 
 use crate::{program, values};
 use maypole::{
-    ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions, Result,
+    ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions, Result, Signal,
     StreamOptions, UdpOptions,
 };
-use maypole_handlers::ShutdownOnCtrlC;
 use maypole_handlers::tls::{self, Tls};
+use maypole_handlers::{Monitor, ShutdownOnCtrlC};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
+
+const SLOW_CALLBACK: Duration = Duration::from_millis(100);
 
 /// The flags that both servers take.
 #[derive(Debug, clap::Args)]
@@ -39,6 +41,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
+
+    /// Print a line of counters to stderr this often, for each thread. SIGUSR1 then prints all that the server holds
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout, allow_hyphen_values = true)]
+    stats: Option<Duration>,
 
     /// Speak TLS on every TCP and Unix listener, with the certificate chain in this file, the server's own first
     #[arg(long, value_name = "PEM", requires = "tls_key")]
@@ -91,7 +97,17 @@ impl Server {
             let config = Arc::new(tls::server_config(chain, key)?);
             options = options.layer(move || Tls::server(config.clone()));
         }
-        let mut group = EventLoop::builder().grace(flags.grace).build_group(flags.threads.into())?;
+        let mut builder = EventLoop::builder().grace(flags.grace);
+        if flags.stats.is_some() {
+            builder = builder.measure_time(true).slow_callback(SLOW_CALLBACK);
+        }
+        let mut group = builder.build_group(flags.threads.into())?;
+        if let Some(period) = flags.stats {
+            group.each(move |index, event_loop| {
+                let monitor = Monitor::new().every(period).label(&format!("loop {index}"));
+                event_loop.spawn(if cfg!(unix) { monitor.dump_on(Signal::User1) } else { monitor })
+            });
+        }
         group.first().spawn(ShutdownOnCtrlC);
         Ok(Self { group, idle_timeout: flags.idle_timeout.unwrap_or(Duration::MAX), options, bound: Vec::new() })
     }

@@ -27,7 +27,10 @@ pub fn compare(work: Work, flags: &Flags) -> Result<Vec<Row>> {
             row(name, "ns", &|| cross_thread(usize::MAX), "tokio", &tokio_cross_thread)?,
             row("cross-thread, bounded", "ns", &|| cross_thread(2 * BOUND), "tokio", &tokio_bounded)?,
         ],
-        Work::SameThread => vec![row(name, "ns", &same_thread, "tokio", &tokio_same_thread)?],
+        Work::SameThread => vec![
+            row(name, "ns", &|| ring(2), "tokio", &|| tokio_ring(2))?,
+            row("same-thread, 100 actors", "ns", &|| ring(100), "tokio", &|| tokio_ring(100))?,
+        ],
         _ => vec![row(name, "ns", &|| pumps(&mut idle_loop()?), "mio", &mio_polls)?],
     })
 }
@@ -161,13 +164,13 @@ fn tokio_bounded() -> Result<f64> {
     })
 }
 
-/// Two actors pass a number back and forth.
-fn same_thread() -> Result<f64> {
+/// Actors pass a number round. In a large ring each finds the next at rest.
+fn ring(size: usize) -> Result<f64> {
     struct Player(Option<Address<usize>>);
     impl Handler<usize> for Player {
         fn on_message(&mut self, cx: &mut Context<usize>, number: usize) -> Result {
             match &self.0 {
-                Some(other) if number < MILLION => other.send(number + 1)?,
+                Some(next) if number < MILLION => next.send(number + 1)?,
                 _ => cx.shutdown(),
             }
             Ok(())
@@ -176,21 +179,27 @@ fn same_thread() -> Result<f64> {
     nanos_each(MILLION, || {
         let mut event_loop = EventLoop::new()?;
         let first = event_loop.spawn(Player(None));
-        let second = event_loop.spawn(Player(Some(first.address()))).address();
-        second.send(0)?;
-        event_loop.with(&first, |player, _| player.0 = Some(second))?;
+        let last = (1..size).fold(first.address(), |next, _| event_loop.spawn(Player(Some(next))).address());
+        last.send(0)?;
+        event_loop.with(&first, |player, _| player.0 = Some(last))?;
         Ok(event_loop.run()?)
     })
 }
 
-fn tokio_same_thread() -> Result<f64> {
+fn tokio_ring(size: usize) -> Result<f64> {
+    async fn pass(mut inbox: mpsc::UnboundedReceiver<usize>, next: mpsc::UnboundedSender<usize>) {
+        while inbox.recv().await.is_some_and(|number| number < MILLION && next.send(number + 1).is_ok()) {}
+    }
     nanos_each(MILLION, || {
         runtime()?.block_on(async {
-            let ((to_a, mut a), (to_b, mut b)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-            to_b.send(0)?;
-            tokio::spawn(async move { while b.recv().await.is_some_and(|n| to_a.send(n + 1).is_ok()) {} });
-            let pass = async move { while a.recv().await.is_some_and(|n| n < MILLION && to_b.send(n + 1).is_ok()) {} };
-            Ok(tokio::spawn(pass).await?)
+            let (first, inbox) = mpsc::unbounded_channel();
+            let last = (1..size).fold(first, |next, _| {
+                let (address, inbox) = mpsc::unbounded_channel();
+                tokio::spawn(pass(inbox, next));
+                address
+            });
+            last.send(0)?;
+            Ok(tokio::spawn(pass(inbox, last)).await?)
         })
     })
 }

@@ -29,13 +29,16 @@ pub struct Builder {
     pub(crate) shares: Shares,
     pub(crate) grace: Duration,
     pub(crate) jobs: PoolSize,
+    pub(crate) measures_time: bool,
+    pub(crate) slow_callback: Option<Duration>,
 }
 
 impl Default for Builder {
     fn default() -> Self {
         let (read, write) = (256 * 1024, 1024 * 1024);
         let shares = Shares { events: 1024, read, frames: 1024, write, accepts: 128, messages: 1024, timers: 1024 };
-        Self { shares, grace: Duration::from_secs(5), jobs: PoolSize { threads: 8, waiting: 4096 } }
+        let jobs = PoolSize { threads: 8, waiting: 4096 };
+        Self { shares, grace: Duration::from_secs(5), jobs, measures_time: false, slow_callback: None }
     }
 }
 
@@ -100,6 +103,19 @@ impl Builder {
     /// How many jobs may wait for a thread. Default: 4,096.
     pub fn job_limit(mut self, jobs: usize) -> Self {
         self.jobs.waiting = jobs;
+        self
+    }
+
+    /// Whether to add up [busy and idle time](crate::Stats::busy), which reads the clock twice a turn. Default: no.
+    pub fn measure_time(mut self, measures: bool) -> Self {
+        self.measures_time = measures;
+        self
+    }
+
+    /// Logs a warning, with the handler and the callback, after each callback or step of a future that took this long.
+    /// That reads the clock twice for each. Default: [`Duration::MAX`], which means never.
+    pub fn slow_callback(mut self, time: Duration) -> Self {
+        self.slow_callback = Some(time).filter(|&time| time != Duration::MAX);
         self
     }
 

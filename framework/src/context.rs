@@ -11,7 +11,7 @@ mod watches;
 
 use crate::state::{Shutdown, State};
 use crate::table::{Index, Key};
-use crate::{Address, Error, Handle, Handler, HandlerId, Restart, Result, Signal, StreamId};
+use crate::{Address, Error, Handle, Handler, HandlerId, Restart, Result, Signal, Stats, StreamId};
 use std::any::{Any, type_name};
 use std::fmt::{self, Debug};
 use std::ops::Range;
@@ -138,6 +138,16 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Whether a shutdown has begun.
     pub fn is_shutting_down(&self) -> bool {
         self.state.shutdown != Shutdown::No
+    }
+
+    /// The same as [`EventLoop::stats`](crate::EventLoop::stats).
+    pub fn stats(&self) -> Stats {
+        self.state.stats()
+    }
+
+    /// The same as [`EventLoop::dump`](crate::EventLoop::dump).
+    pub fn dump(&self) -> String {
+        self.state.dump()
     }
 
     /// A random number in `range`, for jitter and the like, and not for secrets. An empty range gives its start.

@@ -1,5 +1,6 @@
 //! The library's error, and how a callback's failure or panic becomes one.
 
+use std::borrow::Cow;
 use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, io};
 
@@ -53,7 +54,7 @@ pub struct Error(Box<Details>);
 
 struct Details {
     kind: ErrorKind,
-    message: String,
+    message: Cow<'static, str>,
     cause: Option<BoxError>,
 }
 
@@ -72,7 +73,7 @@ impl Error {
     /// An error for a [`Layer`](crate::Layer), a [framing](crate::framing) or a callback to return. The loop reports it
     /// with this kind, where any other error is [`Custom`](ErrorKind::Custom).
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, message: message.to_string(), cause: None }))
+        Self(Box::new(Details { kind, message: message.to_string().into(), cause: None }))
     }
 
     /// Adds the error underneath, which is printed after the message.
@@ -84,6 +85,15 @@ impl Error {
 
     pub(crate) fn io(operation: impl fmt::Display, cause: io::Error) -> Self {
         Self::new(ErrorKind::Io(cause.kind()), operation).caused_by(cause)
+    }
+
+    /// For what every reset causes, so it formats nothing.
+    pub(crate) fn plain_io(operation: &'static str, cause: io::Error) -> Self {
+        Self(Box::new(Details {
+            kind: ErrorKind::Io(cause.kind()),
+            message: operation.into(),
+            cause: Some(cause.into()),
+        }))
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {

@@ -9,7 +9,7 @@ use crate::remote::Remote;
 use crate::state::State;
 use crate::stream::read::Reader;
 use crate::turn::{Runner, Turn};
-use crate::{Builder, Context, Error, Handle, Handler, Restart, Result, ShutdownHandle};
+use crate::{Builder, Context, Error, Handle, Handler, Restart, Result, ShutdownHandle, Stats};
 use embedding::Alert;
 use std::fmt;
 use std::sync::Arc;
@@ -36,12 +36,7 @@ impl EventLoop {
     }
 
     pub(crate) fn on(driver: SharedDriver, builder: &Builder) -> Self {
-        Self {
-            runner: Runner::new(builder.shares),
-            state: State::new(driver, builder.shares.write, builder.grace),
-            reader: Reader::new(),
-            alert: None,
-        }
+        Self { runner: Runner::new(builder), state: State::new(driver, builder), reader: Reader::new(), alert: None }
     }
 
     fn turn(&mut self) -> Turn<'_> {
@@ -81,6 +76,18 @@ impl EventLoop {
     /// A way to shut this loop down from any thread.
     pub fn shutdown_handle(&self) -> ShutdownHandle {
         ShutdownHandle(self.remote())
+    }
+
+    /// The loop's counters. This takes time in proportion to its streams and handlers.
+    pub fn stats(&self) -> Stats {
+        self.state.stats()
+    }
+
+    /// Says what keeps the loop running, and lists each handler with what it owns.
+    ///
+    /// The text is for people, and its form may change. It has at most 1,000 handlers, and 20 things of a kind for each.
+    pub fn dump(&self) -> String {
+        self.state.dump()
     }
 
     /// Runs until every handler has stopped and every closing stream is done.

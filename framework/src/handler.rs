@@ -2,6 +2,7 @@
 
 use crate::{Closed, Context, Error, ErrorKind, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
 use crate::{ProcessId, Readiness, WatchId};
+use std::any::TypeId;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 
@@ -58,6 +59,7 @@ pub trait Handler<M = ()>: 'static {
 
     /// Everything written to `stream` has gone to the operating system, so a producer can write more.
     fn on_write(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
+        cx.note_default_on_write(TypeId::of::<Self>(), stream);
         Ok(())
     }
 

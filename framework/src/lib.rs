@@ -35,6 +35,7 @@
 //! - A [`Group`] runs a loop on each core.
 //! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
 //! - The module `sim`, behind the feature of that name, tests handlers in a simulated network.
+//! - [`Stats`], [`EventLoop::dump`] and [`Builder::slow_callback`] show what a loop is doing.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults.
 //!
 //! The library prints nothing. Failures that no handler hears go to the [`log`] crate.
@@ -42,6 +43,7 @@
 mod actor;
 mod builder;
 mod context;
+mod diagnostics;
 mod driver;
 mod endpoint;
 mod error;
@@ -71,6 +73,7 @@ pub use actor::reply::{Reply, Response};
 pub use actor::restart::Restart;
 pub use builder::Builder;
 pub use context::{Context, Scope};
+pub use diagnostics::Stats;
 pub use driver::{Interface, Pipe, Signal};
 pub use endpoint::Endpoint;
 pub use error::{BoxError, Error, ErrorKind, Result};

@@ -138,6 +138,23 @@ impl Listeners {
         }
     }
 
+    pub fn fit_owners(&mut self, extent: usize) {
+        self.table.fit_owners(extent);
+    }
+
+    pub fn describe(&self, owner: Index) -> impl Iterator<Item = String> {
+        self.table.entries_of(Some(owner)).map(|(key, listener)| {
+            let place = self.local_addr(key).map_or("a Unix socket".into(), |address| address.to_string());
+            let state = match listener.status {
+                _ if listener.paused => ", paused",
+                Status::Full => ", at its connection limit",
+                Status::Starved => ", failing to accept",
+                Status::Idle | Status::Ready => "",
+            };
+            format!("{}, on {place}{state}", ListenerId(key))
+        })
+    }
+
     pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {
         self.check_is_tcp(key)?;
         self.driver.local_addr(token(key)).map_err(|error| Error::io("cannot get a listener's address", error))

@@ -165,6 +165,15 @@ impl Processes {
         self.table.remove(key);
     }
 
+    pub fn fit_owners(&mut self, extent: usize) {
+        self.table.fit_owners(extent);
+    }
+
+    pub fn describe(&self, owner: Index) -> impl Iterator<Item = String> {
+        let running = self.table.entries_of(Some(owner));
+        running.map(|(key, running)| format!("{}, with the system's id {}", ProcessId(key), running.child.pid))
+    }
+
     pub fn abandon_all_of(&mut self, owner: Index) {
         while let Some(key) = self.table.first_of(Some(owner)) {
             self.abandon(key);

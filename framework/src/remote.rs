@@ -1,18 +1,21 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
+use crate::actor::shortcut::Announced;
+use crate::lock::lock;
 use crate::stream::feed::Chunk;
-use crate::table::Key;
+use crate::table::{Key, fit_queue};
 use crossbeam_channel::{Receiver, Sender};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{Wake, Waker};
 use std::thread::{self, ThreadId};
 use std::{fmt, io};
 
 /// Each source has at most one notice under way, which is what bounds the channel.
 pub(crate) enum Notice {
-    /// This handler's mailbox is no longer empty.
+    /// This handler's mailbox is no longer empty. These go by a list of their own, which allocates nothing.
     Mail(Key),
     /// A mailbox that paused this stream has drained.
     Drained(Key),
@@ -34,6 +37,9 @@ pub(crate) enum Notice {
 
 pub(crate) struct Remote {
     notices: Sender<Notice>,
+    mail: Mutex<VecDeque<Key>>,
+    /// Something may have been added to either since the loop last looked.
+    has_news: AtomicBool,
     asleep: AtomicBool,
     /// How many of `Shutdown` and `ShutdownNow` it has been sent.
     shutdowns: AtomicU8,
@@ -45,12 +51,24 @@ pub(crate) struct Remote {
     intrusion: Option<AtomicBool>,
 }
 
+#[inline]
+pub(crate) fn this_thread() -> ThreadId {
+    // `thread::current` counts a reference each time.
+    thread_local!(static ID: ThreadId = thread::current().id());
+    ID.with(|id| *id)
+}
+
 impl Remote {
+    #[inline]
     pub fn post(&self, notice: Notice) {
         self.note_sender();
-        if self.notices.send(notice).is_ok() {
-            self.wake();
+        match notice {
+            Notice::Mail(handler) => lock(&self.mail).push_back(handler),
+            // It fails only once the loop is gone.
+            _ => _ = self.notices.send(notice),
         }
+        self.has_news.store(true, SeqCst);
+        self.wake();
     }
 
     #[inline]
@@ -72,6 +90,7 @@ impl Remote {
         self.intrusion.as_ref().is_some_and(|intrusion| intrusion.load(SeqCst) && intrusion.swap(false, SeqCst))
     }
 
+    #[inline]
     pub fn wake(&self) {
         if self.asleep.load(SeqCst) && self.asleep.swap(false, SeqCst) {
             self.waker.wake_by_ref();
@@ -112,8 +131,9 @@ impl Remote {
             .for_each(|peer| tell(&peer));
     }
 
+    #[inline]
     pub fn is_on_this_thread(&self) -> bool {
-        self.thread == thread::current().id()
+        self.thread == this_thread()
     }
 }
 
@@ -121,15 +141,26 @@ impl Remote {
 pub(crate) struct Inbox {
     pub remote: Arc<Remote>,
     notices: Receiver<Notice>,
+    pub announced: Announced,
+    /// Taken from `Remote::mail`.
+    mail: VecDeque<Key>,
+    /// It has taken the flag, and not yet all that there was.
+    is_behind: bool,
 }
 
 impl Inbox {
     pub fn new(waker: Waker, is_simulated: bool) -> Self {
         let (sender, notices) = crossbeam_channel::unbounded();
-        let (asleep, shutdowns, group) = Default::default();
-        let (thread, intrusion) = (thread::current().id(), is_simulated.then(AtomicBool::default));
-        let remote = Remote { notices: sender, asleep, shutdowns, group, waker, thread, intrusion };
-        Self { remote: Arc::new(remote), notices }
+        let (mail, has_news, asleep, shutdowns, group) = Default::default();
+        let (thread, intrusion) = (this_thread(), is_simulated.then(AtomicBool::default));
+        let remote = Remote { notices: sender, mail, has_news, asleep, shutdowns, group, waker, thread, intrusion };
+        Self {
+            remote: Arc::new(remote),
+            notices,
+            announced: Announced::default(),
+            mail: VecDeque::new(),
+            is_behind: false,
+        }
     }
 
     /// Asks to be woken by the next notice. False if one is already here, so that sleeping would miss it.
@@ -140,7 +171,18 @@ impl Inbox {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.notices.is_empty()
+        !self.has_notices() && self.announced.borrow().is_empty()
+    }
+
+    #[inline]
+    pub fn has_notices(&self) -> bool {
+        self.is_behind || self.remote.has_news.load(SeqCst)
+    }
+
+    /// A handler that has mail from this thread.
+    #[inline]
+    pub fn next_announced(&self) -> Option<Key> {
+        self.announced.borrow_mut().pop_front()
     }
 
     pub fn wake_up(&self) {
@@ -148,9 +190,22 @@ impl Inbox {
         self.remote.asleep.store(false, std::sync::atomic::Ordering::Relaxed);
     }
 
-    pub fn next(&self) -> Option<Notice> {
-        // Cheaper than a failed `try_recv`, which has a fence.
-        if self.notices.is_empty() { None } else { self.notices.try_recv().ok() }
+    #[inline]
+    pub fn next(&mut self) -> Option<Notice> {
+        if !self.is_behind && self.remote.has_news.load(SeqCst) {
+            self.remote.has_news.store(false, SeqCst);
+            std::mem::swap(&mut self.mail, &mut lock(&self.remote.mail));
+            self.is_behind = true;
+        }
+        let notice = self.mail.pop_front().map(Notice::Mail).or_else(|| {
+            // Cheaper than a failed `try_recv`, which has a fence.
+            if self.notices.is_empty() { None } else { self.notices.try_recv().ok() }
+        });
+        if notice.is_none() {
+            self.is_behind = false;
+            fit_queue(&mut self.mail);
+        }
+        notice
     }
 }
 

@@ -38,6 +38,10 @@ impl Signals {
         });
     }
 
+    pub fn watched_by(&self, handler: Key) -> impl Iterator<Item = Signal> {
+        self.watchers.iter().filter(move |(_, watchers)| watchers.contains(&handler)).map(|(&signal, _)| signal)
+    }
+
     pub fn on_signal(&mut self, signal: Signal) {
         self.due.extend(self.watchers.get(&signal).into_iter().flatten().map(|&handler| (handler, signal)));
     }

@@ -4,18 +4,19 @@ use crate::actor::Actors;
 use crate::actor::desk::Desk;
 use crate::actor::mailbox::Mailbox;
 use crate::actor::restart::{Restart, Supervision};
+use crate::diagnostics::Meter;
 use crate::driver::SharedDriver;
 use crate::listener::Listeners;
 use crate::process::Processes;
 use crate::remote::{Inbox, Notice};
 use crate::signal::Signals;
 use crate::stream::Streams;
-use crate::table::{Key, Owner};
+use crate::table::{Key, Owner, fit_queue};
 use crate::task::Tasks;
 use crate::timer::Timers;
 use crate::turn::body::{Body, Factory, Hosted};
 use crate::watch::Watches;
-use crate::{Clock, Handle, Handler, HandlerId};
+use crate::{Builder, Clock, Handle, Handler, HandlerId};
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -48,15 +49,16 @@ pub(crate) struct State {
     /// Handlers that are yet to be started.
     pub newborn: VecDeque<(Key, Box<dyn Body>)>,
     pub shutdown: Shutdown,
+    pub meter: Meter,
     grace: Duration,
 }
 
 impl State {
-    pub fn new(driver: SharedDriver, write_share: usize, grace: Duration) -> Self {
+    pub fn new(driver: SharedDriver, builder: &Builder) -> Self {
         let inbox = Inbox::new(driver.waker(), driver.is_simulated());
         Self {
             actors: Actors::new(),
-            streams: Streams::new(driver.clone(), inbox.remote.clone(), write_share),
+            streams: Streams::new(driver.clone(), inbox.remote.clone(), builder.shares.write),
             listeners: Listeners::new(driver.clone(), inbox.remote.clone()),
             timers: Timers::new(driver.now()),
             signals: Signals::new(driver.clone()),
@@ -69,7 +71,8 @@ impl State {
             peers_running: 0,
             newborn: VecDeque::new(),
             shutdown: Shutdown::No,
-            grace,
+            meter: Meter::new(builder.measures_time.then(|| driver.now())),
+            grace: builder.grace,
             inbox,
             driver,
         }
@@ -96,10 +99,10 @@ impl State {
         factory: Option<Factory<H>>,
         supervision: Option<Box<Supervision>>,
     ) -> Handle<H, M> {
-        let limit = handler.mailbox_limit();
-        let key = self.actors.insert(parent, supervision);
-        let hosted =
-            Hosted::new(handler, factory, Mailbox::new(Desk::new(HandlerId(key), self.inbox.remote.clone()), limit));
+        let desk = Desk::new(HandlerId(self.actors.table().next_key()), self.inbox.remote.clone());
+        let mailbox = Mailbox::new(desk, handler.mailbox_limit(), self.inbox.announced.clone());
+        let key = self.actors.insert::<H>(parent, mailbox.slot().desk.clone(), supervision);
+        let hosted = Hosted::new(handler, factory, mailbox);
         let handle = Handle::new(hosted.address.clone());
         self.newborn.push_back((key, Box::new(hosted)));
         if self.shutdown != Shutdown::No {
@@ -112,6 +115,19 @@ impl State {
     pub fn disown(&mut self, stream: Key) {
         self.streams.disown(stream).into_iter().for_each(|handler| self.actors.stop(handler));
         self.processes.recheck();
+    }
+
+    /// Follows the removal of a handler.
+    pub fn fit_owners(&mut self) {
+        let extent = self.actors.table().extent();
+        self.streams.fit_owners(extent);
+        self.listeners.fit_owners(extent);
+        self.timers.fit_owners(extent);
+        self.tasks.fit_owners(extent);
+        self.processes.fit_owners(extent);
+        self.watches.fit_owners(extent);
+        fit_queue(&mut self.newborn);
+        fit_queue(&mut self.inbox.announced.borrow_mut());
     }
 
     pub fn shut_down(&mut self) {
@@ -136,14 +152,21 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_deadline(&self) -> Option<Instant> {
-        let (timers, streams) = (self.timers.next_deadline(), self.streams.next_deadline());
-        let (listeners, processes) = (self.listeners.next_deadline(), self.processes.next_deadline());
-        [timers, streams, self.clock.next_deadline(), listeners, processes, self.grace_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        let mut earliest = self.timers.next_deadline();
+        // Not `min` over an array, which would be built in memory even when all are `None`.
+        let mut consider = |deadline: Option<Instant>| {
+            if let Some(deadline) = deadline {
+                earliest = Some(earliest.map_or(deadline, |earliest| earliest.min(deadline)));
+            }
+        };
+        consider(self.streams.next_deadline());
+        consider(self.clock.next_deadline());
+        consider(self.listeners.next_deadline());
+        consider(self.processes.next_deadline());
+        consider(self.grace_deadline());
+        earliest
     }
 
     /// No handler is waiting to be started, warned or stopped.
@@ -155,7 +178,7 @@ impl State {
     /// Only background handlers are left, or none, and they have nothing to outlast.
     #[inline]
     pub fn is_winding_up(&self) -> bool {
-        !self.actors.has_foreground() && self.streams.first_of(None).is_none() && self.peers_running == 0
+        self.actors.foreground() == 0 && self.streams.first_of(None).is_none() && self.peers_running == 0
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,6 +1,9 @@
 //! A slab whose keys go stale and whose entries are listed by owner, so that ending a handler costs only what it owns.
 
-use slab::Slab;
+mod pages;
+
+use pages::Pages;
+use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -46,11 +49,30 @@ struct Entry<T> {
 }
 
 pub(crate) struct Table<T> {
-    entries: Slab<Entry<T>>,
+    entries: Pages<Entry<T>>,
     /// The oldest entry of each owner's ring.
     firsts: Vec<Option<Index>>,
     next_serial: NonZeroU64,
     number: u32,
+}
+
+/// A list of this many items is not worth shrinking.
+const SMALL: usize = 1024;
+
+/// Gives back the memory of a list whose items from `len` on are of no use, if that is most of it.
+#[inline]
+pub(crate) fn fit<T>(list: &mut Vec<T>, len: usize) {
+    if list.capacity() > 4 * len.max(SMALL) {
+        list.truncate(len);
+        list.shrink_to(2 * len);
+    }
+}
+
+#[inline]
+pub(crate) fn fit_queue<T>(queue: &mut VecDeque<T>) {
+    if queue.capacity() > 4 * queue.len().max(SMALL) {
+        queue.shrink_to(2 * queue.len());
+    }
 }
 
 fn ring_of(owner: Owner) -> usize {
@@ -61,17 +83,31 @@ impl<T> Table<T> {
     pub fn new() -> Self {
         static TABLES: AtomicU32 = AtomicU32::new(0);
         let number = TABLES.fetch_add(1, Ordering::Relaxed);
-        Self { entries: Slab::new(), firsts: Vec::new(), next_serial: NonZeroU64::MIN, number }
+        Self { entries: Pages::new(), firsts: Vec::new(), next_serial: NonZeroU64::MIN, number }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Every index in use is below this.
+    pub fn extent(&self) -> usize {
+        self.entries.extent()
+    }
+
+    /// No owner from `extent` on is left.
+    pub fn fit_owners(&mut self, extent: usize) {
+        fit(&mut self.firsts, extent + 1);
     }
 
     /// The key that the next insertion will return.
     pub fn next_key(&self) -> Key {
-        let index = Index::try_from(self.entries.vacant_key()).expect("a table holds at most 2^32 entries");
-        Key { serial: self.next_serial, index, table: self.number }
+        Key { serial: self.next_serial, index: self.entries.next_index(), table: self.number }
     }
 
     pub fn insert(&mut self, owner: Owner, value: T) -> Key {
@@ -85,7 +121,7 @@ impl<T> Table<T> {
     pub fn remove(&mut self, key: Key) -> Option<T> {
         self.entry(key)?;
         self.unlink(key.index);
-        Some(self.entries.remove(key.index as usize).value)
+        Some(self.entries.remove(key.index).value)
     }
 
     #[inline]
@@ -95,21 +131,35 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let entry = self.entries.get_mut(key.index as usize)?;
+        let entry = self.entries.get_mut(key.index)?;
         (entry.serial == key.serial && self.number == key.table).then_some(&mut entry.value)
     }
 
     /// The key of whatever is at `index` now.
     #[inline]
     pub fn key_at(&self, index: Index) -> Option<Key> {
-        self.entries.get(index as usize).map(|entry| Key { serial: entry.serial, index, table: self.number })
+        self.entries.get(index).map(|entry| Key { serial: entry.serial, index, table: self.number })
     }
 
     /// Every key, oldest first.
     pub fn keys(&self) -> Vec<Key> {
-        let mut keys: Vec<_> = self.entries.iter().filter_map(|(index, _)| self.key_at(index as Index)).collect();
+        let mut keys: Vec<_> = self.entries.iter().filter_map(|(index, _)| self.key_at(index)).collect();
         keys.sort_unstable();
         keys
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().map(|(_, entry)| &entry.value)
+    }
+
+    /// From the one that `owner` has had for longest.
+    pub fn entries_of(&self, owner: Owner) -> impl Iterator<Item = (Key, &T)> {
+        self.keys_of(owner).filter_map(|key| Some((key, self.get(key)?)))
+    }
+
+    pub fn keys_of(&self, owner: Owner) -> impl Iterator<Item = Key> {
+        let first = self.first_of(owner);
+        std::iter::successors(first, move |&key| self.key_at(self.entry(key)?.next).filter(|&next| Some(next) != first))
     }
 
     /// `None` also for a stale key.
@@ -132,11 +182,11 @@ impl<T> Table<T> {
 
     #[inline]
     fn entry(&self, key: Key) -> Option<&Entry<T>> {
-        self.entries.get(key.index as usize).filter(|entry| entry.serial == key.serial && self.number == key.table)
+        self.entries.get(key.index).filter(|entry| entry.serial == key.serial && self.number == key.table)
     }
 
     fn at(&mut self, index: Index) -> &mut Entry<T> {
-        &mut self.entries[index as usize]
+        self.entries.get_mut(index).expect("a ring links only live entries")
     }
 
     fn link(&mut self, index: Index, owner: Owner) {

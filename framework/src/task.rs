@@ -74,6 +74,14 @@ impl Tasks {
         self.0.remove(key).map(discard).is_some()
     }
 
+    pub fn fit_owners(&mut self, extent: usize) {
+        self.0.fit_owners(extent);
+    }
+
+    pub fn keys_of(&self, owner: Index) -> impl Iterator<Item = Key> {
+        self.0.keys_of(Some(owner))
+    }
+
     pub fn cancel_all_of(&mut self, owner: Index) {
         while let Some(key) = self.0.first_of(Some(owner)) {
             self.cancel(key);

@@ -4,10 +4,13 @@ mod heap;
 #[cfg(test)]
 mod tests;
 
+use crate::TimerId;
 use crate::error::discard;
 use crate::table::{Index, Key, Table};
 use heap::{Deadline, Heap};
 use std::any::Any;
+use std::fmt::{self, Display};
+use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -32,9 +35,11 @@ impl Cargo {
     }
 }
 
-struct Timer {
-    /// `None` for a timer that fires once.
-    period: Option<u64>,
+/// `None` for a plain one that fires once, of which there may be millions.
+type Timer = Option<Box<Details>>;
+
+struct Details {
+    period: Option<NonZeroU64>,
     cargo: Option<Cargo>,
 }
 
@@ -61,28 +66,44 @@ impl Timers {
         Self { table: Table::new(), heap: Heap::default(), epoch, fresh: None }
     }
 
-    /// Adds a timer that is due `at`, or never.
-    pub fn add(&mut self, owner: Index, at: Option<Instant>, period: Option<Duration>, cargo: Option<Cargo>) -> Key {
-        let key = self.table.insert(Some(owner), Timer { period: period.map(|period| nanos(period).max(1)), cargo });
-        self.reset(key, at);
+    /// Adds a timer that is due `delay` after `start`.
+    #[inline]
+    pub fn add(
+        &mut self,
+        owner: Index,
+        start: Instant,
+        delay: Duration,
+        period: Option<Duration>,
+        cargo: Option<Cargo>,
+    ) -> Key {
+        let period = period.map(|period| NonZeroU64::new(nanos(period)).unwrap_or(NonZeroU64::MIN));
+        let timer = (period.is_some() || cargo.is_some()).then(|| Box::new(Details { period, cargo }));
+        let key = self.table.insert(Some(owner), timer);
+        self.schedule(key, start, delay);
         key
     }
 
-    pub fn reset(&mut self, key: Key, at: Option<Instant>) -> bool {
+    pub fn reset(&mut self, key: Key, start: Instant, delay: Duration) -> bool {
         let is_live = self.table.get(key).is_some();
         if is_live {
-            let nanos = at.map_or(NEVER, |at| self.count(at));
-            let deadline = Deadline { nanos, serial: key.serial(), timer: key.index() };
-            self.fresh = Some(self.fresh.map_or(deadline, |fresh| fresh.min(deadline)));
-            self.heap.set(deadline);
+            self.schedule(key, start, delay);
         }
         is_live
+    }
+
+    #[inline]
+    fn schedule(&mut self, key: Key, start: Instant, delay: Duration) {
+        let nanos = self.count(start).saturating_add(nanos(delay));
+        let deadline = Deadline { nanos, serial: key.serial(), timer: key.index() };
+        self.fresh = Some(self.fresh.map_or(deadline, |fresh| fresh.min(deadline)));
+        self.heap.set(deadline);
     }
 
     pub fn cancel(&mut self, key: Key) -> bool {
         let Some(timer) = self.table.remove(key) else { return false };
         self.heap.remove(key.index());
-        discard(timer);
+        self.heap.fit(self.table.extent());
+        timer.into_iter().for_each(discard);
         true
     }
 
@@ -92,6 +113,7 @@ impl Timers {
         }
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Option<Instant> {
         let first = self.heap.first().filter(|first| first.nanos != NEVER)?;
         self.epoch.checked_add(Duration::from_nanos(first.nanos))
@@ -108,20 +130,20 @@ impl Timers {
         let due = self.heap.first().filter(|first| first.nanos <= now && self.fresh != Some(*first))?;
         let key = self.table.key_at(due.timer)?;
         let owner = self.table.owner(key)?;
-        let timer = self.table.get_mut(key)?;
-        match timer.period {
+        let timer = self.table.get(key)?.as_deref();
+        match timer.and_then(|timer| timer.period) {
             // The next point on the timer's own grid: no drift, and no burst of missed ticks.
             Some(period) => {
                 let last_point = now - (now - due.nanos) % period;
-                self.heap.set(Deadline { nanos: last_point.saturating_add(period), ..due });
+                self.heap.set(Deadline { nanos: last_point.saturating_add(period.get()), ..due });
             }
             None => self.heap.remove(due.timer),
         }
-        let cargo = match &timer.cargo {
+        let cargo = match timer.and_then(|timer| timer.cargo.as_ref()) {
             None => None,
             Some(Cargo::Each(copy)) => Some(Cargo::Each(copy.clone())),
             // With its message gone, there is nothing left to reset.
-            Some(Cargo::Once(_) | Cargo::Restart) => self.table.remove(key)?.cargo,
+            Some(Cargo::Once(_) | Cargo::Restart) => self.table.remove(key)??.cargo,
         };
         Some(Tick { timer: key, owner, cargo })
     }
@@ -130,7 +152,35 @@ impl Timers {
     pub fn finish(&mut self, key: Key) {
         if !self.heap.contains(key.index()) {
             self.table.remove(key);
+            self.heap.fit(self.table.extent());
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn fit_owners(&mut self, extent: usize) {
+        self.table.fit_owners(extent);
+    }
+
+    pub fn describe(&self, owner: Index, now: Instant) -> impl Iterator<Item: Display> {
+        self.table.entries_of(Some(owner)).map(move |(key, timer)| {
+            fmt::from_fn(move |f| {
+                write!(f, "{}", TimerId(key))?;
+                match self.heap.deadline_of(key.index()) {
+                    None => {}
+                    Some(NEVER) => write!(f, ", never due")?,
+                    Some(due) => {
+                        write!(f, ", due in {:.1?}", Duration::from_nanos(due.saturating_sub(self.count(now))))?
+                    }
+                }
+                timer
+                    .as_ref()
+                    .and_then(|timer| timer.period)
+                    .map_or(Ok(()), |period| write!(f, ", every {:?}", Duration::from_nanos(period.get())))
+            })
+        })
     }
 
     fn count(&self, at: Instant) -> u64 {

@@ -12,19 +12,19 @@ pub(crate) mod observer;
 mod outside;
 pub(crate) mod pump;
 
-use crate::builder::Shares;
+use crate::builder::{Builder, Shares};
 use crate::driver::{Event, Readable, Token, Wait};
 use crate::error::{BoxError, Error, Panic, Result, catch};
 use crate::state::State;
 use crate::stream::read::Reader;
 use crate::table::Index;
 use crate::timer::Cargo;
-use crate::{Scope, TimerId};
+use crate::{HandlerId, Scope, TimerId};
 use body::{Body, Call};
 use budget::Budget;
 use observer::{Observer, Subject};
 use std::any::Any;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The parts of a turn, in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,16 +55,28 @@ pub(crate) struct Runner {
     owes_sleep_warning: bool,
     /// What flushing one stream takes.
     flush_cost: Duration,
+    slow_callback: Option<Duration>,
     /// The first failure of a top-level handler.
     pub failure: Option<Error>,
     pub observer: Option<Box<dyn Observer>>,
 }
 
 impl Runner {
-    pub fn new(shares: Shares) -> Self {
+    pub fn new(&Builder { shares, slow_callback, .. }: &Builder) -> Self {
         let (bodies, events, batch_was_full, owes_sleep_warning, failure, observer) = Default::default();
         let (phase, flush_cost) = (Phase::Waiting, budget::FIRST_FLUSH_COST);
-        Self { bodies, events, shares, phase, batch_was_full, owes_sleep_warning, flush_cost, failure, observer }
+        Self {
+            bodies,
+            events,
+            shares,
+            phase,
+            batch_was_full,
+            owes_sleep_warning,
+            flush_cost,
+            slow_callback,
+            failure,
+            observer,
+        }
     }
 
     fn has_started(&self, handler: Index) -> bool {
@@ -180,7 +192,11 @@ impl<'a> Turn<'a> {
 
     #[inline(always)]
     fn wait(&mut self, wait: Wait) -> Result<(), Error> {
+        self.state.meter.turns += 1;
+        let may_sleep = wait != Wait::No;
+        may_sleep.then(|| self.state.note_busy(false));
         let waited = self.state.driver.wait(wait, &mut self.runner.events);
+        may_sleep.then(|| self.state.note_busy(true));
         // Wake-ups take places in the batch too.
         self.runner.batch_was_full = self.runner.events.len() > self.runner.shares.events / 2;
         self.note_events();
@@ -294,7 +310,7 @@ impl<'a> Turn<'a> {
     /// Returns the callback's error. A panic is dealt with here.
     #[inline(always)]
     fn invoke(&mut self, handler: Index, name: &str, callback: impl Callback) -> Result<(), Error> {
-        match self.enter(handler, callback) {
+        match self.enter(handler, name, callback) {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) => Err(self.blame(handler, name, error)),
             Err(panic) => {
@@ -310,8 +326,34 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    fn enter<T>(&mut self, handler: Index, code: impl FnOnce(&mut dyn Body, Scope<'_, ()>) -> T) -> Result<T, Panic> {
-        let body = self.runner.bodies[handler as usize].as_deref_mut().expect("only started handlers are called");
-        catch(|| code(body, Scope::new(self.state, self.host.as_deref_mut(), handler)))
+    fn enter<T>(
+        &mut self,
+        handler: Index,
+        name: &str,
+        code: impl FnOnce(&mut dyn Body, Scope<'_, ()>) -> T,
+    ) -> Result<T, Panic> {
+        self.timed(handler, name, |turn| {
+            let body = turn.runner.bodies[handler as usize].as_deref_mut().expect("only started handlers are called");
+            catch(|| code(body, Scope::new(turn.state, turn.host.as_deref_mut(), handler)))
+        })
+    }
+
+    #[inline(always)]
+    fn timed<T>(&mut self, handler: Index, callback: &str, code: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.runner.slow_callback.map(|_| self.state.driver.now());
+        let result = code(self);
+        if let Some(start) = start {
+            self.report_if_slow(handler, callback, start);
+        }
+        result
+    }
+
+    #[cold]
+    fn report_if_slow(&mut self, handler: Index, callback: &str, start: Instant) {
+        let time = self.state.driver.now() - start;
+        if self.runner.slow_callback.is_some_and(|limit| time >= limit) {
+            let id = HandlerId(self.state.actors.key_at(handler));
+            log::warn!("{}::{callback} of {id} held up its loop for {time:.1?}", self.body(handler).name());
+        }
     }
 }

@@ -84,6 +84,14 @@ impl Watches {
         }
     }
 
+    pub fn fit_owners(&mut self, extent: usize) {
+        self.table.fit_owners(extent);
+    }
+
+    pub fn keys_of(&self, owner: Index) -> impl Iterator<Item = Key> {
+        self.table.keys_of(Some(owner))
+    }
+
     pub fn remove_all_of(&mut self, owner: Index) {
         while let Some(key) = self.table.first_of(Some(owner)) {
             self.remove(key);

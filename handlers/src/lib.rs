@@ -2,7 +2,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`ShutdownOnCtrlC`] |
+//! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`Monitor`], [`ShutdownOnCtrlC`] |
 //! | `tls` | the module `tls`: a layer for any rustls configuration |
 //! | `tls-config` | its helpers that make a configuration from PEM files or the system's roots |
 //! | `websocket` | the module `websocket`: a layer, for servers and clients |
@@ -18,6 +18,7 @@ mod echo;
 mod file_watcher;
 #[cfg(feature = "http")]
 pub mod http;
+mod monitor;
 mod proxy;
 mod reconnect;
 #[cfg(feature = "tls")]
@@ -30,5 +31,6 @@ pub use ctrl_c::ShutdownOnCtrlC;
 pub use echo::Echo;
 #[cfg(feature = "watch")]
 pub use file_watcher::FileWatcher;
+pub use monitor::Monitor;
 pub use proxy::Proxy;
 pub use reconnect::Reconnect;

@@ -7,6 +7,7 @@ mod backpressure;
 mod closing;
 mod connecting;
 mod datagrams;
+mod diagnostics;
 mod embedding;
 mod files;
 mod foreign;

@@ -144,3 +144,34 @@ fn a_shutdown_asked_for_before_or_while_run_begins_is_never_lost() {
         assert_eq!(address.send(()), Err(SendError::Gone(())));
     }
 }
+
+#[test]
+fn messages_from_this_thread_and_others_share_one_order_and_one_limit() {
+    struct Counter(u32);
+    impl Handler<u32> for Counter {
+        fn on_message(&mut self, _: &mut Context<u32>, number: u32) -> Result {
+            Ok(assert_eq!(number, std::mem::replace(&mut self.0, number + 1)))
+        }
+        fn mailbox_limit(&self) -> usize {
+            8
+        }
+    }
+    let (mut event_loop, mut random, mut sent) = (EventLoop::new().unwrap(), fastrand::Rng::with_seed(6), 0);
+    let counter = event_loop.spawn(Counter(0));
+    for _ in 0..1000 {
+        let (address, heard) = (counter.address(), event_loop.with(&counter, |counter, _| counter.0).unwrap());
+        let result = match random.u8(0..8) {
+            0..3 => address.send(sent),
+            3 => thread::spawn(move || address.send(sent)).join().unwrap(),
+            // With no budget it delivers one.
+            _ => {
+                event_loop.pump(Duration::ZERO).unwrap();
+                continue;
+            }
+        };
+        assert_eq!(result.is_ok(), sent - heard < 8);
+        sent += u32::from(result.is_ok());
+    }
+    while event_loop.pump(Duration::MAX).unwrap() == Status::Busy {}
+    assert_eq!(event_loop.with(&counter, |counter, _| counter.0).unwrap(), sent);
+}

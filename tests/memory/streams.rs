@@ -119,11 +119,11 @@ fn a_client_that_never_reads_costs_a_bounded_queue() {
 fn an_idle_stream_is_small() {
     serve(None, |address, ask| {
         let (before, _) = ask();
-        let clients: Vec<_> = (0..128).map(|_| connect(address)).inspect(|client| assert_echoes(client)).collect();
+        let clients: Vec<_> = (0..256).map(|_| connect(address)).inspect(|client| assert_echoes(client)).collect();
         let each = (ask().0.bytes - before.bytes) / clients.len() as isize;
         // All but epoll have `polling` keep a record of each socket too.
         let is_epoll = cfg!(all(target_os = "linux", not(polling_test_poll_backend)));
-        assert!(each < if is_epoll { 120 } else { 600 }, "{each} bytes");
+        assert!(each <= if is_epoll { 96 } else { 600 }, "{each} bytes");
     });
 }
 

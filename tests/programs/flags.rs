@@ -24,6 +24,7 @@ fn a_bad_flag_exits_2_naming_the_value_and_the_cause() {
         ("--grace", "5", "such as 5s"),
         ("--idle-timeout", "-1s", "looks like 500ms"),
         ("--idle-timeout", "18446744073709551615s 1000ms", "10 digits"),
+        ("--stats", "0s", "above zero"),
         ("--listen", "99999", "0 to 65535"),
         ("--max-connections", "0", "zero"),
         ("--threads", "0", "1..=1024"),
@@ -69,6 +70,30 @@ fn past_max_connections_a_client_waits_until_another_leaves() {
     second.set_nonblocking(false).unwrap();
     drop(first);
     assert_eq!(read_exactly(second, 1), b"x");
+}
+
+#[test]
+fn stats_count_each_byte_once_on_each_thread() {
+    use std::io::{BufRead, BufReader};
+    let (mut server, address) = Program::serve(echo(&["--stats", "10ms", "--threads", "2"]));
+    let clients = [(); 3].map(|()| connect(address));
+    clients.iter().for_each(assert_echoes);
+    let lines = BufReader::new(server.child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let (mut lines, mut written, mut streams) = (lines.filter(|line| line.starts_with("loop ")), [0; 2], [0; 2]);
+    while written[0] < 8 || written[1] < 4 {
+        let line = lines.next().unwrap();
+        let field =
+            |name| line.split(' ').find_map(|field| field.strip_prefix(name)?.parse::<usize>().ok()).expect(&line);
+        let index = usize::from(line.starts_with("loop 1: "));
+        (written[index], streams[index]) = (written[index] + field("written="), field("streams="));
+        assert!(line.contains("% read="), "{line}");
+    }
+    assert_eq!((written, streams), ([8, 4], [2, 1]));
+    #[cfg(unix)]
+    if !crate::program::is_under_wine() {
+        send_signal(server.child.id(), libc::SIGUSR1);
+        assert!(lines.take(10_000).any(|line| line.starts_with("loop 0: the loop is running and waits for ")));
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@
 mod agreement;
 mod chat;
 mod datagrams;
+mod diagnostics;
 mod echo;
 mod faults;
 mod handlers;

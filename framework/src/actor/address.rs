@@ -24,6 +24,13 @@ impl<M> Address<M> {
         self.desk().id
     }
 
+    #[inline]
+    pub(crate) fn desk(&self) -> &Arc<Desk> {
+        &self.0.desk
+    }
+}
+
+impl<M: 'static> Address<M> {
     /// Queues `message` for [`Handler::on_message`](crate::Handler::on_message), and never blocks.
     ///
     /// If this is called from a stream's `on_read` and leaves the mailbox above its high mark, that stream is paused
@@ -107,11 +114,6 @@ impl<M> Address<M> {
                 return Err(SendError::Full(message));
             }
         }
-    }
-
-    #[inline]
-    pub(crate) fn desk(&self) -> &Arc<Desk> {
-        &self.0.desk
     }
 }
 

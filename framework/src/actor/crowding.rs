@@ -30,10 +30,10 @@ pub(super) fn report(desk: &Arc<Desk>) {
     }
 }
 
-/// Runs `callback`, which must not unwind, and also returns the crowded mailboxes that it sent to.
+/// Runs `callback`, which must not unwind, and also returns the crowded mailboxes that it sent to, if any.
 #[inline]
-pub(crate) fn watch<T>(callback: impl FnOnce() -> T) -> (T, Vec<Arc<Desk>>) {
+pub(crate) fn watch<T>(callback: impl FnOnce() -> T) -> (T, Option<Vec<Arc<Desk>>>) {
     let outer = WATCH.replace(Watch::On);
     let result = callback();
-    (result, if WATCH.replace(outer) == Watch::Found { FOUND.take() } else { Vec::new() })
+    (result, (WATCH.replace(outer) == Watch::Found).then(|| FOUND.take()))
 }

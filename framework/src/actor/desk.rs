@@ -37,17 +37,50 @@ pub(crate) enum Letter {
 
 #[derive(Default)]
 struct Tray {
-    letters: VecDeque<(u64, Letter)>,
+    /// With `sent` and `local.sent` as they were.
+    letters: VecDeque<([u64; 2], Letter)>,
     /// Senders that wait for the mailbox to drain.
     waiters: Vec<Waker>,
     is_closed: bool,
+}
+
+/// A count that only one thread at a time changes, so that it takes no atomic exchange.
+#[derive(Default)]
+pub(super) struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn add_one(&self) {
+        self.0.store(self.get() + 1, Relaxed);
+    }
+}
+
+/// The messages that take the shortcut.
+#[derive(Default)]
+pub(super) struct Local {
+    pub sent: Count,
+    pub taken: Count,
+}
+
+impl Local {
+    #[inline]
+    pub fn depth(&self) -> u64 {
+        self.sent.get().saturating_sub(self.taken.get())
+    }
 }
 
 /// What the loop touches for each message, on a cache line apart from what senders do.
 #[derive(Default)]
 #[repr(align(64))]
 struct LoopSide {
-    taken: AtomicU64,
+    taken: Count,
+    /// `sent`, at the last fetch.
+    fetched: AtomicU64,
     /// While it is set the loop keeps coming back, so a letter needs no notice.
     has_letters: AtomicBool,
 }
@@ -56,16 +89,17 @@ pub(crate) struct Desk {
     pub id: HandlerId,
     pub remote: Arc<Remote>,
     /// These two change only under the lock of the messages.
-    sent: AtomicU64,
+    pub(super) sent: Count,
     is_crowded: AtomicBool,
+    pub(super) local: Local,
     loop_side: LoopSide,
     tray: Mutex<Tray>,
 }
 
 impl Desk {
     pub fn new(id: HandlerId, remote: Arc<Remote>) -> Self {
-        let (sent, is_crowded, loop_side, tray) = Default::default();
-        Self { id, remote, sent, is_crowded, loop_side, tray }
+        let (sent, is_crowded, local, loop_side, tray) = Default::default();
+        Self { id, remote, sent, is_crowded, local, loop_side, tray }
     }
 
     /// Hands the letter back if the handler has gone.
@@ -74,7 +108,7 @@ impl Desk {
         if tray.is_closed {
             return Err(letter);
         }
-        tray.letters.push_back((self.sent(), letter));
+        tray.letters.push_back(([self.sent.get(), self.local.sent.get()], letter));
         let was_announced = self.has_letters();
         self.loop_side.has_letters.store(true, Release);
         drop(tray);
@@ -84,14 +118,15 @@ impl Desk {
         Ok(())
     }
 
-    /// The first letter, if the `taken` messages include all that came before it.
-    pub(super) fn take_letter(&self, taken: u64) -> Option<Letter> {
+    /// The first letter, if the messages that came before it have been taken.
+    pub(super) fn take_letter(&self) -> Option<Letter> {
         let mut tray = lock(&self.tray);
         if tray.letters.is_empty() {
             self.loop_side.has_letters.store(false, Release);
             tray.letters.shrink_to(16);
         }
-        tray.letters.pop_front_if(|(place, _)| *place <= taken).map(|(_, letter)| letter)
+        let is_due = |[sent, local]: [u64; 2]| sent <= self.taken().get() && local <= self.local.taken.get();
+        tray.letters.pop_front_if(|(place, _)| is_due(*place)).map(|(_, letter)| letter)
     }
 
     /// Forgets the letters about what a failed handler owned.
@@ -116,6 +151,12 @@ impl Desk {
     pub(super) fn wake_waiters(&self) {
         let waiters = mem::take(&mut lock(&self.tray).waiters);
         waiters.into_iter().for_each(Waker::wake);
+    }
+
+    /// How many messages are waiting.
+    #[inline]
+    pub fn depth(&self) -> u64 {
+        self.sent.get().saturating_sub(self.taken().get()) + self.local.depth()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -155,23 +196,19 @@ impl Desk {
     }
 
     #[inline]
-    pub(super) fn sent(&self) -> u64 {
-        self.sent.load(Relaxed)
+    pub(super) fn taken(&self) -> &Count {
+        &self.loop_side.taken
     }
 
-    #[inline]
-    pub(super) fn set_sent(&self, messages: u64) {
-        self.sent.store(messages, Relaxed);
+    /// Under the lock of the messages.
+    pub(super) fn note_fetch(&self) {
+        self.loop_side.fetched.store(self.sent.get(), Relaxed);
     }
 
+    /// For the loop's thread: nothing that it could know of is waiting under the lock.
     #[inline]
-    pub(super) fn taken(&self) -> u64 {
-        self.loop_side.taken.load(Relaxed)
-    }
-
-    #[inline]
-    pub(super) fn set_taken(&self, messages: u64) {
-        self.loop_side.taken.store(messages, Relaxed);
+    pub(super) fn is_all_fetched(&self) -> bool {
+        self.sent.get() == self.loop_side.fetched.load(Relaxed)
     }
 }
 

@@ -8,11 +8,15 @@ pub(crate) mod handle;
 pub(crate) mod mailbox;
 pub(crate) mod reply;
 pub(crate) mod restart;
+pub(crate) mod shortcut;
 
 use crate::error::Error;
-use crate::table::{Index, Key, Owner, Table};
+use crate::table::{Index, Key, Owner, Table, fit_queue};
+use desk::Desk;
 use restart::Supervision;
+use std::any::{TypeId, type_name};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -33,6 +37,9 @@ pub(crate) enum Stage {
 }
 
 pub(crate) struct Actor {
+    pub name: &'static str,
+    pub kind: TypeId,
+    pub desk: Arc<Desk>,
     pub stage: Stage,
     pub failure: Option<Error>,
     /// Present for as long as a failure may lead to a restart.
@@ -40,7 +47,7 @@ pub(crate) struct Actor {
     /// It is in `Actors::mail`.
     has_mail: bool,
     /// It is top-level, and the loop runs on for its sake.
-    keeps_loop_alive: bool,
+    pub keeps_loop_alive: bool,
 }
 
 impl Actor {
@@ -77,19 +84,30 @@ impl Actors {
         }
     }
 
-    pub fn insert(&mut self, parent: Owner, supervision: Option<Box<Supervision>>) -> Key {
-        self.foreground += usize::from(parent.is_none());
-        let keeps_loop_alive = parent.is_none();
-        self.table.insert(
-            parent,
-            Actor { stage: Stage::Running, failure: None, supervision, has_mail: false, keeps_loop_alive },
-        )
+    /// `desk` must be for the table's next key.
+    pub fn insert<H: ?Sized + 'static>(
+        &mut self,
+        parent: Owner,
+        desk: Arc<Desk>,
+        supervision: Option<Box<Supervision>>,
+    ) -> Key {
+        let (name, kind, stage, keeps_loop_alive) =
+            (type_name::<H>(), TypeId::of::<H>(), Stage::Running, parent.is_none());
+        self.foreground += usize::from(keeps_loop_alive);
+        let actor = Actor { name, kind, desk, stage, failure: None, supervision, has_mail: false, keeps_loop_alive };
+        self.table.insert(parent, actor)
     }
 
     /// Returns its parent, and its failure.
     pub fn remove(&mut self, key: Key) -> (Owner, Option<Error>) {
         self.run_in_background(key);
+        self.table.fit_owners(self.table.extent());
+        [&mut self.stopping, &mut self.mail].into_iter().for_each(fit_queue);
         (self.table.owner(key), self.table.remove(key).and_then(|actor| actor.failure))
+    }
+
+    pub fn table(&self) -> &Table<Actor> {
+        &self.table
     }
 
     pub fn get_mut(&mut self, key: Key) -> Option<&mut Actor> {
@@ -100,6 +118,7 @@ impl Actors {
         self.table.key_at(index).expect("whatever a handler owns ends before the handler does")
     }
 
+    #[inline]
     pub fn is_running(&self, key: Key) -> bool {
         self.table.get(key).is_some_and(|actor| actor.stage == Stage::Running)
     }
@@ -108,8 +127,8 @@ impl Actors {
         self.table.is_empty()
     }
 
-    pub fn has_foreground(&self) -> bool {
-        self.foreground > 0
+    pub fn foreground(&self) -> usize {
+        self.foreground
     }
 
     pub fn run_in_background(&mut self, key: Key) {

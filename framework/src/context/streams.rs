@@ -5,7 +5,7 @@ use crate::framing::{Framer, Framing};
 use crate::{
     Address, ConnectOptions, Drained, Endpoint, Error, HandlerId, Layer, Pipe, Result, StreamId, StreamOptions,
 };
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
 
@@ -101,6 +101,14 @@ impl<A: ?Sized> Scope<'_, A> {
         let outer = self.state.streams.begin_pacing();
         code(self);
         self.state.streams.end_pacing(outer)
+    }
+
+    /// Spares the stream further calls that would do nothing, unless `handler` is only part of its owner.
+    pub(crate) fn note_default_on_write(&mut self, handler: TypeId, stream: StreamId) {
+        let owner = self.state.streams.owner(stream.0).map(|owner| self.state.actors.key_at(owner));
+        if owner.and_then(|owner| self.state.actors.table().get(owner)).is_some_and(|owner| owner.kind == handler) {
+            self.state.streams.stop_telling_of_writes(stream.0);
+        }
     }
 
     /// Whether the stream exists, and has neither failed nor been told to end. It may still be connecting.

@@ -47,7 +47,7 @@ impl<M: 'static> Context<'_, M> {
     /// cx.ask(store, Store::Count, Duration::from_secs(1), Report::Counted);
     /// # }
     /// ```
-    pub fn ask<Q, T: 'static>(
+    pub fn ask<Q: 'static, T: 'static>(
         &mut self,
         to: &Address<Q>,
         question: impl FnOnce(Reply<T>) -> Q,

@@ -22,7 +22,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Calls [`on_timer`](crate::Handler::on_timer) once, at `deadline`.
     pub fn set_timer_at(&mut self, deadline: Instant) -> TimerId {
-        TimerId(self.state.timers.add(self.me, Some(deadline), None, None))
+        TimerId(self.state.timers.add(self.me, deadline, Duration::ZERO, None, None))
     }
 
     /// Calls [`on_timer`](crate::Handler::on_timer) every `period`. It does not drift, and skips ticks that it missed.
@@ -34,7 +34,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// False if the timer has ended. One that fires once ends when its `on_timer` returns, so it can be reset there.
     pub fn reset_timer(&mut self, timer: TimerId, delay: Duration) -> bool {
-        self.state.timers.reset(timer.0, self.now().checked_add(delay))
+        self.state.timers.reset(timer.0, self.now(), delay)
     }
 
     /// Ends the timer, even if it is already due. False if it had ended.
@@ -43,7 +43,7 @@ impl<A: ?Sized> Scope<'_, A> {
     }
 
     fn add_timer(&mut self, delay: Duration, period: Option<Duration>, cargo: Option<Cargo>) -> TimerId {
-        TimerId(self.state.timers.add(self.me, self.now().checked_add(delay), period, cargo))
+        TimerId(self.state.timers.add(self.me, self.now(), delay, period, cargo))
     }
 }
 

@@ -125,8 +125,7 @@ impl EventLoop {
     fn drive(&mut self, budget: Budget, when_idle: WhenIdle, host: Option<&mut dyn Any>) -> Result<Status, Error> {
         self.check_is_real()?;
         let is_due = self.in_control(|Self { runner, state, reader, .. }| {
-            let mut turn = crate::turn::Turn { runner, state, budget, host };
-            turn.pump(reader, when_idle).map(|()| turn.is_due())
+            crate::turn::Turn { runner, state, budget, host }.pump(reader, when_idle)
         })?;
         if self.state.is_finished() {
             return self.runner.failure.take().map_or(Ok(Status::Finished), Err);
@@ -141,7 +140,9 @@ impl EventLoop {
         if self.alert.is_some() {
             self.turn().take_back();
         }
+        self.state.note_busy(true);
         let result = code(self);
+        self.state.note_busy(false);
         if self.alert.is_some() {
             self.turn().hand_off();
         }

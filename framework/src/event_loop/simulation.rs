@@ -29,7 +29,7 @@ impl EventLoop {
         self.in_control(|Self { runner, state, reader, .. }| {
             let budget = if is_cut_short { Budget::new(state.driver.now(), Duration::ZERO) } else { Budget::default() };
             let mut turn = Turn { runner, state, budget, host };
-            if is_cut_short { turn.pump(reader, WhenIdle::Return) } else { turn.once(reader) }.map(|()| turn.is_due())
+            if is_cut_short { turn.pump(reader, WhenIdle::Return) } else { turn.once(reader).map(|()| turn.is_due()) }
         })
     }
 

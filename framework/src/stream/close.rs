@@ -248,6 +248,7 @@ impl Streams {
                 outcome.log(StreamId(key));
             }
             discard(self.table.remove(key));
+            self.fit_queues();
         }
     }
 
@@ -282,6 +283,7 @@ impl Streams {
         let tied = stream.extras.as_mut().map(|extras| std::mem::take(&mut extras.tied)).unwrap_or_default();
         if stream.phase == Phase::Ended {
             discard(self.table.remove(key));
+            self.fit_queues();
             return tied;
         }
         stream.due.take(Due::ARRIVAL);

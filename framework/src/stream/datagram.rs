@@ -100,7 +100,10 @@ impl Streams {
         }
         let Some(stream) = self.table.get_mut(key) else { return true };
         match result {
-            Ok(()) => stream.note_progress(&*self.driver),
+            Ok(()) => {
+                stream.note_progress(&*self.driver);
+                self.bytes_written += data.len() as u64;
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 stream.writable = false;
                 return false;

@@ -51,7 +51,7 @@ impl Stream {
 
     #[inline]
     pub(super) fn has_deferred(&self) -> bool {
-        self.outbox.as_ref().is_some_and(|outbox| !outbox.deferred.is_empty())
+        self.outbox.as_ref().is_some_and(|outbox| outbox.has_deferred())
     }
 }
 

@@ -8,6 +8,8 @@ use std::ops::Range;
 /// Beyond this, a turn's writes are copied to their own streams' queues.
 const LIMIT: usize = 1024 * 1024;
 
+pub(super) type Stretch = Range<u32>;
+
 #[derive(Default)]
 pub(super) struct Gathered {
     bytes: Vec<u8>,
@@ -18,21 +20,21 @@ pub(super) struct Gathered {
 impl Gathered {
     /// Where `data` now is, unless there is no room for it. `after` is where the stream's stretch ends so far.
     #[inline(always)]
-    pub fn place(&mut self, data: &[u8], after: usize) -> Option<Range<usize>> {
+    pub fn place(&mut self, data: &[u8], after: u32) -> Option<Stretch> {
         // A stream that has the latest write already wants it a second time.
-        if after == self.bytes.len() || self.bytes[self.latest..] != *data {
+        if after as usize == self.bytes.len() || self.bytes[self.latest..] != *data {
             if self.bytes.len() + data.len() > LIMIT {
                 return None;
             }
             self.latest = self.bytes.len();
             self.bytes.extend_from_slice(data);
         }
-        Some(self.latest..self.bytes.len())
+        Some(self.latest as u32..self.bytes.len() as u32)
     }
 
     #[inline]
-    pub fn get(&self, stretch: Range<usize>) -> &[u8] {
-        &self.bytes[stretch]
+    pub fn get(&self, stretch: Stretch) -> &[u8] {
+        &self.bytes[stretch.start as usize..stretch.end as usize]
     }
 
     /// No stream may have a stretch left.

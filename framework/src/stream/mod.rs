@@ -9,6 +9,7 @@ mod buffer;
 pub(crate) mod close;
 mod connect;
 mod datagram;
+mod describe;
 pub(crate) mod feed;
 pub mod framing;
 mod gather;
@@ -28,7 +29,7 @@ use crate::driver::{Farewell, Readable, SharedDriver, Token};
 use crate::error::{Error, Result, discard};
 use crate::id::StreamId;
 use crate::remote::Remote;
-use crate::table::{Index, Key, Owner, Table};
+use crate::table::{Index, Key, Owner, Table, fit_queue};
 use close::Closed;
 use framing::Framer;
 use gather::Gathered;
@@ -72,6 +73,8 @@ pub(crate) struct Streams {
     write_share: usize,
     /// Whether a socket has been closed since the listeners last looked.
     pub freed_descriptor: bool,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
 }
 
 fn token(key: Key) -> Token {
@@ -105,6 +108,8 @@ impl Streams {
             pacing: None,
             write_share,
             freed_descriptor: false,
+            bytes_read: 0,
+            bytes_written: 0,
         }
     }
 
@@ -134,10 +139,15 @@ impl Streams {
     }
 
     pub fn hand_over(&mut self, key: Key, heir: Index) -> Result<(), Error> {
-        self.open_mut(key)?;
+        self.open_mut(key)?.tells_of_writes = true;
         self.table.set_owner(key, Some(heir));
         self.announce(key, Due::ADOPTED);
         Ok(())
+    }
+
+    /// Its owner has no `on_write`.
+    pub fn stop_telling_of_writes(&mut self, key: Key) {
+        self.table.get_mut(key).into_iter().for_each(|stream| stream.tells_of_writes = false);
     }
 
     pub fn is_open(&self, key: Key) -> bool {
@@ -243,6 +253,15 @@ impl Streams {
 
     pub fn first_of(&self, owner: Owner) -> Option<Key> {
         self.table.first_of(owner)
+    }
+
+    pub fn fit_owners(&mut self, extent: usize) {
+        self.table.fit_owners(extent);
+    }
+
+    /// Follows the removal of a stream.
+    fn fit_queues(&mut self) {
+        [&mut self.visits, &mut self.flushes, &mut self.backlogs, &mut self.news].into_iter().for_each(fit_queue);
     }
 
     /// Sorts after every stream that exists, and not after any that comes later.

@@ -1,7 +1,7 @@
 //! A stream's queue of output, and the pool that lends one out for as long as it is needed.
 
 use super::feed::{self, Feed};
-use super::gather::Gathered;
+use super::gather::{Gathered, Stretch};
 use super::pacing::Share;
 use super::stack::Tag;
 use crate::error::discard;
@@ -9,7 +9,6 @@ use crate::table::Key;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::time::Instant;
 
 /// What is copied goes into chunks of at most this size.
@@ -52,24 +51,29 @@ impl Deferred {
 }
 
 /// Its bytes are `chunks`, then `tail`, then `stretch`.
+// A small write touches only the fields down to `footprint`, which fill one cache line.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub(super) struct Outbox {
-    chunks: VecDeque<Owned>,
-    /// The newest chunk, which is still growing.
-    tail: Vec<u8>,
     /// Its part of the turn's `Gathered`, which it must `keep` or send before that is cleared.
-    stretch: Range<usize>,
-    /// How much of the oldest chunk has been sent.
-    sent: usize,
-    /// The size of all of `chunks`.
-    sealed: usize,
+    stretch: Stretch,
+    /// The unsent bytes of `chunks` and `tail`.
+    kept: usize,
     /// A copy of `Stream::headroom`, so that a small write need look no further than here.
     pub headroom: usize,
     /// Output that the stream's layers cannot encode yet.
     pub held: usize,
-    pub deferred: VecDeque<Deferred>,
     deferred_weight: usize,
     pub pressure: Pressure,
+    /// The memory of its buffers when it last went to the pool. `None` if it has used them since.
+    footprint: Option<u32>,
+
+    chunks: VecDeque<Owned>,
+    /// The newest chunk, which is still growing.
+    tail: Vec<u8>,
+    /// How much of the oldest chunk has been sent.
+    sent: usize,
+    pub deferred: VecDeque<Deferred>,
     /// The streams that this one keeps paused.
     pub waiters: Vec<Key>,
     /// The paced writers that it holds back.
@@ -82,15 +86,22 @@ impl Outbox {
     /// Bytes that are ready for the socket.
     #[inline]
     pub fn len(&self) -> usize {
-        self.sealed + self.tail.len() - self.sent + (self.stretch.end - self.stretch.start)
+        self.kept + (self.stretch.end - self.stretch.start) as usize
     }
 
+    #[inline]
+    pub fn has_deferred(&self) -> bool {
+        self.deferred_weight > 0
+    }
+
+    #[inline]
     pub fn backlog(&self) -> usize {
         self.len() + self.held + self.deferred_weight
     }
 
     pub fn defer(&mut self, part: Deferred) {
         self.deferred_weight += part.weight();
+        self.footprint = None;
         self.deferred.push_back(part);
     }
 
@@ -133,6 +144,7 @@ impl Outbox {
 
     /// Copies in pieces, so that memory is freed as they are sent.
     pub fn push_copy(&mut self, mut data: &[u8]) {
+        (self.kept, self.footprint) = (self.kept + data.len(), None);
         while !data.is_empty() {
             if self.tail.len() >= CHUNK {
                 self.seal();
@@ -148,7 +160,7 @@ impl Outbox {
     /// `sent` bytes of it have gone out already, which can only be so if the queue was empty.
     pub fn push_owned(&mut self, data: Owned, sent: usize) {
         self.seal();
-        self.sealed += (*data).as_ref().len();
+        (self.kept, self.footprint) = (self.kept + (*data).as_ref().len() - sent, None);
         self.sent += sent;
         self.chunks.push_back(data);
     }
@@ -157,7 +169,6 @@ impl Outbox {
         if !self.tail.is_empty() {
             // A few bytes between two owned buffers must not pin a whole pooled chunk.
             self.tail.shrink_to_fit();
-            self.sealed += self.tail.len();
             self.chunks.push_back(Box::new(std::mem::take(&mut self.tail)));
         }
     }
@@ -165,9 +176,10 @@ impl Outbox {
     /// Offers the front of the queue, up to `most` bytes, to `write`, and removes as much as that took.
     #[inline(always)]
     pub fn send(&mut self, most: usize, gathered: &Gathered, write: impl Write) -> io::Result<usize> {
-        if self.chunks.is_empty() && self.tail.is_empty() {
+        if self.kept == 0 {
             let unsent = gathered.get(self.stretch.clone());
-            write(&[IoSlice::new(&unsent[..unsent.len().min(most)])]).inspect(|count| self.stretch.start += count)
+            write(&[IoSlice::new(&unsent[..unsent.len().min(most)])])
+                .inspect(|&count| self.stretch.start += count as u32)
         } else {
             self.keep(gathered);
             self.offer_chunks(most, write).inspect(|&count| self.consume(count))
@@ -192,10 +204,10 @@ impl Outbox {
     }
 
     fn consume(&mut self, count: usize) {
-        self.sent += count;
+        (self.sent, self.kept) = (self.sent + count, self.kept - count);
         while let Some(len) = self.chunks.front().map(|chunk| (**chunk).as_ref().len()).filter(|&len| len <= self.sent)
         {
-            (self.sent, self.sealed) = (self.sent - len, self.sealed - len);
+            self.sent -= len;
             discard(self.chunks.pop_front());
         }
         if self.len() == 0 {
@@ -204,8 +216,14 @@ impl Outbox {
         }
     }
 
-    fn footprint(&self) -> usize {
-        size_of::<Self>() + self.tail.capacity()
+    /// It must be empty.
+    #[inline]
+    fn footprint(&mut self) -> usize {
+        let buffers = self.footprint.get_or_insert_with(|| {
+            (self.chunks, self.deferred) = Default::default();
+            self.tail.capacity() as u32
+        });
+        size_of::<Self>() + *buffers as usize
     }
 }
 
@@ -220,7 +238,8 @@ pub(super) struct Pool {
 impl Pool {
     #[inline]
     pub fn take(&mut self, headroom: usize) -> Box<Outbox> {
-        let mut outbox = self.spare.pop().inspect(|outbox| self.bytes -= outbox.footprint()).unwrap_or_default();
+        self.bytes -= self.spare.last_mut().map_or(0, |outbox| outbox.footprint());
+        let mut outbox = self.spare.pop().unwrap_or_default();
         outbox.headroom = headroom;
         outbox
     }
@@ -230,9 +249,6 @@ impl Pool {
     pub fn give(&mut self, mut outbox: Box<Outbox>) {
         if self.bytes + outbox.footprint() <= POOL_LIMIT {
             outbox.stretch = 0..0;
-            if outbox.chunks.capacity() + outbox.deferred.capacity() > 0 {
-                (outbox.chunks, outbox.deferred) = Default::default();
-            }
             self.bytes += outbox.footprint();
             self.spare.push(outbox);
         }
@@ -242,6 +258,11 @@ impl Pool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_write_touches_one_cache_line() {
+        assert!(std::mem::offset_of!(Outbox, chunks) <= 64);
+    }
 
     #[test]
     fn bytes_leave_in_order_however_they_are_pushed_shared_and_sent() {

@@ -191,6 +191,7 @@ impl Streams {
             match self.driver.receive(token(key), &mut reader.shared) {
                 Ok((len, from)) if stream.delivers() => {
                     stream.note_progress(&*self.driver);
+                    self.bytes_read += len as u64;
                     (reader.window, reader.lent, reader.bytes_left) =
                         (0..len, len, reader.bytes_left.saturating_sub(len));
                     return Some(Heard::Datagram(from));
@@ -274,6 +275,7 @@ impl Streams {
                     _ => {}
                 }
                 reader.bytes_left -= count;
+                self.bytes_read += count as u64;
                 if stream.phase == Phase::Open {
                     stream.note_progress(&*self.driver);
                 }
@@ -287,7 +289,7 @@ impl Streams {
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => {}
                 ErrorKind::WouldBlock if stream.output != Output::Broken => stream.readable = Readable::No,
-                _ => self.fail(key, Error::io("cannot read", error), Farewell::Fin),
+                _ => self.fail(key, Error::plain_io("cannot read", error), Farewell::Fin),
             },
         }
         true

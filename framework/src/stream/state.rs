@@ -154,6 +154,8 @@ pub(super) struct Stream {
     pub origin: Origin,
     pub output: Output,
     pub eof_delivered: bool,
+    /// False once its owner has turned out to have no `on_write`.
+    pub tells_of_writes: bool,
     pub readable: Readable,
     pub writable: bool,
     pub interest: Interest,
@@ -174,6 +176,7 @@ impl Stream {
             origin,
             output: Output::Open,
             eof_delivered: false,
+            tells_of_writes: true,
             readable: Readable::No,
             writable: origin != Origin::Dialing,
             interest: Interest::default(),

@@ -141,6 +141,7 @@ impl Streams {
             match self.driver.write(token(key), &[IoSlice::new(&bytes[..bytes.len().min(self.write_share)])]) {
                 Ok(count) => {
                     sent = count;
+                    self.bytes_written += count as u64;
                     stream.note_progress(&*self.driver);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => stream.writable = false,
@@ -192,7 +193,7 @@ impl Streams {
         self.gathered.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self, key: Key) {
         if self.table.get(key).is_some_and(|stream| stream.output == Output::Finishing) {
             self.finish_layers(key);
@@ -202,8 +203,10 @@ impl Streams {
         stream.due.take(Due::FLUSH);
         if let Some(outbox) = stream.outbox.take_if(|outbox| outbox.backlog() == 0) {
             self.pool.give(outbox);
-            stream.due.set(Due::WRITTEN);
-            schedule(&mut self.news, Due::NEWS, stream, key);
+            if stream.tells_of_writes || stream.bridge().is_some() {
+                stream.due.set(Due::WRITTEN);
+                schedule(&mut self.news, Due::NEWS, stream, key);
+            }
         }
         stream.outbox.iter_mut().for_each(|outbox| outbox.keep(&self.gathered));
         match &stream.outbox {
@@ -228,7 +231,10 @@ impl Streams {
         while outbox.len() > 0 && share > 0 && stream.writable {
             match outbox.send(share, &self.gathered, |slices: &[IoSlice<'_>]| self.driver.write(token(key), slices)) {
                 Ok(0) => return self.break_output(key, ErrorKind::WriteZero.into()),
-                Ok(count) => share -= count,
+                Ok(count) => {
+                    share -= count;
+                    self.bytes_written += count as u64;
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => stream.writable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return self.break_output(key, error),
@@ -290,7 +296,7 @@ impl Streams {
         self.discard_output(key);
         let Some(stream) = self.table.get_mut(key) else { return };
         stream.output = Output::Broken;
-        stream.set_reason(CloseReason::Failed(Error::io("cannot write", error)));
+        stream.set_reason(CloseReason::Failed(Error::plain_io("cannot write", error)));
         if stream.phase != Phase::Open || stream.eof_delivered {
             return self.end(key, Farewell::Fin);
         }

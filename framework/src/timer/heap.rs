@@ -1,9 +1,9 @@
 //! A min-heap of deadlines that knows where each timer sits, so that a cancelled timer leaves nothing behind.
 
-use crate::table::Index;
+use crate::table::{Index, fit};
 
-/// Four children a node make the heap half as deep as two would, for fewer cache misses.
-const FAN: usize = 4;
+/// With many children a node, most timers are leaves, which come and go without moving others.
+const FAN: usize = 16;
 const ABSENT: u32 = u32::MAX;
 
 /// Sorts by deadline, then by age.
@@ -12,6 +12,14 @@ pub(super) struct Deadline {
     pub nanos: u64,
     pub serial: u64,
     pub timer: Index,
+}
+
+impl Deadline {
+    /// The same order in one number, which compares without a branch.
+    #[inline]
+    fn rank(&self) -> u128 {
+        u128::from(self.nanos) << 64 | u128::from(self.serial)
+    }
 }
 
 #[derive(Default)]
@@ -27,6 +35,18 @@ impl Heap {
 
     pub fn contains(&self, timer: Index) -> bool {
         self.position(timer).is_some()
+    }
+
+    pub fn deadline_of(&self, timer: Index) -> Option<u64> {
+        self.position(timer).map(|position| self.nodes[position].nanos)
+    }
+
+    /// No timer from `extent` on is left.
+    #[inline]
+    pub fn fit(&mut self, extent: usize) {
+        let len = self.nodes.len();
+        fit(&mut self.nodes, len);
+        fit(&mut self.positions, extent);
     }
 
     /// Adds the timer's deadline, or moves the one it has.
@@ -56,13 +76,13 @@ impl Heap {
     /// Moves the hole up or down to where `deadline` belongs, and fills it.
     fn sift(&mut self, mut hole: usize, deadline: Deadline) {
         while let Some(parent) = hole.checked_sub(1).map(|before| before / FAN)
-            && deadline < self.nodes[parent]
+            && deadline.rank() < self.nodes[parent].rank()
         {
             self.place(hole, self.nodes[parent]);
             hole = parent;
         }
         while let Some(child) = self.earliest_child(hole)
-            && self.nodes[child] < deadline
+            && self.nodes[child].rank() < deadline.rank()
         {
             self.place(hole, self.nodes[child]);
             hole = child;
@@ -72,7 +92,8 @@ impl Heap {
 
     fn earliest_child(&self, parent: usize) -> Option<usize> {
         let first = parent * FAN + 1;
-        (first..self.nodes.len().min(first + FAN)).min_by_key(|&child| self.nodes[child])
+        let children = self.nodes.get(first..)?.iter().take(FAN).zip(first..);
+        children.min_by_key(|(node, _)| node.rank()).map(|(_, child)| child)
     }
 
     fn place(&mut self, position: usize, deadline: Deadline) {

@@ -1,6 +1,6 @@
 //! A handler and its mailbox, with the message type erased.
 
-use crate::actor::desk::{Desk, Obituary};
+use crate::actor::desk::{Desk, Letter, Obituary};
 use crate::actor::mailbox::{Mail, Mailbox};
 use crate::timer::Cargo;
 use crate::{Address, Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
@@ -10,7 +10,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 
-/// One callback, with its arguments. `on_read` and `on_write` have methods of their own in `Body`.
+/// One callback, with its arguments. `on_read`, `on_write` and a mailbox's `on_message` have methods of their own in `Body`.
 pub(crate) enum Call<'a> {
     Start,
     /// Makes the handler anew, and starts it.
@@ -28,8 +28,6 @@ pub(crate) enum Call<'a> {
     BeforeSleep,
     Timer(TimerId),
     Signal(Signal),
-    /// The message that `Body::next_mail` has just set aside.
-    Message,
     TimedMessage(Cargo),
     BoxedMessage(Box<dyn Any>),
     ChildStop(Obituary),
@@ -56,7 +54,7 @@ impl Call<'_> {
             Self::BeforeSleep => "on_before_sleep",
             Self::Timer(_) => "on_timer",
             Self::Signal(_) => "on_signal",
-            Self::Message | Self::TimedMessage(_) | Self::BoxedMessage(_) => "on_message",
+            Self::TimedMessage(_) | Self::BoxedMessage(_) => "on_message",
             Self::ChildStop(_) => "on_child_stop",
             Self::Error(_) => "on_error",
             Self::Shutdown => "on_shutdown",
@@ -91,8 +89,10 @@ pub(crate) trait Body: Any {
     // Every echo makes these two, and going through `call` would cost each a second indirect jump.
     fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result;
     fn write(&mut self, scope: Scope<'_, ()>, stream: StreamId) -> Result;
-    /// A message is set aside, for `Call::Message`.
-    fn next_mail(&mut self) -> Option<Mail<()>>;
+    /// Sets a message aside for `message`, or a letter for `letter`.
+    fn next_mail(&mut self) -> Mail;
+    fn message(&mut self, scope: Scope<'_, ()>) -> Result;
+    fn letter(&mut self) -> Option<Letter>;
     fn desk(&self) -> &Desk;
     /// Drops the handler, and keeps its mailbox for a restart.
     fn retire(&mut self);
@@ -107,14 +107,13 @@ pub(crate) struct Hosted<H: ?Sized, M> {
     // Dropped before the handler, so that its destructor finds its own address gone.
     mailbox: Mailbox<M>,
     pub address: Address<M>,
-    message: Option<M>,
     handler: Option<Box<H>>,
     factory: Option<Factory<H>>,
 }
 
 impl<H: ?Sized, M: 'static> Hosted<H, M> {
     pub fn new(handler: Box<H>, factory: Option<Factory<H>>, mailbox: Mailbox<M>) -> Self {
-        Self { address: Address(mailbox.slot().clone()), mailbox, message: None, handler: Some(handler), factory }
+        Self { address: Address(mailbox.slot().clone()), mailbox, handler: Some(handler), factory }
     }
 
     #[inline]
@@ -160,7 +159,6 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
             Call::BeforeSleep => handler.on_before_sleep(cx),
             Call::Timer(timer) => handler.on_timer(cx, timer),
             Call::Signal(signal) => handler.on_signal(cx, signal),
-            Call::Message => self.message.take().map_or(Ok(()), |message| handler.on_message(cx, message)),
             Call::TimedMessage(cargo) => {
                 cargo.into_message().map_or(Ok(()), |message| handler.on_message(cx, unbox(message)))
             }
@@ -172,14 +170,17 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
         }
     }
 
-    fn next_mail(&mut self) -> Option<Mail<()>> {
-        Some(match self.mailbox.next()? {
-            Mail::Letter(letter) => Mail::Letter(letter),
-            Mail::Message(message) => {
-                self.message = Some(message);
-                Mail::Message(())
-            }
-        })
+    fn next_mail(&mut self) -> Mail {
+        self.mailbox.next()
+    }
+
+    fn message(&mut self, scope: Scope<'_, ()>) -> Result {
+        let message = self.mailbox.message.take();
+        message.map_or(Ok(()), |message| self.lend(scope, |handler, cx| handler.on_message(cx, message)))
+    }
+
+    fn letter(&mut self) -> Option<Letter> {
+        self.mailbox.letter.take()
     }
 
     fn desk(&self) -> &Desk {

@@ -4,12 +4,14 @@ use super::body::Call;
 use super::observer::Subject;
 use super::{Callback, Turn};
 use crate::actor::crowding;
+use crate::actor::desk::Desk;
 use crate::listener::Accepted;
 use crate::remote::Notice;
 use crate::stream::News;
 use crate::stream::read::{Heard, Reader};
 use crate::table::{Index, Key};
 use crate::{ListenerId, StreamId};
+use std::sync::Arc;
 
 impl Turn<'_> {
     pub(super) fn serve_listeners(&mut self) {
@@ -62,10 +64,16 @@ impl Turn<'_> {
     }
 
     /// Sends what has been written, whatever the budget says.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&mut self) {
+        if self.state.streams.flushes_waiting() > 0 {
+            self.flush_streams();
+        }
+    }
+
+    fn flush_streams(&mut self) {
         let streams = self.state.streams.flushes_waiting();
-        let start = (streams > 0 && self.budget.deadline.is_some()).then(|| self.state.driver.now());
+        let start = self.budget.deadline.is_some().then(|| self.state.driver.now());
         self.state.streams.flush_all();
         if let Some(start) = start {
             let time = self.state.driver.now() - start;
@@ -101,7 +109,14 @@ impl Turn<'_> {
         self.state.streams.set_source(Some(key));
         let ((), crowded) = crowding::watch(|| callback(self));
         self.state.streams.set_source(None);
-        for mailbox in crowded {
+        if let Some(mailboxes) = crowded {
+            self.hold_for(key, mailboxes);
+        }
+    }
+
+    #[cold]
+    fn hold_for(&mut self, key: Key, mailboxes: Vec<Arc<Desk>>) {
+        for mailbox in mailboxes {
             self.state.streams.hold(key);
             mailbox.wake_when_low(self.state.inbox.remote.waker(Notice::Drained, key));
         }

@@ -9,7 +9,7 @@ use crate::actor::desk::{Letter, Obituary};
 use crate::driver::Farewell;
 use crate::error::{Error, ErrorKind, Panic, Result, discard};
 use crate::state::Shutdown;
-use crate::table::{Index, Key};
+use crate::table::{Index, Key, fit};
 use crate::timer::Cargo;
 use crate::{CloseReason, Context, HandlerId, StreamId};
 use std::any::Any;
@@ -82,7 +82,10 @@ impl Turn<'_> {
             return;
         }
         discard(self.runner.bodies[handler.index() as usize].take());
-        match self.state.actors.remove(handler) {
+        let end = self.state.actors.remove(handler);
+        self.state.fit_owners();
+        fit(&mut self.runner.bodies, self.state.actors.table().extent());
+        match end {
             (Some(parent), failure) => {
                 _ = self
                     .body(parent)
@@ -115,7 +118,7 @@ impl Turn<'_> {
         log::error!("{failure}; restarting it in {delay:?}");
         actor.stage = Stage::Resting;
         self.body(handler.index()).retire();
-        self.state.timers.add(handler.index(), now.checked_add(delay), None, Some(Cargo::Restart));
+        self.state.timers.add(handler.index(), now, delay, None, Some(Cargo::Restart));
         true
     }
 
@@ -161,7 +164,7 @@ impl Turn<'_> {
             self.flush();
             return Err(Error::gone(handler));
         }
-        let lent = self.enter(index, |body, scope| {
+        let lent = self.enter(index, "with", |body, scope| {
             (body as &mut dyn Any).downcast_mut::<Hosted<H, M>>().map(|hosted| hosted.lend(scope, code))
         });
         let result = match lent {

@@ -2,6 +2,7 @@
 
 use super::Turn;
 use super::body::Call;
+use super::observer::Subject;
 use crate::StreamId;
 use crate::actor::desk::Letter;
 use crate::actor::mailbox::Mail;
@@ -14,24 +15,41 @@ impl Turn<'_> {
     /// Goes round again while the share lasts, so that a conversation between handlers does not poll once a message.
     pub(super) fn serve_mail(&mut self) {
         let Shares { events, messages, .. } = self.runner.shares;
-        let mut delivered = 0;
-        while delivered < messages && !self.budget.is_spent {
-            self.take_notices();
+        let (mut delivered, mut is_last_round) = (0, false);
+        while delivered < messages && !is_last_round && !self.budget.is_spent {
+            if self.state.inbox.has_notices() {
+                is_last_round = self.take_notices();
+                if self.budget.is_spent {
+                    break;
+                }
+            }
+            // A conversation need not queue behind nobody.
             if self.state.actors.mail_waiting() == 0 {
-                break;
+                let Some(handler) = self.state.inbox.next_announced() else { break };
+                let (count, is_put_off) = self.serve_mailbox(handler);
+                (delivered, is_last_round) = (delivered + count.max(1), is_last_round || is_put_off);
+                continue;
+            }
+            for _ in 0..events {
+                let Some(handler) = self.state.inbox.next_announced() else { break };
+                self.state.actors.on_mail(handler);
             }
             for _ in 0..self.state.actors.mail_waiting().min(events) {
                 if !self.budget.is_spent
                     && let Some(handler) = self.state.actors.next_with_mail()
                 {
-                    delivered += self.serve_mailbox(handler).max(1);
+                    let (count, is_put_off) = self.serve_mailbox(handler);
+                    delivered += count.max(1);
+                    is_last_round |= is_put_off;
                 }
             }
         }
     }
 
-    fn take_notices(&mut self) {
-        let state = &mut *self.state;
+    /// Returns whether a future wrote, which can take as long as a stream's whole share.
+    #[inline(never)]
+    fn take_notices(&mut self) -> bool {
+        let (state, mut has_written) = (&mut *self.state, false);
         for _ in 0..self.runner.shares.events {
             match state.inbox.next() {
                 None => break,
@@ -39,6 +57,7 @@ impl Turn<'_> {
                 Some(Notice::Drained(stream)) => state.streams.unhold(stream),
                 Some(Notice::Bridge(stream)) => {
                     state.streams.serve_bridge(stream, state.inbox.remote.waker(Notice::Bridge, stream));
+                    has_written = true;
                 }
                 Some(Notice::Room(listener)) => state.listeners.on_room(listener),
                 Some(Notice::Resolved(stream, addresses)) => state.streams.on_resolved(stream, addresses),
@@ -50,30 +69,43 @@ impl Turn<'_> {
             }
         }
         self.settle();
+        has_written
     }
 
-    /// Returns how much it delivered.
-    fn serve_mailbox(&mut self, handler: Key) -> usize {
-        let (mut delivered, mut is_empty, index) = (0, false, handler.index());
+    /// Returns how much it delivered, and whether the rest must wait for the next turn.
+    #[inline(always)]
+    fn serve_mailbox(&mut self, handler: Key) -> (usize, bool) {
+        let (mut delivered, mut last, index) = (0, Mail::Message, handler.index());
         self.steps(self.runner.shares.messages, |turn| {
-            match turn.state.actors.is_running(handler).then(|| turn.body(index).next_mail()).flatten() {
-                None => is_empty = true,
-                Some(Mail::Message(())) => turn.call(index, Call::Message),
-                Some(Mail::Letter(letter)) => turn.open(index, letter),
+            last = if turn.state.actors.is_running(handler) { turn.body(index).next_mail() } else { Mail::Nothing };
+            match last {
+                Mail::Message => turn.deliver_message(index),
+                Mail::Letter => turn.open(index),
+                Mail::Later | Mail::Nothing => return false,
             }
-            delivered += usize::from(!is_empty);
-            !is_empty
+            delivered += 1;
+            true
         });
-        if !is_empty {
+        if !matches!(last, Mail::Nothing) {
             self.state.actors.on_mail(handler);
         }
-        delivered
+        (delivered, matches!(last, Mail::Later))
     }
 
-    fn open(&mut self, handler: Index, letter: Letter) {
+    #[inline(always)]
+    fn deliver_message(&mut self, handler: Index) {
+        self.observe(handler, "on_message", Subject::Other(&""));
+        if let Err(error) = self.invoke(handler, "on_message", |body, scope| body.message(scope)) {
+            self.fail(handler, error);
+        }
+    }
+
+    #[inline(never)]
+    fn open(&mut self, handler: Index) {
+        let Some(letter) = self.body(handler).letter() else { return };
         match letter {
             Letter::ChildStopped(obituary) => self.call(handler, Call::ChildStop(obituary)),
-            Letter::Task(task) => match catch(|| self.state.tasks.poll(task)) {
+            Letter::Task(task) => match self.timed(handler, "future", |turn| catch(|| turn.state.tasks.poll(task))) {
                 Ok(None) => {}
                 Ok(Some(output)) => self.call(handler, Call::BoxedMessage(output)),
                 Err(panic) => self.on_panic(handler, "future", panic),

@@ -13,8 +13,9 @@ pub(crate) enum WhenIdle {
 }
 
 impl Turn<'_> {
-    /// Takes turns until the budget ends. Makes at least one step if there is one to make.
-    pub fn pump(&mut self, reader: &mut Reader, when_idle: WhenIdle) -> Result<(), Error> {
+    /// Takes turns until the budget ends. Makes at least one step if there is one to make. Returns `is_due`.
+    #[inline]
+    pub fn pump(&mut self, reader: &mut Reader, when_idle: WhenIdle) -> Result<bool, Error> {
         let mut must_wait = true;
         while !self.state.is_finished() {
             match when_idle {
@@ -24,6 +25,9 @@ impl Turn<'_> {
                     self.wait(wait)?;
                 }
                 _ => {}
+            }
+            if when_idle == WhenIdle::Return && self.has_nothing_to_serve() {
+                return Ok(false);
             }
             let is_resumed = self.runner.phase != Phase::Waiting;
             self.budget.renew();
@@ -41,7 +45,13 @@ impl Turn<'_> {
                 break;
             }
         }
-        Ok(())
+        Ok(self.is_due())
+    }
+
+    /// Most pumps of most hosts end here.
+    #[inline]
+    fn has_nothing_to_serve(&self) -> bool {
+        self.runner.phase == Phase::Waiting && self.state.sleep_watchers.is_empty() && !self.is_due()
     }
 
     /// One whole turn, or the rest of one that was cut short.

@@ -151,7 +151,8 @@ impl Driver for OsDriver {
         false
     }
 
-    #[inline]
+    // This, `read` and `write` are inlined by force, since a return just after a system call is mispredicted.
+    #[inline(always)]
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         let mut batch = self.batch.borrow_mut();
         self.poll.wait(&mut batch, self.clock.before_wait(wait))?;
@@ -318,7 +319,7 @@ impl Driver for OsDriver {
         self.with(token, |entry| entry.socket.local_addr()?.as_socket().ok_or(io::ErrorKind::Unsupported.into()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize> {
         match self.sockets.borrow_mut().get(token) {
             Some(entry) => socket::read(&entry.socket, buffer),
@@ -331,7 +332,7 @@ impl Driver for OsDriver {
             || self.pipes.borrow_mut().has_input(token)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         match self.sockets.borrow_mut().get(token) {
             Some(entry) => socket::write(&entry.socket, slices),

@@ -91,7 +91,9 @@ impl Pipes {
 
     #[inline]
     pub fn collect(&self, events: &mut Vec<Event>) {
-        if let Some(streams) = self.bell.take() {
+        if !self.open.is_empty()
+            && let Some(streams) = self.bell.take()
+        {
             let event = |stream| Event::Ready {
                 token: Token::Stream(stream),
                 readable: Readable::UntilBlocked,

@@ -55,6 +55,7 @@ pub(super) struct Poll {
 /// The events of one wait.
 pub(super) struct Batch {
     portable: Events,
+    has_portable: bool,
     /// What `portable` means by readable.
     readable: Readable,
     direct: shortcut::Batch,
@@ -69,10 +70,12 @@ impl Batch {
             }
         };
         self.direct.drain(&mut report);
-        for event in self.portable.iter() {
-            report(event.key, if event.readable { self.readable } else { Readable::No }, event.writable);
+        if self.has_portable {
+            for event in self.portable.iter() {
+                report(event.key, if event.readable { self.readable } else { Readable::No }, event.writable);
+            }
+            self.portable.clear();
         }
-        self.portable.clear();
     }
 }
 
@@ -88,7 +91,12 @@ impl Poll {
         // Data and FIN can share one edge, and `polling` does not say when they do.
         let readable = if self.mode == PollMode::Edge { Readable::UntilBlocked } else { Readable::UntilShort };
         let portable = Events::with_capacity(if self.shortcut.is_some() { NonZeroUsize::MIN } else { capacity });
-        Batch { portable, readable, direct: shortcut::Batch::with_capacity(capacity.get()) }
+        Batch {
+            portable,
+            has_portable: self.shortcut.is_none(),
+            readable,
+            direct: shortcut::Batch::with_capacity(capacity.get()),
+        }
     }
 
     pub fn has_edge_mode(&self) -> bool {

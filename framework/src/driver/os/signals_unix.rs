@@ -103,9 +103,13 @@ impl Signals {
     /// `signalled` says whether the poller reported `Source::Signals`.
     #[inline]
     pub fn collect(&self, signalled: bool, events: &mut Vec<Event>) {
-        if !signalled {
-            return;
+        if signalled {
+            self.read_all(events);
         }
+    }
+
+    #[cold]
+    fn read_all(&self, events: &mut Vec<Event>) {
         for (&signal, (_, reader)) in &self.watches {
             let (mut count, mut bytes) = (0, [0; 4096]);
             while let Ok(read @ 1..) = (&*reader).read(&mut bytes) {

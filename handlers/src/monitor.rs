@@ -1,0 +1,115 @@
+use maypole::{Closed, Context, Handler, Pipe, Result, Signal, Stats, StreamId, TimerId};
+use std::time::Duration;
+
+/// How long a stderr that takes nothing may delay the loop's end.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Prints its loop's [counters](Stats) to stderr at intervals, and its [dump](maypole::Scope::dump) on a signal.
+///
+/// Spawn it as a top-level handler. It does not keep the loop alive, and skips a report rather than wait for stderr.
+///
+/// ```no_run
+/// # use maypole::{EventLoop, Signal};
+/// # use std::time::Duration;
+/// # fn main() -> maypole::Result {
+/// let mut event_loop = EventLoop::builder().measure_time(true).build()?;
+/// event_loop.spawn(maypole_handlers::Monitor::new().every(Duration::from_secs(5)).dump_on(Signal::User1));
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Monitor {
+    label: String,
+    period: Option<Duration>,
+    signal: Option<Signal>,
+    stderr: Option<StreamId>,
+    printed: u64,
+    last: Stats,
+}
+
+impl Monitor {
+    /// One that prints nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Prints a line this often. Its turns, time and bytes are those since the line before.
+    pub fn every(mut self, period: Duration) -> Self {
+        self.period = Some(period);
+        self
+    }
+
+    /// Prints the dump on this signal, even during a shutdown.
+    pub fn dump_on(mut self, signal: Signal) -> Self {
+        self.signal = Some(signal);
+        self
+    }
+
+    /// Starts each report with `label`, to tell several loops apart.
+    pub fn label(mut self, label: &str) -> Self {
+        self.label = format!("{label}: ");
+        self
+    }
+
+    fn print(&mut self, cx: &mut Context, text: &str) {
+        if let Some(stderr) = self.stderr {
+            self.printed += (self.label.len() + text.len()) as u64;
+            cx.write(stderr, format!("{}{text}", self.label));
+        }
+    }
+}
+
+impl Handler for Monitor {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        cx.run_in_background();
+        // With no stderr at all there is nobody to tell.
+        self.stderr = cx.open_pipe(Pipe::stderr()).ok();
+        self.stderr.map(|stderr| cx.configure(stderr, |options| options.flush_timeout(FLUSH_TIMEOUT))).transpose()?;
+        self.signal.map(|signal| cx.watch_signal(signal)).transpose()?;
+        self.period.map(|period| cx.set_interval(period));
+        Ok(())
+    }
+
+    fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
+        if self.stderr.is_none_or(|stderr| cx.queued(stderr) > 0) {
+            return Ok(());
+        }
+        let mut now = cx.stats();
+        // Its own stream is left out.
+        now.bytes_written -= self.printed;
+        let last = std::mem::replace(&mut self.last, now);
+        let (busy, idle) = (now.busy - last.busy, now.idle.saturating_sub(last.idle));
+        let share = match (busy + idle).as_secs_f64() {
+            0.0 => String::new(),
+            time => format!(" busy={:.1}%", 100.0 * busy.as_secs_f64() / time),
+        };
+        let (turns, read, written) =
+            (now.turns - last.turns, now.bytes_read - last.bytes_read, now.bytes_written - last.bytes_written);
+        let Stats { bytes_queued, messages, deepest_mailbox, streams, handlers, timers, .. } = now;
+        let line = format!(
+            "turns={turns}{share} read={read} written={written} queued={bytes_queued} messages={messages} \
+             deepest_mailbox={deepest_mailbox} streams={} handlers={handlers} timers={timers}\n",
+            streams - 1
+        );
+        self.print(cx, &line);
+        Ok(())
+    }
+
+    fn on_signal(&mut self, cx: &mut Context, _: Signal) -> Result {
+        if self.stderr.is_some_and(|stderr| cx.queued(stderr) < 1024 * 1024) {
+            let dump = cx.dump();
+            self.print(cx, &dump);
+        }
+        Ok(())
+    }
+
+    fn on_close(&mut self, _: &mut Context, _: StreamId, _: Closed) -> Result {
+        self.stderr = None;
+        Ok(())
+    }
+
+    // Stays, to show what the shutdown is waiting for.
+    fn on_shutdown(&mut self, _: &mut Context) -> Result {
+        Ok(())
+    }
+}
