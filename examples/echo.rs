@@ -6,7 +6,8 @@ struct Echo;
 
 impl Handler for Echo {
     fn on_start(&mut self, cx: &mut Context) -> Result {
-        cx.listen("127.0.0.1:7000")?;
+        let listener = cx.listen(std::env::args().nth(1).unwrap_or("127.0.0.1:7000".into()))?;
+        println!("listening on {}", cx.listener_addr(listener)?);
         Ok(())
     }
 

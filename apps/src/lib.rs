@@ -1,8 +1,11 @@
-//! The insides of `maypole-echo` and `maypole-chat`. The programs' flags and protocol are stable; this library is not.
+//! The insides of `maypole-echo` and `maypole-chat`. The programs' flags and protocol are stable; this library is no API.
 
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
 pub mod chat;
 mod program;
+#[doc(hidden)]
 pub mod server;
+#[doc(hidden)]
 pub mod values;

@@ -1,10 +1,11 @@
 //! One turn of the loop. This module is the only place that calls handlers.
 //!
-//! In `turn/`, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes, `outside.rs` serves foreign
+//! In `turn/`, `calls.rs` makes each callback, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes, `outside.rs` serves foreign
 //! descriptors and processes, `life.rs` starts and stops handlers, and `pump.rs` takes turns for a host.
 
 pub(crate) mod body;
 pub(crate) mod budget;
+mod calls;
 mod io;
 mod life;
 mod mail;
@@ -12,19 +13,19 @@ pub(crate) mod observer;
 mod outside;
 pub(crate) mod pump;
 
+use crate::TimerId;
 use crate::builder::{Builder, Shares};
 use crate::driver::{Event, Readable, Token, Wait};
-use crate::error::{BoxError, Error, Panic, Result, catch};
+use crate::error::{Error, Result};
 use crate::state::State;
 use crate::stream::read::Reader;
 use crate::table::Index;
 use crate::timer::Cargo;
-use crate::{HandlerId, Scope, TimerId};
 use body::{Body, Call};
 use budget::Budget;
-use observer::{Observer, Subject};
+use observer::Observer;
 use std::any::Any;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The parts of a turn, in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,9 +105,6 @@ impl Drop for Runner {
         self.failure.iter().for_each(|failure| log::error!("{failure}"));
     }
 }
-
-trait Callback: FnOnce(&mut dyn Body, Scope<'_, ()>) -> Result {}
-impl<F: FnOnce(&mut dyn Body, Scope<'_, ()>) -> Result> Callback for F {}
 
 pub(crate) struct Turn<'a> {
     pub runner: &'a mut Runner,
@@ -274,86 +272,6 @@ impl<'a> Turn<'a> {
         }
         if !self.budget.is_spent || !self.runner.is_due(self.state) {
             self.runner.phase = Phase::Waiting;
-        }
-    }
-
-    #[inline]
-    fn body(&mut self, handler: Index) -> &mut dyn Body {
-        self.runner.bodies[handler as usize]
-            .as_deref_mut()
-            .expect("a handler starts before anything else happens to it")
-    }
-
-    /// Makes a callback whose error fails the handler.
-    #[inline]
-    fn call(&mut self, handler: Index, call: Call<'_>) {
-        self.observe(handler, call.name(), Subject::Other(&call));
-        if let Err(error) = self.invoke(handler, call.name(), |body, scope| body.call(scope, call)) {
-            self.fail(handler, error);
-        }
-    }
-
-    #[cold]
-    fn fail(&mut self, handler: Index, error: Error) {
-        self.runner.observer.iter_mut().for_each(|observer| observer.fail(&error));
-        self.state.actors.fail(self.state.actors.key_at(handler), error);
-    }
-
-    #[inline(always)]
-    fn observe(&mut self, handler: Index, callback: &'static str, subject: Subject<'_>) {
-        let Runner { observer: Some(observer), bodies, .. } = &mut *self.runner else { return };
-        if let Some(body) = &bodies[handler as usize] {
-            observer.begin(body.name(), callback, subject);
-        }
-    }
-
-    /// Returns the callback's error. A panic is dealt with here.
-    #[inline(always)]
-    fn invoke(&mut self, handler: Index, name: &str, callback: impl Callback) -> Result<(), Error> {
-        match self.enter(handler, name, callback) {
-            Ok(Ok(())) => Ok(()),
-            Ok(Err(error)) => Err(self.blame(handler, name, error)),
-            Err(panic) => {
-                self.on_panic(handler, name, panic);
-                Ok(())
-            }
-        }
-    }
-
-    #[cold]
-    fn blame(&mut self, handler: Index, callback: &str, error: BoxError) -> Error {
-        Error::custom(format_args!("{}::{callback}", self.body(handler).name()), error)
-    }
-
-    #[inline]
-    fn enter<T>(
-        &mut self,
-        handler: Index,
-        name: &str,
-        code: impl FnOnce(&mut dyn Body, Scope<'_, ()>) -> T,
-    ) -> Result<T, Panic> {
-        self.timed(handler, name, |turn| {
-            let body = turn.runner.bodies[handler as usize].as_deref_mut().expect("only started handlers are called");
-            catch(|| code(body, Scope::new(turn.state, turn.host.as_deref_mut(), handler)))
-        })
-    }
-
-    #[inline(always)]
-    fn timed<T>(&mut self, handler: Index, callback: &str, code: impl FnOnce(&mut Self) -> T) -> T {
-        let start = self.runner.slow_callback.map(|_| self.state.driver.now());
-        let result = code(self);
-        if let Some(start) = start {
-            self.report_if_slow(handler, callback, start);
-        }
-        result
-    }
-
-    #[cold]
-    fn report_if_slow(&mut self, handler: Index, callback: &str, start: Instant) {
-        let time = self.state.driver.now() - start;
-        if self.runner.slow_callback.is_some_and(|limit| time >= limit) {
-            let id = HandlerId(self.state.actors.key_at(handler));
-            log::warn!("{}::{callback} of {id} held up its loop for {time:.1?}", self.body(handler).name());
         }
     }
 }

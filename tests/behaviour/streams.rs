@@ -233,7 +233,7 @@ fn a_stream_from_std_is_adopted_and_released_with_its_unread_input() {
     let stream = rig.order(move |cx| cx.adopt(server.accept().unwrap().0)).unwrap();
     expect!(rig, Event::Adopt(id) if id == stream);
     assert_eq!(rig.read(4), b"line");
-    let CloseReason::Released { mut socket, unread } = rig.closed(stream).reason else { panic!("not released") };
+    let CloseReason::Released { mut socket, unread, .. } = rig.closed(stream).reason else { panic!("not released") };
     assert_eq!(unread, b"rest");
     let options = socket2::SockRef::from(&socket);
     assert!(options.tcp_nodelay().unwrap() && options.keepalive().unwrap());

@@ -33,6 +33,10 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../docs/actors.md")]
     struct Actors;
+    #[doc = include_str!("../../docs/diagnostics.md")]
+    struct Diagnostics;
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
     #[doc = include_str!("../../docs/from-libuv.md")]

@@ -1,5 +1,7 @@
 //! A line-based chat, for `nc`, `telnet` or a browser.
 
+#![forbid(unsafe_code)]
+
 use clap::Parser;
 use maypole_apps::chat;
 use std::process::ExitCode;

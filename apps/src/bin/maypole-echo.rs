@@ -1,5 +1,7 @@
 //! A server that returns every byte.
 
+#![forbid(unsafe_code)]
+
 use clap::Parser;
 use maypole::{Endpoint, StreamOptions};
 use maypole_apps::{server, values};

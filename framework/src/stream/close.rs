@@ -31,6 +31,7 @@ pub enum CloseReason {
     /// Its owner is stopping. The loop goes on to flush it.
     OwnerStopped,
     /// It was [released](crate::Scope::release).
+    #[non_exhaustive]
     Released {
         /// The socket, in blocking mode.
         socket: TcpStream,

@@ -17,6 +17,11 @@ impl Frame {
     pub fn new(payload: Range<usize>, len: usize) -> Self {
         Self { payload, len }
     }
+
+    /// What it was made of, for a framing that builds on another.
+    pub fn into_parts(self) -> (Range<usize>, usize) {
+        (self.payload, self.len)
+    }
 }
 
 /// Finds the frames in a stream's input, in place.

@@ -1,8 +1,9 @@
 //! The part of a turn that serves listeners and streams.
 
+use super::Turn;
 use super::body::Call;
+use super::calls::Callback;
 use super::observer::Subject;
-use super::{Callback, Turn};
 use crate::actor::crowding;
 use crate::actor::desk::Desk;
 use crate::listener::Accepted;

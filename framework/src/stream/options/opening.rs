@@ -1,0 +1,201 @@
+//! The settings of connects, listeners and UDP sockets.
+
+use super::StreamOptions;
+use crate::Address;
+use crate::actor::desk::Desk;
+use crate::driver::{Binding, Interface, UdpBinding};
+use crate::gauge::Gauge;
+use crate::stream::layer::{Layer, Recipe};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The settings of [`Scope::connect_with`](crate::Scope::connect_with).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ConnectOptions {
+    pub(crate) timeout: Duration,
+    pub(crate) source: Option<SocketAddr>,
+    pub(crate) layers: Vec<Recipe>,
+    pub(crate) stream: StreamOptions,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), source: None, layers: Vec::new(), stream: StreamOptions::default() }
+    }
+}
+
+impl ConnectOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The time allowed for the look-up and all addresses together. An address that is not the last gets an equal
+    /// part of what is left, and at most 5 s. Default: 30 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Connects from this local address. Port 0 lets the system choose the port.
+    pub fn source(mut self, address: SocketAddr) -> Self {
+        self.source = Some(address);
+        self
+    }
+
+    /// Gives the stream the layer that `make` returns, on top of any named before.
+    pub fn layer<L: Layer>(mut self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
+        self.layers.push(Recipe::new(make));
+        self
+    }
+
+    /// The settings of the stream.
+    pub fn stream(mut self, options: StreamOptions) -> Self {
+        self.stream = options;
+        self
+    }
+}
+
+/// The settings of [`Scope::listen_with`](crate::Scope::listen_with).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ListenOptions {
+    pub(crate) binding: Binding,
+    pub(crate) limit: Option<ConnectionLimit>,
+    pub(crate) heirs: Vec<Arc<Desk>>,
+    pub(crate) layers: Vec<Recipe>,
+    pub(crate) stream: StreamOptions,
+}
+
+impl Default for ListenOptions {
+    fn default() -> Self {
+        Self {
+            binding: Binding { backlog: u32::MAX, v6_only: false },
+            limit: None,
+            heirs: Vec::new(),
+            layers: Vec::new(),
+            stream: StreamOptions::default(),
+        }
+    }
+}
+
+impl ListenOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many connections may wait to be accepted. Default: as many as the system allows.
+    pub fn backlog(mut self, connections: u32) -> Self {
+        self.binding.backlog = connections;
+        self
+    }
+
+    /// Whether a listener on `[::]` refuses IPv4 clients. Default: it takes them, on every platform.
+    pub fn v6_only(mut self, v6_only: bool) -> Self {
+        self.binding.v6_only = v6_only;
+        self
+    }
+
+    /// Counts accepted connections against `limit`. While it is full, new clients wait in the backlog.
+    pub fn limit(mut self, limit: ConnectionLimit) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+
+    /// Deals the connections to these handlers in turn, on whatever loops they are. Each gets its share in
+    /// [`on_accept`](crate::Handler::on_accept). One that has stopped is passed over, and with none left clients are
+    /// turned away. Default: the listener's owner gets them all.
+    pub fn deal_to<M>(mut self, handlers: impl IntoIterator<Item = Address<M>>) -> Self {
+        self.heirs = handlers.into_iter().map(|address| address.desk().clone()).collect();
+        self
+    }
+
+    /// Gives each stream the layer that `make` returns, on top of any named before, ahead of its `on_accept`.
+    pub fn layer<L: Layer>(mut self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
+        self.layers.push(Recipe::new(make));
+        self
+    }
+
+    /// The settings that each accepted stream starts with.
+    pub fn stream(mut self, options: StreamOptions) -> Self {
+        self.stream = options;
+        self
+    }
+}
+
+/// The settings of [`Scope::bind_udp_with`](crate::Scope::bind_udp_with).
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct UdpOptions {
+    pub(crate) binding: UdpBinding,
+    pub(crate) stream: StreamOptions,
+}
+
+impl UdpOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether a socket on `[::]` is deaf to IPv4. Default: it hears both, on every platform.
+    pub fn v6_only(mut self, v6_only: bool) -> Self {
+        self.binding.v6_only = v6_only;
+        self
+    }
+
+    /// Whether it may send to a broadcast address. Default: no.
+    pub fn broadcast(mut self, broadcast: bool) -> Self {
+        self.binding.broadcast = broadcast;
+        self
+    }
+
+    /// Whether other sockets that ask for this may bind the same port, each to hear broadcasts and multicasts. Default: no.
+    pub fn share_port(mut self, share: bool) -> Self {
+        self.binding.is_shared = share;
+        self
+    }
+
+    /// How many hops a datagram may travel. Default: the system's.
+    pub fn ttl(mut self, hops: u8) -> Self {
+        self.binding.ttl = Some(hops);
+        self
+    }
+
+    /// How many hops a multicast may travel. Default: 1, the local network.
+    pub fn multicast_ttl(mut self, hops: u8) -> Self {
+        self.binding.multicast_ttl = hops;
+        self
+    }
+
+    /// Whether its multicasts reach members on this machine too. Default: yes.
+    pub fn multicast_loop(mut self, loops_back: bool) -> Self {
+        self.binding.multicast_loop = loops_back;
+        self
+    }
+
+    /// Where its multicasts leave. Default: [`Interface::Any`].
+    pub fn multicast_interface(mut self, interface: Interface) -> Self {
+        self.binding.multicast_interface = interface;
+        self
+    }
+
+    /// Its buffers, marks, limit and timeouts.
+    pub fn stream(mut self, options: StreamOptions) -> Self {
+        self.stream = options;
+        self
+    }
+}
+
+/// The most connections that some listeners may have open together. Clones share one count, on any loop.
+#[derive(Debug, Clone)]
+pub struct ConnectionLimit(pub(crate) Arc<Gauge>);
+
+impl ConnectionLimit {
+    /// A connection counts from its accept until its socket is closed or released. A limit of zero counts as one.
+    pub fn new(connections: usize) -> Self {
+        Self(Arc::new(Gauge::new(connections.max(1))))
+    }
+}

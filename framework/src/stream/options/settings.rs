@@ -1,0 +1,51 @@
+//! What a stream keeps of how it was opened.
+
+use super::{ConnectionLimit, StreamOptions};
+use crate::Endpoint;
+use crate::driver::SocketOptions;
+use crate::stream::layer::Recipe;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Tcp,
+    Unix,
+    Udp,
+    Pipe,
+}
+
+impl Transport {
+    pub fn of(endpoint: &Endpoint) -> Self {
+        if endpoint.as_unix().is_some() { Self::Unix } else { Self::Tcp }
+    }
+
+    /// It can be half-closed, and lingers.
+    pub fn is_connection(self) -> bool {
+        matches!(self, Self::Tcp | Self::Unix)
+    }
+}
+
+/// What the streams of one listener share, until one of them is configured on its own.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub options: StreamOptions,
+    /// The stream holds one place in it for as long as it has its socket.
+    pub limit: Option<ConnectionLimit>,
+    pub transport: Transport,
+    /// For a stream that has just been accepted.
+    pub layers: Vec<Recipe>,
+}
+
+impl Settings {
+    pub fn new(options: StreamOptions, transport: Transport) -> Self {
+        Self { options, limit: None, transport, layers: Vec::new() }
+    }
+
+    #[inline]
+    pub fn socket(&self) -> SocketOptions {
+        self.options.socket_for(self.transport)
+    }
+
+    pub fn leave_limit(&self) {
+        self.limit.iter().for_each(|limit| limit.0.lower());
+    }
+}
