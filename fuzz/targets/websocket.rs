@@ -33,7 +33,7 @@ fn answer<'a>(is_lines: bool, pieces: impl Iterator<Item = &'a [u8]>) -> Vec<u8>
     });
     let client = sim.connect("server:80");
     for piece in [REQUEST].into_iter().chain(pieces) {
-        client.send(piece);
+        client.write(piece);
         sim.run_until_quiet().unwrap();
     }
     client.shutdown_write();

@@ -15,7 +15,7 @@ struct Member {
 impl Member {
     fn say(&mut self, lines: usize, padding: usize) {
         for number in self.lines_sent..self.lines_sent + lines {
-            self.peer.send(format!("{number} {}\r\n", "x".repeat(padding)));
+            self.peer.write(format!("{number} {}\r\n", "x".repeat(padding)));
         }
         self.lines_sent += lines;
     }
@@ -68,7 +68,7 @@ pub fn serve_rough_members(sim: &mut Sim) -> Result {
     for step in 0..40 {
         if members.len() < 2 || sim.random(0..6) == 0 {
             let (name, peer) = (format!("m{step}"), sim.connect("server:7001"));
-            peer.send(format!("{name}\n"));
+            peer.write(format!("{name}\n"));
             members.push(Member { name, peer, lines_sent: 0, is_leaving: false, has_paused: false });
         }
         let index = sim.random(0..members.len() as u64) as usize;
@@ -78,10 +78,10 @@ pub fn serve_rough_members(sim: &mut Sim) -> Result {
             1 => drop(members.swap_remove(index)),
             _ if member.is_leaving => {}
             2 => (member.is_leaving, _) = (true, member.peer.shutdown_write()),
-            3 => (member.is_leaving, _) = (true, member.peer.send("/QUIT\n")),
-            4 => (member.is_leaving, _) = (true, member.peer.send("y".repeat(5000))),
+            3 => (member.is_leaving, _) = (true, member.peer.write("/QUIT\n")),
+            4 => (member.is_leaving, _) = (true, member.peer.write("y".repeat(5000))),
             5 | 6 => (member.has_paused, _) = (true, member.peer.pause()),
-            7 => member.peer.send("\n/rooms\n"),
+            7 => member.peer.write("\n/rooms\n"),
             8..12 if step > 20 && std::mem::take(&mut may_flood) => member.say(350, 4000),
             _ => member.say(sim.random(1..12) as usize, sim.random(1..200) as usize),
         }
@@ -91,9 +91,9 @@ pub fn serve_rough_members(sim: &mut Sim) -> Result {
     calm_down(sim)?;
     members.iter().for_each(|member| member.peer.resume());
     // Any word finds out a connection that the other end has forgotten.
-    members.iter().for_each(|member| member.peer.send("\n"));
+    members.iter().for_each(|member| member.peer.write("\n"));
     sim.run_for(5 * SECOND)?;
-    members.iter().for_each(|member| member.peer.send("/who\n"));
+    members.iter().for_each(|member| member.peer.write("/who\n"));
     sim.run_until_quiet()?;
     check_members(&members, is_mild);
     drop(members);

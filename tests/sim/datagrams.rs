@@ -99,7 +99,7 @@ fn a_stream_that_feeds_a_slow_socket_is_paused_and_loses_nothing() {
         }));
     });
     let (receiver, client) = (sim.bind_udp(9), sim.connect("relay:1"));
-    client.send(pattern(3000));
+    client.write(pattern(3000));
     sim.run_until_quiet().unwrap();
     assert!(receiver.take().into_iter().map(|(_, data)| data[0]).eq(pattern(3000)));
 }

@@ -48,7 +48,7 @@ fn the_dump_names_the_stream_that_holds_up_an_exit() {
     let mut sim = with_echo(Faults::none().buffers(KIB..=KIB));
     let client = sim.connect("server:7");
     client.pause();
-    client.send(pattern(10 * KIB));
+    client.write(pattern(10 * KIB));
     sim.run_until_quiet().unwrap();
     sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
     sim.run_for(SECOND).unwrap();

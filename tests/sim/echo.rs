@@ -36,7 +36,7 @@ pub fn serve_rough_clients(sim: &mut Sim) -> Result {
             size => {
                 let len = sim.random(1..if size == 6 { 300_000 } else { 3000 }) as usize;
                 let data = &bytes[client.sent..bytes.len().min(client.sent + len)];
-                client.peer.send(data);
+                client.peer.write(data);
                 client.sent += data.len();
             }
         }

@@ -5,7 +5,7 @@ use crate::prelude::*;
 fn time_to_echo(faults: Faults, len: usize) -> Duration {
     let mut sim = with_echo(faults);
     let (client, mut heard) = (sim.connect("server:7"), Vec::new());
-    client.send(pattern(len));
+    client.write(pattern(len));
     sim.run_until(100 * SECOND, || (heard.extend(client.take()), heard.len() == len).1).unwrap();
     assert!(heard == pattern(len));
     sim.elapsed()
@@ -23,10 +23,10 @@ fn finite_buffers_hold_back_a_client_that_does_not_read() {
     let mut sim = with_echo(Faults::none().buffers(KIB..=KIB));
     let client = sim.connect("server:7");
     client.pause();
-    client.send(pattern(MIB));
+    client.write(pattern(MIB));
     sim.run_until_quiet().unwrap();
     // Three buffers, and the server's queue up to its high mark and one more read.
-    assert!((64 * KIB..=68 * KIB).contains(&(MIB - client.unsent())), "{}", MIB - client.unsent());
+    assert!((64 * KIB..=68 * KIB).contains(&(MIB - client.in_transit())), "{}", MIB - client.in_transit());
     client.resume();
     sim.run_until_quiet().unwrap();
     assert!(client.take() == pattern(MIB));
@@ -37,7 +37,7 @@ fn reads_are_split_and_writes_cut_short() {
     let count = |faults: Faults, what: &str| {
         let mut sim = with_echo(faults);
         let client = sim.connect("server:7");
-        client.send(pattern(1000));
+        client.write(pattern(1000));
         sim.run_until_quiet().unwrap();
         assert!(client.take() == pattern(1000));
         sim.timeline().to_string().matches(what).count()
@@ -68,7 +68,7 @@ fn connections_are_refused_and_reset_on_command() {
 fn out_of_descriptors_a_server_keeps_its_clients_and_accepts_later() {
     let mut sim = with_echo(Faults::none());
     sim.limit_descriptors("server", 2);
-    let [first, second] = ["one", "two"].map(|text| Some(sim.connect("server:7")).inspect(|c| c.send(text)).unwrap());
+    let [first, second] = ["one", "two"].map(|text| Some(sim.connect("server:7")).inspect(|c| c.write(text)).unwrap());
     sim.run_for(SECOND).unwrap();
     assert_eq!([first.take_text(), second.take_text()], ["one", ""]);
     assert!(sim.timeline().to_string().contains("Echo::on_error(cannot accept on 0.0.0.0:7"));
@@ -83,7 +83,7 @@ fn a_partition_delays_bytes_and_a_long_one_ends_the_connection() {
     let client = sim.connect("server:7");
     sim.run_until_quiet().unwrap();
     sim.partition("tester", "server");
-    client.send("late");
+    client.write("late");
     sim.run_for(60 * SECOND).unwrap();
     assert_eq!(client.take_text(), "");
     sim.heal("server", "tester");
@@ -91,7 +91,7 @@ fn a_partition_delays_bytes_and_a_long_one_ends_the_connection() {
     assert_eq!(client.take_text(), "late");
 
     sim.partition("tester", "server");
-    client.send("lost");
+    client.write("lost");
     sim.run_for(14 * 60 * SECOND).unwrap();
     assert_eq!(client.error(), None);
     sim.run_for(2 * 60 * SECOND).unwrap();
@@ -104,9 +104,9 @@ fn a_crash_is_silent_until_the_restarted_host_resets_what_it_is_sent() {
     let old = sim.connect("server:7");
     sim.run_until_quiet().unwrap();
     sim.crash("server");
-    old.send("anyone?");
+    old.write("anyone?");
     let new = sim.connect("server:7");
-    new.send("hello");
+    new.write("hello");
     sim.run_for(10 * SECOND).unwrap();
     assert_eq!((old.error(), old.has_eof(), sim.is_running("server")), (None, false, false));
     sim.restart("server");
@@ -159,7 +159,7 @@ fn harsh_faults_bring_every_mishap_from_the_seed() {
     sim.set_faults(Faults::none());
     sim.run_until_quiet().unwrap();
     let client = sim.connect("server:7");
-    client.send("all is well");
+    client.write("all is well");
     sim.run_for(SECOND).unwrap();
     assert_eq!(client.take_text(), "all is well");
 }
@@ -168,7 +168,7 @@ fn harsh_faults_bring_every_mishap_from_the_seed() {
 fn a_client_whose_handshake_a_crash_cut_short_tries_again() {
     let mut sim = with_echo(Faults::none());
     let client = sim.connect("server:7");
-    client.send("hello");
+    client.write("hello");
     // The server has answered, and that answer is lost with it.
     sim.run_for(MS * 3 / 2).unwrap();
     sim.crash("server");
@@ -186,7 +186,7 @@ fn no_seeded_fault_ends_one_that_a_command_began() -> Result<(), Failure> {
         sim.partition("tester", "cut");
         sim.crash("down");
         let client = sim.connect("cut:7");
-        client.send("hello");
+        client.write("hello");
         sim.set_faults(Faults::none());
         sim.run_for(10 * SECOND)?;
         Ok(assert_eq!((client.take_text(), sim.is_running("down")), (String::new(), false)))

@@ -122,7 +122,7 @@ fn a_broadcast_waits_a_second_for_a_stuck_member_and_then_drops_it_alone() {
     let [speaker, healthy, stuck] = [(); 3].map(|()| sim.connect("server:7"));
     stuck.pause();
     sim.run_until_quiet().unwrap();
-    speaker.send(pattern(8 * MIB));
+    speaker.write(pattern(8 * MIB));
     sim.run_for(900 * MS).unwrap();
     let early = healthy.take();
     assert!((256 * KIB..MIB).contains(&early.len()) && stuck.error().is_none(), "{}", early.len());
@@ -147,7 +147,7 @@ fn a_proxy_passes_on_the_last_words_of_a_failed_upstream_but_not_for_ever() {
         client.pause();
         sim.run_until_quiet().unwrap();
         let server = upstream.accept().unwrap();
-        server.send(pattern(32 * KIB));
+        server.write(pattern(32 * KIB));
         sim.run_until_quiet().unwrap();
         server.abort();
         sim.run_for(if reads_again { 20 * SECOND } else { 30 * SECOND + 100 * MS }).unwrap();
@@ -176,7 +176,7 @@ fn a_web_member_that_answers_no_ping_is_dropped_within_40_s() {
     let mut sim = with_web();
     let silent = sim.connect("server:80");
     let key = "Sec-WebSocket-Version: 13\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
-    silent.send(format!("GET /chat HTTP/1.1\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
+    silent.write(format!("GET /chat HTTP/1.1\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
     sim.host("client", |event_loop| {
         let options = ConnectOptions::new().layer(|| WebSocket::client("server", "/chat", Options::new()));
         let probe = event_loop.spawn(Probe::new(ignore));
@@ -193,7 +193,7 @@ fn a_web_request_that_trickles_in_is_cut_off() {
     let mut sim = with_web();
     let client = sim.connect("server:80");
     while !client.has_eof() && sim.elapsed() < 99 * SECOND {
-        client.send("G");
+        client.write("G");
         sim.run_for(SECOND).unwrap();
     }
     assert!(client.take_text().starts_with("HTTP/1.1 408 ") && sim.elapsed() == 31 * SECOND);

@@ -53,7 +53,7 @@ fn a_scripted_server_tests_a_client() {
     sim.run_until_quiet().unwrap();
     let server = listener.accept().unwrap();
     assert_eq!((server.take_text(), listener.accept().is_none()), ("ping".into(), true));
-    server.send("pong");
+    server.write("pong");
     sim.run_until_quiet().unwrap();
     assert_eq!(*log.borrow(), ["pong"]);
 }
@@ -111,7 +111,7 @@ fn exploring_names_the_seed_the_problem_and_the_way_to_rerun_it() {
     let Some(report) = failure_of(|sim| {
         sim.host("server", boot_echo);
         let client = sim.connect("server:7");
-        client.send("hi\x1b\n");
+        client.write("hi\x1b\n");
         sim.run_until_quiet()?;
         sim.note("two\nlines");
         Ok(assert!(sim.seed() != 13, "unlucky"))
@@ -218,7 +218,7 @@ fn a_client_that_is_dropped_at_once_still_delivers() {
         Event::Start => cx.listen("0.0.0.0:1").ok().and(None),
         _ => Some(event.name()),
     });
-    sim.connect("server:1").send("hello");
+    sim.connect("server:1").write("hello");
     sim.run_until_quiet().unwrap();
     assert_eq!(*log.borrow(), ["accept", "read", "eof"]);
 }

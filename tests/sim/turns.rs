@@ -24,7 +24,7 @@ fn serve_together(builder: Builder, inputs: [&[u8]; 2], react: fn(&mut Cx, &Even
     sim.run_for(MS).unwrap();
     let _clients = inputs.map(|input| {
         let client = sim.connect("server:7");
-        client.send(input);
+        client.write(input);
         client
     });
     sim.run_for(2 * SECOND).unwrap();

@@ -28,8 +28,10 @@ pub(super) fn push<M: 'static>(key: Key, desk: &Desk, message: M) -> Option<M> {
     let mut message = Some(message);
     // The table is gone if the thread is ending.
     let _ = QUEUES.try_with(|queues| {
-        if let Some(queue) = queues.borrow().get(key).and_then(|queue| queue.downcast_ref::<Queue<M>>()) {
-            message.take().into_iter().for_each(|message| queue.messages.borrow_mut().push_back(message));
+        if let Some(queue) = queues.borrow().get(key).and_then(|queue| queue.downcast_ref::<Queue<M>>())
+            && let Some(message) = message.take()
+        {
+            queue.messages.borrow_mut().push_back(message);
             desk.local.sent.add_one();
             if !queue.is_announced.replace(true) {
                 queue.announced.borrow_mut().push_back(desk.id.0);

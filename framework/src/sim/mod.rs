@@ -13,7 +13,7 @@
 //! let mut sim = maypole::sim::Sim::new(1);
 //! sim.host("server", |event_loop| _ = event_loop.spawn(Echo));
 //! let client = sim.connect("server:7000");
-//! client.send("hello");
+//! client.write("hello");
 //! sim.run_until_quiet()?;
 //! assert_eq!(client.take_text(), "hello");
 //! # Ok(()) }

@@ -99,7 +99,7 @@ pub struct Peer(Scripted);
 
 impl Peer {
     /// Queues `data`, which travels while the simulation runs. Once the output has ended this does nothing.
-    pub fn send(&self, data: impl AsRef<[u8]>) {
+    pub fn write(&self, data: impl AsRef<[u8]>) {
         let data = data.as_ref();
         self.0.with(|world, id| world.write_for_script(id, data));
     }
@@ -114,8 +114,8 @@ impl Peer {
         String::from_utf8_lossy(&self.take()).into_owned()
     }
 
-    /// How many sent bytes have not arrived yet.
-    pub fn unsent(&self) -> usize {
+    /// How many written bytes have not arrived yet.
+    pub fn in_transit(&self) -> usize {
         self.0.with(World::standing).unsent
     }
 

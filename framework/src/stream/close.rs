@@ -53,19 +53,25 @@ impl Closed {
         }
     }
 
-    /// Logs at a level that a peer cannot raise just by leaving or going quiet.
     pub(crate) fn log(&self, stream: StreamId) {
-        use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected};
         let level = match self.error().map(Error::kind) {
-            Some(ErrorKind::Io(BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected)) => log::Level::Info,
-            Some(ErrorKind::IdleTimeout | ErrorKind::HandshakeTimeout) => log::Level::Info,
-            Some(ErrorKind::FrameTooLong | ErrorKind::Truncated | ErrorKind::Protocol) => log::Level::Info,
             Some(ErrorKind::ShutdownTimeout) if self.discarded == 0 => log::Level::Info,
-            Some(_) => log::Level::Warn,
+            Some(kind) => level_of(kind),
             None if self.discarded > 0 => log::Level::Info,
             None => log::Level::Debug,
         };
         log::log!(level, "{stream}: {self}");
+    }
+}
+
+/// A peer cannot cause a warning just by leaving, going quiet or sending junk.
+fn level_of(failure: ErrorKind) -> log::Level {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected};
+    match failure {
+        ErrorKind::Io(BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected) => log::Level::Info,
+        ErrorKind::IdleTimeout | ErrorKind::HandshakeTimeout => log::Level::Info,
+        ErrorKind::FrameTooLong | ErrorKind::Truncated | ErrorKind::Protocol => log::Level::Info,
+        _ => log::Level::Warn,
     }
 }
 
@@ -111,7 +117,7 @@ impl Streams {
     pub fn close_with(&mut self, key: Key, error: Error) {
         match self.table.get_mut(key).filter(|stream| stream.extras.as_ref().is_none_or(|e| e.reason.is_none())) {
             Some(stream) => stream.set_reason(CloseReason::Failed(error)),
-            None => log::warn!("{}, which had failed already: {error}", StreamId(key)),
+            None => log::log!(level_of(error.kind()), "{}, which had failed already: {error}", StreamId(key)),
         }
         self.close(key);
     }

@@ -16,8 +16,7 @@ struct LastCall {
 pub(crate) struct Budget {
     /// `None` for no limit.
     pub(super) deadline: Option<Instant>,
-    /// How long a last call lasts.
-    leeway: Duration,
+    length: Duration,
     last_call: Option<LastCall>,
     /// No more callbacks until `renew`. Starting and stopping may be half done, so this must be obeyed.
     pub(super) is_spent: bool,
@@ -26,8 +25,9 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    #[inline]
     pub fn new(now: Instant, length: Duration) -> Self {
-        Self { deadline: now.checked_add(length), leeway: length / 4, ..Self::default() }
+        Self { deadline: now.checked_add(length), length, ..Self::default() }
     }
 
     /// Follows a step of work, after which `unflushed` streams have output that costs about `flush_cost` each.
@@ -37,7 +37,7 @@ impl Budget {
         let reserve = flush_cost.saturating_mul(unflushed.try_into().unwrap_or(u32::MAX)).saturating_mul(2);
         if self.last_call.is_none() && deadline.saturating_duration_since(now) <= reserve {
             // More lines of a broadcast add next to nothing to the flush that its first has already caused.
-            self.last_call = Some(LastCall { unflushed: unflushed + unflushed / 8, until: now + self.leeway });
+            self.last_call = Some(LastCall { unflushed: unflushed + unflushed / 8, until: now + self.length / 4 });
         }
         self.is_spent |=
             now >= deadline || self.last_call.is_some_and(|last| unflushed > last.unflushed || now >= last.until);
