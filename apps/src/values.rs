@@ -48,6 +48,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             "a duration has at most {LONGEST_DURATION_TEXT} characters, and {MOST_DIGITS} digits a number"
         ));
     }
+    let words: Vec<_> = text.split_whitespace().collect();
+    let is_numeral = |c: char| c.is_ascii_digit() || c == '.';
+    // `humantime` would join them.
+    if words.windows(2).any(|pair| pair[0].ends_with(is_numeral) && pair[1].starts_with(is_numeral)) {
+        return Err("a number has a space in it, or lacks its unit".into());
+    }
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err("`M` could be minutes or months; write `min` or `months`".into());
     }
@@ -101,6 +107,9 @@ mod tests {
         assert_eq!(duration("1.5").unwrap_err(), "it needs a unit, such as 1.5s");
         assert!(duration("1M").unwrap_err().contains("minutes or months"));
         assert!(duration("18446744073709551615s 1000ms").unwrap_err().contains("10 digits"));
+        for text in ["1 5s", "1 .5s", "1844674407 3709551615s 1000ms"] {
+            assert!(duration(text).unwrap_err().contains("space"), "{text}");
+        }
         assert!(duration("soon").unwrap_err().contains("looks like 500ms"));
         assert!(timeout("0s").unwrap_err().contains("above zero"));
     }

@@ -144,8 +144,8 @@ pub(crate) struct Inbox {
     pub announced: Announced,
     /// Taken from `Remote::mail`.
     mail: VecDeque<Key>,
-    /// It has taken the flag, and not yet all that there was.
-    is_behind: bool,
+    /// How many of `notices` were there when `mail` was taken. Later ones wait, so that a flood of them starves no mail.
+    notices_left: usize,
 }
 
 impl Inbox {
@@ -159,7 +159,7 @@ impl Inbox {
             notices,
             announced: Announced::default(),
             mail: VecDeque::new(),
-            is_behind: false,
+            notices_left: 0,
         }
     }
 
@@ -176,7 +176,12 @@ impl Inbox {
 
     #[inline]
     pub fn has_notices(&self) -> bool {
-        self.is_behind || self.remote.has_news.load(SeqCst)
+        self.is_behind() || self.remote.has_news.load(SeqCst)
+    }
+
+    #[inline]
+    fn is_behind(&self) -> bool {
+        self.notices_left + self.mail.len() > 0
     }
 
     /// A handler that has mail from this thread.
@@ -192,20 +197,17 @@ impl Inbox {
 
     #[inline]
     pub fn next(&mut self) -> Option<Notice> {
-        if !self.is_behind && self.remote.has_news.load(SeqCst) {
+        if !self.is_behind() && self.remote.has_news.load(SeqCst) {
             self.remote.has_news.store(false, SeqCst);
             std::mem::swap(&mut self.mail, &mut lock(&self.remote.mail));
-            self.is_behind = true;
+            self.notices_left = self.notices.len();
         }
-        let notice = self.mail.pop_front().map(Notice::Mail).or_else(|| {
-            // Cheaper than a failed `try_recv`, which has a fence.
-            if self.notices.is_empty() { None } else { self.notices.try_recv().ok() }
-        });
-        if notice.is_none() {
-            self.is_behind = false;
-            fit_queue(&mut self.mail);
-        }
-        notice
+        let handler = self.mail.pop_front();
+        fit_queue(&mut self.mail);
+        handler.map(Notice::Mail).or_else(|| {
+            self.notices_left = self.notices_left.checked_sub(1)?;
+            self.notices.try_recv().ok()
+        })
     }
 }
 
@@ -223,5 +225,23 @@ impl ShutdownHandle {
 impl fmt::Debug for ShutdownHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ShutdownHandle").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::Table;
+
+    #[test]
+    fn notices_that_never_end_starve_no_mail() {
+        let (mut inbox, key) = (Inbox::new(Waker::noop().clone(), false), Table::new().insert(None, ()));
+        (0..2).for_each(|_| inbox.remote.post(Notice::Drained(key)));
+        inbox.next();
+        inbox.remote.post(Notice::Mail(key));
+        assert!((0..4).any(|_| {
+            inbox.remote.post(Notice::Drained(key));
+            matches!(inbox.next(), Some(Notice::Mail(_)))
+        }));
     }
 }

@@ -14,8 +14,8 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 
 /// Tells a handler which files have changed, once they have been still for a moment. It needs the feature `watch`.
 ///
-/// A folder is watched with all that is in it. A file is watched by its name, so it survives being replaced, as an editor
-/// does to save it. Paths are reported absolute and sorted, with links resolved. If more than 4,096 change at once, or the
+/// A folder is watched with all that is in it, but not through the links in it. Each path is watched by its name, so it
+/// survives being replaced, as an editor does to save a file, though not its parent being so. Paths are reported absolute and sorted, with links resolved. If more than 4,096 change at once, or the
 /// system loses count, the report names the watched paths themselves.
 ///
 /// ```no_run
@@ -28,7 +28,7 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 /// # Ok(()) }
 /// ```
 pub struct FileWatcher {
-    _watcher: RecommendedWatcher,
+    watcher: RecommendedWatcher,
     changes: Arc<Mutex<Changes>>,
     report: Report,
     debounce: Duration,
@@ -71,6 +71,10 @@ fn lock(changes: &Mutex<Changes>) -> MutexGuard<'_, Changes> {
     changes.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn outermost(roots: &BTreeSet<PathBuf>) -> impl Iterator<Item = &PathBuf> {
+    roots.iter().filter(|root| !root.ancestors().skip(1).any(|ancestor| roots.contains(ancestor)))
+}
+
 fn cannot_watch(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot watch {path:?}: {error}"))
 }
@@ -78,7 +82,7 @@ fn cannot_watch(path: &Path, error: io::Error) -> io::Error {
 impl FileWatcher {
     /// Starts watching `paths`, which must exist. Once it is spawned, it sends `to` what `message` makes of each report.
     ///
-    /// On Linux this blocks while it walks the folders.
+    /// On Linux this blocks while it walks the folders, and so does the handler after one of them is replaced.
     pub fn new<M: 'static>(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         to: Address<M>,
@@ -90,13 +94,18 @@ impl FileWatcher {
         let changes = Changes { roots: roots.clone(), is_ignored: Box::new(|_| false), paths, has_lost_count, bell };
         let changes = Arc::new(Mutex::new(changes));
         // Without reads, which whoever acts on a change would cause anew.
-        let (shared, config) = (changes.clone(), Config::default().with_event_kinds(EventKindMask::CORE));
+        let (shared, config) =
+            (changes.clone(), Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false));
         let mut watcher = RecommendedWatcher::new(move |event| lock(&shared).note(event), config)
             .map_err(|error| io::Error::other(format!("cannot watch files: {error}")))?;
-        for root in roots.iter().filter(|root| !root.ancestors().skip(1).any(|ancestor| roots.contains(ancestor))) {
+        for root in outermost(&roots) {
             let watched = match root.parent().filter(|_| !root.is_dir()) {
                 Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive),
-                None => watcher.watch(root, RecursiveMode::Recursive),
+                None => {
+                    // Only its parent can tell of its return, and that may be out of bounds.
+                    let _ = root.parent().map(|parent| watcher.watch(parent, RecursiveMode::NonRecursive));
+                    watcher.watch(root, RecursiveMode::Recursive)
+                }
             };
             watched.map_err(|error| cannot_watch(root, io::Error::other(error)))?;
         }
@@ -106,7 +115,7 @@ impl FileWatcher {
                 _ => SendError::Gone(()),
             })
         });
-        Ok(Self { _watcher: watcher, changes, report, debounce: Duration::from_millis(100), pending: None })
+        Ok(Self { watcher, changes, report, debounce: Duration::from_millis(100), pending: None })
     }
 
     /// How long the files must be still. Changes that never stop are reported after ten times this. Default: 100 ms.
@@ -127,6 +136,22 @@ impl FileWatcher {
     }
 }
 
+impl FileWatcher {
+    /// Comes before the report that names them, so that nothing after that is missed.
+    fn follow_replaced_folders(&mut self) {
+        let changes = lock(&self.changes);
+        let is_replaced = |root: &&PathBuf| changes.has_lost_count || changes.paths.contains(*root);
+        let replaced: Vec<_> = outermost(&changes.roots).filter(is_replaced).cloned().collect();
+        // The system's thread needs the lock, and `watch` waits for that thread.
+        drop(changes);
+        for folder in replaced.iter().filter(|root| root.is_dir()) {
+            if let Err(error) = self.watcher.watch(folder, RecursiveMode::Recursive) {
+                log::warn!("{}", cannot_watch(folder, io::Error::other(error)));
+            }
+        }
+    }
+}
+
 impl Handler for FileWatcher {
     fn on_start(&mut self, cx: &mut Context) -> Result {
         self.on_message(cx, ())
@@ -142,6 +167,7 @@ impl Handler for FileWatcher {
 
     fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
         self.pending = None;
+        self.follow_replaced_folders();
         let mut changes = lock(&self.changes);
         let paths = changes.list();
         match if paths.is_empty() { Ok(()) } else { (self.report)(paths) } {

@@ -71,12 +71,12 @@ impl Handler for Monitor {
     }
 
     fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
-        if self.stderr.is_none_or(|stderr| cx.queued(stderr) > 0) {
+        if self.stderr.is_none_or(|stderr| !cx.is_open(stderr) || cx.queued(stderr) > 0) {
             return Ok(());
         }
         let mut now = cx.stats();
         // Its own stream is left out.
-        now.bytes_written -= self.printed;
+        now.bytes_written = now.bytes_written.saturating_sub(self.printed).max(self.last.bytes_written);
         let last = std::mem::replace(&mut self.last, now);
         let (busy, idle) = (now.busy - last.busy, now.idle.saturating_sub(last.idle));
         let share = match (busy + idle).as_secs_f64() {

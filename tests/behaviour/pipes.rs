@@ -49,6 +49,19 @@ fn writing_to_a_pipe_that_nobody_reads_ends_the_stream_and_nothing_else() {
     assert!(status.success(), "{status}");
 }
 
+#[cfg(target_os = "linux")] // Windows has no SIGPIPE, and on macOS the way around it would change a shared flag.
+#[test]
+fn a_closed_stderr_kills_no_host_that_keeps_sigpipe() {
+    let status = in_own_process(|| {
+        set_signal_action(libc::SIGPIPE, libc::SIG_DFL);
+        rustix::stdio::dup2_stderr(io::pipe().unwrap().1).unwrap();
+        let rig = Rig::new(ignore);
+        let stream = rig.order(|cx| cx.open_pipe(Pipe::stderr()).inspect(|&stream| cx.write(stream, "hello"))).unwrap();
+        assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Io(io::ErrorKind::BrokenPipe)));
+    });
+    assert!(status.success(), "{status}");
+}
+
 struct Faulty(fn() -> io::Result<usize>);
 
 impl Read for Faulty {

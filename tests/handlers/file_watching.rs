@@ -86,3 +86,16 @@ fn a_path_that_does_not_exist_is_named() {
         Rig::new(ignore).order(|cx| FileWatcher::new(["no-such-file"], cx.address(), |_| order(|_| {})).unwrap_err());
     assert!(error.to_string().starts_with("cannot watch \"no-such-file\": "), "{error}");
 }
+
+#[cfg(unix)] // Windows does not let a watched folder's name be used again.
+#[test]
+fn a_folder_is_still_watched_after_it_is_replaced() {
+    let parent = tempfile::tempdir().unwrap();
+    let (root, draft) = (parent.path().join("root"), parent.path().join("draft"));
+    fs::create_dir(&root).unwrap();
+    let watched = Watched::new(&root);
+    fs::create_dir(&draft).and_then(|()| fs::rename(&draft, &root)).unwrap();
+    watched.until("root");
+    fs::write(root.join("new"), "").unwrap();
+    assert!(!watched.until("new").contains("draft"));
+}

@@ -19,7 +19,7 @@ pub(super) fn write(state: &State, f: &mut Formatter<'_>) -> fmt::Result {
     for _ in 0..MOST_HANDLERS {
         let next = loop {
             let Some((siblings, shown)) = family.last_mut() else { break None };
-            // One that keeps the loop alive is never left out.
+            // Those that keep the loop alive are what the reader is looking for.
             let is_listed = |key: &Key| *shown < MOST_SHOWN || actors.get(*key).is_some_and(|a| a.keeps_loop_alive);
             let mut skipped = 0;
             let found = siblings.find(|key| is_listed(key) || (skipped += 1, false).1);
@@ -36,7 +36,7 @@ pub(super) fn write(state: &State, f: &mut Formatter<'_>) -> fmt::Result {
         write_handler(state, key, family.len() - 1, f)?;
         family.push((actors.keys_of(Some(key.index())), 0));
     }
-    if !family.is_empty() {
+    if !family.is_empty() && actors.len() > MOST_HANDLERS {
         writeln!(f, "the list ends at {MOST_HANDLERS} handlers, of {}", actors.len())?;
     }
     if state.streams.first_of(None).is_some() {

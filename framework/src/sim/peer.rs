@@ -92,7 +92,7 @@ impl fmt::Debug for Scripted {
 
 /// One end of a connection, worked by a test. It reads whatever comes, and never blocks.
 ///
-/// Dropping it closes it, after what was sent.
+/// Dropping it closes it, after what was written.
 #[derive(Debug)]
 #[must_use = "dropping it closes the connection"]
 pub struct Peer(Scripted);
@@ -139,7 +139,7 @@ impl Peer {
         self.0.with(|world, id| world.pause_script(id, false));
     }
 
-    /// Half-closes, after what was sent.
+    /// Half-closes, after what was written.
     pub fn shutdown_write(&self) {
         self.0.with(World::finish_sending);
     }

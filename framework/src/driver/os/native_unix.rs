@@ -119,7 +119,13 @@ struct Output(File);
 
 impl Write for Output {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        match self.0.write(data) {
+        // Apple's way around SIGPIPE is a flag, which other processes would share.
+        let written = if cfg!(target_vendor = "apple") {
+            self.0.write(data)
+        } else {
+            super::sigpipe::write(&self.0, &[IoSlice::new(data)])
+        };
+        match written {
             // Someone else has made it non-blocking.
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?;
