@@ -98,7 +98,7 @@ impl Handler for Flood {
     }
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
-        let flow = cx.state::<Flow>(stream).ok_or("a stream has no flow")?;
+        let flow = cx.state_mut::<Flow>(stream).ok_or("a stream has no flow")?;
         assert!(*data == self.pattern[flow.received % PERIOD..][..data.len()], "the echo differs");
         flow.received += data.len();
         if !self.is_finishing {

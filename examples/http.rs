@@ -66,7 +66,7 @@ impl Handler for Server {
     }
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, frame: &[u8]) -> Result {
-        if cx.state(stream) == Some(&mut Next::Body) {
+        if cx.state(stream) == Some(&Next::Body) {
             cx.set_state(stream, Next::Head);
             cx.set_framing(stream, RequestHead);
             return Ok(());
@@ -97,7 +97,7 @@ impl Handler for Server {
     fn on_bad_frame(&mut self, cx: &mut Context, stream: StreamId, error: &Error) -> Result {
         let status = match error.kind() {
             // Its request has had an answer.
-            _ if cx.state(stream) == Some(&mut Next::Body) => return Ok(()),
+            _ if cx.state(stream) == Some(&Next::Body) => return Ok(()),
             ErrorKind::FrameTooLong => "431 Request Header Fields Too Large",
             _ => "400 Bad Request",
         };

@@ -32,6 +32,8 @@ pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 /// # fn callback(cx: &mut Context<String>, stream: StreamId) -> Result { Ok(greet(cx, stream)?) }
 /// ```
 ///
+/// `A` is there only to tell the two apart, so never name it. The orders that involve messages need a [`Context`].
+///
 /// Orders take effect in the order given, and their events come in later callbacks. What a handler opens or sets is
 /// its own, and ends with it, but any handler may use any id of its loop. An order with a stale id does nothing, or
 /// returns [`Gone`](crate::ErrorKind::Gone) if it returns anything.

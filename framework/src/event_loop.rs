@@ -92,7 +92,8 @@ impl EventLoop {
 
     /// Runs until every handler has stopped and every closing stream is done.
     ///
-    /// If a top-level handler fails, the loop shuts down and this returns that failure.
+    /// If a top-level handler fails, the loop shuts down and this returns that failure. A shutdown that runs out of
+    /// [grace time](Builder::grace) is none: each stream that it cuts off says so in `on_close`, or else in the log.
     pub fn run(&mut self) -> Result<(), Error> {
         self.check_is_real()?;
         self.in_control(|Self { runner, state, reader, .. }| Turn::new(runner, state).run(reader))?;

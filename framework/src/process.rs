@@ -79,6 +79,8 @@ struct Drain {
 struct Running {
     child: Child,
     is_detached: bool,
+    /// Output that nobody takes then delays the exit no more than a grandchild's silence does.
+    is_killed: bool,
     outputs: Vec<(Key, Option<Drain>)>,
 }
 
@@ -88,7 +90,8 @@ impl Running {
         self.outputs.retain_mut(|(stream, drain)| {
             let Some(received) = streams.received(*stream) else { return false };
             let drain = drain.get_or_insert(Drain { at_exit: received, since: now, received });
-            if received != drain.received || now >= drain.since + SILENCE && streams.has_input_waiting(*stream) {
+            let is_waiting = || !self.is_killed && now >= drain.since + SILENCE && streams.has_input_waiting(*stream);
+            if received != drain.received || is_waiting() {
                 (drain.since, drain.received) = (now, received);
             }
             now < drain.since + SILENCE && received - drain.at_exit <= FLOOD
@@ -132,7 +135,9 @@ impl Processes {
             Error::io(format_args!("cannot run {:?}{place}", command.get_program()), error)
         })?;
         let (pid, pipes) = (child.pid, std::mem::take(&mut child.pipes));
-        let key = self.table.insert(Some(owner), Running { child, is_detached: false, outputs: Vec::new() });
+        let key = self
+            .table
+            .insert(Some(owner), Running { child, is_detached: false, is_killed: false, outputs: Vec::new() });
         let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe).map(StreamId)).transpose());
         let [Ok(stdin), Ok(stdout), Ok(stderr)] = opened else {
             opened.iter().flatten().flatten().for_each(|stream| streams.abandon(stream.0));
@@ -148,8 +153,9 @@ impl Processes {
     }
 
     /// `None` kills it.
-    pub fn signal(&self, key: Key, signal: Option<Signal>) -> Result<(), Error> {
-        let Running { child, .. } = self.table.get(key).ok_or_else(|| Error::gone(ProcessId(key)))?;
+    pub fn signal(&mut self, key: Key, signal: Option<Signal>) -> Result<(), Error> {
+        let Running { child, is_killed, .. } = self.table.get_mut(key).ok_or_else(|| Error::gone(ProcessId(key)))?;
+        *is_killed |= signal.is_none();
         child.signal(signal).map_err(|error| match signal {
             Some(signal) => Error::io(format_args!("cannot send {signal} to pid {}", child.pid), error),
             None => Error::io(format_args!("cannot kill pid {}", child.pid), error),

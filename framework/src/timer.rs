@@ -19,7 +19,7 @@ const NEVER: u64 = u64::MAX;
 /// What a timer brings in place of `on_timer`. A message is of the owner's type.
 pub(crate) enum Cargo {
     Once(Box<dyn Any>),
-    /// Makes a copy for each tick.
+    /// Makes one for each tick.
     Each(Rc<dyn Fn() -> Box<dyn Any>>),
     /// The end of the owner's rest.
     Restart,
@@ -29,7 +29,7 @@ impl Cargo {
     pub fn into_message(self) -> Option<Box<dyn Any>> {
         match self {
             Self::Once(message) => Some(message),
-            Self::Each(copy) => Some(copy()),
+            Self::Each(make) => Some(make()),
             Self::Restart => None,
         }
     }
@@ -141,7 +141,7 @@ impl Timers {
         }
         let cargo = match timer.and_then(|timer| timer.cargo.as_ref()) {
             None => None,
-            Some(Cargo::Each(copy)) => Some(Cargo::Each(copy.clone())),
+            Some(Cargo::Each(make)) => Some(Cargo::Each(make.clone())),
             // With its message gone, there is nothing left to reset.
             Some(Cargo::Once(_) | Cargo::Restart) => self.table.remove(key)??.cargo,
         };

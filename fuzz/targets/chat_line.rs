@@ -10,6 +10,7 @@ mod text;
 
 use command::Command;
 use text::Name;
+use unicode_normalization::UnicodeNormalization;
 
 fn check_shown(text: &str) {
     assert!(
@@ -24,7 +25,9 @@ fn check_name(name: &Name) {
     assert!(
         (1..=32).contains(&shown.chars().count()) && !shown.contains(char::is_whitespace) && !shown.starts_with('/')
     );
-    for other in [shown.to_lowercase(), shown.to_uppercase()].iter().flat_map(|other| Name::new(other)) {
+    // Unicode defines a change of case on text whose marks are in order.
+    let ordered: String = shown.nfd().collect();
+    for other in [ordered.to_lowercase(), ordered.to_uppercase()].iter().flat_map(|other| Name::new(other)) {
         assert_eq!(other.key, name.key, "{shown:?} and {other:?}");
     }
 }

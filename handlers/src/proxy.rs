@@ -69,7 +69,7 @@ impl Proxy {
 
     /// Resets the stream once its peer has all that was written to it.
     fn cut_off(&mut self, cx: &mut Scope, stream: StreamId, deadline: Instant) {
-        cx.state::<End>(stream).into_iter().for_each(|end| end.is_cut_off = true);
+        cx.state_mut::<End>(stream).into_iter().for_each(|end| end.is_cut_off = true);
         if cx.queued(stream) + cx.in_transit(stream) == 0 || cx.now() >= deadline {
             cx.abort(stream);
         } else {
@@ -99,14 +99,14 @@ impl Handler for Proxy {
     }
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
-        if let Some(&mut End { partner, .. }) = cx.state(stream) {
+        if let Some(&End { partner, .. }) = cx.state(stream) {
             cx.write(partner, data);
         }
         Ok(())
     }
 
     fn on_eof(&mut self, cx: &mut Context, stream: StreamId) -> Result {
-        if let Some(End { partner, has_eof, .. }) = cx.state(stream) {
+        if let Some(End { partner, has_eof, .. }) = cx.state_mut(stream) {
             *has_eof = true;
             let partner = *partner;
             cx.shutdown_write(partner);
@@ -115,7 +115,7 @@ impl Handler for Proxy {
     }
 
     fn on_close(&mut self, cx: &mut Context, stream: StreamId, closed: Closed) -> Result {
-        let Some(&mut end) = cx.state::<End>(stream) else {
+        let Some(&end) = cx.state::<End>(stream) else {
             log::info!("{stream}: {closed}");
             return Ok(());
         };

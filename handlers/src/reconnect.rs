@@ -1,4 +1,4 @@
-use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Error, Handler, HandlerId, Result};
+use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Error, ErrorKind, Handler, HandlerId, Result};
 use maypole::{StreamId, TimerId};
 use std::time::{Duration, Instant};
 
@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 /// That handler gets each new connection in [`on_adopt`](Handler::on_adopt), once any handshake has finished. That is
 /// the time to set a framing and say hello. It hears of the end in `on_close`. However that comes, the next attempt
 /// follows after a delay. Stop this handler to make no more; the present connection lives on.
+///
+/// For several servers, give each a handler of its own.
 ///
 /// ```
 /// use maypole::{Closed, Context, Handler, Result, StreamId};
@@ -69,8 +71,9 @@ impl Reconnect {
         }
     }
 
-    /// How to connect, such as through TLS. A server that vanishes without a word is noticed only with a
-    /// [keepalive](maypole::StreamOptions::keepalive) or an idle timeout.
+    /// How to connect, such as through TLS. A server that vanishes without a word is noticed late or never, unless the stream
+    /// has a [keepalive](maypole::StreamOptions::keepalive) for when it is quiet and a
+    /// [delivery timeout](maypole::StreamOptions::delivery_timeout) for when it writes.
     #[must_use]
     pub fn options(mut self, options: ConnectOptions) -> Self {
         self.options = options;
@@ -93,8 +96,9 @@ impl Reconnect {
         self
     }
 
-    /// How many retries may come in a row. The failure after those is this handler's, and goes to its parent's
-    /// [`on_child_stop`](Handler::on_child_stop). Default: `u32::MAX`, which means no limit.
+    /// How many retries may come in a row. After those this handler fails with
+    /// [`RestartLimit`](ErrorKind::RestartLimit), which by default [fails its parent](Handler::on_child_stop) too.
+    /// Default: `u32::MAX`, which means no limit.
     #[must_use]
     pub fn limit(mut self, retries: u32) -> Self {
         self.limit = retries;
@@ -109,7 +113,7 @@ impl Reconnect {
     fn retry(&mut self, cx: &mut Context, failure: Error) -> Result {
         if self.retries >= self.limit && self.limit != u32::MAX {
             let message = format_args!("gave up at attempt {}", u64::from(self.retries) + 1);
-            return Err(Error::new(failure.kind(), message).caused_by(failure).into());
+            return Err(Error::new(ErrorKind::RestartLimit, message).caused_by(failure).into());
         }
         let longest = self.first_delay.saturating_mul(2u32.saturating_pow(self.retries)).min(self.longest_delay);
         let delay = longest - longest / 2000 * cx.random(0..1001) as u32;
@@ -160,7 +164,7 @@ impl Handler for Reconnect {
         if self.connected_at.take().is_some_and(|at| cx.now() - at >= self.recovery) {
             self.retries = 0;
         }
-        let kind = maypole::ErrorKind::Io(std::io::ErrorKind::ConnectionAborted);
+        let kind = ErrorKind::Io(std::io::ErrorKind::ConnectionAborted);
         self.retry(cx, Error::new(kind, format_args!("the connection to {} has ended", self.server)))
     }
 }

@@ -135,3 +135,17 @@ fn groups_and_signals_are_unsupported() {
     let signalled = rig.order(move |cx| cx.signal_process(child.id, Signal::Terminate));
     assert_eq!([grouped.unwrap_err().kind(), signalled.unwrap_err().kind()], [unsupported; 2]);
 }
+
+#[test]
+fn a_killed_childs_exit_does_not_wait_for_output_that_nobody_takes() {
+    let rig = Rig::new(|cx, event| {
+        if let Event::Read(stream, _) = event {
+            cx.pause(*stream);
+        }
+        Ok(())
+    });
+    let child = spawn(&rig, puppet(&["flood"]));
+    expect!(rig, Event::Read(..));
+    rig.order(move |cx| cx.kill_process(child.id)).unwrap();
+    assert!(!until_exit(&rig).1.success());
+}

@@ -205,6 +205,9 @@ fn state_is_typed_lasts_through_on_close_and_is_then_dropped() {
         cx.with_state(stream, |text: &mut Rc<&str>, cx| cx.write(stream, **text)).unwrap();
         assert!(cx.with_state(stream, |_: &mut u8, _| ()).is_none() && cx.state::<Rc<&str>>(stream).is_some());
         cx.set_state(stream, state);
+        (1..=2u8).for_each(|number| cx.set_state(stream, number));
+        cx.with_state(stream, |_: &mut Rc<&str>, cx| cx.set_state(stream, Rc::new("newer")));
+        assert_eq!((cx.state(stream), cx.state(stream)), (Some(&2u8), Some(&Rc::new("newer"))));
         cx.close(stream);
     });
     assert_eq!(read_all(&client), b"not Send");

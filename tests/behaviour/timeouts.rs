@@ -93,3 +93,12 @@ fn the_longest_duration_is_fine_in_every_setting() {
     assert_eq!(read_all(&client).len(), 8 * MIB);
     rig.assert_sleeps();
 }
+
+#[cfg(target_os = "linux")] // Others ignore the option.
+#[test]
+fn output_that_is_never_taken_meets_the_delivery_timeout() {
+    let rig = Rig::new(ignore);
+    let (_client, stream) = rig.accept_with(StreamOptions::new().delivery_timeout(100 * MS));
+    rig.order(move |cx| cx.write(stream, pattern(4 * MIB)));
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Io(io::ErrorKind::TimedOut)));
+}

@@ -86,6 +86,25 @@ fn reconnecting_gives_up_at_its_limit_with_the_last_failure() {
 }
 
 #[test]
+fn a_client_that_keeps_writing_finds_a_vanished_server_by_its_delivery_timeout() {
+    let mut sim = with_echo(Faults::none());
+    let log = add_probe(&mut sim, "client", |cx, event| match event {
+        Event::Start => {
+            let options = ConnectOptions::new().stream(StreamOptions::new().delivery_timeout(3 * SECOND));
+            let stream = cx.connect_with("server:7", &options);
+            cx.send_every(SECOND, move || order(move |cx| cx.write(stream, "tick")));
+            None
+        }
+        Event::Close(_, closed) => Some(closed.to_string()),
+        _ => None,
+    });
+    sim.run_for(10 * SECOND + 500 * MS).unwrap();
+    sim.crash("server");
+    sim.run_until(4 * SECOND, || !log.borrow().is_empty()).unwrap();
+    assert!(sim.elapsed() >= 14 * SECOND && log.borrow()[0].contains("timed out"), "{log:?}");
+}
+
+#[test]
 fn a_handshake_that_never_ends_is_a_failed_attempt_and_opens_nothing_upstream() {
     let mut sim = Sim::new(1);
     let upstream = sim.listen(9);

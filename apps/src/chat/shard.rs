@@ -122,7 +122,7 @@ impl Shard {
 
     /// Adds the request to this turn's batch, and pauses the member if it must wait.
     fn request(&mut self, cx: &mut Context, stream: StreamId, request: Request, len: usize) -> Result {
-        let Some(member) = cx.state::<Member>(stream).filter(|member| !member.is_leaving) else { return Ok(()) };
+        let Some(member) = cx.state_mut::<Member>(stream).filter(|member| !member.is_leaving) else { return Ok(()) };
         let cost = len + LINE_COST;
         member.owes += cost;
         member.is_leaving = matches!(request, Request::Dismiss | Request::Obey(Command::Quit));
@@ -158,7 +158,7 @@ impl Shard {
 
     fn on_repaid(&mut self, cx: &mut Scope, stream: StreamId, cost: usize) {
         self.lent -= cost;
-        if let Some(member) = cx.state::<Member>(stream) {
+        if let Some(member) = cx.state_mut::<Member>(stream) {
             let was_held = !member.may_speak();
             member.owes -= cost;
             member.awaits_answer &= member.owes > 0;
@@ -190,7 +190,7 @@ impl Shard {
             },
             Delivery::Member(member, text) => cx.write(member, text),
             Delivery::Enter(room, stream) => {
-                cx.state::<Member>(stream).into_iter().for_each(|member| member.has_name = true);
+                cx.state_mut::<Member>(stream).into_iter().for_each(|member| member.has_name = true);
                 self.rooms.entry(room).or_default().join(cx, stream);
             }
             Delivery::Exit(room, stream) => {

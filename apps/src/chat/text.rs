@@ -41,7 +41,9 @@ impl Name {
             "a name cannot start with /"
         } else {
             // Up and down again, so that `ß` meets `SS`, and both sigmas meet.
-            let key = text.nfkc().collect::<String>().to_lowercase().to_uppercase().to_lowercase();
+            let folded = text.nfkd().collect::<String>().to_lowercase().to_uppercase().to_lowercase();
+            // A change of case can add marks, and leave them out of order.
+            let key: String = folded.nfkc().collect();
             return Ok(Self { shown: text.into(), key: key.into() });
         };
         Err(rule.to_owned())
@@ -69,6 +71,7 @@ mod tests {
         for (one, other) in [("ann", "ANN"), ("éva", "E\u{301}VA"), ("straße", "STRASSE"), ("οδος", "ΟΔΟΣ")] {
             assert_eq!(Name::new(one).unwrap().key, Name::new(other).unwrap().key);
         }
+        assert_eq!(Name::new("İ\u{655}").unwrap().key, Name::new("i\u{307}\u{655}").unwrap().key);
         assert_ne!(Name::new("eva").unwrap().key, Name::new("éva").unwrap().key);
     }
 

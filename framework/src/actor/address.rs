@@ -35,6 +35,8 @@ impl<M: 'static> Address<M> {
     ///
     /// If this is called from a stream's `on_read` and leaves the mailbox above its high mark, that stream is paused
     /// until the mailbox drains, even if the mailbox is on another loop.
+    ///
+    /// The error holds the message, so for `?` on one that is not `Send` and `Sync`, add `.map_err(maypole::Error::from)`.
     #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
         self.desk().remote.note_sender();

@@ -7,7 +7,8 @@ use std::process::Command;
 /// # Child processes
 ///
 /// A process is killed when its owner ends, and is always reaped. It inherits none of the loop's descriptors, and no
-/// blocked signals. Each has a small thread that waits for it.
+/// blocked signals. Each has a small thread that waits for it. A Ctrl-C at the terminal reaches it too, unless it has
+/// [its own group](ProcessOptions::own_group).
 impl<A: ?Sized> Scope<'_, A> {
     /// Starts `command`. Whichever of its standard streams are [piped](std::process::Stdio::piped) become streams of this
     /// handler's, and its end comes to [`on_exit`](crate::Handler::on_exit). A program that cannot be run is an error here.
@@ -21,6 +22,8 @@ impl<A: ?Sized> Scope<'_, A> {
     }
 
     /// Ends the process at once, as `SIGKILL` does. Until its `on_exit`, it is no error if it has ended already.
+    ///
+    /// That `on_exit` waits only 250 ms for output whose stream is paused, so a slow reader cannot put it off.
     pub fn kill_process(&mut self, process: ProcessId) -> Result<(), Error> {
         self.state.processes.signal(process.0, None)
     }

@@ -201,16 +201,26 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.peer_addr(stream.0)
     }
 
-    /// Keeps `state` with the stream, in place of any other. It is dropped after `on_close`.
+    /// Keeps `state` with the stream, in place of any other of its type. It is dropped after `on_close`.
+    ///
+    /// A stream holds one value of each type, so a helper with a private type cannot disturb a handler's.
     pub fn set_state<T: 'static>(&mut self, stream: StreamId, state: T) {
-        if let Some(slot) = self.state.streams.state(stream.0) {
-            *slot = Some(Box::new(state));
+        if let Some(kept) = self.state.streams.kept_mut(stream.0) {
+            match kept.get_mut() {
+                Some(old) => *old = state,
+                None => kept.add(Box::new(state)),
+            }
         }
     }
 
-    /// The stream's state, if it has one of type `T`.
-    pub fn state<T: 'static>(&mut self, stream: StreamId) -> Option<&mut T> {
-        self.state.streams.state(stream.0)?.as_mut()?.downcast_mut()
+    /// The stream's state of type `T`.
+    pub fn state<T: 'static>(&self, stream: StreamId) -> Option<&T> {
+        self.state.streams.kept(stream.0)?.get()
+    }
+
+    /// The same, to change. To give orders meanwhile, or read the time, use [`with_state`](Self::with_state).
+    pub fn state_mut<T: 'static>(&mut self, stream: StreamId) -> Option<&mut T> {
+        self.state.streams.kept_mut(stream.0)?.get_mut()
     }
 
     /// Lends the stream's [state](Scope::set_state) beside the context, so that `code` can use both.
@@ -220,10 +230,12 @@ impl<A: ?Sized> Scope<'_, A> {
         stream: StreamId,
         code: impl FnOnce(&mut T, &mut Self) -> R,
     ) -> Option<R> {
-        let mut state = self.state.streams.state(stream.0)?.take_if(|state| state.is::<T>())?;
-        let result = code(state.downcast_mut()?, self);
-        // If `code` set another state, that one stands.
-        self.state.streams.state(stream.0).map(|slot| slot.get_or_insert(state));
+        let mut state = self.state.streams.kept_mut(stream.0)?.take()?;
+        let result = code(&mut state, self);
+        // If `code` set another of the type, that one stands.
+        if let Some(kept) = self.state.streams.kept_mut(stream.0).filter(|kept| kept.get::<T>().is_none()) {
+            kept.add(state);
+        }
         Some(result)
     }
 }

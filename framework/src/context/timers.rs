@@ -62,11 +62,8 @@ impl<M: 'static> Context<'_, M> {
         self.send_after(Duration::ZERO, message)
     }
 
-    /// Like [`send_after`](Self::send_after), with a clone of `message` every `period`.
-    pub fn send_every(&mut self, period: Duration, message: M) -> TimerId
-    where
-        M: Clone,
-    {
-        self.add_timer(period, Some(period), Some(Cargo::Each(Rc::new(move || Box::new(message.clone())))))
+    /// Like [`send_after`](Self::send_after), with the message that `make` returns every `period`.
+    pub fn send_every(&mut self, period: Duration, make: impl Fn() -> M + 'static) -> TimerId {
+        self.add_timer(period, Some(period), Some(Cargo::Each(Rc::new(move || Box::new(make())))))
     }
 }

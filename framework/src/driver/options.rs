@@ -9,6 +9,8 @@ pub(crate) struct SocketOptions {
     pub nodelay: Option<bool>,
     /// `Duration::MAX` turns it off.
     pub keepalive: Option<Duration>,
+    /// `Duration::MAX` leaves it to the system.
+    pub delivery_timeout: Option<Duration>,
     pub send_buffer: Option<usize>,
     pub receive_buffer: Option<usize>,
 }

@@ -294,7 +294,7 @@ impl Streams {
             return tied;
         }
         stream.due.take(Due::ARRIVAL);
-        discard(stream.extras.as_mut().map(|extras| (extras.state.take(), extras.framer.take())));
+        discard(stream.extras.as_mut().map(|extras| (std::mem::take(&mut extras.kept), extras.framer.take())));
         self.table.set_owner(key, None);
         tied
     }

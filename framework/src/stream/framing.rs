@@ -138,7 +138,12 @@ impl LengthPrefix {
         self
     }
 
-    /// What to write ahead of a payload of `len` bytes. It is an error if the limit or the width forbids that length.
+    /// The prefix and `payload`, to write as one. It is an error if the limit or the width forbids that length.
+    pub fn encode(&self, payload: impl AsRef<[u8]>) -> Result<Vec<u8>, Error> {
+        Ok([self.prefix(payload.as_ref().len())?.as_ref(), payload.as_ref()].concat())
+    }
+
+    /// What to write ahead of a payload of `len` bytes that is too large to copy.
     pub fn prefix(&self, len: usize) -> Result<impl AsRef<[u8]> + use<>, Error> {
         struct Prefix([u8; 8], Range<usize>);
         impl AsRef<[u8]> for Prefix {

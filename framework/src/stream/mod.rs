@@ -13,6 +13,7 @@ mod describe;
 pub(crate) mod feed;
 pub mod framing;
 mod gather;
+mod kept;
 pub(crate) mod layer;
 mod layering;
 pub(crate) mod options;
@@ -33,10 +34,10 @@ use crate::table::{Index, Key, Owner, Table, fit_queue};
 use close::Closed;
 use framing::Framer;
 use gather::Gathered;
+use kept::Kept;
 use options::{Settings, StreamOptions, Transport};
 use outbox::Pool;
 use state::{Due, Origin, Phase, Stream};
-use std::any::Any;
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -203,9 +204,12 @@ impl Streams {
         !is_udp
     }
 
-    /// The slot for the handler's own state.
-    pub fn state(&mut self, key: Key) -> Option<&mut Option<Box<dyn Any>>> {
-        Some(&mut self.owned_mut(key).ok()?.extras().state)
+    pub fn kept(&self, key: Key) -> Option<&Kept> {
+        Some(&self.owned(key).ok()?.extras.as_ref()?.kept)
+    }
+
+    pub fn kept_mut(&mut self, key: Key) -> Option<&mut Kept> {
+        Some(&mut self.owned_mut(key).ok()?.extras().kept)
     }
 
     pub fn queued(&self, key: Key) -> usize {

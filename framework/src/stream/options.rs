@@ -64,6 +64,16 @@ impl StreamOptions {
         self
     }
 
+    /// Ends the stream once its peer has acknowledged nothing of what was sent for this long, or has had no room for it.
+    ///
+    /// A stream that keeps writing is never idle and sends no keepalive, so only this finds a vanished peer soon. It is
+    /// `TCP_USER_TIMEOUT`, which only Linux and the simulator have; other systems ignore it. Default: the system's own
+    /// time, about 15 minutes on Linux.
+    pub fn delivery_timeout(mut self, time: Duration) -> Self {
+        self.socket.delivery_timeout = Some(time);
+        self
+    }
+
     /// Asks the system for a send buffer of this size. Default: the system's.
     pub fn send_buffer(mut self, bytes: usize) -> Self {
         self.socket.send_buffer = Some(bytes);
@@ -132,7 +142,9 @@ impl StreamOptions {
     pub(crate) fn socket_for(&self, transport: Transport) -> SocketOptions {
         match transport {
             Transport::Tcp => self.socket,
-            Transport::Unix | Transport::Udp => SocketOptions { nodelay: None, keepalive: None, ..self.socket },
+            Transport::Unix | Transport::Udp => {
+                SocketOptions { nodelay: None, keepalive: None, delivery_timeout: None, ..self.socket }
+            }
             Transport::Pipe => SocketOptions::default(),
         }
     }

@@ -6,6 +6,7 @@ use super::buffer::Buffer;
 use super::close::CloseReason;
 use super::connect::Dial;
 use super::framing::Framer;
+use super::kept::Kept;
 use super::options::{Settings, Transport};
 use super::outbox::Outbox;
 use super::stack::Stack;
@@ -13,7 +14,6 @@ use crate::actor::desk::Desk;
 use crate::driver::{Interest, Readable};
 use crate::error::Error;
 use crate::table::Key;
-use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
@@ -116,7 +116,7 @@ impl Peer {
 
 #[derive(Default)]
 pub(super) struct Extras {
-    pub state: Option<Box<dyn Any>>,
+    pub kept: Kept,
     pub framer: Option<Framer>,
     pub layers: Option<Box<Stack>>,
     /// Input that has been read, and has passed the layers, but has not been delivered.

@@ -142,7 +142,7 @@ fn a_timer_can_be_reset_from_its_own_callback_but_not_after_it() {
 #[test]
 fn a_reset_moves_a_repeating_timer_with_its_message() {
     let start = |cx: &mut Context<u32>, _: &Clock| {
-        let timer = cx.send_every(10 * MS, 7);
+        let timer = cx.send_every(10 * MS, || 7);
         cx.reset_timer(timer, 25 * MS);
     };
     assert_eq!(ticks(3, start, just_record), (vec![25, 35, 45], vec![Tick::Message(7); 3]));
@@ -154,10 +154,10 @@ fn the_longest_duration_never_fires() {
     let start = |cx: &mut Context<u32>, _: &Clock| {
         cx.set_timer(Duration::MAX);
         cx.set_interval(Duration::MAX);
-        cx.send_every(Duration::from_secs(u64::MAX / 4), 0);
+        cx.send_every(Duration::from_secs(u64::MAX / 4), || 0);
         let put_off = cx.set_timer(MS);
         assert!(cx.reset_timer(put_off, Duration::MAX));
-        let once = cx.send_every(Duration::MAX, 1);
+        let once = cx.send_every(Duration::MAX, || 1);
         cx.reset_timer(once, MS);
         cx.send_after(CENTURY, 2);
     };

@@ -42,7 +42,8 @@ impl World {
         }
         if !self.held.iter().any(|(_, other)| other.sender == packet.sender) {
             let patience = if matches!(packet.segment, Segment::Syn { .. }) { CONNECT_PATIENCE } else { SEND_PATIENCE };
-            self.schedule(patience, Happening::GiveUp(packet.sender, self.now()));
+            let chosen = self.connection(packet.sender).ok().and_then(|connection| connection.delivery_timeout);
+            self.schedule(chosen.unwrap_or(patience), Happening::GiveUp(packet.sender, self.now()));
         }
         self.held.push((self.now(), packet));
     }

@@ -48,6 +48,7 @@ pub(super) struct Connection {
     /// The first call to meet it takes it.
     pub error: Option<ErrorKind>,
     keepalive: Option<Duration>,
+    pub delivery_timeout: Option<Duration>,
 
     output: VecDeque<u8>,
     unacknowledged: usize,
@@ -170,6 +171,7 @@ impl World {
             remote_host,
             error: None,
             keepalive: None,
+            delivery_timeout: None,
             output: VecDeque::new(),
             unacknowledged: 0,
             window: 0,
@@ -189,6 +191,7 @@ impl World {
     pub(super) fn configure(&mut self, id: SocketId, options: &SocketOptions) -> io::Result<()> {
         let connection = self.connection(id)?;
         connection.send_buffer = options.send_buffer.unwrap_or(connection.send_buffer).max(1);
+        connection.delivery_timeout = options.delivery_timeout.filter(|&timeout| timeout != Duration::MAX);
         if let Some(idle) = options.keepalive.map(|idle| idle.max(Duration::from_secs(1)))
             && connection.keepalive.replace(idle) != Some(idle)
         {

@@ -52,7 +52,7 @@ fn length_prefixes_come_in_every_width_and_order() {
     check(LengthPrefix::new(9).width(2).little_endian(), b"\x02\0hi\x01\0!", &[b"hi", b"!"], None);
     for width in 1..=8 {
         for framing in [LengthPrefix::new(300).width(width), LengthPrefix::new(300).width(width).little_endian()] {
-            let input = [framing.prefix(200).unwrap().as_ref(), &[7; 200]].concat();
+            let input = framing.encode([7; 200]).unwrap();
             check(framing, &input, &[&[7; 200]], None);
         }
     }
