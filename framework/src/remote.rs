@@ -1,17 +1,21 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
-use crate::actor::shortcut::Announced;
+use crate::driver::Chunk;
 use crate::lock::lock;
-use crate::stream::feed::Chunk;
 use crate::table::{Key, fit_queue};
 use crossbeam_channel::{Receiver, Sender};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{Wake, Waker};
 use std::thread::{self, ThreadId};
 use std::{fmt, io};
+
+/// The handlers of one loop that have been sent something on its own thread since they last rested.
+pub(crate) type Announced = Rc<RefCell<VecDeque<Key>>>;
 
 /// Each source has at most one notice under way, which is what bounds the channel.
 pub(crate) enum Notice {

@@ -7,8 +7,8 @@ use crate::error::Error;
 use crate::id::HandlerId;
 use crate::lock::lock;
 use crate::remote::{Notice, Remote};
-use crate::stream::parcel::Parcel;
 use crate::table::Key;
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -32,7 +32,8 @@ pub(crate) enum Letter {
     ChildStopped(Obituary),
     /// This task was woken.
     Task(Key),
-    Stream(Box<Parcel>),
+    /// A `Parcel`, of which mailboxes need know nothing.
+    Stream(Box<dyn Any + Send>),
 }
 
 #[derive(Default)]

@@ -5,9 +5,9 @@
 
 use super::address::SendError;
 use super::desk::{Desk, Letter};
-use super::shortcut::{self, Announced, Shortcut};
+use super::shortcut::{self, Shortcut};
 use crate::lock::lock;
-use crate::remote::this_thread;
+use crate::remote::{Announced, this_thread};
 use crate::table::Key;
 use std::collections::VecDeque;
 use std::mem;

@@ -8,7 +8,7 @@ pub(crate) mod handle;
 pub(crate) mod mailbox;
 pub(crate) mod reply;
 pub(crate) mod restart;
-pub(crate) mod shortcut;
+mod shortcut;
 
 use crate::error::Error;
 use crate::table::{Index, Key, Owner, Table, fit_queue};

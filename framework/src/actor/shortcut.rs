@@ -3,14 +3,12 @@
 //! An `Address` may be on any thread, so it cannot hold this queue. It finds it by a key, in a table that the thread keeps.
 
 use super::desk::Desk;
+use crate::remote::Announced;
 use crate::table::{Key, Table};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
-
-/// The handlers of one loop that have been sent something this way since they last rested.
-pub(crate) type Announced = Rc<RefCell<VecDeque<Key>>>;
 
 thread_local! {
     static QUEUES: RefCell<Table<Rc<dyn Any>>> = RefCell::new(Table::new());

@@ -2,6 +2,7 @@
 //!
 //! No operation keeps a caller's buffer. What cannot be polled uses threads behind the seam.
 
+mod chunk;
 mod options;
 pub(crate) mod os;
 mod pipe;
@@ -9,6 +10,7 @@ mod pipe;
 pub(crate) mod sim;
 mod time;
 
+pub(crate) use chunk::Chunk;
 pub use options::Interface;
 pub(crate) use options::{Binding, SocketOptions, UdpBinding, UdpOrder};
 pub use pipe::Pipe;

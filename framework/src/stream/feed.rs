@@ -5,11 +5,11 @@
 use super::outbox::Deferred;
 use super::state::{Due, Stream};
 use super::{Streams, schedule};
-use crate::driver::{Farewell, Job};
-use crate::error::{Error, Result, catch, discard};
+use crate::driver::{Chunk, Farewell, Job};
+use crate::error::{Error, discard};
 use crate::remote::Notice;
 use crate::table::Key;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::mem;
 use std::sync::Arc;
 
@@ -19,26 +19,6 @@ pub(super) enum Feed {
     Idle(Box<dyn Read + Send>),
     /// A job has the reader. Dropping this calls the job off.
     Busy(#[expect(dead_code)] Arc<()>),
-}
-
-/// What a job brings back.
-pub(crate) struct Chunk {
-    reader: Box<dyn Read + Send>,
-    bytes: Result<Vec<u8>, Error>,
-}
-
-impl Chunk {
-    fn read(mut reader: Box<dyn Read + Send>) -> Self {
-        let mut bytes = vec![0; CHUNK];
-        let count = loop {
-            match catch(|| reader.read(&mut bytes)) {
-                Ok(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
-                Ok(result) => break result.map_err(|error| Error::io("cannot read what is to be sent", error)),
-                Err(panic) => break Err(Error::panic("the reader given to `write_from`", panic)),
-            }
-        };
-        Self { reader, bytes: count.map(|count| (bytes.truncate(count), bytes).1) }
-    }
 }
 
 impl Stream {
@@ -82,7 +62,7 @@ impl Streams {
         let (token, remote) = (Arc::new(()), self.remote.clone());
         let wanted = Arc::downgrade(&token);
         let Feed::Idle(reader) = mem::replace(feed, Feed::Busy(token)) else { return };
-        let run = Box::new(move || remote.post(Notice::Chunk(key, Box::new(Chunk::read(reader)))));
+        let run = Box::new(move || remote.post(Notice::Chunk(key, Box::new(Chunk::read(reader, CHUNK)))));
         if let Err(error) = self.driver.submit_past_limit(Job { wanted, run }) {
             self.fail(key, Error::io("cannot start a job to read what is to be sent", error), Farewell::Reset);
         }

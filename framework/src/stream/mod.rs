@@ -10,7 +10,7 @@ pub(crate) mod close;
 mod connect;
 mod datagram;
 mod describe;
-pub(crate) mod feed;
+mod feed;
 pub mod framing;
 mod gather;
 mod kept;

@@ -5,7 +5,6 @@ use super::options::Transport;
 use super::stack::Handshake;
 use super::state::{Due, Output, Phase, Stream};
 use super::{Streams, schedule, token};
-use crate::builder::Shares;
 use crate::driver::{Farewell, Readable};
 use crate::error::Error;
 use crate::table::Key;
@@ -124,14 +123,14 @@ impl Streams {
         self.visits.len()
     }
 
-    /// Starts on the next stream that may have input. Go on with `next_input`, and then `end_visit`.
+    /// Starts on the next stream that may have input, with a share of `bytes` and `frames`. Go on with `next_input`, and then `end_visit`.
     #[inline]
-    pub fn begin_visit(&mut self, reader: &mut Reader, shares: &Shares) -> Option<Key> {
+    pub fn begin_visit(&mut self, reader: &mut Reader, bytes: usize, frames: usize) -> Option<Key> {
         let key = self.visits.pop_front()?;
         if let Some(extras) = &mut self.table.get_mut(key)?.extras {
             reader.own = std::mem::take(&mut extras.unread);
         }
-        (reader.bytes_left, reader.frames_left, reader.is_exhausted) = (shares.read, shares.frames, false);
+        (reader.bytes_left, reader.frames_left, reader.is_exhausted) = (bytes, frames, false);
         Some(key)
     }
 

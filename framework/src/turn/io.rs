@@ -47,7 +47,9 @@ impl Turn<'_> {
 
     pub(super) fn serve_streams(&mut self, reader: &mut Reader) {
         self.steps(self.state.streams.visits_waiting().min(self.runner.shares.events), |turn| {
-            if let Some(key) = turn.state.streams.begin_visit(reader, &turn.runner.shares) {
+            if let Some(key) =
+                turn.state.streams.begin_visit(reader, turn.runner.shares.read, turn.runner.shares.frames)
+            {
                 turn.steps(usize::MAX, |turn| {
                     turn.state.streams.next_input(key, reader).map(|heard| turn.deliver(key, heard, reader)).is_some()
                 });

@@ -9,6 +9,7 @@ use crate::actor::mailbox::Mail;
 use crate::builder::Shares;
 use crate::error::catch;
 use crate::remote::Notice;
+use crate::stream::parcel::Parcel;
 use crate::table::{Index, Key};
 
 impl Turn<'_> {
@@ -114,7 +115,8 @@ impl Turn<'_> {
                 Ok(Some(output)) => self.call(handler, Call::BoxedMessage(output)),
                 Err(panic) => self.on_panic(handler, "future", panic),
             },
-            Letter::Stream(mut parcel) => {
+            Letter::Stream(parcel) => {
+                let mut parcel = parcel.downcast::<Parcel>().expect("a stream travels as a parcel");
                 if let (Some(stream), Some(listener)) =
                     (self.state.streams.unpack(handler, &mut parcel), parcel.listener)
                 {
