@@ -16,7 +16,7 @@ use rustix::time::{timerfd_create, timerfd_settime};
 use std::io;
 use std::net::Shutdown;
 use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -106,8 +106,12 @@ impl Shortcut {
     #[inline]
     pub fn wait(&self, poller: &Poller, batch: &mut Batch, wait: Wait) -> io::Result<()> {
         self.arm(batch, wait)?;
-        match epoll::wait(poller, spare_capacity(&mut batch.events), (wait == Wait::No).then_some(&ZERO)) {
-            Ok(_) | Err(Errno::INTR) => Ok(()),
+        let found = match wait {
+            Wait::No => glance(poller, &mut batch.events),
+            _ => epoll::wait(poller, spare_capacity(&mut batch.events), None).map(drop),
+        };
+        match found {
+            Ok(()) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
@@ -124,6 +128,21 @@ impl Shortcut {
         }
         Ok(())
     }
+}
+
+/// `rustix` would call `epoll_pwait`, whose signal mask makes an empty pump measurably dearer.
+#[inline]
+#[allow(unsafe_code)]
+fn glance(poller: &Poller, events: &mut Vec<epoll::Event>) -> Result<(), Errno> {
+    const { assert!(size_of::<epoll::Event>() == size_of::<libc::epoll_event>()) };
+    let room = events.spare_capacity_mut();
+    // SAFETY: both types of event are the kernel's, and it writes no more of them than there is room for.
+    let count = unsafe { libc::epoll_wait(poller.as_raw_fd(), room.as_mut_ptr().cast(), room.len() as i32, 0) };
+    let failure = |_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO);
+    let len = events.len() + usize::try_from(count).map_err(failure)?;
+    // SAFETY: it has written that many.
+    unsafe { events.set_len(len) };
+    Ok(())
 }
 
 /// An event that makes `polling` request `EPOLLRDHUP`, for which it has no setter, if the module's two premises hold.
