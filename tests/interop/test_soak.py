@@ -3,6 +3,7 @@
 cargo build --release -p maypole-apps && MAYPOLE_SOAK_MINUTES=20 scripts/test-interop -s -k soak
 """
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -15,8 +16,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from websockets.asyncio.client import connect as connect_websocket
 from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import connect as connect_websocket
 
 from conftest import PATIENCE, connect
 
@@ -68,12 +69,18 @@ def browse(server, dice, name):
     with server.connect(server.web) as client, client.makefile("rb") as reader:
         client.sendall(b"GET / HTTP/1.1\r\n\r\n")
         assert reader.read().endswith(b"</html>\n")
+    asyncio.run(chat_on_websocket(server, dice, name))
+
+
+# Not the threaded client, which reads and writes one SSL object from two threads at once.
+async def chat_on_websocket(server, dice, name):
     url = f"{'wss' if server.context else 'ws'}://127.0.0.1:{server.web}/chat"
-    with connect_websocket(url, ssl=server.context, proxy=None, max_queue=None) as client:
-        client.send(f"{name}\nhello\n/msg {name} back")
-        assert f"[{name}] back" in client
+    async with connect_websocket(url, ssl=server.context, proxy=None, max_queue=None) as client:
+        await client.send(f"{name}\nhello\n/msg {name} back")
+        while await client.recv() != f"[{name}] back":
+            pass
         with contextlib.suppress(ConnectionClosed):
-            client.send("x" * dice.choice([10, 5000, 70_000]))
+            await client.send("x" * dice.choice([10, 5000, 70_000]))
 
 
 def misbehave(server, dice, name):

@@ -1,11 +1,13 @@
 """Both ends of the WebSocket layer, against Python's."""
 
+import asyncio
 import os
 import ssl
 import threading
 
 import pytest
-from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK, InvalidStatus
+from websockets.asyncio.client import connect as connect_async
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
@@ -43,19 +45,23 @@ def test_a_message_over_the_limit_gets_1009(echo):
 def test_chat_over_wss_refuses_another_origin_and_closes_cleanly(start, pem, tls_flags):
     server = start("maypole-chat", "serve", "--listen", 0, "--web", 0, *tls_flags)
     host = f"127.0.0.1:{[server.port(), server.port()][1]}"
-    options = {"ssl": ssl.create_default_context(cafile=pem[0]), "proxy": None}
-    with (
-        pytest.raises(InvalidStatus, match="403"),
-        connect(f"wss://{host}/chat", origin="https://a.example", **options),
-    ):
-        pass
-    with connect(f"wss://{host}/chat", origin=f"https://{host}", **options) as client:
-        client.send("ann")
-        assert [client.recv(PATIENCE)[:9] for _ in range(2)] == ["* what is", "* welcome"]
-        server.stop()
-        assert client.recv(PATIENCE) == "* the server is shutting down"
-        with pytest.raises(ConnectionClosedOK):
-            client.recv(PATIENCE)
+    context = ssl.create_default_context(cafile=pem[0])
+
+    # Not the threaded client, which reads and writes one SSL object from two threads at once.
+    async def visit(origin):
+        async with (
+            asyncio.timeout(PATIENCE),
+            connect_async(f"wss://{host}/chat", origin=origin, ssl=context, proxy=None) as client,
+        ):
+            await client.send("ann")
+            assert [(await client.recv())[:9] for _ in range(2)] == ["* what is", "* welcome"]
+            await asyncio.to_thread(server.stop)
+            assert [message async for message in client] == ["* the server is shutting down"]
+            assert client.close_code == 1001
+
+    with pytest.raises(InvalidStatus, match="403"):
+        asyncio.run(visit("https://a.example"))
+    asyncio.run(visit(f"https://{host}"))
 
 
 def test_our_client_comes_back_after_a_close_answers_a_ping_and_closes_cleanly():
