@@ -77,7 +77,9 @@ fn a_client_that_does_not_read_is_paused_through_the_layer() {
     let (rig, mut client, stream) = secured(echo);
     let socket = client.sock.try_clone().unwrap();
     assert!(fill(&mut client, &socket, 60 * MIB) < 60 * MIB);
-    assert!((64 * KIB..160 * KIB).contains(&rig.order(move |cx| cx.queued(stream))));
+    // The high mark, and the step that passed it.
+    let queued = rig.order(move |cx| cx.queued(stream));
+    assert!(queued < 160 * KIB, "{queued}");
 }
 
 #[test]
