@@ -1,4 +1,4 @@
-//! How well a pump keeps to a 2 ms budget while connections flood it: `cargo bench --bench pump`.
+//! How well a pump keeps to a 2 ms budget while connections flood it: `cargo bench -p maypole-benches --bench pump`.
 //!
 //! A second process keeps a window of bytes in flight on every connection, and checks each byte that comes back.
 
