@@ -16,9 +16,10 @@ mod linux {
     mod servers;
 }
 
-fn main() -> maypole::Result {
-    #[cfg(target_os = "linux")]
-    return linux::cli::main();
-    #[cfg(not(target_os = "linux"))]
-    Ok(println!("the comparison needs Linux"))
+#[cfg(target_os = "linux")]
+use linux::cli::main;
+
+#[cfg(not(target_os = "linux"))]
+fn main() {
+    println!("the comparison needs Linux");
 }
