@@ -176,8 +176,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Sends `signal` to [`on_signal`](Handler::on_signal) in place of its default action.
     ///
     /// Every handler that watches gets it, on every loop. Once none does, the signal does what it did before.
-    /// A program that handles the same signal through `signal-hook` or tokio must set that up before the first watch, or
-    /// else keep a watch: once the last has ended, the default action is taken whatever was registered since.
+    /// On Unix a handler that the program had for it is still called, and `signal-hook` and tokio can join at any time.
     ///
     /// On Windows only [`Signal::Interrupt`] can be watched, and only if the program has no `ctrlc` handler.
     pub fn watch_signal(&mut self, signal: Signal) -> Result<(), Error> {

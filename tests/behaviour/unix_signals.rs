@@ -2,7 +2,27 @@
 
 use crate::prelude::*;
 use crate::signals::watching;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+static COUNTED: AtomicUsize = AtomicUsize::new(0);
+
+/// A handler as a C host would have it, which calls no earlier one.
+fn counting() -> libc::sighandler_t {
+    extern "C" fn count(_: libc::c_int) {
+        COUNTED.fetch_add(1, SeqCst);
+    }
+    count as extern "C" fn(libc::c_int) as libc::sighandler_t
+}
+
+/// Registers the signal the way that tokio does.
+fn hooked(number: libc::c_int) -> Arc<AtomicBool> {
+    let heard = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(number, heard.clone()).unwrap();
+    heard
+}
 
 #[test]
 fn each_signal_is_told_apart_and_goes_to_every_handler_that_watches_it() {
@@ -43,6 +63,79 @@ fn a_signal_that_was_ignored_is_ignored_again_afterwards() {
         rig.order(|cx| cx.unwatch_signal(Signal::Hangup));
         raise(libc::SIGHUP);
         rig.assert_quiet();
+        // Only a signal that is really ignored stays so in a child, which is what `nohup` needs.
+        assert!(Command::new("sh").args(["-c", "kill -HUP $$"]).status().unwrap().success());
+    });
+    assert!(status.success(), "{status}");
+}
+
+#[test]
+fn a_hosts_earlier_handler_is_called_during_a_watch_and_is_back_afterwards() {
+    let status = in_own_process(|| {
+        set_signal_action(libc::SIGUSR1, counting());
+        let heard = hooked(libc::SIGUSR2);
+        let rigs = (watching(Signal::User1), watching(Signal::User2));
+        raise(libc::SIGUSR1);
+        raise(libc::SIGUSR2);
+        expect!(rigs.0, Event::Signal(Signal::User1));
+        expect!(rigs.1, Event::Signal(Signal::User2));
+        assert_eq!((COUNTED.load(SeqCst), heard.swap(false, SeqCst)), (1, true));
+        drop(rigs);
+        raise(libc::SIGUSR2);
+        assert!(heard.load(SeqCst));
+        assert_eq!(set_signal_action(libc::SIGUSR1, libc::SIG_DFL), counting());
+    });
+    assert!(status.success(), "{status}");
+}
+
+#[test]
+fn a_host_can_register_a_signal_during_a_watch_or_after_it() {
+    let status = in_own_process(|| {
+        let rigs = (watching(Signal::User1), watching(Signal::User2));
+        let during = hooked(libc::SIGUSR1);
+        raise(libc::SIGUSR1);
+        expect!(rigs.0, Event::Signal(Signal::User1));
+        assert!(during.swap(false, SeqCst));
+        drop(rigs);
+        let after = hooked(libc::SIGUSR2);
+        for (signal, number, heard) in [(Signal::User1, libc::SIGUSR1, during), (Signal::User2, libc::SIGUSR2, after)] {
+            raise(number);
+            assert!(heard.swap(false, SeqCst));
+            let again = watching(signal);
+            raise(number);
+            expect!(again, Event::Signal(_));
+            again.assert_quiet();
+            assert!(heard.load(SeqCst));
+        }
+    });
+    assert!(status.success(), "{status}");
+}
+
+#[test]
+fn a_host_that_saves_and_restores_the_action_across_the_end_of_a_watch_gets_the_default_back() {
+    let status = in_own_process(|| {
+        let rig = watching(Signal::User1);
+        let saved = set_signal_action(libc::SIGUSR1, counting());
+        drop(rig);
+        raise(libc::SIGUSR1);
+        assert_eq!(COUNTED.load(SeqCst), 1);
+        set_signal_action(libc::SIGUSR1, saved);
+        raise(libc::SIGUSR1);
+    });
+    assert_eq!(status.signal(), Some(libc::SIGUSR1), "{status}");
+}
+
+#[test]
+fn a_watch_hears_every_signal_while_other_watches_come_and_go() {
+    let status = in_own_process(|| {
+        let steady = watching(Signal::User1);
+        let churn = thread::spawn(|| (0..200).for_each(|_| drop(watching(Signal::User1))));
+        while !churn.is_finished() {
+            raise(libc::SIGUSR1);
+            expect!(steady, Event::Signal(Signal::User1));
+        }
+        churn.join().unwrap();
+        steady.assert_quiet();
     });
     assert!(status.success(), "{status}");
 }

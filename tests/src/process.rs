@@ -33,13 +33,12 @@ pub fn send_signal(process: u32, signal: i32) {
     assert_eq!(unsafe { libc::kill(process as i32, signal) }, 0);
 }
 
-/// `action` is `SIG_DFL` or `SIG_IGN`.
+/// Sets `SIG_DFL`, `SIG_IGN`, an `extern "C" fn(c_int)` or an action that this returned. Returns the earlier action.
 #[cfg(unix)]
 #[allow(unsafe_code)]
-pub fn set_signal_action(signal: i32, action: libc::sighandler_t) {
-    assert!(action == libc::SIG_DFL || action == libc::SIG_IGN);
-    // SAFETY: neither action runs any code.
-    unsafe { libc::signal(signal, action) };
+pub fn set_signal_action(signal: i32, action: libc::sighandler_t) -> libc::sighandler_t {
+    // SAFETY: the tests' handlers only count.
+    unsafe { libc::signal(signal, action) }
 }
 
 /// Returns only after the signal's handler has run.

@@ -9,6 +9,8 @@ mod poll;
 mod pool;
 mod relay;
 #[cfg(unix)]
+mod sigaction;
+#[cfg(unix)]
 mod sigpipe;
 mod socket;
 mod sockets;

@@ -1,29 +1,18 @@
-//! Signals through `signal-hook`: each watch of each loop is a socket pair that gets a byte per signal.
+//! Signals: each watch of each loop is a socket pair that gets a byte per signal.
 
 use super::poll::{Poll, Source};
+use super::sigaction::Hook;
 use crate::driver::{Event, Interest, Signal};
-use crate::lock::lock;
 use libc::c_int;
-use signal_hook::{SigId, low_level};
 use socket2::Socket;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// More of one signal than this within a turn are merged.
 const MOST_AT_ONCE: usize = 8;
-
-/// `signal-hook` never gives a signal back, so with no watch left it has to act out the default.
-struct Takeover {
-    watches: usize,
-    unwatched: Arc<AtomicBool>,
-}
-
-static TAKEOVERS: Mutex<BTreeMap<c_int, Takeover>> = Mutex::new(BTreeMap::new());
 
 pub(super) fn number(signal: Signal) -> c_int {
     match signal {
@@ -37,45 +26,9 @@ pub(super) fn number(signal: Signal) -> c_int {
     }
 }
 
-#[allow(unsafe_code)]
-fn has_default_action(number: c_int) -> bool {
-    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills in the old one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_DFL
-    }
-}
-
-fn hook(number: c_int, writer: UnixStream) -> io::Result<SigId> {
-    let mut takeovers = lock(&TAKEOVERS);
-    let takeover = match takeovers.entry(number) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => {
-            let unwatched = Arc::new(AtomicBool::new(true));
-            // An ignored signal (`nohup`) stays ignored, and `signal-hook` keeps calling an earlier handler.
-            if has_default_action(number) {
-                signal_hook::flag::register_conditional_default(number, unwatched.clone())?;
-            }
-            entry.insert(Takeover { watches: 0, unwatched })
-        }
-    };
-    let id = low_level::pipe::register(number, writer)?;
-    takeover.watches += 1;
-    takeover.unwatched.store(false, SeqCst);
-    Ok(id)
-}
-
-fn unhook(number: c_int, id: SigId) {
-    if let Some(takeover) = lock(&TAKEOVERS).get_mut(&number) {
-        takeover.watches -= 1;
-        takeover.unwatched.store(takeover.watches == 0, SeqCst);
-    }
-    low_level::unregister(id);
-}
-
 pub(super) struct Signals {
     poll: Arc<Poll>,
-    watches: BTreeMap<Signal, (SigId, Socket)>,
+    watches: BTreeMap<Signal, (Hook, Socket)>,
 }
 
 impl Signals {
@@ -88,14 +41,15 @@ impl Signals {
         reader.set_nonblocking(true)?;
         let reader = Socket::from(OwnedFd::from(reader));
         self.poll.watch(&reader, Source::Signals, &mut Interest::default(), Interest::READ)?;
-        let id = hook(number(signal), writer).inspect_err(|_| self.poll.delete(&reader))?;
-        self.watches.insert(signal, (id, reader));
+        let hook = Hook::new(number(signal), writer).inspect_err(|_| self.poll.delete(&reader))?;
+        self.watches.insert(signal, (hook, reader));
         Ok(())
     }
 
     pub fn unwatch(&mut self, signal: Signal) {
-        if let Some((id, reader)) = self.watches.remove(&signal) {
-            unhook(number(signal), id);
+        if let Some((hook, reader)) = self.watches.remove(&signal) {
+            // First, or a signal could write to a socket with no reader.
+            drop(hook);
             self.poll.delete(&reader);
         }
     }

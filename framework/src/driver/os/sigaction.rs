@@ -1,0 +1,176 @@
+//! Borrowing a signal from the process, and giving it back.
+//!
+//! `signal-hook` keeps a signal for ever. Acting out the default under it would kill a host that has since registered
+//! the same signal there, as tokio does.
+
+#![allow(unsafe_code)]
+
+use crate::lock::lock;
+use libc::{SIG_DFL, SIG_IGN, c_int, c_void, sighandler_t, siginfo_t};
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
+use std::{io, iter, mem, ptr, thread};
+
+type Plain = extern "C" fn(c_int);
+type WithInfo = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+/// A static, since a function may have several addresses.
+static OURS: WithInfo = on_signal;
+
+const VACANT: RawFd = -1;
+
+/// A list that only grows, so that a signal handler can walk it. Its places are reused.
+struct Outlet {
+    descriptor: AtomicI32,
+    next: OnceLock<Box<Outlet>>,
+}
+
+impl Outlet {
+    const fn vacant() -> Self {
+        Self { descriptor: AtomicI32::new(VACANT), next: OnceLock::new() }
+    }
+}
+
+/// What the signal handler reads, since it may take no lock.
+struct Route {
+    outlets: Outlet,
+    /// How many threads may be about to write to an outlet.
+    writers: AtomicUsize,
+    /// The earlier handler is in one of these. Apart, neither can be called as the other's type.
+    earlier_plain: AtomicUsize,
+    earlier_with_info: AtomicUsize,
+}
+
+impl Route {
+    const fn new() -> Self {
+        Self {
+            outlets: Outlet::vacant(),
+            writers: AtomicUsize::new(0),
+            earlier_plain: AtomicUsize::new(SIG_DFL),
+            earlier_with_info: AtomicUsize::new(SIG_DFL),
+        }
+    }
+
+    /// Every `Signal` has a number below 32.
+    fn of(number: c_int) -> &'static Self {
+        static ROUTES: [Route; 32] = [const { Route::new() }; 32];
+        &ROUTES[number as usize]
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        iter::successors(Some(&self.outlets), |outlet| outlet.next.get().map(Box::as_ref))
+            .map(|outlet| outlet.descriptor.load(SeqCst))
+            .filter(|&descriptor| descriptor != VACANT)
+    }
+}
+
+/// The earlier action of each signal that still leads to `on_signal`. Its lock also guards changes to the routes.
+static BORROWED: Mutex<BTreeMap<c_int, libc::sigaction>> = Mutex::new(BTreeMap::new());
+
+/// While it lives, each arrival of the signal writes a byte to a socket. An earlier handler is still called.
+pub(super) struct Hook {
+    number: c_int,
+    outlet: &'static Outlet,
+    _writer: UnixStream,
+}
+
+impl Hook {
+    pub fn new(number: c_int, writer: UnixStream) -> io::Result<Self> {
+        writer.set_nonblocking(true)?;
+        let (mut borrowed, route) = (lock(&BORROWED), Route::of(number));
+        let mut outlet = &route.outlets;
+        while outlet.descriptor.load(SeqCst) != VACANT {
+            outlet = outlet.next.get_or_init(|| Box::new(Outlet::vacant()));
+        }
+        outlet.descriptor.store(writer.as_raw_fd(), SeqCst);
+
+        // A handler that was put over ours may call ours, so going over it in turn would make a cycle.
+        let earlier = action(number);
+        if !is_ours(&earlier) && (!borrowed.contains_key(&number) || !is_function(earlier.sa_sigaction)) {
+            let takes_info = earlier.sa_flags & libc::SA_SIGINFO != 0;
+            route.earlier_plain.store(if takes_info { SIG_DFL } else { earlier.sa_sigaction }, SeqCst);
+            route.earlier_with_info.store(if takes_info { earlier.sa_sigaction } else { SIG_DFL }, SeqCst);
+            let mut ours = earlier;
+            ours.sa_sigaction = OURS as sighandler_t;
+            // A host with a handler of its own may rely on the signal to interrupt its calls.
+            let flags = if is_function(earlier.sa_sigaction) { earlier.sa_flags } else { libc::SA_RESTART };
+            ours.sa_flags = libc::SA_SIGINFO | (flags & (libc::SA_RESTART | libc::SA_ONSTACK));
+            set_action(number, &ours);
+            borrowed.insert(number, earlier);
+        }
+        Ok(Self { number, outlet, _writer: writer })
+    }
+}
+
+impl Drop for Hook {
+    fn drop(&mut self) {
+        let (mut borrowed, route) = (lock(&BORROWED), Route::of(self.number));
+        self.outlet.descriptor.store(VACANT, SeqCst);
+        // Under a later handler, ours stays and only passes the signal on.
+        if route.descriptors().next().is_none()
+            && is_ours(&action(self.number))
+            && let Some(earlier) = borrowed.remove(&self.number)
+        {
+            set_action(self.number, &earlier);
+        }
+        // The descriptor is about to close, and its number to be reused.
+        while route.writers.load(SeqCst) > 0 {
+            thread::yield_now();
+        }
+    }
+}
+
+extern "C" fn on_signal(number: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let (errno, route) = (errno::errno(), Route::of(number));
+    let mut is_watched = false;
+    route.writers.fetch_add(1, SeqCst);
+    for descriptor in route.descriptors() {
+        is_watched = true;
+        // SAFETY: a hook keeps its descriptor open while there are writers. A full socket has a wake-up in it already.
+        unsafe { libc::write(descriptor, [0_u8].as_ptr().cast(), 1) };
+    }
+    route.writers.fetch_sub(1, SeqCst);
+
+    match (route.earlier_plain.load(SeqCst), route.earlier_with_info.load(SeqCst)) {
+        // SAFETY: the system gave this address as a handler without `SA_SIGINFO`.
+        (plain, _) if is_function(plain) => unsafe { mem::transmute::<sighandler_t, Plain>(plain)(number) },
+        // SAFETY: the system gave this address as a handler with `SA_SIGINFO`.
+        (_, with_info) if is_function(with_info) => unsafe {
+            mem::transmute::<sighandler_t, WithInfo>(with_info)(number, info, context);
+        },
+        // A later handler has left, and put ours back.
+        // SAFETY: both calls are allowed in a signal handler.
+        (SIG_DFL, SIG_DFL) if !is_watched && is_ours(&action(number)) => unsafe {
+            libc::signal(number, SIG_DFL);
+            libc::raise(number);
+        },
+        _ => {}
+    }
+    errno::set_errno(errno);
+}
+
+fn is_function(handler: sighandler_t) -> bool {
+    handler != SIG_DFL && handler != SIG_IGN
+}
+
+fn is_ours(action: &libc::sigaction) -> bool {
+    action.sa_sigaction == OURS as sighandler_t
+}
+
+fn action(number: c_int) -> libc::sigaction {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut action = mem::zeroed();
+        libc::sigaction(number, ptr::null(), &raw mut action);
+        action
+    }
+}
+
+/// It fails only for a signal that cannot be caught, and `Signal` has none.
+fn set_action(number: c_int, action: &libc::sigaction) {
+    // SAFETY: the action is ours, which does only what a signal handler may, or one that the system gave us.
+    unsafe { libc::sigaction(number, action, ptr::null_mut()) };
+}
