@@ -91,7 +91,9 @@ impl<A: ?Sized> Scope<'_, A> {
         stream: StreamId,
         handler: H,
     ) -> Result<Handle<H, M>, Error> {
-        self.state.streams.check_open(stream.0)?;
+        if !self.is_open(stream) {
+            return Err(Error::gone(stream));
+        }
         let child = self.spawn(handler);
         self.state.streams.tie(stream.0, child.id().0);
         self.hand_over(stream, child.id()).map(|()| child)

@@ -1,5 +1,5 @@
 use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Error, ErrorKind, Handler, HandlerId, Result};
-use maypole::{StreamId, TimerId};
+use maypole::{Restart, StreamId, TimerId};
 use std::time::{Duration, Instant};
 
 /// Keeps another handler supplied with one connection to a server.
@@ -41,10 +41,7 @@ pub struct Reconnect {
     server: Endpoint,
     owner: HandlerId,
     options: ConnectOptions,
-    first_delay: Duration,
-    longest_delay: Duration,
-    recovery: Duration,
-    limit: u32,
+    policy: Restart,
     /// In a row.
     retries: u32,
     connected_at: Option<Instant>,
@@ -62,10 +59,10 @@ impl Reconnect {
             server: server.into(),
             owner,
             options: ConnectOptions::new(),
-            first_delay: Duration::from_millis(200),
-            longest_delay: Duration::from_secs(30),
-            recovery: Duration::from_secs(10),
-            limit: u32::MAX,
+            policy: Restart::new()
+                .backoff(Duration::from_millis(200), Duration::from_secs(30))
+                .recovery(Duration::from_secs(10))
+                .limit(u32::MAX),
             retries: 0,
             connected_at: None,
         }
@@ -84,7 +81,7 @@ impl Reconnect {
     /// so that clients that lost their server together do not return together. Default: 200 ms and 30 s.
     #[must_use]
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        (self.first_delay, self.longest_delay) = (first, longest);
+        self.policy = self.policy.backoff(first, longest);
         self
     }
 
@@ -92,7 +89,8 @@ impl Reconnect {
     /// everyone is treated as one that is down. Default: 10 s.
     #[must_use]
     pub fn recovery(mut self, time: Duration) -> Self {
-        self.recovery = time;
+        // A failed attempt lasts no time, and is never a recovery.
+        self.policy = self.policy.recovery(time.max(Duration::from_nanos(1)));
         self
     }
 
@@ -101,7 +99,7 @@ impl Reconnect {
     /// Default: `u32::MAX`, which means no limit.
     #[must_use]
     pub fn limit(mut self, retries: u32) -> Self {
-        self.limit = retries;
+        self.policy = self.policy.limit(retries);
         self
     }
 
@@ -111,16 +109,15 @@ impl Reconnect {
     }
 
     fn retry(&mut self, cx: &mut Context, failure: Error) -> Result {
-        if self.retries >= self.limit && self.limit != u32::MAX {
+        let uptime = self.connected_at.take().map_or(Duration::ZERO, |at| cx.now() - at);
+        let Some(longest) = self.policy.next_delay(&mut self.retries, uptime) else {
             let message = format_args!("gave up at attempt {}", u64::from(self.retries) + 1);
             return Err(Error::new(ErrorKind::RestartLimit, message).caused_by(failure).into());
-        }
-        let longest = self.first_delay.saturating_mul(2u32.saturating_pow(self.retries)).min(self.longest_delay);
+        };
         let delay = longest - longest / 2000 * cx.random(0..1001) as u32;
         // An outage is worth one warning, however long it lasts.
-        let level = if self.retries == 0 { log::Level::Warn } else { log::Level::Info };
+        let level = if self.retries == 1 { log::Level::Warn } else { log::Level::Info };
         log::log!(level, "{failure}; trying again in {delay:.1?}");
-        self.retries = self.retries.saturating_add(1);
         cx.set_timer(delay);
         Ok(())
     }
@@ -160,9 +157,6 @@ impl Handler for Reconnect {
     fn on_child_stop(&mut self, cx: &mut Context, _: HandlerId, _: Result<(), Error>) -> Result {
         if cx.is_shutting_down() {
             return Ok(());
-        }
-        if self.connected_at.take().is_some_and(|at| cx.now() - at >= self.recovery) {
-            self.retries = 0;
         }
         let kind = ErrorKind::Io(std::io::ErrorKind::ConnectionAborted);
         self.retry(cx, Error::new(kind, format_args!("the connection to {} has ended", self.server)))

@@ -1,7 +1,6 @@
 //! The counters, and the report of slow callbacks.
 
 use crate::prelude::*;
-use std::sync::Mutex;
 
 #[test]
 fn the_counters_follow_bytes_queues_and_mailboxes() {
@@ -40,17 +39,6 @@ fn a_callback_counts_as_busy_and_the_hosts_own_time_as_idle() {
 
 #[test]
 fn a_slow_callback_or_future_is_reported_by_name() {
-    static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    struct Recorder;
-    impl log::Log for Recorder {
-        fn enabled(&self, _: &log::Metadata) -> bool {
-            true
-        }
-        fn log(&self, record: &log::Record) {
-            WARNINGS.lock().unwrap().push(record.args().to_string());
-        }
-        fn flush(&self) {}
-    }
     struct Sluggard;
     impl Handler for Sluggard {
         fn on_start(&mut self, cx: &mut Context) -> Result {
@@ -62,14 +50,14 @@ fn a_slow_callback_or_future_is_reported_by_name() {
         }
     }
     let status = in_own_process(|| {
-        log::set_logger(&Recorder).map(|()| log::set_max_level(log::LevelFilter::Warn)).unwrap();
+        let warnings = Warnings::record();
         for (limit, is_reported) in [(PATIENCE, false), (5 * MS, true)] {
             let mut event_loop = EventLoop::builder().slow_callback(limit).build().unwrap();
             event_loop.spawn(Sluggard);
             event_loop.run().unwrap();
             for callback in ["on_start", "future"] {
                 let report = format!("::Sluggard::{callback} of handler 1 held up its loop for ");
-                assert_eq!(WARNINGS.lock().unwrap().iter().any(|warning| warning.contains(&report)), is_reported);
+                assert_eq!(warnings.text().contains(&report), is_reported);
             }
         }
     });

@@ -223,20 +223,8 @@ fn a_background_handler_does_not_keep_the_loop_alive() {
 
 #[test]
 fn failures_that_nobody_hears_are_logged() {
-    static LOGGED: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
-    struct Logger;
-    impl log::Log for Logger {
-        fn enabled(&self, _: &log::Metadata) -> bool {
-            true
-        }
-        fn log(&self, record: &log::Record) {
-            LOGGED.lock().unwrap().push(record.args().to_string());
-        }
-        fn flush(&self) {}
-    }
     let status = in_own_process(|| {
-        log::set_logger(&Logger).unwrap();
-        log::set_max_level(log::LevelFilter::Warn);
+        let warnings = Warnings::record();
         let failing = |text: &'static str| {
             Probe::new(move |_, event| if let Event::Stop = event { Err(text.into()) } else { Ok(()) })
         };
@@ -244,7 +232,7 @@ fn failures_that_nobody_hears_are_logged() {
         let parent = Probe::new(move |cx, event| spawn_child(cx, event).map(|()| cx.shutdown_now()));
         let error = run([parent, failing("first"), failing("second")]).unwrap_err();
         assert!(error.to_string().ends_with("first"));
-        let logged = LOGGED.lock().unwrap().join("\n");
+        let logged = warnings.text();
         assert!(logged.contains("on_stop: with its parent") && logged.contains("on_stop: second"), "{logged}");
     });
     assert!(status.success(), "{status}");

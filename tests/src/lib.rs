@@ -3,6 +3,7 @@
 #![allow(missing_docs, missing_debug_implementations)]
 
 mod certificates;
+mod logging;
 mod peer;
 mod probe;
 mod process;
@@ -11,6 +12,7 @@ mod pty;
 mod rig;
 
 pub use certificates::*;
+pub use logging::*;
 pub use peer::*;
 pub use probe::*;
 pub use process::*;

@@ -121,6 +121,11 @@ impl Actors {
         self.table.key_at(index).expect("whatever a handler owns ends before the handler does")
     }
 
+    /// The handler's type.
+    pub fn name_at(&self, index: Index) -> &'static str {
+        self.table.get(self.key_at(index)).map_or("", |actor| actor.name)
+    }
+
     #[inline]
     pub fn is_running(&self, key: Key) -> bool {
         self.table.get(key).is_some_and(|actor| actor.stage == Stage::Running)

@@ -43,6 +43,21 @@ impl Restart {
         self.recovery = time;
         self
     }
+
+    /// Applies the policy to something that is restarted by hand, such as a process, which has failed after `uptime`.
+    ///
+    /// `restarts` starts at zero, and counts those in a row. The result is the delay, or `None` at the limit.
+    pub fn next_delay(&self, restarts: &mut u32, uptime: Duration) -> Option<Duration> {
+        if uptime >= self.recovery {
+            *restarts = 0;
+        }
+        if *restarts >= self.limit && self.limit != u32::MAX {
+            return None;
+        }
+        let delay = self.first_delay.saturating_mul(2u32.saturating_pow(*restarts)).min(self.longest_delay);
+        *restarts = restarts.saturating_add(1);
+        Some(delay)
+    }
 }
 
 pub(crate) struct Supervision {
@@ -57,18 +72,8 @@ impl Supervision {
         Self { policy: policy.clone(), restarts: 0, started: now }
     }
 
-    /// The delay before the restart, or `None` at the limit.
-    pub fn on_failure(&mut self, now: Instant) -> Option<Duration> {
-        let Restart { limit, first_delay, longest_delay, recovery } = self.policy;
-        if now.saturating_duration_since(self.started) >= recovery {
-            self.restarts = 0;
-        }
-        if self.restarts >= limit && limit != u32::MAX {
-            return None;
-        }
-        let delay = first_delay.saturating_mul(2u32.saturating_pow(self.restarts)).min(longest_delay);
-        self.restarts = self.restarts.saturating_add(1);
-        Some(delay)
+    pub fn next_delay(&mut self, now: Instant) -> Option<Duration> {
+        self.policy.next_delay(&mut self.restarts, now - self.started)
     }
 }
 
@@ -80,7 +85,7 @@ mod tests {
     fn the_delay_doubles_to_its_cap_and_a_healthy_run_starts_it_afresh() {
         let (start, second) = (Instant::now(), Duration::from_secs(1));
         let mut supervision = Supervision::new(&Restart::new().limit(4).backoff(second, 5 * second), start);
-        let mut delay = |at| supervision.on_failure(start + at * second).map(|delay| delay.as_secs());
+        let mut delay = |at| supervision.next_delay(start + at * second).map(|delay| delay.as_secs());
         assert_eq!([59; 5].map(&mut delay), [Some(1), Some(2), Some(4), Some(5), None]);
         assert_eq!(delay(60), Some(1));
     }

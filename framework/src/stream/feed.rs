@@ -4,6 +4,7 @@
 
 use super::outbox::Deferred;
 use super::state::{Due, Stream};
+use super::write::Payload;
 use super::{Streams, schedule};
 use crate::driver::{Chunk, Farewell, Job};
 use crate::error::{Error, discard};
@@ -75,7 +76,7 @@ impl Streams {
         *feed = Feed::Idle(reader);
         match bytes {
             Ok(bytes) if bytes.is_empty() => self.end_feed(key),
-            Ok(bytes) => self.emit_owned(key, None, bytes),
+            Ok(mut bytes) => self.emit(key, None, Payload::of(&mut bytes)),
             Err(error) => self.fail(key, error, Farewell::Reset),
         }
     }
@@ -84,7 +85,7 @@ impl Streams {
     fn end_feed(&mut self, key: Key) {
         while let Some(outbox) = self.table.get_mut(key).and_then(|stream| stream.outbox.as_mut()) {
             match outbox.take_deferred() {
-                Some(Deferred::Bytes(tag, bytes)) => self.emit_owned(key, tag, bytes),
+                Some(Deferred::Bytes(tag, mut bytes)) => self.emit(key, tag, Payload::of(&mut bytes)),
                 reader => discard(reader),
             }
             if self.table.get_mut(key).is_none_or(|stream| !stream.has_deferred() || stream.feed().is_some()) {

@@ -4,6 +4,7 @@ use super::close::CloseReason;
 use super::layer::{Ending, Layer, Recipe};
 use super::stack::Handshake;
 use super::state::{Due, Extras, Origin, Output, Phase, Stream};
+use super::write::Payload;
 use super::{Streams, schedule};
 use crate::driver::Farewell;
 use crate::error::{Error, ErrorKind, Result, discard};
@@ -63,6 +64,7 @@ impl Streams {
             stream.extras().layers.get_or_insert_default().push(layer);
             self.apply_marks(key);
             self.start_layers(key);
+            self.resume_input(key);
         }
     }
 
@@ -80,7 +82,6 @@ impl Streams {
         if let Some(layers) = self.connected_mut(key).and_then(Stream::layers) {
             let started = layers.start();
             self.after_layers(key, started);
-            self.resume_input(key);
         }
     }
 
@@ -114,7 +115,7 @@ impl Streams {
             // The first failure is the one to report.
             let _ = layers.finish();
         }
-        let (wire, mut held, before) = (mem::take(&mut layers.wire), layers.held(), layers.handshake);
+        let (mut wire, mut held, before) = (mem::take(&mut layers.wire), layers.held(), layers.handshake);
         layers.handshake = match (before, layers.unready()) {
             (Handshake::Since(_), None) => Handshake::Finished,
             (Handshake::None | Handshake::Finished, Some(_)) => Handshake::Since(self.driver.now()),
@@ -142,7 +143,7 @@ impl Streams {
             self.update_alarm(key);
         }
         if has_output && !wire.is_empty() {
-            self.enqueue_owned(key, wire);
+            self.enqueue(key, Payload::of(&mut wire));
         }
         if let Err(error) = result {
             self.close_with(key, error);

@@ -155,10 +155,6 @@ impl Streams {
         self.table.get(key).is_some_and(|stream| stream.phase == Phase::Open)
     }
 
-    pub fn check_open(&mut self, key: Key) -> Result<(), Error> {
-        self.open_mut(key).map(drop)
-    }
-
     /// `disown` will return `handler`, to be stopped.
     pub fn tie(&mut self, key: Key, handler: Key) {
         self.table.get_mut(key).into_iter().for_each(|stream| stream.extras().tied.push(handler));

@@ -15,12 +15,21 @@ use std::io::{self, ErrorKind, IoSlice};
 /// From this size a write goes out at once if it can, and an owned buffer is kept, not copied.
 const LARGE: usize = 16 * 1024;
 
-enum Payload<'a> {
+pub(super) enum Payload<'a> {
     Borrowed(&'a [u8]),
     Owned(Owned),
 }
 
-impl Payload<'_> {
+impl<'a> Payload<'a> {
+    /// Takes a large buffer, and borrows a small one.
+    pub fn of(bytes: &'a mut Vec<u8>) -> Self {
+        if bytes.len() < LARGE {
+            return Self::Borrowed(bytes);
+        }
+        bytes.shrink_to_fit();
+        Self::Owned(Box::new(std::mem::take(bytes)))
+    }
+
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Borrowed(bytes) => bytes,
@@ -109,16 +118,8 @@ impl Streams {
         }
     }
 
-    pub(super) fn emit_owned(&mut self, key: Key, tag: Option<Tag>, mut bytes: Vec<u8>) {
-        if bytes.len() < LARGE {
-            return self.emit(key, tag, Payload::Borrowed(&bytes));
-        }
-        bytes.shrink_to_fit();
-        self.emit(key, tag, Payload::Owned(Box::new(bytes)));
-    }
-
     /// Passes a write through the layers, and into the queue.
-    fn emit(&mut self, key: Key, tag: Option<Tag>, payload: Payload) {
+    pub(super) fn emit(&mut self, key: Key, tag: Option<Tag>, payload: Payload) {
         let Some(layers) = self.table.get_mut(key).and_then(Stream::layers) else { return self.enqueue(key, payload) };
         let written = layers.write(tag, payload.bytes());
         self.after_layers(key, written);
@@ -126,15 +127,7 @@ impl Streams {
         self.announce(key, Due::WRITTEN);
     }
 
-    pub(super) fn enqueue_owned(&mut self, key: Key, mut bytes: Vec<u8>) {
-        if bytes.len() < LARGE {
-            return self.enqueue(key, Payload::Borrowed(&bytes));
-        }
-        bytes.shrink_to_fit();
-        self.enqueue(key, Payload::Owned(Box::new(bytes)));
-    }
-
-    fn enqueue(&mut self, key: Key, payload: Payload) {
+    pub(super) fn enqueue(&mut self, key: Key, payload: Payload) {
         let Some(stream) = self.table.get_mut(key) else { return };
         let (bytes, mut sent) = (payload.bytes(), 0);
         if bytes.len() >= LARGE && stream.outbox.is_none() && stream.writable {

@@ -5,7 +5,7 @@ use crate::actor::mailbox::{Mail, Mailbox};
 use crate::timer::Cargo;
 use crate::{Address, Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
 use crate::{ProcessId, Readiness, WatchId};
-use std::any::{Any, type_name};
+use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
@@ -83,8 +83,6 @@ impl fmt::Display for Call<'_> {
 }
 
 pub(crate) trait Body: Any {
-    /// The handler's type.
-    fn name(&self) -> &'static str;
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result;
     // Every echo makes these two, and going through `call` would cost each a second indirect jump.
     fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result;
@@ -127,10 +125,6 @@ fn unbox<M: 'static>(message: Box<dyn Any>) -> M {
 }
 
 impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
-    fn name(&self) -> &'static str {
-        type_name::<H>()
-    }
-
     fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result {
         self.lend(scope, |handler, cx| handler.on_read(cx, stream, data))
     }

@@ -1,8 +1,8 @@
 //! Making one callback: who watches it, how long it took, and what its error or panic costs.
 
+use super::Turn;
 use super::body::{Body, Call};
 use super::observer::Subject;
-use super::{Runner, Turn};
 use crate::error::{BoxError, Error, Panic, Result, catch};
 use crate::table::Index;
 use crate::{HandlerId, Scope};
@@ -23,7 +23,12 @@ impl Turn<'_> {
     #[inline]
     pub(super) fn call(&mut self, handler: Index, call: Call<'_>) {
         self.observe(handler, call.name(), Subject::Other(&call));
-        if let Err(error) = self.invoke(handler, call.name(), |body, scope| body.call(scope, call)) {
+        self.invoke_or_fail(handler, call.name(), |body, scope| body.call(scope, call));
+    }
+
+    #[inline(always)]
+    pub(super) fn invoke_or_fail(&mut self, handler: Index, name: &str, callback: impl Callback) {
+        if let Err(error) = self.invoke(handler, name, callback) {
             self.fail(handler, error);
         }
     }
@@ -36,9 +41,8 @@ impl Turn<'_> {
 
     #[inline(always)]
     pub(super) fn observe(&mut self, handler: Index, callback: &'static str, subject: Subject<'_>) {
-        let Runner { observer: Some(observer), bodies, .. } = &mut *self.runner else { return };
-        if let Some(body) = &bodies[handler as usize] {
-            observer.begin(body.name(), callback, subject);
+        if let Some(observer) = &mut self.runner.observer {
+            observer.begin(self.state.actors.name_at(handler), callback, subject);
         }
     }
 
@@ -57,7 +61,7 @@ impl Turn<'_> {
 
     #[cold]
     fn blame(&mut self, handler: Index, callback: &str, error: BoxError) -> Error {
-        Error::custom(format_args!("{}::{callback}", self.body(handler).name()), error)
+        Error::custom(format_args!("{}::{callback}", self.state.actors.name_at(handler)), error)
     }
 
     #[inline]
@@ -88,7 +92,7 @@ impl Turn<'_> {
         let time = self.state.driver.now() - start;
         if self.runner.slow_callback.is_some_and(|limit| time >= limit) {
             let id = HandlerId(self.state.actors.key_at(handler));
-            log::warn!("{}::{callback} of {id} held up its loop for {time:.1?}", self.body(handler).name());
+            log::warn!("{}::{callback} of {id} held up its loop for {time:.1?}", self.state.actors.name_at(handler));
         }
     }
 }

@@ -111,7 +111,7 @@ impl Turn<'_> {
         };
         let Some(supervision) = &mut actor.supervision else { return false };
         let Some(failure) = actor.failure.take() else { return false };
-        let Some(delay) = supervision.on_failure(now) else {
+        let Some(delay) = supervision.next_delay(now) else {
             actor.failure = Some(Error::restart_limit(supervision.restarts, failure));
             return false;
         };
@@ -135,7 +135,7 @@ impl Turn<'_> {
     #[cold]
     pub(super) fn on_panic(&mut self, handler: Index, callback: &str, panic: Panic) {
         self.state.streams.end_pacing(None);
-        let error = Error::panic(format_args!("{}::{callback}", self.body(handler).name()), panic);
+        let error = Error::panic(format_args!("{}::{callback}", self.state.actors.name_at(handler)), panic);
         let key = self.state.actors.key_at(handler);
         self.fail(handler, error);
         self.state.actors.get_mut(key).into_iter().for_each(|actor| actor.stage = Stage::Panicked);

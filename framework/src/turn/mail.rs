@@ -12,14 +12,22 @@ use crate::remote::Notice;
 use crate::stream::parcel::Parcel;
 use crate::table::{Index, Key};
 
+/// How far a turn has come with its mail.
+#[derive(Default)]
+struct Tally {
+    /// An empty mailbox counts as one.
+    delivered: usize,
+    is_last_round: bool,
+}
+
 impl Turn<'_> {
     /// Goes round again while the share lasts, so that a conversation between handlers does not poll once a message.
     pub(super) fn serve_mail(&mut self) {
         let Shares { events, messages, .. } = self.runner.shares;
-        let (mut delivered, mut is_last_round) = (0, false);
-        while delivered < messages && !is_last_round && !self.budget.is_spent {
+        let mut tally = Tally::default();
+        while tally.delivered < messages && !tally.is_last_round && !self.budget.is_spent {
             if self.state.inbox.has_notices() {
-                is_last_round = self.take_notices();
+                tally.is_last_round = self.take_notices();
                 if self.budget.is_spent {
                     break;
                 }
@@ -27,8 +35,7 @@ impl Turn<'_> {
             // A conversation need not queue behind nobody.
             if self.state.actors.mail_waiting() == 0 {
                 let Some(handler) = self.state.inbox.next_announced() else { break };
-                let (count, is_put_off) = self.serve_mailbox(handler);
-                (delivered, is_last_round) = (delivered + count.max(1), is_last_round || is_put_off);
+                self.serve_mailbox(handler, &mut tally);
                 continue;
             }
             for _ in 0..events {
@@ -39,9 +46,7 @@ impl Turn<'_> {
                 if !self.budget.is_spent
                     && let Some(handler) = self.state.actors.next_with_mail()
                 {
-                    let (count, is_put_off) = self.serve_mailbox(handler);
-                    delivered += count.max(1);
-                    is_last_round |= is_put_off;
+                    self.serve_mailbox(handler, &mut tally);
                 }
             }
         }
@@ -73,9 +78,8 @@ impl Turn<'_> {
         has_written
     }
 
-    /// Returns how much it delivered, and whether the rest must wait for the next turn.
     #[inline(always)]
-    fn serve_mailbox(&mut self, handler: Key) -> (usize, bool) {
+    fn serve_mailbox(&mut self, handler: Key, tally: &mut Tally) {
         let (mut delivered, mut last, index) = (0, Mail::Message, handler.index());
         let teardowns = self.state.actors.teardowns;
         self.steps(self.runner.shares.messages, |turn| {
@@ -84,7 +88,10 @@ impl Turn<'_> {
                 delivered > 0 && turn.state.actors.teardowns == teardowns || turn.state.actors.is_running(handler);
             last = if is_running { turn.body(index).next_mail() } else { Mail::Nothing };
             match last {
-                Mail::Message => turn.deliver_message(index),
+                Mail::Message => {
+                    turn.observe(index, "on_message", Subject::Other(&""));
+                    turn.invoke_or_fail(index, "on_message", |body, scope| body.message(scope));
+                }
                 Mail::Letter => turn.open(index),
                 Mail::Later | Mail::Nothing => return false,
             }
@@ -94,15 +101,8 @@ impl Turn<'_> {
         if !matches!(last, Mail::Nothing) {
             self.state.actors.on_mail(handler);
         }
-        (delivered, matches!(last, Mail::Later))
-    }
-
-    #[inline(always)]
-    fn deliver_message(&mut self, handler: Index) {
-        self.observe(handler, "on_message", Subject::Other(&""));
-        if let Err(error) = self.invoke(handler, "on_message", |body, scope| body.message(scope)) {
-            self.fail(handler, error);
-        }
+        tally.delivered += delivered.max(1);
+        tally.is_last_round |= matches!(last, Mail::Later);
     }
 
     #[inline(never)]
