@@ -7,5 +7,6 @@ pub mod chat;
 mod program;
 #[doc(hidden)]
 pub mod server;
+mod stderr;
 #[doc(hidden)]
 pub mod values;

@@ -1,16 +1,20 @@
 //! What every program does around its work: the log, and the exit code.
 
+use crate::stderr;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub fn run(work: impl FnOnce() -> maypole::Result) -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn")).format_target(false).init();
-    match work() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            // `eprintln!` would panic on a closed pipe.
-            let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::FAILURE
-        }
+    // Not as a default, which any `RUST_LOG` would replace, even one that is empty or meant for another program.
+    let mut logger = env_logger::Builder::new();
+    logger.filter_level(log::LevelFilter::Warn).parse_default_env();
+    logger.format_target(false).target(env_logger::Target::Pipe(Box::new(stderr::Lossy))).init();
+
+    let (result, takes_more) = (work(), stderr::drain());
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if takes_more {
+        // `eprintln!` would panic on a closed pipe.
+        let _ = writeln!(io::stderr(), "error: {error}");
     }
+    ExitCode::FAILURE
 }

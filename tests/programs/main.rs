@@ -8,6 +8,8 @@ mod flags;
 mod join;
 #[cfg(unix)] // Windows has no ptys.
 mod join_terminal;
+#[cfg(unix)] // As for `stopping`.
+mod logging;
 mod program;
 mod stdio;
 #[cfg(unix)] // The Windows builds get these from the Linux build of this test, under Wine.

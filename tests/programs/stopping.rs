@@ -30,11 +30,15 @@ fn either_signal_says_goodbye_and_exits_0() {
 
 #[test]
 fn what_is_unsent_when_the_grace_time_ends_is_logged() {
-    let (server, address) = Program::serve(echo(&["--grace", "50ms"]));
-    let _client = clogged(address);
-    send_signal(server.child.id(), libc::SIGINT);
-    let (_, stderr) = server.finish(0);
-    assert!(stderr.contains("unsent bytes discarded"), "{stderr}");
+    for filter in [None, Some(""), Some("another_program=debug")] {
+        let mut command = echo(&["--grace", "50ms"]);
+        command.envs(filter.map(|filter| ("RUST_LOG", filter)));
+        let (server, address) = Program::serve(command);
+        let _client = clogged(address);
+        send_signal(server.child.id(), libc::SIGINT);
+        let (_, stderr) = server.finish(0);
+        assert!(stderr.contains("unsent bytes discarded"), "with {filter:?}: {stderr}");
+    }
 }
 
 #[test]
