@@ -1,6 +1,8 @@
 use maypole::{Address, Context, Handler, Result, SendError, TimerId};
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use std::any::Any;
 use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -15,8 +17,9 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 /// Tells a handler which files have changed, once they have been still for a moment. It needs the feature `watch`.
 ///
 /// A folder is watched with all that is in it, but not through the links in it. Each path is watched by its name, so it
-/// survives being replaced, as an editor does to save a file, though not its parent being so. Paths are reported absolute and sorted, with links resolved. If more than 4,096 change at once, or the
-/// system loses count, the report names the watched paths themselves.
+/// survives being replaced, as an editor does to save a file, though not its parent being so. Paths are reported absolute
+/// and sorted, with links resolved. If more than 4,096 change at once, or the system loses count, the report names the
+/// watched paths themselves.
 ///
 /// ```no_run
 /// # use maypole::{Context, Result};
@@ -44,10 +47,19 @@ struct Changes {
     has_lost_count: bool,
     /// Present while the handler is waiting to hear of a change.
     bell: Option<Address<()>>,
+    /// From `is_ignored`. It would have ended the system's thread, or on Windows the process.
+    panic: Option<Box<dyn Any + Send>>,
 }
 
 impl Changes {
-    fn note(&mut self, event: notify::Result<Event>) {
+    fn on_event(&mut self, event: notify::Result<Event>) {
+        let noted = panic::catch_unwind(AssertUnwindSafe(|| self.note(event)));
+        let is_news = noted.map_err(|panic| self.panic = Some(panic)).unwrap_or(true);
+        self.bell.take_if(|_| is_news).map(|bell| bell.send(()));
+    }
+
+    /// Returns whether it is news.
+    fn note(&mut self, event: notify::Result<Event>) -> bool {
         let event = event.inspect_err(|error| log::warn!("a change of a watched file may have been missed: {error}"));
         let mut is_news = false;
         for path in event.iter().flat_map(|event| &event.paths) {
@@ -56,10 +68,17 @@ impl Changes {
                 is_news = true;
             }
         }
-        if self.paths.len() > MOST_PATHS || !event.is_ok_and(|event| !event.need_rescan()) {
+        let has_gaps = event.map_or_else(|error| !self.is_closed_subfolder(&error), |event| event.need_rescan());
+        if self.paths.len() > MOST_PATHS || has_gaps {
             (self.has_lost_count, self.paths, is_news) = (true, BTreeSet::new(), true);
         }
-        self.bell.take_if(|_| is_news).map(|bell| bell.send(()));
+        is_news
+    }
+
+    /// That is no change, and each walk of its root would meet it again.
+    fn is_closed_subfolder(&self, error: &notify::Error) -> bool {
+        matches!(&error.kind, notify::ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
+            && error.paths.first().is_some_and(|path| is_below(path, &self.roots))
     }
 
     fn list(&self) -> Vec<PathBuf> {
@@ -72,7 +91,22 @@ fn lock(changes: &Mutex<Changes>) -> MutexGuard<'_, Changes> {
 }
 
 fn outermost(roots: &BTreeSet<PathBuf>) -> impl Iterator<Item = &PathBuf> {
-    roots.iter().filter(|root| !root.ancestors().skip(1).any(|ancestor| roots.contains(ancestor)))
+    roots.iter().filter(|root| !is_below(root, roots))
+}
+
+fn is_below(path: &Path, roots: &BTreeSet<PathBuf>) -> bool {
+    path.ancestors().skip(1).any(|ancestor| roots.contains(ancestor))
+}
+
+fn watch(watcher: &mut RecommendedWatcher, root: &Path, with_parent: bool) -> io::Result<()> {
+    let parent = root.parent().filter(|_| with_parent);
+    let parent = parent.map_or(Ok(()), |parent| watcher.watch(parent, RecursiveMode::NonRecursive));
+    // A folder needs its parent only to tell of its return, and that may be out of bounds.
+    let watched = if root.is_dir() { watcher.watch(root, RecursiveMode::Recursive) } else { parent };
+    watched.map_err(|error| match error.kind {
+        notify::ErrorKind::Io(cause) => cannot_watch(root, cause),
+        kind => cannot_watch(root, io::Error::other(notify::Error::new(kind))),
+    })
 }
 
 fn cannot_watch(path: &Path, error: io::Error) -> io::Error {
@@ -90,25 +124,16 @@ impl FileWatcher {
     ) -> io::Result<Self> {
         let resolve = |path: &Path| path.canonicalize().map_err(|error| cannot_watch(path, error));
         let roots: BTreeSet<_> = paths.into_iter().map(|path| resolve(path.as_ref())).collect::<io::Result<_>>()?;
-        let (paths, has_lost_count, bell) = Default::default();
-        let changes = Changes { roots: roots.clone(), is_ignored: Box::new(|_| false), paths, has_lost_count, bell };
+        let (paths, has_lost_count, bell, panic) = Default::default();
+        let changes =
+            Changes { roots: roots.clone(), is_ignored: Box::new(|_| false), paths, has_lost_count, bell, panic };
         let changes = Arc::new(Mutex::new(changes));
         // Without reads, which whoever acts on a change would cause anew.
         let (shared, config) =
             (changes.clone(), Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false));
-        let mut watcher = RecommendedWatcher::new(move |event| lock(&shared).note(event), config)
+        let mut watcher = RecommendedWatcher::new(move |event| lock(&shared).on_event(event), config)
             .map_err(|error| io::Error::other(format!("cannot watch files: {error}")))?;
-        for root in outermost(&roots) {
-            let watched = match root.parent().filter(|_| !root.is_dir()) {
-                Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive),
-                None => {
-                    // Only its parent can tell of its return, and that may be out of bounds.
-                    let _ = root.parent().map(|parent| watcher.watch(parent, RecursiveMode::NonRecursive));
-                    watcher.watch(root, RecursiveMode::Recursive)
-                }
-            };
-            watched.map_err(|error| cannot_watch(root, io::Error::other(error)))?;
-        }
+        outermost(&roots).try_for_each(|root| watch(&mut watcher, root, true))?;
         let report = Box::new(move |paths| {
             to.send(message(paths)).map_err(|error| match error {
                 SendError::Full(_) => SendError::Full(()),
@@ -125,7 +150,8 @@ impl FileWatcher {
         self
     }
 
-    /// Leaves out the paths that `is_ignored` picks, such as a build's output.
+    /// Leaves out the paths that `is_ignored` picks, such as a build's output. It runs on another thread, but its panic
+    /// is this handler's.
     #[must_use]
     pub fn ignore(self, is_ignored: impl Fn(&Path) -> bool + Send + 'static) -> Self {
         let mut changes = lock(&self.changes);
@@ -134,19 +160,23 @@ impl FileWatcher {
         drop(changes);
         self
     }
-}
 
-impl FileWatcher {
-    /// Comes before the report that names them, so that nothing after that is missed.
-    fn follow_replaced_folders(&mut self) {
+    /// Follows replaced folders, and makes up for watches that an error ended. It comes before the report that names
+    /// them, so that nothing after that is missed.
+    fn renew_watches(&mut self) {
         let changes = lock(&self.changes);
-        let is_replaced = |root: &&PathBuf| changes.has_lost_count || changes.paths.contains(*root);
-        let replaced: Vec<_> = outermost(&changes.roots).filter(is_replaced).cloned().collect();
+        let has_lost_count = changes.has_lost_count;
+        let is_stale = |root: &&PathBuf| has_lost_count || changes.paths.contains(*root);
+        let stale: Vec<_> = outermost(&changes.roots).filter(is_stale).cloned().collect();
         // The system's thread needs the lock, and `watch` waits for that thread.
         drop(changes);
-        for folder in replaced.iter().filter(|root| root.is_dir()) {
-            if let Err(error) = self.watcher.watch(folder, RecursiveMode::Recursive) {
-                log::warn!("{}", cannot_watch(folder, io::Error::other(error)));
+        for root in stale {
+            if !root.exists() {
+                // Windows would follow a folder to its new name, and report it under the old one.
+                let _ = self.watcher.unwatch(&root);
+            }
+            if let Err(error) = watch(&mut self.watcher, &root, has_lost_count) {
+                log::warn!("{error}");
             }
         }
     }
@@ -158,7 +188,11 @@ impl Handler for FileWatcher {
     }
 
     fn on_message(&mut self, cx: &mut Context, (): ()) -> Result {
-        lock(&self.changes).bell = Some(cx.address());
+        let mut changes = lock(&self.changes);
+        if let Some(panic) = changes.panic.take() {
+            panic::resume_unwind(panic);
+        }
+        changes.bell = Some(cx.address());
         let (timer, since) = *self.pending.get_or_insert_with(|| (cx.set_timer(self.debounce), cx.now()));
         let left = self.debounce.saturating_mul(MOST_DELAYS).saturating_sub(cx.now() - since);
         cx.reset_timer(timer, self.debounce.min(left));
@@ -167,7 +201,7 @@ impl Handler for FileWatcher {
 
     fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
         self.pending = None;
-        self.follow_replaced_folders();
+        self.renew_watches();
         let mut changes = lock(&self.changes);
         let paths = changes.list();
         match if paths.is_empty() { Ok(()) } else { (self.report)(paths) } {

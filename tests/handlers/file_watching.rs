@@ -99,3 +99,36 @@ fn a_folder_is_still_watched_after_it_is_replaced() {
     fs::write(root.join("new"), "").unwrap();
     assert!(!watched.until("new").contains("draft"));
 }
+
+#[test]
+fn a_panic_in_the_filter_fails_the_watcher() {
+    let (folder, rig) = (tempfile::tempdir().unwrap(), Rig::new(ignore));
+    let path = folder.path().to_owned();
+    rig.order(|cx| {
+        let watcher = FileWatcher::new([path], cx.address(), |_| order(|_| {})).unwrap();
+        cx.spawn(watcher.ignore(|path| if path.ends_with("new") { panic!("on purpose") } else { false }));
+    });
+    fs::write(folder.path().join("new"), "").unwrap();
+    expect!(rig, Event::ChildStop(_, Err(error)) if error.to_string().ends_with("panicked: on purpose"));
+}
+
+#[cfg(target_os = "linux")] // Only there does a watch need each folder to be readable.
+#[test]
+fn an_unreadable_folder_is_an_error_as_a_root_and_no_change_below_one() {
+    use std::os::unix::fs::DirBuilderExt;
+    let status = in_own_process(|| {
+        become_unprivileged();
+        let folder = tempfile::tempdir().unwrap();
+        let closed = folder.path().join("closed");
+        fs::DirBuilder::new().mode(0o000).create(&closed).unwrap();
+        let watched = Watched::new(folder.path());
+        fs::write(folder.path().join("new"), "").unwrap();
+        assert_eq!(Vec::from_iter(watched.until("new")), ["new"]);
+
+        let path = closed.clone();
+        let error = Rig::new(ignore).order(|cx| FileWatcher::new([path], cx.address(), |_| order(|_| {})).unwrap_err());
+        assert_eq!((error.kind(), error.to_string().matches("closed").count()), (io::ErrorKind::PermissionDenied, 1));
+        fs::remove_dir(closed).unwrap();
+    });
+    assert!(status.success());
+}

@@ -41,6 +41,15 @@ pub fn set_signal_action(signal: i32, action: libc::sighandler_t) -> libc::sigha
     unsafe { libc::signal(signal, action) }
 }
 
+/// Root may read anything.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+pub fn become_unprivileged() {
+    const NOBODY: libc::uid_t = 65_534;
+    // SAFETY: neither call touches memory.
+    assert!(unsafe { libc::geteuid() != 0 || libc::setuid(NOBODY) == 0 });
+}
+
 /// Returns only after the signal's handler has run.
 #[cfg(unix)]
 #[allow(unsafe_code)]
