@@ -2,7 +2,7 @@
 //!
 //! `udp [ADDR]`: try it on `maypole-echo --udp 7000`. With no address it starts a server of its own.
 
-use maypole::{Context, Error, EventLoop, Handler, Result, StreamId};
+use maypole::{Context, Error, ErrorOrigin, EventLoop, Handler, Result, StreamId};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -57,7 +57,7 @@ impl Handler<Message> for Pinger {
         Ok(())
     }
 
-    fn on_error(&mut self, _: &mut Context<Message>, error: Error) -> Result {
+    fn on_error(&mut self, _: &mut Context<Message>, _: ErrorOrigin, error: Error) -> Result {
         eprintln!("{error}");
         Ok(())
     }

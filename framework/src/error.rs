@@ -39,6 +39,8 @@ pub enum ErrorKind {
     ReplyTimeout,
     /// A request's [`Reply`](crate::Reply) was dropped unsent, as it is when the responder stops or panics.
     ReplyDropped,
+    /// A supervised handler has failed, and takes only messages until its restart.
+    Restarting,
     /// A supervised handler failed once more than its [limit](crate::Restart::limit) allows.
     RestartLimit,
     /// A callback, framing or layer returned an error of its own. See [`Error::downcast_ref`].

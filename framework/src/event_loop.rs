@@ -110,8 +110,8 @@ impl EventLoop {
     /// Runs `code` as if it were one of the handler's callbacks, and flushes what it wrote.
     ///
     /// If the handler has not started yet it starts first, after those that were spawned before it. All other callbacks
-    /// wait for the next pump or run. It is an error if the handler has stopped, or if `code` panics, which also fails
-    /// the handler.
+    /// wait for the next pump or run. It is an error if the handler has stopped or is
+    /// [`Restarting`](crate::ErrorKind::Restarting), or if `code` panics, which also fails the handler.
     pub fn with<H: Handler<M> + ?Sized, M: 'static, T>(
         &mut self,
         handle: &Handle<H, M>,

@@ -6,6 +6,16 @@ use std::any::TypeId;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 
+/// Where the trouble in [`on_error`](Handler::on_error) arose.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorOrigin {
+    /// It could not accept.
+    Listener(ListenerId),
+    /// A UDP socket could not send or receive a datagram, or its `on_datagram` failed.
+    Stream(StreamId),
+}
+
 /// Hears events and gives orders. `M` is the type of the messages it takes.
 ///
 /// Callbacks never nest, and all run on the loop's thread, so a handler need not be `Send` and must not block.
@@ -83,6 +93,7 @@ pub trait Handler<M = ()>: 'static {
     /// A [child process](crate::Scope::spawn_process) has ended, and its output has been delivered.
     ///
     /// If a grandchild holds a pipe open, this comes once that has been silent for 250 ms, or has brought 2 MiB more.
+    /// After a [kill](crate::Scope::kill_process) it waits as briefly for a pipe that is paused.
     /// `status` is an error only if other code took it, as ignoring `SIGCHLD` does. By default that is logged.
     fn on_exit(&mut self, cx: &mut Context<M>, process: ProcessId, status: Result<ExitStatus, Error>) -> Result {
         status.err().inspect(|error| log::warn!("{error}"));
@@ -129,7 +140,7 @@ pub trait Handler<M = ()>: 'static {
     }
 
     /// Trouble that ends nothing, such as a failed accept or a datagram that could not be sent. By default it is logged.
-    fn on_error(&mut self, cx: &mut Context<M>, error: Error) -> Result {
+    fn on_error(&mut self, cx: &mut Context<M>, origin: ErrorOrigin, error: Error) -> Result {
         log::warn!("{error}");
         Ok(())
     }

@@ -80,7 +80,7 @@ pub use error::{BoxError, Error, ErrorKind, Result};
 pub use event_loop::EventLoop;
 pub use event_loop::embedding::Status;
 pub use group::Group;
-pub use handler::Handler;
+pub use handler::{ErrorOrigin, Handler};
 pub use id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
 pub use process::{Process, ProcessOptions};
 pub use remote::ShutdownHandle;

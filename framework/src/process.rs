@@ -55,6 +55,8 @@ impl ProcessOptions {
 
     /// Whether it gets a process group of its own, so that a kill or signal reaches its descendants too. It then hears no
     /// Ctrl-C from the terminal, and must not read from it. Unsupported on Windows. Default: no.
+    ///
+    /// The `Command` keeps this setting, so do not reuse it without. It rules out a `setsid` in `pre_exec`.
     pub fn own_group(mut self, own_group: bool) -> Self {
         self.leads_group = own_group;
         self

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 /// the time to set a framing and say hello. It hears of the end in `on_close`. However that comes, the next attempt
 /// follows after a delay. Stop this handler to make no more; the present connection lives on.
 ///
-/// For several servers, give each a handler of its own.
+/// A connection that comes while that handler waits for a restart is closed, and counts as a retry. For several servers,
+/// give each a handler of its own.
 ///
 /// ```
 /// use maypole::{Closed, Context, Handler, Result, StreamId};
@@ -140,8 +141,10 @@ impl Handler for Reconnect {
         // If it has failed already, `on_close` is about to say why.
         if cx.spawn_for(stream, Witness).is_ok() {
             self.connected_at = Some(cx.now());
-            if cx.hand_over(stream, self.owner).is_err() {
-                cx.stop();
+            match cx.hand_over(stream, self.owner) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::Restarting => cx.close(stream),
+                Err(_) => cx.stop(),
             }
         }
         Ok(())

@@ -28,13 +28,14 @@ fn a_datagram_that_cannot_be_sent_is_an_error_that_says_why_and_the_next_goes() 
         cx.send_to(socket, "[::1]:1".parse().unwrap(), "to another family");
         cx.send_to(socket, to, "fine");
     });
-    let too_large = expect!(rig, Event::Error(error) if error.kind() == ErrorKind::FrameTooLong => error.to_string());
+    let too_large =
+        expect!(rig, Event::Error(_, error) if error.kind() == ErrorKind::FrameTooLong => error.to_string());
     assert_eq!(
         too_large,
         format!("cannot send a datagram of 65508 bytes to {to}: it is too large: the limit is 65507 bytes")
     );
-    expect!(rig, Event::Error(error) if error.to_string().contains("not connected"));
-    expect!(rig, Event::Error(error) if error.to_string().contains("17 bytes to [::1]:1"));
+    expect!(rig, Event::Error(ErrorOrigin::Stream(id), error) if id == socket && error.to_string().contains("not connected"));
+    expect!(rig, Event::Error(_, error) if error.to_string().contains("17 bytes to [::1]:1"));
     assert_eq!(receive(&client), b"fine");
 }
 
@@ -74,7 +75,7 @@ fn a_connected_socket_hears_of_a_closed_port_and_survives_it() {
     // Bound still, so that no other test gets the port, and deaf to the loop.
     peer.connect(stranger.local_addr().unwrap()).unwrap();
     rig.order(move |cx| cx.write(socket, "lost"));
-    expect!(rig, Event::Error(error) if error.kind() == ErrorKind::Io(io::ErrorKind::ConnectionRefused));
+    expect!(rig, Event::Error(_, error) if error.kind() == ErrorKind::Io(io::ErrorKind::ConnectionRefused));
     peer.connect(address).unwrap();
     rig.order(move |cx| ["one", "", "two"].map(|data| cx.write(socket, data)));
     assert_eq!([(); 3].map(|()| receive(&peer)), [&b"one"[..], b"", b"two"]);
@@ -83,11 +84,12 @@ fn a_connected_socket_hears_of_a_closed_port_and_survives_it() {
 #[test]
 fn an_error_from_on_datagram_goes_to_on_error_and_ends_nothing() {
     let rig = Rig::new(|_, event| if let Event::Datagram(..) = event { Err("bad".into()) } else { Ok(()) });
-    let ((_, address), (client, _)) = (bind(&rig), udp_socket());
-    for _ in 0..2 {
+    let (one, other, (client, _)) = (bind(&rig), bind(&rig), udp_socket());
+    for (socket, address) in [one, other, one] {
         client.send_to(b"x", address).unwrap();
         expect!(rig, Event::Datagram(..));
-        expect!(rig, Event::Error(error) if error.to_string().ends_with("on_datagram: bad"));
+        let error = expect!(rig, Event::Error(ErrorOrigin::Stream(id), error) if id == socket => error);
+        assert!(error.to_string().ends_with("on_datagram: bad"));
     }
 }
 

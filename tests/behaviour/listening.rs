@@ -58,7 +58,7 @@ fn a_peer_that_resets_before_it_is_accepted_harms_nothing() {
     let address = rig.listen();
     rig.while_blocked(|| (0..20).for_each(|_| reset(connect(address))));
     assert_echoes(&connect(address));
-    assert!(!rig.pending().iter().any(|event| matches!(event, Event::Error(_))));
+    assert!(!rig.pending().iter().any(|event| matches!(event, Event::Error(..))));
 }
 
 #[test]
@@ -122,11 +122,11 @@ fn out_of_descriptors_it_serves_whom_it_has_and_accepts_again_later() {
         let rig = Rig::new(echo);
         let address = rig.listen();
         let early = connect(address);
-        expect!(rig, Event::Accept(..));
+        let listener = expect!(rig, Event::Accept(_, listener) => listener);
         rlimit::setrlimit(rlimit::Resource::NOFILE, 64, 64).unwrap();
         let (late, hoard) =
             rig.while_blocked(|| (connect(address), std::iter::from_fn(|| early.try_clone().ok()).collect::<Vec<_>>()));
-        let error = expect!(rig, Event::Error(error) => error);
+        let error = expect!(rig, Event::Error(ErrorOrigin::Listener(id), error) if id == listener => error);
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().raw_os_error(), Some(libc::EMFILE));
         rig.assert_sleeps();
         assert_echoes(&early);

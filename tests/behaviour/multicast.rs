@@ -23,7 +23,7 @@ fn a_broadcast_needs_its_option_and_reaches_every_socket_on_the_port() {
         let hearers = [(); 2].map(|()| bind("0.0.0.0:9000", UdpOptions::new().share_port(true)));
         let [mute, loud] = [false, true].map(|may| bind("127.0.0.1:0", UdpOptions::new().broadcast(may)));
         rig.order(move |cx| cx.send_to(mute, everyone, "refused"));
-        expect!(rig, Event::Error(error) if error.kind() == ErrorKind::Io(io::ErrorKind::PermissionDenied));
+        expect!(rig, Event::Error(_, error) if error.kind() == ErrorKind::Io(io::ErrorKind::PermissionDenied));
         rig.order(move |cx| cx.send_to(loud, everyone, "hello"));
         let mut heard = [(); 2].map(|()| expect!(rig, Event::Datagram(socket, _, data) if data == b"hello" => socket));
         heard.sort();

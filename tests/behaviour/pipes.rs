@@ -115,3 +115,19 @@ fn a_descriptor_works_both_ways_and_gets_its_flags_back() {
     assert!(!rustix::fs::fcntl_getfl(twin).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
     assert!(rig.order(|cx| cx.open_pipe(Pipe::descriptor(file))).unwrap_err().to_string().contains("Pipe::reader"));
 }
+
+#[cfg(unix)] // Windows has no descriptors.
+#[test]
+fn clones_of_a_descriptor_stay_non_blocking_until_the_last_of_their_streams_ends() {
+    for order in [[0, 1, 2], [2, 1, 0], [1, 0, 2]] {
+        let (rig, (ours, _theirs)) = (Rig::new(ignore), std::os::unix::net::UnixStream::pair().unwrap());
+        let clones = [(); 3].map(|()| ours.try_clone().unwrap());
+        let streams = rig.order(|cx| clones.map(|clone| cx.open_pipe(Pipe::descriptor(clone)).unwrap()));
+        let is_non_blocking = order.map(|index| {
+            rig.order(move |cx| cx.close(streams[index]));
+            rig.closed(streams[index]);
+            rustix::fs::fcntl_getfl(&ours).unwrap().contains(rustix::fs::OFlags::NONBLOCK)
+        });
+        assert_eq!(is_non_blocking, [true, true, false]);
+    }
+}

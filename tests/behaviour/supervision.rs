@@ -122,7 +122,7 @@ fn a_handler_that_waits_for_its_restart_can_be_stopped_and_holds_up_no_shutdown(
         let child = event_loop.with(&parent, |_, cx| cx.supervise(&never, numbered(&log))).unwrap();
         child.address().send(crash()).unwrap();
         assert_eq!(event_loop.pump(PATIENCE).unwrap(), Status::Idle);
-        assert_eq!(event_loop.with(&child, |_, _| ()).unwrap_err().kind(), ErrorKind::Gone);
+        assert_eq!(event_loop.with(&child, |_, _| ()).unwrap_err().kind(), ErrorKind::Restarting);
         child.address().send(crash()).unwrap();
         event_loop.with(&parent, |_, cx| stop(cx, child.id())).unwrap();
         event_loop.run().unwrap();
@@ -161,4 +161,21 @@ fn handlers_that_pass_one_stream_along_all_end_with_it() {
     rig.order(move |cx| cx.spawn_for(stream, Probe::new(greeter)).map(drop)).unwrap();
     assert_streams_back(client, KIB);
     expect!(rig, Event::ChildStop(_, Ok(())));
+}
+
+#[test]
+fn a_handler_that_waits_for_its_restart_is_told_from_one_that_has_ended() {
+    let mut event_loop = EventLoop::new().unwrap();
+    let keeper = event_loop.spawn(Probe::new(ignore));
+    let worker = event_loop.supervise(&Restart::new().backoff(PATIENCE, PATIENCE), || Probe::new(ignore));
+    let refusals = |event_loop: &mut EventLoop| {
+        let hand_over =
+            |_: &mut Probe, cx: &mut Cx| cx.bind_udp(any_port()).and_then(|id| cx.hand_over(id, worker.id()));
+        [event_loop.with(&keeper, hand_over).unwrap(), event_loop.with(&worker, |_, _| ())]
+            .map(|r| r.unwrap_err().kind())
+    };
+    event_loop.with(&worker, |_, _| panic!("on purpose")).unwrap_err();
+    assert_eq!(refusals(&mut event_loop), [ErrorKind::Restarting; 2]);
+    event_loop.with(&keeper, |_, cx| cx.stop_handler(worker.id())).unwrap();
+    assert_eq!(refusals(&mut event_loop), [ErrorKind::Gone; 2]);
 }

@@ -55,7 +55,10 @@ fn a_status_that_other_code_has_taken_is_an_error() {
         set_signal_action(libc::SIGCHLD, libc::SIG_IGN);
         let rig = Rig::new(ignore);
         spawn(&rig, std::process::Command::new("true"));
-        expect!(rig, Event::Error(error) if error.to_string().starts_with("cannot learn how pid"));
+        expect!(rig, Event::LostExit(error) if error.to_string().starts_with("cannot learn how pid"));
+        // A search path of its own makes `std` fork, and then wait for the child that failed.
+        let missing = |cx: &mut Cx| cx.spawn_process(std::process::Command::new("missing").env("PATH", "/"));
+        assert!(rig.order(missing).unwrap_err().to_string().starts_with("cannot run \"missing\": "));
     });
     assert!(status.success());
 }

@@ -137,3 +137,19 @@ fn steady_echo_allocates_nothing() {
         assert_eq!(ask().0.allocations, before.allocations);
     });
 }
+
+#[test]
+fn dropping_a_loop_with_open_streams_frees_them_all() {
+    let (_listener, address) = maypole_tests::listener();
+    let use_a_loop = || {
+        let mut event_loop = EventLoop::builder().event_batch(8).build().unwrap();
+        let server = event_loop.spawn(Server { line_limit: None, failure: None });
+        for _ in 0..30 {
+            event_loop.with(&server, |_, cx| cx.adopt(connect(address))).unwrap().unwrap();
+        }
+        event_loop.pump(PATIENCE).unwrap();
+        drop((event_loop, server));
+        USAGE.get().bytes
+    };
+    assert_eq!(use_a_loop(), use_a_loop());
+}

@@ -73,7 +73,7 @@ fn a_full_queue_drops_datagrams_and_says_so_and_what_it_took_outlives_a_close() 
             cx.close(socket);
             Some(cx.queued(socket).to_string())
         }
-        Event::Error(error) => Some(error.to_string()),
+        Event::Error(_, error) => Some(error.to_string()),
         _ => Some(event.name()),
     });
     sim.run_until_quiet().unwrap();
@@ -113,7 +113,7 @@ fn a_closed_port_is_reported_to_a_connected_socket_only() {
             cx.connect_udp(sockets[0], tester()).unwrap();
             (sockets.map(|socket| cx.send_to(socket, tester(), "hello")), None).1
         }
-        Event::Error(error) => Some(error.to_string()),
+        Event::Error(_, error) => Some(error.to_string()),
         _ => None,
     });
     sim.run_until_quiet().unwrap();

@@ -6,7 +6,7 @@ fn time_to_echo(faults: Faults, len: usize) -> Duration {
     let mut sim = with_echo(faults);
     let (client, mut heard) = (sim.connect("server:7"), Vec::new());
     client.write(pattern(len));
-    sim.run_until(100 * SECOND, || (heard.extend(client.take()), heard.len() == len).1).unwrap();
+    sim.run_until(100 * SECOND, |_| (heard.extend(client.take()), heard.len() == len).1).unwrap();
     assert!(heard == pattern(len));
     sim.elapsed()
 }

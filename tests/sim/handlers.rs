@@ -48,7 +48,7 @@ fn reconnecting_backs_off_with_jitter_and_starts_afresh_after_a_lasting_connecti
     explore(0..20, |sim| {
         add_rude_server(sim, |client| if client == 5 { 11 * SECOND } else { MS });
         let log = reconnecting(sim, |reconnect| reconnect.backoff(SECOND, 8 * SECOND));
-        sim.run_until(99 * SECOND, || log.borrow().len() >= 15)?;
+        sim.run_until(99 * SECOND, |_| log.borrow().len() >= 15)?;
         for (pair, longest) in log.borrow()[1..].chunks(2).zip([1, 2, 4, 8, 8, 1, 2]) {
             let delay = pair[1].0 - pair[0].0;
             assert_eq!([&*pair[0].1, &*pair[1].1], ["close", "adopt"]);
@@ -69,7 +69,7 @@ fn reconnecting_waits_for_a_late_server_and_ends_with_the_loop() {
         event_loop.with(&probe, |_, cx| cx.send_after(600 * SECOND, order(listen))).unwrap();
     });
     let log = reconnecting(&mut sim, |reconnect| reconnect);
-    sim.run_until(631 * SECOND, || !log.borrow().is_empty()).unwrap();
+    sim.run_until(631 * SECOND, |_| !log.borrow().is_empty()).unwrap();
     assert!(sim.elapsed() >= 600 * SECOND && log.borrow()[0].1 == "adopt");
     crate::watched::shut_down(&mut sim, "client").unwrap();
     assert_eq!(log.borrow().len(), 2);
@@ -83,6 +83,52 @@ fn reconnecting_gives_up_at_its_limit_with_the_last_failure() {
     sim.run_for(60 * SECOND).unwrap();
     let [(_, failure)] = &log.borrow()[..] else { panic!("{log:?}") };
     assert!(failure.contains("gave up at attempt 3: cannot connect to server:7: "), "{failure}");
+}
+
+#[test]
+fn reconnecting_outlasts_the_restarts_of_an_owner_that_is_not_its_parent() {
+    let (mut sim, (adopted, adoptions)) = (with_echo(Faults::none()), std::sync::mpsc::channel());
+    sim.host("client", move |event_loop| {
+        let (adopted, slowly) = (adopted.clone(), Restart::new().backoff(SECOND, SECOND).limit(u32::MAX));
+        let owner = event_loop.supervise(&slowly, move || {
+            let adopted = adopted.clone();
+            Probe::new(move |_, event| match event {
+                Event::Adopt(_) => Ok(adopted.send(())?),
+                Event::Close(..) => Err("on purpose".into()),
+                _ => Ok(()),
+            })
+        });
+        event_loop.spawn(Reconnect::new("server:7", owner.id()));
+    });
+    for _ in 0..3 {
+        sim.run_until(40 * SECOND, |_| adoptions.try_recv().is_ok()).unwrap();
+        sim.reset_connections("client");
+    }
+}
+
+#[test]
+fn the_delivery_timeout_ends_a_peer_that_makes_no_room_but_not_one_that_does() {
+    let mut sim = Sim::new(1);
+    let log = add_probe(&mut sim, "server", |cx, event| match event {
+        Event::Start => cx.listen("0.0.0.0:7").err().map(|error| error.to_string()),
+        &Event::Accept(stream, _) => {
+            cx.configure(stream, |options| options.delivery_timeout(2 * SECOND)).unwrap();
+            cx.write(stream, vec![0; 20 * MIB]);
+            None
+        }
+        Event::Close(_, closed) => Some(closed.to_string()),
+        _ => None,
+    });
+    let client = sim.connect("server:7");
+    for _ in 0..3 {
+        client.pause();
+        sim.run_for(1500 * MS).unwrap();
+        client.resume();
+    }
+    client.pause();
+    assert!(log.borrow().is_empty(), "{log:?}");
+    sim.run_for(2100 * MS).unwrap();
+    assert!(log.borrow()[0].contains("timed out"), "{log:?}");
 }
 
 #[test]
@@ -100,7 +146,7 @@ fn a_client_that_keeps_writing_finds_a_vanished_server_by_its_delivery_timeout()
     });
     sim.run_for(10 * SECOND + 500 * MS).unwrap();
     sim.crash("server");
-    sim.run_until(4 * SECOND, || !log.borrow().is_empty()).unwrap();
+    sim.run_until(4 * SECOND, |_| !log.borrow().is_empty()).unwrap();
     assert!(sim.elapsed() >= 14 * SECOND && log.borrow()[0].contains("timed out"), "{log:?}");
 }
 
@@ -201,7 +247,7 @@ fn a_web_member_that_answers_no_ping_is_dropped_within_40_s() {
         let probe = event_loop.spawn(Probe::new(ignore));
         event_loop.with(&probe, |_, cx| cx.connect_with("server:80", &options)).unwrap();
     });
-    sim.run_until(41 * SECOND, || silent.error().is_some()).unwrap();
+    sim.run_until(41 * SECOND, |_| silent.error().is_some()).unwrap();
     assert!(sim.elapsed() >= 40 * SECOND);
     sim.run_for(600 * SECOND).unwrap();
     assert_eq!(sim.descriptors("client"), 1);

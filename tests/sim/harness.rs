@@ -179,6 +179,19 @@ fn exploring_finds_a_failure_that_no_run_reported() {
 }
 
 #[test]
+fn an_error_from_a_hosts_main_ends_its_program_and_the_next_run() {
+    let mut sim = Sim::new(1);
+    sim.host("sick", |event_loop| {
+        let probe = event_loop.spawn(Probe::new(ignore));
+        event_loop.with(&probe, |_, cx| cx.listen("0.0.0.0:7").and(cx.listen("0.0.0.0:7")))??;
+        Ok(())
+    });
+    let error = sim.run_until_quiet().unwrap_err().to_string();
+    assert!(error.starts_with("host sick: cannot boot: cannot listen on 0.0.0.0:7"), "{error}");
+    sim.run_until(SECOND, |sim| !sim.is_running("sick") && sim.descriptors("sick") == 0).unwrap();
+}
+
+#[test]
 fn a_childs_failure_shows_in_the_timeline() {
     let mut sim = Sim::new(1);
     add_probe(&mut sim, "host", |cx, event| {
@@ -265,7 +278,7 @@ fn what_cannot_be_simulated_is_a_clear_error() {
 #[test]
 fn a_run_that_would_never_end_is_an_error() {
     let mut sim = with_echo(Faults::none());
-    assert_eq!(sim.run_until(SECOND, || false).unwrap_err().to_string(), "the condition did not hold within 1s");
+    assert_eq!(sim.run_until(SECOND, |_| false).unwrap_err().to_string(), "the condition did not hold within 1s");
     add_probe(&mut sim, "ticker", |cx, _| (cx.set_timer(SECOND), None).1);
     let error = sim.run_for(Duration::MAX).unwrap_err();
     assert_eq!(error.to_string(), "a run with no time limit has not ended after 1000000 steps");

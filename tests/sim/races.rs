@@ -40,7 +40,7 @@ fn a_timer_that_sets_itself_again_at_zero_waits_a_turn_though_the_clock_stands_s
         cx.set_timer(Duration::ZERO);
         Some(format!("{:?}", cx.now()))
     });
-    sim.run_until(SECOND, || ticks.borrow().len() > 10).unwrap();
+    sim.run_until(SECOND, |_| ticks.borrow().len() > 10).unwrap();
     let ticks = &ticks.borrow()[2..];
     assert_eq!(BTreeSet::from_iter(ticks).len(), ticks.len());
 }

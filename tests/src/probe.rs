@@ -1,7 +1,7 @@
 //! A handler made of one closure.
 
 use maypole::{Closed, Context, Error, Handler, HandlerId, ListenerId, Result, Signal, StreamId, TimerId};
-use maypole::{ProcessId, Readiness, WatchId};
+use maypole::{ErrorOrigin, ProcessId, Readiness, WatchId};
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 use std::sync::mpsc::Sender;
@@ -29,12 +29,13 @@ pub enum Event {
     Close(StreamId, Closed),
     Datagram(StreamId, SocketAddr, Vec<u8>),
     Exit(ProcessId, ExitStatus),
+    LostExit(Error),
     Ready(WatchId, Readiness),
     BeforeSleep,
     Timer(TimerId),
     Signal(Signal),
     ChildStop(HandlerId, Result<(), Error>),
-    Error(Error),
+    Error(ErrorOrigin, Error),
     Shutdown,
     Stop,
 }
@@ -117,7 +118,7 @@ impl Handler<Order> for Probe {
         self.hear(cx, Event::Datagram(socket, from, data.to_vec()))
     }
     fn on_exit(&mut self, cx: &mut Cx, process: ProcessId, status: Result<ExitStatus, Error>) -> Result {
-        self.hear(cx, status.map_or_else(Event::Error, |status| Event::Exit(process, status)))
+        self.hear(cx, status.map_or_else(Event::LostExit, |status| Event::Exit(process, status)))
     }
     fn on_ready(&mut self, cx: &mut Cx, watch: WatchId, ready: Readiness) -> Result {
         self.hear(cx, Event::Ready(watch, ready))
@@ -138,8 +139,8 @@ impl Handler<Order> for Probe {
     fn on_child_stop(&mut self, cx: &mut Cx, child: HandlerId, result: Result<(), Error>) -> Result {
         self.hear(cx, Event::ChildStop(child, result))
     }
-    fn on_error(&mut self, cx: &mut Cx, error: Error) -> Result {
-        self.hear(cx, Event::Error(error))
+    fn on_error(&mut self, cx: &mut Cx, origin: ErrorOrigin, error: Error) -> Result {
+        self.hear(cx, Event::Error(origin, error))
     }
     fn on_shutdown(&mut self, cx: &mut Cx) -> Result {
         self.hear(cx, Event::Shutdown)

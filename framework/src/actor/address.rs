@@ -57,7 +57,7 @@ impl<M: 'static> Address<M> {
     /// Sends the message that `question` makes, and blocks until the [`Reply`] in it is sent or dropped, or `timeout`
     /// passes. Waiting for room in the mailbox counts too.
     ///
-    /// This is for threads that run no loop; elsewhere it fails as [`send_blocking`](Self::send_blocking) does. A handler
+    /// This is for threads that run no loop; elsewhere it fails with the kind `Io(Deadlock)`. A handler
     /// uses [`Context::ask`](crate::Scope::ask), and async code [`request`](Self::request).
     pub fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> M, timeout: Duration) -> Result<T, Error> {
         if self.desk().remote.is_simulated() && !is_in_loop() {

@@ -10,7 +10,8 @@ pub(crate) mod reply;
 pub(crate) mod restart;
 mod shortcut;
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
+use crate::id::HandlerId;
 use crate::table::{Index, Key, Owner, Table, fit_queue};
 use desk::Desk;
 use restart::Supervision;
@@ -129,6 +130,16 @@ impl Actors {
     #[inline]
     pub fn is_running(&self, key: Key) -> bool {
         self.table.get(key).is_some_and(|actor| actor.stage == Stage::Running)
+    }
+
+    pub fn check_running(&self, handler: HandlerId) -> Result<(), Error> {
+        match self.table.get(handler.0) {
+            Some(Actor { stage: Stage::Running, .. }) => Ok(()),
+            Some(Actor { supervision: Some(_), .. }) => {
+                Err(Error::new(ErrorKind::Restarting, format_args!("{handler} has failed, and waits for its restart")))
+            }
+            _ => Err(Error::gone(handler)),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,7 +9,8 @@ use std::net::{IpAddr, SocketAddr};
 ///
 /// A UDP socket is a stream whose input comes to [`on_datagram`](crate::Handler::on_datagram). It is paused, closed and
 /// handed over like any other, has `on_write` and `on_close`, and takes part in backpressure. What goes wrong with one
-/// datagram comes to [`on_error`](crate::Handler::on_error), and never ends the socket. It takes no framing or layer.
+/// datagram comes to [`on_error`](crate::Handler::on_error), and never ends the socket. Giving it a framing or a
+/// layer closes it with an error.
 impl<A: ?Sized> Scope<'_, A> {
     /// Opens a UDP socket. A name is looked up as by [`listen`](Self::listen).
     pub fn bind_udp(&mut self, at: impl Into<Endpoint>) -> Result<StreamId, Error> {

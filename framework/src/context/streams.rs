@@ -45,10 +45,10 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Makes `heir` the stream's owner, with its unread input, queue, framing, layers and state.
     /// The heir gets [`on_adopt`](crate::Handler::on_adopt), and the former owner hears no more of it.
+    ///
+    /// An heir that is [`Restarting`](crate::ErrorKind::Restarting) cannot take it, where [`move_to`](Self::move_to) would wait.
     pub fn hand_over(&mut self, stream: StreamId, heir: HandlerId) -> Result<(), Error> {
-        if !self.state.actors.is_running(heir.0) {
-            return Err(Error::gone(heir));
-        }
+        self.state.actors.check_running(heir)?;
         self.state.streams.hand_over(stream.0, heir.0.index())
     }
 
@@ -225,6 +225,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Lends the stream's [state](Scope::set_state) beside the context, so that `code` can use both.
     /// `None` if the stream has no state of type `T`.
+    ///
+    /// The state is out on loan meanwhile, so inside `code` the context finds none of that type on that stream.
     pub fn with_state<T: 'static, R>(
         &mut self,
         stream: StreamId,

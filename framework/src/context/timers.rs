@@ -3,12 +3,16 @@
 use super::{Context, Scope};
 use crate::TimerId;
 use crate::timer::Cargo;
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// # Timers
 ///
 /// A timer is never early. Timers with one deadline fire in the order they were made. [`Duration::MAX`] means never.
+///
+/// A timer ends with its handler, and not with a stream. Cancel a connection's repeating timer in `on_close`, or give
+/// the connection [a handler of its own](Self::spawn_for).
 impl<A: ?Sized> Scope<'_, A> {
     /// The loop's time, read afresh.
     pub fn now(&self) -> Instant {
@@ -63,7 +67,8 @@ impl<M: 'static> Context<'_, M> {
     }
 
     /// Like [`send_after`](Self::send_after), with the message that `make` returns every `period`.
-    pub fn send_every(&mut self, period: Duration, make: impl Fn() -> M + 'static) -> TimerId {
-        self.add_timer(period, Some(period), Some(Cargo::Each(Rc::new(move || Box::new(make())))))
+    pub fn send_every(&mut self, period: Duration, make: impl FnMut() -> M + 'static) -> TimerId {
+        let make = RefCell::new(make);
+        self.add_timer(period, Some(period), Some(Cargo::Each(Rc::new(move || Box::new(make.borrow_mut()())))))
     }
 }

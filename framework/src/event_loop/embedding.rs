@@ -9,7 +9,7 @@ use std::any::Any;
 use std::io;
 use std::time::{Duration, Instant};
 
-/// Where a [pump](EventLoop::pump) left the loop.
+/// Where a [pump](EventLoop::pump) left the loop. There will never be a fourth, so a `match` needs no wildcard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Status {
     /// There is nothing to do until the next event.
@@ -46,6 +46,8 @@ impl EventLoop {
     }
 
     /// Like [`pump`](Self::pump), and lends `host` to the handlers, for [`with_host`](crate::Scope::with_host).
+    ///
+    /// It is found by its exact type, so lend what is in a `Box` or behind a guard as `&mut *world`.
     ///
     /// ```
     /// # use maypole::{Context, EventLoop, Handler, Result};

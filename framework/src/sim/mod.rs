@@ -28,6 +28,7 @@ mod peer;
 
 pub use crate::driver::sim::{Faults, Timeline};
 pub use explore::{Failure, explore};
+pub use node::BootResult;
 pub use peer::{Peer, PeerListener, UdpPeer};
 
 use crate::driver::sim::{Duty, HostIndex, TESTER, World};
@@ -76,21 +77,29 @@ impl Sim {
 
     /// Adds a host, and starts it. `boot` is its `main`: it spawns handlers, now and at each [restart](Self::restart).
     ///
+    /// It may return a [`Result`]. An error ends the program, and the next run returns it.
+    ///
     /// Its name resolves to its [address](Self::ip), in any letter case.
     ///
     /// # Panics
     /// If the name is taken.
     #[track_caller]
-    pub fn host(&mut self, name: &str, boot: impl FnMut(&mut EventLoop) + 'static) {
+    pub fn host<R: BootResult>(&mut self, name: &str, boot: impl FnMut(&mut EventLoop) -> R + 'static) {
         self.host_with(name, EventLoop::builder(), boot);
     }
 
     /// Like [`host`](Self::host), with settings for its loop.
     #[track_caller]
-    pub fn host_with(&mut self, name: &str, builder: Builder, boot: impl FnMut(&mut EventLoop) + 'static) {
+    pub fn host_with<R: BootResult>(
+        &mut self,
+        name: &str,
+        builder: Builder,
+        mut boot: impl FnMut(&mut EventLoop) -> R + 'static,
+    ) {
         assert!(self.world.borrow().host_named(name).is_none(), "the simulation has a host called {name:?} already");
         let host = self.world.borrow_mut().add_host(name);
-        self.nodes.push(Node::new(self.world.clone(), host, builder, Box::new(boot)));
+        let boot = Box::new(move |event_loop: &mut EventLoop| boot(event_loop).into_result());
+        self.nodes.push(Node::new(self.world.clone(), host, builder, boot));
         self.node(host).lent = self.promised.remove(&name.to_ascii_lowercase());
         self.node(host).start();
     }
@@ -147,12 +156,12 @@ impl Sim {
 
     /// Lets `time` pass. [`Duration::MAX`] runs until nothing is left to happen, for a million steps at most.
     pub fn run_for(&mut self, time: Duration) -> Result<(), Error> {
-        self.run_while(time, || true).map(drop)
+        self.run_while(time, |_| true).map(drop)
     }
 
     /// Runs until `is_done`, which is asked after every step. It is an error if `limit` passes first.
-    pub fn run_until(&mut self, limit: Duration, mut is_done: impl FnMut() -> bool) -> Result<(), Error> {
-        match self.run_while(limit, || !is_done())? {
+    pub fn run_until(&mut self, limit: Duration, mut is_done: impl FnMut(&Self) -> bool) -> Result<(), Error> {
+        match self.run_while(limit, |sim| !is_done(sim))? {
             true => Ok(()),
             false => Err(timed_out(format_args!("the condition did not hold within {limit:?}"))),
         }
@@ -180,11 +189,11 @@ impl Sim {
     }
 
     /// False if the time ran out.
-    fn run_while(&mut self, time: Duration, mut goes_on: impl FnMut() -> bool) -> Result<bool, Error> {
+    fn run_while(&mut self, time: Duration, mut goes_on: impl FnMut(&Self) -> bool) -> Result<bool, Error> {
         let limit = self.world.borrow().now().checked_add(time);
         for _ in 0..if limit.is_some() { u64::MAX } else { MOST_STEPS } {
             self.check()?;
-            if !goes_on() {
+            if !goes_on(self) {
                 return Ok(true);
             }
             if !self.step(limit) {

@@ -11,7 +11,25 @@ use std::rc::Rc;
 /// How many turns and callbacks a loop may make without sleeping.
 const MOST_BUSY_STEPS: usize = 3_000_000;
 
-type Boot = Box<dyn FnMut(&mut EventLoop)>;
+type Boot = Box<dyn FnMut(&mut EventLoop) -> Result>;
+
+/// What the `main` of a [host](super::Sim::host) returns: nothing, or a [`Result`].
+pub trait BootResult {
+    /// `Ok` if the program is to run.
+    fn into_result(self) -> Result;
+}
+
+impl BootResult for () {
+    fn into_result(self) -> Result {
+        Ok(())
+    }
+}
+
+impl BootResult for Result {
+    fn into_result(self) -> Result {
+        self
+    }
+}
 
 pub(super) struct Node {
     pub event_loop: Option<EventLoop>,
@@ -40,7 +58,10 @@ impl Node {
         let driver = SimDriver::new(&self.world, self.host, self.builder.shares.events, self.builder.jobs);
         let scribe = Scribe { world: self.world.clone(), host: self.host, busy_steps: self.busy_steps.clone() };
         let event_loop = EventLoop::simulated(SharedDriver::Sim(Rc::new(driver)), &self.builder, Box::new(scribe));
-        (self.boot)(self.event_loop.insert(event_loop));
+        if let Err(error) = (self.boot)(self.event_loop.insert(event_loop)) {
+            self.kill();
+            self.failure.get_or_insert(Error::custom("cannot boot", error));
+        }
         self.take_turn(false);
         self.world.borrow_mut().power_on(self.host);
     }

@@ -69,6 +69,8 @@ impl StreamOptions {
     /// A stream that keeps writing is never idle and sends no keepalive, so only this finds a vanished peer soon. It is
     /// `TCP_USER_TIMEOUT`, which only Linux and the simulator have; other systems ignore it. Default: the system's own
     /// time, about 15 minutes on Linux.
+    ///
+    /// A peer announces room only once it has read much of its buffer, so a short time also ends a slow reader.
     pub fn delivery_timeout(mut self, time: Duration) -> Self {
         self.socket.delivery_timeout = Some(time);
         self

@@ -4,7 +4,7 @@ use crate::actor::desk::{Desk, Letter, Obituary};
 use crate::actor::mailbox::{Mail, Mailbox};
 use crate::timer::Cargo;
 use crate::{Address, Closed, Context, Error, Handler, ListenerId, Result, Scope, Signal, StreamId, TimerId};
-use crate::{ProcessId, Readiness, WatchId};
+use crate::{ErrorOrigin, ProcessId, Readiness, WatchId};
 use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
@@ -31,7 +31,7 @@ pub(crate) enum Call<'a> {
     TimedMessage(Cargo),
     BoxedMessage(Box<dyn Any>),
     ChildStop(Obituary),
-    Error(Error),
+    Error(ErrorOrigin, Error),
     Shutdown,
     Stop,
 }
@@ -56,7 +56,7 @@ impl Call<'_> {
             Self::Signal(_) => "on_signal",
             Self::TimedMessage(_) | Self::BoxedMessage(_) => "on_message",
             Self::ChildStop(_) => "on_child_stop",
-            Self::Error(_) => "on_error",
+            Self::Error(..) => "on_error",
             Self::Shutdown => "on_shutdown",
             Self::Stop => "on_stop",
         }
@@ -76,7 +76,7 @@ impl fmt::Display for Call<'_> {
             Self::Signal(signal) => signal.fmt(f),
             Self::ChildStop(Obituary { child, failure: None }) => child.fmt(f),
             Self::ChildStop(Obituary { child, failure: Some(failure) }) => write!(f, "{child}, {failure}"),
-            Self::Error(error) => error.fmt(f),
+            Self::Error(_, error) => error.fmt(f),
             _ => Ok(()),
         }
     }
@@ -158,7 +158,7 @@ impl<H: Handler<M> + ?Sized, M: 'static> Body for Hosted<H, M> {
             }
             Call::BoxedMessage(message) => handler.on_message(cx, unbox(message)),
             Call::ChildStop(mut news) => handler.on_child_stop(cx, news.child, news.failure.take().map_or(Ok(()), Err)),
-            Call::Error(error) => handler.on_error(cx, error),
+            Call::Error(origin, error) => handler.on_error(cx, origin, error),
             Call::Shutdown => handler.on_shutdown(cx),
             Call::Stop => handler.on_stop(cx),
         }

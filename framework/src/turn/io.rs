@@ -11,7 +11,7 @@ use crate::remote::Notice;
 use crate::stream::News;
 use crate::stream::read::{Heard, Reader};
 use crate::table::{Index, Key};
-use crate::{ListenerId, StreamId};
+use crate::{ErrorOrigin, ListenerId, StreamId};
 use std::sync::Arc;
 
 impl Turn<'_> {
@@ -32,7 +32,7 @@ impl Turn<'_> {
                 Accepted::Stream(key) => turn.tell_about(key, Call::Accept(StreamId(key), ListenerId(listener))),
                 Accepted::Dealt | Accepted::Missed => {}
                 Accepted::Failed(error) => {
-                    turn.call(owner, Call::Error(error));
+                    turn.call(owner, Call::Error(ErrorOrigin::Listener(ListenerId(listener)), error));
                     turn.end_step();
                     is_done = true;
                 }
@@ -131,7 +131,7 @@ impl Turn<'_> {
         self.observe(owner, call.name(), Subject::Other(&call));
         self.as_source(key, |turn| {
             if let Err(error) = turn.invoke(owner, call.name(), |body, scope| body.call(scope, call)) {
-                turn.call(owner, Call::Error(error));
+                turn.call(owner, Call::Error(ErrorOrigin::Stream(StreamId(key)), error));
             }
         });
     }
@@ -156,7 +156,7 @@ impl Turn<'_> {
                 }
                 News::Trouble(error) => {
                     if let Some(owner) = self.state.streams.owner(key) {
-                        self.call(owner, Call::Error(error));
+                        self.call(owner, Call::Error(ErrorOrigin::Stream(stream), error));
                     }
                 }
                 News::Closed(closed) => {

@@ -160,10 +160,7 @@ impl Turn<'_> {
         while self.state.actors.is_running(handler.0) && !self.runner.has_started(index) {
             self.take_life_step();
         }
-        if !self.state.actors.is_running(handler.0) {
-            self.flush();
-            return Err(Error::gone(handler));
-        }
+        self.state.actors.check_running(handler).inspect_err(|_| self.flush())?;
         let lent = self.enter(index, "with", |body, scope| {
             (body as &mut dyn Any).downcast_mut::<Hosted<H, M>>().map(|hosted| hosted.lend(scope, code))
         });

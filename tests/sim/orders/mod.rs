@@ -46,7 +46,7 @@ pub fn let_monkeys_loose(sim: &mut Sim) -> Result {
         sim.host_with(name, builder, move |event_loop| _ = event_loop.spawn(Keeper { host, ledger: ledger.clone() }));
     }
     let violations = ledger.borrow().violations.clone();
-    sim.run_until(600 * SECOND, || ledger.borrow().orders_left == 0 || violations.first().is_err())?;
+    sim.run_until(600 * SECOND, |_| ledger.borrow().orders_left == 0 || violations.first().is_err())?;
     violations.first()?;
     // Most seeds check that all work gets done. The others shut down in the thick of it.
     if sim.random(0..4) == 0 {

@@ -4,6 +4,7 @@
 
 use super::{child_calls as calls, native};
 use crate::driver::{PipeEnd, Signal};
+use crate::error::catch;
 use crate::lock::lock;
 use std::io;
 use std::process::{self, Command, ExitStatus};
@@ -42,7 +43,9 @@ impl Child {
                 on_exit.wake();
             }
         })?;
-        let mut child = command.spawn()?;
+        // `std` panics when it cannot reap a child whose `exec` failed, as it cannot while SIGCHLD is ignored.
+        let lost = |_| io::Error::other("it did not start, and other code took the reason, as ignoring SIGCHLD does");
+        let mut child = catch(|| command.spawn()).map_err(lost)??;
         let (stdout, stderr) =
             (child.stdout.take().map(native::pipe_reader), child.stderr.take().map(native::pipe_reader));
         let (pid, pipes) = (child.id(), [child.stdin.take().map(native::pipe_writer), stdout, stderr]);

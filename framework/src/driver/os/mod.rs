@@ -4,6 +4,8 @@ mod child;
 mod foreign;
 mod helper;
 mod host;
+#[cfg(unix)]
+mod nonblocking;
 mod pipes;
 mod poll;
 mod pool;

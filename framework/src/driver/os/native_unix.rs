@@ -1,9 +1,10 @@
 //! Descriptors that are no sockets, on Unix.
 
+use super::nonblocking::NonBlocking;
 use super::poll::{Poll, Source};
 use crate::driver::{Interest, Pipe, PipeEnd, Token};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, PipeReader, PipeWriter, Read, Write};
@@ -34,11 +35,9 @@ impl Pipe {
 
 /// A descriptor in the poller.
 pub(super) struct Polled {
-    file: File,
+    open: NonBlocking,
     poll: Arc<Poll>,
     watched: Interest,
-    /// As they were found.
-    flags: OFlags,
 }
 
 impl Polled {
@@ -51,19 +50,17 @@ impl Polled {
                 "a file cannot be polled; use `Pipe::reader` or `writer`",
             ));
         }
-        let flags = fcntl_getfl(&file)?;
-        fcntl_setfl(&file, flags | OFlags::NONBLOCK)?;
-        let mode = flags & OFlags::RWMODE;
-        let directions = Interest { read: mode != OFlags::WRONLY, write: mode != OFlags::RDONLY };
-        Ok((Self { file, poll, watched: Interest::default(), flags }, directions))
+        let open = NonBlocking::new(file)?;
+        let directions = Interest { read: open.access != OFlags::WRONLY, write: open.access != OFlags::RDONLY };
+        Ok((Self { open, poll, watched: Interest::default() }, directions))
     }
 
     pub fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {
-        self.poll.watch(&self.file, Source::Token(token), &mut self.watched, interest)
+        self.poll.watch(&self.open.file, Source::Token(token), &mut self.watched, interest)
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match rustix::io::read(&self.file, buffer) {
+        match rustix::io::read(&self.open.file, buffer) {
             // How Linux tells a pty's master that the other side has closed.
             Err(Errno::IO) => Ok(0),
             result => Ok(result?),
@@ -71,20 +68,19 @@ impl Polled {
     }
 
     pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        super::sigpipe::write(&self.file, slices)
+        super::sigpipe::write(&self.open.file, slices)
     }
 
     pub fn has_input(&self) -> bool {
-        poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        poll(&mut [PollFd::new(&self.open.file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 }
 
 impl Drop for Polled {
     fn drop(&mut self) {
         if self.watched != Interest::default() {
-            self.poll.delete(&self.file);
+            self.poll.delete(&self.open.file);
         }
-        let _ = fcntl_setfl(&self.file, self.flags);
     }
 }
 

@@ -138,7 +138,9 @@ impl Poll {
             // SAFETY: `polling` asks that a source be deleted before it is dropped. Each caller owns its sources and
             // does so, except where `forgets_closed_sockets` says that the back end has no such need.
             #[allow(unsafe_code)]
-            (false, true) => unsafe { self.poller.add_with_mode(&socket.source(), event, mode)? },
+            (false, true) => unsafe { self.poller.add_with_mode(&socket.source(), event, mode) }
+                // On kqueue `polling` would remember the number, and refuse each later socket that gets it.
+                .inspect_err(|_| _ = self.poller.delete(socket.source()))?,
             (true, true) => self.poller.modify_with_mode(socket.source(), event, mode)?,
         }
         *watched = wanted;
@@ -215,5 +217,17 @@ impl Poll {
             }
         }
         Arc::new(PollWaker(Arc::downgrade(self))).into()
+    }
+}
+
+/// On Windows `polling` frees a deleted socket only when a wait meets its cancellation, and not when it is dropped.
+#[cfg(windows)]
+impl Drop for Poll {
+    fn drop(&mut self) {
+        // A wait works through the queue as far as a wake-up, and there may be an earlier one in it.
+        for _ in 0..2 {
+            let _ =
+                self.poller.notify().and_then(|()| self.poller.wait(&mut Events::new(), Some(Duration::from_secs(1))));
+        }
     }
 }

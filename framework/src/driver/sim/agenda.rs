@@ -25,12 +25,14 @@ pub(super) enum Happening {
     Keepalive(SocketId),
     /// The socket gives up, if what it sent then has still not arrived.
     GiveUp(SocketId, Instant),
+    /// So it does if its peer has still made no room.
+    NoRoom(SocketId),
 }
 
 impl Happening {
     /// The others may go on for ever, or lie minutes ahead, so the network counts as quiet in spite of them.
     fn is_activity(&self) -> bool {
-        !matches!(self, Self::Mishap(_) | Self::Retry(_) | Self::Keepalive(_) | Self::GiveUp(..))
+        !matches!(self, Self::Mishap(_) | Self::Retry(_) | Self::Keepalive(_) | Self::GiveUp(..) | Self::NoRoom(_))
     }
 }
 

@@ -13,6 +13,7 @@ use super::{HostIndex, SocketId};
 use crate::driver::{Binding, Farewell, Readable, SocketOptions};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
+use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -55,6 +56,8 @@ pub(super) struct Connection {
     send_buffer: usize,
     /// How much more the other end has room for.
     window: usize,
+    /// When the delivery timeout ends it, if the other end goes on having no room.
+    room_deadline: Option<Instant>,
     sending: Sending,
     /// Of the latest segment that it sent, which the next must not overtake.
     last_arrival: Instant,
@@ -175,6 +178,7 @@ impl World {
             output: VecDeque::new(),
             unacknowledged: 0,
             window: 0,
+            room_deadline: None,
             sending: Sending::Open,
             last_arrival: self.now(),
             input: VecDeque::new(),
@@ -191,13 +195,17 @@ impl World {
     pub(super) fn configure(&mut self, id: SocketId, options: &SocketOptions) -> io::Result<()> {
         let connection = self.connection(id)?;
         connection.send_buffer = options.send_buffer.unwrap_or(connection.send_buffer).max(1);
-        connection.delivery_timeout = options.delivery_timeout.filter(|&timeout| timeout != Duration::MAX);
+        let timeout = options.delivery_timeout.filter(|&timeout| timeout != Duration::MAX);
+        if mem::replace(&mut connection.delivery_timeout, timeout) != timeout {
+            connection.room_deadline = None;
+        }
         if let Some(idle) = options.keepalive.map(|idle| idle.max(Duration::from_secs(1)))
             && connection.keepalive.replace(idle) != Some(idle)
         {
             self.agenda.cancel(|happening| matches!(happening, Happening::Keepalive(socket) if *socket == id));
             self.schedule(idle, Happening::Keepalive(id));
         }
+        self.wait_for_room(id);
         self.notify(id);
         Ok(())
     }

@@ -171,6 +171,7 @@ impl World {
             Happening::Mishap(mishap) => return self.suffer(mishap),
             Happening::Keepalive(socket) => self.send_keepalive(socket),
             Happening::GiveUp(socket, since) => self.give_up(socket, since),
+            Happening::NoRoom(socket) => self.give_up_on_room(socket),
         }
         None
     }

@@ -71,6 +71,7 @@ impl World {
             let content = if len > 0 {
                 (connection.window, connection.unacknowledged) =
                     (connection.window - len, connection.unacknowledged + len);
+                connection.room_deadline = None;
                 Content::Data(connection.output.drain(..len).collect())
             } else if connection.output.is_empty() && connection.sending == Sending::Finishing {
                 connection.sending = Sending::Finished;
@@ -86,7 +87,28 @@ impl World {
         {
             self.tell_peer(id, Content::Keepalive);
         }
+        self.wait_for_room(id);
         self.forget_if_done(id);
+    }
+
+    pub(super) fn wait_for_room(&mut self, id: SocketId) {
+        let now = self.now();
+        if let Ok(connection) = self.connection(id)
+            && connection.is_established()
+            && (connection.window, connection.output.is_empty(), connection.room_deadline) == (0, false, None)
+            && let Some(deadline) = connection.delivery_timeout.and_then(|timeout| now.checked_add(timeout))
+        {
+            connection.room_deadline = Some(deadline);
+            self.agenda.add(deadline, Happening::NoRoom(id));
+        }
+    }
+
+    pub(in crate::driver::sim) fn give_up_on_room(&mut self, id: SocketId) {
+        let now = self.now();
+        if self.connection(id).is_ok_and(|connection| connection.room_deadline == Some(now)) {
+            self.send_reset(id);
+            self.break_connection(id, ErrorKind::TimedOut);
+        }
     }
 
     fn forget_if_done(&mut self, id: SocketId) {
