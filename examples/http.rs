@@ -61,14 +61,14 @@ impl Handler for Server {
     }
 
     fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: maypole::ListenerId) -> Result {
-        cx.set_framing(stream, RequestHead);
+        cx.set_framing(stream, RequestHead::new());
         Ok(())
     }
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, frame: &[u8]) -> Result {
         if cx.state(stream) == Some(&Next::Body) {
             cx.set_state(stream, Next::Head);
-            cx.set_framing(stream, RequestHead);
+            cx.set_framing(stream, RequestHead::new());
             return Ok(());
         }
         let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];

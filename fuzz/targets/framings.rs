@@ -42,7 +42,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             1 => Box::new(prefix()),
             2 => Box::new(prefix().little_endian()),
             3 => Box::new(Exactly::new(limit.max(1), usize::MAX).unwrap()),
-            4 => Box::new(RequestHead),
+            4 => Box::new(RequestHead::new()),
             _ => Box::new(resp::Commands::default()),
         }
     };

@@ -14,7 +14,15 @@ pub const MOST_HEADERS: usize = 100;
 /// [`FrameTooLong`](ErrorKind::FrameTooLong), and a malformed one as [`Protocol`](ErrorKind::Protocol). If a body follows,
 /// change the framing for it.
 #[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
 pub struct RequestHead;
+
+impl RequestHead {
+    /// With the limits above.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 impl Framing for RequestHead {
     fn max_len(&self) -> usize {

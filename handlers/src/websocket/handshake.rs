@@ -54,9 +54,9 @@ fn add_headers(headers: &mut HeaderMap, options: &Options) -> Result {
 
 /// Answers the request at the start of `input`, of which the last call saw `seen` bytes.
 pub(super) fn answer(link: &mut Link, options: &Options, input: &[u8], seen: usize) -> Outcome {
-    let head = &input[..input.len().min(RequestHead.max_len())];
+    let head = &input[..input.len().min(RequestHead::new().max_len())];
     let too_long = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
-    match RequestHead.find(head, seen.min(head.len())) {
+    match RequestHead::new().find(head, seen.min(head.len())) {
         Ok(Some(_)) => {}
         Ok(None) if head.len() == input.len() => return Ok(None),
         Ok(None) => return refuse(link, too_long, format!("the limit of a request is {} bytes", head.len())),
@@ -145,7 +145,7 @@ pub(super) fn ask(link: &mut Link, options: &Options, host: &str, path: &str) ->
 
 /// The length of the head of the server's answer, once it is whole.
 pub(super) fn find_answer(input: &[u8]) -> Result<Option<usize>> {
-    let head = &input[..input.len().min(RequestHead.max_len())];
+    let head = &input[..input.len().min(RequestHead::new().max_len())];
     match httparse::Response::new(&mut [httparse::EMPTY_HEADER; MOST_HEADERS]).parse(head) {
         Ok(httparse::Status::Complete(len)) => Ok(Some(len)),
         Ok(httparse::Status::Partial) if head.len() == input.len() => Ok(None),

@@ -69,7 +69,7 @@ impl Handler<Due> for Web {
     fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
         let deadline = cx.send_after(REQUEST_TIME, Due::Request(stream));
         cx.set_state(stream, deadline);
-        cx.set_framing(stream, RequestHead);
+        cx.set_framing(stream, RequestHead::new());
         Ok(())
     }
 
