@@ -1,7 +1,6 @@
 //! What every program does around its work: the log, and the exit code.
 
 use crate::stderr;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub fn run(work: impl FnOnce() -> maypole::Result) -> ExitCode {
@@ -10,11 +9,7 @@ pub fn run(work: impl FnOnce() -> maypole::Result) -> ExitCode {
     logger.filter_level(log::LevelFilter::Warn).parse_default_env();
     logger.format_target(false).target(env_logger::Target::Pipe(Box::new(stderr::Lossy))).init();
 
-    let (result, takes_more) = (work(), stderr::drain());
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    if takes_more {
-        // `eprintln!` would panic on a closed pipe.
-        let _ = writeln!(io::stderr(), "error: {error}");
-    }
-    ExitCode::FAILURE
+    let result = work();
+    stderr::finish(result.as_ref().err().map(|error| format!("error: {error}\n")));
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,5 +1,6 @@
 //! The log's way to stderr, through a thread, so that a terminal or pipe that takes nothing holds up no loop.
 
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::{mem, thread};
 const LIMIT: usize = 1024 * 1024;
 /// How long the end of the program waits for them.
 const PATIENCE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(10);
 
 struct Queue {
     text: Vec<u8>,
@@ -16,6 +18,26 @@ struct Queue {
     has_thread: bool,
     /// There is text here, or in the thread's hands.
     is_busy: bool,
+}
+
+impl Queue {
+    fn push(&mut self, line: &[u8], limit: usize) {
+        if self.text.len() + line.len() > limit {
+            self.dropped += 1;
+        } else {
+            self.note_dropped();
+            self.text.extend(line);
+        }
+        self.is_busy = true;
+        self.has_thread = self.has_thread || thread::Builder::new().name("log".into()).spawn(pass_on).is_ok();
+        CHANGED.notify_all();
+    }
+
+    fn note_dropped(&mut self) {
+        if let dropped @ 1.. = mem::take(&mut self.dropped) {
+            let _ = writeln!(self.text, "{dropped} lines of the log were dropped, since stderr was not taking them");
+        }
+    }
 }
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue { text: Vec::new(), dropped: 0, has_thread: false, is_busy: false });
@@ -30,15 +52,7 @@ pub struct Lossy;
 
 impl Write for Lossy {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut queue = lock();
-        if queue.dropped > 0 || queue.text.len() + line.len() > LIMIT {
-            queue.dropped += 1;
-        } else {
-            queue.text.extend(line);
-        }
-        queue.is_busy = true;
-        queue.has_thread = queue.has_thread || thread::Builder::new().name("log".into()).spawn(pass_on).is_ok();
-        CHANGED.notify_all();
+        lock().push(line, LIMIT);
         Ok(line.len())
     }
 
@@ -50,21 +64,36 @@ impl Write for Lossy {
 fn pass_on() {
     loop {
         let mut queue = CHANGED.wait_while(lock(), |queue| !queue.is_busy).unwrap_or_else(PoisonError::into_inner);
-        let (mut text, dropped) = (mem::take(&mut queue.text), mem::take(&mut queue.dropped));
+        queue.note_dropped();
+        let text = mem::take(&mut queue.text);
         drop(queue);
-        if dropped > 0 {
-            text.extend(format!("{dropped} lines of the log were dropped, since stderr was not taking them\n").bytes());
-        }
-        // A line at a time, so that other writers to a pipe come only between lines.
-        let _ = text.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| io::stderr().write_all(line));
+        write_out(&text);
         let mut queue = lock();
         queue.is_busy = !queue.text.is_empty() || queue.dropped > 0;
         CHANGED.notify_all();
     }
 }
 
-/// Waits for the log to be written. False if stderr is stuck.
-pub fn drain() -> bool {
-    let waited = CHANGED.wait_timeout_while(lock(), PATIENCE, |queue| queue.is_busy && queue.has_thread);
-    waited.is_ok_and(|(_, wait)| !wait.timed_out())
+/// A line at a time, so that other writers to a pipe come only between lines.
+fn write_out(text: &[u8]) {
+    for mut line in text.split_inclusive(|&byte| byte == b'\n') {
+        while !line.is_empty() {
+            match io::stderr().write(line) {
+                Ok(count @ 1..) => line = &line[count..],
+                // Another process has made it non-blocking.
+                Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => thread::sleep(RETRY),
+                _ => return,
+            }
+        }
+    }
+}
+
+/// Adds the program's last words, however full the queue is, and waits for it to be written.
+pub fn finish(last_words: Option<String>) {
+    let mut queue = lock();
+    last_words.inspect(|line| queue.push(line.as_bytes(), usize::MAX));
+    match queue.has_thread {
+        true => drop(CHANGED.wait_timeout_while(queue, PATIENCE, |queue| queue.is_busy)),
+        false => write_out(&queue.text),
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::program::{Program, chat};
 use maypole_tests::*;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 
 /// Each leaves one line in the log.
@@ -44,4 +44,16 @@ fn a_late_reader_of_stderr_gets_each_line_or_a_count_of_those_dropped() {
         }
     }
     assert!(kept > 8000 && dropped > 0 && kept + dropped == VISITS, "{kept} kept, {dropped} dropped");
+}
+
+#[test]
+fn a_failure_waits_only_a_moment_for_a_full_stderr_even_a_non_blocking_one() {
+    for is_non_blocking in [false, true] {
+        let ((_taken, address), (_unread, mut stderr)) = (listener(), std::io::pipe().unwrap());
+        rustix::io::ioctl_fionbio(&stderr, true).unwrap();
+        while stderr.write(&[b'\n'; 4096]).is_ok() {}
+        rustix::io::ioctl_fionbio(&stderr, is_non_blocking).unwrap();
+        let status = chat(&["--listen", &address.to_string()]).stderr(stderr).status().unwrap();
+        assert!(status.code() == Some(1) || crate::program::is_under_wine(), "{status}");
+    }
 }
