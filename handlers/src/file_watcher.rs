@@ -45,6 +45,10 @@ struct Changes {
     is_ignored: Box<dyn Fn(&Path) -> bool + Send>,
     paths: BTreeSet<PathBuf>,
     has_lost_count: bool,
+    /// Roots that may have been replaced, ignored or not.
+    stale: BTreeSet<PathBuf>,
+    /// An error may have ended any watch.
+    are_all_stale: bool,
     /// Present while the handler is waiting to hear of a change.
     bell: Option<Address<()>>,
     /// From `is_ignored`. It would have ended the system's thread, or on Windows the process.
@@ -63,6 +67,7 @@ impl Changes {
         let event = event.inspect_err(|error| log::warn!("a change of a watched file may have been missed: {error}"));
         let mut is_news = false;
         for path in event.iter().flat_map(|event| &event.paths) {
+            is_news |= self.roots.contains(path) && self.stale.insert(path.clone());
             if path.ancestors().any(|ancestor| self.roots.contains(ancestor)) && !(self.is_ignored)(path) {
                 self.paths.insert(path.clone());
                 is_news = true;
@@ -70,7 +75,7 @@ impl Changes {
         }
         let has_gaps = event.map_or_else(|error| !self.is_closed_subfolder(&error), |event| event.need_rescan());
         if self.paths.len() > MOST_PATHS || has_gaps {
-            (self.has_lost_count, self.paths, is_news) = (true, BTreeSet::new(), true);
+            (self.has_lost_count, self.are_all_stale, self.paths, is_news) = (true, true, BTreeSet::new(), true);
         }
         is_news
     }
@@ -124,9 +129,17 @@ impl FileWatcher {
     ) -> io::Result<Self> {
         let resolve = |path: &Path| path.canonicalize().map_err(|error| cannot_watch(path, error));
         let roots: BTreeSet<_> = paths.into_iter().map(|path| resolve(path.as_ref())).collect::<io::Result<_>>()?;
-        let (paths, has_lost_count, bell, panic) = Default::default();
-        let changes =
-            Changes { roots: roots.clone(), is_ignored: Box::new(|_| false), paths, has_lost_count, bell, panic };
+        let (paths, has_lost_count, stale, are_all_stale, bell, panic) = Default::default();
+        let changes = Changes {
+            roots: roots.clone(),
+            is_ignored: Box::new(|_| false),
+            paths,
+            has_lost_count,
+            stale,
+            are_all_stale,
+            bell,
+            panic,
+        };
         let changes = Arc::new(Mutex::new(changes));
         // Without reads, which whoever acts on a change would cause anew.
         let (shared, config) =
@@ -164,9 +177,9 @@ impl FileWatcher {
     /// Follows replaced folders, and makes up for watches that an error ended. It comes before the report that names
     /// them, so that nothing after that is missed.
     fn renew_watches(&mut self) {
-        let changes = lock(&self.changes);
-        let has_lost_count = changes.has_lost_count;
-        let is_stale = |root: &&PathBuf| has_lost_count || changes.paths.contains(*root);
+        let mut changes = lock(&self.changes);
+        let (touched, are_all_stale) = (mem::take(&mut changes.stale), mem::take(&mut changes.are_all_stale));
+        let is_stale = |root: &&PathBuf| are_all_stale || touched.contains(*root);
         let stale: Vec<_> = outermost(&changes.roots).filter(is_stale).cloned().collect();
         // The system's thread needs the lock, and `watch` waits for that thread.
         drop(changes);
@@ -175,7 +188,7 @@ impl FileWatcher {
                 // Windows would follow a folder to its new name, and report it under the old one.
                 let _ = self.watcher.unwatch(&root);
             }
-            if let Err(error) = watch(&mut self.watcher, &root, has_lost_count) {
+            if let Err(error) = watch(&mut self.watcher, &root, are_all_stale) {
                 log::warn!("{error}");
             }
         }
