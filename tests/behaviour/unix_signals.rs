@@ -126,6 +126,39 @@ fn a_host_that_saves_and_restores_the_action_across_the_end_of_a_watch_gets_the_
 }
 
 #[test]
+fn a_watch_works_again_after_the_host_has_ignored_the_signal_and_then_handled_it() {
+    let status = in_own_process(|| {
+        let rig = watching(Signal::User1);
+        set_signal_action(libc::SIGUSR1, libc::SIG_IGN);
+        drop(rig);
+        set_signal_action(libc::SIGUSR1, counting());
+        let rig = watching(Signal::User1);
+        raise(libc::SIGUSR1);
+        expect!(rig, Event::Signal(Signal::User1));
+    });
+    assert!(status.success(), "{status}");
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_hosts_handler_that_is_to_run_once_leaves_the_default_behind() {
+    let status = in_own_process(|| {
+        // SAFETY: all zeroes is a valid `sigaction`, and the handler only counts.
+        unsafe {
+            let mut once: libc::sigaction = std::mem::zeroed();
+            (once.sa_sigaction, once.sa_flags) = (counting(), libc::SA_RESETHAND);
+            libc::sigaction(libc::SIGUSR1, &raw const once, std::ptr::null_mut());
+        }
+        let rig = watching(Signal::User1);
+        raise(libc::SIGUSR1);
+        expect!(rig, Event::Signal(Signal::User1));
+        assert_eq!(COUNTED.load(SeqCst), 1);
+        raise(libc::SIGUSR1);
+    });
+    assert_eq!(status.signal(), Some(libc::SIGUSR1), "{status}");
+}
+
+#[test]
 fn a_watch_hears_every_signal_while_other_watches_come_and_go() {
     let status = in_own_process(|| {
         let steady = watching(Signal::User1);

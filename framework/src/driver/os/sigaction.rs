@@ -95,9 +95,9 @@ impl Hook {
             route.earlier_with_info.store(if takes_info { earlier.sa_sigaction } else { SIG_DFL }, SeqCst);
             let mut ours = earlier;
             ours.sa_sigaction = OURS as sighandler_t;
-            // A host with a handler of its own may rely on the signal to interrupt its calls.
+            // A host with a handler of its own may rely on the signal to interrupt its calls, or on the next to kill it.
             let flags = if is_function(earlier.sa_sigaction) { earlier.sa_flags } else { libc::SA_RESTART };
-            ours.sa_flags = libc::SA_SIGINFO | (flags & (libc::SA_RESTART | libc::SA_ONSTACK));
+            ours.sa_flags = libc::SA_SIGINFO | (flags & (libc::SA_RESTART | libc::SA_ONSTACK | libc::SA_RESETHAND));
             set_action(number, &ours);
             borrowed.insert(number, earlier);
         }
@@ -109,12 +109,15 @@ impl Drop for Hook {
     fn drop(&mut self) {
         let (mut borrowed, route) = (lock(&BORROWED), Route::of(self.number));
         self.outlet.descriptor.store(VACANT, SeqCst);
-        // Under a later handler, ours stays and only passes the signal on.
-        if route.descriptors().next().is_none()
-            && is_ours(&action(self.number))
-            && let Some(earlier) = borrowed.remove(&self.number)
-        {
-            set_action(self.number, &earlier);
+        if route.descriptors().next().is_none() {
+            match action(self.number) {
+                now if is_ours(&now) => {
+                    borrowed.remove(&self.number).iter().for_each(|earlier| set_action(self.number, earlier))
+                }
+                // Under a later handler, ours stays and only passes the signal on.
+                now if is_function(now.sa_sigaction) => {}
+                _ => _ = borrowed.remove(&self.number),
+            }
         }
         // The descriptor is about to close, and its number to be reused.
         while route.writers.load(SeqCst) > 0 {
