@@ -24,7 +24,8 @@ pub struct Process {
     pub id: ProcessId,
     /// What the system knows it by.
     pub pid: u32,
-    /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF.
+    /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF. What
+    /// is still open at `on_exit` is closed then.
     pub stdin: Option<StreamId>,
     /// Present if the command asked for a pipe.
     pub stdout: Option<StreamId>,
@@ -83,6 +84,7 @@ struct Running {
     is_detached: bool,
     /// Output that nobody takes then delays the exit no more than a grandchild's silence does.
     is_killed: bool,
+    stdin: Option<StreamId>,
     outputs: Vec<(Key, Option<Drain>)>,
 }
 
@@ -137,9 +139,10 @@ impl Processes {
             Error::io(format_args!("cannot run {:?}{place}", command.get_program()), error)
         })?;
         let (pid, pipes) = (child.pid, std::mem::take(&mut child.pipes));
-        let key = self
-            .table
-            .insert(Some(owner), Running { child, is_detached: false, is_killed: false, outputs: Vec::new() });
+        let key = self.table.insert(
+            Some(owner),
+            Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new() },
+        );
         let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe).map(StreamId)).transpose());
         let [Ok(stdin), Ok(stdout), Ok(stderr)] = opened else {
             opened.iter().flatten().flatten().for_each(|stream| streams.abandon(stream.0));
@@ -149,7 +152,7 @@ impl Processes {
         if let Some(running) = self.table.get_mut(key) {
             let outputs = options.outputs.iter().chain(&stdout).chain(&stderr);
             running.outputs = outputs.map(|stream| (stream.0, None)).collect();
-            running.is_detached = options.is_detached;
+            (running.is_detached, running.stdin) = (options.is_detached, stdin);
         }
         Ok(Process { id: ProcessId(key), pid, stdin, stdout, stderr })
     }
@@ -210,14 +213,15 @@ impl Processes {
     }
 
     /// Looks at the next of those that are waiting.
-    pub fn next_exit(&mut self, streams: &Streams) -> Option<Exit> {
+    pub fn next_exit(&mut self, streams: &mut Streams) -> Option<Exit> {
         let key = self.due.pop_front()?;
         if let Some(later) = self.table.get_mut(key)?.drain(streams, self.driver.now()) {
             self.recheck_at = Some(self.recheck_at.map_or(later, |at| at.min(later)));
             self.draining.push(key);
             return None;
         }
-        let (owner, Running { child, .. }) = (self.table.owner(key)?, self.table.remove(key)?);
+        let (owner, Running { child, stdin, .. }) = (self.table.owner(key)?, self.table.remove(key)?);
+        stdin.inspect(|stdin| streams.close(stdin.0));
         let pid = child.pid;
         let status = child.reap().map_err(|error| Error::io(format_args!("cannot learn how pid {pid} ended"), error));
         Some(Exit { owner, process: ProcessId(key), status })

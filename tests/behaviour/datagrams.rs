@@ -125,3 +125,14 @@ fn what_needs_a_stream_of_bytes_is_refused() {
     rig.order(move |cx| cx.set_framing(socket, framing::Lines::new(10)));
     assert_eq!(rig.closed(socket).to_string(), "a UDP socket cannot take a framing");
 }
+
+#[test]
+fn connecting_drops_what_strangers_had_sent_and_keeps_the_peers() {
+    let (rig, (peer, peer_address), (stranger, _)) = (Rig::new(ignore), udp_socket(), udp_socket());
+    let (socket, address) = bind(&rig);
+    rig.order(move |cx| {
+        stranger.send_to(b"stranger", address).and(peer.send_to(b"peer", address)).unwrap();
+        cx.connect_udp(socket, peer_address).unwrap();
+    });
+    assert_eq!(expect!(rig, Event::Datagram(_, _, data) => data), b"peer");
+}

@@ -122,6 +122,9 @@ fn clones_of_a_descriptor_stay_non_blocking_until_the_last_of_their_streams_ends
     for order in [[0, 1, 2], [2, 1, 0], [1, 0, 2]] {
         let (rig, (ours, _theirs)) = (Rig::new(ignore), std::os::unix::net::UnixStream::pair().unwrap());
         let clones = [(); 3].map(|()| ours.try_clone().unwrap());
+        let (stranger, _its_peer) = std::os::unix::net::UnixStream::pair().unwrap();
+        stranger.set_nonblocking(true).unwrap();
+        rig.order(|cx| cx.open_pipe(Pipe::descriptor(stranger))).unwrap();
         let streams = rig.order(|cx| clones.map(|clone| cx.open_pipe(Pipe::descriptor(clone)).unwrap()));
         let is_non_blocking = order.map(|index| {
             rig.order(move |cx| cx.close(streams[index]));
@@ -129,5 +132,74 @@ fn clones_of_a_descriptor_stay_non_blocking_until_the_last_of_their_streams_ends
             rustix::fs::fcntl_getfl(&ours).unwrap().contains(rustix::fs::OFlags::NONBLOCK)
         });
         assert_eq!(is_non_blocking, [true, true, false]);
+    }
+}
+
+#[cfg(unix)] // Windows has no ptys.
+#[test]
+fn a_pty_whose_other_side_has_closed_with_output_queued_is_a_broken_pipe() {
+    let (rig, (master, slave)) = (Rig::new(ignore), open_pty());
+    let write =
+        |cx: &mut Cx| cx.open_pipe(Pipe::descriptor(master)).inspect(|&id| cx.write(id, "line\n".repeat(40_000)));
+    let terminal = rig.order(write).unwrap();
+    read_exactly(slave, 5);
+    let closed = std::iter::repeat_with(|| rig.next()).find_map(|event| match event {
+        Event::Close(stream, closed) if stream == terminal => Some(closed),
+        _ => None,
+    });
+    assert!(closed.is_some_and(|closed| closed.discarded > 0 && matches!(error_kind(&closed), Some(ErrorKind::Io(_)))));
+}
+
+#[cfg(unix)] // Windows has no descriptors.
+#[test]
+fn a_fifo_waits_for_its_first_writer() {
+    use std::os::unix::fs::OpenOptionsExt;
+    let (rig, folder) = (Rig::new(ignore), tempfile::tempdir().unwrap());
+    let path = folder.path().join("fifo");
+    assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+    let fifo = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path).unwrap();
+    rig.order(|cx| cx.open_pipe(Pipe::descriptor(fifo))).unwrap();
+    rig.assert_quiet();
+    std::fs::write(path, "late").unwrap();
+    assert_eq!(rig.read(4), b"late");
+    expect!(rig, Event::Eof(_));
+}
+
+/// Says when its destructor has begun, and then waits to be let go.
+struct Encoder(mpsc::Sender<()>, mpsc::Receiver<()>);
+
+impl Write for Encoder {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Encoder {
+    fn drop(&mut self) {
+        let _ = (self.0.send(()), self.1.recv());
+    }
+}
+
+#[test]
+fn a_close_waits_for_the_writers_destructor_until_the_flush_timeout() {
+    for (data, timeout) in [("data", PATIENCE), ("", PATIENCE), ("", 50 * MS)] {
+        let (rig, (begun, has_begun), (let_go, held)) = (Rig::new(ignore), mpsc::channel(), mpsc::channel());
+        let stream = rig.order(move |cx| {
+            let stream = cx.open_pipe(Pipe::writer(Encoder(begun, held))).unwrap();
+            cx.configure(stream, |options| options.flush_timeout(timeout)).unwrap();
+            (!data.is_empty()).then(|| cx.write(stream, data));
+            cx.close(stream);
+            stream
+        });
+        has_begun.recv_timeout(PATIENCE).unwrap();
+        if timeout == PATIENCE {
+            rig.assert_quiet();
+            drop(let_go);
+        }
+        assert_eq!(error_kind(&rig.closed(stream)), (timeout < PATIENCE).then_some(ErrorKind::FlushTimeout));
     }
 }

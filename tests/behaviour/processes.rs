@@ -149,3 +149,12 @@ fn a_killed_childs_exit_does_not_wait_for_output_that_nobody_takes() {
     rig.order(move |cx| cx.kill_process(child.id)).unwrap();
     assert!(!until_exit(&rig).1.success());
 }
+
+#[test]
+fn a_childs_stdin_closes_at_its_exit() {
+    let rig = Rig::new(ignore);
+    let child = spawn(&rig, puppet(&["exit=0"]));
+    until_exit(&rig);
+    assert!(matches!(rig.closed(child.stdin.unwrap()).reason, CloseReason::Finished));
+    assert_eq!(rig.order(|cx| cx.stats().streams), 0);
+}

@@ -14,6 +14,7 @@ fn a_signal_to_a_group_reaches_the_grandchild() {
     read_exactly(&mut output, 1);
     rig.order(move |cx| cx.signal_process(child.id, Signal::Terminate)).unwrap();
     assert_eq!(until_exit(&rig).1.signal(), Some(libc::SIGTERM));
+    rig.closed(child.stdin.unwrap());
     let stream = rig.order(|cx| cx.open_pipe(output)).unwrap();
     expect!(rig, Event::Eof(ended) if ended == stream);
 }

@@ -273,6 +273,7 @@ pub(crate) trait Driver {
     fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize>;
     /// Bytes that were written but have not reached the peer; zero where the system does not say.
     fn unsent(&self, token: Token) -> usize;
+    /// A pipe with a thread would block until that is done, and then raises an event.
     fn shutdown_write(&self, token: Token) -> io::Result<()>;
 
     fn watch_signal(&self, signal: Signal) -> io::Result<()>;

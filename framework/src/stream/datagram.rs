@@ -142,6 +142,15 @@ impl Stream {
         self.extras().troubles.pop_front()
     }
 
+    /// The system keeps what strangers sent before the socket was connected.
+    pub(super) fn hears(&self, sender: SocketAddr) -> bool {
+        self.peer.address().is_none_or(|peer| {
+            // To the system, the unspecified address is this host.
+            let ip = peer.ip().to_canonical();
+            peer.port() == sender.port() && (ip.is_unspecified() || ip == sender.ip().to_canonical())
+        })
+    }
+
     /// Only Linux lets an IPv6 socket take an IPv4 address as it is.
     fn fit(&mut self, address: SocketAddr) -> SocketAddr {
         match address {

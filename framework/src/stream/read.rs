@@ -188,7 +188,7 @@ impl Streams {
             }
             reader.frames_left -= 1;
             match self.driver.receive(token(key), &mut reader.shared) {
-                Ok((len, from)) if stream.delivers() => {
+                Ok((len, from)) if stream.delivers() && stream.hears(from) => {
                     stream.note_progress(&*self.driver);
                     self.bytes_read += len as u64;
                     (reader.window, reader.lent, reader.bytes_left) =

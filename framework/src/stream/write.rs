@@ -273,11 +273,12 @@ impl Streams {
         }
         // Closing the socket sends the FIN just as well.
         let closes_now = stream.phase == Phase::Closing && stream.readable == Readable::Eof;
-        if !closes_now
-            && stream.transport.is_connection()
-            && let Err(error) = self.driver.shutdown_write(token(key))
-        {
-            return self.break_output(key, error);
+        if stream.transport == Transport::Pipe || stream.transport.is_connection() && !closes_now {
+            match self.driver.shutdown_write(token(key)) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return stream.writable = false,
+                Err(error) => return self.break_output(key, error),
+            }
         }
         stream.output = Output::Shut;
         if stream.phase == Phase::Closing {

@@ -20,7 +20,7 @@ impl Turn<'_> {
     #[inline]
     pub(super) fn serve_exits(&mut self) {
         self.steps(self.state.processes.waiting().min(self.runner.shares.events), |turn| {
-            if let Some(Exit { owner, process, status }) = turn.state.processes.next_exit(&turn.state.streams) {
+            if let Some(Exit { owner, process, status }) = turn.state.processes.next_exit(&mut turn.state.streams) {
                 turn.call(owner, Call::Exit(process, status));
             }
             true

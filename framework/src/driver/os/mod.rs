@@ -349,10 +349,12 @@ impl Driver for OsDriver {
     }
 
     fn shutdown_write(&self, token: Token) -> io::Result<()> {
+        let mut sockets = self.sockets.borrow_mut();
+        let Some(Entry { socket, .. }) = sockets.get(token) else {
+            return self.pipes.borrow_mut().shutdown_write(token);
+        };
         // After a reset the call itself says only "not connected"; the socket knows why.
-        self.with(token, |Entry { socket, .. }| {
-            socket.shutdown(Shutdown::Write).map_err(|error| socket.take_error().ok().flatten().unwrap_or(error))
-        })
+        socket.shutdown(Shutdown::Write).map_err(|error| socket.take_error().ok().flatten().unwrap_or(error))
     }
 
     fn watch_signal(&self, signal: Signal) -> io::Result<()> {

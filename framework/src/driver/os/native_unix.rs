@@ -68,11 +68,24 @@ impl Polled {
     }
 
     pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        super::sigpipe::write(&self.open.file, slices)
+        match super::sigpipe::write(&self.open.file, slices) {
+            // A pty whose other side has closed is always reported as writable, and never has room again.
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock && self.events(PollFlags::OUT).contains(PollFlags::HUP) =>
+            {
+                Err(ErrorKind::BrokenPipe.into())
+            }
+            result => result,
+        }
     }
 
     pub fn has_input(&self) -> bool {
-        poll(&mut [PollFd::new(&self.open.file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        !self.events(PollFlags::IN).is_empty()
+    }
+
+    fn events(&self, wanted: PollFlags) -> PollFlags {
+        let mut sources = [PollFd::new(&self.open.file, wanted)];
+        poll(&mut sources, Some(&Timespec::default())).map_or(PollFlags::empty(), |_| sources[0].revents())
     }
 }
 

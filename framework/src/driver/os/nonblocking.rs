@@ -2,46 +2,50 @@
 
 use crate::lock::lock;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-/// The device, inode and access mode, in which clones agree.
-type Identity = (u64, u64, u32);
-
-/// Whether each has to clear the flag. The later of two clones finds it set, and so takes that duty over.
-static OPEN: Mutex<BTreeMap<(Identity, RawFd), bool>> = Mutex::new(BTreeMap::new());
+/// Those that found the flag set, as the later of two clones does. Each of the others is to clear it.
+static FOLLOWERS: Mutex<Vec<Arc<File>>> = Mutex::new(Vec::new());
 
 pub(super) struct NonBlocking {
-    pub file: File,
+    pub file: Arc<File>,
     pub access: OFlags,
-    identity: Identity,
 }
 
 impl NonBlocking {
     pub fn new(file: File) -> io::Result<Self> {
-        let (metadata, mut open) = (file.metadata()?, lock(&OPEN));
+        let (file, mut followers) = (Arc::new(file), lock(&FOLLOWERS));
         let flags = fcntl_getfl(&file)?;
         fcntl_setfl(&file, flags | OFlags::NONBLOCK)?;
-        let access = flags & OFlags::RWMODE;
-        let identity = (metadata.dev(), metadata.ino(), access.bits());
-        open.insert((identity, file.as_raw_fd()), !flags.contains(OFlags::NONBLOCK));
-        Ok(Self { file, access, identity })
+        followers.extend(flags.contains(OFlags::NONBLOCK).then(|| file.clone()));
+        Ok(Self { file, access: flags & OFlags::RWMODE })
+    }
+
+    /// Clears the flag, unless a clone is there to take that over.
+    fn give_back(&self, followers: &mut Vec<Arc<File>>) -> io::Result<()> {
+        let flags = fcntl_getfl(&self.file)?;
+        let flags_of_all = |own| -> io::Result<Vec<_>> {
+            fcntl_setfl(&self.file, own)?;
+            Ok(followers.iter().map(fcntl_getfl).collect())
+        };
+        // No call tells clones from strangers, but they alone follow a change of flags. This one means nothing to a pipe.
+        let (marked, plain) = (flags_of_all(flags ^ OFlags::APPEND)?, flags_of_all(flags)?);
+        match marked.iter().zip(plain).position(|(marked, plain)| *marked != plain) {
+            Some(heir) => _ = followers.swap_remove(heir),
+            None => fcntl_setfl(&self.file, flags - OFlags::NONBLOCK)?,
+        }
+        Ok(())
     }
 }
 
 impl Drop for NonBlocking {
     fn drop(&mut self) {
-        let mut open = lock(&OPEN);
-        if open.remove(&(self.identity, self.file.as_raw_fd())) == Some(true) {
-            let mut alike = open.range_mut((self.identity, 0)..=(self.identity, RawFd::MAX));
-            match alike.find(|(_, has_to_clear)| !**has_to_clear) {
-                Some((_, has_to_clear)) => *has_to_clear = true,
-                None => _ = fcntl_getfl(&self.file).and_then(|flags| fcntl_setfl(&self.file, flags - OFlags::NONBLOCK)),
-            }
+        let mut followers = lock(&FOLLOWERS);
+        match followers.iter().position(|follower| Arc::ptr_eq(follower, &self.file)) {
+            Some(own) => _ = followers.swap_remove(own),
+            None => _ = self.give_back(&mut followers),
         }
     }
 }

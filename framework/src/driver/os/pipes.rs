@@ -82,6 +82,13 @@ impl Pipes {
         }
     }
 
+    pub fn shutdown_write(&mut self, token: Token) -> io::Result<()> {
+        match self.get(token)? {
+            Pipe::Relayed(relay, _) => relay.finish(),
+            Pipe::Polled(_) => Ok(()),
+        }
+    }
+
     pub fn has_input(&mut self, token: Token) -> bool {
         self.get(token).is_ok_and(|pipe| match pipe {
             Pipe::Relayed(relay, _) => relay.may_have_input(),

@@ -69,8 +69,12 @@ impl Relay {
         Ok(Self { is_reader: true, ..relay? })
     }
 
-    pub fn writing(mut writer: Box<dyn Write + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
+    pub fn writing(writer: Box<dyn Write + Send>, bell: Arc<Bell>, stream: Index) -> io::Result<Self> {
+        let mut writer = Some(writer);
         Self::start(bell, stream, move |buffer| {
+            // An empty buffer comes from `finish`.
+            drop(writer.take_if(|_| buffer.is_empty()));
+            let Some(writer) = &mut writer else { return Ok(()) };
             writer.write_all(buffer).and_then(|()| writer.flush()).map_err(|error| match error.raw_os_error() {
                 Some(ERROR_PIPE_NOT_CONNECTED) if cfg!(windows) => io::Error::new(ErrorKind::BrokenPipe, error),
                 _ => error,
@@ -129,6 +133,12 @@ impl Relay {
         let count = self.unreported()?.read(buffer)?;
         self.reported += count;
         if count > 0 { Ok(count) } else { self.ask(|_| {}) }
+    }
+
+    /// Drops the writer, and would block until that is done, since an encoder writes its last bytes then.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.unreported()?;
+        self.ask(Vec::clear).map(drop)
     }
 
     /// Takes no bytes until the thread has written them, so that a flush means what it says. The loop offers the same
