@@ -72,8 +72,6 @@ pub(crate) struct Actors {
     unwarned: Vec<Key>,
     mail: VecDeque<Key>,
     foreground: usize,
-    /// How many have begun.
-    pub teardowns: u64,
 }
 
 impl Actors {
@@ -84,7 +82,6 @@ impl Actors {
             unwarned: Vec::new(),
             mail: VecDeque::new(),
             foreground: 0,
-            teardowns: 0,
         }
     }
 
@@ -165,7 +162,6 @@ impl Actors {
     fn begin_teardown(&mut self, key: Key) {
         if self.table.get_mut(key).is_some_and(Actor::begin_teardown) {
             self.stopping.push_back(key);
-            self.teardowns += 1;
         }
     }
 

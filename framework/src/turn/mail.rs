@@ -81,12 +81,8 @@ impl Turn<'_> {
     #[inline(always)]
     fn serve_mailbox(&mut self, handler: Key, tally: &mut Tally) {
         let (mut delivered, mut last, index) = (0, Mail::Message, handler.index());
-        let teardowns = self.state.actors.teardowns;
         self.steps(self.runner.shares.messages, |turn| {
-            // Only a teardown can have changed that since the first look.
-            let is_running =
-                delivered > 0 && turn.state.actors.teardowns == teardowns || turn.state.actors.is_running(handler);
-            last = if is_running { turn.body(index).next_mail() } else { Mail::Nothing };
+            last = if turn.state.actors.is_running(handler) { turn.body(index).next_mail() } else { Mail::Nothing };
             match last {
                 Mail::Message => {
                     turn.observe(index, "on_message", Subject::Other(&""));
