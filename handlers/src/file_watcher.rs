@@ -1,5 +1,6 @@
 use maypole::{Address, Context, Handler, Result, SendError, TimerId};
-use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::event::ModifyKind;
+use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
@@ -66,8 +67,11 @@ impl Changes {
     fn note(&mut self, event: notify::Result<Event>) -> bool {
         let event = event.inspect_err(|error| log::warn!("a change of a watched file may have been missed: {error}"));
         let mut is_news = false;
+        let may_replace = event.as_ref().is_ok_and(|event| {
+            matches!(event.kind, EventKind::Create(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)))
+        });
         for path in event.iter().flat_map(|event| &event.paths) {
-            is_news |= self.roots.contains(path) && self.stale.insert(path.clone());
+            is_news |= may_replace && self.roots.contains(path) && self.stale.insert(path.clone());
             if path.ancestors().any(|ancestor| self.roots.contains(ancestor)) && !(self.is_ignored)(path) {
                 self.paths.insert(path.clone());
                 is_news = true;
@@ -164,7 +168,7 @@ impl FileWatcher {
     }
 
     /// Leaves out the paths that `is_ignored` picks, such as a build's output. It runs on another thread, but its panic
-    /// is this handler's.
+    /// is this handler's. A watched folder that is replaced is reported all the same, in place of what the new one holds.
     #[must_use]
     pub fn ignore(self, is_ignored: impl Fn(&Path) -> bool + Send + 'static) -> Self {
         let mut changes = lock(&self.changes);
@@ -174,8 +178,8 @@ impl FileWatcher {
         self
     }
 
-    /// Follows replaced folders, and makes up for watches that an error ended. It comes before the report that names
-    /// them, so that nothing after that is missed.
+    /// Follows replaced folders, and makes up for watches that an error ended. The next report names them, which
+    /// covers what changed before.
     fn renew_watches(&mut self) {
         let mut changes = lock(&self.changes);
         let (touched, are_all_stale) = (mem::take(&mut changes.stale), mem::take(&mut changes.are_all_stale));
@@ -191,6 +195,9 @@ impl FileWatcher {
             if let Err(error) = watch(&mut self.watcher, &root, are_all_stale) {
                 log::warn!("{error}");
             }
+            let mut changes = lock(&self.changes);
+            changes.has_lost_count |= are_all_stale;
+            changes.paths.extend(Some(root).filter(|root| root.is_dir()));
         }
     }
 }

@@ -5,7 +5,6 @@ use maypole_handlers::FileWatcher;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 struct Watched {
     _rig: Rig,
@@ -90,15 +89,17 @@ fn a_path_that_does_not_exist_is_named() {
 
 #[cfg(unix)] // Windows does not let a watched folder's name be used again.
 #[test]
-fn a_folder_is_still_watched_after_it_is_replaced() {
-    let parent = tempfile::tempdir().unwrap();
-    let (root, draft) = (parent.path().join("root"), parent.path().join("draft"));
-    fs::create_dir(&root).unwrap();
-    let watched = Watched::new(&root);
-    fs::create_dir(&draft).and_then(|()| fs::rename(&draft, &root)).unwrap();
-    watched.until("root");
-    fs::write(root.join("new"), "").unwrap();
-    assert!(!watched.until("new").contains("draft"));
+fn a_folder_is_reported_and_still_watched_after_it_is_replaced_whatever_the_filter_says() {
+    for name in ["root", "ignored"] {
+        let parent = tempfile::tempdir().unwrap();
+        let (root, draft) = (parent.path().join(name), parent.path().join("draft"));
+        fs::create_dir(&root).unwrap();
+        let watched = Watched::new(&root);
+        fs::create_dir(&draft).and_then(|()| fs::rename(&draft, &root)).unwrap();
+        watched.until(name);
+        fs::write(root.join("new"), "").unwrap();
+        assert!(!watched.until("new").contains("draft"));
+    }
 }
 
 #[test]
@@ -132,22 +133,4 @@ fn an_unreadable_folder_is_an_error_as_a_root_and_no_change_below_one() {
         fs::remove_dir(closed).unwrap();
     });
     assert!(status.success());
-}
-
-#[cfg(unix)] // Windows does not let a watched folder's name be used again.
-#[test]
-fn a_folder_that_the_filter_leaves_out_is_still_watched_after_it_is_replaced() {
-    let parent = tempfile::tempdir().unwrap();
-    let (root, draft) = (parent.path().join("ignored"), parent.path().join("draft"));
-    fs::create_dir(&root).unwrap();
-    let watched = Watched::new(&root);
-    fs::create_dir(&draft).and_then(|()| fs::rename(&draft, &root)).unwrap();
-    // No report tells when the watch has been renewed.
-    let deadline = Instant::now() + PATIENCE;
-    let paths = std::iter::repeat_with(|| {
-        assert!(Instant::now() < deadline);
-        fs::write(root.join("new"), "").unwrap();
-        watched.reports.recv_timeout(100 * MS)
-    });
-    assert!(paths.flatten().next().unwrap()[0].ends_with("new"));
 }
