@@ -179,6 +179,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// Every handler that watches gets it, on every loop. Once none does, the signal does what it did before.
     /// On Unix a handler that the program had for it is still called, and `signal-hook` and tokio can join at any time.
+    /// If that handler is to run once (`SA_RESETHAND`), the default action returns after it, watched or not.
     ///
     /// On Windows only [`Signal::Interrupt`] can be watched, and only if the program has no `ctrlc` handler.
     pub fn watch_signal(&mut self, signal: Signal) -> Result<(), Error> {

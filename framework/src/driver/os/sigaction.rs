@@ -109,15 +109,12 @@ impl Drop for Hook {
     fn drop(&mut self) {
         let (mut borrowed, route) = (lock(&BORROWED), Route::of(self.number));
         self.outlet.descriptor.store(VACANT, SeqCst);
-        if route.descriptors().next().is_none() {
-            match action(self.number) {
-                now if is_ours(&now) => {
-                    borrowed.remove(&self.number).iter().for_each(|earlier| set_action(self.number, earlier))
-                }
-                // Under a later handler, ours stays and only passes the signal on.
-                now if is_function(now.sa_sigaction) => {}
-                _ => _ = borrowed.remove(&self.number),
-            }
+        // Under a later action, ours stays and only passes the signal on. Whoever set that may yet put ours back.
+        if route.descriptors().next().is_none()
+            && is_ours(&action(self.number))
+            && let Some(earlier) = borrowed.remove(&self.number)
+        {
+            set_action(self.number, &earlier);
         }
         // The descriptor is about to close, and its number to be reused.
         while route.writers.load(SeqCst) > 0 {
