@@ -55,6 +55,8 @@ pub(crate) struct Timers {
     epoch: Instant,
     /// The earliest deadline that has been set since `begin_round`.
     fresh: Option<Deadline>,
+    /// The time of the round that is under way, or else zero. A fresh deadline before it would hold up those that are due.
+    floor: u64,
 }
 
 fn nanos(duration: Duration) -> u64 {
@@ -63,7 +65,7 @@ fn nanos(duration: Duration) -> u64 {
 
 impl Timers {
     pub fn new(epoch: Instant) -> Self {
-        Self { table: Table::new(), heap: Heap::default(), epoch, fresh: None }
+        Self { table: Table::new(), heap: Heap::default(), epoch, fresh: None, floor: 0 }
     }
 
     /// Adds a timer that is due `delay` after `start`.
@@ -93,7 +95,7 @@ impl Timers {
 
     #[inline]
     fn schedule(&mut self, key: Key, start: Instant, delay: Duration) {
-        let nanos = self.count(start).saturating_add(nanos(delay));
+        let nanos = self.count(start).saturating_add(nanos(delay)).max(self.floor);
         let deadline = Deadline { nanos, serial: key.serial(), timer: key.index() };
         self.fresh = Some(self.fresh.map_or(deadline, |fresh| fresh.min(deadline)));
         self.heap.set(deadline);
@@ -120,8 +122,12 @@ impl Timers {
     }
 
     /// A timer that is set from now on waits for the next round, even if the clock has not moved.
-    pub fn begin_round(&mut self) {
-        self.fresh = None;
+    pub fn begin_round(&mut self, now: Instant) {
+        (self.fresh, self.floor) = (None, self.count(now));
+    }
+
+    pub fn end_round(&mut self) {
+        self.floor = 0;
     }
 
     /// The earliest timer that is due at `now`. Follow its callback with `finish`.

@@ -240,7 +240,7 @@ impl<'a> Turn<'a> {
         if is_due(self.state.processes.next_deadline()) {
             self.state.processes.recheck();
         }
-        self.state.timers.begin_round();
+        self.state.timers.begin_round(now);
         self.steps(share, |turn| {
             let Some(tick) = turn.state.timers.next_tick(now) else { return false };
             match tick.cargo {
@@ -251,6 +251,7 @@ impl<'a> Turn<'a> {
             turn.state.timers.finish(tick.timer);
             true
         });
+        self.state.timers.end_round();
         if is_due(self.state.grace_deadline()) {
             self.end_grace();
         }

@@ -25,6 +25,8 @@ impl<A: ?Sized> Scope<'_, A> {
     }
 
     /// Calls [`on_timer`](crate::Handler::on_timer) once, at `deadline`.
+    ///
+    /// A past deadline that a timer's own callback sets comes after the timers that are due, so it starves none.
     pub fn set_timer_at(&mut self, deadline: Instant) -> TimerId {
         TimerId(self.state.timers.add(self.me, deadline, Duration::ZERO, None, None))
     }

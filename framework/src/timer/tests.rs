@@ -163,3 +163,14 @@ fn the_longest_duration_never_fires() {
     };
     assert_eq!(ticks(2, start, just_record).1, [Tick::Message(1), Tick::Message(2)]);
 }
+
+#[test]
+fn a_timer_that_is_set_again_and_again_in_the_past_starves_no_other() {
+    let start = |cx: &mut Context<u32>, _: &Clock| _ = (cx.set_timer(MS), cx.send_after(5 * MS, 7));
+    let mut past = None;
+    let (_, kinds) = ticks(10, start, move |cx, clock, tick, _| {
+        clock.advance(MS);
+        matches!(tick, Tick::Timer(_)).then(|| cx.set_timer_at(*past.get_or_insert(clock.now())));
+    });
+    assert!(kinds.contains(&Tick::Message(7)), "{kinds:?}");
+}
