@@ -158,6 +158,17 @@ fn a_fifo_waits_for_its_first_writer() {
     let path = folder.path().join("fifo");
     assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
     let fifo = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path).unwrap();
+    // It takes the place of a stream whose thread has answered too late.
+    let (source, mut input) = io::pipe().unwrap();
+    let earlier = rig.order(|cx| cx.open_pipe(Pipe::reader(source))).unwrap();
+    rig.assert_quiet();
+    rig.order(move |cx| {
+        input.write_all(b"late").unwrap();
+        // Nothing shows the answer. If it is later still, the test is only weaker.
+        thread::sleep(20 * MS);
+        cx.abort(earlier);
+    });
+    rig.closed(earlier);
     rig.order(|cx| cx.open_pipe(Pipe::descriptor(fifo))).unwrap();
     rig.assert_quiet();
     std::fs::write(path, "late").unwrap();
@@ -202,4 +213,39 @@ fn a_close_waits_for_the_writers_destructor_until_the_flush_timeout() {
         }
         assert_eq!(error_kind(&rig.closed(stream)), (timeout < PATIENCE).then_some(ErrorKind::FlushTimeout));
     }
+}
+
+#[test]
+fn an_async_close_waits_for_the_writers_destructor_too() {
+    let (rig, (begun, has_begun), (let_go, held)) = (Rig::new(ignore), mpsc::channel(), mpsc::channel());
+    let (report, closed) = mpsc::channel();
+    rig.order(move |cx| {
+        let mut stream = cx.open_pipe(Pipe::writer(Encoder(begun, held))).and_then(|id| cx.async_stream(id)).unwrap();
+        cx.spawn_future(async move {
+            report.send(futures_util::AsyncWriteExt::close(&mut stream).await).unwrap();
+            order(|_| {})
+        });
+    });
+    has_begun.recv_timeout(PATIENCE).unwrap();
+    rig.assert_quiet();
+    assert!(closed.try_recv().is_err());
+    drop(let_go);
+    closed.recv_timeout(PATIENCE).unwrap().unwrap();
+}
+
+#[test]
+fn a_flush_that_is_interrupted_repeats_no_bytes() {
+    struct Restless(io::PipeWriter, bool);
+    impl Write for Restless {
+        fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+            self.0.write(data)
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            if std::mem::take(&mut self.1) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+        }
+    }
+    let (rig, (reader, writer)) = (Rig::new(ignore), io::pipe().unwrap());
+    let stream = rig.order(|cx| cx.open_pipe(Pipe::writer(Restless(writer, true)))).unwrap();
+    rig.order(move |cx| (cx.write(stream, "hello"), cx.close(stream)));
+    assert_eq!(read_all(reader), b"hello");
 }

@@ -5,13 +5,13 @@ use super::Streams;
 use super::close::CloseReason;
 use super::options::Transport;
 use super::read::Heard;
-use super::state::{Phase, Stream};
+use super::state::{Output, Phase, Stream};
 use crate::error::{Error, Result};
 use crate::id::StreamId;
 use crate::table::Key;
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::{io, mem};
 
 /// The stream is paused while this much input waits for the future.
@@ -43,6 +43,8 @@ pub(crate) struct Bridge {
     high_mark: usize,
     refuses_writes: bool,
     is_closed: bool,
+    /// A pipe's writer may have more to write when it is dropped.
+    has_writer: bool,
     failure: Option<(io::ErrorKind, String)>,
 }
 
@@ -88,6 +90,16 @@ impl Bridge {
         Poll::Pending
     }
 
+    pub fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.wish(Wish::ShutdownWrite);
+        ready!(self.poll_flush(cx))?;
+        if !self.has_writer {
+            return Poll::Ready(Ok(()));
+        }
+        self.writer = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
     pub fn wish(&mut self, wish: Wish) {
         if wish > self.wish {
             self.wish = wish;
@@ -117,6 +129,8 @@ impl Stream {
         let Some(mut bridge) = self.bridge().map(|bridge| bridge.borrow_mut()) else { return };
         (bridge.queued, bridge.high_mark) = (self.queued(), self.settings.options.high_mark);
         (bridge.refuses_writes, bridge.is_closed) = (!self.takes_writes(), self.phase != Phase::Open);
+        let is_unfinished = matches!(self.output, Output::Open | Output::Finishing) && self.phase < Phase::Ended;
+        bridge.has_writer = self.transport == Transport::Pipe && is_unfinished;
         match self.extras.as_ref().and_then(|extras| extras.reason.as_deref()) {
             Some(CloseReason::Failed(error)) => bridge.failure = Some((error.io_kind(), error.to_string())),
             Some(CloseReason::Aborted) => bridge.failure = Some((io::ErrorKind::ConnectionAborted, "aborted".into())),
@@ -150,7 +164,7 @@ impl Stream {
         let Some(extras) = &mut self.extras else { return };
         if let Some(bridge) = extras.bridge.take() {
             let mut bridge = bridge.borrow_mut();
-            (bridge.queued, bridge.bell) = (0, None);
+            (bridge.queued, bridge.has_writer, bridge.bell) = (0, false, None);
             if extras.discarded + bridge.output.len() > 0 {
                 bridge.failure.get_or_insert((io::ErrorKind::BrokenPipe, "the stream ended with output unsent".into()));
             }

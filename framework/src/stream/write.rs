@@ -281,6 +281,7 @@ impl Streams {
             }
         }
         stream.output = Output::Shut;
+        stream.update_bridge();
         if stream.phase == Phase::Closing {
             self.linger(key);
         }

@@ -65,8 +65,7 @@ impl AsyncWrite for AsyncStream {
     }
 
     fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.bridge.borrow_mut().wish(Wish::ShutdownWrite);
-        self.poll_flush(cx)
+        self.bridge.borrow_mut().poll_close(cx)
     }
 }
 

@@ -41,6 +41,16 @@ impl Bell {
     }
 }
 
+/// The loop would take `Interrupted` to mean that nothing was written.
+fn flush(writer: &mut impl Write) -> io::Result<()> {
+    loop {
+        match writer.flush() {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
 #[derive(PartialEq, Eq)]
 enum Stage {
     Idle,
@@ -75,7 +85,7 @@ impl Relay {
             // An empty buffer comes from `finish`.
             drop(writer.take_if(|_| buffer.is_empty()));
             let Some(writer) = &mut writer else { return Ok(()) };
-            writer.write_all(buffer).and_then(|()| writer.flush()).map_err(|error| match error.raw_os_error() {
+            writer.write_all(buffer).and_then(|()| flush(writer)).map_err(|error| match error.raw_os_error() {
                 Some(ERROR_PIPE_NOT_CONNECTED) if cfg!(windows) => io::Error::new(ErrorKind::BrokenPipe, error),
                 _ => error,
             })
