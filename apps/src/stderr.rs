@@ -16,21 +16,24 @@ struct Queue {
     text: Vec<u8>,
     dropped: u64,
     has_thread: bool,
-    /// There is text here, or in the thread's hands.
-    is_busy: bool,
+    /// How many bytes the thread is writing.
+    in_hand: usize,
 }
 
 impl Queue {
     fn push(&mut self, line: &[u8], limit: usize) {
-        if self.text.len() + line.len() > limit {
+        if self.in_hand + self.text.len() + line.len() > limit {
             self.dropped += 1;
         } else {
             self.note_dropped();
             self.text.extend(line);
         }
-        self.is_busy = true;
         self.has_thread = self.has_thread || thread::Builder::new().name("log".into()).spawn(pass_on).is_ok();
         CHANGED.notify_all();
+    }
+
+    fn is_busy(&self) -> bool {
+        self.in_hand > 0 || !self.text.is_empty() || self.dropped > 0
     }
 
     fn note_dropped(&mut self) {
@@ -40,7 +43,7 @@ impl Queue {
     }
 }
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { text: Vec::new(), dropped: 0, has_thread: false, is_busy: false });
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { text: Vec::new(), dropped: 0, has_thread: false, in_hand: 0 });
 static CHANGED: Condvar = Condvar::new();
 
 fn lock() -> MutexGuard<'static, Queue> {
@@ -63,13 +66,13 @@ impl Write for Lossy {
 
 fn pass_on() {
     loop {
-        let mut queue = CHANGED.wait_while(lock(), |queue| !queue.is_busy).unwrap_or_else(PoisonError::into_inner);
+        let mut queue = CHANGED.wait_while(lock(), |queue| !queue.is_busy()).unwrap_or_else(PoisonError::into_inner);
         queue.note_dropped();
         let text = mem::take(&mut queue.text);
+        queue.in_hand = text.len();
         drop(queue);
         write_out(&text);
-        let mut queue = lock();
-        queue.is_busy = !queue.text.is_empty() || queue.dropped > 0;
+        lock().in_hand = 0;
         CHANGED.notify_all();
     }
 }
@@ -93,7 +96,7 @@ pub fn finish(last_words: Option<String>) {
     let mut queue = lock();
     last_words.inspect(|line| queue.push(line.as_bytes(), usize::MAX));
     match queue.has_thread {
-        true => drop(CHANGED.wait_timeout_while(queue, PATIENCE, |queue| queue.is_busy)),
+        true => drop(CHANGED.wait_timeout_while(queue, PATIENCE, |queue| queue.is_busy())),
         false => write_out(&queue.text),
     }
 }

@@ -43,7 +43,9 @@ fn a_late_reader_of_stderr_gets_each_line_or_a_count_of_those_dropped() {
             None => kept += usize::from(line.contains("] stream ")),
         }
     }
-    assert!(kept > 8000 && dropped > 0 && kept + dropped == VISITS, "{kept} kept, {dropped} dropped");
+    // Wine reports a reset as a plain close, which makes the lines short enough to fit.
+    let is_full = dropped > 0 || crate::program::is_under_wine();
+    assert!(kept > 8000 && is_full && kept + dropped == VISITS, "{kept} kept, {dropped} dropped");
 }
 
 #[test]
