@@ -1,0 +1,133 @@
+//! What the system's thread notes, until the handler reports it.
+
+use maypole::Address;
+use notify::event::ModifyKind;
+use notify::{Event, EventKind};
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::{io, mem};
+
+const MOST_PATHS: usize = 4096;
+
+type Filter = Box<dyn Fn(&Path) -> bool + Send>;
+
+#[derive(Default)]
+pub(super) struct Changes {
+    pub roots: BTreeSet<PathBuf>,
+    is_ignored: Option<Filter>,
+    /// What to report.
+    changed: Paths,
+    /// Roots whose watch may have ended, by their replacement or by an error.
+    stale: Paths,
+    /// Present while the handler is waiting to hear of a change.
+    bell: Option<Address<()>>,
+    /// From `is_ignored`. It would have ended the system's thread, or on Windows the process.
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+#[derive(Default)]
+struct Paths {
+    known: BTreeSet<PathBuf>,
+    /// Any path may be among them.
+    has_lost_count: bool,
+}
+
+/// A root whose watch is to be renewed.
+pub(super) struct Stale {
+    pub root: PathBuf,
+    pub has_lost_count: bool,
+}
+
+impl Changes {
+    pub fn new(roots: BTreeSet<PathBuf>) -> Self {
+        Self { roots, ..Self::default() }
+    }
+
+    pub fn ignore(&mut self, is_ignored: Filter) {
+        self.changed.known.retain(|path| !is_ignored(path));
+        self.is_ignored = Some(is_ignored);
+    }
+
+    /// Asks to be told of the next change, and carries on the filter's panic if there was one.
+    pub fn listen(&mut self, bell: Address<()>) {
+        if let Some(panic) = self.panic.take() {
+            panic::resume_unwind(panic);
+        }
+        self.bell = Some(bell);
+    }
+
+    pub fn on_event(&mut self, event: notify::Result<Event>) {
+        let noted = panic::catch_unwind(AssertUnwindSafe(|| self.note(event)));
+        let is_news = noted.map_err(|panic| self.panic = Some(panic)).unwrap_or(true);
+        self.bell.take_if(|_| is_news).map(|bell| bell.send(()));
+    }
+
+    /// Returns whether it is news.
+    fn note(&mut self, event: notify::Result<Event>) -> bool {
+        let (mut is_news, has_gaps) = match event {
+            Ok(event) => (self.note_paths(&event), event.need_rescan()),
+            Err(error) => {
+                log::warn!("a change of a watched file may have been missed: {error}");
+                (false, !self.is_closed_subfolder(&error))
+            }
+        };
+        if has_gaps || self.changed.known.len() > MOST_PATHS {
+            self.changed.known.clear();
+            (self.changed.has_lost_count, self.stale.has_lost_count, is_news) = (true, true, true);
+        }
+        is_news
+    }
+
+    fn note_paths(&mut self, event: &Event) -> bool {
+        let may_replace =
+            matches!(event.kind, EventKind::Create(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)));
+        let mut is_news = false;
+        for path in &event.paths {
+            let is_root = self.roots.contains(path);
+            is_news |= is_root && may_replace && self.stale.known.insert(path.clone());
+            if (is_root || self.is_below_root(path)) && !self.is_ignored.as_ref().is_some_and(|filter| filter(path)) {
+                self.changed.known.insert(path.clone());
+                is_news = true;
+            }
+        }
+        is_news
+    }
+
+    /// That is no change, and each walk of its root would meet it again.
+    fn is_closed_subfolder(&self, error: &notify::Error) -> bool {
+        matches!(&error.kind, notify::ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
+            && error.paths.first().is_some_and(|path| self.is_below_root(path))
+    }
+
+    fn is_below_root(&self, path: &Path) -> bool {
+        path.ancestors().skip(1).any(|ancestor| self.roots.contains(ancestor))
+    }
+
+    /// The roots that need a watch of their own.
+    pub fn outermost(&self) -> Vec<PathBuf> {
+        self.roots.iter().filter(|root| !self.is_below_root(root)).cloned().collect()
+    }
+
+    /// Follow each with `on_renewed`.
+    pub fn take_stale(&mut self) -> Vec<Stale> {
+        let Paths { known, has_lost_count } = mem::take(&mut self.stale);
+        let roots = self.outermost().into_iter().filter(|root| has_lost_count || known.contains(root));
+        roots.map(|root| Stale { root, has_lost_count }).collect()
+    }
+
+    /// The next report names the folder, which covers what changed in it while it had no watch.
+    pub fn on_renewed(&mut self, Stale { root, has_lost_count }: Stale) {
+        self.changed.has_lost_count |= has_lost_count;
+        self.changed.known.extend(Some(root).filter(|root| root.is_dir()));
+    }
+
+    pub fn list(&self) -> Vec<PathBuf> {
+        if self.changed.has_lost_count { &self.roots } else { &self.changed.known }.iter().cloned().collect()
+    }
+
+    pub fn on_reported(&mut self) {
+        self.changed = Paths::default();
+    }
+}
