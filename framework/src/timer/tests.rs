@@ -174,3 +174,12 @@ fn a_timer_that_is_set_again_and_again_in_the_past_starves_no_other() {
     });
     assert!(kinds.contains(&Tick::Message(7)), "{kinds:?}");
 }
+
+#[test]
+fn a_repeating_message_can_count_its_ticks() {
+    let start = |cx: &mut Context<u32>, _: &Clock| {
+        let mut numbers = 1..;
+        cx.send_every(MS, move || numbers.next().unwrap());
+    };
+    assert_eq!(ticks(3, start, just_record).1, [1, 2, 3].map(Tick::Message));
+}
