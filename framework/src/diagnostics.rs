@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 pub struct Stats {
     /// How often it has looked for events.
     pub turns: u64,
-    /// The time spent on its own work and in callbacks. Zero without [`Builder::measure_time`](crate::Builder::measure_time).
+    /// The time spent on its own work and in callbacks. Zero without
+    /// [`Builder::measure_time`](crate::Builder::measure_time).
     pub busy: Duration,
     /// The rest of the time: asleep, or with its host. Zero without that setting too.
     pub idle: Duration,

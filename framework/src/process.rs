@@ -24,8 +24,8 @@ pub struct Process {
     pub id: ProcessId,
     /// What the system knows it by.
     pub pid: u32,
-    /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF. What
-    /// is still open at `on_exit` is closed then.
+    /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF. If it
+    /// is still open at `on_exit`, it is closed then.
     pub stdin: Option<StreamId>,
     /// Present if the command asked for a pipe.
     pub stdout: Option<StreamId>,

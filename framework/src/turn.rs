@@ -1,7 +1,8 @@
 //! One turn of the loop. This module is the only place that calls handlers.
 //!
-//! In `turn/`, `calls.rs` makes each callback, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes, `outside.rs` serves foreign
-//! descriptors and processes, `life.rs` starts and stops handlers, and `pump.rs` takes turns for a host.
+//! In `turn/`, `calls.rs` makes each callback, `io.rs` serves streams and listeners, `mail.rs` serves mailboxes,
+//! `outside.rs` serves foreign descriptors and processes, `life.rs` starts and stops handlers, and `pump.rs` takes
+//! turns for a host.
 
 pub(crate) mod body;
 pub(crate) mod budget;

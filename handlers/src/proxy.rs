@@ -10,8 +10,8 @@ const RECHECK: Duration = Duration::from_millis(50);
 /// Joins each stream that it accepts or is handed to a new connection upstream, once any handshake has finished.
 ///
 /// Each side is read only as fast as the other takes it, and a half-close is passed on. If one side fails in
-/// mid-speech, the other has 30 s to take what had come, and then gets a reset, so that half a reply never looks whole. In a shutdown the
-/// connections go on until they end or the grace time does.
+/// mid-speech, the other has 30 s to take what had come, and then gets a reset, so that half a reply never looks whole.
+/// In a shutdown the connections go on until they end or the grace time does.
 ///
 /// ```no_run
 /// # fn main() -> maypole::Result {

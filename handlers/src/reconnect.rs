@@ -69,9 +69,9 @@ impl Reconnect {
         }
     }
 
-    /// How to connect, such as through TLS. A server that vanishes without a word is noticed late or never, unless the stream
-    /// has a [keepalive](maypole::StreamOptions::keepalive) for when it is quiet and a
-    /// [delivery timeout](maypole::StreamOptions::delivery_timeout) for when it writes.
+    /// How to connect, such as through TLS. A server that vanishes without a word is noticed late or never, unless the
+    /// stream has a [keepalive](maypole::StreamOptions::keepalive) for when it is quiet and a [delivery
+    /// timeout](maypole::StreamOptions::delivery_timeout) for when it writes.
     #[must_use]
     pub fn options(mut self, options: ConnectOptions) -> Self {
         self.options = options;

@@ -46,7 +46,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Makes `heir` the stream's owner, with its unread input, queue, framing, layers and state.
     /// The heir gets [`on_adopt`](crate::Handler::on_adopt), and the former owner hears no more of it.
     ///
-    /// An heir that is [`Restarting`](crate::ErrorKind::Restarting) cannot take it, where [`move_to`](Self::move_to) would wait.
+    /// An heir that is [`Restarting`](crate::ErrorKind::Restarting) cannot take it, where [`move_to`](Self::move_to)
+    /// would wait.
     pub fn hand_over(&mut self, stream: StreamId, heir: HandlerId) -> Result<(), Error> {
         self.state.actors.check_running(heir)?;
         self.state.streams.hand_over(stream.0, heir.0.index())

@@ -120,8 +120,8 @@ impl StreamOptions {
         self
     }
 
-    /// Ends the stream with [`HandshakeTimeout`](crate::ErrorKind::HandshakeTimeout) if its [layers](crate::Layer) are not all
-    /// ready this long after they started, however much moves meanwhile. Default: 30 s.
+    /// Ends the stream with [`HandshakeTimeout`](crate::ErrorKind::HandshakeTimeout) if its [layers](crate::Layer) are
+    /// not all ready this long after they started, however much moves meanwhile. Default: 30 s.
     pub fn handshake_timeout(mut self, time: Duration) -> Self {
         self.handshake_timeout = time;
         self

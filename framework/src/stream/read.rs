@@ -123,7 +123,8 @@ impl Streams {
         self.visits.len()
     }
 
-    /// Starts on the next stream that may have input, with a share of `bytes` and `frames`. Go on with `next_input`, and then `end_visit`.
+    /// Starts on the next stream that may have input, with a share of `bytes` and `frames`. Go on with `next_input`,
+    /// and then `end_visit`.
     #[inline]
     pub fn begin_visit(&mut self, reader: &mut Reader, bytes: usize, frames: usize) -> Option<Key> {
         let key = self.visits.pop_front()?;

@@ -16,7 +16,8 @@ struct Sleepers {
     made: Cell<u64>,
 }
 
-/// Lets a [future](crate::Scope::spawn_future) read the loop's time, and sleep. Made by [`Scope::clock`](crate::Scope::clock).
+/// Lets a [future](crate::Scope::spawn_future) read the loop's time, and sleep. Made by
+/// [`Scope::clock`](crate::Scope::clock).
 #[derive(Clone)]
 pub struct Clock(Rc<Sleepers>);
 

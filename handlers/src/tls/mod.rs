@@ -1,4 +1,5 @@
-//! TLS as a stream layer, from [`rustls`]. It needs the feature `tls`, and the helpers that make configurations `tls-config`.
+//! TLS as a stream layer, from [`rustls`]. It needs the feature `tls`, and the helpers that make configurations
+//! `tls-config`.
 //!
 //! The handler does not change:
 //!

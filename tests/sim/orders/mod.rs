@@ -1,4 +1,5 @@
-//! Handlers that give random orders, with stale and foreign ids, errors and panics, while a ledger holds the loop to its rules.
+//! Handlers that give random orders, with stale and foreign ids, errors and panics, while a ledger holds the loop to
+//! its rules.
 
 mod act;
 mod ledger;
