@@ -6,6 +6,7 @@ mod chunk;
 mod options;
 pub(crate) mod os;
 mod pipe;
+mod retry;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
 mod time;

@@ -2,6 +2,7 @@
 //!
 //! Nobody joins it, so one that is stuck delays no exit.
 
+use crate::driver::retry::until_uninterrupted;
 use crate::error::{Error, catch};
 use crate::lock::lock;
 use crate::table::Index;
@@ -41,16 +42,6 @@ impl Bell {
     }
 }
 
-/// The loop would take `Interrupted` to mean that nothing was written.
-fn flush(writer: &mut impl Write) -> io::Result<()> {
-    loop {
-        match writer.flush() {
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            result => return result,
-        }
-    }
-}
-
 #[derive(PartialEq, Eq)]
 enum Stage {
     Idle,
@@ -85,7 +76,9 @@ impl Relay {
             // An empty buffer comes from `finish`.
             drop(writer.take_if(|_| buffer.is_empty()));
             let Some(writer) = &mut writer else { return Ok(()) };
-            writer.write_all(buffer).and_then(|()| flush(writer)).map_err(|error| match error.raw_os_error() {
+            // The loop would take `Interrupted` to mean that nothing was written.
+            let written = writer.write_all(buffer).and_then(|()| until_uninterrupted(|| writer.flush()));
+            written.map_err(|error| match error.raw_os_error() {
                 Some(ERROR_PIPE_NOT_CONNECTED) if cfg!(windows) => io::Error::new(ErrorKind::BrokenPipe, error),
                 _ => error,
             })
