@@ -26,17 +26,24 @@ impl NonBlocking {
     /// Clears the flag, unless a clone is there to take that over.
     fn give_back(&self, followers: &mut Vec<Arc<File>>) -> io::Result<()> {
         let flags = fcntl_getfl(&self.file)?;
-        let flags_of_all = |own| -> io::Result<Vec<_>> {
-            fcntl_setfl(&self.file, own)?;
-            Ok(followers.iter().map(fcntl_getfl).collect())
-        };
-        // No call tells clones from strangers, but they alone follow a change of flags. This one means nothing to a pipe.
-        let (marked, plain) = (flags_of_all(flags ^ OFlags::APPEND)?, flags_of_all(flags)?);
-        match marked.iter().zip(plain).position(|(marked, plain)| *marked != plain) {
+        match self.find_clone(flags, followers)? {
             Some(heir) => _ = followers.swap_remove(heir),
             None => fcntl_setfl(&self.file, flags - OFlags::NONBLOCK)?,
         }
         Ok(())
+    }
+
+    /// No call tells clones from strangers, but they alone follow a change of flags. This one means nothing to a pipe.
+    fn find_clone(&self, flags: OFlags, followers: &[Arc<File>]) -> io::Result<Option<usize>> {
+        if followers.is_empty() {
+            return Ok(None);
+        }
+        let flags_of_all = |own| -> io::Result<Vec<_>> {
+            fcntl_setfl(&self.file, own)?;
+            Ok(followers.iter().map(fcntl_getfl).collect())
+        };
+        let (marked, plain) = (flags_of_all(flags ^ OFlags::APPEND)?, flags_of_all(flags)?);
+        Ok(marked.iter().zip(plain).position(|(marked, plain)| *marked != plain))
     }
 }
 
