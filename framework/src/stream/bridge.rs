@@ -5,7 +5,7 @@ use super::Streams;
 use super::close::CloseReason;
 use super::options::Transport;
 use super::read::Heard;
-use super::state::{Output, Phase, Stream};
+use super::state::{Phase, Stream};
 use crate::error::{Error, Result};
 use crate::id::StreamId;
 use crate::table::Key;
@@ -43,7 +43,7 @@ pub(crate) struct Bridge {
     high_mark: usize,
     refuses_writes: bool,
     is_closed: bool,
-    /// A pipe's writer may have more to write when it is dropped.
+    /// A close is not done yet, even with nothing queued.
     has_writer: bool,
     failure: Option<(io::ErrorKind, String)>,
 }
@@ -129,8 +129,7 @@ impl Stream {
         let Some(mut bridge) = self.bridge().map(|bridge| bridge.borrow_mut()) else { return };
         (bridge.queued, bridge.high_mark) = (self.queued(), self.settings.options.high_mark);
         (bridge.refuses_writes, bridge.is_closed) = (!self.takes_writes(), self.phase != Phase::Open);
-        let is_unfinished = matches!(self.output, Output::Open | Output::Finishing) && self.phase < Phase::Ended;
-        bridge.has_writer = self.transport == Transport::Pipe && is_unfinished;
+        bridge.has_writer = self.transport.may_finish_late() && self.has_output();
         match self.extras.as_ref().and_then(|extras| extras.reason.as_deref()) {
             Some(CloseReason::Failed(error)) => bridge.failure = Some((error.io_kind(), error.to_string())),
             Some(CloseReason::Aborted) => bridge.failure = Some((io::ErrorKind::ConnectionAborted, "aborted".into())),

@@ -159,7 +159,7 @@ impl Streams {
         if stream.readable != Readable::Eof {
             schedule(&mut self.visits, Due::VISIT, stream, key);
         }
-        if stream.outbox.is_some() || stream.layers().is_some() || stream.transport == Transport::Pipe {
+        if stream.outbox.is_some() || stream.layers().is_some() || stream.transport.may_finish_late() {
             stream.extras().watch.restart(self.driver.now());
         }
         self.relieve(key);

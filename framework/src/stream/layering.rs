@@ -132,7 +132,7 @@ impl Streams {
             discard(stream.extras().layers.take());
             has_changed = true;
         }
-        let has_output = matches!(stream.output, Output::Open | Output::Finishing) && stream.phase < Phase::Ended;
+        let has_output = stream.has_output();
         if has_output && held != stream.outbox.as_ref().map_or(0, |outbox| outbox.held) {
             stream.outbox(&mut self.pool).held = held;
             has_changed = true;

@@ -44,6 +44,12 @@ impl Stream {
         self.phase == Phase::Open && self.output == Output::Open
     }
 
+    /// Its output has not been shut down, and has not failed.
+    #[inline]
+    pub(super) fn has_output(&self) -> bool {
+        matches!(self.output, Output::Open | Output::Finishing) && self.phase < Phase::Ended
+    }
+
     #[inline(always)]
     fn try_gather(&mut self, data: &[u8], gathered: &mut Gathered) -> bool {
         // Only a flush settles a stretch, so one must be coming.
@@ -273,7 +279,7 @@ impl Streams {
         }
         // Closing the socket sends the FIN just as well.
         let closes_now = stream.phase == Phase::Closing && stream.readable == Readable::Eof;
-        if stream.transport == Transport::Pipe || stream.transport.is_connection() && !closes_now {
+        if stream.transport.may_finish_late() || stream.transport.is_connection() && !closes_now {
             match self.driver.shutdown_write(token(key)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return stream.writable = false,

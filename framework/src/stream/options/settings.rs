@@ -22,6 +22,11 @@ impl Transport {
     pub fn is_connection(self) -> bool {
         matches!(self, Self::Tcp | Self::Unix)
     }
+
+    /// Ending its output can take time even with nothing queued, since a writer may write more when it is dropped.
+    pub fn may_finish_late(self) -> bool {
+        self == Self::Pipe
+    }
 }
 
 /// What the streams of one listener share, until one of them is configured on its own.
