@@ -1,5 +1,5 @@
-//! How much more work two loops do than one, when the handler is bound by the CPU: `cargo bench -p maypole-benches
-//! --bench scaling`.
+//! How much more work two loops do than one, when the handler is bound by the CPU:
+//! `cargo bench -p maypole-benches --bench scaling`.
 
 use maypole::{Context, Group, Handle, Handler, ListenOptions, Result, StreamId};
 use std::hint::black_box;
