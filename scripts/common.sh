@@ -16,7 +16,7 @@ need_packages() {
 # within TIME COMMAND...: runs a step, and ends it and its children once TIME has passed, such as 10m.
 # It then names the step, and the tests that were still running.
 within() {
-    local log status=0
+    local log status=0 start=$SECONDS
     log=$(mktemp)
     echo "+ ${*:2}" >&2
     timeout --kill-after 10 "$@" </dev/null > >(tee "$log") &
@@ -31,6 +31,7 @@ within() {
              $1 == "test" && $3 == "..." { if (NF > 3) delete hung[$2]; else hung[$2] = 1 }
              END { for (name in hung) print "HUNG: " name }' "$log" >&2
     fi
+    echo "- took $((SECONDS - start)) s" >&2
     rm "$log"
     return $status
 }

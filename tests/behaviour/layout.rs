@@ -26,3 +26,15 @@ fn each_folder_uses_only_those_before_it() {
         }
     }
 }
+
+/// Otherwise `scripts/test-platforms` could test the ordinary build again, or leave its own in the place of that.
+#[test]
+fn the_build_has_the_cfg_that_was_asked_for() {
+    let cfgs = [
+        ("polling_test_poll_backend", cfg!(polling_test_poll_backend)),
+        ("maypole_test_portable_wait", cfg!(maypole_test_portable_wait)),
+        ("maypole_test_wine", cfg!(maypole_test_wine)),
+    ];
+    let built = cfgs.iter().find(|(_, is_set)| *is_set).map(|(name, _)| *name);
+    assert_eq!(built, std::env::var("MAYPOLE_TEST_CFG").ok().as_deref());
+}
