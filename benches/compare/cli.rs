@@ -1,7 +1,7 @@
 //! Which works to run. The peers and the loads are this same program, run again in another role.
 
 use super::figures::Row;
-use super::{chart, flatness, in_process, latency, load, peers, servers};
+use super::{chart, flatness, http, in_process, latency, load, peers, servers};
 use clap::{Parser, ValueEnum};
 use maypole::Result;
 use std::time::Duration;
@@ -15,6 +15,8 @@ pub enum Work {
     Churn,
     Chat,
     Idle,
+    Http,
+    Http2,
     Timers,
     Lateness,
     CrossThread,
@@ -72,6 +74,7 @@ pub fn main() -> Result {
             Work::Timers | Work::Lateness | Work::CrossThread | Work::SameThread | Work::EmptyPump => {
                 in_process::compare(work, &flags)?
             }
+            Work::Http | Work::Http2 => vec![http::compare(work, &flags)?],
             Work::Latency => latency::compare(&flags)?,
             Work::Flatness => flatness::compare(&flags)?,
             _ => vec![servers::compare(work, &flags)?],
@@ -79,7 +82,11 @@ pub fn main() -> Result {
         for row in rows.iter() {
             print!("{row}");
         }
-        charted.extend(rows.into_iter().take(1).filter(|_| !matches!(work, Work::Latency | Work::Flatness)));
+        charted.extend(
+            rows.into_iter()
+                .take(1)
+                .filter(|_| !matches!(work, Work::Latency | Work::Flatness | Work::Http | Work::Http2)),
+        );
     }
     if flags.works.is_empty() {
         let path = format!("{}/performance.svg", env!("CARGO_TARGET_TMPDIR"));

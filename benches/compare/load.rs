@@ -24,7 +24,7 @@ impl Server {
     }
 
     #[allow(unsafe_code)]
-    fn cpu_ns(&self) -> u64 {
+    pub fn cpu_ns(&self) -> u64 {
         let mut clock = 0;
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: each call writes only to the variable that it is lent.

@@ -9,6 +9,7 @@ mod linux {
     pub mod cli;
     mod figures;
     mod flatness;
+    mod http;
     mod in_process;
     mod latency;
     mod load;

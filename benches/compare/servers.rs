@@ -55,7 +55,7 @@ pub fn cores() -> Result<[String; 2]> {
 }
 
 /// Without wake-up preemption each side works through full batches, as a saturated server does.
-fn pinned(core: &str) -> Command {
+pub fn pinned(core: &str) -> Command {
     let mut command = Command::new("taskset");
     command.args(["-c", core, "chrt", "--batch", "0"]);
     command
@@ -65,10 +65,14 @@ fn pinned(core: &str) -> Command {
 pub fn start_server(name: &str, work: Work, core: &str) -> Result<(Running, u16)> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let mut command = pinned(core);
-    let protocol = if work == Work::Chat { "chat" } else { "echo" };
+    let protocol = match work {
+        Work::Chat => "chat",
+        Work::Http | Work::Http2 => "http",
+        _ => "echo",
+    };
     match name {
         "maypole" if work == Work::Chat => command.arg(PROGRAMS.join("maypole-chat")).args(["serve", "--listen"]),
-        "maypole" => command.arg(PROGRAMS.join("maypole-echo")).arg("--listen"),
+        "maypole" if protocol == "echo" => command.arg(PROGRAMS.join("maypole-echo")).arg("--listen"),
         "libuv" => command.arg(format!("{SCRATCH}/libuv")).arg(protocol),
         _ => command.arg(env::current_exe()?).args(["--peer", &format!("{name}-{protocol}")]),
     };

@@ -38,7 +38,8 @@
 //! - [`Stats`], [`EventLoop::dump`] and [`Builder::slow_callback`] show what a loop is doing.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults, and a [`MemoryBudget`] limits whole loops.
 //!
-//! The library prints nothing. Failures that reach no handler go to the [`log`] crate.
+//! The library prints nothing. Failures that reach no handler go to the [`log`] crate. With the feature
+//! `tracing`, each callback is a span of that crate, and closes, failures and restarts are its events.
 
 mod base;
 mod buffer;

@@ -8,6 +8,9 @@
 //! | `websocket` | the module `websocket`: a layer, for servers and clients |
 //! | `websocket-deflate` | its compression |
 //! | `http` | the module `http`: a framing for requests |
+//! | `hyper` | the module `hyper`: an HTTP/1.1 and HTTP/2 server for axum and other services |
+//! | `tokio` | the module `tokio`: runs futures that need tokio, such as a database client's |
+//! | `json`, `postcard` | `JsonLines`, `Postcard`: framings for serde messages |
 //! | `watch` | `FileWatcher` |
 //! | `metrics` | the module `metrics`: counters for Prometheus, and a health check |
 //! | `proxy-protocol` | `ProxyProtocol`: a layer that learns the client's address from a proxy in front |
@@ -22,9 +25,17 @@ mod echo;
 mod file_watcher;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "hyper")]
+pub mod hyper;
+#[cfg(feature = "json")]
+mod json;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 mod monitor;
+#[cfg(any(feature = "hyper", feature = "tokio"))]
+mod panic;
+#[cfg(feature = "postcard")]
+mod postcard;
 mod proxy;
 #[cfg(feature = "proxy-protocol")]
 mod proxy_protocol;
@@ -33,6 +44,8 @@ mod reconnect;
 pub mod systemd;
 #[cfg(feature = "tls")]
 pub mod tls;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
@@ -41,7 +54,11 @@ pub use ctrl_c::ShutdownOnCtrlC;
 pub use echo::Echo;
 #[cfg(feature = "watch")]
 pub use file_watcher::FileWatcher;
+#[cfg(feature = "json")]
+pub use json::JsonLines;
 pub use monitor::Monitor;
+#[cfg(feature = "postcard")]
+pub use postcard::Postcard;
 pub use proxy::Proxy;
 #[cfg(feature = "proxy-protocol")]
 pub use proxy_protocol::ProxyProtocol;

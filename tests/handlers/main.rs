@@ -6,6 +6,7 @@
 mod broadcast;
 mod file_watching;
 mod http;
+mod hyper;
 mod metrics;
 mod pem;
 mod proxy;
@@ -13,6 +14,8 @@ mod proxy_protocol;
 #[cfg(unix)] // Windows has no systemd.
 mod systemd;
 mod tls;
+mod tokio;
+mod typed_messages;
 mod websocket;
 mod websocket_deflate;
 mod websocket_oracle;

@@ -50,7 +50,7 @@ fn follow(transcript: &str) -> BTreeMap<&str, Seen> {
             }
             [speaker, number, _] if speaker.starts_with('<') => {
                 let (seen, number) =
-                    (others.entry(speaker.trim_matches(['<', '>'])).or_default(), number.parse().unwrap());
+                    (others.entry(speaker.trim_matches(['<', '>'])).or_default(), number.parse::<usize>().unwrap());
                 assert!(!seen.has_left && seen.next_line.is_none_or(|next| next == number), "out of turn: {line:.20}");
                 seen.next_line = Some(number + 1);
             }

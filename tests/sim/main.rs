@@ -15,11 +15,14 @@ mod echo;
 mod faults;
 mod handlers;
 mod harness;
+mod hyper;
 mod layered;
 mod orders;
+mod producers;
 mod races;
 mod rates;
 mod server;
+mod tracing;
 mod turns;
 mod watched;
 

@@ -2,6 +2,7 @@
 
 mod chat;
 mod echo;
+mod http;
 
 use maypole::Result;
 use socket2::{Domain, Socket, Type};
@@ -22,6 +23,8 @@ pub fn serve(name: &str, port: u16) -> Result {
         "epoll-echo" => echo::epoll,
         "tokio-chat" => chat::tokio,
         "mio-chat" => chat::mio,
+        "maypole-http" => http::maypole,
+        "tokio-http" => http::tokio,
         _ => return Err(format!("no peer is called {name}").into()),
     };
     serve(socket.into());

@@ -51,6 +51,9 @@ pub enum ErrorKind {
     ReadTimeout,
     /// A stream was closed to keep to a [`MemoryBudget`](crate::MemoryBudget).
     MemoryLimit,
+    /// A whole frame could not be decoded. If `on_read` returns this kind, it goes to
+    /// [`on_bad_frame`](crate::Handler::on_bad_frame) before the stream closes.
+    BadMessage,
 }
 
 /// An error that names the operation, the value and the cause.
@@ -145,6 +148,15 @@ impl Error {
         Self::new(kind, place).caused_by(cause)
     }
 
+    /// Undoes `custom`, for one of our own errors.
+    pub(crate) fn into_cause(mut self) -> Self {
+        match self.0.cause.take().map(|cause| cause.downcast()) {
+            Some(Ok(ours)) => *ours,
+            Some(Err(foreign)) => self.caused_by(foreign),
+            None => self,
+        }
+    }
+
     /// What a framing or a layer returned. One of our own errors stays as it is.
     pub(crate) fn returned_by(place: &str, error: BoxError) -> Self {
         error.downcast().map_or_else(|error| Self::custom(place, error), |ours| *ours)
@@ -166,7 +178,7 @@ impl Error {
             ErrorKind::IdleTimeout | ErrorKind::FlushTimeout | ErrorKind::ShutdownTimeout => io::ErrorKind::TimedOut,
             ErrorKind::HandshakeTimeout | ErrorKind::ReadTimeout => io::ErrorKind::TimedOut,
             ErrorKind::MemoryLimit => io::ErrorKind::OutOfMemory,
-            ErrorKind::Protocol => io::ErrorKind::InvalidData,
+            ErrorKind::Protocol | ErrorKind::BadMessage => io::ErrorKind::InvalidData,
             ErrorKind::Truncated => io::ErrorKind::UnexpectedEof,
             _ => io::ErrorKind::Other,
         }

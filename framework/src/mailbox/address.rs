@@ -2,6 +2,7 @@
 
 use super::backpressure;
 use super::queue::MailboxSender;
+use super::room::Room;
 use super::shared::MailboxShared;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
@@ -53,6 +54,21 @@ impl<M: 'static> Address<M> {
     /// On the handler's own thread, or in a callback of any loop, it is refused with [`SendError::WouldDeadlock`].
     pub fn send_blocking(&self, message: M) -> Result<(), SendError<M>> {
         self.send_by(None, message)
+    }
+
+    /// Like [`send`](Self::send), for async code on any runtime: it waits while the mailbox is above its high mark.
+    pub async fn send_async(&self, mut message: M) -> Result<(), SendError<M>> {
+        loop {
+            match self.send_if_low(message) {
+                Err(SendError::Full(refused)) => message = refused,
+                result => return result,
+            }
+            Room::in_mailbox(self.shared()).await;
+        }
+    }
+
+    fn send_if_low(&self, message: M) -> Result<(), SendError<M>> {
+        if self.shared().is_over_high_mark() { Err(SendError::Full(message)) } else { self.send(message) }
     }
 
     /// Sends the message that `question` makes, and blocks until the [`Reply`] in it is sent or dropped, or `timeout`
@@ -108,11 +124,9 @@ impl<M: 'static> Address<M> {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            if !self.shared().is_over_high_mark() {
-                match self.send(message) {
-                    Err(SendError::Full(refused)) => message = refused,
-                    result => return result,
-                }
+            match self.send_if_low(message) {
+                Err(SendError::Full(refused)) => message = refused,
+                result => return result,
             }
             let waker = unparker();
             self.shared().wake_when_low(waker.clone());

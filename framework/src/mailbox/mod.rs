@@ -4,6 +4,7 @@ pub(crate) mod address;
 pub(crate) mod backpressure;
 pub(crate) mod local;
 pub(crate) mod queue;
+mod room;
 pub(crate) mod shared;
 pub(crate) mod sizes;
 

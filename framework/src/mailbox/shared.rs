@@ -219,7 +219,7 @@ impl MailboxShared {
 
     /// It has passed its high mark, and has not drained since.
     #[inline]
-    pub(super) fn is_over_high_mark(&self) -> bool {
+    pub fn is_over_high_mark(&self) -> bool {
         self.is_over_high_mark.load(Relaxed)
     }
 

@@ -67,6 +67,15 @@ impl Call<'_> {
             Self::Stop => "on_stop",
         }
     }
+
+    /// The stream that it is about, if its error is the handler's.
+    #[inline]
+    pub fn stream(&self) -> Option<StreamId> {
+        match self {
+            Self::Close(stream, _) | Self::Error(ErrorOrigin::Stream(stream), _) => Some(*stream),
+            _ => None,
+        }
+    }
 }
 
 /// Its arguments.

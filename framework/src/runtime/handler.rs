@@ -66,7 +66,8 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// The framing refused the input. The stream can still be answered here, and then closes with `error`.
+    /// The framing refused the input, or `on_read` returned a [`BadMessage`](ErrorKind::BadMessage). The stream can still
+    /// be answered here, and then closes with `error`.
     fn on_bad_frame(&mut self, cx: &mut Context<M>, stream: StreamId, error: &Error) -> Result {
         Ok(())
     }
@@ -85,7 +86,7 @@ pub trait Handler<M = ()>: 'static {
 
     /// The last callback about `stream`, however it ended. By default the reason is logged.
     fn on_close(&mut self, cx: &mut Context<M>, stream: StreamId, closed: Closed) -> Result {
-        closed.log(stream, cx.known_peer(stream));
+        cx.log_close(stream, &closed);
         Ok(())
     }
 

@@ -154,6 +154,11 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.shutdown != Shutdown::No
     }
 
+    /// Whether this loop is a host in a simulation, where a part that needs threads or real I/O must do without them.
+    pub fn is_simulated(&self) -> bool {
+        self.state.inbox.remote.is_simulated()
+    }
+
     /// Counts `bytes` that the program holds for its clients in the loop's [`MemoryBudget`](crate::MemoryBudget), for as
     /// long as the result is kept. Streams then get that much less. Without a budget this does nothing.
     pub fn charge_memory(&self, bytes: usize) -> MemoryCharge {

@@ -8,6 +8,7 @@ use crate::buffer::{LARGE, Owned};
 use crate::driver::{ChunkSource, Pipe, TerminalSize};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::SystemMessage;
+use crate::stream::close::Closed;
 use crate::stream::flow::pacing::Drained;
 use crate::stream::kind::{self, pipe, socket};
 use crate::stream::options::{ConnectOptions, StreamOptions};
@@ -194,6 +195,14 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.get(stream.0).is_some_and(|stream| stream.is_held_back())
     }
 
+    /// Says how many bytes the program now holds on this stream's account, as in a protocol library's own buffers.
+    ///
+    /// They count like [a layer's](Layer::buffered) until the stream ends, so at the limit of a
+    /// [`MemoryBudget`](crate::MemoryBudget) it can be closed for them.
+    pub fn set_buffered(&mut self, stream: StreamId, bytes: usize) {
+        self.state.streams.with(stream.0, |conn| conn.set_program_memory(bytes));
+    }
+
     /// Half-closes: the peer gets what was written, then EOF. The stream closes once the peer has finished too.
     ///
     /// A UDP socket, or a [`Pipe`] that works in both directions, has no way to tell its peer.
@@ -207,6 +216,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// [lingers](StreamOptions::linger) alone. A stream that is still connecting gets no `on_connect`.
     pub fn close(&mut self, stream: StreamId) {
         self.state.streams.command(stream.0, |conn| conn.close());
+    }
+
+    /// Like [`close`](Self::close), but `on_close` gets `error`, as it does when a callback about the stream returns one.
+    pub fn close_with(&mut self, stream: StreamId, error: Error) {
+        self.state.streams.command(stream.0, |conn| conn.close_with(error));
     }
 
     /// Discards the queue and resets the connection. The peer of a pipe or a Unix socket may see a plain EOF.
@@ -258,9 +272,9 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.peer_addr(stream.0)
     }
 
-    /// Like `peer_addr`, with no error to make.
-    pub(crate) fn known_peer(&self, stream: StreamId) -> Option<SocketAddr> {
-        self.state.streams.peer(stream.0)
+    /// Logs a stream's end as the default [`on_close`](crate::Handler::on_close) does, for a handler that has its own.
+    pub fn log_close(&self, stream: StreamId, closed: &Closed) {
+        closed.log(stream, self.state.streams.peer(stream.0));
     }
 
     /// Keeps `state` with the stream, in place of any other of its type. It is dropped after `on_close`.

@@ -8,6 +8,7 @@ use crate::base::table::Key;
 use crate::driver::{Job, Lookup, Wanted};
 use crate::mailbox::address::{Address, reply_timeout};
 use crate::source::clock::Clock;
+use crate::source::task::{Producer, Work};
 use crate::stream::async_io::AsyncStream;
 use crate::sync::reply::{Reply, oneshot};
 use std::any::Any;
@@ -15,7 +16,7 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 /// # Futures, requests and jobs
@@ -29,6 +30,31 @@ impl<M: 'static> Context<'_, M> {
     /// [`Response`](crate::Response) or a channel.
     pub fn spawn_future(&mut self, future: impl Future<Output = M> + 'static) -> TaskId {
         let task = self.add_task(future);
+        self.state.tasks.wake(task);
+        TaskId(task)
+    }
+
+    /// Gives this handler each message that `poll_next` has, until it returns `None`. It has the form of an async stream's
+    /// `poll_next`, or a channel's `poll_recv`. A panic in it is this handler's.
+    ///
+    /// These messages have the backpressure of a stream's input: if `on_message` leaves a queue or a mailbox above its
+    /// high mark, the next one is not asked for until that has drained.
+    ///
+    /// ```
+    /// # use maypole::Context;
+    /// # use std::task::Poll;
+    /// # fn callback(cx: &mut Context<u64>) {
+    /// let mut numbers = 0..1_000_000_000;
+    /// cx.spawn_producer(move |_| Poll::Ready(numbers.next()));
+    /// # }
+    /// ```
+    pub fn spawn_producer(
+        &mut self,
+        mut poll_next: impl FnMut(&mut task::Context<'_>) -> Poll<Option<M>> + 'static,
+    ) -> TaskId {
+        let boxed = |message| Box::new(message) as Box<dyn Any>;
+        let producer = Producer::new(Box::new(move |cx| poll_next(cx).map(|next| next.map(boxed))));
+        let task = self.state.tasks.add(self.address.shared().clone(), Work::Producer(producer));
         self.state.tasks.wake(task);
         TaskId(task)
     }
@@ -126,13 +152,14 @@ impl<M: 'static> Context<'_, M> {
     }
 
     fn add_task(&mut self, future: impl Future<Output = M> + 'static) -> Key {
-        self.state.tasks.add(self.address.shared().clone(), Box::pin(async { Box::new(future.await) as Box<dyn Any> }))
+        let future = Box::pin(async { Box::new(future.await) as Box<dyn Any> });
+        self.state.tasks.add(self.address.shared().clone(), Work::Future(future))
     }
 }
 
 impl<A: ?Sized> Scope<'_, A> {
-    /// Drops a future, request or job, whose message will then never come. A job that has not started never will.
-    /// False if the task had ended.
+    /// Drops a future, producer, request or job, whose messages will then never come. A job that has not started never
+    /// will. False if the task had ended.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
         self.state.tasks.cancel(task.0)
     }

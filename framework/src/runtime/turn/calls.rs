@@ -2,8 +2,9 @@
 
 use super::Turn;
 use super::observer::Subject;
+use super::tracing;
 use crate::base::error::{BoxError, Error, Panic, Result, catch};
-use crate::base::id::HandlerId;
+use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::Index;
 use crate::runtime::context::Scope;
 use crate::runtime::dyn_handler::{Call, DynHandler};
@@ -24,12 +25,18 @@ impl Turn<'_> {
     #[inline]
     pub(super) fn call(&mut self, handler: Index, call: Call<'_>) {
         self.observe(handler, call.name(), Subject::Other(&call));
-        self.invoke_or_fail(handler, call.name(), |dyn_handler, scope| dyn_handler.call(scope, call));
+        self.invoke_or_fail(handler, call.name(), call.stream(), |dyn_handler, scope| dyn_handler.call(scope, call));
     }
 
     #[inline(always)]
-    pub(super) fn invoke_or_fail(&mut self, handler: Index, name: &str, callback: impl Callback) {
-        if let Err(error) = self.invoke(handler, name, callback) {
+    pub(super) fn invoke_or_fail(
+        &mut self,
+        handler: Index,
+        name: &str,
+        stream: Option<StreamId>,
+        callback: impl Callback,
+    ) {
+        if let Err(error) = self.invoke(handler, name, stream, callback) {
             self.fail(handler, error);
         }
     }
@@ -39,6 +46,7 @@ impl Turn<'_> {
         if let Some(observer) = &mut self.runner.observer {
             observer.fail(&error);
         }
+        tracing::failed(self.state, handler, &error);
         self.state.actors.fail(self.state.actors.key_at(handler), error);
     }
 
@@ -51,8 +59,14 @@ impl Turn<'_> {
 
     /// Returns the callback's error. A panic is dealt with here.
     #[inline(always)]
-    pub(super) fn invoke(&mut self, handler: Index, name: &str, callback: impl Callback) -> Result<(), Error> {
-        match self.enter(handler, name, callback) {
+    pub(super) fn invoke(
+        &mut self,
+        handler: Index,
+        name: &str,
+        stream: Option<StreamId>,
+        callback: impl Callback,
+    ) -> Result<(), Error> {
+        match self.enter(handler, name, stream, callback) {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) => Err(self.callback_error(handler, name, error)),
             Err(panic) => {
@@ -72,9 +86,10 @@ impl Turn<'_> {
         &mut self,
         handler: Index,
         name: &str,
+        stream: Option<StreamId>,
         code: impl FnOnce(&mut dyn DynHandler, Scope<'_, ()>) -> T,
     ) -> Result<T, Panic> {
-        self.timed(handler, name, |turn| {
+        self.timed(handler, name, stream, |turn| {
             let dyn_handler =
                 turn.runner.handlers[handler as usize].as_deref_mut().expect("only started handlers are called");
             catch(|| code(dyn_handler, Scope::new(turn.state, turn.host.as_deref_mut(), handler)))
@@ -82,7 +97,14 @@ impl Turn<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn timed<T>(&mut self, handler: Index, callback: &str, code: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn timed<T>(
+        &mut self,
+        handler: Index,
+        callback: &str,
+        stream: Option<StreamId>,
+        code: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let _span = tracing::enter_callback(self.state, handler, callback, stream);
         let start = self.runner.slow_callback.map(|_| self.state.driver.now());
         let result = code(self);
         if let Some(start) = start {

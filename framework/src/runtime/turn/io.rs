@@ -3,7 +3,8 @@
 use super::Turn;
 use super::calls::Callback;
 use super::observer::Subject;
-use crate::base::error::Error;
+use super::tracing;
+use crate::base::error::{Error, ErrorKind};
 use crate::base::id::{ListenerId, StreamId};
 use crate::base::table::{Index, Key};
 use crate::mailbox::backpressure;
@@ -118,21 +119,37 @@ impl Turn<'_> {
             ReadEvent::Data(payload) => self.as_source(key, |turn| {
                 let data = &reader.lent()[payload];
                 turn.observe_for_stream(key, "on_read", Subject::Input(stream, data));
-                turn.invoke_for_stream(key, "on_read", |dyn_handler, scope| dyn_handler.read(scope, stream, data));
+                let read =
+                    turn.invoke_owner(key, "on_read", |dyn_handler, scope| dyn_handler.read(scope, stream, data));
+                if let Err(error) = read {
+                    turn.on_read_error(key, error);
+                }
             }),
             ReadEvent::Datagram(from) => {
                 self.deliver_datagram(key, Call::Datagram(stream, from, reader.datagrams.latest()))
             }
             ReadEvent::Handshake => self.call_for_stream(key, Call::Handshake(stream)),
-            ReadEvent::BadFrame(error) => {
-                self.call_for_stream(key, Call::BadFrame(stream, &error));
-                self.close_with(key, error);
-            }
+            ReadEvent::BadFrame(error) => self.deliver_bad_frame(key, error),
             ReadEvent::Eof => {
                 self.call_for_stream(key, Call::Eof(stream));
                 self.state.streams.command(key, |conn| conn.after_eof());
             }
         }
+    }
+
+    #[cold]
+    fn on_read_error(&mut self, key: Key, error: Error) {
+        if error.kind() == ErrorKind::BadMessage {
+            self.deliver_bad_frame(key, error.into_cause());
+        } else {
+            self.close_with(key, error);
+        }
+    }
+
+    #[cold]
+    fn deliver_bad_frame(&mut self, key: Key, error: Error) {
+        self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
+        self.close_with(key, error);
     }
 
     /// Makes a callback that pauses the stream if it writes to a full queue or mailbox.
@@ -159,7 +176,9 @@ impl Turn<'_> {
         let Some(owner) = self.state.streams.owner(key) else { return };
         self.observe(owner, call.name(), Subject::Other(&call));
         self.as_source(key, |turn| {
-            if let Err(error) = turn.invoke(owner, call.name(), |dyn_handler, scope| dyn_handler.call(scope, call)) {
+            if let Err(error) =
+                turn.invoke(owner, call.name(), Some(StreamId(key)), |dyn_handler, scope| dyn_handler.call(scope, call))
+            {
                 turn.call(owner, Call::Error(ErrorOrigin::Stream(StreamId(key)), error));
             }
         });
@@ -189,6 +208,7 @@ impl Turn<'_> {
                     }
                 }
                 StreamEvent::Closed(closed) => {
+                    tracing::closed(self.state, key, &closed);
                     if let Some(owner) = self.state.streams.owner(key) {
                         self.call(owner, Call::Close(stream, closed));
                     }
@@ -215,11 +235,15 @@ impl Turn<'_> {
     /// Makes a callback whose error costs only the stream.
     #[inline(always)]
     fn invoke_for_stream(&mut self, stream: Key, name: &str, callback: impl Callback) {
-        if let Some(owner) = self.state.streams.owner(stream)
-            && let Err(error) = self.invoke(owner, name, callback)
-        {
+        if let Err(error) = self.invoke_owner(stream, name, callback) {
             self.close_with(stream, error);
         }
+    }
+
+    #[inline(always)]
+    fn invoke_owner(&mut self, stream: Key, name: &str, callback: impl Callback) -> Result<(), Error> {
+        let Some(owner) = self.state.streams.owner(stream) else { return Ok(()) };
+        self.invoke(owner, name, Some(StreamId(stream)), callback)
     }
 
     #[cold]

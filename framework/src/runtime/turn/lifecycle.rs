@@ -2,7 +2,7 @@
 //!
 //! This comes before all other work, so nothing else ever meets a handler that has not started or is half stopped.
 
-use super::Turn;
+use super::{Turn, tracing};
 use crate::base::error::{Error, Panic, Result, drop_guarded};
 use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::{Index, Key, fit};
@@ -68,6 +68,7 @@ impl Turn<'_> {
             (stage, Some(stream)) => {
                 let closed = streams.with(stream, |conn| conn.close_for_owner(stage == Stage::Panicked));
                 let closed = closed.expect("the key was just found");
+                tracing::closed(self.state, stream, &closed);
                 match stage {
                     Stage::Closing { newer } if stream.serial() < newer.serial() => {
                         self.call(index, Call::Close(StreamId(stream), closed));
@@ -156,6 +157,7 @@ impl Turn<'_> {
             }
         }
         self.state.meter.restarts += 1;
+        tracing::restarted(self.state, handler);
         self.state.actors.on_mail(key);
         self.call(handler, Call::Restart);
     }
@@ -210,7 +212,7 @@ impl Turn<'_> {
             self.lifecycle_step();
         }
         self.state.actors.check_running(handler).inspect_err(|_| self.flush())?;
-        let lent = self.enter(index, "with", |dyn_handler, scope| {
+        let lent = self.enter(index, "with", None, |dyn_handler, scope| {
             (dyn_handler as &mut dyn Any).downcast_mut::<HandlerCell<H, M>>().map(|cell| cell.lend(scope, code))
         });
         let result = match lent {

@@ -5,12 +5,15 @@ use super::observer::Subject;
 use crate::base::error::{catch, drop_guarded};
 use crate::base::id::StreamId;
 use crate::base::table::{Index, Key};
+use crate::mailbox::backpressure;
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::SystemMessage;
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
+use crate::source::task::Output;
 use crate::stream::transfer::DetachedStream;
 use crate::sync::remote::Notice;
+use std::any::Any;
 
 /// How far a turn has come with its mail.
 #[derive(Default)]
@@ -97,7 +100,7 @@ impl Turn<'_> {
             match last {
                 Mail::Message => {
                     turn.observe(index, "on_message", Subject::Other(&""));
-                    turn.invoke_or_fail(index, "on_message", |dyn_handler, scope| dyn_handler.message(scope));
+                    turn.invoke_or_fail(index, "on_message", None, |dyn_handler, scope| dyn_handler.message(scope));
                 }
                 Mail::SystemMessage => turn.handle_system_message(index),
                 Mail::Later | Mail::Nothing => return false,
@@ -112,6 +115,14 @@ impl Turn<'_> {
         progress.is_last_round |= matches!(last, Mail::Later);
     }
 
+    /// Makes a callback that holds its producer back if it writes to a full queue or mailbox.
+    fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>) {
+        let outer = self.state.streams.writer().begin_pacing();
+        let ((), mailboxes) = backpressure::track(|| self.call(handler, Call::BoxedMessage(message)));
+        let queues = self.state.streams.writer().end_pacing(outer);
+        self.state.tasks.resume_after(producer, queues, mailboxes.unwrap_or_default());
+    }
+
     #[inline(never)]
     fn handle_system_message(&mut self, handler: Index) {
         let Some(system_message) = self.dyn_handler(handler).system_message() else { return };
@@ -119,9 +130,10 @@ impl Turn<'_> {
             SystemMessage::ChildStopped(exit) => self.call(handler, Call::ChildStop(exit)),
             SystemMessage::BufferPanic(panic) => self.on_panic(handler, "write_owned", panic),
             SystemMessage::Task(task) => {
-                match self.timed(handler, "future", |turn| catch(|| turn.state.tasks.poll(task))) {
+                match self.timed(handler, "future", None, |turn| catch(|| turn.state.tasks.poll(task))) {
                     Ok(None) => {}
-                    Ok(Some(output)) => self.call(handler, Call::BoxedMessage(output)),
+                    Ok(Some(Output::Last(message))) => self.call(handler, Call::BoxedMessage(message)),
+                    Ok(Some(Output::Item(message))) => self.deliver_item(handler, task, message),
                     Err(panic) => self.on_panic(handler, "future", panic),
                 }
             }

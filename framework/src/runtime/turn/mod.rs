@@ -12,6 +12,8 @@ mod lifecycle;
 mod mail;
 pub(crate) mod observer;
 pub(crate) mod pump;
+#[cfg_attr(not(feature = "tracing"), path = "no_tracing.rs")]
+mod tracing;
 
 use super::dyn_handler::{Call, DynHandler};
 use super::state::{Shutdown, State};

@@ -50,7 +50,9 @@ impl Group {
             ErrorKind::Io(_) => Self::Io,
             ErrorKind::Overflow => Self::Overflow,
             ErrorKind::MemoryLimit => Self::MemoryLimit,
-            ErrorKind::Protocol | ErrorKind::FrameTooLong | ErrorKind::Truncated => Self::Protocol,
+            ErrorKind::Protocol | ErrorKind::FrameTooLong | ErrorKind::Truncated | ErrorKind::BadMessage => {
+                Self::Protocol
+            }
             _ => Self::Error,
         }
     }

@@ -68,7 +68,9 @@ pub(super) fn level_of(failure: ErrorKind) -> log::Level {
     match failure {
         ErrorKind::Io(BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected) => log::Level::Info,
         ErrorKind::IdleTimeout | ErrorKind::ReadTimeout | ErrorKind::HandshakeTimeout => log::Level::Info,
-        ErrorKind::FrameTooLong | ErrorKind::Truncated | ErrorKind::Protocol => log::Level::Info,
+        ErrorKind::FrameTooLong | ErrorKind::Truncated | ErrorKind::Protocol | ErrorKind::BadMessage => {
+            log::Level::Info
+        }
         _ => log::Level::Warn,
     }
 }

@@ -137,6 +137,15 @@ impl Conn<'_> {
     #[inline(always)]
     fn next_frame(&mut self, reader: &mut Reader) -> Option<ReadEvent> {
         let top = self.stream.pipeline.depth();
+        if let Some(framer) = self.stream.pipeline.framer()
+            && !reader.stage(top).is_empty()
+        {
+            match framer.skip(reader.stage(top).bytes()) {
+                Ok(0) => {}
+                Ok(count) => reader.stage(top).consume(count),
+                Err(error) => return Some(ReadEvent::BadFrame(error)),
+            }
+        }
         let input = reader.stage(top).bytes();
         if input.is_empty() {
             return None;

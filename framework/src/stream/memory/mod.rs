@@ -8,7 +8,7 @@ use super::Streams;
 use super::conn::{Conn, Phase, Stream};
 use crate::base::deadline::Deadlines;
 use crate::base::table::{Index, Sparse};
-use crate::buffer::{Account, MemoryBudget};
+use crate::buffer::{Account, MemoryBudget, Pool};
 use eviction::Eviction;
 use reading::Turns;
 
@@ -33,6 +33,8 @@ pub(super) struct Memory {
     share: usize,
     /// What each stream's layers last said that they hold.
     layers: Sparse<usize>,
+    /// What the program last said that it holds for each.
+    program: Sparse<usize>,
     turns: Turns,
     eviction: Eviction,
 }
@@ -45,6 +47,7 @@ impl Memory {
             level: Level::Low,
             share: usize::MAX,
             layers: Sparse::default(),
+            program: Sparse::default(),
             turns: Turns::default(),
             eviction: Eviction::new(deadlines),
         }
@@ -72,12 +75,26 @@ impl Memory {
     /// No stream from `extent` on is left.
     pub fn fit(&mut self, extent: usize) {
         self.layers.fit(extent);
+        self.program.fit(extent);
         self.eviction.fit(extent);
     }
 
-    /// The input that a stream and its layers hold.
+    /// What a stream holds besides its queue.
     fn input_held(&self, index: Index, stream: &Stream) -> usize {
-        stream.pipeline.saved_len() + self.layers.get(index).copied().unwrap_or(0)
+        let counted = |counts: &Sparse<usize>| counts.get(index).copied().unwrap_or(0);
+        stream.pipeline.saved_len() + counted(&self.layers) + counted(&self.program)
+    }
+}
+
+#[inline]
+fn recount(counts: &mut Sparse<usize>, stream: Index, bytes: usize, pool: &Pool) {
+    let before = if bytes == 0 {
+        counts.remove(stream).unwrap_or(0)
+    } else {
+        std::mem::replace(counts.get_or_default(stream), bytes)
+    };
+    if before != bytes {
+        pool.recount(before, bytes);
     }
 }
 
@@ -174,22 +191,20 @@ impl Conn<'_> {
 
     #[inline]
     pub(super) fn set_layer_memory(&mut self, bytes: usize) {
-        let layers = &mut self.shared.memory.layers;
-        let index = self.key.index();
-        let before = if bytes == 0 {
-            layers.remove(index).unwrap_or(0)
-        } else {
-            std::mem::replace(layers.get_or_default(index), bytes)
-        };
-        if before != bytes {
-            self.shared.pool.recount(before, bytes);
-        }
+        recount(&mut self.shared.memory.layers, self.key.index(), bytes, &self.shared.pool);
+    }
+
+    #[inline]
+    pub fn set_program_memory(&mut self, bytes: usize) {
+        let bytes = if self.stream.phase < Phase::Ended { bytes } else { 0 };
+        recount(&mut self.shared.memory.program, self.key.index(), bytes, &self.shared.pool);
     }
 
     /// The stream has ended.
     #[inline]
     pub(super) fn leave_budget(&mut self) {
         self.set_layer_memory(0);
+        self.set_program_memory(0);
         if self.shared.memory.level != Level::Low {
             self.shared.memory.turns.forget(self.key);
             self.shared.memory.eviction.forget(self.key.index());

@@ -68,6 +68,13 @@ pub trait Framing: 'static {
     /// however the input is split. `seen` is zero for each new frame.
     fn find(&mut self, input: &[u8], seen: usize) -> Result<Option<Frame>>;
 
+    /// How many bytes at the start of `input` lie between frames, as blank lines may. The loop drops them. This is asked
+    /// before each new frame.
+    fn skip(&mut self, input: &[u8]) -> usize {
+        let _ = input;
+        0
+    }
+
     /// The input has ended with `rest`, which is not empty and holds no frame. By default that is a
     /// [`Truncated`](ErrorKind::Truncated) error.
     fn find_last(&mut self, rest: &[u8]) -> Result<Frame> {
@@ -236,6 +243,15 @@ impl Framer {
     /// The undelivered input has been replaced.
     pub(super) fn restart(&mut self) {
         self.seen = 0;
+    }
+
+    /// How many bytes come before the next frame.
+    #[inline]
+    pub(in crate::stream) fn skip(&mut self, input: &[u8]) -> Result<usize, Error> {
+        if self.seen > 0 {
+            return Ok(0);
+        }
+        catch_as("bad frame", || Ok(self.framing.skip(input).min(input.len())))
     }
 
     /// The payload and the length of the first frame. With `is_last`, no more input will come.

@@ -1,0 +1,233 @@
+//! One client's connection. hyper is polled inside the stream's callbacks, so most requests are answered in `on_read`.
+
+use super::io::Io;
+use super::protocol::Protocol;
+use super::server::ServerMessage;
+use super::service::{Guarded, Requests, Routes};
+use super::upgrade::Agreed;
+use super::wake::Wakeup;
+use crate::panic::panic_error;
+use maypole::{Context, Drained, Error, ErrorKind, Scope, StreamId};
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
+use std::time::Duration;
+
+/// How much hyper may put in the stream's queue.
+const MOST_QUEUED: usize = 64 * 1024;
+
+/// Buffers that a server lends to the connection that it polls, so that an idle one has none.
+#[derive(Default)]
+pub(super) struct Spares {
+    input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+/// How hyper's part in a connection has ended.
+pub(super) enum End {
+    Closed,
+    Failed(Error),
+    /// A response is cut short, and must not look whole.
+    Broken(Error),
+    /// With the input after the request.
+    Upgraded(Agreed, Vec<u8>),
+}
+
+pub(super) struct Connection<S: Routes> {
+    stream: StreamId,
+    protocol: Protocol<S>,
+    io: Io,
+    requests: Rc<Requests>,
+    wakeup: Arc<Wakeup>,
+    waker: Waker,
+    /// Ends when a full queue has room again.
+    flushed: Option<Drained>,
+    is_paused: bool,
+    is_shutting_down: bool,
+    /// Input that hyper has taken and may still hold.
+    taken: usize,
+    /// What the memory budget was last told.
+    counted: usize,
+    written: u64,
+}
+
+impl<S: Routes> Connection<S> {
+    pub fn new(cx: &Context<ServerMessage>, stream: StreamId, service: S, request_timeout: Duration) -> Self {
+        let requests = Rc::new(Requests {
+            activity: Rc::default(),
+            clock: cx.clock(),
+            timeout: request_timeout,
+            upgrade: None.into(),
+        });
+        let io = Io::default();
+        let wakeup = Wakeup::new(cx.address(), stream);
+        Self {
+            stream,
+            protocol: Protocol::Unknown(Guarded { service, requests: requests.clone() }, io.clone()),
+            io,
+            requests,
+            waker: wakeup.clone().into(),
+            wakeup,
+            flushed: None,
+            is_paused: false,
+            is_shutting_down: false,
+            taken: 0,
+            counted: 0,
+            written: 0,
+        }
+    }
+
+    pub fn add_input(&mut self, data: &[u8], spares: &mut Spares) {
+        let mut buffers = self.io.0.borrow_mut();
+        if buffers.input.is_empty() {
+            buffers.input = mem::take(&mut spares.input);
+        }
+        buffers.input.extend_from_slice(data);
+    }
+
+    pub fn end_input(&mut self) {
+        self.io.0.borrow_mut().has_eof = true;
+    }
+
+    /// Takes effect at the next `poll`.
+    pub fn shut_down(&mut self) {
+        if !mem::replace(&mut self.is_shutting_down, true) {
+            self.protocol.shut_down();
+        }
+    }
+
+    /// Whether the client is waiting for a route or a body.
+    pub fn is_busy(&self) -> bool {
+        self.requests.activity.waited_for.get() > 0
+    }
+
+    pub fn has_unfinished_response(&self) -> bool {
+        let activity = &self.requests.activity;
+        activity.open_bodies.get() + activity.unsent.get() > 0
+    }
+
+    /// It changes when the client takes output.
+    pub fn progress(&self, cx: &Scope) -> (u64, usize) {
+        (self.written, cx.queued(self.stream) + cx.in_transit(self.stream))
+    }
+
+    /// Lets hyper do all that it can.
+    pub fn poll(&mut self, cx: &mut Scope, spares: &mut Spares) -> Poll<End> {
+        let mut buffers = self.io.0.borrow_mut();
+        buffers.output = mem::take(&mut spares.output);
+        buffers.room = MOST_QUEUED.saturating_sub(cx.queued(self.stream));
+        buffers.is_blocked = false;
+        let consumed_before = buffers.consumed;
+        drop(buffers);
+
+        let polled = catch_unwind(AssertUnwindSafe(|| self.poll_protocol(cx.is_shutting_down())));
+
+        let mut buffers = self.io.0.borrow_mut();
+        let has_written = !buffers.output.is_empty();
+        if has_written {
+            cx.write(self.stream, &buffers.output);
+            self.written += buffers.output.len() as u64;
+            buffers.output.clear();
+        }
+        spares.output = mem::take(&mut buffers.output);
+        self.taken += buffers.consumed - consumed_before;
+        let is_blocked = buffers.is_blocked;
+        drop(buffers);
+
+        match polled {
+            Err(panic) => return Poll::Ready(End::Broken(panic_error("a connection", &*panic))),
+            Ok(Poll::Ready(result)) => return Poll::Ready(self.end_with(result)),
+            Ok(Poll::Pending) => {}
+        }
+        if is_blocked {
+            self.wait_for_room(cx);
+        } else if let Some(upgrade) = self.requests.upgrade.take() {
+            let mut unread = self.protocol.take_unread();
+            unread.extend(self.io.0.borrow().unread());
+            return Poll::Ready(End::Upgraded(upgrade, unread));
+        }
+        self.keep_unread(cx, spares);
+        self.count_memory(cx, has_written);
+        Poll::Pending
+    }
+
+    fn poll_protocol(&mut self, is_loop_shutting_down: bool) -> Poll<hyper::Result<()>> {
+        let cx = &mut task::Context::from_waker(&self.waker);
+        self.wakeup.poll_while_woken(|| {
+            let polled = self.protocol.poll(cx);
+            // A client that has only just connected still gets its first answer.
+            if polled.is_pending()
+                && is_loop_shutting_down
+                && self.requests.activity.has_had_request.get()
+                && !mem::replace(&mut self.is_shutting_down, true)
+            {
+                self.protocol.shut_down();
+                return self.protocol.poll(cx);
+            }
+            polled
+        })
+    }
+
+    fn end_with(&self, result: hyper::Result<()>) -> End {
+        let Err(error) = result else { return End::Closed };
+        let kind = if error.is_user() {
+            ErrorKind::Custom
+        } else if error.is_incomplete_message() || self.io.0.borrow().has_eof {
+            ErrorKind::Truncated
+        } else if error.is_parse_too_large() {
+            ErrorKind::FrameTooLong
+        } else {
+            ErrorKind::Protocol
+        };
+        let error = Error::new(kind, "HTTP").caused_by(error);
+        if kind == ErrorKind::Custom || self.has_unfinished_response() {
+            End::Broken(error)
+        } else {
+            End::Failed(error)
+        }
+    }
+
+    fn wait_for_room(&mut self, cx: &mut Scope) {
+        self.flushed = cx.flushed(self.stream);
+        let mut cx = task::Context::from_waker(&self.waker);
+        if self.flushed.as_mut().is_none_or(|flushed| Pin::new(flushed).poll(&mut cx).is_ready()) {
+            self.waker.wake_by_ref();
+        }
+    }
+
+    /// The stream is paused until hyper has taken all input.
+    fn keep_unread(&mut self, cx: &mut Scope, spares: &mut Spares) {
+        let mut buffers = self.io.0.borrow_mut();
+        let has_unread = !buffers.unread().is_empty();
+        if !has_unread && !buffers.input.is_empty() {
+            buffers.consumed = 0;
+            buffers.input.clear();
+            spares.input = mem::take(&mut buffers.input);
+        } else if buffers.input.capacity() > 2 * buffers.unread().len() {
+            buffers.input = buffers.unread().to_vec();
+            buffers.consumed = 0;
+        }
+        let needs_pause = has_unread && !matches!(self.protocol, Protocol::Unknown(..));
+        match (mem::replace(&mut self.is_paused, needs_pause), needs_pause) {
+            (false, true) => cx.pause(self.stream),
+            (true, false) => cx.resume(self.stream),
+            _ => {}
+        }
+    }
+
+    /// hyper does not say how much input it holds. So all that it has taken counts, up to what it can hold, until it
+    /// has answered and no upload is left.
+    fn count_memory(&mut self, cx: &mut Scope, has_written: bool) {
+        let activity = &self.requests.activity;
+        let has_uploads = activity.uploads.get() > 0;
+        let limit = if has_written && !has_uploads { 0 } else { self.protocol.input_limit(has_uploads) };
+        self.taken = self.taken.min(limit);
+        let held = self.taken + self.io.0.borrow().input.len() + activity.unsent.get();
+        if mem::replace(&mut self.counted, held) != held {
+            cx.set_buffered(self.stream, held);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! hyper's side of a connection, in whichever version of HTTP the client speaks.
+
+use super::io::Io;
+use super::service::{Guarded, Routes};
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use hyper::rt::Executor;
+use hyper::server::conn::{http1, http2};
+use std::cell::RefCell;
+use std::mem;
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll};
+
+/// How a client of HTTP/2 begins, with ALPN or without.
+const HTTP2_START: &[u8] = b"PRI * HTTP/2.0";
+const LONGEST_HEAD: usize = 16 * 1024;
+/// What hyper may buffer in each direction: for a connection of HTTP/1, and for each response in HTTP/2.
+const BUFFER: usize = 64 * 1024;
+const HTTP2_STREAMS: u32 = 100;
+/// What a client of HTTP/2 may send before the routes read it.
+const HTTP2_WINDOW: usize = 1024 * 1024;
+
+type Task = LocalBoxFuture<'static, ()>;
+
+pub(super) enum Protocol<S: Routes> {
+    Unknown(Guarded<S>, Io),
+    Http1(Box<http1::Connection<Io, Guarded<S>>>),
+    Http2(Box<Http2<S>>),
+    Ended,
+}
+
+/// hyper runs each request as a task. Here they are part of their connection, and end with it.
+pub(super) struct Http2<S: Routes> {
+    connection: Pin<Box<http2::Connection<Io, Guarded<S>, Spawner>>>,
+    spawned: Rc<RefCell<Vec<Task>>>,
+    tasks: FuturesUnordered<Task>,
+}
+
+#[derive(Clone)]
+pub(super) struct Spawner(Weak<RefCell<Vec<Task>>>);
+
+impl<F: Future<Output = ()> + 'static> Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        if let Some(spawned) = self.0.upgrade() {
+            spawned.borrow_mut().push(Box::pin(task));
+        }
+    }
+}
+
+impl<S: Routes> Http2<S> {
+    fn new(service: Guarded<S>, io: Io) -> Self {
+        let spawned = Rc::default();
+        let connection = http2::Builder::new(Spawner(Rc::downgrade(&spawned)))
+            .max_header_list_size(LONGEST_HEAD as u32)
+            .max_concurrent_streams(HTTP2_STREAMS)
+            .max_send_buf_size(BUFFER)
+            .initial_connection_window_size(HTTP2_WINDOW as u32)
+            // One upload that nobody reads must not stop the others.
+            .initial_stream_window_size(HTTP2_WINDOW as u32 / 2)
+            .serve_connection(io, service);
+        Self { connection: Box::pin(connection), spawned, tasks: FuturesUnordered::new() }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        let polled = self.connection.as_mut().poll(cx);
+        self.tasks.extend(self.spawned.borrow_mut().drain(..));
+        while let Poll::Ready(Some(())) = self.tasks.poll_next_unpin(cx) {}
+        polled
+    }
+}
+
+impl<S: Routes> Protocol<S> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        if matches!(self, Self::Unknown(..)) {
+            *self = mem::replace(self, Self::Ended).detect();
+        }
+        match self {
+            Self::Unknown(..) => Poll::Pending,
+            Self::Http1(connection) => Pin::new(&mut **connection).poll(cx),
+            Self::Http2(connection) => connection.poll(cx),
+            Self::Ended => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn detect(self) -> Self {
+        let Self::Unknown(service, io) = self else { return self };
+        let buffers = io.0.borrow();
+        let is_http2 = buffers.unread().starts_with(HTTP2_START);
+        let needs_more = HTTP2_START.starts_with(buffers.unread()) && !buffers.has_eof;
+        drop(buffers);
+        if is_http2 {
+            Self::Http2(Box::new(Http2::new(service, io)))
+        } else if needs_more {
+            Self::Unknown(service, io)
+        } else {
+            let mut builder = http1::Builder::new();
+            builder.max_header_size(LONGEST_HEAD).max_buf_size(BUFFER).header_read_timeout(None);
+            Self::Http1(Box::new(builder.serve_connection(io, service)))
+        }
+    }
+
+    /// Takes no more requests, and ends after those that it has.
+    pub fn shut_down(&mut self) {
+        match self {
+            Self::Http1(connection) => Pin::new(&mut **connection).graceful_shutdown(),
+            Self::Http2(http2) => http2.connection.as_mut().graceful_shutdown(),
+            Self::Unknown(..) | Self::Ended => *self = Self::Ended,
+        }
+    }
+
+    /// The most input that hyper can be holding.
+    pub fn input_limit(&self, has_uploads: bool) -> usize {
+        if has_uploads && matches!(self, Self::Http2(_)) { HTTP2_WINDOW } else { BUFFER }
+    }
+
+    /// Ends it, and returns the input after the present request.
+    pub fn take_unread(&mut self) -> Vec<u8> {
+        match mem::replace(self, Self::Ended) {
+            Self::Http1(connection) => connection.into_parts().read_buf.into(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The handler: its connections, their idle timeout, and the shutdown.
+
+use super::connection::{Connection, End, Spares};
+use super::service::Routes;
+use hyper::body::{Body, Incoming};
+use hyper::service::Service;
+use hyper::{Request, Response};
+use maypole::{BoxError, Closed, Context, Error, ErrorKind, Handler, ListenerId, Result, Scope, StreamId, TimerId};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::task::Poll;
+use std::time::Duration;
+
+/// How often in its idle timeout a connection is looked at. That spares each request a look at the clock.
+const IDLE_CHECKS: u32 = 4;
+/// How long a shutdown waits for the first request of a client that has connected.
+const FIRST_REQUEST_TIME: Duration = Duration::from_secs(1);
+
+type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
+
+/// Serves HTTP on every stream that it accepts or is given, with `TCP_NODELAY` on.
+///
+/// Routes run on the loop, so they need not be `Send` and must not block. They can await a handler's
+/// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio runtime.
+/// A route that fails or panics is logged, and its client gets 500. One whose client leaves is dropped.
+///
+/// At a shutdown it finishes the requests that it has, and then stops. Spawn it as a top-level handler, or under a
+/// parent that stays that long.
+pub struct Server<S> {
+    factory: Factory<S>,
+    idle_timeout: Duration,
+    request_timeout: Duration,
+    streams: BTreeSet<StreamId>,
+    spares: Spares,
+}
+
+/// The message of a [`Server`], which only it makes.
+#[derive(Debug)]
+pub struct ServerMessage(pub(super) Event);
+
+#[derive(Debug)]
+pub(super) enum Event {
+    Woken(StreamId),
+    CheckIdle(StreamId),
+    ShutDown(StreamId),
+}
+
+/// A stream's state is `Option<Client>`, which is `None` once hyper has done its part.
+struct Client<S: Routes> {
+    connection: Connection<S>,
+    idle_timer: TimerId,
+    progress: (u64, usize),
+    checks_without_progress: u32,
+}
+
+impl<S> Server<S> {
+    /// Each connection gets a clone of `service`.
+    pub fn new(service: S) -> Self
+    where
+        S: Clone + 'static,
+    {
+        Self::per_connection(move |_, _| service.clone())
+    }
+
+    /// Each connection gets the service that `factory` makes for it. That can ask for the
+    /// [peer's address](Scope::peer_addr) or certificates, since it is called after any handshake.
+    pub fn per_connection(factory: impl FnMut(&mut Scope, StreamId) -> S + 'static) -> Self {
+        Self {
+            factory: Box::new(factory),
+            idle_timeout: Duration::from_secs(60),
+            request_timeout: Duration::from_secs(300),
+            streams: BTreeSet::new(),
+            spares: Spares::default(),
+        }
+    }
+
+    /// Closes a connection whose client has neither sent the whole head of a request nor taken any output for this long,
+    /// or up to a quarter longer. Waiting for a route or a streamed body does not count. Default: 60 s.
+    #[must_use]
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = timeout;
+        self
+    }
+
+    /// Drops a route that has not begun its response this long after the request's head, and answers 503. That includes
+    /// the time for an upload. Default: 300 s.
+    #[must_use]
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.request_timeout = timeout;
+        self
+    }
+}
+
+fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, stream: StreamId) -> Result {
+    server.streams.insert(stream);
+    if cx.is_shutting_down() {
+        shut_down_soon(cx, stream);
+    }
+    if cx.is_handshaking(stream) || !cx.is_open(stream) {
+        return Ok(());
+    }
+    cx.clear_framing(stream);
+    cx.configure(stream, |options| options.nodelay(true))?;
+    let service = (server.factory)(cx, stream);
+    let connection = Connection::new(cx, stream, service, server.request_timeout);
+    let idle_timer = cx.send_every(server.idle_timeout / IDLE_CHECKS, move || ServerMessage(Event::CheckIdle(stream)));
+    cx.tie_timer(idle_timer, stream);
+    cx.set_state(stream, Some(Client { connection, idle_timer, progress: (0, 0), checks_without_progress: 0 }));
+    Ok(())
+}
+
+fn shut_down_soon(cx: &mut Context<ServerMessage>, stream: StreamId) {
+    let timer = cx.send_after(FIRST_REQUEST_TIME, ServerMessage(Event::ShutDown(stream)));
+    cx.tie_timer(timer, stream);
+}
+
+/// Runs `step` on the stream's client, and acts on its end.
+fn serve<S: Routes>(
+    server: &mut Server<S>,
+    cx: &mut Scope,
+    stream: StreamId,
+    step: impl FnOnce(&mut Client<S>, &mut Scope, &mut Spares) -> Poll<End>,
+) {
+    let end = cx.with_state(stream, |state: &mut Option<Client<S>>, cx| {
+        let client = state.as_mut()?;
+        let Poll::Ready(end) = step(client, cx, &mut server.spares) else { return None };
+        cx.cancel_timer(client.idle_timer);
+        *state = None;
+        Some(end)
+    });
+    let Some(end) = end.flatten() else { return };
+    cx.set_buffered(stream, 0);
+    match end {
+        End::Closed => cx.close(stream),
+        End::Failed(error) => cx.close_with(stream, error),
+        End::Broken(error) => {
+            cx.close_with(stream, error);
+            cx.abort(stream);
+        }
+        End::Upgraded(upgrade, unread) => {
+            cx.resume(stream);
+            upgrade.carry_out(cx, stream, unread);
+            forget(server, cx, stream);
+        }
+    }
+}
+
+fn poll<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Spares) -> Poll<End> {
+    client.connection.poll(cx, spares)
+}
+
+fn check_idle<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Spares, timeout: Duration) -> Poll<End> {
+    let progress = client.connection.progress(cx);
+    if std::mem::replace(&mut client.progress, progress) != progress || client.connection.is_busy() {
+        client.checks_without_progress = 0;
+        return Poll::Pending;
+    }
+    client.checks_without_progress += 1;
+    if client.checks_without_progress < IDLE_CHECKS {
+        return Poll::Pending;
+    }
+    if client.connection.has_unfinished_response() {
+        let problem = format_args!("HTTP: the client took none of its response for {timeout:?}");
+        return Poll::Ready(End::Broken(Error::new(ErrorKind::IdleTimeout, problem)));
+    }
+    // So that a client of HTTP/2 is told.
+    client.connection.shut_down();
+    let _ = client.connection.poll(cx, spares);
+    Poll::Ready(End::Failed(Error::new(ErrorKind::IdleTimeout, format_args!("HTTP: no request for {timeout:?}"))))
+}
+
+fn forget<S>(server: &mut Server<S>, cx: &mut Scope, stream: StreamId) {
+    server.streams.remove(&stream);
+    if cx.is_shutting_down() && server.streams.is_empty() {
+        cx.stop();
+    }
+}
+
+impl<S, B> Handler<ServerMessage> for Server<S>
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>, Future: 'static> + 'static,
+    B: Body<Error: Into<BoxError>> + 'static,
+{
+    fn on_accept(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, _: ListenerId) -> Result {
+        add(self, cx, stream)
+    }
+
+    fn on_adopt(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId) -> Result {
+        add(self, cx, stream)
+    }
+
+    fn on_handshake(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId) -> Result {
+        add(self, cx, stream)
+    }
+
+    fn on_read(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, data: &[u8]) -> Result {
+        serve(self, cx, stream, |client, cx, spares| {
+            client.connection.add_input(data, spares);
+            poll(client, cx, spares)
+        });
+        Ok(())
+    }
+
+    fn on_eof(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId) -> Result {
+        serve(self, cx, stream, |client, cx, spares| {
+            client.connection.end_input();
+            poll(client, cx, spares)
+        });
+        Ok(())
+    }
+
+    fn on_close(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, closed: Closed) -> Result {
+        cx.log_close(stream, &closed);
+        forget(self, cx, stream);
+        Ok(())
+    }
+
+    fn on_message(&mut self, cx: &mut Context<ServerMessage>, ServerMessage(event): ServerMessage) -> Result {
+        match event {
+            Event::Woken(stream) => serve(self, cx, stream, poll),
+            Event::CheckIdle(stream) => {
+                let timeout = self.idle_timeout;
+                serve(self, cx, stream, |client, cx, spares| check_idle(client, cx, spares, timeout));
+            }
+            Event::ShutDown(stream) if self.streams.contains(&stream) && cx.is_handshaking(stream) => cx.close(stream),
+            Event::ShutDown(stream) => serve(self, cx, stream, |client, cx, spares| {
+                client.connection.shut_down();
+                poll(client, cx, spares)
+            }),
+        }
+        Ok(())
+    }
+
+    fn on_shutdown(&mut self, cx: &mut Context<ServerMessage>) -> Result {
+        if self.streams.is_empty() {
+            cx.stop();
+        }
+        for stream in self.streams.clone() {
+            shut_down_soon(cx, stream);
+            serve(self, cx, stream, poll);
+        }
+        Ok(())
+    }
+
+    // Each connection has about one wake-up waiting, and none may be refused.
+    fn mailbox_limit(&self) -> usize {
+        usize::MAX
+    }
+}
+
+impl<S> fmt::Debug for Server<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("connections", &self.streams.len()).finish_non_exhaustive()
+    }
+}

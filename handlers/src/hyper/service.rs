@@ -1,0 +1,146 @@
+//! Calls the user's service, and answers in its place if it fails, panics or takes too long.
+
+use super::activity::{Activity, Share};
+use super::body::WatchedBody;
+use super::upgrade::{self, Agreed, Upgrade};
+use crate::panic::panic_error;
+use hyper::body::{Body, Incoming};
+use hyper::header::{HeaderValue, UPGRADE};
+use hyper::service::Service;
+use hyper::{Request, Response, StatusCode};
+use maypole::{BoxError, Clock, Sleep};
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+/// A short name for the bounds on a service.
+pub(super) trait Routes:
+    Service<Request<Incoming>, Response = Response<Self::Body>, Error: Into<BoxError>, Future: 'static> + 'static
+{
+    type Body: Body<Error: Into<BoxError>> + 'static;
+}
+
+impl<S, B> Routes for S
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>, Future: 'static> + 'static,
+    B: Body<Error: Into<BoxError>> + 'static,
+{
+    type Body = B;
+}
+
+/// What a connection shares with its requests.
+pub(super) struct Requests {
+    pub activity: Rc<Activity>,
+    pub clock: Clock,
+    pub timeout: Duration,
+    /// Set by a response that asks for it. hyper never gets that response.
+    pub upgrade: RefCell<Option<Agreed>>,
+}
+
+pub(super) struct Guarded<S> {
+    pub service: S,
+    pub requests: Rc<Requests>,
+}
+
+impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
+    type Response = Response<WatchedBody<S::Body>>;
+    type Error = Infallible;
+    type Future = Responding<S::Future>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let activity = &self.requests.activity;
+        activity.has_had_request.set(true);
+        let upgrade_head = upgrade::head_of(&request);
+        let upload = (!request.body().is_end_stream()).then(|| activity.uploads.share(1));
+        let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
+        Responding {
+            route: called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok(),
+            requests: self.requests.clone(),
+            upgrade_head,
+            is_upgrading: false,
+            deadline: None,
+            _waited_for: activity.waited_for.share(1),
+            _upload: upload,
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    pub(super) struct Responding<F> {
+        // `None` if calling the service has panicked.
+        #[pin]
+        route: Option<F>,
+        requests: Rc<Requests>,
+        upgrade_head: Option<Vec<u8>>,
+        is_upgrading: bool,
+        // Only a route that has to wait gets one.
+        deadline: Option<Sleep>,
+        _waited_for: Share,
+        _upload: Option<Share>,
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Responding<F> {
+    /// The error is the status to answer with.
+    fn poll_route(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Response<B>, StatusCode>> {
+        let this = self.project();
+        let Some(route) = this.route.as_pin_mut() else { return Poll::Ready(Err(StatusCode::INTERNAL_SERVER_ERROR)) };
+        match catch_unwind(AssertUnwindSafe(|| route.poll(cx))) {
+            Ok(Poll::Ready(Ok(response))) => return Poll::Ready(Ok(response)),
+            Ok(Poll::Ready(Err(error))) => log::error!("a route failed: {}", error.into()),
+            Err(panic) => log::error!("{}", panic_error("a route", &*panic)),
+            Ok(Poll::Pending) => {
+                let Requests { clock, timeout, .. } = &**this.requests;
+                ready!(Pin::new(this.deadline.get_or_insert_with(|| clock.sleep(*timeout))).poll(cx));
+                log::info!("a request had no response within {timeout:?}");
+                return Poll::Ready(Err(StatusCode::SERVICE_UNAVAILABLE));
+            }
+        }
+        Poll::Ready(Err(StatusCode::INTERNAL_SERVER_ERROR))
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future for Responding<F> {
+    type Output = Result<Response<WatchedBody<B>>, Infallible>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.is_upgrading {
+            return Poll::Pending;
+        }
+        let outcome = ready!(self.as_mut().poll_route(cx));
+        let this = self.project();
+        let response = match outcome {
+            Err(status) => empty_response(status),
+            Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                match (response.extensions_mut().remove::<Upgrade>(), this.upgrade_head.take()) {
+                    (Some(upgrade), Some(head)) => {
+                        this.requests.upgrade.replace(Some(upgrade.agree(head, response.headers())));
+                        *this.is_upgrading = true;
+                        return Poll::Pending;
+                    }
+                    (Some(_), None) => {
+                        let mut refusal = empty_response(StatusCode::UPGRADE_REQUIRED);
+                        refusal.headers_mut().insert(UPGRADE, HeaderValue::from_static("websocket"));
+                        refusal
+                    }
+                    (None, _) => {
+                        log::error!("a route answered 101 without maypole's `Upgrade`, so nothing could take over");
+                        empty_response(StatusCode::INTERNAL_SERVER_ERROR)
+                    }
+                }
+            }
+            Ok(response) => response.map(Some),
+        };
+        Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, this.requests.activity.clone()))))
+    }
+}
+
+fn empty_response<B>(status: StatusCode) -> Response<Option<B>> {
+    let mut response = Response::new(None);
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,185 @@
+//! Runs futures that need tokio, such as a database client's, and gives a handler their results as messages. It needs
+//! the feature `tokio`.
+//!
+//! ```
+//! use maypole::{Context, Error, EventLoop, Handler, Result};
+//! use maypole_handlers::tokio::Bridge;
+//! use std::time::Duration;
+//!
+//! struct Answer(Result<u32, Error>);
+//! struct Asker;
+//!
+//! impl Handler<Answer> for Asker {
+//!     fn on_start(&mut self, cx: &mut Context<Answer>) -> Result {
+//!         let query = async {
+//!             tokio::time::sleep(Duration::from_millis(1)).await;
+//!             42
+//!         };
+//!         Bridge::new().spawn(cx, query, Answer);
+//!         Ok(())
+//!     }
+//!
+//!     fn on_message(&mut self, cx: &mut Context<Answer>, Answer(answer): Answer) -> Result {
+//!         assert_eq!(answer?, 42);
+//!         cx.stop();
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # fn main() -> Result {
+//! let mut event_loop = EventLoop::new()?;
+//! event_loop.spawn(Asker);
+//! # Ok(event_loop.run()?) }
+//! ```
+//!
+//! The other direction needs no bridge: a tokio task calls [`Address::send_async`](maypole::Address::send_async) or
+//! [`Address::request`](maypole::Address::request).
+
+use crate::panic::panic_error;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use maypole::{Context, Error, ErrorKind, Scope, TaskId};
+use std::future::poll_fn;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Mutex, PoisonError};
+use std::task::{self, Poll, ready};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::task::coop::unconstrained;
+
+/// How many items of one stream may wait for the handler.
+const WAITING_ITEMS: usize = 32;
+
+/// Starts tokio tasks that belong to a handler.
+///
+/// Such a task is aborted by [`cancel_task`](Scope::cancel_task), and when its handler ends or fails. Its panic is an
+/// error of the kind [`Panic`](ErrorKind::Panic), and a runtime that has shut down one of the kind
+/// [`Gone`](ErrorKind::Gone). Make tokio's timers and sockets inside the `async` block, since a callback is outside
+/// the runtime.
+///
+/// A simulation has no tokio runtime, and polls the future on the loop. Channels, locks and requests to handlers work
+/// there, and replay with the seed. tokio's timers, sockets and `spawn` panic, which is the task's error.
+#[derive(Debug, Clone, Default)]
+pub struct Bridge {
+    runtime: Option<Handle>,
+}
+
+impl Bridge {
+    /// To a runtime with one worker thread, which starts when it is first needed. The whole process shares it, and it
+    /// does not delay the exit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// To your own runtime. A current-thread one needs another thread in its `block_on`.
+    pub fn with_runtime(runtime: Handle) -> Self {
+        Self { runtime: Some(runtime) }
+    }
+
+    /// Runs `future`, and gives the handler the message that `done` makes of its output.
+    pub fn spawn<M: 'static, T: Send + 'static>(
+        &self,
+        cx: &mut Context<M>,
+        future: impl Future<Output = T> + Send + 'static,
+        done: impl FnOnce(Result<T, Error>) -> M + 'static,
+    ) -> TaskId {
+        let outcome = self.start(cx, future);
+        cx.spawn_future(unconstrained(outcome).map(done))
+    }
+
+    /// Runs the future that `produce` makes. The handler gets the message that `item` makes of each item that it sends,
+    /// in order, and last the one that `done` makes of its output.
+    ///
+    /// Sending waits while 32 items are waiting, and those wait while `on_message` leaves a queue or a mailbox
+    /// [too full](Scope::spawn_producer). So a slow client slows the source.
+    ///
+    /// ```
+    /// # use maypole::{Context, Error};
+    /// # use maypole_handlers::tokio::Bridge;
+    /// enum Query { Row(u32), Done(Result<(), Error>) }
+    ///
+    /// # fn callback(cx: &mut Context<Query>) {
+    /// let produce = async |rows: tokio::sync::mpsc::Sender<u32>| {
+    ///     for row in 0..1000 {
+    ///         if rows.send(row).await.is_err() {
+    ///             break;
+    ///         }
+    ///     }
+    /// };
+    /// Bridge::new().spawn_stream(cx, produce, Query::Row, Query::Done);
+    /// # }
+    /// ```
+    pub fn spawn_stream<M: 'static, I: Send + 'static, F: Future<Output: Send + 'static> + Send>(
+        &self,
+        cx: &mut Context<M>,
+        produce: impl FnOnce(mpsc::Sender<I>) -> F + Send + 'static,
+        mut item: impl FnMut(I) -> M + 'static,
+        done: impl FnOnce(Result<F::Output, Error>) -> M + 'static,
+    ) -> TaskId {
+        let (sender, mut items) = mpsc::channel(WAITING_ITEMS);
+        let mut task = self.start(cx, async { produce(sender).await });
+        let mut outcome = None;
+        let mut done = Some(done);
+        let mut poll_next = move |cx: &mut task::Context<'_>| {
+            if done.is_some()
+                && outcome.is_none()
+                && let Poll::Ready(result) = task.poll_unpin(cx)
+            {
+                outcome = Some(result);
+                // A clone of the sender may live on elsewhere.
+                items.close();
+            }
+            match ready!(items.poll_recv(cx)) {
+                Some(next) => Poll::Ready(Some(item(next))),
+                None if done.is_some() && outcome.is_none() => Poll::Pending,
+                None => Poll::Ready(done.take().zip(outcome.take()).map(|(done, outcome)| done(outcome))),
+            }
+        };
+        cx.spawn_producer(move |cx| unconstrained(poll_fn(&mut poll_next)).poll_unpin(cx))
+    }
+
+    /// Dropping the result aborts the task. Poll it `unconstrained`: a loop that runs inside `block_on` never yields to
+    /// tokio, so it would use up that task's budget for good.
+    fn start<T: Send + 'static>(
+        &self,
+        cx: &Scope,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> LocalBoxFuture<'static, Result<T, Error>> {
+        if cx.is_simulated() {
+            let explain = |panic: Box<_>| panic_error("a future, in a simulation with no tokio runtime,", &*panic);
+            return Box::pin(AssertUnwindSafe(future).catch_unwind().map(move |result| result.map_err(explain)));
+        }
+        let runtime = self.runtime.clone().map_or_else(shared_runtime, Ok);
+        let task = runtime.map(|runtime| AbortOnDrop(runtime.spawn(future)));
+        Box::pin(async {
+            let mut task = task.map_err(|error| {
+                Error::new(ErrorKind::Io(error.kind()), "cannot start a tokio runtime").caused_by(error)
+            })?;
+            (&mut task.0).await.map_err(|error| match error.try_into_panic() {
+                Ok(panic) => panic_error("a tokio task", &*panic),
+                Err(_) => Error::new(ErrorKind::Gone, "the tokio runtime has shut down"),
+            })
+        })
+    }
+}
+
+struct AbortOnDrop<T>(JoinHandle<T>);
+
+impl<T> Drop for AbortOnDrop<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A failure is not remembered, since a shortage of descriptors can pass.
+fn shared_runtime() -> io::Result<Handle> {
+    static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
+    let mut shared = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(runtime) = &*shared {
+        return Ok(runtime.handle().clone());
+    }
+    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("maypole-tokio").enable_all().build()?;
+    Ok(shared.insert(runtime).handle().clone())
+}

@@ -1,0 +1,180 @@
+//! hyper's timeouts, shutdown and memory, on virtual time.
+
+use crate::prelude::*;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use maypole_handlers::hyper::Server;
+use std::convert::Infallible;
+
+type Body = StreamBody<stream::LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
+
+/// `/wait/N` answers after N seconds, `/ticks/N` streams a dot every 100 s, and `/blocks/N` 16 KiB at a time.
+/// `/` never ends.
+async fn route(request: Request<Incoming>, clock: Clock, made: Rc<Cell<usize>>) -> Result<Response<Body>> {
+    let (name, count) = request.uri().path().rsplit_once('/').ok_or("no path")?;
+    let count = count.parse().unwrap_or(usize::MAX);
+    let data = match name {
+        "/wait" => {
+            clock.sleep(count as u32 * SECOND).await;
+            stream::iter([Bytes::from("done")]).boxed_local()
+        }
+        "/ticks" => {
+            stream::repeat(()).then(move |()| clock.sleep(100 * SECOND)).map(|()| ".".into()).take(count).boxed_local()
+        }
+        "/length" => {
+            let length = request.into_body().collect().await?.to_bytes().len();
+            stream::iter([Bytes::from(format!("<{length}>"))]).boxed_local()
+        }
+        _ => {
+            let block = move || {
+                made.set(made.get() + 16 * KIB);
+                Bytes::from(vec![b'x'; 16 * KIB])
+            };
+            stream::repeat_with(block).take(count).boxed_local()
+        }
+    };
+    Ok(Response::new(StreamBody::new(data.map(|data| Ok(Frame::data(data))).boxed_local())))
+}
+
+/// Returns a count of the bytes that blocks have made.
+fn add_server(sim: &mut Sim, builder: Builder) -> Rc<Cell<usize>> {
+    let made = Rc::new(Cell::new(0));
+    let shared = made.clone();
+    sim.host_with("server", builder, move |event_loop| {
+        let made = shared.clone();
+        let server = event_loop.spawn(Server::per_connection(move |cx, _| {
+            let clock = cx.clock();
+            let made = made.clone();
+            service_fn(move |request| route(request, clock.clone(), made.clone()))
+        }));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    made
+}
+
+fn calm(builder: Builder) -> (Sim, Rc<Cell<usize>>) {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none());
+    let made = add_server(&mut sim, builder);
+    (sim, made)
+}
+
+fn get(sim: &mut Sim, path: &str) -> Peer {
+    let client = sim.connect("server:80");
+    client.write(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"));
+    client
+}
+
+/// Asks for `/` on 50 streams of HTTP/2, and lets the server send nothing on them.
+fn stall_http2(sim: &mut Sim) -> Peer {
+    let client = sim.connect("server:80");
+    client.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0");
+    for stream in (1..100).step_by(2) {
+        client.write([0, 0, 6, 1, 5, 0, 0, 0, stream, 0x82, 0x86, 0x84, 0x01, 0x01, b'a']);
+    }
+    client
+}
+
+fn has_ended(client: &Peer) -> bool {
+    client.has_eof() || client.error().is_some()
+}
+
+#[test]
+fn a_client_that_is_silent_or_slow_with_its_head_or_takes_nothing_is_closed() {
+    let (mut sim, made) = calm(EventLoop::builder());
+    let silent = sim.connect("server:80");
+    let kept_alive = get(&mut sim, "/wait/0");
+    let trickling = sim.connect("server:80");
+    trickling.write("GET / HTTP/1.1\r\nCookie: ");
+    let stuck = get(&mut sim, "/");
+    stuck.pause();
+    let stalled = stall_http2(&mut sim);
+    for _ in 0..59 {
+        trickling.write("a");
+        sim.run_for(SECOND).unwrap();
+    }
+    assert!(![&silent, &kept_alive, &trickling, &stuck, &stalled].into_iter().any(has_ended));
+    assert!(made.get() < 4 * MIB, "{}", made.get());
+    sim.run_for(17 * SECOND).unwrap();
+    assert!([&silent, &kept_alive, &trickling].into_iter().all(Peer::has_eof));
+    stuck.resume();
+    sim.run_for(SECOND).unwrap();
+    assert_eq!([stuck.error(), stalled.error()], [Some(io::ErrorKind::ConnectionReset); 2]);
+    let timeline = sim.timeline().to_string();
+    assert!(timeline.contains("no request for 60s") && timeline.contains("took none of its response for 60s"));
+}
+
+#[test]
+fn a_slow_route_or_body_is_not_idle_and_a_route_has_its_own_timeout() {
+    let (mut sim, _) = calm(EventLoop::builder());
+    let slow = get(&mut sim, "/wait/299");
+    let too_slow = get(&mut sim, "/wait/301");
+    let ticking = get(&mut sim, "/ticks/4");
+    sim.run_for(401 * SECOND).unwrap();
+    assert!(slow.take_text().contains("done"));
+    assert!(too_slow.take_text().starts_with("HTTP/1.1 503"));
+    assert!(ticking.take_text().ends_with(&("1\r\n.\r\n".repeat(4) + "0\r\n\r\n")));
+}
+
+#[test]
+fn a_shutdown_finishes_requests_under_way_and_first_requests_and_closes_the_idle() {
+    let (mut sim, _) = calm(EventLoop::builder());
+    let idle = get(&mut sim, "/wait/0");
+    let waiting = get(&mut sim, "/wait/4");
+    let fresh = sim.connect("server:80");
+    let silent = sim.connect("server:80");
+    sim.run_for(SECOND).unwrap();
+    sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
+    sim.run_for(100 * MS).unwrap();
+    assert!(idle.has_eof() && !has_ended(&waiting));
+    fresh.write("GET /wait/1 HTTP/1.1\r\nHost: test\r\n\r\n");
+    sim.run_for(3 * SECOND).unwrap();
+    for client in [&waiting, &fresh] {
+        let response = client.take_text();
+        assert!(response.contains("connection: close") && response.contains("done") && client.has_eof(), "{response}");
+    }
+    assert!(silent.has_eof());
+    drop([idle, waiting, fresh, silent]);
+    sim.run_for(100 * MS).unwrap();
+    assert!(!sim.is_running("server"));
+}
+
+#[test]
+fn what_hyper_holds_counts_in_the_budget_and_its_holders_are_closed_for_it() {
+    let budget = MemoryBudget::new(4 * MIB);
+    let (mut sim, _) = calm(EventLoop::builder().memory_budget(budget.clone()));
+    let mut stalled = Vec::new();
+    for _ in 0..40 {
+        stalled.push(stall_http2(&mut sim));
+        sim.run_for(100 * MS).unwrap();
+        assert!(budget.used() < 8 * MIB);
+    }
+    let polite = get(&mut sim, "/blocks/100");
+    sim.run_for(5 * SECOND).unwrap();
+    assert!(polite.take_text().ends_with("x\r\n0\r\n\r\n"));
+    assert!(stalled.iter().filter(|client| has_ended(client)).count() >= 34);
+    drop(stalled);
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(budget.used(), 0);
+}
+
+#[test]
+fn uploads_and_downloads_are_whole_however_the_network_splits_them() {
+    let outcome = explore(0..30, |sim| {
+        sim.set_faults(Faults::none().split_reads(0.5).short_writes(0.5).latency(MS..=20 * MS));
+        add_server(sim, EventLoop::builder());
+        let length = sim.random(1..200_000) as usize;
+        let client = get(sim, "/blocks/9");
+        client.write(format!("POST /length/ HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{}", "y".repeat(length)));
+        client.write("GET /wait/1 HTTP/1.1\r\nConnection: close\r\n\r\n");
+        sim.run_until(600 * SECOND, |_| client.has_eof())?;
+        let responses = client.take_text();
+        assert_eq!(responses.matches('x').count(), 9 * 16 * KIB);
+        assert!(responses.contains(&format!("<{length}>")) && responses.contains("done"));
+        Ok(())
+    });
+    outcome.unwrap();
+}
