@@ -39,6 +39,8 @@ mod manual {
     struct Diagnostics;
     #[doc = include_str!("../../docs/tutorial.md")]
     struct Tutorial;
+    #[doc = include_str!("../../docs/ecosystem.md")]
+    struct Ecosystem;
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
     #[doc = include_str!("../../docs/from-libuv.md")]
