@@ -10,7 +10,8 @@ const MOST_STACK: usize = 256 * 1024;
 /// bytes. It needs the feature `postcard`, and is used as `JsonLines` is.
 ///
 /// The format has no field names, so both ends need the same types. A message that nests so deeply that decoding it
-/// would take 256 KiB of stack is refused.
+/// would take 256 KiB of stack is refused. Do not decode a sequence of things that take no bytes, such as a `Vec<()>`,
+/// since a short message can give it any length.
 ///
 /// ```
 /// # fn main() -> maypole::Result {

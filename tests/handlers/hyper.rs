@@ -120,6 +120,10 @@ fn http2_streams_large_bodies_side_by_side_and_a_failure_costs_one_stream() {
         assert_eq!(fetch("/panic", vec![]).await.unwrap().0, 500);
         assert_eq!(fetch("/ws", vec![]).await.unwrap().0, 426);
         assert_eq!(fetch("/ask", vec![]).await.unwrap(), (200, "answered".into()));
+        let head = Request::head("http://test/").body(full("")).unwrap();
+        let (head, body) = sender.clone().send_request(head).await.unwrap().into_parts();
+        assert_eq!(head.headers["content-length"], "5");
+        assert!(body.collect().await.unwrap().to_bytes().is_empty());
         let echoes = futures_util::future::join_all((0..4).map(|_| fetch("/echo", pattern(3 * MIB)))).await;
         assert!(echoes.into_iter().all(|echo| echo.unwrap() == (200, pattern(3 * MIB).into())));
     });

@@ -24,6 +24,7 @@ async fn route(request: Request<Incoming>, clock: Clock, made: Rc<Cell<usize>>) 
         "/ticks" => {
             stream::repeat(()).then(move |()| clock.sleep(100 * SECOND)).map(|()| ".".into()).take(count).boxed_local()
         }
+        "/echo" => request.into_body().into_data_stream().map(Result::unwrap_or_default).boxed_local(),
         "/length" => {
             let length = request.into_body().collect().await?.to_bytes().len();
             stream::iter([Bytes::from(format!("<{length}>"))]).boxed_local()
@@ -78,6 +79,8 @@ fn stall_http2(sim: &mut Sim) -> Peer {
     client
 }
 
+const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0pingping";
+
 fn has_ended(client: &Peer) -> bool {
     client.has_eof() || client.error().is_some()
 }
@@ -94,6 +97,8 @@ fn a_client_that_is_silent_or_slow_with_its_head_or_takes_nothing_is_closed() {
     let stalled = stall_http2(&mut sim);
     for _ in 0..59 {
         trickling.write("a");
+        stalled.write(PING);
+        stalled.take();
         sim.run_for(SECOND).unwrap();
     }
     assert!(![&silent, &kept_alive, &trickling, &stuck, &stalled].into_iter().any(has_ended));
@@ -126,6 +131,10 @@ fn a_shutdown_finishes_requests_under_way_and_first_requests_and_closes_the_idle
     let waiting = get(&mut sim, "/wait/4");
     let fresh = sim.connect("server:80");
     let silent = sim.connect("server:80");
+    let half_head = sim.connect("server:80");
+    half_head.write("GET /");
+    let deaf = sim.connect("server:80");
+    deaf.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
     sim.run_for(SECOND).unwrap();
     sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
     sim.run_for(100 * MS).unwrap();
@@ -136,8 +145,8 @@ fn a_shutdown_finishes_requests_under_way_and_first_requests_and_closes_the_idle
         let response = client.take_text();
         assert!(response.contains("connection: close") && response.contains("done") && client.has_eof(), "{response}");
     }
-    assert!(silent.has_eof());
-    drop([idle, waiting, fresh, silent]);
+    assert!([&silent, &half_head, &deaf].into_iter().all(Peer::has_eof));
+    drop([idle, waiting, fresh, silent, half_head, deaf]);
     sim.run_for(100 * MS).unwrap();
     assert!(!sim.is_running("server"));
 }
@@ -177,4 +186,46 @@ fn uploads_and_downloads_are_whole_however_the_network_splits_them() {
         Ok(())
     });
     outcome.unwrap();
+}
+
+#[test]
+fn a_body_that_waits_for_its_client_or_outlives_it_is_dropped() {
+    let (mut sim, made) = calm(EventLoop::builder());
+    let withholding = sim.connect("server:80");
+    withholding.write("POST /echo/ HTTP/1.1\r\nContent-Length: 10\r\n\r\n");
+    let leaving = get(&mut sim, "/ticks/9");
+    leaving.write("\r\n");
+    let flooding = get(&mut sim, "/");
+    flooding.write([b'x'; 200 * KIB]);
+    flooding.pause();
+    sim.run_for(SECOND).unwrap();
+    let before = made.get();
+    leaving.shutdown_write();
+    flooding.abort();
+    sim.run_for(SECOND).unwrap();
+    assert!(made.get() < before + MIB);
+    assert_eq!(sim.descriptors("server"), 2, "the listener, and the client that withholds its upload");
+    sim.run_for(300 * SECOND).unwrap();
+    assert_eq!(withholding.error(), Some(io::ErrorKind::ConnectionReset));
+}
+
+#[test]
+fn a_server_that_is_stopped_resets_half_sent_responses() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |_| ());
+    let start = |event_loop: &mut EventLoop| {
+        let server = event_loop.spawn(Server::per_connection(|cx, _| {
+            let clock = cx.clock();
+            service_fn(move |request| route(request, clock.clone(), Rc::default()))
+        }));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+        server
+    };
+    let server = sim.with("server", start).unwrap();
+    let client = sim.connect("server:80");
+    client.write("GET /ticks/9 HTTP/1.0\r\n\r\n");
+    sim.run_for(150 * SECOND).unwrap();
+    sim.with("server", |event_loop| event_loop.with(&server, |_, cx| cx.stop()).unwrap());
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(client.error(), Some(io::ErrorKind::ConnectionReset));
 }

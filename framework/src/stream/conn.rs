@@ -75,6 +75,10 @@ impl Stream {
         self.is_open() && self.flow.is_held()
     }
 
+    pub fn takes_writes(&self) -> bool {
+        self.output.takes_writes()
+    }
+
     pub fn queued(&self) -> usize {
         self.output.queued()
     }

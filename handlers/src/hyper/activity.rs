@@ -1,19 +1,52 @@
 //! What a connection's requests are doing, which hyper does not tell.
 
+use maypole::{Clock, Sleep};
 use std::cell::Cell;
+use std::pin::Pin;
 use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-#[derive(Default)]
 pub(super) struct Activity {
-    pub has_had_request: Cell<bool>,
+    clock: Clock,
+    pub timeout: Duration,
+    /// How often a request has begun, a response has, or part of a body has been sent.
+    steps: Cell<u64>,
     /// Routes and bodies that the client is waiting for.
     pub waited_for: Total,
-    /// Requests with a body, and no response yet.
+    /// Requests with a body, whose responses have not ended.
     pub uploads: Total,
     /// Response bodies that have not ended.
     pub open_bodies: Total,
     /// The bytes that response bodies have given to hyper, and that it still has.
     pub unsent: Total,
+}
+
+impl Activity {
+    pub fn new(clock: Clock, timeout: Duration) -> Self {
+        Self {
+            clock,
+            timeout,
+            steps: Cell::new(0),
+            waited_for: Total::default(),
+            uploads: Total::default(),
+            open_bodies: Total::default(),
+            unsent: Total::default(),
+        }
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps.get()
+    }
+
+    pub fn note_step(&self) {
+        self.steps.set(self.steps.get() + 1);
+    }
+
+    /// Ready once the timeout has passed since the first call. Only what has to wait gets a deadline.
+    pub fn poll_timeout(&self, deadline: &mut Option<Sleep>, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(deadline.get_or_insert_with(|| self.clock.sleep(self.timeout))).poll(cx)
+    }
 }
 
 /// The sum of the shares that are alive.

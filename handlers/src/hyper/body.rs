@@ -3,7 +3,7 @@
 use super::activity::{Activity, Share};
 use crate::panic::panic_error;
 use hyper::body::{Body, Buf, Frame, SizeHint};
-use maypole::BoxError;
+use maypole::{BoxError, Sleep};
 use std::io::IoSlice;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -17,13 +17,15 @@ pin_project_lite::pin_project! {
         body: Option<B>,
         activity: Rc<Activity>,
         _open: Share,
+        _upload: Option<Share>,
+        deadline: Option<Sleep>,
         waited_for: Option<Share>,
     }
 }
 
 impl<B> WatchedBody<B> {
-    pub fn new(body: Option<B>, activity: Rc<Activity>) -> Self {
-        Self { body, _open: activity.open_bodies.share(1), activity, waited_for: None }
+    pub fn new(body: Option<B>, activity: Rc<Activity>, upload: Option<Share>) -> Self {
+        Self { body, _open: activity.open_bodies.share(1), activity, _upload: upload, deadline: None, waited_for: None }
     }
 }
 
@@ -35,14 +37,26 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
         let this = self.project();
         let Some(body) = this.body.as_pin_mut() else { return Poll::Ready(None) };
         let polled = match catch_unwind(AssertUnwindSafe(|| body.poll_frame(cx))) {
-            Ok(polled) => polled.map_err(Into::into),
+            Ok(Poll::Pending) => {
+                let timeout = this.activity.timeout;
+                let expired = this.activity.poll_timeout(this.deadline, cx);
+                expired.map(|()| Some(Err(format!("it gave nothing for {timeout:?}").into())))
+            }
+            Ok(ready) => {
+                *this.deadline = None;
+                ready.map_err(Into::into)
+            }
             Err(panic) => Poll::Ready(Some(Err(panic_error("it", &*panic).into()))),
         };
         if let Poll::Ready(Some(Err(error))) = &polled {
             log::warn!("the body of a response failed: {error}");
         }
         *this.waited_for = polled.is_pending().then(|| this.activity.waited_for.share(1));
-        let count = |data: B::Data| Counted { _unsent: this.activity.unsent.share(data.remaining()), data };
+        let count = |data: B::Data| Counted {
+            _unsent: this.activity.unsent.share(data.remaining()),
+            activity: this.activity.clone(),
+            data,
+        };
         polled.map_ok(|frame| frame.map_data(count))
     }
 
@@ -58,6 +72,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
 /// Data that counts as unsent until hyper drops it.
 pub(super) struct Counted<D> {
     data: D,
+    activity: Rc<Activity>,
     _unsent: Share,
 }
 
@@ -76,5 +91,6 @@ impl<D: Buf> Buf for Counted<D> {
 
     fn advance(&mut self, count: usize) {
         self.data.advance(count);
+        self.activity.note_step();
     }
 }

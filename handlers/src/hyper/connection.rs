@@ -1,5 +1,6 @@
 //! One client's connection. hyper is polled inside the stream's callbacks, so most requests are answered in `on_read`.
 
+use super::activity::Activity;
 use super::io::Io;
 use super::protocol::Protocol;
 use super::server::ServerMessage;
@@ -8,6 +9,7 @@ use super::upgrade::Agreed;
 use super::wake::Wakeup;
 use crate::panic::panic_error;
 use maypole::{Context, Drained, Error, ErrorKind, Scope, StreamId};
+use std::future::poll_fn;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -15,6 +17,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
+use tokio::task::coop::unconstrained;
 
 /// How much hyper may put in the stream's queue.
 const MOST_QUEUED: usize = 64 * 1024;
@@ -36,6 +39,10 @@ pub(super) enum End {
     Upgraded(Agreed, Vec<u8>),
 }
 
+fn client_has_left() -> Error {
+    Error::new(ErrorKind::Truncated, "HTTP: the client left before its response")
+}
+
 pub(super) struct Connection<S: Routes> {
     stream: StreamId,
     protocol: Protocol<S>,
@@ -52,16 +59,16 @@ pub(super) struct Connection<S: Routes> {
     /// What the memory budget was last told.
     counted: usize,
     written: u64,
+    /// How much of that lies up to the end of the latest part of a response.
+    responses_end: u64,
+    /// At the last call of `take_progress`: the steps, and how much of the responses the client had taken.
+    progress: (u64, u64),
 }
 
 impl<S: Routes> Connection<S> {
     pub fn new(cx: &Context<ServerMessage>, stream: StreamId, service: S, request_timeout: Duration) -> Self {
-        let requests = Rc::new(Requests {
-            activity: Rc::default(),
-            clock: cx.clock(),
-            timeout: request_timeout,
-            upgrade: None.into(),
-        });
+        let activity = Rc::new(Activity::new(cx.clock(), request_timeout));
+        let requests = Rc::new(Requests { activity, upgrade: None.into() });
         let io = Io::default();
         let wakeup = Wakeup::new(cx.address(), stream);
         Self {
@@ -77,6 +84,8 @@ impl<S: Routes> Connection<S> {
             taken: 0,
             counted: 0,
             written: 0,
+            responses_end: 0,
+            progress: (0, 0),
         }
     }
 
@@ -109,13 +118,21 @@ impl<S: Routes> Connection<S> {
         activity.open_bodies.get() + activity.unsent.get() > 0
     }
 
-    /// It changes when the client takes output.
-    pub fn progress(&self, cx: &Scope) -> (u64, usize) {
-        (self.written, cx.queued(self.stream) + cx.in_transit(self.stream))
+    /// Whether the client has made a request or taken part of a response since the last call. Pings do not count.
+    pub fn take_progress(&mut self, cx: &Scope) -> bool {
+        let delivered = self.written.saturating_sub((cx.queued(self.stream) + cx.in_transit(self.stream)) as u64);
+        let progress = (self.requests.activity.steps(), delivered.min(self.responses_end));
+        let has_progress = progress > self.progress;
+        self.progress = progress.max(self.progress);
+        has_progress
     }
 
     /// Lets hyper do all that it can.
     pub fn poll(&mut self, cx: &mut Scope, spares: &mut Spares) -> Poll<End> {
+        // A paused stream stays open after its peer has gone, and a body would be made for nobody.
+        if !cx.can_write(self.stream) {
+            return Poll::Ready(End::Broken(client_has_left()));
+        }
         let mut buffers = self.io.0.borrow_mut();
         buffers.output = mem::take(&mut spares.output);
         buffers.room = MOST_QUEUED.saturating_sub(cx.queued(self.stream));
@@ -123,6 +140,7 @@ impl<S: Routes> Connection<S> {
         let consumed_before = buffers.consumed;
         drop(buffers);
 
+        let steps_before = self.requests.activity.steps();
         let polled = catch_unwind(AssertUnwindSafe(|| self.poll_protocol(cx.is_shutting_down())));
 
         let mut buffers = self.io.0.borrow_mut();
@@ -130,17 +148,26 @@ impl<S: Routes> Connection<S> {
         if has_written {
             cx.write(self.stream, &buffers.output);
             self.written += buffers.output.len() as u64;
+            if self.requests.activity.steps() != steps_before {
+                self.responses_end = self.written;
+            }
+
             buffers.output.clear();
         }
         spares.output = mem::take(&mut buffers.output);
         self.taken += buffers.consumed - consumed_before;
         let is_blocked = buffers.is_blocked;
+        let has_eof = buffers.has_eof;
         drop(buffers);
 
         match polled {
             Err(panic) => return Poll::Ready(End::Broken(panic_error("a connection", &*panic))),
             Ok(Poll::Ready(result)) => return Poll::Ready(self.end_with(result)),
             Ok(Poll::Pending) => {}
+        }
+        // hyper misses the EOF while it holds part of a further request.
+        if has_eof && self.is_busy() {
+            return Poll::Ready(self.fail(client_has_left()));
         }
         if is_blocked {
             self.wait_for_room(cx);
@@ -156,19 +183,25 @@ impl<S: Routes> Connection<S> {
 
     fn poll_protocol(&mut self, is_loop_shutting_down: bool) -> Poll<hyper::Result<()>> {
         let cx = &mut task::Context::from_waker(&self.waker);
-        self.wakeup.poll_while_woken(|| {
+        let mut poll_once = |cx: &mut task::Context<'_>| {
             let polled = self.protocol.poll(cx);
             // A client that has only just connected still gets its first answer.
             if polled.is_pending()
                 && is_loop_shutting_down
-                && self.requests.activity.has_had_request.get()
+                && self.requests.activity.steps() > 0
                 && !mem::replace(&mut self.is_shutting_down, true)
             {
                 self.protocol.shut_down();
                 return self.protocol.poll(cx);
             }
             polled
-        })
+        };
+        // A loop inside `block_on` never yields to tokio, so routes that use its channels would spend its budget for good.
+        self.wakeup.poll_while_woken(|| Pin::new(&mut unconstrained(poll_fn(&mut poll_once))).poll(cx))
+    }
+
+    fn fail(&self, error: Error) -> End {
+        if self.has_unfinished_response() { End::Broken(error) } else { End::Failed(error) }
     }
 
     fn end_with(&self, result: hyper::Result<()>) -> End {
@@ -183,11 +216,7 @@ impl<S: Routes> Connection<S> {
             ErrorKind::Protocol
         };
         let error = Error::new(kind, "HTTP").caused_by(error);
-        if kind == ErrorKind::Custom || self.has_unfinished_response() {
-            End::Broken(error)
-        } else {
-            End::Failed(error)
-        }
+        if kind == ErrorKind::Custom { End::Broken(error) } else { self.fail(error) }
     }
 
     fn wait_for_room(&mut self, cx: &mut Scope) {
@@ -219,11 +248,11 @@ impl<S: Routes> Connection<S> {
     }
 
     /// hyper does not say how much input it holds. So all that it has taken counts, up to what it can hold, until it
-    /// has answered and no upload is left.
+    /// has answered every request.
     fn count_memory(&mut self, cx: &mut Scope, has_written: bool) {
         let activity = &self.requests.activity;
-        let has_uploads = activity.uploads.get() > 0;
-        let limit = if has_written && !has_uploads { 0 } else { self.protocol.input_limit(has_uploads) };
+        let has_answered_all = has_written && !self.is_busy() && !self.has_unfinished_response();
+        let limit = if has_answered_all { 0 } else { self.protocol.input_limit(activity.uploads.get() > 0) };
         self.taken = self.taken.min(limit);
         let held = self.taken + self.io.0.borrow().input.len() + activity.unsent.get();
         if mem::replace(&mut self.counted, held) != held {

@@ -49,7 +49,7 @@ pub(super) enum Event {
 struct Client<S: Routes> {
     connection: Connection<S>,
     idle_timer: TimerId,
-    progress: (u64, usize),
+
     checks_without_progress: u32,
 }
 
@@ -83,7 +83,7 @@ impl<S> Server<S> {
     }
 
     /// Drops a route that has not begun its response this long after the request's head, and answers 503. That includes
-    /// the time for an upload. Default: 300 s.
+    /// the time for an upload. A streamed body that gives nothing for this long fails too. Default: 300 s.
     #[must_use]
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
@@ -105,12 +105,12 @@ fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, strea
     let connection = Connection::new(cx, stream, service, server.request_timeout);
     let idle_timer = cx.send_every(server.idle_timeout / IDLE_CHECKS, move || ServerMessage(Event::CheckIdle(stream)));
     cx.tie_timer(idle_timer, stream);
-    cx.set_state(stream, Some(Client { connection, idle_timer, progress: (0, 0), checks_without_progress: 0 }));
+    cx.set_state(stream, Some(Client { connection, idle_timer, checks_without_progress: 0 }));
     Ok(())
 }
 
 fn shut_down_soon(cx: &mut Context<ServerMessage>, stream: StreamId) {
-    let timer = cx.send_after(FIRST_REQUEST_TIME, ServerMessage(Event::ShutDown(stream)));
+    let timer = cx.send_every(FIRST_REQUEST_TIME, move || ServerMessage(Event::ShutDown(stream)));
     cx.tie_timer(timer, stream);
 }
 
@@ -150,8 +150,7 @@ fn poll<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Spares) 
 }
 
 fn check_idle<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Spares, timeout: Duration) -> Poll<End> {
-    let progress = client.connection.progress(cx);
-    if std::mem::replace(&mut client.progress, progress) != progress || client.connection.is_busy() {
+    if client.connection.take_progress(cx) || client.connection.is_busy() {
         client.checks_without_progress = 0;
         return Poll::Pending;
     }
@@ -211,6 +210,12 @@ where
 
     fn on_close(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, closed: Closed) -> Result {
         cx.log_close(stream, &closed);
+        // The server is stopping, and the loop would end half a response as if it were whole.
+        if let Some(Some(client)) = cx.state::<Option<Client<S>>>(stream)
+            && client.connection.has_unfinished_response()
+        {
+            cx.abort(stream);
+        }
         forget(self, cx, stream);
         Ok(())
     }
@@ -225,7 +230,10 @@ where
             Event::ShutDown(stream) if self.streams.contains(&stream) && cx.is_handshaking(stream) => cx.close(stream),
             Event::ShutDown(stream) => serve(self, cx, stream, |client, cx, spares| {
                 client.connection.shut_down();
-                poll(client, cx, spares)
+                let polled = poll(client, cx, spares);
+                // hyper would wait on for the rest of a head, or for the answer to its ping.
+                let is_idle = !client.connection.is_busy() && !client.connection.has_unfinished_response();
+                if polled.is_pending() && is_idle { Poll::Ready(End::Closed) } else { polled }
             }),
         }
         Ok(())

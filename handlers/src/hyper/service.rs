@@ -5,17 +5,16 @@ use super::body::WatchedBody;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
 use hyper::body::{Body, Incoming};
-use hyper::header::{HeaderValue, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, HeaderValue, UPGRADE};
 use hyper::service::Service;
-use hyper::{Request, Response, StatusCode};
-use maypole::{BoxError, Clock, Sleep};
+use hyper::{Method, Request, Response, StatusCode, Version};
+use maypole::{BoxError, Sleep};
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 /// A short name for the bounds on a service.
 pub(super) trait Routes:
@@ -35,8 +34,7 @@ where
 /// What a connection shares with its requests.
 pub(super) struct Requests {
     pub activity: Rc<Activity>,
-    pub clock: Clock,
-    pub timeout: Duration,
+
     /// Set by a response that asks for it. hyper never gets that response.
     pub upgrade: RefCell<Option<Agreed>>,
 }
@@ -53,18 +51,22 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let activity = &self.requests.activity;
-        activity.has_had_request.set(true);
+        activity.note_step();
         let upgrade_head = upgrade::head_of(&request);
         let upload = (!request.body().is_end_stream()).then(|| activity.uploads.share(1));
+        let is_http2 = request.version() == Version::HTTP_2;
+        let is_head = request.method() == Method::HEAD;
         let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
         Responding {
             route: called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok(),
             requests: self.requests.clone(),
             upgrade_head,
+            is_http2,
+            is_head,
             is_upgrading: false,
             deadline: None,
             _waited_for: activity.waited_for.share(1),
-            _upload: upload,
+            upload,
         }
     }
 }
@@ -76,11 +78,12 @@ pin_project_lite::pin_project! {
         route: Option<F>,
         requests: Rc<Requests>,
         upgrade_head: Option<Vec<u8>>,
+        is_http2: bool,
+        is_head: bool,
         is_upgrading: bool,
-        // Only a route that has to wait gets one.
         deadline: Option<Sleep>,
         _waited_for: Share,
-        _upload: Option<Share>,
+        upload: Option<Share>,
     }
 }
 
@@ -94,9 +97,9 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Respondin
             Ok(Poll::Ready(Err(error))) => log::error!("a route failed: {}", error.into()),
             Err(panic) => log::error!("{}", panic_error("a route", &*panic)),
             Ok(Poll::Pending) => {
-                let Requests { clock, timeout, .. } = &**this.requests;
-                ready!(Pin::new(this.deadline.get_or_insert_with(|| clock.sleep(*timeout))).poll(cx));
-                log::info!("a request had no response within {timeout:?}");
+                let activity = &this.requests.activity;
+                ready!(activity.poll_timeout(this.deadline, cx));
+                log::info!("a request had no response within {:?}", activity.timeout);
                 return Poll::Ready(Err(StatusCode::SERVICE_UNAVAILABLE));
             }
         }
@@ -104,7 +107,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Respondin
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future for Responding<F> {
+impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Future for Responding<F> {
     type Output = Result<Response<WatchedBody<B>>, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -133,10 +136,25 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future fo
                     }
                 }
             }
+            Ok(response) if *this.is_http2 => without_forbidden_body(response, *this.is_head),
             Ok(response) => response.map(Some),
         };
-        Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, this.requests.activity.clone()))))
+        let activity = &this.requests.activity;
+        activity.note_step();
+        Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, activity.clone(), this.upload.take()))))
     }
+}
+
+/// hyper sees to this only in HTTP/1.
+fn without_forbidden_body<B: Body>(mut response: Response<B>, is_head: bool) -> Response<Option<B>> {
+    let has_none = matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    if is_head
+        && !has_none
+        && let Some(len) = response.body().size_hint().exact().filter(|&len| len > 0)
+    {
+        response.headers_mut().entry(CONTENT_LENGTH).or_insert(len.into());
+    }
+    response.map(|body| (!is_head && !has_none).then_some(body))
 }
 
 fn empty_response<B>(status: StatusCode) -> Response<Option<B>> {

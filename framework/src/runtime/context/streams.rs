@@ -166,6 +166,11 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.get(stream.0).is_some_and(|stream| stream.is_open())
     }
 
+    /// Whether a write would be taken. After a half-close or a failed write it is not, though the stream is open for input.
+    pub fn can_write(&self, stream: StreamId) -> bool {
+        self.state.streams.get(stream.0).is_some_and(|stream| stream.takes_writes())
+    }
+
     /// How many written bytes have not gone to the operating system yet. Datagrams count only while it has no room.
     pub fn queued(&self, stream: StreamId) -> usize {
         self.state.streams.queued(stream.0)
