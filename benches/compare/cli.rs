@@ -1,7 +1,7 @@
 //! Which works to run. The peers and the loads are this same program, run again in another role.
 
 use super::figures::Row;
-use super::{chart, flatness, http, in_process, latency, load, peers, servers};
+use super::{chart, flatness, http, in_process, latency, load, peers, quic, servers};
 use clap::{Parser, ValueEnum};
 use maypole::Result;
 use std::time::Duration;
@@ -17,6 +17,8 @@ pub enum Work {
     Idle,
     Http,
     Http2,
+    QuicSmall,
+    QuicBulk,
     Timers,
     Lateness,
     CrossThread,
@@ -27,6 +29,10 @@ pub enum Work {
 }
 
 impl Work {
+    fn is_charted(self) -> bool {
+        !matches!(self, Self::Latency | Self::Flatness | Self::Http | Self::Http2 | Self::QuicSmall | Self::QuicBulk)
+    }
+
     pub fn name(self) -> String {
         self.to_possible_value().expect("no work is hidden").get_name().into()
     }
@@ -63,6 +69,9 @@ pub fn main() -> Result {
     rlimit::increase_nofile_limit(u64::MAX)?;
     match (&flags.peer[..], &flags.load[..], &flags.works[..]) {
         ([name, port], ..) => return peers::serve(name, port.parse()?),
+        (_, &[port, pid], &[work @ (Work::QuicSmall | Work::QuicBulk)]) => {
+            return quic::run_load(work, load::Server { port: port.try_into()?, pid }, flags.time());
+        }
         (_, &[port, pid], &[work]) => {
             return load::run(work, load::Server { port: port.try_into()?, pid }, flags.time());
         }
@@ -75,6 +84,7 @@ pub fn main() -> Result {
                 in_process::compare(work, &flags)?
             }
             Work::Http | Work::Http2 => vec![http::compare(work, &flags)?],
+            Work::QuicSmall | Work::QuicBulk => vec![quic::compare(work, &flags)?],
             Work::Latency => latency::compare(&flags)?,
             Work::Flatness => flatness::compare(&flags)?,
             _ => vec![servers::compare(work, &flags)?],
@@ -82,11 +92,7 @@ pub fn main() -> Result {
         for row in rows.iter() {
             print!("{row}");
         }
-        charted.extend(
-            rows.into_iter()
-                .take(1)
-                .filter(|_| !matches!(work, Work::Latency | Work::Flatness | Work::Http | Work::Http2)),
-        );
+        charted.extend(rows.into_iter().take(1).filter(|_| work.is_charted()));
     }
     if flags.works.is_empty() {
         let path = format!("{}/performance.svg", env!("CARGO_TARGET_TMPDIR"));

@@ -14,6 +14,7 @@ mod linux {
     mod latency;
     mod load;
     mod peers;
+    mod quic;
     mod servers;
 }
 

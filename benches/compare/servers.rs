@@ -68,6 +68,7 @@ pub fn start_server(name: &str, work: Work, core: &str) -> Result<(Running, u16)
     let protocol = match work {
         Work::Chat => "chat",
         Work::Http | Work::Http2 => "http",
+        Work::QuicSmall | Work::QuicBulk => "quic",
         _ => "echo",
     };
     match name {
@@ -112,7 +113,10 @@ impl Load {
 }
 
 pub fn compare(work: Work, flags: &Flags) -> Result<Row> {
-    let names = contestants(work);
+    compare_servers(contestants(work), work, flags)
+}
+
+pub fn compare_servers(names: Vec<&'static str>, work: Work, flags: &Flags) -> Result<Row> {
     let [_, core] = cores()?;
     let mut row = Row::new(work.name(), if work == Work::Idle { "bytes" } else { "ns" }, names.clone());
     for _ in 0..flags.rounds {

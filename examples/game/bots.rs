@@ -3,13 +3,15 @@
 use crate::client::Client;
 use crate::world::{RADIUS, STEP, World};
 use maypole::{EventLoop, Result, Status};
+use maypole_handlers::tls::Fingerprint;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub fn play(server: SocketAddr, count: u8) -> Result {
+pub fn play(server: SocketAddr, key: Fingerprint, count: u8) -> Result {
     let mut event_loop = EventLoop::new()?;
     let mut world = World::default();
-    let bots: Vec<_> = (0..count).map(|_| event_loop.spawn(Client::new(server.to_string()))).collect();
+    let spawn = |_| Client::new(&server.to_string(), Some(key)).map(|client| event_loop.spawn(client));
+    let bots = (0..count).map(spawn).collect::<Result<Vec<_>>>()?;
     while event_loop.pump_with(Duration::from_millis(8), &mut world)? != Status::Finished {
         for bot in bots.iter().filter(|_| fastrand::u8(..8) == 0) {
             // A bot whose connection has ended is gone.

@@ -1,10 +1,12 @@
-//! A 60 Hz fixed-step game, in which players race for a coin. Handlers change the host's `World` directly.
+//! A 60 Hz fixed-step game over QUIC, in which players race for a coin. Handlers change the host's `World` directly.
 //!
 //! `cargo run --example game -- serve --bots 3` needs no window, and prints its frame times.
 //! `cargo run --example game --features window -- play` joins it.
 
 mod bots;
 mod client;
+mod players;
+mod protocol;
 mod server;
 #[cfg(feature = "window")]
 mod window;
@@ -12,6 +14,7 @@ mod world;
 
 use clap::Parser;
 use maypole::Result;
+use maypole_handlers::tls::Fingerprint;
 
 /// Players race for a coin
 #[derive(Parser)]
@@ -28,14 +31,17 @@ enum Command {
     Play {
         #[arg(default_value = "127.0.0.1:7002")]
         address: String,
+        /// What the server printed, if it is not on loopback
+        #[arg(long)]
+        key: Option<Fingerprint>,
     },
 }
 
 fn main() -> Result {
     match Command::parse() {
-        Command::Serve { address, bots } => server::serve(address, bots),
+        Command::Serve { address, bots } => server::serve(&address, bots),
         #[cfg(feature = "window")]
-        Command::Play { address } => window::play(address),
+        Command::Play { address, key } => window::play(client::Client::new(&address, key)?),
         #[cfg(not(feature = "window"))]
         Command::Play { .. } => Err("playing needs a window: build with `--features window`".into()),
     }

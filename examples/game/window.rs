@@ -68,7 +68,7 @@ impl ApplicationHandler for Game {
 fn paint(canvas: &mut Canvas, world: &World, me: Option<i32>) {
     canvas.text(12.0, 8.0, "arrow keys: race to the coin", FAINT);
     canvas.disc(world.coin[0] as f32, world.coin[1] as f32, 8.0, 0xffd75e);
-    for (&id, player) in &world.players {
+    for (&id, player) in world.players.iter().filter(|(_, player)| player.step > 0) {
         let [x, y] = player.at.map(|at| at as f32);
         let score = player.score.to_string();
         if Some(id) == me {
@@ -79,9 +79,9 @@ fn paint(canvas: &mut Canvas, world: &World, me: Option<i32>) {
     }
 }
 
-pub fn play(address: String) -> Result {
+pub fn play(client: Client) -> Result {
     let mut network = EventLoop::new()?;
-    let client = network.spawn(Client::new(address));
+    let client = network.spawn(client);
     let next_frame = Instant::now();
     let mut game = Game {
         network,
@@ -93,5 +93,7 @@ pub fn play(address: String) -> Result {
         outcome: Ok(()),
     };
     winit::event_loop::EventLoop::new()?.run_app(&mut game)?;
-    game.outcome
+    // So that the server is told, and does not wait for a timeout.
+    game.network.shutdown_handle().shutdown();
+    game.outcome.and(game.network.run_with(&mut game.world).map_err(Into::into))
 }

@@ -1,4 +1,4 @@
-//! The game's state and rules, and the line of text that carries it to the players.
+//! The game's state and rules.
 
 use maypole::Result;
 use std::collections::BTreeMap;
@@ -18,10 +18,13 @@ pub struct Player {
     /// -1, 0 or 1 along each axis.
     pub heading: Point,
     pub score: i32,
+    /// In a player's copy of the world, the step that `at` is from. Zero until it has one.
+    pub step: u64,
 }
 
 #[derive(Default)]
 pub struct World {
+    pub steps: u64,
     pub coin: Point,
     pub players: BTreeMap<i32, Player>,
 }
@@ -37,26 +40,24 @@ pub fn numbers<const N: usize>(text: &str) -> Result<[i32; N]> {
 }
 
 impl World {
-    pub fn step(&mut self) {
-        for player in self.players.values_mut() {
+    /// Returns the players who have scored.
+    pub fn step(&mut self) -> Vec<i32> {
+        self.steps += 1;
+        let mut scorers = Vec::new();
+        for (&id, player) in &mut self.players {
             player.at =
                 [0, 1].map(|axis| (player.at[axis] + player.heading[axis] * SPEED).clamp(RADIUS, SIZE[axis] - RADIUS));
             if (0..2).all(|axis| (player.at[axis] - self.coin[axis]).abs() <= RADIUS) {
                 player.score += 1;
                 self.coin = anywhere();
+                scorers.push(id);
             }
         }
-    }
-
-    /// Reads what `Display` wrote.
-    pub fn parse(line: &str) -> Result<Self> {
-        let mut parts = line.split(',');
-        let coin = numbers(parts.next().unwrap_or_default())?;
-        let player = |[id, x, y, score]: [i32; 4]| (id, Player { at: [x, y], heading: [0, 0], score });
-        Ok(Self { coin, players: parts.map(|part| numbers(part).map(player)).collect::<Result<_>>()? })
+        scorers
     }
 }
 
+/// All of it in one line.
 impl fmt::Display for World {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.coin[0], self.coin[1])?;

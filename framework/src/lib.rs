@@ -31,6 +31,7 @@
 //! - [`Handler`] lists the events, and [`Scope`] what a handler can do.
 //! - [`framing`] turns bytes into lines or other frames, and a [`Layer`] transforms them.
 //! - TCP and Unix sockets, [UDP](Scope::bind_udp), a [`Pipe`] and the output of a [`Process`] are all streams.
+//! - So are QUIC's connections and their streams, behind the feature `quic`.
 //! - An [`Address`] sends a handler messages, and [requests](Reply), from any thread.
 //! - A [`Group`] runs a loop on each core.
 //! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
@@ -58,10 +59,10 @@ pub use base::error::{BoxError, Error, ErrorKind, Result};
 pub use base::id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
 pub use buffer::{MemoryBudget, MemoryCharge};
 pub use driver::{Interface, Pipe, Signal};
-pub use event_loop::EventLoop;
 pub use event_loop::builder::Builder;
 pub use event_loop::embedding::Status;
 pub use event_loop::group::Group;
+pub use event_loop::{EventLoop, ShutdownCause};
 pub use mailbox::address::{Address, SendError};
 pub use runtime::context::{Context, Scope};
 pub use runtime::diagnostics::Stats;
@@ -70,6 +71,8 @@ pub use runtime::handler::{ErrorOrigin, Handler};
 pub use runtime::restart::Restart;
 pub use source::clock::{Clock, Sleep};
 pub use source::process::{Process, ProcessOptions};
+#[cfg(feature = "quic")]
+pub use source::quic::{QuicClose, QuicInfo, QuicOptions};
 pub use source::watch::{Readiness, Trigger};
 pub use stream::async_io::AsyncStream;
 pub use stream::close::{CloseCounts, CloseReason, Closed};

@@ -5,6 +5,7 @@
 //! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`Monitor`], [`ShutdownOnCtrlC`] |
 //! | `tls` | the module `tls`: a layer for any rustls configuration |
 //! | `tls-config` | its helpers that make a configuration from PEM files or the OS's roots |
+//! | `tls-keys` | its helpers for a server with no certificate files, and clients that trust its one key |
 //! | `websocket` | the module `websocket`: a layer, for servers and clients |
 //! | `websocket-deflate` | its compression |
 //! | `http` | the module `http`: a framing for requests |

@@ -246,3 +246,23 @@ fn a_turns_small_writes_are_one_record() {
     // A record of TLS 1.3 adds 22 bytes.
     assert_eq!((written() - before, &text[..]), (1022, "0123456789".repeat(100).as_bytes()));
 }
+
+#[test]
+fn a_pinned_client_trusts_one_key_however_its_fingerprint_is_typed() {
+    use maypole_handlers::tls::{ServerKey, client_config_pinned};
+    let key = ServerKey::from_secret(ServerKey::generate().unwrap().secret()).unwrap();
+    let text = key.fingerprint().to_string();
+    let typed = format!(" {}:{}\r\n", text[..2].to_uppercase(), &text[2..]);
+    assert!(text[1..].parse::<maypole_handlers::tls::Fingerprint>().is_err());
+    let config = std::sync::Arc::new(key.server_config().unwrap());
+    let server = Rig::new(echo);
+    let address = server.listen_with(ListenOptions::new().layer(move || Tls::server(config.clone())));
+    for (pin, is_trusted) in [(typed.parse().unwrap(), true), (ServerKey::generate().unwrap().fingerprint(), false)] {
+        let config = std::sync::Arc::new(client_config_pinned(pin).unwrap());
+        let options = ConnectOptions::new().layer(move || Tls::client(config.clone(), "any.example"));
+        let client = Rig::new(ignore);
+        client.order(move |cx| cx.connect_with(address, &options));
+        expect!(client, Event::Connect(_));
+        assert_eq!(matches!(client.next(), Event::Handshake(_)), is_trusted);
+    }
+}

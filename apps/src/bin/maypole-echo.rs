@@ -21,15 +21,21 @@ struct Command {
     #[arg(long, value_name = "ADDR", value_parser = values::ip_address)]
     #[arg(help = "Also return UDP datagrams here: PORT (on loopback), HOST:PORT or [IPV6]:PORT. May be repeated")]
     udp: Vec<Endpoint>,
+
+    #[arg(long, value_name = "ADDR", value_parser = values::ip_address, requires = "tls_cert")]
+    #[arg(help = "Also return QUIC streams and datagrams here, with the ALPN protocol `echo`. May be repeated")]
+    quic: Vec<Endpoint>,
 }
 
 fn main() -> ExitCode {
-    let Command { flags, udp } = Command::parse();
+    let Command { flags, udp, quic } = Command::parse();
     server::run(&flags, |server| {
         let echoes = server.group.each(|_, event_loop| event_loop.spawn(Echo));
         let places = server.main_places(&flags, DEFAULT_ADDRESS);
         // A client that does not read is slowed down and never dropped, even once it has half-closed.
-        server.listen(places, &echoes, StreamOptions::new().flush_timeout(Duration::MAX))?;
-        server.bind_udp(&udp, &echoes[0])
+        let options = StreamOptions::new().flush_timeout(Duration::MAX);
+        server.listen(places, &echoes, options.clone())?;
+        server.bind_udp(&udp, &echoes[0])?;
+        server.listen_quic(&quic, &echoes[0], "echo", options)
     })
 }

@@ -8,7 +8,7 @@ mod systemd;
 use crate::{program, values};
 use maypole::{
     AddressLimit, ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions,
-    MemoryBudget, Result, Signal, StreamOptions, UdpOptions,
+    MemoryBudget, QuicOptions, Result, Signal, StreamOptions, UdpOptions,
 };
 use maypole_handlers::metrics::{self, Metrics};
 #[cfg(unix)]
@@ -114,6 +114,9 @@ pub struct Server {
     /// Those that no protocol has claimed yet.
     passed: Vec<systemd::PassedListener>,
     budget: Option<MemoryBudget>,
+    certificate: Option<ServerCertificate>,
+    /// With the same limits as `options`.
+    quic: QuicOptions,
 }
 
 /// Lets `set_up` add handlers and listeners, and then serves clients until a signal says to finish.
@@ -145,10 +148,13 @@ pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>)
 impl Server {
     fn new(flags: &Flags, passed: Vec<systemd::PassedListener>) -> Result<Self, Error> {
         let mut options = ListenOptions::new();
-        if let Some(most) = flags.max_connections {
-            options = options.limit(ConnectionLimit::new(most.get()));
+        let mut quic = QuicOptions::new();
+        if let Some(limit) = flags.max_connections.map(|most| ConnectionLimit::new(most.get())) {
+            quic = quic.limit(limit.clone());
+            options = options.limit(limit);
         }
         if let Some(limit) = flags.max_per_address.map(|most| AddressLimit::new(most.get())) {
+            quic = quic.limit_per_address(limit.clone());
             options = if flags.proxy_protocol {
                 options.limit_per_proxied_address(limit)
             } else {
@@ -180,7 +186,7 @@ impl Server {
             });
         }
         group.first().spawn(ShutdownOnCtrlC);
-        if let Some(certificate) = certificate.filter(|_| cfg!(unix)) {
+        if let Some(certificate) = certificate.clone().filter(|_| cfg!(unix)) {
             group.first().spawn(ReloadOnHangup::new(certificate));
         }
         Ok(Self {
@@ -190,6 +196,8 @@ impl Server {
             bound: Vec::new(),
             passed,
             budget,
+            certificate,
+            quic,
         })
     }
 
@@ -253,6 +261,28 @@ impl Server {
             }
             Ok(())
         })?
+    }
+
+    /// Gives the QUIC connections of `addresses` to `handler`, which is on the first loop. Their streams have `options`.
+    pub fn listen_quic<H: Handler>(
+        &mut self,
+        addresses: &[Endpoint],
+        handler: &Handle<H>,
+        protocol: &str,
+        options: StreamOptions,
+    ) -> Result<(), Error> {
+        let Some(certificate) = &self.certificate else { return Ok(()) };
+        let mut config = certificate.server_config()?;
+        config.alpn_protocols = vec![protocol.into()];
+        let config = Arc::new(config);
+        let options = self.quic.clone().v6_only(is_v6_only(addresses)).stream(options.idle_timeout(self.idle_timeout));
+        for address in addresses {
+            self.bound.push(self.group.first().with(handler, |_, cx| {
+                let listener = cx.listen_quic(address.clone(), config.clone(), &options)?;
+                cx.listener_addr(listener).map(Into::into)
+            })??);
+        }
+        Ok(())
     }
 
     /// Gives the datagrams of `addresses` to `handler`, which is on the first loop.

@@ -3,6 +3,7 @@
 mod chat;
 mod echo;
 mod http;
+pub mod quic;
 
 use maypole::Result;
 use socket2::{Domain, Socket, Type};
@@ -25,6 +26,8 @@ pub fn serve(name: &str, port: u16) -> Result {
         "mio-chat" => chat::mio,
         "maypole-http" => http::maypole,
         "tokio-http" => http::tokio,
+        "maypole-quic" => quic::maypole,
+        "quinn-quic" => quic::quinn,
         _ => return Err(format!("no peer is called {name}").into()),
     };
     serve(socket.into());

@@ -82,7 +82,9 @@ impl Error {
     /// The error underneath, if it is an `E`: the OS's [`io::Error`], or what a callback returned.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         let cause = self.0.cause.as_ref()?;
-        cause.downcast_ref().or_else(|| cause.downcast_ref::<Error>()?.downcast_ref())
+        // An `io::Error` does not give what it wraps as its source.
+        let inner = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref).unwrap_or(&**cause);
+        cause.downcast_ref().or_else(|| inner.downcast_ref()).or_else(|| inner.downcast_ref::<Error>()?.downcast_ref())
     }
 
     /// An error for a [`Layer`](crate::Layer), a [framing](crate::framing) or a callback to return. The loop reports it
@@ -146,6 +148,11 @@ impl Error {
     pub(crate) fn custom(place: impl fmt::Display, cause: BoxError) -> Self {
         let kind = cause.downcast_ref::<Error>().map_or(ErrorKind::Custom, Error::kind);
         Self::new(kind, place).caused_by(cause)
+    }
+
+    /// Its kind and its text.
+    pub(crate) fn to_copy(&self) -> Self {
+        Self::new(self.kind(), self)
     }
 
     /// Undoes `custom`, for one of our own errors.

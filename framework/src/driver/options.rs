@@ -38,6 +38,8 @@ pub(crate) struct UdpBinding {
     pub v6_only: bool,
     pub broadcast: bool,
     pub is_shared: bool,
+    /// Where the OS can: a datagram that is too large for its path is lost, and never sent in fragments.
+    pub is_unfragmented: bool,
     pub ttl: Option<u8>,
     pub multicast_ttl: u8,
     pub multicast_loop: bool,
@@ -51,6 +53,7 @@ impl Default for UdpBinding {
             v6_only: false,
             broadcast: false,
             is_shared: false,
+            is_unfragmented: false,
             ttl: None,
             multicast_ttl: 1,
             multicast_loop: true,

@@ -36,6 +36,8 @@ pub(crate) enum Token {
     Stream(Index),
     Listener(Index),
     Watch(Index),
+    /// The UDP socket of a QUIC endpoint.
+    Quic(Index),
 }
 
 /// How far to read before waiting for the next event. Later variants win when two are combined.

@@ -24,6 +24,7 @@ pub enum Status {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum HostWake {
     Closure,
+    Future,
     #[cfg(unix)]
     Descriptor,
     #[cfg(feature = "sim")]
@@ -33,14 +34,14 @@ pub(super) enum HostWake {
 /// # Embedding
 ///
 /// The host keeps its own loop, and handlers run on the host's thread. A game calls [`pump`](Self::pump) once a frame.
-/// A host that sleeps also asks to be woken, by [a closure](Self::wake_with) or, on Unix, by a descriptor.
+/// A host that sleeps also asks to be woken, by [a closure](Self::wake_with), [a future](Self::due) or, on Unix, by a descriptor.
 impl EventLoop {
     /// Does the work that is ready, for about `budget` at most, and never waits.
     ///
     /// The budget is checked between callbacks, and allows for flushing what they wrote. So a pump overruns by about
     /// one callback and the flush that it causes. Even with no budget it makes progress, and the next one resumes with
     /// the sources that this one did not reach. A handler's failure comes back once the loop has finished, as from
-    /// [`run`](Self::run).
+    /// [`run`](Self::run), and [`shutdown_cause`](Self::shutdown_cause) tells of it before that.
     pub fn pump(&mut self, budget: Duration) -> Result<Status, Error> {
         self.drive(Budget::new(self.state.driver.now(), budget), WhenIdle::Return, None)
     }
@@ -111,13 +112,15 @@ impl EventLoop {
         self.set_host_wake(HostWake::Descriptor, |event_loop| event_loop.state.driver.descriptor())
     }
 
-    fn set_host_wake<T>(
+    pub(super) fn set_host_wake<T>(
         &mut self,
         host_wake: HostWake,
         set_up: impl FnOnce(&Self) -> io::Result<T>,
     ) -> Result<T, Error> {
         if self.host_wake.is_some_and(|other| other != host_wake) && !self.state.driver.is_simulated() {
-            return Err(Error::invalid("a loop wakes its host through a closure or a descriptor, not both"));
+            let has_future = host_wake == HostWake::Future || self.host_wake == Some(HostWake::Future);
+            let ways = if has_future { "`due` or in another way" } else { "a closure or a descriptor" };
+            return Err(Error::invalid(format_args!("a loop wakes its host through {ways}, not both")));
         }
         self.in_control(|event_loop| {
             let result = set_up(event_loop).map_err(|error| Error::io("cannot arrange to wake the host", error))?;
@@ -126,18 +129,27 @@ impl EventLoop {
         })
     }
 
+    /// Any other simulated loop has its `Sim` for a host.
+    fn is_pumped_by_test(&self) -> bool {
+        self.state.driver.is_simulated() && self.host_wake.is_none()
+    }
+
     fn budget_until(&self, deadline: Instant) -> Budget {
         let now = self.state.driver.now();
         Budget::new(now, deadline.saturating_duration_since(now))
     }
 
     fn drive(&mut self, budget: Budget, when_idle: WhenIdle, host: Option<&mut dyn Any>) -> Result<Status, Error> {
-        self.check_not_simulated()?;
+        let is_simulated = self.is_pumped_by_test() && when_idle == WhenIdle::Return;
+        if !is_simulated {
+            self.check_not_simulated()?;
+        }
         let is_due = self.in_control(|Self { runner, state, reader, .. }| {
-            crate::runtime::turn::Turn { runner, state, budget, host }.pump(reader, when_idle)
+            let mut turn = crate::runtime::turn::Turn { runner, state, budget, host };
+            if is_simulated { turn.pump_without_time(reader) } else { turn.pump(reader, when_idle) }
         })?;
         if self.state.is_finished() {
-            return self.runner.failure.take().map_or(Ok(Status::Finished), Err);
+            return self.runner.take_failure().map_or(Ok(Status::Finished), Err);
         }
         Ok(if is_due { Status::Busy } else { Status::Idle })
     }
@@ -153,6 +165,9 @@ impl EventLoop {
         let result = code(self);
         self.state.note_busy(false);
         if self.host_wake.is_some() {
+            if let Some(due) = &self.due {
+                due.clear();
+            }
             self.turn().hand_off();
         }
         result

@@ -1,6 +1,7 @@
 //! The loop, as its host sees it.
 
 pub(crate) mod builder;
+mod due;
 pub(crate) mod embedding;
 pub(crate) mod group;
 #[cfg(feature = "sim")]
@@ -9,6 +10,7 @@ mod simulation;
 mod tests;
 
 use crate::base::error::{Error, Result};
+use crate::base::id::HandlerId;
 use crate::driver::SharedDriver;
 use crate::runtime::config::Config;
 use crate::runtime::context::Context;
@@ -16,14 +18,28 @@ use crate::runtime::diagnostics::Stats;
 use crate::runtime::handle::Handle;
 use crate::runtime::handler::Handler;
 use crate::runtime::restart::Restart;
-use crate::runtime::state::State;
+use crate::runtime::state::{Shutdown, State};
 use crate::runtime::turn::{Runner, Turn};
 use crate::stream::input::Reader;
 use crate::sync::remote::{Remote, ShutdownHandle};
 use builder::Builder;
+use due::DueFlag;
 use embedding::HostWake;
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+
+/// Why a loop is shutting down. Made by [`EventLoop::shutdown_cause`].
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum ShutdownCause<'a> {
+    /// A top-level handler has failed, before the shutdown or during it.
+    Failure(&'a Error),
+    /// This handler has called [`shutdown`](crate::Scope::shutdown).
+    Handler(HandlerId),
+    /// A [`ShutdownHandle`] or another loop of its group has asked for it.
+    Request,
+}
 
 /// Does the I/O of its handlers, and calls them, on one thread.
 ///
@@ -33,6 +49,8 @@ pub struct EventLoop {
     state: State,
     reader: Reader,
     host_wake: Option<HostWake>,
+    /// Once the host has awaited `due`.
+    due: Option<Arc<DueFlag>>,
 }
 
 impl EventLoop {
@@ -47,7 +65,13 @@ impl EventLoop {
     }
 
     pub(crate) fn on(driver: SharedDriver, config: &Config) -> Self {
-        Self { runner: Runner::new(config), state: State::new(driver, config), reader: Reader::new(), host_wake: None }
+        Self {
+            runner: Runner::new(config),
+            state: State::new(driver, config),
+            reader: Reader::new(),
+            host_wake: None,
+            due: None,
+        }
     }
 
     fn turn(&mut self) -> Turn<'_> {
@@ -89,6 +113,18 @@ impl EventLoop {
         ShutdownHandle(self.remote())
     }
 
+    /// Why the loop is shutting down, or has done so. `None` if it is not.
+    ///
+    /// A pump returns a failure only when the loop has finished, which can take the whole [grace time](Builder::grace).
+    /// This tells it at once.
+    pub fn shutdown_cause(&self) -> Option<ShutdownCause<'_>> {
+        if let Some(failure) = self.runner.failure.as_ref().or(self.runner.taken_failure.as_ref()) {
+            return Some(ShutdownCause::Failure(failure));
+        }
+        let has_begun = self.state.shutdown != Shutdown::No || self.state.inbox.remote.has_shutdown_request();
+        has_begun.then(|| self.state.shut_down_by.map_or(ShutdownCause::Request, ShutdownCause::Handler))
+    }
+
     /// The loop's counters. This takes time in proportion to its streams and handlers.
     pub fn stats(&self) -> Stats {
         self.state.stats()
@@ -106,9 +142,18 @@ impl EventLoop {
     /// If a top-level handler fails, the loop shuts down and this returns that failure. A shutdown that runs out of
     /// [grace time](Builder::grace) is none: each stream that it cuts off says so in `on_close`, or else in the log.
     pub fn run(&mut self) -> Result<(), Error> {
+        self.run_lending(None)
+    }
+
+    /// Like [`run`](Self::run), and lends `host` as [`pump_with`](Self::pump_with) does.
+    pub fn run_with(&mut self, host: &mut dyn Any) -> Result<(), Error> {
+        self.run_lending(Some(host))
+    }
+
+    fn run_lending(&mut self, host: Option<&mut dyn Any>) -> Result<(), Error> {
         self.check_not_simulated()?;
-        self.in_control(|Self { runner, state, reader, .. }| Turn::new(runner, state).run(reader))?;
-        self.runner.failure.take().map_or(Ok(()), Err)
+        self.in_control(|Self { runner, state, reader, .. }| Turn { host, ..Turn::new(runner, state) }.run(reader))?;
+        self.runner.take_failure().map_or(Ok(()), Err)
     }
 
     fn check_not_simulated(&self) -> Result<(), Error> {
@@ -130,6 +175,16 @@ impl EventLoop {
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,
     ) -> Result<T, Error> {
         self.in_control(|event_loop| event_loop.turn().lend(handle.id(), code))
+    }
+
+    /// Like [`with`](Self::with), and lends `host` as [`pump_with`](Self::pump_with) does: to `code`, and to any `on_start`.
+    pub fn with_host<H: Handler<M> + ?Sized, M: 'static, T>(
+        &mut self,
+        handle: &Handle<H, M>,
+        host: &mut dyn Any,
+        code: impl FnOnce(&mut H, &mut Context<M>) -> T,
+    ) -> Result<T, Error> {
+        self.in_control(|event_loop| Turn { host: Some(host), ..event_loop.turn() }.lend(handle.id(), code))
     }
 }
 

@@ -14,9 +14,14 @@ use std::any::Any;
 use std::time::Duration;
 
 impl EventLoop {
-    pub(crate) fn simulated(driver: SharedDriver, builder: &Builder, observer: Box<dyn Observer>) -> Self {
+    pub(crate) fn simulated(
+        driver: SharedDriver,
+        builder: &Builder,
+        observer: Box<dyn Observer>,
+        is_pumped: bool,
+    ) -> Self {
         let mut event_loop = Self::on(driver, &builder.config);
-        event_loop.host_wake = Some(HostWake::Simulation);
+        event_loop.host_wake = (!is_pumped).then_some(HostWake::Simulation);
         event_loop.runner.observer = Some(observer);
         event_loop
     }
@@ -36,7 +41,7 @@ impl EventLoop {
 
     /// What `run` would return once the shutdown that it caused is over.
     pub(crate) fn take_failure(&mut self) -> Option<Error> {
-        self.runner.failure.take()
+        self.runner.take_failure()
     }
 
     pub(crate) fn is_finished(&self) -> bool {

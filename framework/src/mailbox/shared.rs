@@ -19,12 +19,13 @@ use std::{fmt, mem};
 pub(crate) struct ChildExit {
     pub child: HandlerId,
     pub failure: Option<Error>,
+    pub remote: Arc<Remote>,
 }
 
 impl Drop for ChildExit {
     fn drop(&mut self) {
         if let Some(failure) = &self.failure {
-            log::error!("{failure}");
+            self.remote.report_unhandled(failure);
         }
     }
 }

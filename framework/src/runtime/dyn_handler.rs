@@ -89,8 +89,8 @@ impl fmt::Display for Call<'_> {
             Self::Datagram(socket, from, data) => write!(f, "{socket}, {from}, {} B", data.len()),
             Self::Timer(timer) => timer.fmt(f),
             Self::Signal(signal) => signal.fmt(f),
-            Self::ChildStop(ChildExit { child, failure: None }) => child.fmt(f),
-            Self::ChildStop(ChildExit { child, failure: Some(failure) }) => write!(f, "{child}, {failure}"),
+            Self::ChildStop(ChildExit { child, failure: None, .. }) => child.fmt(f),
+            Self::ChildStop(ChildExit { child, failure: Some(failure), .. }) => write!(f, "{child}, {failure}"),
             Self::Error(_, error) => error.fmt(f),
             _ => Ok(()),
         }

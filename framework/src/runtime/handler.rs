@@ -44,7 +44,7 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// An outbound stream has connected. If it cannot, it gets `on_close` instead.
+    /// An outbound stream has connected. If it cannot, it gets `on_close` instead. A QUIC connection gets this at both ends.
     fn on_connect(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         Ok(())
     }
@@ -90,7 +90,7 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// A [UDP socket](crate::Scope::bind_udp) has received one whole datagram. An `Err` goes to `on_error`.
+    /// A [UDP socket](crate::Scope::bind_udp) or a QUIC connection has received one whole datagram. An `Err` goes to `on_error`.
     fn on_datagram(&mut self, cx: &mut Context<M>, socket: StreamId, from: SocketAddr, data: &[u8]) -> Result {
         Ok(())
     }
@@ -140,7 +140,7 @@ pub trait Handler<M = ()>: 'static {
     fn on_child_stop(&mut self, cx: &mut Context<M>, child: HandlerId, result: Result<(), Error>) -> Result {
         match result {
             Err(failure) if failure.kind() == ErrorKind::RestartLimit => return Err(failure.into()),
-            Err(failure) => log::error!("{failure}"),
+            Err(failure) => cx.report_unhandled(&failure),
             Ok(()) => {}
         }
         Ok(())

@@ -19,6 +19,7 @@ use crate::runtime::config::Config;
 use crate::source::clock::Clock;
 use crate::source::listener::Listeners;
 use crate::source::process::Processes;
+use crate::source::quic::Quic;
 use crate::source::signal::Signals;
 use crate::source::task::Tasks;
 use crate::source::timer::Timers;
@@ -45,6 +46,8 @@ pub(crate) struct State {
     pub actors: Actors,
     pub streams: Streams,
     pub listeners: Listeners,
+    /// After the streams, so that it is dropped later and can tell their peers.
+    pub quic: Quic,
     pub timers: Timers,
     pub signals: Signals,
     pub processes: Processes,
@@ -59,6 +62,8 @@ pub(crate) struct State {
     /// Handlers that are yet to be started.
     pub pending_start: VecDeque<(Key, Box<dyn DynHandler>)>,
     pub shutdown: Shutdown,
+    /// The handler that began it, if one did.
+    pub shut_down_by: Option<HandlerId>,
     /// Streams that were there at the end of the grace time, and are yet to be aborted.
     pub overdue_streams: VecDeque<Key>,
     pub meter: Meter,
@@ -80,6 +85,7 @@ impl State {
                 config.memory.clone(),
             ),
             listeners: Listeners::new(driver.clone(), inbox.remote.clone(), deadlines.clone()),
+            quic: Quic::new(driver.clone(), deadlines.clone()),
             timers: Timers::new(deadlines.clone()),
             signals: Signals::new(driver.clone()),
             processes: Processes::new(driver.clone(), inbox.remote.clone(), deadlines.clone()),
@@ -91,6 +97,7 @@ impl State {
             peers_running: 0,
             pending_start: VecDeque::new(),
             shutdown: Shutdown::No,
+            shut_down_by: None,
             overdue_streams: VecDeque::new(),
             meter: Meter::new(config.measures_time.then(|| driver.now())),
             trim: Trim::default(),

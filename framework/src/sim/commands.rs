@@ -10,6 +10,25 @@ impl Sim {
         self.world.borrow_mut().set_faults(faults);
     }
 
+    /// Gives the packets from one host to another faults of their own, or with `None` those of the whole network again.
+    /// The way back keeps its own.
+    ///
+    /// Only the faults of a link count: latency, bandwidth, refusals, lost segments, and those of datagrams.
+    #[track_caller]
+    pub fn set_link_faults(&mut self, from: &str, to: &str, faults: Option<Faults>) {
+        let from = self.index(from);
+        let to = self.index(to);
+        self.world.borrow_mut().set_link_faults(from, to, faults);
+    }
+
+    /// Like [`partition`](Self::partition), for the packets from one host to another alone.
+    #[track_caller]
+    pub fn partition_one_way(&mut self, from: &str, to: &str) {
+        let from = self.index(from);
+        let to = self.index(to);
+        self.world.borrow_mut().partition_one_way(from, to);
+    }
+
     /// Stops all packets between two hosts. TCP keeps trying for 15 minutes, or 127 s if it is connecting.
     #[track_caller]
     pub fn partition(&mut self, one: &str, other: &str) {
@@ -18,7 +37,7 @@ impl Sim {
         self.world.borrow_mut().partition(one, other);
     }
 
-    /// Ends a [partition](Self::partition).
+    /// Ends a [partition](Self::partition), in both directions.
     #[track_caller]
     pub fn heal(&mut self, one: &str, other: &str) {
         let one = self.index(one);

@@ -56,9 +56,11 @@ const MOST_STEPS: u64 = 1_000_000;
 ///
 /// The `run` methods return as soon as a host's top-level handler fails, with that failure. They also fail if another
 /// thread sends to a handler, or a loop makes three million turns and callbacks without sleeping. A child's failure goes
-/// to its parent as it always does, and into the timeline. A method panics if it is given the name of no host.
+/// to its parent as it always does, and into the timeline, and fails only a [strict](Self::set_strict) run.
+/// A method panics if it is given the name of no host.
 pub struct Sim {
     seed: u64,
+    is_strict: bool,
     /// At their hosts' indices, less the tester's.
     nodes: Vec<Node>,
     world: Rc<RefCell<World>>,
@@ -69,7 +71,13 @@ pub struct Sim {
 impl Sim {
     /// An empty network with no faults.
     pub fn new(seed: u64) -> Self {
-        Self { seed, nodes: Vec::new(), world: Rc::new(RefCell::new(World::new(seed))), pending_loans: BTreeMap::new() }
+        Self {
+            seed,
+            is_strict: false,
+            nodes: Vec::new(),
+            world: Rc::new(RefCell::new(World::new(seed))),
+            pending_loans: BTreeMap::new(),
+        }
     }
 
     /// What it was made with.
@@ -96,6 +104,58 @@ impl Sim {
         &mut self,
         name: &str,
         builder: Builder,
+        boot: impl FnMut(&mut EventLoop) -> R + 'static,
+    ) {
+        self.add_host(name, builder, false, boot);
+    }
+
+    /// Like [`host_with`](Self::host_with), for a host that the test pumps frame by frame, as a game does.
+    ///
+    /// Its handlers run only in [`pump`](EventLoop::pump), [`pump_with`](EventLoop::pump_with) and
+    /// [`with`](EventLoop::with), which the test calls in [`Sim::with`], and a failure comes back from the pump. No time
+    /// passes meanwhile, so a pump ends after 100 turns at most, or after one step if its budget is zero.
+    ///
+    /// ```
+    /// # use maypole::{EventLoop, sim::Sim};
+    /// # use std::time::Duration;
+    /// # fn main() -> maypole::Result {
+    /// # let mut world = ();
+    /// let mut sim = Sim::new(1);
+    /// sim.pumped_host("player", EventLoop::builder(), |_| ());
+    /// for _frame in 0..60 {
+    ///     sim.with("player", |network| network.pump_with(Duration::from_millis(2), &mut world)).transpose()?;
+    ///     sim.run_for(Duration::from_millis(16))?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn pumped_host<R: BootResult>(
+        &mut self,
+        name: &str,
+        builder: Builder,
+        boot: impl FnMut(&mut EventLoop) -> R + 'static,
+    ) {
+        self.add_host(name, builder, true, boot);
+    }
+
+    /// Makes a run fail for any handler's failure that nothing deals with. Default: only for a top-level handler's.
+    ///
+    /// A child's failure is dealt with if a supervisor restarts it, or if it reaches an
+    /// [`on_child_stop`](crate::Handler::on_child_stop) other than the default one. A run then also returns the failure of
+    /// a [pumped](Self::pumped_host) host, in place of its pump.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.is_strict = is_strict;
+        for node in &mut self.nodes {
+            node.is_strict = is_strict;
+        }
+    }
+
+    #[track_caller]
+    fn add_host<R: BootResult>(
+        &mut self,
+        name: &str,
+        builder: Builder,
+        is_pumped: bool,
         mut boot: impl FnMut(&mut EventLoop) -> R + 'static,
     ) {
         assert!(self.world.borrow().host_named(name).is_none(), "the simulation has a host called {name:?} already");
@@ -103,6 +163,8 @@ impl Sim {
         let boot = Box::new(move |event_loop: &mut EventLoop| boot(event_loop).into_result());
         self.nodes.push(Node::new(self.world.clone(), host, builder, boot));
         self.node(host).lent = self.pending_loans.remove(&name.to_ascii_lowercase());
+        self.node(host).is_pumped = is_pumped;
+        self.node(host).is_strict = self.is_strict;
         self.node(host).start();
     }
 

@@ -35,6 +35,9 @@ impl BootResult for Result {
 
 pub(super) struct Node {
     pub event_loop: Option<EventLoop>,
+    /// It takes turns only when the test pumps it.
+    pub is_pumped: bool,
+    pub is_strict: bool,
     pub lent: Option<Rc<RefCell<dyn Any>>>,
     world: Rc<RefCell<World>>,
     host: HostIndex,
@@ -46,7 +49,18 @@ pub(super) struct Node {
 
 impl Node {
     pub fn new(world: Rc<RefCell<World>>, host: HostIndex, builder: Builder, boot: Boot) -> Self {
-        Self { event_loop: None, lent: None, world, host, builder, boot, busy_steps: Rc::default(), failure: None }
+        Self {
+            event_loop: None,
+            is_pumped: false,
+            is_strict: false,
+            lent: None,
+            world,
+            host,
+            builder,
+            boot,
+            busy_steps: Rc::default(),
+            failure: None,
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -61,12 +75,15 @@ impl Node {
             SimDriver::new(&self.world, self.host, self.builder.config.limits.events, self.builder.config.jobs);
         let observer =
             TimelineObserver { world: self.world.clone(), host: self.host, busy_steps: self.busy_steps.clone() };
-        let event_loop = EventLoop::simulated(SharedDriver::Sim(Rc::new(driver)), &self.builder, Box::new(observer));
+        let event_loop =
+            EventLoop::simulated(SharedDriver::Sim(Rc::new(driver)), &self.builder, Box::new(observer), self.is_pumped);
         if let Err(error) = (self.boot)(self.event_loop.insert(event_loop)) {
             self.kill();
             self.failure.get_or_insert(Error::custom("cannot boot", error));
         }
-        self.take_turn(false);
+        if !self.is_pumped {
+            self.take_turn(false);
+        }
         self.world.borrow_mut().power_on(self.host);
     }
 
@@ -91,7 +108,11 @@ impl Node {
 
     /// At once, and not when the loop has finished: a test may end, or the host crash, before that.
     fn note_failure(&mut self) {
-        if let Some(failure) = self.event_loop.as_mut().and_then(EventLoop::take_failure) {
+        let Some(event_loop) = &mut self.event_loop else { return };
+        let unhandled = event_loop.remote_ref().take_unhandled().filter(|_| self.is_strict);
+        // A pump returns it, as a real one does.
+        let top_level = if self.is_pumped && !self.is_strict { None } else { event_loop.take_failure() };
+        if let Some(failure) = top_level.or(unhandled) {
             self.failure.get_or_insert(failure);
         }
     }
@@ -111,6 +132,9 @@ impl Node {
 
     /// Reports each failure once.
     pub fn check(&mut self) -> Result<(), Error> {
+        if self.is_pumped {
+            self.busy_steps.set(0);
+        }
         self.note_failure();
         let failure = if self.event_loop.as_ref().is_some_and(|event_loop| event_loop.remote_ref().take_foreign_send())
         {

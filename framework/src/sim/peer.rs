@@ -20,9 +20,23 @@ impl Sim {
     /// If `to` is not the address of a host.
     #[track_caller]
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> Peer {
-        let to = to.into();
+        self.connect_script(None, to.into())
+    }
+
+    /// Like [`connect`](Self::connect), from an address that then becomes one more of the tester's. Port 0 takes any
+    /// that is free.
+    ///
+    /// # Panics
+    /// Also if `from` is in use, or is another host's.
+    #[track_caller]
+    pub fn connect_from(&mut self, from: SocketAddr, to: impl Into<Endpoint>) -> Peer {
+        self.connect_script(Some(from), to.into())
+    }
+
+    #[track_caller]
+    fn connect_script(&mut self, from: Option<SocketAddr>, to: Endpoint) -> Peer {
         let mut world = self.world.borrow_mut();
-        let connected = address_of(&world, &to).and_then(|to| world.connect_script(to));
+        let connected = address_of(&world, &to).and_then(|to| world.connect_script(from, to));
         match connected {
             Ok(id) => Peer(Scripted { world: self.world.clone(), id }),
             Err(error) => panic!("cannot connect to {to}: {error}"),

@@ -13,6 +13,7 @@ use crate::stream::options::{ConnectionLimit, ListenOptions, Settings, Transport
 use crate::stream::transfer::DetachedStream;
 use crate::sync::remote::{Notice, Remote};
 use socket2::Socket;
+use std::any::Any;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
@@ -44,6 +45,14 @@ struct Listener {
     paused: bool,
     stays_open: bool,
     reported: Option<Instant>,
+    /// A QUIC listener's socket is its endpoint's, which also does the accepting.
+    quic: Option<QuicListener>,
+}
+
+pub(crate) struct QuicListener {
+    pub address: SocketAddr,
+    /// Dropping it tells the endpoint.
+    pub _open: Box<dyn Any>,
 }
 
 impl Listener {
@@ -138,10 +147,31 @@ impl Listeners {
                 paused: false,
                 stays_open,
                 reported: None,
+                quic: None,
             },
         );
         self.driver.watch(token(key), Interest::READ).inspect_err(|_| self.close(key))?;
         Ok(key)
+    }
+
+    #[cfg(feature = "quic")]
+    pub fn add_quic(&mut self, owner: Index, quic: QuicListener) -> Key {
+        let listener = Listener {
+            settings: Arc::new(Settings::new(Default::default(), Transport::QuicConnection)),
+            targets: VecDeque::new(),
+            status: Status::Idle,
+            paused: false,
+            stays_open: false,
+            reported: None,
+            quic: Some(quic),
+        };
+        self.table.insert(Some(owner), listener)
+    }
+
+    /// Its owner, and whether it is paused. `None` once it has closed.
+    #[cfg(feature = "quic")]
+    pub fn owner_and_pause(&self, key: Key) -> Option<(Index, bool)> {
+        Some((self.table.owner(key)?, self.table.get(key)?.paused))
     }
 
     pub fn release(&mut self, key: Key) -> Result<TcpListener, Error> {
@@ -191,6 +221,9 @@ impl Listeners {
     }
 
     pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {
+        if let Some(Listener { quic: Some(quic), .. }) = self.table.get(key) {
+            return Ok(quic.address);
+        }
         self.check_is_tcp(key)?;
         self.driver.local_addr(token(key)).map_err(|error| Error::io("cannot get a listener's address", error))
     }
@@ -198,6 +231,7 @@ impl Listeners {
     fn check_is_tcp(&self, key: Key) -> Result<(), Error> {
         match self.table.get(key).ok_or_else(|| Error::gone(ListenerId(key)))?.settings.transport {
             Transport::Tcp => Ok(()),
+            Transport::QuicConnection => Err(Error::unsupported(format_args!("{} is for QUIC", ListenerId(key)))),
             _ => Err(Error::unsupported(format_args!("{} is a Unix socket", ListenerId(key)))),
         }
     }
@@ -205,7 +239,9 @@ impl Listeners {
     pub fn set_paused(&mut self, key: Key, paused: bool) {
         if let Some(listener) = self.table.get_mut(key) {
             listener.paused = paused;
-            self.wake(key, Status::Idle);
+            if listener.quic.is_none() {
+                self.wake(key, Status::Idle);
+            }
         }
     }
 

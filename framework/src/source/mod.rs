@@ -3,6 +3,8 @@
 pub(crate) mod clock;
 pub(crate) mod listener;
 pub(crate) mod process;
+#[cfg_attr(not(feature = "quic"), path = "no_quic.rs")]
+pub(crate) mod quic;
 pub(crate) mod signal;
 pub(crate) mod task;
 pub(crate) mod timer;

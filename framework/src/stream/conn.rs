@@ -248,7 +248,7 @@ impl Conn<'_> {
 
     /// How many bytes the OS has taken but the peer has not.
     pub(super) fn in_transit(&self) -> usize {
-        self.shared.driver.unsent(self.token())
+        self.stream.kind.in_transit(&*self.shared.driver, self.token())
     }
 }
 

@@ -160,8 +160,8 @@ impl Streams {
     }
 
     pub fn in_transit(&self, key: Key) -> usize {
-        let has_socket = self.get(key).is_some_and(|stream| stream.phase < Phase::Ended);
-        if has_socket { self.shared.driver.unsent(Token::Stream(key.index())) } else { 0 }
+        let stream = self.get(key).filter(|stream| stream.phase < Phase::Ended);
+        stream.map_or(0, |stream| stream.kind.in_transit(&*self.shared.driver, Token::Stream(key.index())))
     }
 
     pub fn peer_addr(&self, key: Key) -> Result<SocketAddr, Error> {

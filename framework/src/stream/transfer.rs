@@ -85,7 +85,9 @@ impl Conn<'_> {
 
     fn begin_release(&mut self) -> Result<(), Error> {
         let stream = &*self.stream;
-        let problem = if !stream.kind.is_connection() {
+        let problem = if stream.kind.session().is_some() {
+            "it shares its socket, as all of QUIC does"
+        } else if !stream.kind.is_connection() {
             "it is not a connection"
         } else if stream.pipeline.layers().is_some() || stream.kind.is_connecting() || !stream.output.takes_writes() {
             "it has a layer, is still connecting, or can no longer be written to"

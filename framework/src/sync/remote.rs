@@ -1,5 +1,6 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
+use crate::base::error::Error;
 use crate::base::table::{Key, fit_queue};
 use crate::base::threading::{AtomicBool, AtomicU8, Mutex, ThreadId, lock, this_thread};
 use crate::driver::Chunk;
@@ -28,6 +29,8 @@ pub(crate) enum Notice {
     Room(Key),
     /// The name that this stream connects to has been looked up.
     Resolved(Key, io::Result<Vec<SocketAddr>>),
+    /// The same for this QUIC connection.
+    QuicResolved(Key, io::Result<Vec<SocketAddr>>),
     /// A job has read more of what this stream is sending.
     Chunk(Key, Box<Chunk>),
     /// This child process has exited.
@@ -54,6 +57,8 @@ pub(crate) struct Remote {
     thread: ThreadId,
     /// Only a simulated loop has it. It is set when another thread sends.
     foreign_send: Option<AtomicBool>,
+    /// In a simulated loop, the first failure that no handler has dealt with.
+    unhandled: Mutex<Option<Error>>,
 }
 
 impl Remote {
@@ -88,6 +93,22 @@ impl Remote {
         self.foreign_send
             .as_ref()
             .is_some_and(|foreign_send| foreign_send.load(SeqCst) && foreign_send.swap(false, SeqCst))
+    }
+
+    pub fn report_unhandled(&self, failure: &Error) {
+        log::error!("{failure}");
+        if self.is_simulated() {
+            lock(&self.unhandled).get_or_insert_with(|| failure.to_copy());
+        }
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn take_unhandled(&self) -> Option<Error> {
+        lock(&self.unhandled).take()
+    }
+
+    pub fn has_shutdown_request(&self) -> bool {
+        self.shutdowns.load(SeqCst) > 0
     }
 
     #[inline]
@@ -162,6 +183,7 @@ impl Inbox {
             waker,
             thread,
             foreign_send,
+            unhandled: Mutex::default(),
         };
         Self {
             remote: Arc::new(remote),

@@ -32,6 +32,15 @@ impl Semaphore {
         has_room
     }
 
+    /// Adds one, unless it is full.
+    #[cfg(feature = "quic")]
+    pub fn try_acquire(&self) -> bool {
+        let mut count = lock(&self.count);
+        let has_room = count.in_use < self.limit;
+        count.in_use += usize::from(has_room);
+        has_room
+    }
+
     pub fn release(&self) {
         let mut count = lock(&self.count);
         count.in_use -= 1;

@@ -11,7 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
-fn invalid(message: impl std::fmt::Display) -> Error {
+pub(super) fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::InvalidData), message)
 }
 

@@ -20,10 +20,14 @@
 
 #[cfg(feature = "tls-config")]
 mod config;
+#[cfg(feature = "tls-keys")]
+mod key;
 mod pem;
 
 #[cfg(feature = "tls-config")]
 pub use config::{ServerCertificate, client_config, client_config_trusting, server_config};
+#[cfg(feature = "tls-keys")]
+pub use key::{Fingerprint, ServerKey, client_config_pinned};
 pub use pem::{read_certificates, read_key};
 pub use rustls;
 

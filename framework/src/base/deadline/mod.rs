@@ -19,6 +19,8 @@ pub(crate) enum DeadlineKind {
     /// The earliest of one stream's timeouts.
     Stream,
     Sleep,
+    /// The earliest of one QUIC connection's timers.
+    Quic,
     /// The next try of all listeners that fail to accept.
     ListenerRetry,
     /// The next check of all exited processes whose output is still open.

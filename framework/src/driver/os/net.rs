@@ -158,7 +158,7 @@ impl Net for OsDriver {
         let Some(entry) = self.sockets.borrow_mut().remove(token) else {
             return match token {
                 Token::Stream(index) => self.pipes.borrow_mut().close(index),
-                Token::Listener(_) => {}
+                Token::Listener(_) | Token::Quic(_) => {}
                 Token::Watch(index) => self.foreign.borrow_mut().remove(index),
             };
         };

@@ -30,6 +30,7 @@ impl Source {
             Self::Token(Token::Listener(index)) => (index as usize) << 3 | 1,
             Self::Signals => 2,
             Self::Token(Token::Watch(index)) => (index as usize) << 3 | 4,
+            Self::Token(Token::Quic(index)) => (index as usize) << 3 | 5,
         }
     }
 
@@ -40,6 +41,7 @@ impl Source {
             1 => Some(Self::Token(Token::Listener(index))),
             2 => Some(Self::Signals),
             4 => Some(Self::Token(Token::Watch(index))),
+            5 => Some(Self::Token(Token::Quic(index))),
             _ => None,
         }
     }

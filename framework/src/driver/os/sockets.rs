@@ -19,6 +19,7 @@ pub(super) struct Sockets {
     pub files: BTreeMap<Token, SocketFile>,
     streams: Vec<Option<Entry>>,
     listeners: Vec<Option<Entry>>,
+    quic: Vec<Option<Entry>>,
 }
 
 impl Sockets {
@@ -27,6 +28,7 @@ impl Sockets {
         match token {
             Token::Stream(index) => Some((&mut self.streams, index as usize)),
             Token::Listener(index) => Some((&mut self.listeners, index as usize)),
+            Token::Quic(index) => Some((&mut self.quic, index as usize)),
             Token::Watch(_) => None,
         }
     }
@@ -49,6 +51,6 @@ impl Sockets {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.streams.iter().chain(&self.listeners).flatten()
+        self.streams.iter().chain(&self.listeners).chain(&self.quic).flatten()
     }
 }

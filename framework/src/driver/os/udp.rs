@@ -22,11 +22,24 @@ pub(super) fn bind(address: SocketAddr, binding: &UdpBinding, options: &SocketOp
         socket.set_reuse_port(true)?;
     }
     if address.is_ipv4() { configure_v4(&socket, binding) } else { configure_v6(&socket, binding) }?;
+    #[cfg(target_os = "linux")]
+    if binding.is_unfragmented {
+        forbid_fragments(&socket, address.is_ipv6())?;
+    }
     if address.ip().to_canonical().is_unspecified() {
         control::ask_for_destinations(&socket, address.is_ipv6());
     }
     socket.bind(&address.into()).map_err(|error| socket::explain(error, address))?;
     Ok(socket)
+}
+
+/// An IPv6 socket can send over IPv4 too.
+#[cfg(target_os = "linux")]
+fn forbid_fragments(socket: &Socket, is_v6: bool) -> io::Result<()> {
+    if is_v6 {
+        super::sockopt::set(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
+    }
+    super::sockopt::set(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
 }
 
 fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {

@@ -31,6 +31,7 @@ pub struct Faults {
     pub(super) lag: Duration,
     pub(super) job_time: RangeInclusive<Duration>,
     pub(super) refusals: f64,
+    pub(super) segment_losses: f64,
     pub(super) losses: f64,
     pub(super) duplicates: f64,
     pub(super) reorderings: f64,
@@ -59,6 +60,7 @@ impl Faults {
             lag: Duration::ZERO,
             job_time: Duration::ZERO..=millis(10),
             refusals: 0.0,
+            segment_losses: 0.0,
             losses: 0.0,
             duplicates: 0.0,
             reorderings: 0.0,
@@ -143,6 +145,13 @@ impl Faults {
     /// The chance that a connection is refused although something listens.
     pub fn refusals(mut self, chance: f64) -> Self {
         self.refusals = chance;
+        self
+    }
+
+    /// The chance that a TCP segment between two hosts is lost. It is sent again after 200 ms, or 1 s for a connect, and
+    /// all behind it waits. That time doubles with each further loss, six times at most.
+    pub fn lost_segments(mut self, chance: f64) -> Self {
+        self.segment_losses = chance;
         self
     }
 

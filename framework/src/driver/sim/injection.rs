@@ -67,8 +67,9 @@ impl World {
                 self.schedule(length, SimEvent::Recovery(Recovery::Descriptors(host)));
             }
             Fault::Partition => {
-                let others: Vec<_> =
-                    (0..self.hosts.len()).filter(|&to| to != host && self.can_reach(host, to)).collect();
+                let is_linked =
+                    |&to: &HostIndex| to != host && self.can_reach(host, to) && !self.partitions.contains(&(to, host));
+                let others: Vec<_> = (0..self.hosts.len()).filter(is_linked).collect();
                 let other = self.rng.pick(&others)?;
                 self.partition(host, other);
                 self.schedule(length, SimEvent::Recovery(Recovery::Heal(host, other)));

@@ -4,13 +4,24 @@ use super::event_queue::SimEvent;
 use super::injection::Recovery;
 use super::tcp::Segment;
 use super::world::World;
-use super::{HostIndex, SocketId};
+use super::{Faults, HostIndex, SocketId};
 use std::time::{Duration, Instant};
 
 const LOOPBACK_LATENCY: Duration = Duration::from_micros(10);
 /// How long Linux keeps trying to send, and to connect.
 const SEND_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(127);
+
+/// Linux's shortest time before it sends a segment again, and its first for a SYN. Each doubles with every loss.
+const RETRANSMIT_TIME: Duration = Duration::from_millis(200);
+const SYN_RETRANSMIT_TIME: Duration = Duration::from_secs(1);
+const MOST_RETRANSMITS: u32 = 6;
+
+/// One direction between two hosts, with faults of its own.
+pub(super) struct Link {
+    faults: Faults,
+    busy_until: Instant,
+}
 
 pub(super) struct Packet {
     pub from: HostIndex,
@@ -20,20 +31,47 @@ pub(super) struct Packet {
 }
 
 impl World {
+    pub fn set_link_faults(&mut self, from: HostIndex, to: HostIndex, faults: Option<Faults>) {
+        match faults {
+            Some(faults) => self.links.insert((from, to), Link { faults, busy_until: self.now() }),
+            None => self.links.remove(&(from, to)),
+        };
+    }
+
+    pub(super) fn faults_between(&self, from: HostIndex, to: HostIndex) -> &Faults {
+        self.links.get(&(from, to)).map_or(&self.faults, |link| &link.faults)
+    }
+
+    /// How much later a TCP segment arrives for the times that it is lost.
+    pub(super) fn retransmit_delay(&mut self, from: HostIndex, to: HostIndex, segment: &Segment) -> Duration {
+        let chance = if from == to { 0.0 } else { self.faults_between(from, to).segment_losses };
+        let losses = (0..MOST_RETRANSMITS).take_while(|_| self.rng.chance(chance)).count();
+        let first = if matches!(segment, Segment::Syn { .. }) { SYN_RETRANSMIT_TIME } else { RETRANSMIT_TIME };
+        let delay = first * ((1 << losses) - 1);
+        if losses > 0 {
+            let to = self.hosts[to].name.clone();
+            self.record(from, format_args!("FAULT: a segment to {to} is lost, and comes {delay:?} late"));
+        }
+        delay
+    }
+
     /// When `len` bytes that are sent now will arrive.
     pub(super) fn arrival_time(&mut self, from: HostIndex, to: HostIndex, len: usize) -> Instant {
         let now = self.now();
         if from == to {
             return now + LOOPBACK_LATENCY;
         }
-        let sending = Duration::from_nanos((len as u64).saturating_mul(1_000_000_000) / self.faults.bandwidth);
-        let busy_until = &mut self.hosts[from].busy_until;
+        let (faults, busy_until) = match self.links.get_mut(&(from, to)) {
+            Some(link) => (&link.faults, &mut link.busy_until),
+            None => (&self.faults, &mut self.hosts[from].busy_until),
+        };
+        let sending = Duration::from_nanos((len as u64).saturating_mul(1_000_000_000) / faults.bandwidth);
         *busy_until = now.max(*busy_until) + sending;
-        *busy_until + self.rng.time(self.faults.latency.clone())
+        *busy_until + self.rng.time(faults.latency.clone())
     }
 
     pub(super) fn can_reach(&self, from: HostIndex, to: HostIndex) -> bool {
-        self.hosts[to].is_up && !self.partitions.contains(&(from.min(to), from.max(to)))
+        self.hosts[to].is_up && !self.partitions.contains(&(from, to))
     }
 
     pub(super) fn on_arrival(&mut self, packet: Packet) {
@@ -73,17 +111,36 @@ impl World {
 
     /// It takes the place of any that is under way, whose end may be planned.
     pub fn partition(&mut self, one: HostIndex, other: HostIndex) {
-        self.queue.cancel(|event| match *event {
-            SimEvent::Recovery(Recovery::Heal(a, b)) => [(one, other), (other, one)].contains(&(a, b)),
-            _ => false,
-        });
-        if one != other && self.partitions.insert((one.min(other), one.max(other))) {
+        self.cancel_healing(one, other);
+        if one != other && self.partitions.insert((one, other)) | self.partitions.insert((other, one)) {
             self.record(one, format_args!("FAULT: cut off from {}", self.hosts[other].name.clone()));
         }
     }
 
+    pub fn partition_one_way(&mut self, from: HostIndex, to: HostIndex) {
+        // A seeded partition would otherwise last for ever in the other direction.
+        if self.cancel_healing(from, to) {
+            self.partitions.remove(&(to, from));
+            self.deliver_held();
+        }
+        if from != to && self.partitions.insert((from, to)) {
+            self.record(from, format_args!("FAULT: cannot reach {}", self.hosts[to].name.clone()));
+        }
+    }
+
+    /// Returns whether any was planned.
+    fn cancel_healing(&mut self, one: HostIndex, other: HostIndex) -> bool {
+        let was_planned = std::cell::Cell::new(false);
+        self.queue.cancel(|event| {
+            let is_theirs = matches!(*event, SimEvent::Recovery(Recovery::Heal(a, b)) if [(one, other), (other, one)].contains(&(a, b)));
+            was_planned.update(|was| was || is_theirs);
+            is_theirs
+        });
+        was_planned.get()
+    }
+
     pub fn heal(&mut self, one: HostIndex, other: HostIndex) {
-        if self.partitions.remove(&(one.min(other), one.max(other))) {
+        if self.partitions.remove(&(one, other)) | self.partitions.remove(&(other, one)) {
             self.record(one, format_args!("reaches {} again", self.hosts[other].name.clone()));
             self.deliver_held();
         }

@@ -16,8 +16,11 @@ pub(crate) struct PeerStatus {
 }
 
 impl World {
-    pub fn connect_script(&mut self, to: SocketAddr) -> io::Result<SocketId> {
-        self.connect(TESTER, to, None, &SocketOptions::default()).inspect(|&id| self.pause_script(id, false))
+    pub fn connect_script(&mut self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<SocketId> {
+        if let Some(from) = from.filter(|from| self.host_at(TESTER, from.ip()).is_none()) {
+            self.testers_addresses.insert(from.ip().to_canonical());
+        }
+        self.connect(TESTER, to, from, &SocketOptions::default()).inspect(|&id| self.pause_script(id, false))
     }
 
     pub fn listen_for_script(&mut self, port: u16) -> io::Result<SocketId> {

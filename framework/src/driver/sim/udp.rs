@@ -5,7 +5,7 @@ use super::socket::{Holder, Role, Socket};
 use super::world::{TESTER, World};
 use super::{HostIndex, Preview, SocketId};
 use crate::driver::{Origin, Readable, Route, SocketOptions, UdpBinding, UdpCommand};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -28,8 +28,8 @@ pub(super) struct Udp {
     /// What has not left the host yet.
     leaving: usize,
     send_buffer: usize,
-    /// Of the latest datagram that it sent in order.
-    last_arrival: Instant,
+    /// Of the latest datagram that it sent in order to each host.
+    last_arrivals: BTreeMap<HostIndex, Instant>,
 }
 
 impl Udp {
@@ -98,7 +98,7 @@ impl World {
         self.record(host, format_args!("binds UDP to {local}"));
         let receive_buffer = DEFAULT_BUFFER;
         let send_buffer = DEFAULT_BUFFER;
-        let last_arrival = self.now();
+
         let mut udp = Udp {
             binding,
             inbox: VecDeque::new(),
@@ -109,7 +109,7 @@ impl World {
             receive_buffer,
             leaving: 0,
             send_buffer,
-            last_arrival,
+            last_arrivals: BTreeMap::new(),
         };
         udp.configure(options);
         Ok(self.add_socket(host, local, Role::Udp(udp)))
@@ -168,19 +168,20 @@ impl World {
         let Datagram { sender, hosts: (host, target), from, to, .. } = datagram;
         let mut arrival = self.arrival_time(host, target, datagram.bytes.len());
         if let Ok(udp) = self.udp(sender) {
-            arrival = arrival.max(udp.last_arrival);
-            udp.last_arrival = arrival;
+            let last = udp.last_arrivals.entry(target).or_insert(arrival);
+            arrival = arrival.max(*last);
+            *last = arrival;
         }
-        let mut happens = |chance: f64| host != target && self.rng.chance(chance);
-        let faults = &self.faults;
-        let [is_lost, is_repeated, is_late] = [faults.losses, faults.duplicates, faults.reorderings].map(&mut happens);
+        let faults = self.faults_between(host, target);
+        let longest_hold = faults.latency.end().saturating_mul(REORDER_FACTOR);
+        let chances = [faults.losses, faults.duplicates, faults.reorderings];
+        let [is_lost, is_repeated, is_late] = chances.map(|chance| host != target && self.rng.chance(chance));
         let effects = [(is_lost, "lost"), (is_repeated, "repeated"), (is_late, "held back")];
         for (_, effect) in effects.into_iter().filter(|(happened, _)| *happened).take(if is_lost { 1 } else { 2 }) {
             self.record(host, format_args!("FAULT: a datagram from {from} to {to} is {effect}"));
         }
         for _ in 0..if is_lost { 0 } else { 1 + usize::from(is_repeated) } {
-            let longest =
-                if is_late { self.faults.latency.end().saturating_mul(REORDER_FACTOR) } else { Duration::ZERO };
+            let longest = if is_late { longest_hold } else { Duration::ZERO };
             let delay = self.rng.time(Duration::ZERO..=longest);
             self.queue.add(arrival + delay, SimEvent::Datagram(datagram.clone()));
         }

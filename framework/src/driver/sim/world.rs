@@ -1,13 +1,13 @@
 //! The hosts of a simulation, and the passing of its time.
 
 use super::event_queue::{EventQueue, SimEvent};
-use super::link::Packet;
+use super::link::{Link, Packet};
 use super::process::Process;
 use super::rng::SimRng;
 use super::sockets::Sockets;
 use super::{Faults, HostIndex, SocketId, Timeline};
 use crate::driver::{Job, Lookup, TimeSource};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -47,7 +47,11 @@ pub(crate) struct World {
     pub(super) queue: EventQueue,
     pub(super) sockets: Sockets,
     pub(super) sockets_made: u64,
-    /// Pairs of hosts that cannot reach each other, the lower index first.
+    /// By the hosts that they lead from and to.
+    pub(super) links: BTreeMap<(HostIndex, HostIndex), Link>,
+    /// Besides its own.
+    pub(super) testers_addresses: BTreeSet<IpAddr>,
+    /// Pairs of hosts of which the first cannot reach the second.
     pub(super) partitions: BTreeSet<(HostIndex, HostIndex)>,
     /// Packets that met a partition or a host that was down, and when. Their senders keep trying.
     pub(super) held: Vec<(Instant, Packet)>,
@@ -70,6 +74,8 @@ impl World {
             queue: Default::default(),
             sockets: Default::default(),
             sockets_made: 0,
+            links: Default::default(),
+            testers_addresses: Default::default(),
             partitions: Default::default(),
             held: Default::default(),
             dropped_sockets: Default::default(),
@@ -100,7 +106,10 @@ impl World {
     /// The host that `ip` means to `asker`.
     pub(super) fn host_at(&self, asker: HostIndex, ip: IpAddr) -> Option<HostIndex> {
         let ip = ip.to_canonical();
-        if ip.is_loopback() || ip.is_unspecified() { Some(asker) } else { self.hosts.iter().position(|h| h.ip == ip) }
+        if ip.is_loopback() || ip.is_unspecified() {
+            return Some(asker);
+        }
+        self.hosts.iter().position(|host| host.ip == ip).or(self.testers_addresses.contains(&ip).then_some(TESTER))
     }
 
     pub fn resolve(&self, name: &str) -> io::Result<Vec<SocketAddr>> {

@@ -4,6 +4,8 @@ mod datagrams;
 mod files;
 mod listeners;
 mod processes;
+#[cfg(feature = "quic")]
+mod quic;
 mod streams;
 mod tasks;
 mod timers;
@@ -141,12 +143,20 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Shuts the loop down: closes every listener, calls each [`on_shutdown`](Handler::on_shutdown), and aborts
     /// whatever is left when the [grace time](crate::Builder::grace) ends.
     pub fn shutdown(&mut self) {
+        self.note_shutdown_request();
         self.state.shut_down();
     }
 
     /// Like [`shutdown`](Self::shutdown) with no grace time. It also cuts short a shutdown that is under way.
     pub fn shutdown_now(&mut self) {
+        self.note_shutdown_request();
         self.state.shut_down_now();
+    }
+
+    fn note_shutdown_request(&mut self) {
+        if !self.is_shutting_down() {
+            self.state.shut_down_by = Some(self.id());
+        }
     }
 
     /// Whether a shutdown has begun.
@@ -157,6 +167,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Whether this loop is a host in a simulation, where a part that needs threads or real I/O must do without them.
     pub fn is_simulated(&self) -> bool {
         self.state.inbox.remote.is_simulated()
+    }
+
+    /// For a failure that no handler deals with.
+    pub(crate) fn report_unhandled(&self, failure: &Error) {
+        self.state.inbox.remote.report_unhandled(failure);
     }
 
     /// Counts `bytes` that the program holds for its clients in the loop's [`MemoryBudget`](crate::MemoryBudget), for as
@@ -182,7 +197,7 @@ impl<A: ?Sized> Scope<'_, A> {
         if range.is_empty() { range.start } else { self.state.random.u64(range) }
     }
 
-    /// Lends `code` the state that the host gave to [`pump_with`](crate::EventLoop::pump_with), beside the context.
+    /// Lends `code` the state that the host gave to [`pump_with`](crate::EventLoop::pump_with) or the like, beside the context.
     ///
     /// It is an error if the host lent nothing or another type, or if an enclosing `with_host` has it.
     pub fn with_host<T: 'static, R>(&mut self, code: impl FnOnce(&mut T, &mut Self) -> R) -> Result<R, Error> {

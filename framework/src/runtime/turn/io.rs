@@ -12,6 +12,7 @@ use crate::mailbox::shared::MailboxShared;
 use crate::runtime::dyn_handler::Call;
 use crate::runtime::handler::ErrorOrigin;
 use crate::source::listener::Accepted;
+use crate::source::quic::Arrival;
 use crate::stream::events::StreamEvent;
 use crate::stream::input::{ReadEvent, Reader};
 use crate::sync::remote::Notice;
@@ -46,6 +47,31 @@ impl Turn<'_> {
         if !is_done {
             self.state.listeners.requeue(listener);
         }
+    }
+
+    /// What the packets bring for streams is then read like a socket's input.
+    #[inline(never)]
+    pub(super) fn serve_quic(&mut self) {
+        // First, so that a flood of packets that uses up a pump's budget keeps no new stream waiting.
+        self.serve_quic_arrivals();
+        self.steps(self.runner.limits.frames, |turn| {
+            turn.state.quic.receive_one(&mut turn.state.streams, &turn.state.listeners)
+        });
+        self.serve_quic_arrivals();
+    }
+
+    fn serve_quic_arrivals(&mut self) {
+        self.steps(self.runner.limits.events, |turn| {
+            match turn.state.quic.next_arrival(&mut turn.state.streams, &mut turn.state.listeners) {
+                None => return false,
+                Some(Arrival::Connection(key)) => turn.call_for_stream(key, Call::Connect(StreamId(key))),
+                Some(Arrival::Stream(key, None)) => turn.call_for_stream(key, Call::Adopt(StreamId(key))),
+                Some(Arrival::Stream(key, Some(listener))) => {
+                    turn.call_for_stream(key, Call::Accept(StreamId(key), listener))
+                }
+            }
+            true
+        });
     }
 
     pub(super) fn serve_streams(&mut self, reader: &mut Reader) {
@@ -99,6 +125,9 @@ impl Turn<'_> {
     pub(super) fn flush(&mut self) {
         if !self.state.streams.work().flushes.is_empty() {
             self.flush_streams();
+        }
+        if self.state.quic.has_output() {
+            self.state.quic.flush(&mut self.state.streams);
         }
     }
 

@@ -111,10 +111,8 @@ impl Turn<'_> {
             // A parent that is stopping would only drop it.
             (Some(parent), None) if !self.state.actors.is_running(self.state.actors.key_at(parent)) => {}
             (Some(parent), failure) => {
-                _ = self
-                    .dyn_handler(parent)
-                    .shared()
-                    .post(SystemMessage::ChildStopped(ChildExit { child: HandlerId(handler), failure }));
+                let exit = ChildExit { child: HandlerId(handler), failure, remote: self.state.inbox.remote.clone() };
+                _ = self.dyn_handler(parent).shared().post(SystemMessage::ChildStopped(exit));
             }
             (None, None) => {}
             (None, Some(failure)) => {

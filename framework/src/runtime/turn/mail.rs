@@ -73,6 +73,7 @@ impl Turn<'_> {
                 Some(Notice::Resolved(stream, addresses)) => {
                     _ = state.streams.with(stream, |conn| conn.on_resolved(addresses))
                 }
+                Some(Notice::QuicResolved(connection, addresses)) => state.quic.on_resolved(connection, addresses),
                 Some(Notice::Chunk(stream, chunk)) => {
                     let mut chunk = Some(chunk);
                     state.streams.with(stream, |conn| conn.on_chunk(&mut chunk));

@@ -36,6 +36,7 @@ enum Phase {
     Waiting,
     Signals,
     Listeners,
+    Quic,
     Streams,
     Watches,
     Mail,
@@ -64,6 +65,8 @@ pub(crate) struct Runner {
     slow_callback: Option<Duration>,
     /// The first failure of a top-level handler.
     pub failure: Option<Error>,
+    /// A copy, once the host has taken that.
+    pub taken_failure: Option<Error>,
     pub observer: Option<Box<dyn Observer>>,
 }
 
@@ -82,8 +85,13 @@ impl Runner {
             flush_cost,
             slow_callback,
             failure: None,
+            taken_failure: None,
             observer: None,
         }
+    }
+
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take().inspect(|failure| self.taken_failure = Some(failure.to_copy()))
     }
 
     fn has_started(&self, handler: Index) -> bool {
@@ -95,7 +103,13 @@ impl Runner {
         let has_queues =
             !state.streams.work().is_empty() || state.listeners.waiting() > 0 || !state.signals.due.is_empty();
         let waiting = state.actors.mail_waiting() + state.watches.waiting() + state.processes.waiting();
-        has_queues || waiting > 0 || self.is_before_sleep_due || !state.is_settled() || state.only_background_is_left()
+        let has_quic = state.quic.has_input() || state.quic.has_output();
+        has_queues
+            || waiting > 0
+            || has_quic
+            || self.is_before_sleep_due
+            || !state.is_settled()
+            || state.only_background_is_left()
     }
 
     /// Whether a turn now would find something to do, as far as is known without asking the OS.
@@ -155,6 +169,9 @@ impl<'a> Turn<'a> {
         self.settle();
         self.phase(Phase::Signals, Self::serve_signals);
         self.phase(Phase::Listeners, Self::serve_listeners);
+        if self.state.quic.has_input() {
+            self.phase(Phase::Quic, Self::serve_quic);
+        }
         self.phase(Phase::Streams, |turn| turn.serve_streams(reader));
         self.phase(Phase::Watches, Self::serve_watches);
         self.phase(Phase::Mail, Self::serve_mail);
@@ -239,6 +256,9 @@ impl<'a> Turn<'a> {
                 Event::Ready { token: Token::Watch(index), readable, writable } => {
                     self.state.watches.on_event(index, readable != Readable::No, writable);
                 }
+                Event::Ready { token: Token::Quic(index), readable, writable } => {
+                    self.state.quic.on_event(index, readable != Readable::No, writable);
+                }
                 Event::Signal(signal) => self.state.signals.on_signal(signal),
             }
         }
@@ -262,6 +282,7 @@ impl<'a> Turn<'a> {
             let Some(due) = turn.state.deadlines.first_due(now_nanos) else { return false };
             match due.kind {
                 DeadlineKind::Stream => turn.state.streams.on_deadline(due.index, now),
+                DeadlineKind::Quic => turn.state.quic.on_deadline(due.index, now, &mut turn.state.streams),
                 DeadlineKind::Sleep => turn.state.clock.wake(due.index),
                 DeadlineKind::ListenerRetry => turn.state.listeners.retry(),
                 DeadlineKind::ProcessRecheck => turn.state.processes.recheck(),

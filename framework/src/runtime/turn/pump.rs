@@ -52,6 +52,22 @@ impl Turn<'_> {
         Ok(self.is_due())
     }
 
+    /// A pump on a clock that stands still, so that no budget would end it. Returns `is_due`.
+    #[cold]
+    pub fn pump_without_time(&mut self, reader: &mut Reader) -> Result<bool, Error> {
+        const MOST_TURNS: usize = 100;
+        if self.budget.has_ended(self.state.driver.now()) {
+            return self.pump(reader, WhenIdle::Return);
+        }
+        for _ in 0..MOST_TURNS {
+            self.once(reader)?;
+            if !self.is_due() {
+                break;
+            }
+        }
+        Ok(self.is_due())
+    }
+
     /// Most pumps of most hosts end here.
     #[inline]
     fn has_nothing_to_serve(&self) -> bool {
@@ -59,7 +75,6 @@ impl Turn<'_> {
     }
 
     /// One whole turn, or the rest of one that was cut short.
-    #[cfg(feature = "sim")]
     pub fn once(&mut self, reader: &mut Reader) -> Result<(), Error> {
         self.wait(Wait::No)?;
         self.serve(reader);

@@ -34,7 +34,7 @@ impl Conn<'_> {
     pub fn add_future(&mut self) -> Result<AsyncStream, Error> {
         self.check_open()?;
         if !self.stream.kind.carries_bytes() {
-            return Err(Error::invalid(format_args!("{} is a UDP socket", self.id())));
+            return Err(Error::invalid(format_args!("{} is {}", self.id(), self.stream.kind.noun())));
         }
         if self.stream.pipeline.future().is_some() {
             return Err(Error::invalid(format_args!("{} has an `AsyncStream` already", self.id())));

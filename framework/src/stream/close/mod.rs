@@ -222,7 +222,7 @@ impl Conn<'_> {
         }
         self.before_end();
         self.stream.phase = Phase::Ended;
-        self.shared.driver.close(self.token(), if self.stream.queued() > 0 { CloseMode::Reset } else { mode });
+        self.close_transport(if self.stream.queued() > 0 { CloseMode::Reset } else { mode });
         self.shared.freed_descriptor = true;
         self.stream.settings.leave_limits(|| self.stream.kind.peer());
 

@@ -253,6 +253,6 @@ impl Conn<'_> {
         let may_hold_a_frame = stream.flow.is_paused() || stream.pending.has(Pending::READ);
         stream.input.has_socket_eof()
             || may_hold_a_frame && (stream.pipeline.has_input() || stream.kind.has_undelivered())
-            || self.shared.driver.has_input(self.token())
+            || self.transport_has_input()
     }
 }

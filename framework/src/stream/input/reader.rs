@@ -219,6 +219,10 @@ impl Reader {
         !self.is_drained && self.bytes_left > 0
     }
 
+    pub(in crate::stream) fn note_drained(&mut self) {
+        self.is_drained = true;
+    }
+
     /// The stream has nothing more until its next event.
     #[inline]
     pub(super) fn is_drained(&self) -> bool {

@@ -127,7 +127,7 @@ impl Streams {
         let memory = &self.shared.memory;
         let keys = self.table.keys_where(|index, stream| {
             let holds = stream.queued() > 0 || memory.input_held(index, stream) > 0;
-            holds && stream.phase < Phase::Ended && stream.kind.carries_bytes()
+            holds && stream.phase < Phase::Ended && stream.kind.has_one_peer()
         });
         keys.into_iter().filter_map(|key| self.with(key, |conn| conn.as_holder(now))?).collect()
     }
@@ -195,7 +195,7 @@ impl Conn<'_> {
             return !self.stream.kind.is_connecting()
                 && (self.stream.output.is_blocked() || !self.stream.flow.is_paused());
         }
-        if self.shared.driver.unread(self.token()) == PEEK_SIZE {
+        if self.unread_in_transport() == PEEK_SIZE {
             return self.stream.output.is_blocked();
         }
         let memory = &mut self.shared.memory;

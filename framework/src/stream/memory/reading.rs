@@ -84,7 +84,9 @@ impl Conn<'_> {
     /// How many bytes the budget lets the stream read now.
     pub(in crate::stream) fn memory_allowance(&self) -> usize {
         let memory = &self.shared.memory;
-        if memory.level == Level::Low || memory.turns.current == Some(self.key) {
+        // What a session holds is its channels', and reading its datagrams adds nothing to that.
+        let is_session = self.stream.kind.has_one_peer() && !self.stream.kind.carries_bytes();
+        if memory.level == Level::Low || memory.turns.current == Some(self.key) || is_session {
             usize::MAX
         } else if memory.turns.with_extra_read.contains(&self.key) {
             PEEK_SIZE

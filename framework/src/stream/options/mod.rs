@@ -185,7 +185,7 @@ impl StreamOptions {
             Transport::Unix | Transport::Udp => {
                 SocketOptions { nodelay: None, keepalive: None, delivery_timeout: None, ..self.socket }
             }
-            Transport::Pipe => SocketOptions::default(),
+            Transport::Pipe | Transport::Quic | Transport::QuicConnection => SocketOptions::default(),
         }
     }
 }

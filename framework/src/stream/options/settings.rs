@@ -12,6 +12,8 @@ pub(crate) enum Transport {
     Unix,
     Udp,
     Pipe,
+    Quic,
+    QuicConnection,
 }
 
 impl Transport {
@@ -25,6 +27,8 @@ impl Transport {
             Self::Unix => "Unix socket",
             Self::Udp => "UDP",
             Self::Pipe => "pipe",
+            Self::Quic => "QUIC stream",
+            Self::QuicConnection => "QUIC connection",
         }
     }
 }

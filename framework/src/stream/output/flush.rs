@@ -69,7 +69,7 @@ impl Conn<'_> {
                 room,
                 &self.shared.gather,
                 #[inline(always)]
-                |slices| self.shared.driver.write(token, slices),
+                |slices| self.stream.kind.write(&self.shared.driver, token, slices),
             ) {
                 Ok(0) => return self.break_output(ErrorKind::WriteZero.into()),
                 Ok(count) => {

@@ -127,7 +127,7 @@ impl Conn<'_> {
         let mut sent = 0;
         if output.is_writable() && output.queue().is_none_or(|queue| queue.ready() == 0) {
             let offered = IoSlice::new(&bytes[..bytes.len().min(self.shared.write_limit)]);
-            match self.shared.driver.write(self.token(), &[offered]) {
+            match self.stream.kind.write(&self.shared.driver, self.token(), &[offered]) {
                 Ok(count) => {
                     sent = count;
                     self.note_sent(count);

@@ -66,7 +66,7 @@ impl Conn<'_> {
         if self.is_unread_connection()
             && self.stream.output.state() != WriteState::Broken
             && !self.stream.output.has_queue()
-            && let Some(error) = self.shared.driver.take_error(self.token())
+            && let Some(error) = self.take_transport_error()
         {
             self.break_output_for(Error::plain_io("cannot read", error));
         }
@@ -77,7 +77,7 @@ impl Conn<'_> {
         if !self.was_reset() {
             // The peer had finished properly, so its input is whole.
             self.watch_reset(self.options().flush_timeout, true);
-        } else if self.stream.pipeline.has_input() || self.shared.driver.unread(self.token()) > 0 {
+        } else if self.stream.pipeline.has_input() || self.unread_in_transport() > 0 {
             self.watch_reset(self.options().linger, true);
         } else {
             self.end(CloseMode::Fin);

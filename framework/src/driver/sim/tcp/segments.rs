@@ -35,7 +35,7 @@ impl World {
         let to = connection.remote_host;
         let earliest = connection.last_arrival;
         let len = if let Segment::To(_, Content::Data(bytes)) = &segment { bytes.len() } else { 0 };
-        let arrival = self.arrival_time(from, to, len).max(earliest);
+        let arrival = (self.arrival_time(from, to, len) + self.retransmit_delay(from, to, &segment)).max(earliest);
         if let Ok(connection) = self.connection(id) {
             connection.last_arrival = arrival;
         }
@@ -195,7 +195,8 @@ impl World {
             }
             _ => None,
         });
-        match found.filter(|_| !self.hosts[host].refuses && !self.rng.chance(self.faults.refusals)) {
+        let refusals = self.faults_between(packet.from, host).refusals;
+        match found.filter(|_| !self.hosts[host].refuses && !self.rng.chance(refusals)) {
             None => {
                 self.record(host, format_args!("{}{to} refuses {from}", if found.is_some() { "FAULT: " } else { "" }));
                 self.refuse(&packet, SocketId::NOBODY);

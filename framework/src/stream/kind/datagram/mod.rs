@@ -211,6 +211,10 @@ impl Conn<'_> {
 
     #[inline(never)]
     pub fn send_datagram(&mut self, route: Route, data: &[u8]) {
+        // Its peer may have moved since `route` was learnt.
+        if matches!(self.stream.kind, Kind::Session(_)) {
+            return self.send_to_session(data);
+        }
         if !self.stream.output.takes_writes() {
             return;
         }

@@ -1,0 +1,81 @@
+//! Methods for QUIC.
+
+use super::Scope;
+use crate::base::endpoint::Endpoint;
+use crate::base::error::{Error, Result};
+use crate::base::id::{ListenerId, StreamId};
+use crate::source::quic::{Quic, QuicInfo, QuicOptions};
+use std::sync::Arc;
+
+/// # QUIC
+///
+/// These need the feature `quic`. A *connection* has a [`StreamId`], and so has each of its streams.
+///
+/// A connection is like a connected UDP socket: each [`write`](Self::write) is one unreliable datagram, and those of the peer come to
+/// [`on_datagram`](crate::Handler::on_datagram). One that cannot be sent is an error for
+/// [`on_error`](crate::Handler::on_error). It gets [`on_connect`](crate::Handler::on_connect) at both ends.
+///
+/// Its streams are like TCP connections, with the same callbacks, framings and backpressure. Those that the peer opens
+/// go to the connection's owner: in [`on_accept`](crate::Handler::on_accept) at a server, and in
+/// [`on_adopt`](crate::Handler::on_adopt) at a client.
+///
+/// [`close`](Self::close) on a connection closes its streams, and waits until the peer has their output. Its `on_close`
+/// comes after theirs, as it does when the peer closes. [`abort`](Self::abort) ends all of them at once.
+impl<A: ?Sized> Scope<'_, A> {
+    /// Listens for QUIC connections on a UDP port. A name is looked up as by [`listen`](Self::listen).
+    ///
+    /// `tls` must allow TLS 1.3. Once the listener has closed, its port stays in use until its connections have ended.
+    pub fn listen_quic(
+        &mut self,
+        at: impl Into<Endpoint>,
+        tls: Arc<rustls::ServerConfig>,
+        options: &QuicOptions,
+    ) -> Result<ListenerId, Error> {
+        let budget = self.state.streams.memory_budget().cloned();
+        self.state.quic.listen(&mut self.state.listeners, self.me, &at.into(), &tls, options, budget).map(ListenerId)
+    }
+
+    /// Starts a QUIC connection, and returns at once. It gets `on_connect`, or else `on_close` with the reason.
+    ///
+    /// Streams can be opened and written to before that. Datagrams cannot be sent.
+    pub fn connect_quic(
+        &mut self,
+        to: impl Into<Endpoint>,
+        tls: Arc<rustls::ClientConfig>,
+        options: &QuicOptions,
+    ) -> StreamId {
+        let state = &mut *self.state;
+        StreamId(state.quic.connect(&mut state.streams, &state.inbox.remote, self.me, to.into(), tls, options))
+    }
+
+    /// Opens a two-way stream on a QUIC connection. The peer learns of it with its first bytes, or its end.
+    ///
+    /// It gets no `on_connect`. While the peer's [limit](QuicOptions::stream_limit) is full, its writes are queued.
+    pub fn open_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
+        self.state.quic.open_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)
+    }
+
+    /// Like [`open_stream`](Self::open_stream), for a stream that only this end writes to.
+    pub fn open_one_way_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
+        self.state.quic.open_stream(&mut self.state.streams, self.me, connection.0, false).map(StreamId)
+    }
+
+    /// The QUIC connection that `stream` belongs to, or is.
+    pub fn connection_of(&self, stream: StreamId) -> Option<StreamId> {
+        Quic::connection_of(&self.state.streams, stream.0).map(StreamId)
+    }
+
+    /// The round-trip time, loss and more of that connection, from the end of its handshake on.
+    pub fn quic_info(&self, stream: StreamId) -> Option<QuicInfo> {
+        Quic::info(&self.state.streams, stream.0)
+    }
+
+    /// Sets what the peer is told when a QUIC connection is closed or aborted, or when one of its streams is aborted. It
+    /// gets that as a [`QuicClose`](crate::QuicClose).
+    ///
+    /// By default a close gives 0, which is no error, and an abort or a failure 1. Only a connection carries a reason,
+    /// which is cut to 1,000 bytes.
+    pub fn set_close_code(&mut self, stream: StreamId, code: u32, reason: &str) {
+        Quic::set_close_code(&self.state.streams, stream.0, code, reason);
+    }
+}

@@ -1,0 +1,217 @@
+//! Listening, and deciding which clients get a handshake.
+
+use super::connection::{Connection, Role};
+use super::endpoint::Endpoint;
+use super::info::Loss;
+use super::options::{ConnectionSettings, QuicOptions};
+use super::socket::Socket;
+use super::{Agenda, Quic};
+use crate::base::endpoint::Endpoint as Place;
+use crate::base::error::{Error, Result, catch};
+use crate::base::id::ListenerId;
+use crate::base::table::{Index, Key};
+use crate::buffer::{MemoryBudget, MemoryCharge};
+use crate::driver::Token;
+use crate::source::listener::{Listeners, QuicListener};
+use crate::stream::options::{AddressLimit, ConnectionLimit};
+use quinn_proto::crypto::rustls::QuicServerConfig;
+use quinn_proto::{Incoming, ServerConfig};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+const DEFAULT_CONNECTIONS: usize = 10_000;
+/// About what rustls and quinn hold during a handshake.
+const HANDSHAKE_MEMORY: usize = 48 * 1024;
+
+pub(super) struct Acceptor {
+    listener: Key,
+    settings: ConnectionSettings,
+    limit: ConnectionLimit,
+    address_limit: Option<AddressLimit>,
+    most_handshakes: usize,
+    /// Each handshake holds a clone.
+    handshakes: Rc<()>,
+    budget: Option<MemoryBudget>,
+}
+
+/// A connection's places under its listener's limits.
+pub(super) struct Admission {
+    limit: ConnectionLimit,
+    address_limit: Option<(AddressLimit, IpAddr)>,
+    /// Until its owner is told of it.
+    pub handshake: Option<(Rc<()>, Option<MemoryCharge>)>,
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.limit.0.release();
+        if let Some((limit, address)) = &self.address_limit {
+            limit.0.release(*address);
+        }
+    }
+}
+
+enum Verdict {
+    Admit(Admission),
+    ProveAddress,
+    /// The client sends its packet again.
+    Later,
+    Refuse,
+}
+
+impl Acceptor {
+    fn judge(&self, client: &Incoming, listeners: &Listeners) -> Verdict {
+        let Some((_, is_paused)) = listeners.owner_and_pause(self.listener) else { return Verdict::Refuse };
+        let handshakes = Rc::strong_count(&self.handshakes) - 1;
+        let is_short_of_memory = self.budget.as_ref().is_some_and(|budget| budget.used() >= budget.limit());
+        if is_paused || handshakes >= self.most_handshakes || is_short_of_memory && handshakes >= 4 {
+            return Verdict::Later;
+        }
+        let needs_proof = handshakes >= self.most_handshakes / 4 || self.address_limit.is_some() || is_short_of_memory;
+        if needs_proof && !client.remote_address_validated() {
+            return Verdict::ProveAddress;
+        }
+        if !self.limit.0.try_acquire() {
+            return Verdict::Refuse;
+        }
+        let charge = self.budget.as_ref().map(|budget| budget.charge(HANDSHAKE_MEMORY));
+        let handshake = Some((self.handshakes.clone(), charge));
+        let mut admission = Admission { limit: self.limit.clone(), address_limit: None, handshake };
+        if let Some(limit) = &self.address_limit {
+            let address = client.remote_address().ip();
+            if !limit.0.acquire(address) {
+                return Verdict::Refuse;
+            }
+            admission.address_limit = Some((limit.clone(), address));
+        }
+        Verdict::Admit(admission)
+    }
+}
+
+/// Tells an endpoint that its listener has closed.
+struct Open {
+    agenda: Rc<Agenda>,
+    endpoint: Key,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.agenda.add_closed_listener(self.endpoint);
+    }
+}
+
+fn server_config(tls: &rustls::ServerConfig, options: &QuicOptions) -> Result<ServerConfig> {
+    let mut tls = tls.clone();
+    // Early data can be replayed, and a handler could not tell it from the rest.
+    tls.max_early_data_size = 0;
+    let tls = Arc::new(tls);
+    // quinn would panic at the first client.
+    rustls::quic::ServerConnection::new(tls.clone(), rustls::quic::Version::V1, Vec::new())?;
+    let mut config = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
+    config.transport_config(options.transport());
+    Ok(config)
+}
+
+impl Quic {
+    pub fn listen(
+        &mut self,
+        listeners: &mut Listeners,
+        owner: Index,
+        place: &Place,
+        tls: &rustls::ServerConfig,
+        options: &QuicOptions,
+        budget: Option<MemoryBudget>,
+    ) -> Result<Key, Error> {
+        let config = server_config(tls, options)
+            .map_err(|cause| Error::invalid("QUIC cannot use this TLS configuration").caused_by(cause))?;
+        // A listener that has just been closed may still have the port.
+        self.close_listeners();
+        let key = self.endpoints.next_key();
+        let mut socket = None;
+        let bind = |at| {
+            Socket::bind(&self.driver, Token::Quic(key.index()), at, options.v6_only).map(|bound| socket = Some(bound))
+        };
+        let bound = place.bind_first(&*self.driver, bind);
+        let socket = bound.and_then(|_| socket.ok_or(std::io::ErrorKind::NotConnected.into()));
+        let socket = socket.map_err(|error| Error::io(format_args!("cannot listen for QUIC on {place}"), error))?;
+
+        let open = Box::new(Open { agenda: self.agenda.clone(), endpoint: key });
+        let listener = listeners.add_quic(owner, QuicListener { address: socket.address, _open: open });
+        let mut endpoint = Endpoint::new(socket, Some(config), self.next_seed());
+        endpoint.acceptor = Some(Acceptor {
+            listener,
+            settings: options.for_connections(),
+            limit: options.limit.clone().unwrap_or_else(|| ConnectionLimit::new(DEFAULT_CONNECTIONS)),
+            address_limit: options.address_limit.clone(),
+            most_handshakes: options.handshakes,
+            handshakes: Rc::new(()),
+            budget,
+        });
+        self.endpoints.insert(None, endpoint);
+        Ok(listener)
+    }
+
+    /// Their sockets stay for as long as their connections do.
+    pub(super) fn close_listeners(&mut self) {
+        for key in self.agenda.take_closed_listeners() {
+            let Some(endpoint) = self.endpoints.get_mut(key) else { continue };
+            endpoint.acceptor = None;
+            for connection in endpoint.connections.values().filter_map(|&key| self.connections.get(key)) {
+                connection.on_listener_closed();
+            }
+            self.remove_endpoint_if_unused(key);
+        }
+    }
+
+    /// Nothing is kept of a client that is not admitted.
+    pub(super) fn on_client(
+        &mut self,
+        key: Key,
+        client: Incoming,
+        now: Instant,
+        listeners: &Listeners,
+    ) -> Option<Rc<Connection>> {
+        let endpoint = self.endpoints.get_mut(key)?;
+        let peer = client.remote_address();
+        let mut buffer = endpoint.socket.take_buffer();
+        let Endpoint { protocol, acceptor, .. } = endpoint;
+        let answer = match acceptor.as_ref().map_or(Verdict::Refuse, |acceptor| acceptor.judge(&client, listeners)) {
+            Verdict::Later => {
+                protocol.ignore(client);
+                None
+            }
+            Verdict::ProveAddress => {
+                protocol.retry(client, &mut buffer).map_err(|error| protocol.ignore(error.into_incoming())).ok()
+            }
+            Verdict::Refuse => {
+                log::info!("QUIC with {peer}: turned away, at a limit or by a closed listener");
+                Some(protocol.refuse(client, &mut buffer))
+            }
+            // The user's choice of a certificate runs here.
+            Verdict::Admit(admission) => match catch(|| protocol.accept(client, now, &mut buffer, None)) {
+                Ok(Ok((handle, accepted))) => {
+                    let Acceptor { listener, settings, .. } = acceptor.as_ref()?;
+                    let role = Role::Server { listener: ListenerId(*listener), admission: Some(admission) };
+                    let connection =
+                        Connection::new(self.connections.next_key(), &self.agenda, role, settings.clone(), now);
+                    connection.begin(accepted, key, handle, endpoint.socket.address);
+                    endpoint.connections.insert(handle, self.connections.insert(None, connection.clone()));
+                    endpoint.socket.recycle(buffer);
+                    return Some(connection);
+                }
+                Ok(Err(refusal)) => {
+                    log::debug!("{}", Loss::of(refusal.cause).to_error(format_args!("QUIC with {peer}")));
+                    refusal.response
+                }
+                Err(panic) => {
+                    log::error!("{}", Error::panic(format_args!("a QUIC handshake with {peer}"), panic));
+                    None
+                }
+            },
+        };
+        endpoint.answer(answer, buffer);
+        None
+    }
+}

@@ -1,0 +1,80 @@
+//! How much quinn holds for a connection, which it does not tell.
+
+use bytes::Bytes;
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What a packet may have besides the application's bytes: headers, a tag and an acknowledgement.
+const PACKET_OVERHEAD: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Atomic only because quinn's buffers must be `Send`.
+    output: Arc<AtomicUsize>,
+    /// An estimate: the size of the packets that brought data, less what has been read.
+    input: Cell<usize>,
+    /// The most that it has held since `take_change`.
+    peak: Cell<usize>,
+    reported: Cell<usize>,
+}
+
+/// Output that counts until quinn drops it, which is when the peer has acknowledged all of it.
+struct Counted {
+    bytes: Vec<u8>,
+    total: Arc<AtomicUsize>,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes.len(), Relaxed);
+    }
+}
+
+impl Memory {
+    pub fn count_output(&self, bytes: Vec<u8>) -> Bytes {
+        self.output.fetch_add(bytes.len(), Relaxed);
+        Bytes::from_owner(Counted { bytes, total: self.output.clone() })
+    }
+
+    pub fn output(&self) -> usize {
+        self.output.load(Relaxed)
+    }
+
+    pub fn note_packet(&self, len: usize, window: usize) {
+        self.input.set((self.input.get() + len.saturating_sub(PACKET_OVERHEAD)).min(window));
+    }
+
+    pub fn note_read(&self, len: usize) {
+        self.note_peak();
+        self.input.set(self.input.get().saturating_sub(len));
+    }
+
+    /// No stream or datagram is left that could have input.
+    pub fn clear_input(&self) {
+        self.input.set(0);
+    }
+
+    fn held(&self) -> usize {
+        self.output() + self.input.get()
+    }
+
+    /// Comes before anything that can free memory.
+    pub fn note_peak(&self) {
+        self.peak.set(self.peak.get().max(self.held()));
+    }
+
+    /// What it holds, and how much it has freed since the last call. `None` if there is nothing new to say.
+    pub fn take_change(&self) -> Option<(usize, usize)> {
+        let held = self.held();
+        let freed = self.peak.replace(held).saturating_sub(held);
+        (self.reported.replace(held) != held || held > 0 && freed > 0).then_some((held, freed))
+    }
+}

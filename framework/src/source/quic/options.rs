@@ -1,0 +1,163 @@
+//! The settings of QUIC, and what quinn is given for them.
+
+use crate::stream::kind::multiplexed::ChannelSettings;
+use crate::stream::options::{AddressLimit, ConnectionLimit, StreamOptions};
+use quinn_proto::{IdleTimeout, TransportConfig, VarInt};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What a connection's datagrams may take in each direction.
+pub(super) const DATAGRAM_BUFFER: usize = 256 * 1024;
+/// quinn adds times to the clock unchecked.
+const LONGEST_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// The settings of [`listen_quic`](crate::Scope::listen_quic) and [`connect_quic`](crate::Scope::connect_quic).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct QuicOptions {
+    idle_timeout: Duration,
+    keep_alive: Duration,
+    pub(super) handshake_timeout: Duration,
+    streams: u32,
+    pub(super) window: u32,
+    stream: StreamOptions,
+    pub(super) server_name: Option<String>,
+    pub(super) limit: Option<ConnectionLimit>,
+    pub(super) address_limit: Option<AddressLimit>,
+    pub(super) handshakes: usize,
+    pub(super) v6_only: bool,
+}
+
+impl Default for QuicOptions {
+    fn default() -> Self {
+        Self {
+            idle_timeout: Duration::from_secs(30),
+            keep_alive: Duration::from_secs(10),
+            handshake_timeout: Duration::from_secs(10),
+            streams: 100,
+            window: 4 * 1024 * 1024,
+            stream: StreamOptions::new(),
+            server_name: None,
+            limit: None,
+            address_limit: None,
+            handshakes: 256,
+            v6_only: false,
+        }
+    }
+}
+
+impl QuicOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends a connection as [`IdleTimeout`](crate::ErrorKind::IdleTimeout) when no packet has come for this long. The
+    /// shorter of the two ends' times holds. Default: 30 s.
+    pub fn idle_timeout(mut self, time: Duration) -> Self {
+        self.idle_timeout = time;
+        self
+    }
+
+    /// Sends a ping after this long without a packet, or after a third of the idle timeout if that is less. So only a dead
+    /// peer times out, and routers keep the way open. With [`Duration::MAX`] it sends none. Default: 10 s.
+    pub fn keep_alive(mut self, interval: Duration) -> Self {
+        self.keep_alive = interval;
+        self
+    }
+
+    /// How long a handshake may take. For a client that includes looking up the name. Default: 10 s.
+    pub fn handshake_timeout(mut self, time: Duration) -> Self {
+        self.handshake_timeout = time;
+        self
+    }
+
+    /// How many two-way streams the peer may have open at once on a connection, and how many one-way streams. Further ones
+    /// wait at its end. Each costs a few dozen bytes even while it is not in use. Default: 100. At most 65,536.
+    pub fn stream_limit(mut self, streams: u32) -> Self {
+        self.streams = streams.min(1 << 16);
+        self
+    }
+
+    /// The most bytes that a connection holds in each direction: unread input, and output that the peer has not
+    /// acknowledged. One stream's input may take a quarter, and that much for each round trip is its top speed.
+    /// Default: 4 MiB. From 16 KiB to 1 GiB.
+    pub fn window(mut self, bytes: usize) -> Self {
+        self.window = bytes.clamp(16 * 1024, 1 << 30) as u32;
+        self
+    }
+
+    /// The settings of each stream of a connection. Those of a TCP socket have no effect.
+    pub fn stream(mut self, options: StreamOptions) -> Self {
+        self.stream = options;
+        self
+    }
+
+    /// For a client: the name that the server's certificate must have. Default: the host that it connects to.
+    pub fn server_name(mut self, name: impl Into<String>) -> Self {
+        self.server_name = Some(name.into());
+        self
+    }
+
+    /// For a listener: refuses connections beyond this limit, which handshakes count in. Default: 10,000 of its own.
+    pub fn limit(mut self, limit: ConnectionLimit) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+
+    /// For a listener: refuses further connections from an address that has this many. Each client must then first
+    /// prove its address, which takes one more round trip. Default: no limit.
+    pub fn limit_per_address(mut self, limit: AddressLimit) -> Self {
+        self.address_limit = Some(limit);
+        self
+    }
+
+    /// For a listener: how many handshakes may be under way. Further clients get no answer, and try again by themselves.
+    /// From a quarter of this on, a client must first prove its address, so forged ones cannot take the rest. Default: 256.
+    pub fn handshake_limit(mut self, handshakes: usize) -> Self {
+        self.handshakes = handshakes.max(1);
+        self
+    }
+
+    /// For a listener on an IPv6 address: whether it leaves IPv4 to another. Default: no.
+    pub fn v6_only(mut self, v6_only: bool) -> Self {
+        self.v6_only = v6_only;
+        self
+    }
+
+    pub(super) fn transport(&self) -> Arc<TransportConfig> {
+        // To QUIC, zero means never.
+        let finite = |time: Duration| (time < LONGEST_TIME).then(|| time.max(Duration::from_millis(1)));
+        let keep_alive = finite(self.keep_alive).and_then(|interval| finite(interval.min(self.idle_timeout / 3)));
+        let mut config = TransportConfig::default();
+        config
+            .max_idle_timeout(finite(self.idle_timeout).and_then(|time| IdleTimeout::try_from(time).ok()))
+            .keep_alive_interval(keep_alive)
+            .max_concurrent_bidi_streams(VarInt::from_u32(self.streams))
+            .max_concurrent_uni_streams(VarInt::from_u32(self.streams))
+            .receive_window(VarInt::from_u32(self.window))
+            .stream_receive_window(VarInt::from_u32(self.window / 4))
+            .send_window(self.window.into())
+            .datagram_receive_buffer_size(Some(DATAGRAM_BUFFER))
+            .datagram_send_buffer_size(DATAGRAM_BUFFER);
+        Arc::new(config)
+    }
+
+    pub(super) fn for_connections(&self) -> ConnectionSettings {
+        ConnectionSettings {
+            accepted: ChannelSettings::new(self.stream.clone(), false),
+            opened: ChannelSettings::new(self.stream.clone(), true),
+            window: self.window as usize,
+            handshake_timeout: self.handshake_timeout,
+        }
+    }
+}
+
+/// What a connection keeps of the options.
+#[derive(Clone)]
+pub(super) struct ConnectionSettings {
+    pub accepted: ChannelSettings,
+    pub opened: ChannelSettings,
+    pub window: usize,
+    pub handshake_timeout: Duration,
+}

@@ -1,0 +1,273 @@
+//! Packets on their way in, and what they mean for the loop's streams.
+
+use super::Quic;
+use super::connection::{Connection, Handshake, Role};
+use super::info::Loss;
+use super::stream::{FAILURE, Stream};
+use crate::base::error::{Error, ErrorKind, catch};
+use crate::base::id::ListenerId;
+use crate::base::table::{Index, Key};
+use crate::driver::{Origin, Readable};
+use crate::source::listener::Listeners;
+use crate::stream::Streams;
+use crate::stream::kind::multiplexed::{self, Directions, Session};
+use bytes::BytesMut;
+use quinn_proto::{ConnectionEvent, DatagramEvent, Dir, Event, StreamEvent};
+use std::io;
+use std::rc::Rc;
+use std::time::Instant;
+
+/// The most packets to ask the OS for at once.
+const RECEIVE_BATCH: usize = 32;
+
+/// What a handler is to be told of.
+pub(crate) enum Arrival {
+    Connection(Key),
+    /// With the listener, at a server.
+    Stream(Key, Option<ListenerId>),
+}
+
+impl Quic {
+    /// Takes one packet. False if there is none.
+    pub fn receive_one(&mut self, streams: &mut Streams, listeners: &Listeners) -> bool {
+        let Some(Origin { from, to }) = self.received.take_next() else { return self.receive_batch() };
+        let Some((key, now)) = self.batch else { return true };
+        let Some(endpoint) = self.endpoints.get_mut(key) else { return true };
+        let packet = BytesMut::from(self.received.latest());
+        let len = packet.len();
+        let mut buffer = Vec::new();
+        match endpoint.protocol.handle(now, from, to, None, packet, &mut buffer) {
+            None => {}
+            Some(DatagramEvent::ConnectionEvent(handle, event)) => {
+                let connection = endpoint.connections.get(&handle).and_then(|&key| self.connections.get(key));
+                if let Some(connection) = connection.cloned() {
+                    connection.on_packet(event, len);
+                    self.report_events(&connection, streams);
+                }
+            }
+            Some(DatagramEvent::NewConnection(client)) => {
+                if let Some(connection) = self.on_client(key, client, now, listeners) {
+                    self.report_events(&connection, streams);
+                }
+                self.note_unsent(key);
+            }
+            Some(DatagramEvent::Response(transmit)) => {
+                endpoint.answer(Some(transmit), buffer);
+                self.note_unsent(key);
+            }
+        }
+        true
+    }
+
+    /// Endpoints take turns. False if none is readable.
+    fn receive_batch(&mut self) -> bool {
+        let Some(key) = self.readable.pop_front() else { return false };
+        let Some(endpoint) = self.endpoints.get_mut(key) else { return true };
+        endpoint.is_readable = match self.driver.receive(endpoint.socket.token, &mut self.received, RECEIVE_BATCH) {
+            Ok(()) => !self.received.is_drained(),
+            Err(error) => {
+                self.received.clear();
+                // Windows tells of a closed port so. Packets may wait behind that.
+                matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::Interrupted)
+            }
+        };
+        if endpoint.is_readable {
+            self.readable.push_back(key);
+        }
+        self.batch = Some((key, self.driver.now()));
+        true
+    }
+
+    /// Passes on what quinn has to say.
+    pub(super) fn report_events(&mut self, connection: &Rc<Connection>, streams: &mut Streams) {
+        while let Some(event) = connection.with_protocol(quinn_proto::Connection::poll).flatten() {
+            match event {
+                Event::Connected => {
+                    connection.handshake.set(Handshake::Finished);
+                    if let Role::Client(dialer) = &mut *connection.role.borrow_mut() {
+                        *dialer = None;
+                    }
+                    connection.open_waiting_streams(streams);
+                    self.note_arrival(connection);
+                }
+                Event::Stream(StreamEvent::Opened { .. }) => self.note_arrival(connection),
+                Event::Stream(StreamEvent::Available { .. }) => connection.open_waiting_streams(streams),
+                Event::Stream(StreamEvent::Readable { id }) => {
+                    if let Some(stream) = connection.stream_with(id) {
+                        stream.note_readable();
+                        streams.on_ready(stream.key.index(), Readable::UntilBlocked, false);
+                    }
+                }
+                Event::Stream(StreamEvent::Writable { id }) => {
+                    if let Some(stream) = connection.stream_with(id) {
+                        streams.on_ready(stream.key.index(), Readable::No, true);
+                    }
+                }
+                Event::Stream(StreamEvent::Stopped { id, error_code }) => match connection.stream_with(id) {
+                    Some(stream) => {
+                        stream.on_stopped(error_code);
+                        streams.on_ready(stream.key.index(), Readable::UntilBlocked, true);
+                    }
+                    // quinn keeps a stopped stream until it is reset.
+                    None => _ = connection.with_protocol(|protocol| protocol.send_stream(id).reset(error_code)),
+                },
+                Event::DatagramReceived => connection.note_datagrams(streams),
+                Event::ConnectionLost { reason } => connection.lose(Loss::of(reason)),
+                Event::HandshakeDataReady | Event::DatagramsUnblocked | Event::Stream(StreamEvent::Finished { .. }) => {
+                }
+            }
+        }
+    }
+
+    fn note_arrival(&mut self, connection: &Connection) {
+        if connection.handshake.get() > Handshake::UnderWay && !connection.has_arrivals.replace(true) {
+            self.arrivals.push_back(connection.key);
+        }
+    }
+
+    /// Makes the next new connection or stream one of the loop's streams. Until then quinn holds it.
+    pub fn next_arrival(&mut self, streams: &mut Streams, listeners: &mut Listeners) -> Option<Arrival> {
+        loop {
+            if let Some(connection) = self.connections.get(*self.arrivals.front()?) {
+                let announced = connection.announce(streams, listeners);
+                if let Some(arrival) = announced.or_else(|| connection.accept_stream(streams)) {
+                    return Some(arrival);
+                }
+                connection.has_arrivals.set(false);
+                connection.schedule();
+            }
+            self.arrivals.pop_front();
+        }
+    }
+}
+
+impl Connection {
+    fn on_packet(&self, event: ConnectionEvent, len: usize) {
+        self.memory.note_peak();
+        self.with_dialer(|dialer| dialer.next_attempt = None);
+        self.guard(|protocol| {
+            let data_frames = |protocol: &quinn_proto::Connection| {
+                let frames = protocol.stats().frame_rx;
+                frames.stream + frames.datagram
+            };
+            let before = data_frames(protocol);
+            protocol.handle_event(event);
+            if data_frames(protocol) > before {
+                self.memory.note_packet(len, self.settings.window);
+            }
+            self.note_peer(protocol.remote_address());
+        });
+        self.schedule();
+    }
+
+    pub fn on_timer(&self, now: Instant) {
+        self.guard(|protocol| protocol.handle_timeout(now));
+        self.schedule();
+    }
+
+    /// A panic, as in the user's check of a certificate, costs this connection.
+    pub fn guard<T>(&self, operation: impl FnOnce(&mut quinn_proto::Connection) -> T) -> Option<T> {
+        catch(|| self.with_protocol(operation)).unwrap_or_else(|panic| {
+            self.drop_protocol();
+            self.lose(Loss::Failed(ErrorKind::Panic, Error::panic("it", panic).to_string()));
+            None
+        })
+    }
+
+    fn stream_with(&self, id: quinn_proto::StreamId) -> Option<Rc<Stream>> {
+        self.streams.borrow().open.get(&id).cloned()
+    }
+
+    fn note_datagrams(&self, streams: &mut Streams) {
+        if let Some(key) = self.stream.get() {
+            streams.on_ready(key.index(), Readable::UntilBlocked, false);
+        }
+    }
+
+    /// `None` if its owner knows of it, or no longer wants to.
+    fn announce(self: &Rc<Self>, streams: &mut Streams, listeners: &mut Listeners) -> Option<Arrival> {
+        if self.handshake.replace(Handshake::Announced) == Handshake::Announced || self.has_ended() {
+            return None;
+        }
+        let mut role = self.role.borrow_mut();
+        if let Role::Server { listener, admission } = &mut *role {
+            let owner = listeners.owner_and_pause(listener.0);
+            if let Some(admission) = admission {
+                admission.handshake = None;
+            }
+            drop(role);
+            let Some((owner, _)) = owner else {
+                self.close(false);
+                return None;
+            };
+            listeners.accepts += 1;
+            self.open_as_stream(streams, owner);
+        } else {
+            drop(role);
+        }
+        self.note_datagrams(streams);
+        let key = self.stream.get()?;
+        streams.get(key)?.is_open().then_some(Arrival::Connection(key))
+    }
+
+    fn accept_stream(self: &Rc<Self>, streams: &mut Streams) -> Option<Arrival> {
+        let accept = |protocol: &mut quinn_proto::Connection| {
+            protocol.streams().accept(Dir::Bi).or_else(|| protocol.streams().accept(Dir::Uni))
+        };
+        let open = self.stream.get().filter(|&key| streams.get(key).is_some_and(|stream| stream.is_open()));
+        let Some(owner) = open.and_then(|key| streams.owner(key)) else {
+            self.with_protocol(|protocol| {
+                while let Some(id) = accept(protocol) {
+                    let _ = protocol.recv_stream(id).stop(FAILURE);
+                    if id.dir() == Dir::Bi {
+                        let _ = protocol.send_stream(id).reset(FAILURE);
+                    }
+                }
+            });
+            return None;
+        };
+        let id = self.with_protocol(accept)??;
+        let stream = Stream::new(self.clone(), streams.next_key(), Some(id));
+        self.streams.borrow_mut().open.insert(id, stream.clone());
+        let directions = if id.dir() == Dir::Bi { Directions::Both } else { Directions::ReadOnly };
+        let key = multiplexed::open_channel(streams, owner, stream, &self.settings.accepted, directions);
+        streams.on_ready(key.index(), Readable::UntilBlocked, false);
+        let listener = if let Role::Server { listener, .. } = &*self.role.borrow() { Some(*listener) } else { None };
+        Some(Arrival::Stream(key, listener))
+    }
+
+    /// The stream can be written to at once, and gets its id when the peer allows.
+    pub fn open_stream(self: &Rc<Self>, streams: &mut Streams, owner: Index, dir: Dir) -> Key {
+        let stream = Stream::new(self.clone(), streams.next_key(), None);
+        self.streams.borrow_mut().waiting[dir as usize].insert(stream.key, stream.clone());
+        let directions = if dir == Dir::Bi { Directions::Both } else { Directions::WriteOnly };
+        let key = multiplexed::open_channel(streams, owner, stream, &self.settings.opened, directions);
+        self.open_waiting_streams(streams);
+        if self.is_lost() {
+            streams.on_ready(key.index(), Readable::UntilBlocked, true);
+        }
+        key
+    }
+
+    fn open_waiting_streams(&self, streams: &mut Streams) {
+        if self.handshake.get() == Handshake::UnderWay {
+            return;
+        }
+        for dir in [Dir::Bi, Dir::Uni] {
+            while let Some(key) = self.open_first_waiting(dir) {
+                streams.on_ready(key.index(), Readable::No, true);
+            }
+        }
+    }
+
+    fn open_first_waiting(&self, dir: Dir) -> Option<Key> {
+        let mut lists = self.streams.borrow_mut();
+        let first = lists.waiting[dir as usize].first_entry()?;
+        let id = self.with_protocol(|protocol| protocol.streams().open(dir))??;
+        let stream = first.remove();
+        let key = stream.key;
+        stream.id.set(Some(id));
+        lists.open.insert(id, stream);
+        Some(key)
+    }
+}

@@ -1,0 +1,163 @@
+//! What QUIC's peers can make a loop hold.
+
+use crate::prelude::*;
+use crate::quic::{Host, client_tls};
+
+const REFUSED: Option<ErrorKind> = Some(ErrorKind::Io(io::ErrorKind::ConnectionRefused));
+
+#[test]
+fn connections_over_a_limit_are_refused_until_one_has_closed() {
+    for options in
+        [QuicOptions::new().limit(ConnectionLimit::new(2)), QuicOptions::new().limit_per_address(AddressLimit::new(2))]
+    {
+        let mut sim = Sim::new(1);
+        let server = Host::server(&mut sim, options);
+        let client = Host::client(&mut sim);
+        let connect = |sim: &mut Sim| (client.connect(sim, "server:443"), sim.run_for(SECOND).unwrap()).0;
+        let [first, second, third] = [(); 3].map(|()| connect(&mut sim));
+        assert_eq!(client.error(third), REFUSED);
+        client.run(&mut sim, |cx| cx.close(first));
+        sim.run_for(SECOND).unwrap();
+        let fourth = connect(&mut sim);
+        assert_eq!((client.all("connect"), server.all("connect").len()), (vec![first, second, fourth], 3));
+    }
+}
+
+#[test]
+fn streams_over_the_peers_limit_wait_in_order() {
+    let mut sim = Sim::new(1);
+    let server = Host::server(&mut sim, QuicOptions::new().stream_limit(2));
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    let streams: Vec<_> = (0..20).map(|number| client.send(&mut sim, connection, [number])).collect();
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(server.all("accept").len(), 2);
+    client.run(&mut sim, |cx| (cx.abort(streams[5]), streams.iter().for_each(|&stream| cx.close(stream))));
+    sim.run_for(5 * SECOND).unwrap();
+    let received: Vec<_> = server.all("accept").into_iter().flat_map(|stream| server.input(stream)).collect();
+    assert_eq!(received, Vec::from_iter((0..20).filter(|&number| number != 5)));
+    assert_eq!(client.all("close").len(), 20);
+}
+
+#[test]
+fn junk_costs_nothing_and_forged_handshakes_cannot_keep_a_client_out() {
+    let mut sim = Sim::new(1);
+    let budget = MemoryBudget::new(100 * MIB);
+    let server = Host::new(&mut sim, "server", EventLoop::builder().memory_budget(budget.clone()));
+    server.listen(&mut sim, QuicOptions::new().handshake_limit(8));
+    let client = Host::client(&mut sim);
+    let forger = sim.bind_udp(1);
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let mut junk = vec![0; random.usize(..1400)];
+        random.fill(&mut junk);
+        // Half of it has the header of a first packet.
+        let header = b"\xc3\0\0\0\x01\x08";
+        if junk.len() > 1200 || random.bool() && junk.len() > header.len() {
+            junk[..header.len()].copy_from_slice(header);
+        }
+        forger.send_to("server:443", junk);
+        sim.run_for(MS).unwrap();
+    }
+    assert_eq!(budget.used(), 0);
+    let answered: usize = forger.take().iter().map(|(_, packet)| packet.len()).sum();
+    assert!(answered < 20_000, "{answered}");
+
+    // Real first packets, from an address that never answers.
+    for _ in 0..30 {
+        client.run(&mut sim, |cx| {
+            cx.connect_quic("tester:1", client_tls(), &QuicOptions::new().handshake_timeout(SECOND / 2))
+        });
+    }
+    sim.run_for(100 * MS).unwrap();
+    for (_, packet) in forger.take() {
+        forger.send_to("server:443", packet);
+    }
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(budget.used(), 2 * 48 * KIB, "a quarter of the limit");
+    let real = client.connect(&mut sim, "server:443");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(client.all("connect"), [real]);
+    sim.run_for(10 * SECOND).unwrap();
+    assert_eq!((budget.used(), server.all("connect").len()), (0, 1));
+}
+
+#[test]
+fn a_crowd_beyond_the_limit_on_handshakes_gets_in_by_trying_again() {
+    let mut sim = Sim::new(1);
+    let server = Host::server(&mut sim, QuicOptions::new().handshake_limit(4));
+    let client = Host::client(&mut sim);
+    (0..10).for_each(|_| _ = client.connect(&mut sim, "server:443"));
+    sim.run_for(15 * MS).unwrap();
+    assert!((1..10).contains(&server.all("connect").len()));
+    sim.run_for(9 * SECOND).unwrap();
+    assert_eq!(client.all("connect").len(), 10);
+}
+
+#[test]
+fn a_paused_listener_keeps_clients_waiting_and_a_closed_one_frees_its_port() {
+    let mut sim = Sim::new(1);
+    let server = Host::new(&mut sim, "server", EventLoop::builder());
+    let listener = server.listen(&mut sim, QuicOptions::new());
+    server.run(&mut sim, |cx| cx.close_listener(listener));
+    let listener = server.listen(&mut sim, QuicOptions::new());
+    server.run(&mut sim, |cx| cx.pause_listener(listener));
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    sim.run_for(2 * SECOND).unwrap();
+    assert!(client.seen.borrow().events.is_empty());
+    server.run(&mut sim, |cx| cx.resume_listener(listener));
+    sim.run_for(5 * SECOND).unwrap();
+    server.run(&mut sim, |cx| cx.close_listener(listener));
+    client.send(&mut sim, connection, "still here");
+    client.run(&mut sim, |cx| cx.close(connection));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!((server.input(server.all("accept")[0]), sim.descriptors("server")), (b"still here".into(), 0));
+}
+
+#[test]
+fn a_client_that_does_not_read_slows_its_own_stream_and_no_other() {
+    let mut sim = Sim::new(1);
+    let small = QuicOptions::new().window(256 * KIB);
+    let server = Host::server(&mut sim, small.clone());
+    server.seen.borrow_mut().echoes = true;
+    let client = Host::client(&mut sim);
+    let connection = client.run(&mut sim, |cx| cx.connect_quic("server:443", client_tls(), &small));
+    let stuck = client.send(&mut sim, connection, pattern(2 * MIB));
+    client.run(&mut sim, |cx| cx.pause(stuck));
+    sim.run_for(5 * SECOND).unwrap();
+    assert!(server.input(server.all("accept")[0]).len() < 256 * KIB);
+    let buffered = sim.with("server", |event_loop| event_loop.stats().bytes_buffered).unwrap();
+    assert!((100 * KIB..400 * KIB).contains(&buffered), "{buffered}");
+
+    let other = client.send(&mut sim, connection, "hello");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(client.input(other), b"hello");
+    client.run(&mut sim, |cx| cx.resume(stuck));
+    sim.run_for(5 * SECOND).unwrap();
+    assert!(client.input(stuck) == pattern(2 * MIB));
+}
+
+#[test]
+fn unread_input_counts_in_the_budget_and_its_connection_is_closed_for_it() {
+    let mut sim = Sim::new(1);
+    let budget = MemoryBudget::new(2 * MIB);
+    let server = Host::new(&mut sim, "server", EventLoop::builder().memory_budget(budget.clone()));
+    server.listen(&mut sim, QuicOptions::new());
+    server.seen.borrow_mut().pauses = true;
+    let client = Host::client(&mut sim);
+    let polite = client.connect(&mut sim, "server:443");
+    let mut peak = 0;
+    for _ in 0..6 {
+        let connection = client.connect(&mut sim, "server:443");
+        client.send(&mut sim, connection, pattern(MIB));
+        for _ in 0..100 {
+            sim.run_for(20 * MS).unwrap();
+            peak = peak.max(budget.used());
+        }
+    }
+    assert!((3 * MIB / 2..3 * MIB).contains(&peak), "{peak}");
+    let evicted = server.all("close").into_iter().filter(|&end| server.error(end) == Some(ErrorKind::MemoryLimit));
+    assert!(evicted.count() >= 4);
+    assert!(!client.has_closed(polite) && budget.used() < 2 * MIB);
+}
