@@ -51,6 +51,8 @@ mod manual {
     struct Overload;
     #[doc = include_str!("../../docs/production.md")]
     struct Production;
+    #[doc = include_str!("../../docs/quic.md")]
+    struct Quic;
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
 }
