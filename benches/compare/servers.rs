@@ -4,7 +4,7 @@ use super::cli::{Flags, Work};
 use super::figures::Row;
 use maypole::Result;
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -61,9 +61,19 @@ pub fn pinned(core: &str) -> Command {
     command
 }
 
+/// For TCP and for UDP.
+fn free_port() -> Result<u16> {
+    loop {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        if UdpSocket::bind(address).is_ok() {
+            return Ok(address.port());
+        }
+    }
+}
+
 /// Returns once it listens, on the port returned.
 pub fn start_server(name: &str, work: Work, core: &str) -> Result<(Running, u16)> {
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let port = free_port()?;
     let mut command = pinned(core);
     let protocol = match work {
         Work::Chat => "chat",

@@ -66,6 +66,11 @@ impl Received {
         self.taken = 0;
     }
 
+    #[cfg(feature = "quic")]
+    pub fn len(&self) -> usize {
+        self.datagrams.len()
+    }
+
     pub fn is_drained(&self) -> bool {
         self.is_drained
     }

@@ -3,16 +3,26 @@
 use super::{Event, Wait};
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
+
+/// The date at which a virtual clock begins: 2030-01-01 00:00 UTC.
+const VIRTUAL_START: Duration = Duration::from_secs(1_893_456_000);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TimeSource {
     virtual_now: Option<Rc<Cell<Instant>>>,
+    /// When a virtual clock began.
+    virtual_start: Option<Instant>,
 }
 
 impl TimeSource {
     pub fn now(&self) -> Instant {
         self.virtual_now.as_ref().map_or_else(Instant::now, |now| now.get())
+    }
+
+    pub fn system_time(&self) -> SystemTime {
+        self.virtual_start
+            .map_or_else(SystemTime::now, |start| SystemTime::UNIX_EPOCH + VIRTUAL_START + (self.now() - start))
     }
 
     /// How long to really wait.
@@ -30,10 +40,11 @@ impl TimeSource {
 #[cfg(any(test, feature = "sim"))]
 impl TimeSource {
     pub fn new_virtual() -> Self {
-        Self { virtual_now: Some(Rc::new(Cell::new(Instant::now()))) }
+        let start = Instant::now();
+        Self { virtual_now: Some(Rc::new(Cell::new(start))), virtual_start: Some(start) }
     }
 
-    pub fn advance(&self, by: std::time::Duration) {
+    pub fn advance(&self, by: Duration) {
         let now = self.virtual_now.as_ref().expect("only a virtual clock can be moved");
         now.set(now.get() + by);
     }

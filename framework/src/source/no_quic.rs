@@ -37,6 +37,8 @@ impl Quic {
 
     pub fn on_resolved(&mut self, _: Key, _: io::Result<Vec<SocketAddr>>) {}
 
+    pub fn begin_receiving(&mut self, _: bool) {}
+
     pub fn receive_one(&mut self, _: &mut Streams, _: &Listeners) -> bool {
         false
     }

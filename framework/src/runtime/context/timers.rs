@@ -5,7 +5,7 @@ use crate::base::id::{StreamId, TimerId};
 use crate::source::timer::TimerPayload;
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// # Timers
 ///
@@ -16,6 +16,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The loop's time, read afresh.
     pub fn now(&self) -> Instant {
         self.state.driver.now()
+    }
+
+    /// The date and time, which can jump. In a simulation it starts at 2030-01-01 00:00 UTC, and moves with the loop's time.
+    pub fn system_time(&self) -> SystemTime {
+        self.state.driver.time_source().system_time()
     }
 
     /// Calls [`on_timer`](crate::Handler::on_timer) once, after `delay`.

@@ -54,6 +54,9 @@ impl Turn<'_> {
     pub(super) fn serve_quic(&mut self) {
         // First, so that a flood of packets that uses up a pump's budget keeps no new stream waiting.
         self.serve_quic_arrivals();
+        // With nothing else to do, short turns cost little, and each connection is answered while it is in the CPU's cache.
+        let is_alone = self.state.streams.work().reads.is_empty() && self.state.actors.mail_waiting() == 0;
+        self.state.quic.begin_receiving(is_alone);
         self.steps(self.runner.limits.frames, |turn| {
             turn.state.quic.receive_one(&mut turn.state.streams, &turn.state.listeners)
         });

@@ -7,6 +7,10 @@ use quinn_proto::{ConnectionHandle, EndpointConfig, ServerConfig, Transmit};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+const LARGEST_BATCH: usize = 32;
+/// About how many packets a batch should have at most, so that they fit in the CPU's cache.
+const BATCH_PACKETS: usize = 128;
+
 pub(super) struct Endpoint {
     pub socket: Socket,
     pub protocol: quinn_proto::Endpoint,
@@ -17,6 +21,8 @@ pub(super) struct Endpoint {
     pub blocked: BTreeSet<Key>,
     /// It is in the queue of those to receive from.
     pub is_readable: bool,
+    /// How many datagrams to ask the OS for. Each can be a run of many packets.
+    pub batch_size: usize,
 }
 
 impl Endpoint {
@@ -31,7 +37,12 @@ impl Endpoint {
             acceptor: None,
             blocked: BTreeSet::new(),
             is_readable: false,
+            batch_size: LARGEST_BATCH,
         }
+    }
+
+    pub fn note_batch(&mut self, packets: usize) {
+        self.batch_size = (self.batch_size * BATCH_PACKETS / packets.max(1)).clamp(2, LARGEST_BATCH);
     }
 
     /// Sends an answer that belongs to no connection. Nothing limits those, so none waits for room.

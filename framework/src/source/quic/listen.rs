@@ -190,26 +190,28 @@ impl Quic {
                 Some(protocol.refuse(client, &mut buffer))
             }
             // The user's choice of a certificate runs here.
-            Verdict::Admit(admission) => match catch(|| protocol.accept(client, now, &mut buffer, None)) {
-                Ok(Ok((handle, accepted))) => {
-                    let Acceptor { listener, settings, .. } = acceptor.as_ref()?;
-                    let role = Role::Server { listener: ListenerId(*listener), admission: Some(admission) };
-                    let connection =
-                        Connection::new(self.connections.next_key(), &self.agenda, role, settings.clone(), now);
-                    connection.begin(accepted, key, handle, endpoint.socket.address);
-                    endpoint.connections.insert(handle, self.connections.insert(None, connection.clone()));
-                    endpoint.socket.recycle(buffer);
-                    return Some(connection);
+            Verdict::Admit(admission) => {
+                match catch(|| protocol.accept(client, now, &mut buffer, None).map_err(Box::new)) {
+                    Ok(Ok((handle, accepted))) => {
+                        let Acceptor { listener, settings, .. } = acceptor.as_ref()?;
+                        let role = Role::Server { listener: ListenerId(*listener), admission: Some(admission) };
+                        let connection =
+                            Connection::new(self.connections.next_key(), &self.agenda, role, settings.clone(), now);
+                        connection.begin(accepted, key, handle, endpoint.socket.address);
+                        endpoint.connections.insert(handle, self.connections.insert(None, connection.clone()));
+                        endpoint.socket.recycle(buffer);
+                        return Some(connection);
+                    }
+                    Ok(Err(refusal)) => {
+                        log::debug!("{}", Loss::of(refusal.cause).to_error(format_args!("QUIC with {peer}")));
+                        refusal.response
+                    }
+                    Err(panic) => {
+                        log::error!("{}", Error::panic(format_args!("a QUIC handshake with {peer}"), panic));
+                        None
+                    }
                 }
-                Ok(Err(refusal)) => {
-                    log::debug!("{}", Loss::of(refusal.cause).to_error(format_args!("QUIC with {peer}")));
-                    refusal.response
-                }
-                Err(panic) => {
-                    log::error!("{}", Error::panic(format_args!("a QUIC handshake with {peer}"), panic));
-                    None
-                }
-            },
+            }
         };
         endpoint.answer(answer, buffer);
         None

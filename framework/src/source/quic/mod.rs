@@ -80,6 +80,8 @@ pub(crate) struct Quic {
     received: Received,
     /// Whose packets those are, and when they came.
     batch: Option<(Key, Instant)>,
+    /// How many more this turn may take.
+    batches_left: usize,
     /// Connections that are new, or may have new streams.
     arrivals: VecDeque<Key>,
     /// Endpoints whose packets wait to share a system call.
@@ -99,6 +101,7 @@ impl Quic {
             readable: VecDeque::new(),
             received: Received::default(),
             batch: None,
+            batches_left: 0,
             arrivals: VecDeque::new(),
             unsent: Vec::new(),
             seeds: None,

@@ -17,9 +17,6 @@ use std::io;
 use std::rc::Rc;
 use std::time::Instant;
 
-/// The most packets to ask the OS for at once.
-const RECEIVE_BATCH: usize = 32;
-
 /// What a handler is to be told of.
 pub(crate) enum Arrival {
     Connection(Key),
@@ -28,6 +25,11 @@ pub(crate) enum Arrival {
 }
 
 impl Quic {
+    /// In a short turn, each endpoint gets one batch.
+    pub fn begin_receiving(&mut self, is_short: bool) {
+        self.batches_left = if is_short { self.readable.len() } else { usize::MAX };
+    }
+
     /// Takes one packet. False if there is none.
     pub fn receive_one(&mut self, streams: &mut Streams, listeners: &Listeners) -> bool {
         let Some(Origin { from, to }) = self.received.take_next() else { return self.receive_batch() };
@@ -59,11 +61,16 @@ impl Quic {
         true
     }
 
-    /// Endpoints take turns. False if none is readable.
+    /// Endpoints take turns. False if there is no more for this turn.
     fn receive_batch(&mut self) -> bool {
+        if self.batches_left == 0 {
+            return false;
+        }
+        self.batches_left -= 1;
         let Some(key) = self.readable.pop_front() else { return false };
         let Some(endpoint) = self.endpoints.get_mut(key) else { return true };
-        endpoint.is_readable = match self.driver.receive(endpoint.socket.token, &mut self.received, RECEIVE_BATCH) {
+        endpoint.is_readable = match self.driver.receive(endpoint.socket.token, &mut self.received, endpoint.batch_size)
+        {
             Ok(()) => !self.received.is_drained(),
             Err(error) => {
                 self.received.clear();
@@ -71,6 +78,7 @@ impl Quic {
                 matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::Interrupted)
             }
         };
+        endpoint.note_batch(self.received.len());
         if endpoint.is_readable {
             self.readable.push_back(key);
         }
