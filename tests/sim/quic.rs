@@ -1,4 +1,5 @@
-//! QUIC's connections, streams and datagrams. `quic_limits.rs` has its limits and its memory.
+//! QUIC's connections, streams and datagrams. `quic_limits.rs` has its limits and its memory, and `quic_ends.rs`
+//! the ways in which a transfer is cut short.
 
 use crate::prelude::*;
 use maypole_handlers::Echo;
@@ -30,6 +31,7 @@ pub struct Seen {
     pub errors: Vec<Error>,
     pub echoes: bool,
     pub pauses: bool,
+    pub pauses_after_input: bool,
 }
 
 struct Recorder(Rc<RefCell<Seen>>);
@@ -59,6 +61,9 @@ impl Handler for Recorder {
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
         self.0.borrow_mut().input.entry(stream).or_default().extend(data);
+        if self.0.borrow().pauses_after_input {
+            cx.pause(stream);
+        }
         if self.0.borrow().echoes { Echo.on_read(cx, stream, data) } else { Ok(()) }
     }
 
@@ -140,7 +145,7 @@ impl Host {
         error_kind(&self.seen.borrow().ends[&stream])
     }
 
-    fn code(&self, stream: StreamId) -> Option<(u64, String)> {
+    pub fn code(&self, stream: StreamId) -> Option<(u64, String)> {
         let seen = self.seen.borrow();
         let close: &QuicClose = seen.ends[&stream].error()?.downcast_ref()?;
         Some((close.code, close.reason.clone()))
@@ -158,7 +163,7 @@ fn add_echo(sim: &mut Sim) {
 }
 
 /// A server, a client, and the client's connection, which is established.
-fn connected() -> (Sim, Host, Host, StreamId) {
+pub fn connected() -> (Sim, Host, Host, StreamId) {
     let mut sim = Sim::new(1);
     let server = Host::server(&mut sim, QuicOptions::new());
     let client = Host::client(&mut sim);

@@ -30,6 +30,7 @@ pub(crate) enum Notice {
     /// The name that this stream connects to has been looked up.
     Resolved(Key, io::Result<Vec<SocketAddr>>),
     /// The same for this QUIC connection.
+    #[cfg_attr(not(feature = "quic"), expect(dead_code))]
     QuicResolved(Key, io::Result<Vec<SocketAddr>>),
     /// A job has read more of what this stream is sending.
     Chunk(Key, Box<Chunk>),

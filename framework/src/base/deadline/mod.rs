@@ -20,6 +20,7 @@ pub(crate) enum DeadlineKind {
     Stream,
     Sleep,
     /// The earliest of one QUIC connection's timers.
+    #[cfg_attr(not(feature = "quic"), expect(dead_code))]
     Quic,
     /// The next try of all listeners that fail to accept.
     ListenerRetry,

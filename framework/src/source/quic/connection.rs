@@ -70,6 +70,14 @@ pub(super) struct StreamLists {
     pub open: BTreeMap<StreamId, Rc<Stream>>,
     /// Two-way and one-way streams that have no id yet, by their age.
     pub waiting: [BTreeMap<Key, Rc<Stream>>; 2],
+    /// How many of those have had their turn.
+    pub opened: [u64; 2],
+    /// How many two-way and one-way streams of the peer's have been accepted.
+    pub accepted: [u64; 2],
+    /// How many of those are open. quinn frees a stream's place sooner, once all of its input has been taken.
+    pub peers_open: [u32; 2],
+    /// The limit has kept quinn from being asked for more.
+    pub is_at_limit: [bool; 2],
 }
 
 pub(super) struct Connection {
@@ -205,10 +213,17 @@ impl Connection {
         self.schedule();
     }
 
+    pub fn is_peers(&self, id: StreamId) -> bool {
+        id.initiator().is_server() == matches!(*self.role.borrow(), Role::Client(_))
+    }
+
     pub fn remove_stream(&self, stream: &Stream) {
         let mut lists = self.streams.borrow_mut();
         match stream.id.get() {
-            Some(id) => _ = lists.open.remove(&id),
+            Some(id) => {
+                lists.open.remove(&id);
+                lists.peers_open[id.dir() as usize] -= u32::from(self.is_peers(id));
+            }
             None => lists.waiting.iter_mut().for_each(|waiting| _ = waiting.remove(&stream.key)),
         }
         self.schedule();
@@ -222,6 +237,14 @@ impl Connection {
     pub fn has_streams(&self) -> bool {
         let lists = self.streams.borrow();
         !lists.open.is_empty() || lists.waiting.iter().any(|waiting| !waiting.is_empty())
+    }
+
+    pub fn has_unacknowledged_streams(&self) -> bool {
+        self.with_protocol(|protocol| protocol.streams().send_streams() > 0) == Some(true)
+    }
+
+    pub fn has_undelivered_output(&self) -> bool {
+        self.unsent() > 0 && self.has_unacknowledged_streams()
     }
 
     pub fn info(&self) -> Option<QuicInfo> {
@@ -297,7 +320,7 @@ impl Session for Connection {
 
     fn close(&self, is_clean: bool) {
         self.stream.set(None);
-        self.stage.set(Stage::Ended { is_clean });
+        self.stage.set(Stage::Ended { is_clean: is_clean && !self.has_undelivered_output() });
         if let Role::Server { admission, .. } = &mut *self.role.borrow_mut() {
             *admission = None;
         }

@@ -13,11 +13,15 @@ const PACKET_OVERHEAD: usize = 64;
 pub(super) struct Memory {
     /// Atomic only because quinn's buffers must be `Send`.
     output: Arc<AtomicUsize>,
+    /// All the output that it has ever been given.
+    total_output: Cell<u64>,
     /// An estimate: the size of the packets that brought data, less what has been read.
     input: Cell<usize>,
     /// The most that it has held since `take_change`.
     peak: Cell<usize>,
     reported: Cell<usize>,
+    /// Input has gone unread, which the estimate cannot take off.
+    has_dropped_input: Cell<bool>,
 }
 
 /// Output that counts until quinn drops it, which is when the peer has acknowledged all of it.
@@ -41,11 +45,24 @@ impl Drop for Counted {
 impl Memory {
     pub fn count_output(&self, bytes: Vec<u8>) -> Bytes {
         self.output.fetch_add(bytes.len(), Relaxed);
+        self.total_output.set(self.total_output.get() + bytes.len() as u64);
         Bytes::from_owner(Counted { bytes, total: self.output.clone() })
     }
 
     pub fn output(&self) -> usize {
         self.output.load(Relaxed)
+    }
+
+    pub fn freed_output(&self) -> u64 {
+        self.total_output.get() - self.output() as u64
+    }
+
+    pub fn note_dropped_input(&self) {
+        self.has_dropped_input.set(true);
+    }
+
+    pub fn may_be_too_high(&self) -> bool {
+        self.has_dropped_input.get() && self.input.get() > 0
     }
 
     pub fn note_packet(&self, len: usize, window: usize) {
@@ -57,7 +74,7 @@ impl Memory {
         self.input.set(self.input.get().saturating_sub(len));
     }
 
-    /// No stream or datagram is left that could have input.
+    /// No stream has input left.
     pub fn clear_input(&self) {
         self.input.set(0);
     }

@@ -3,6 +3,7 @@
 //! `receive.rs` gives them packets early in a turn, and tells the loop's streams what is ready. Those read and write
 //! through `stream.rs` and `connection.rs`, which put the connection on the agenda. Each flush then runs `send.rs` for it.
 
+mod congestion;
 mod connect;
 mod connection;
 mod endpoint;

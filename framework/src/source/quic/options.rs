@@ -1,5 +1,6 @@
 //! The settings of QUIC, and what quinn is given for them.
 
+use super::congestion;
 use crate::stream::kind::multiplexed::ChannelSettings;
 use crate::stream::options::{AddressLimit, ConnectionLimit, StreamOptions};
 use quinn_proto::{IdleTimeout, TransportConfig, VarInt};
@@ -73,7 +74,7 @@ impl QuicOptions {
     }
 
     /// How many two-way streams the peer may have open at once on a connection, and how many one-way streams. Further ones
-    /// wait at its end. Each costs a few dozen bytes even while it is not in use. Default: 100. At most 65,536.
+    /// wait. Each costs a few dozen bytes even while it is not in use. Default: 100. At most 65,536.
     pub fn stream_limit(mut self, streams: u32) -> Self {
         self.streams = streams.min(1 << 16);
         self
@@ -129,12 +130,15 @@ impl QuicOptions {
         // To QUIC, zero means never.
         let finite = |time: Duration| (time < LONGEST_TIME).then(|| time.max(Duration::from_millis(1)));
         let keep_alive = finite(self.keep_alive).and_then(|interval| finite(interval.min(self.idle_timeout / 3)));
+        // quinn tells the peer of free places only once they are over an eighth of its limit. The loop keeps the exact one.
+        let streams = VarInt::from_u32(self.streams + self.streams / 7);
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(finite(self.idle_timeout).and_then(|time| IdleTimeout::try_from(time).ok()))
             .keep_alive_interval(keep_alive)
-            .max_concurrent_bidi_streams(VarInt::from_u32(self.streams))
-            .max_concurrent_uni_streams(VarInt::from_u32(self.streams))
+            .congestion_controller_factory(Arc::new(congestion::Factory::default()))
+            .max_concurrent_bidi_streams(streams)
+            .max_concurrent_uni_streams(streams)
             .receive_window(VarInt::from_u32(self.window))
             .stream_receive_window(VarInt::from_u32(self.window / 4))
             .send_window(self.window.into())
@@ -148,6 +152,7 @@ impl QuicOptions {
             accepted: ChannelSettings::new(self.stream.clone(), false),
             opened: ChannelSettings::new(self.stream.clone(), true),
             window: self.window as usize,
+            stream_limit: self.streams,
             handshake_timeout: self.handshake_timeout,
         }
     }
@@ -159,5 +164,6 @@ pub(super) struct ConnectionSettings {
     pub accepted: ChannelSettings,
     pub opened: ChannelSettings,
     pub window: usize,
+    pub stream_limit: u32,
     pub handshake_timeout: Duration,
 }

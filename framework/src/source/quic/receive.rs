@@ -1,7 +1,7 @@
 //! Packets on their way in, and what they mean for the loop's streams.
 
 use super::Quic;
-use super::connection::{Connection, Handshake, Role};
+use super::connection::{Connection, Handshake, Role, Stage};
 use super::info::Loss;
 use super::stream::{FAILURE, Stream};
 use crate::base::error::{Error, ErrorKind, catch};
@@ -117,7 +117,10 @@ impl Quic {
                         streams.on_ready(stream.key.index(), Readable::UntilBlocked, true);
                     }
                     // quinn keeps a stopped stream until it is reset.
-                    None => _ = connection.with_protocol(|protocol| protocol.send_stream(id).reset(error_code)),
+                    None if !connection.is_unaccepted(id) => {
+                        connection.with_protocol(|protocol| protocol.send_stream(id).reset(error_code));
+                    }
+                    None => {}
                 },
                 Event::DatagramReceived => connection.note_datagrams(streams),
                 Event::ConnectionLost { reason } => connection.lose(Loss::of(reason)),
@@ -127,7 +130,7 @@ impl Quic {
         }
     }
 
-    fn note_arrival(&mut self, connection: &Connection) {
+    pub(super) fn note_arrival(&mut self, connection: &Connection) {
         if connection.handshake.get() > Handshake::UnderWay && !connection.has_arrivals.replace(true) {
             self.arrivals.push_back(connection.key);
         }
@@ -137,6 +140,15 @@ impl Quic {
     pub fn next_arrival(&mut self, streams: &mut Streams, listeners: &mut Listeners) -> Option<Arrival> {
         loop {
             if let Some(connection) = self.connections.get(*self.arrivals.front()?) {
+                // Its new owner gets `on_adopt` before any of its streams.
+                if connection
+                    .stream
+                    .get()
+                    .and_then(|key| streams.get(key))
+                    .is_some_and(|stream| stream.is_being_adopted())
+                {
+                    return None;
+                }
                 let announced = connection.announce(streams, listeners);
                 if let Some(arrival) = announced.or_else(|| connection.accept_stream(streams)) {
                     return Some(arrival);
@@ -160,7 +172,8 @@ impl Connection {
             };
             let before = data_frames(protocol);
             protocol.handle_event(event);
-            if data_frames(protocol) > before {
+            // A closing connection drops its input, and that must not look like progress.
+            if data_frames(protocol) > before && self.stage.get() == Stage::Open {
                 self.memory.note_packet(len, self.settings.window);
             }
             self.note_peer(protocol.remote_address());
@@ -218,24 +231,49 @@ impl Connection {
         streams.get(key)?.is_open().then_some(Arrival::Connection(key))
     }
 
-    fn accept_stream(self: &Rc<Self>, streams: &mut Streams) -> Option<Arrival> {
-        let accept = |protocol: &mut quinn_proto::Connection| {
-            protocol.streams().accept(Dir::Bi).or_else(|| protocol.streams().accept(Dir::Uni))
-        };
-        let open = self.stream.get().filter(|&key| streams.get(key).is_some_and(|stream| stream.is_open()));
-        let Some(owner) = open.and_then(|key| streams.owner(key)) else {
+    fn is_unaccepted(&self, id: quinn_proto::StreamId) -> bool {
+        self.is_peers(id) && id.index() >= self.streams.borrow().accepted[id.dir() as usize]
+    }
+
+    /// Whether a stream has ended that may have kept another waiting.
+    pub fn has_room_again(&self) -> bool {
+        let lists = self.streams.borrow();
+        (0..2).any(|dir| lists.is_at_limit[dir] && lists.peers_open[dir] < self.settings.stream_limit)
+    }
+
+    fn next_of_peer(&self, limit: u32) -> Option<quinn_proto::StreamId> {
+        let mut lists = self.streams.borrow_mut();
+        [Dir::Bi, Dir::Uni].into_iter().find_map(|dir| {
+            lists.is_at_limit[dir as usize] = lists.peers_open[dir as usize] >= limit;
+            if lists.is_at_limit[dir as usize] {
+                return None;
+            }
+            let id = self.with_protocol(|protocol| protocol.streams().accept(dir))??;
+            lists.accepted[dir as usize] += 1;
+            Some(id)
+        })
+    }
+
+    fn refuse_streams(&self) {
+        while let Some(id) = self.next_of_peer(u32::MAX) {
             self.with_protocol(|protocol| {
-                while let Some(id) = accept(protocol) {
-                    let _ = protocol.recv_stream(id).stop(FAILURE);
-                    if id.dir() == Dir::Bi {
-                        let _ = protocol.send_stream(id).reset(FAILURE);
-                    }
+                let _ = protocol.recv_stream(id).stop(FAILURE);
+                if id.dir() == Dir::Bi {
+                    let _ = protocol.send_stream(id).reset(FAILURE);
                 }
             });
+        }
+    }
+
+    fn accept_stream(self: &Rc<Self>, streams: &mut Streams) -> Option<Arrival> {
+        let open = self.stream.get().filter(|&key| streams.get(key).is_some_and(|stream| stream.is_open()));
+        let Some(owner) = open.and_then(|key| streams.owner(key)) else {
+            self.refuse_streams();
             return None;
         };
-        let id = self.with_protocol(accept)??;
-        let stream = Stream::new(self.clone(), streams.next_key(), Some(id));
+        let id = self.next_of_peer(self.settings.stream_limit)?;
+        self.streams.borrow_mut().peers_open[id.dir() as usize] += 1;
+        let stream = Stream::new(self.clone(), streams.next_key(), id.dir(), Some(id));
         self.streams.borrow_mut().open.insert(id, stream.clone());
         let directions = if id.dir() == Dir::Bi { Directions::Both } else { Directions::ReadOnly };
         let key = multiplexed::open_channel(streams, owner, stream, &self.settings.accepted, directions);
@@ -246,7 +284,7 @@ impl Connection {
 
     /// The stream can be written to at once, and gets its id when the peer allows.
     pub fn open_stream(self: &Rc<Self>, streams: &mut Streams, owner: Index, dir: Dir) -> Key {
-        let stream = Stream::new(self.clone(), streams.next_key(), None);
+        let stream = Stream::new(self.clone(), streams.next_key(), dir, None);
         self.streams.borrow_mut().waiting[dir as usize].insert(stream.key, stream.clone());
         let directions = if dir == Dir::Bi { Directions::Both } else { Directions::WriteOnly };
         let key = multiplexed::open_channel(streams, owner, stream, &self.settings.opened, directions);
@@ -276,6 +314,7 @@ impl Connection {
         let key = stream.key;
         stream.id.set(Some(id));
         lists.open.insert(id, stream);
+        lists.opened[dir as usize] += 1;
         Some(key)
     }
 }

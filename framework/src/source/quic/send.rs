@@ -1,9 +1,9 @@
 //! What a flush does for a connection: takes it a step towards its end if that has begun, sends its packets, and sets
 //! its timer.
 
-use super::Quic;
 use super::connection::{Attachment, Connection, Handshake, Role, Stage};
 use super::info::Loss;
+use super::{Quic, congestion};
 use crate::base::deadline::{Deadline, DeadlineKind};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::table::Index;
@@ -31,6 +31,9 @@ impl Quic {
             let Some(connection) = self.connections.get(key).cloned() else { continue };
             connection.is_scheduled.set(false);
             self.report_events(&connection, streams);
+            if connection.has_room_again() {
+                self.note_arrival(&connection);
+            }
             connection.advance(streams, now);
             self.transmit(&connection, now);
             connection.count_memory(streams);
@@ -137,7 +140,8 @@ impl Connection {
     }
 
     fn count_memory(&self, streams: &mut Streams) {
-        if !self.has_streams() && !self.has_arrivals.get() {
+        let is_all_read = || self.streams.borrow().open.values().all(|stream| stream.is_all_read());
+        if !self.has_arrivals.get() && (!self.has_streams() || self.memory.may_be_too_high() && is_all_read()) {
             self.memory.clear_input();
         }
         if let Some(key) = self.stream.get()
@@ -179,12 +183,11 @@ impl Connection {
         // What is aborted for its memory must not keep that.
         let drains = (is_clean || self.close_code.borrow().is_some()) && !self.is_lost();
         let (code, reason) = self.close_frame(is_clean);
-        self.guard(|protocol| protocol.close(now, code, reason));
+        self.guard(|protocol| {
+            congestion::lift_limit(protocol);
+            protocol.close(now, code, reason);
+        });
         self.stage.set(Stage::Draining(if drains { now + LONGEST_DRAIN } else { now }));
-    }
-
-    fn has_unacknowledged_streams(&self) -> bool {
-        self.with_protocol(|protocol| protocol.streams().send_streams() > 0) == Some(true)
     }
 
     fn is_flushed(&self) -> bool {
@@ -201,9 +204,16 @@ impl Connection {
         let Some(loss) = self.loss.borrow().clone().filter(|_| !self.has_streams() && !self.has_arrivals.get()) else {
             return;
         };
+        // A pump's budget has ended before its last datagrams.
+        if self.stream.get().and_then(|key| streams.get(key)).is_some_and(|stream| stream.is_about_to_read()) {
+            return self.schedule();
+        }
         let error = match &*self.role.borrow() {
             Role::Client(Some(dialer)) => {
                 Some(loss.to_error(format_args!("cannot connect to {} over QUIC", dialer.place)))
+            }
+            _ if self.stage.get() == Stage::Flushing && self.has_undelivered_output() => {
+                Some(loss.to_error("the QUIC connection has ended before the peer acknowledged all output"))
             }
             _ => (!loss.is_clean()).then(|| loss.to_error("the QUIC connection has ended")),
         };

@@ -1,11 +1,11 @@
 //! One QUIC stream, as the loop's streams use it.
 
 use super::connection::Connection;
-use super::info::QuicClose;
+use super::info::{Loss, QuicClose};
 use crate::base::table::Key;
 use crate::driver::CloseMode;
 use crate::stream::kind::multiplexed::{Channel, Session};
-use quinn_proto::{FinishError, ReadError, StreamId, VarInt, WriteError};
+use quinn_proto::{Dir, FinishError, ReadError, StreamId, VarInt, WriteError};
 use std::cell::Cell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::rc::Rc;
@@ -30,20 +30,25 @@ pub(super) struct Stream {
     pub key: Key,
     /// `None` until the handshake is over, and the peer's limit has room.
     pub id: Cell<Option<StreamId>>,
+    dir: Dir,
     input: Cell<Input>,
     is_finished: Cell<bool>,
     pub abort_code: Cell<VarInt>,
     /// How much to offer quinn at once. It keeps the whole of a piece of which it takes only part.
     piece: Cell<usize>,
+    /// The connection's `opened` and `freed_output` at the last `is_nearer_its_turn`.
+    marks: Cell<(u64, u64)>,
 }
 
 impl Stream {
-    pub fn new(connection: Rc<Connection>, key: Key, id: Option<StreamId>) -> Rc<Self> {
+    pub fn new(connection: Rc<Connection>, key: Key, dir: Dir, id: Option<StreamId>) -> Rc<Self> {
         Rc::new(Self {
+            marks: Cell::new(marks(&connection, dir)),
+            dir,
             connection,
             key,
             id: Cell::new(id),
-            input: Cell::new(Input::MayHaveMore),
+            input: Cell::new(if id.is_some() { Input::MayHaveMore } else { Input::Drained }),
             is_finished: Cell::new(false),
             abort_code: Cell::new(FAILURE),
             piece: Cell::new(LONGEST_PIECE / 4),
@@ -54,6 +59,10 @@ impl Stream {
         if self.input.get() == Input::Drained {
             self.input.set(Input::MayHaveMore);
         }
+    }
+
+    pub fn is_all_read(&self) -> bool {
+        self.input.get() != Input::MayHaveMore
     }
 
     /// quinn keeps a stopped stream until it is reset. One that still writes finds out by itself.
@@ -115,6 +124,10 @@ impl Stream {
     }
 }
 
+fn marks(connection: &Connection, dir: Dir) -> (u64, u64) {
+    (connection.streams.borrow().opened[dir as usize], connection.memory.freed_output())
+}
+
 fn stopped(code: VarInt) -> io::Error {
     QuicClose::for_stream(ErrorKind::BrokenPipe, code)
 }
@@ -152,11 +165,22 @@ impl Channel for Stream {
         self.input.get() != Input::Drained || self.connection.is_lost()
     }
 
+    fn is_closed_by_peer(&self) -> bool {
+        matches!(*self.connection.loss.borrow(), Some(Loss::ClosedByPeer(_)))
+    }
+
+    fn is_nearer_its_turn(&self) -> bool {
+        let (opened, freed) = marks(&self.connection, self.dir);
+        let (opened_before, freed_before) = self.marks.replace((opened, freed));
+        let is_window_full = self.connection.memory.output() >= self.connection.settings.window;
+        if self.id.get().is_none() { opened > opened_before } else { is_window_full && freed > freed_before }
+    }
+
     fn take_error(&self) -> Option<io::Error> {
         let can_read = matches!(self.input.get(), Input::MayHaveMore | Input::Drained);
         let from_peer = self.with(|protocol, id| {
             let is_ours = id.initiator() == protocol.side();
-            let is_two_way = id.dir() == quinn_proto::Dir::Bi;
+            let is_two_way = id.dir() == Dir::Bi;
             if can_read
                 && (is_two_way || !is_ours)
                 && let Ok(Some(code)) = protocol.recv_stream(id).received_reset()
@@ -176,7 +200,11 @@ impl Channel for Stream {
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.connection.schedule();
         self.write_piece(slices).map_err(|error| match error {
-            WriteError::Blocked => self.blocked(),
+            // quinn looks at the connection's window first, and may never report a stopped stream as writable.
+            WriteError::Blocked => {
+                let code = self.with(|protocol, id| protocol.send_stream(id).stopped().ok()?).flatten();
+                code.map_or_else(|| self.blocked(), stopped)
+            }
             WriteError::Stopped(code) => stopped(code),
             WriteError::ClosedStream => ErrorKind::BrokenPipe.into(),
         })
@@ -196,13 +224,16 @@ impl Channel for Stream {
     fn close(&self, mode: CloseMode) {
         self.with(|protocol, id| {
             let is_ours = id.initiator() == protocol.side();
-            let is_two_way = id.dir() == quinn_proto::Dir::Bi;
+            let is_two_way = id.dir() == Dir::Bi;
             // Only a proper close finishes the output, so that half a reply never looks whole.
             let is_clean = mode == CloseMode::Fin && (self.is_finished.get() || !is_two_way && !is_ours);
             if !is_clean && (is_two_way || is_ours) {
                 let _ = protocol.send_stream(id).reset(self.abort_code.get());
             }
             if is_two_way || !is_ours {
+                if self.input.get() != Input::Finished {
+                    self.connection.memory.note_dropped_input();
+                }
                 let _ = protocol.recv_stream(id).stop(if is_clean { SUCCESS } else { self.abort_code.get() });
             }
         });

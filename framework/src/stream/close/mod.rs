@@ -7,6 +7,7 @@ pub use counts::CloseCounts;
 pub use outcome::{CloseReason, Closed};
 
 use super::conn::{Conn, Deferred, Phase};
+use super::kind::Kind;
 use super::output::WriteState;
 use super::pipeline::layer::Ending;
 use super::schedule::Pending;
@@ -145,8 +146,11 @@ impl Conn<'_> {
         match self.stream.output.state() {
             WriteState::Broken => return self.end(CloseMode::Fin),
             _ if self.stream.kind.is_connecting() && self.stream.queued() == 0 => return self.end(CloseMode::Fin),
-            WriteState::Shut => return self.linger(),
-            WriteState::Open | WriteState::Finishing => self.stream.output.set_state(WriteState::Finishing),
+            // That has ended only the datagrams of a session.
+            WriteState::Shut if !matches!(self.stream.kind, Kind::Session(_)) => return self.linger(),
+            WriteState::Open | WriteState::Finishing | WriteState::Shut => {
+                self.stream.output.set_state(WriteState::Finishing)
+            }
         }
         self.schedule_flush();
         if !self.stream.input.has_socket_eof() {

@@ -205,7 +205,10 @@ impl Conn<'_> {
             }
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => {}
-                ErrorKind::WouldBlock if self.stream.output.state() != WriteState::Broken => {
+                // The directions of a channel end one by one.
+                ErrorKind::WouldBlock
+                    if self.stream.output.state() != WriteState::Broken || self.stream.kind.channel().is_some() =>
+                {
                     self.stream.input.note_would_block();
                 }
                 _ => self.fail(Error::plain_io("cannot read", error), CloseMode::Fin),

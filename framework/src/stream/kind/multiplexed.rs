@@ -12,6 +12,7 @@ use crate::stream::conn::{Conn, Phase, Stream};
 use crate::stream::input::{Input, ReadEvent, Reader};
 use crate::stream::options::{Settings, StreamOptions, Transport};
 use crate::stream::output::WriteState;
+use crate::stream::schedule::Pending;
 use std::any::Any;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -39,6 +40,10 @@ pub(crate) trait Channel: Any {
     /// False once a read would block.
     fn may_have_input(&self) -> bool;
     fn take_error(&self) -> Option<io::Error>;
+    /// Its session is, so the input that it has may be whole.
+    fn is_closed_by_peer(&self) -> bool;
+    /// Whether it waits behind other channels, and those have moved since the last call.
+    fn is_nearer_its_turn(&self) -> bool;
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
     fn shutdown_write(&self) -> io::Result<()>;
     fn close(&self, mode: CloseMode);
@@ -95,6 +100,16 @@ impl Kind {
     #[inline]
     pub fn channel(&self) -> Option<&dyn Channel> {
         if let Self::Channel(channel) = self { Some(&***channel) } else { None }
+    }
+}
+
+impl Stream {
+    pub fn is_being_adopted(&self) -> bool {
+        self.pending.has(Pending::ADOPTED)
+    }
+
+    pub fn is_about_to_read(&self) -> bool {
+        self.pending.has(Pending::READ) && self.delivers()
     }
 }
 

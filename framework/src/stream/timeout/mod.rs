@@ -239,7 +239,9 @@ impl Conn<'_> {
     fn check_progress(&mut self, now: Instant) {
         // A peer that keeps sending but never reads is paused by its own queue, and must not live for ever by that.
         let is_stuck = self.stream.flow.is_paused() && self.stream.queued() > 0;
-        if !is_stuck && self.has_input_waiting() {
+        let is_advancing = self.stream.kind.channel().is_some_and(|channel| channel.is_nearer_its_turn());
+        let has_output = self.stream.queued() > 0 || !self.stream.is_open();
+        if !is_stuck && self.has_input_waiting() || is_advancing && has_output {
             self.change_times(|times| times.progress = Some(now));
         }
         self.sample_in_transit(now);

@@ -62,6 +62,12 @@ impl Conn<'_> {
 
     #[inline(never)]
     pub(in crate::stream) fn check_for_reset(&mut self) {
+        if self.is_unread_connection() && self.has_only_input_left() {
+            if !self.reset_watch().is_some_and(|watch| watch.is_broken) {
+                self.watch_reset(self.options().flush_timeout, true);
+            }
+            return;
+        }
         // With output queued, the next write finds out.
         if self.is_unread_connection()
             && self.stream.output.state() != WriteState::Broken
@@ -70,6 +76,12 @@ impl Conn<'_> {
         {
             self.break_output_for(Error::plain_io("cannot read", error));
         }
+    }
+
+    /// Then a read finds out whether it has lost anything.
+    fn has_only_input_left(&self) -> bool {
+        self.stream.output.state() == WriteState::Shut
+            && self.stream.kind.channel().is_some_and(|channel| channel.is_closed_by_peer())
     }
 
     /// The connection is broken, but what came before can still be delivered if the stream is resumed soon.
@@ -99,6 +111,11 @@ impl Conn<'_> {
 
     pub(super) fn on_reset_deadline(&mut self) {
         if self.shared.timeouts.resets.remove(self.key.index()).is_some_and(|watch| watch.is_broken) {
+            if self.has_only_input_left()
+                && let Some(error) = self.take_transport_error()
+            {
+                return self.fail(Error::plain_io("cannot read", error), CloseMode::Fin);
+            }
             return self.end(CloseMode::Fin);
         }
         self.check_for_reset();

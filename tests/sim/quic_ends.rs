@@ -1,0 +1,209 @@
+//! QUIC streams and connections that end, time out or wait while data is on its way.
+
+use crate::prelude::*;
+use crate::quic::{Host, client_tls, connected};
+
+const MIB: usize = 1024 * 1024;
+
+fn connected_with(server: QuicOptions, client: QuicOptions, latency: Duration) -> (Sim, Host, Host, StreamId) {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().latency(latency..=latency));
+    let server = Host::server(&mut sim, server);
+    let host = Host::client(&mut sim);
+    let connection = host.run(&mut sim, |cx| cx.connect_quic("server:443", client_tls(), &client));
+    sim.run_for(5 * SECOND).unwrap();
+    (sim, server, host, connection)
+}
+
+fn on_a_slow_link() -> (Sim, Host, Host, StreamId) {
+    connected_with(QuicOptions::new(), QuicOptions::new(), 100 * MS)
+}
+
+#[test]
+fn a_request_that_gets_no_answer_times_out() {
+    let options = QuicOptions::new().stream(StreamOptions::new().idle_timeout(3 * SECOND));
+    let (mut sim, _server, client, connection) = connected_with(QuicOptions::new(), options, MS);
+    let stream = client.send(&mut sim, connection, "anybody?");
+    sim.run_for(4 * SECOND).unwrap();
+    assert_eq!(client.error(stream), Some(ErrorKind::IdleTimeout));
+}
+
+#[test]
+fn the_peer_is_told_at_once_of_an_abort_in_mid_transfer() {
+    let (mut sim, server, client, connection) = on_a_slow_link();
+    client.send(&mut sim, connection, pattern(MIB));
+    sim.run_for(590 * MS).unwrap();
+    client.run(&mut sim, |cx| (cx.set_close_code(connection, 9, ""), cx.abort(connection)));
+    sim.run_for(200 * MS).unwrap();
+    assert_eq!(server.code(server.all("connect")[0]), Some((9, String::new())));
+}
+
+#[test]
+fn a_close_after_shutdown_write_still_delivers_the_streams() {
+    let (mut sim, server, client, connection) = on_a_slow_link();
+    client.send(&mut sim, connection, pattern(100_000));
+    client.run(&mut sim, |cx| cx.shutdown_write(connection));
+    sim.run_for(MS).unwrap();
+    client.run(&mut sim, |cx| cx.close(connection));
+    sim.run_for(20 * SECOND).unwrap();
+    assert!(server.input(server.all("accept")[0]) == pattern(100_000));
+    assert_eq!(client.error(connection), None);
+}
+
+#[test]
+fn a_reply_arrives_whole_though_the_peer_has_stopped_the_request() {
+    let options = QuicOptions::new().stream(StreamOptions::new().linger(MS));
+    let (mut sim, server, client, connection) = connected_with(options, QuicOptions::new(), 100 * MS);
+    let stream = client.send(&mut sim, connection, pattern(3 * MIB));
+    sim.run_for(200 * MS).unwrap();
+    let accepted = server.all("accept")[0];
+    server.run(&mut sim, |cx| (cx.write(accepted, pattern(500_000)), cx.close(accepted)));
+    sim.run_for(20 * SECOND).unwrap();
+    assert!(client.input(stream) == pattern(500_000));
+    assert_eq!(client.error(stream), Some(ErrorKind::Io(io::ErrorKind::BrokenPipe)));
+}
+
+#[test]
+fn a_paused_one_way_stream_ends_cleanly_after_its_connection_unless_it_stays_paused() {
+    for resumes in [true, false] {
+        let (mut sim, server, client, connection) = connected();
+        server.seen.borrow_mut().pauses = true;
+        client.run(&mut sim, |cx| {
+            let stream = cx.open_one_way_stream(connection).unwrap();
+            cx.write(stream, "last words");
+            cx.set_close_code(connection, 3, "done");
+            cx.close(connection);
+        });
+        sim.run_for(10 * SECOND).unwrap();
+        let stream = server.all("accept")[0];
+        if resumes {
+            server.run(&mut sim, |cx| cx.resume(stream));
+        }
+        sim.run_for(60 * SECOND).unwrap();
+        assert_eq!((server.error(stream).is_none(), server.input(stream).is_empty()), (resumes, !resumes));
+        assert_eq!(server.code(server.all("connect")[0]), Some((3, "done".into())));
+    }
+}
+
+#[test]
+fn closed_streams_wait_for_their_turn_for_as_long_as_others_get_theirs() {
+    let limited = QuicOptions::new().stream_limit(1);
+    let (mut sim, server, client, connection) = connected_with(limited, QuicOptions::new(), 300 * MS);
+    let streams: Vec<_> = (0..100).map(|_| client.send(&mut sim, connection, "x")).collect();
+    client.run(&mut sim, |cx| streams.iter().for_each(|&stream| cx.close(stream)));
+    sim.run_for(300 * SECOND).unwrap();
+    assert!(streams.iter().all(|&stream| client.error(stream).is_none()));
+    assert_eq!(server.all("eof").len(), 100);
+}
+
+#[test]
+fn the_limit_holds_for_finished_streams_that_are_paused() {
+    let limited = QuicOptions::new().stream_limit(8);
+    let (mut sim, server, client, connection) = connected_with(limited, QuicOptions::new(), MS);
+    let mut paused = 0;
+    for _ in 0..30 {
+        let stream = client.run(&mut sim, |cx| cx.open_one_way_stream(connection)).unwrap();
+        client.run(&mut sim, |cx| (cx.write(stream, "x"), cx.close(stream)));
+    }
+    server.seen.borrow_mut().pauses_after_input = true;
+    while paused < 30 {
+        sim.run_for(SECOND).unwrap();
+        let accepted = server.all("accept").split_off(paused);
+        assert_eq!(accepted.len(), 8.min(30 - paused));
+        paused += accepted.len();
+        server.run(&mut sim, |cx| accepted.iter().for_each(|&stream| cx.resume(stream)));
+    }
+}
+
+#[test]
+fn the_last_places_under_the_limit_can_be_used_again_and_again() {
+    let (mut sim, server, client, connection) = connected();
+    for _ in 0..99 {
+        client.send(&mut sim, connection, "lasting");
+    }
+    for round in 1..=40 {
+        let stream = client.send(&mut sim, connection, "short");
+        client.run(&mut sim, |cx| cx.shutdown_write(stream));
+        sim.run_for(SECOND).unwrap();
+        assert_eq!(server.all("eof").len(), round);
+    }
+}
+
+#[test]
+fn a_stream_that_is_aborted_while_it_waits_to_be_accepted_costs_only_itself() {
+    let limited = QuicOptions::new().stream_limit(7);
+    let (mut sim, server, client, connection) = connected_with(limited, QuicOptions::new(), MS);
+    let streams: Vec<_> = (0..8).map(|_| client.send(&mut sim, connection, "x")).collect();
+    for &stream in streams.iter().rev() {
+        sim.run_for(SECOND).unwrap();
+        client.run(&mut sim, |cx| cx.abort(stream));
+    }
+    sim.run_for(SECOND).unwrap();
+    client.run(&mut sim, |cx| cx.close(connection));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!((server.all("close").len(), server.error(server.all("connect")[0])), (9, None));
+}
+
+#[test]
+fn output_that_the_peer_never_had_is_no_clean_close() {
+    let (mut sim, server, client, connection) = on_a_slow_link();
+    let accepted = server.all("connect")[0];
+    client.send(&mut sim, connection, pattern(500_000));
+    client.run(&mut sim, |cx| cx.close(connection));
+    server.run(&mut sim, |cx| cx.close(accepted));
+    sim.run_for(5 * SECOND).unwrap();
+    assert_eq!(client.error(connection), Some(ErrorKind::Io(io::ErrorKind::ConnectionAborted)));
+}
+
+#[test]
+fn cancelled_uploads_are_not_charged_to_a_connection_that_goes_on() {
+    let (mut sim, server, client, connection) = connected();
+    client.send(&mut sim, connection, "lasting");
+    sim.run_for(SECOND).unwrap();
+    server.seen.borrow_mut().pauses = true;
+    client.send(&mut sim, connection, pattern(500_000));
+    sim.run_for(SECOND).unwrap();
+    let buffered = |sim: &mut Sim| sim.with("server", |event_loop| event_loop.stats().bytes_buffered).unwrap();
+    assert!(buffered(&mut sim) > 400_000);
+    let upload = server.all("accept")[1];
+    server.run(&mut sim, |cx| cx.abort(upload));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(buffered(&mut sim), 0);
+}
+
+#[test]
+fn a_new_owner_gets_the_connection_before_its_first_stream() {
+    struct Door(Handle<Owner>);
+    struct Owner(Rc<RefCell<Vec<&'static str>>>);
+
+    impl Handler for Door {
+        fn on_connect(&mut self, cx: &mut Context, connection: StreamId) -> Result {
+            Ok(cx.hand_over(connection, self.0.id())?)
+        }
+    }
+
+    impl Handler for Owner {
+        fn on_adopt(&mut self, _: &mut Context, _: StreamId) -> Result {
+            Ok(self.0.borrow_mut().push("connection"))
+        }
+
+        fn on_accept(&mut self, _: &mut Context, _: StreamId, _: ListenerId) -> Result {
+            Ok(self.0.borrow_mut().push("stream"))
+        }
+    }
+
+    let mut sim = Sim::new(1);
+    let calls = Rc::new(RefCell::new(Vec::new()));
+    sim.host("server", |_| ());
+    sim.with("server", |event_loop| {
+        let owner = event_loop.spawn(Owner(calls.clone()));
+        let door = event_loop.spawn(Door(owner));
+        let tls = crate::quic::server_tls();
+        event_loop.with(&door, |_, cx| cx.listen_quic("0.0.0.0:443", tls, &QuicOptions::new())).unwrap().unwrap();
+    });
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    client.send(&mut sim, connection, "early");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(*calls.borrow(), ["connection", "stream"]);
+}
