@@ -45,6 +45,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             check_shown(&text);
         }
         Ok(Command::Join(name) | Command::Nick(name)) => check_name(&name),
-        Ok(Command::Who | Command::Rooms | Command::Help | Command::Quit) => {}
+        Ok(Command::History(_) | Command::Mark) => {}
+Ok(Command::Who | Command::Rooms | Command::Help | Command::Quit) => {}
     }
 });

@@ -151,3 +151,11 @@ fn a_dumb_terminal_gets_plain_lines() {
     assert_eq!(ann.exit_code(), Some(0));
     ann.shows("lists the commands\nhello");
 }
+
+#[test]
+fn a_rooms_recent_lines_are_shown_on_entering_it() {
+    let (_server, mut bob, ann) = lobby("");
+    bob.asks("/join garden\nearlier\n/who", "* you are now in garden\n* members of garden: bob");
+    ann.types("/join garden\r");
+    assert!(ann.shows(" <bob> earlier\n>").contains("* you are now in garden\n* "));
+}

@@ -6,6 +6,7 @@ mod emulator;
 mod examples;
 mod flags;
 mod join;
+mod join_session;
 #[cfg(unix)] // Windows has no ptys.
 mod join_terminal;
 #[cfg(unix)] // As for `stopping`.

@@ -3,14 +3,19 @@
 use super::text::{Name, printable};
 
 pub const HELP: &str = "\
+* /say TEXT       speak, even if the text starts with /
 * /me TEXT        act
 * /msg NAME TEXT  speak to one member, in any room
 * /join ROOM      move to a room, making it if need be
 * /nick NAME      change your name
+* /history N      show the last N lines of your room, with their times in UTC
 * /who            list the members of your room
 * /rooms          list the rooms
 * /quit           leave
 ";
+
+/// For a `/history` with no number.
+const USUAL_HISTORY: usize = 20;
 
 /// Every text in one is printable.
 #[derive(Debug, PartialEq)]
@@ -20,6 +25,9 @@ pub enum Command {
     Msg(Name, String),
     Join(Name),
     Nick(Name),
+    History(usize),
+    /// Asks for the id of the latest line.
+    Mark,
     Who,
     Rooms,
     Help,
@@ -39,6 +47,11 @@ impl Command {
         let (word, rest) = first_word(command);
         let usage = |form: &str| Err(format!("usage: {form}"));
         match (word.to_lowercase().as_str(), rest) {
+            ("say", "") => usage("/say TEXT"),
+            // Only one space goes, so that indented text stays so.
+            ("say", _) => {
+                Ok(Self::Say(printable(line.trim_start().split_once(char::is_whitespace).unwrap_or_default().1)))
+            }
             ("me", "") => usage("/me TEXT"),
             ("me", text) => Ok(Self::Me(printable(text))),
             ("msg", rest) => match first_word(rest) {
@@ -49,6 +62,12 @@ impl Command {
             ("join", room) => Name::new(room).map(Self::Join),
             ("nick", "") => usage("/nick NAME"),
             ("nick", name) => Name::new(name).map(Self::Nick),
+            ("history", "") => Ok(Self::History(USUAL_HISTORY)),
+            ("history", count) if count.bytes().all(|byte| byte.is_ascii_digit()) => {
+                Ok(Self::History(count.parse().unwrap_or(usize::MAX)))
+            }
+            ("history", _) => usage("/history N"),
+            ("mark", "") => Ok(Self::Mark),
             ("who", "") => Ok(Self::Who),
             ("who", _) => usage("/who"),
             ("rooms", _) => Ok(Self::Rooms),
@@ -59,7 +78,7 @@ impl Command {
     }
 }
 
-fn first_word(text: &str) -> (&str, &str) {
+pub fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 
@@ -72,6 +91,8 @@ mod tests {
         let bob = Name::new("Bob").unwrap();
         assert_eq!(Command::parse(" /MSG\tBob   Hi  there "), Ok(Command::Msg(bob.clone(), "Hi  there".into())));
         assert_eq!(Command::parse("/Nick Bob "), Ok(Command::Nick(bob)));
+        assert_eq!(Command::parse(" /Say   /bin is here"), Ok(Command::Say("  /bin is here".into())));
+        assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX)));
         assert_eq!(Command::parse("  indented"), Ok(Command::Say("  indented".into())));
     }
 

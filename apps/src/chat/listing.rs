@@ -1,4 +1,4 @@
-//! The answers to `/who` and `/rooms`, a page at a time. Each page is made once the asker has taken the one before, so a
+//! Lists and kept lines, a page at a time. Each page is made once the asker has taken the one before, so a
 //! crowd that asks and does not read costs a page each.
 
 use super::KIB;
@@ -8,7 +8,7 @@ use std::fmt::{Display, Write};
 /// A list is broken into notices of this many items, which keeps each under the longest line.
 const ITEMS_PER_LINE: usize = 20;
 /// A page ends with the line that reaches this size.
-const PAGE_SIZE: usize = 16 * KIB;
+pub(super) const PAGE_SIZE: usize = 16 * KIB;
 
 /// A list, and the item with which it goes on.
 #[derive(Debug)]
@@ -16,6 +16,17 @@ pub(super) enum Listing {
     /// Those of the asker's room, by their numbers.
     Members(u64),
     Rooms(RoomKey),
+    /// The lines of the asker's room after the first id, up to the second.
+    History(u64, u64),
+    /// What a session is to get before it gets lines as they are said.
+    Missed(Position),
+}
+
+/// The ids after which a session's lines go on.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Position {
+    pub room: u64,
+    pub private: u64,
 }
 
 /// Returns the page, and the key of the first item that is not on it.

@@ -3,6 +3,7 @@
 use super::command::Command;
 use super::credit::{Load, Permit};
 use super::listing::Listing;
+use super::sessions::Hello;
 use super::text::Name;
 use maypole::{Address, StreamId};
 use std::sync::Arc;
@@ -58,11 +59,38 @@ pub(super) struct Run {
 #[derive(Debug)]
 pub(super) enum Request {
     Register(Name),
+    Hello(Box<Hello>),
     Command(Command),
+    /// A session's line, with its number. The error is for the member to read.
+    Numbered(u64, Result<Command, String>),
     NextPage(Listing),
     /// The line was wrong. Through the hub, the answer keeps its place among the others.
     Refuse(String),
     Disconnect,
+}
+
+impl Request {
+    pub fn command(&self) -> Option<&Command> {
+        match self {
+            Self::Command(command) | Self::Numbered(_, Ok(command)) => Some(command),
+            _ => None,
+        }
+    }
+}
+
+/// How a member gets a room's lines.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Plain,
+    /// With their ids, for a session.
+    Numbered,
+}
+
+/// Lines for a room, in each form. A form that no member of the shard takes is empty.
+#[derive(Debug, Default)]
+pub(super) struct Texts {
+    pub plain: String,
+    pub numbered: String,
 }
 
 /// What one run means for one shard. The credit goes back when every shard has dropped its clone.
@@ -75,9 +103,11 @@ pub(super) struct Bundle {
 #[derive(Debug)]
 pub(super) enum Delivery {
     /// To each member of the room, except one.
-    Room(RoomKey, Option<StreamId>, String),
+    Room(RoomKey, Option<StreamId>, Texts),
     Member(StreamId, String),
-    Enter(RoomKey, StreamId),
+    /// Its name is accepted.
+    Admit(StreamId, Form),
+    Enter(RoomKey, StreamId, Form),
     Exit(RoomKey, StreamId),
     /// The list that was just written has another page.
     MorePages(StreamId, Listing),

@@ -1,4 +1,4 @@
-//! The chat server and its client. `docs/programs.md` has the protocol.
+//! The chat server and its client. `docs/chat.md` has the protocol.
 //!
 //! One [`Hub`] owns the names, the rooms and the order of lines. One [`Shard`] on each loop reads from its members and
 //! writes to them. One thread runs the same code as many. A browser is a member like any other, once `web` has given
@@ -7,16 +7,19 @@
 pub mod client;
 mod command;
 mod credit;
+mod history;
 mod hub;
 mod listing;
 mod message;
 mod rooms;
 mod schedule;
+mod sessions;
 mod shard;
 mod telnet;
 mod text;
 mod web;
 
+pub use history::HistoryLimits;
 pub use hub::Hub;
 pub use message::{ToHub, ToShard};
 pub use shard::Shard;
@@ -54,6 +57,10 @@ pub struct Flags {
     /// Read at most this many lines a second from each member, after a short burst (off by default)
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     line_rate: Option<NonZeroU32>,
+
+    /// How many lines to keep for each room. All rooms together get 64 MiB, or a sixteenth of --memory-limit if that is less
+    #[arg(long, value_name = "N", default_value_t = HistoryLimits::default().lines, allow_negative_numbers = true)]
+    history: usize,
 }
 
 /// The settings that a member's stream needs: the policy for slow members is all here.
@@ -64,7 +71,8 @@ pub fn stream_options() -> StreamOptions {
 /// Runs the server until a signal says to finish.
 pub fn serve(flags: Flags) -> ExitCode {
     server::run(&flags.server, |server| {
-        let hub = server.group.first().spawn(Hub::default()).address();
+        let bytes = HistoryLimits::default().bytes.min(server.memory_limit() / 16);
+        let hub = server.group.first().spawn(Hub::new(HistoryLimits { lines: flags.history, bytes })).address();
         let hosts = flags.web_host.clone();
         let handlers = server.group.each(move |index, event_loop| {
             let shard = event_loop.spawn(Shard::new(index, hub.clone()));

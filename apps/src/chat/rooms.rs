@@ -1,7 +1,7 @@
 //! Who is in which room, and so which shards must get what.
 
 use super::listing::Listing;
-use super::message::{Delivery, RoomKey};
+use super::message::{Delivery, Form, RoomKey, Texts};
 use super::text::Name;
 use maypole::StreamId;
 use std::collections::BTreeMap;
@@ -44,18 +44,38 @@ impl Outgoing {
         }
     }
 
+    pub fn admit(&mut self, member: MemberId, form: Form) {
+        self.add(member.shard, Delivery::Admit(member.stream, form), 0);
+    }
+
     pub fn close(&mut self, member: MemberId) {
         self.add(member.shard, Delivery::Close(member.stream), DIRECT_WORK);
     }
 
-    /// A line for `members` members of `room` on one shard.
-    fn send_to_room(&mut self, shard: usize, members: usize, room: &RoomKey, except: Option<StreamId>, line: &str) {
+    /// A line, in both forms, for the listeners of `room` on one shard.
+    fn send_to_room(
+        &mut self,
+        shard: usize,
+        listeners: Listeners,
+        room: &RoomKey,
+        except: Option<StreamId>,
+        [plain, numbered]: [&str; 2],
+    ) {
+        let plain = if listeners.plain > 0 { plain } else { "" };
+        let numbered = if listeners.numbered > 0 { numbered } else { "" };
         let (deliveries, work) = self.by_shard.entry(shard).or_default();
-        *work = work.saturating_add(members.saturating_mul(line.len()));
+        *work = work.saturating_add(listeners.plain * plain.len() + listeners.numbered * numbered.len());
         match deliveries.last_mut() {
             // A speaker's lines in a row take one write to each member.
-            Some(Delivery::Room(key, skipped, text)) if key == room && *skipped == except => text.push_str(line),
-            _ => self.add(shard, Delivery::Room(room.clone(), except, line.into()), members * WRITE_WORK),
+            Some(Delivery::Room(key, skipped, texts)) if key == room && *skipped == except => {
+                texts.plain.push_str(plain);
+                texts.numbered.push_str(numbered);
+            }
+            _ => {
+                let texts = Texts { plain: plain.into(), numbered: numbered.into() };
+                let work = (listeners.plain + listeners.numbered) * WRITE_WORK;
+                self.add(shard, Delivery::Room(room.clone(), except, texts), work);
+            }
         }
     }
 
@@ -68,14 +88,27 @@ impl Outgoing {
     }
 }
 
+/// How many members of a room get its lines on one shard, in each form.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Listeners {
+    plain: usize,
+    numbered: usize,
+}
+
+impl Listeners {
+    fn of(&mut self, form: Form) -> &mut usize {
+        if form == Form::Plain { &mut self.plain } else { &mut self.numbered }
+    }
+}
+
 #[derive(Debug)]
 struct Room {
     /// As its first member spelled it.
     name: Name,
     /// By their numbers, and so in the order in which they came.
     members: BTreeMap<u64, MemberId>,
-    /// How many of them each shard has, if any.
-    shards: BTreeMap<usize, usize>,
+    /// For each shard that has any.
+    shards: BTreeMap<usize, Listeners>,
 }
 
 impl Room {
@@ -90,6 +123,8 @@ pub(super) struct Place {
     /// As those who are there know it.
     pub room: Name,
     number: u64,
+    /// `None` while it does not get the room's lines as they are said.
+    pub listens: Option<Form>,
 }
 
 /// A room exists while it has members. The lobby always does.
@@ -110,35 +145,63 @@ impl Default for Rooms {
 }
 
 impl Rooms {
-    /// Tells those who are there.
+    /// Tells those who are there. Follow it with `listen`.
     pub fn enter(&mut self, room: &Name, id: MemberId, member: &Name) -> Place {
-        self.tell(room, id, &format!("* {member} joined\n"));
-        self.outgoing.add(id.shard, Delivery::Enter(room.key.clone(), id.stream), 0);
+        self.notify(room, id, &format!("* {member} joined\n"));
         self.entries += 1;
         let room = self.rooms.entry(room.key.clone()).or_insert_with(|| Room::new(room));
         room.members.insert(self.entries, id);
-        *room.shards.entry(id.shard).or_default() += 1;
-        Place { room: room.name.clone(), number: self.entries }
+        Place { room: room.name.clone(), number: self.entries, listens: None }
     }
 
-    pub fn leave(&mut self, Place { room, number }: &Place, id: MemberId, member: &Name) {
-        self.outgoing.add(id.shard, Delivery::Exit(room.key.clone(), id.stream), 0);
-        if let Some(Room { members, shards, .. }) = self.rooms.get_mut(&room.key) {
+    /// From now on the member gets the room's lines.
+    pub fn listen(&mut self, place: &mut Place, id: MemberId, form: Form) {
+        let Some(room) = self.rooms.get_mut(&place.room.key).filter(|_| place.listens.is_none()) else { return };
+        place.listens = Some(form);
+        *room.shards.entry(id.shard).or_default().of(form) += 1;
+        self.outgoing.add(id.shard, Delivery::Enter(place.room.key.clone(), id.stream, form), 0);
+    }
+
+    fn stop_listening(&mut self, place: &Place, id: MemberId) {
+        let Some((form, room)) = place.listens.zip(self.rooms.get_mut(&place.room.key)) else { return };
+        *room.shards.entry(id.shard).or_default().of(form) -= 1;
+        room.shards.retain(|_, listeners| *listeners != Listeners::default());
+        self.outgoing.add(id.shard, Delivery::Exit(place.room.key.clone(), id.stream), 0);
+    }
+
+    pub fn leave(&mut self, place: &Place, id: MemberId, member: &Name) {
+        self.stop_listening(place, id);
+        let Place { room, number, .. } = place;
+        if let Some(Room { members, .. }) = self.rooms.get_mut(&room.key) {
             members.remove(number);
-            shards.entry(id.shard).and_modify(|count| *count -= 1);
-            shards.retain(|_, count| *count > 0);
             if members.is_empty() && room.key != self.lobby.key {
                 self.rooms.remove(&room.key);
             }
         }
-        self.tell(room, id, &format!("* {member} left\n"));
+        self.notify(room, id, &format!("* {member} left\n"));
     }
 
-    /// Sends `line` to everyone in the room but `speaker`.
-    pub fn tell(&mut self, room: &Name, speaker: MemberId, line: &str) {
-        for (&shard, &members) in self.rooms.get(&room.key).into_iter().flat_map(|room| &room.shards) {
+    /// Gives a member's place to its new connection, and tells nobody. Follow it with `listen`.
+    pub fn replace(&mut self, place: &Place, old: MemberId, new: MemberId) -> Place {
+        self.stop_listening(place, old);
+        if let Some(room) = self.rooms.get_mut(&place.room.key) {
+            room.members.insert(place.number, new);
+        }
+        Place { listens: None, ..place.clone() }
+    }
+
+    /// Sends a notice to everyone in the room but `cause`.
+    pub fn notify(&mut self, room: &Name, cause: MemberId, line: &str) {
+        self.tell(room, cause, line, || line.into());
+    }
+
+    /// Sends a line to everyone in the room but `speaker`.
+    pub fn tell(&mut self, room: &Name, speaker: MemberId, plain: &str, numbered: impl FnOnce() -> String) {
+        let Some(Room { shards, .. }) = self.rooms.get(&room.key) else { return };
+        let numbered = shards.values().any(|listeners| listeners.numbered > 0).then(numbered).unwrap_or_default();
+        for (&shard, &listeners) in shards {
             let except = (shard == speaker.shard).then_some(speaker.stream);
-            self.outgoing.send_to_room(shard, members, &room.key, except, line);
+            self.outgoing.send_to_room(shard, listeners, &room.key, except, [plain, &numbered]);
         }
     }
 

@@ -3,7 +3,8 @@
 use super::KIB;
 use super::command::Command;
 use super::credit::{LINE_COST, Permit, member_credit};
-use super::message::{Bundle, Delivery, HubMail, Request, RoomKey, Run, ShardMail, ToHub, ToShard};
+use super::message::{Bundle, Delivery, Form, HubMail, Request, RoomKey, Run, ShardMail, ToHub, ToShard};
+use super::sessions::{self, Hello, LINE_SLACK};
 use super::telnet::{self, TelnetLines};
 use super::text::Name;
 
@@ -20,7 +21,8 @@ type Context<'a> = maypole::Context<'a, ToShard>;
 /// The state of each stream.
 #[derive(Default)]
 struct Member {
-    has_name: bool,
+    /// `None` until it has a name.
+    form: Option<Form>,
     is_leaving: bool,
     owes: usize,
     /// It stays paused until it owes nothing.
@@ -28,12 +30,19 @@ struct Member {
     is_paused: bool,
 }
 
+/// The members of one room that get its lines.
+#[derive(Debug, Default)]
+struct Room {
+    plain: Broadcast,
+    numbered: Broadcast,
+}
+
 /// Serves whatever chat clients it is given.
 #[derive(Debug)]
 pub struct Shard {
     index: usize,
     hub: Address<ToHub>,
-    rooms: BTreeMap<RoomKey, Broadcast>,
+    rooms: BTreeMap<RoomKey, Room>,
     batch: Vec<Run>,
     lent: usize,
 }
@@ -66,13 +75,20 @@ impl Handler<ToShard> for Shard {
         let line = line.trim_start_matches('\u{feff}');
         let request = match cx.state::<Member>(stream) {
             _ if line.trim().is_empty() => return Ok(()),
-            Some(Member { has_name: true, .. }) => Command::parse(line).map(Request::Command),
+            Some(Member { form: Some(Form::Plain), .. }) => Command::parse(line).map(Request::Command),
+            Some(Member { form: Some(Form::Numbered), .. }) => match sessions::parse_send(line) {
+                Some((number, command)) => Ok(Request::Numbered(number, command)),
+                None => Command::parse(line).map(Request::Command),
+            },
             // Otherwise any web page could speak here, through the body of a request.
             _ if is_request_line(line) => {
                 cx.write(stream, "! this port is for nc or telnet; a browser needs the address given to --web\n");
                 Ok(Request::Disconnect)
             }
-            _ => Name::new(line.trim()).map(Request::Register).map_err(|rule| format!("{rule}; try another")),
+            _ => match Hello::parse(line) {
+                Some(hello) => hello.map(|hello| Request::Hello(Box::new(hello))),
+                None => Name::new(line.trim()).map(Request::Register).map_err(|rule| format!("{rule}; try another")),
+            },
         };
         self.request(cx, stream, request.unwrap_or_else(Request::Refuse), line.len())
     }
@@ -116,8 +132,8 @@ impl Handler<ToShard> for Shard {
     }
 
     fn on_shutdown(&mut self, cx: &mut Context) -> Result {
-        for room in self.rooms.values() {
-            room.send(cx, "* the server is shutting down\n");
+        for members in self.rooms.values().flat_map(|room| [&room.plain, &room.numbered]) {
+            members.send(cx, "* the server is shutting down\n");
         }
         cx.stop();
         Ok(())
@@ -145,9 +161,9 @@ impl Shard {
         let Some(member) = cx.state_mut::<Member>(stream).filter(|member| !member.is_leaving) else { return Ok(()) };
         let cost = len + LINE_COST;
         member.owes += cost;
-        member.is_leaving = matches!(request, Request::Disconnect | Request::Command(Command::Quit));
+        member.is_leaving = matches!(request, Request::Disconnect) || matches!(request.command(), Some(Command::Quit));
         // An answer can be far longer than its question, and the one to a name decides what the next line is.
-        member.awaits_answer = !matches!(&request, Request::Command(command) if command.is_speech());
+        member.awaits_answer = !request.command().is_some_and(Command::is_speech);
         self.lent += cost;
         member.is_paused = !member.may_speak(self.lent);
         if member.is_paused {
@@ -198,23 +214,35 @@ impl Shard {
 
     fn deliver(&mut self, cx: &mut Context, delivery: Delivery, permit: &Arc<Permit>) {
         match delivery {
-            Delivery::Room(room, speaker, text) => match (self.rooms.get(&room), speaker) {
-                (Some(room), Some(speaker)) => room.send_except(cx, speaker, text),
-                (Some(room), None) => room.send(cx, text),
-                (None, _) => {}
-            },
-            Delivery::Member(member, text) => cx.write(member, text),
-            Delivery::Enter(room, stream) => {
-                if let Some(member) = cx.state_mut::<Member>(stream) {
-                    member.has_name = true;
+            Delivery::Room(room, speaker, texts) => {
+                let Some(room) = self.rooms.get(&room) else { return };
+                for (members, text) in [(&room.plain, texts.plain), (&room.numbered, texts.numbered)] {
+                    match speaker {
+                        Some(speaker) => members.send_except(cx, speaker, text),
+                        None => members.send(cx, text),
+                    }
                 }
-                self.rooms.entry(room).or_default().join(cx, stream);
             }
-            Delivery::Exit(room, stream) => {
-                let members = self.rooms.entry(room.clone()).or_default();
-                members.leave(stream);
-                if members.members().is_empty() {
-                    self.rooms.remove(&room);
+            Delivery::Member(member, text) => cx.write(member, text),
+            Delivery::Admit(stream, form) => {
+                if let Some(member) = cx.state_mut::<Member>(stream) {
+                    member.form = Some(form);
+                }
+                if form == Form::Numbered {
+                    cx.set_framing(stream, TelnetLines::new(LONGEST_LINE + LINE_SLACK));
+                }
+            }
+            Delivery::Enter(room, stream, form) => {
+                let room = self.rooms.entry(room).or_default();
+                let members = if form == Form::Plain { &mut room.plain } else { &mut room.numbered };
+                members.join(cx, stream);
+            }
+            Delivery::Exit(key, stream) => {
+                let room = self.rooms.entry(key.clone()).or_default();
+                room.plain.leave(stream);
+                room.numbered.leave(stream);
+                if room.plain.members().is_empty() && room.numbered.members().is_empty() {
+                    self.rooms.remove(&key);
                 }
             }
             Delivery::MorePages(member, listing) => {

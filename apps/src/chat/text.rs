@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 const LONGEST_NAME: usize = 32;
 
@@ -12,9 +13,22 @@ fn is_unsafe(c: char) -> bool {
     (c.is_control() && c != '\t') || breaks_or_reorders
 }
 
-/// Whether `c` shows as nothing, so that two names could look the same. Joiners are left alone: scripts need them.
+/// Whether `c` shows as nothing, so that two names could look the same. Those that scripts need are `is_modifier`.
 fn is_invisible(c: char) -> bool {
-    matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
+    let is_filler = matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}' | '\u{1d159}');
+    is_filler
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
+        )
+}
+
+/// The rest of Unicode's default-ignorable characters, such as joiners and variation selectors. They show at most in
+/// their neighbours, so they make no other name.
+fn is_modifier(c: char) -> bool {
+    matches!(c, '\u{34f}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}')
+        || matches!(c, '\u{fe00}'..='\u{fe0f}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}')
+        || matches!(c, '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }
 
 /// Text with U+FFFD in place of whatever is unsafe.
@@ -37,11 +51,20 @@ impl Name {
             "a name has no spaces"
         } else if text.contains(|c| is_unsafe(c) || is_invisible(c)) {
             "a name has no control characters"
+        } else if text.chars().all(|c| is_modifier(c) || is_combining_mark(c)) {
+            "a name needs a character that can be seen"
         } else if text.starts_with('/') {
             "a name cannot start with /"
         } else {
             // Up and down again, so that `ß` meets `SS`, and both sigmas meet.
-            let folded = text.nfkd().collect::<String>().to_lowercase().to_uppercase().to_lowercase();
+            let folded = text
+                .chars()
+                .filter(|&c| !is_modifier(c))
+                .nfkd()
+                .collect::<String>()
+                .to_lowercase()
+                .to_uppercase()
+                .to_lowercase();
             // A change of case can add marks, and leave them out of order.
             let key: String = folded.nfkc().collect();
             return Ok(Self { shown: text.into(), key: key.into() });
@@ -73,6 +96,24 @@ mod tests {
         }
         assert_eq!(Name::new("İ\u{655}").unwrap().key, Name::new("i\u{307}\u{655}").unwrap().key);
         assert_ne!(Name::new("eva").unwrap().key, Name::new("éva").unwrap().key);
+    }
+
+    #[test]
+    fn a_name_cannot_be_blank_or_differ_from_another_only_in_what_cannot_be_seen() {
+        for blank in [
+            "\u{3164}",
+            "\u{ffa0}",
+            "\u{115f}\u{1160}",
+            "\u{2800}",
+            "\u{200d}",
+            "\u{fe0f}\u{301}",
+            "\u{e0041}",
+            "a\u{3164}",
+        ] {
+            assert!(Name::new(blank).is_err(), "{blank:?}");
+        }
+        assert_eq!(Name::new("a\u{200d}nn\u{fe0f}").unwrap().key, Name::new("ann").unwrap().key);
+        assert_eq!(Name::new("👩‍💻").unwrap().to_string(), "👩‍💻");
     }
 
     #[test]

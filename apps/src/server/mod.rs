@@ -201,6 +201,11 @@ impl Server {
         })
     }
 
+    /// That of `--memory-limit`, in bytes.
+    pub fn memory_limit(&self) -> usize {
+        self.budget.as_ref().map_or(usize::MAX, MemoryBudget::limit)
+    }
+
     /// `addresses`, and the passed sockets of this name.
     pub fn places_named(&mut self, name: &str, addresses: &[Endpoint]) -> Places {
         Places {

@@ -1,18 +1,22 @@
 //! `maypole-chat join`: a line editor on a terminal, and plain lines anywhere else.
 
 mod colour;
+mod server;
+mod session;
 mod terminal;
 
 use super::shard::LONGEST_LINE;
-use super::telnet::{IAC, TelnetLines};
+use super::telnet::TelnetLines;
 use super::text::{Name, printable};
 use crate::{program, values};
-use maypole::framing::Lines;
+
 use maypole::{
     Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, StreamOptions, TimerId,
 };
 use maypole_handlers::ShutdownOnCtrlC;
 use maypole_handlers::tls::{self, Tls};
+use server::Server;
+use session::Session;
 use std::cell::RefCell;
 use std::env;
 use std::io::{self, IsTerminal};
@@ -23,8 +27,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use terminal::{Terminal, Typed};
 
-/// Well above any that the server sends.
-const LONGEST_SERVER_LINE: usize = 64 * 1024;
+/// Piped input is not read while the server has yet to take this many lines.
+const MOST_WAITING: usize = 256;
+/// A shorter outage is told of only when it is over.
+const QUIET_OUTAGE: Duration = Duration::from_secs(3);
 /// How a server that expected a handshake begins its answer to a name.
 const TLS_ALERT: &[u8] = b"\x15\x03";
 const WELCOME_TIME: Duration = Duration::from_secs(30);
@@ -49,6 +55,10 @@ pub struct Flags {
     /// Trust the certificates in this file instead
     #[arg(long, value_name = "PEM", requires = "tls")]
     ca: Option<PathBuf>,
+
+    /// Keep trying to reconnect even if the server has stopped. Piped input then gets history and reconnects, as a terminal does
+    #[arg(long)]
+    reconnect: bool,
 }
 
 impl Flags {
@@ -72,21 +82,20 @@ pub fn run(flags: Flags) -> ExitCode {
         let mut event_loop = EventLoop::new()?;
         let failure = Rc::default();
         let is_dumb = env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
-        let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb;
+        let is_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let is_interactive = is_terminal && !is_dumb;
         if is_interactive {
             // So that the terminal is restored.
             event_loop.spawn(ShutdownOnCtrlC);
         }
-        let server = None;
-        let stage = Stage::Joining;
-        let address = flags.address;
+        let session = (is_terminal || flags.reconnect).then(|| Session::new(name.to_string()));
         event_loop.spawn(Client {
-            address,
-            options,
+            server: Server::new(flags.address, options, session),
             name,
             is_interactive,
-            server,
-            stage,
+            waits_for_server: flags.reconnect,
+            outage: None,
+            stage: Stage::Joining,
             user: None,
             failure: Rc::clone(&failure),
         });
@@ -103,13 +112,17 @@ enum Message {
     Typed(io::Result<Typed>),
     /// The terminal has caught up.
     Drawn,
+    Ping,
+    Reconnect,
+    /// The outage has lasted long enough to mention.
+    StillAway,
 }
 
 #[derive(PartialEq, Eq)]
 enum Stage {
     Joining,
     Chatting,
-    /// The input has ended. The server's goodbye will show that it has taken every line.
+    /// The input has ended.
     Leaving,
     Done,
 }
@@ -123,12 +136,18 @@ enum User {
     },
 }
 
+/// The time from a lost connection to the next welcome.
+struct Outage {
+    cause: String,
+    notice: TimerId,
+}
+
 struct Client {
-    address: Endpoint,
-    options: ConnectOptions,
+    server: Server,
     name: Name,
     is_interactive: bool,
-    server: Option<StreamId>,
+    waits_for_server: bool,
+    outage: Option<Outage>,
     stage: Stage,
     /// Present from the welcome on, so that no line of input is taken for a name.
     user: Option<User>,
@@ -151,16 +170,18 @@ impl Client {
     }
 
     fn on_server_line(&mut self, cx: &mut Context, line: &str) -> Result {
-        if self.stage == Stage::Joining {
+        if self.stage == Stage::Joining || self.outage.is_some() {
             match line.strip_prefix("! ") {
-                Some(reason) => self.fail(cx, refusal(&self.name.to_string(), reason)),
-                None if line.starts_with("* welcome") => self.begin(cx)?,
+                Some(reason) => self.on_refusal(cx, reason),
+                None if line.starts_with("* welcome") => return self.on_welcome(cx, line),
+                None if line.starts_with("= ") => self.show_from_server(cx, line),
                 None => {}
             }
+            return Ok(());
         }
         let is_goodbye = line == "* goodbye";
         if !(is_goodbye && self.stage == Stage::Leaving) {
-            self.show(cx, line);
+            self.show_from_server(cx, line);
         }
         if is_goodbye {
             self.finish(cx);
@@ -168,11 +189,66 @@ impl Client {
         Ok(())
     }
 
+    fn on_refusal(&mut self, cx: &mut Context, reason: &str) {
+        // The name has been checked, so only a server without sessions refuses it for its form.
+        if self.stage == Stage::Joining && reason.starts_with("a name ") && self.server.session.take().is_some() {
+            return self.server.write(cx, self.name.to_string().as_bytes());
+        }
+        self.fail(cx, refusal(&self.name.to_string(), reason));
+    }
+
+    fn on_welcome(&mut self, cx: &mut Context, welcome: &str) -> Result {
+        self.server.start_pings(cx)?;
+        if let Some(outage) = self.outage.take() {
+            cx.cancel_timer(outage.notice);
+            self.show(cx, "* you are back after a lost connection");
+        } else {
+            self.begin(cx)?;
+            self.show(cx, welcome);
+        }
+        Ok(())
+    }
+
+    fn show_from_server(&mut self, cx: &mut Context, line: &str) {
+        let Some(session) = &mut self.server.session else { return self.show(cx, line) };
+        let lines = session.receive(line);
+        if let Some(User::Piped { stdin, .. }) = self.user
+            && session.waiting() < MOST_WAITING
+        {
+            cx.resume(stdin);
+        }
+        for line in lines {
+            self.show(cx, &line);
+        }
+        self.server.send_waiting(cx);
+    }
+
+    /// The connection has ended after a welcome.
+    fn on_loss(&mut self, cx: &mut Context, closed: &Closed) {
+        let cause = closed.error().map_or("it closed the connection".into(), Error::to_string);
+        let is_there = self.outage.is_none() || !closed.error().is_some_and(server::has_stopped);
+        let outage = self
+            .outage
+            .get_or_insert_with(|| Outage { cause, notice: cx.send_after(QUIET_OUTAGE, Message::StillAway) });
+        let is_wanted = self.stage != Stage::Leaving || !self.is_interactive;
+        if self.server.session.is_some() && is_wanted && (is_there || self.waits_for_server) {
+            return self.server.connect_later(cx);
+        }
+        let failure = format!("the server at {} has gone: {}", self.server.address, outage.cause);
+        self.fail(cx, failure);
+    }
+
+    /// The server's goodbye will show that it has taken every line.
+    fn leave(&mut self, cx: &mut Context) {
+        self.stage = Stage::Leaving;
+        self.server.say(cx, b"/quit");
+    }
+
     fn show(&mut self, cx: &mut Context, line: &str) {
         match &mut self.user {
             Some(User::Terminal(terminal)) => {
                 terminal.show(line);
-                if let Some(server) = self.server
+                if let Some(server) = self.server.stream
                     && terminal.is_behind()
                 {
                     cx.pause(server);
@@ -183,27 +259,22 @@ impl Client {
         }
     }
 
-    fn say(&self, cx: &mut Context, line: &[u8]) {
-        if let Some(server) = self.server {
-            // Doubled, so that the server takes it for no command.
-            let escaped = line.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == IAC)));
-            cx.write(server, escaped.chain([b'\n']).collect::<Vec<_>>());
-        }
-    }
-
     fn say_typed(&mut self, cx: &mut Context, line: &str) {
         // The server would hang up on it.
         if line.len() > LONGEST_LINE {
             return self.show(cx, &format!("! not sent: the limit of a line is {LONGEST_LINE} bytes"));
         }
-        self.say(cx, line.as_bytes());
+        self.server.say(cx, line.as_bytes());
     }
 
     fn note_failure(&self, failure: String) {
         self.failure.borrow_mut().get_or_insert(failure);
     }
 
-    fn fail(&mut self, cx: &mut Context, failure: String) {
+    fn fail(&mut self, cx: &mut Context, mut failure: String) {
+        if let Some(count @ 1..) = self.server.session.as_ref().map(Session::undelivered) {
+            failure += &format!("; lines that it has not confirmed: {count}");
+        }
         self.note_failure(failure);
         self.finish(cx);
     }
@@ -211,7 +282,7 @@ impl Client {
     /// Stays until stdout is flushed, which may yet fail.
     fn finish(&mut self, cx: &mut Context) {
         self.stage = Stage::Done;
-        if let Some(server) = self.server {
+        if let Some(server) = self.server.stream {
             cx.close(server);
         }
         match self.user {
@@ -223,30 +294,36 @@ impl Client {
 
 impl Handler<Message> for Client {
     fn on_start(&mut self, cx: &mut Context) -> Result {
-        let server = cx.connect_with(self.address.clone(), &self.options);
-        cx.set_framing(server, Lines::new(LONGEST_SERVER_LINE));
-        self.server = Some(server);
-        self.say(cx, self.name.to_string().as_bytes());
+        self.server.connect(cx, &self.name.to_string());
         Ok(())
     }
 
-    fn on_connect(&mut self, cx: &mut Context, _: StreamId) -> Result {
-        cx.set_timer(WELCOME_TIME);
+    fn on_connect(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        let timer = cx.set_timer(WELCOME_TIME);
+        cx.tie_timer(timer, stream);
         Ok(())
     }
 
     fn on_timer(&mut self, cx: &mut Context, _: TimerId) -> Result {
         if self.stage == Stage::Joining {
-            self.fail(cx, format!("{} sent no welcome within {WELCOME_TIME:?}: it is full, or no chat", self.address));
+            self.fail(
+                cx,
+                format!("{} sent no welcome within {WELCOME_TIME:?}: it is full, or no chat", self.server.address),
+            );
+        } else if let Some(stream) = self.server.stream.filter(|_| self.outage.is_some()) {
+            cx.abort(stream);
         }
         Ok(())
     }
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, line: &[u8]) -> Result {
-        if Some(stream) != self.server {
-            self.say(cx, line);
+        if Some(stream) != self.server.stream {
+            self.server.say(cx, line);
+            if self.server.session.as_ref().is_some_and(|session| session.waiting() >= MOST_WAITING) {
+                cx.pause(stream);
+            }
         } else if self.stage == Stage::Joining && line.starts_with(TLS_ALERT) {
-            self.fail(cx, format!("the server at {} speaks TLS: add --tls", self.address));
+            self.fail(cx, format!("the server at {} speaks TLS: add --tls", self.server.address));
         } else if let Err(error) = self.on_server_line(cx, &printable(&String::from_utf8_lossy(line))) {
             self.fail(cx, error.to_string());
         }
@@ -256,17 +333,27 @@ impl Handler<Message> for Client {
     fn on_message(&mut self, cx: &mut Context, message: Message) -> Result {
         match message {
             Message::Drawn => {
-                if let Some(server) = self.server {
+                if let Some(server) = self.server.stream {
                     cx.resume(server);
                 }
             }
+            Message::Ping => self.server.write(cx, b"/mark"),
+            Message::Reconnect if self.stage == Stage::Done => {}
+            Message::Reconnect => self.server.connect(cx, &self.name.to_string()),
+            Message::StillAway => self.show(cx, "* the connection is lost, and your lines wait for the next one"),
             Message::Typed(Ok(Typed::Text(text))) => {
                 for line in text.lines() {
                     self.say_typed(cx, line);
                 }
             }
             Message::Typed(Ok(Typed::Interrupt)) => self.show(cx, "* Ctrl-D leaves"),
-            Message::Typed(Ok(Typed::End)) => self.finish(cx),
+            Message::Typed(Ok(Typed::End)) => match self.server.session.as_ref().map(Session::undelivered) {
+                None | Some(0) => self.finish(cx),
+                Some(_) if self.outage.is_some() => {
+                    self.fail(cx, format!("there is no connection to {}", self.server.address))
+                }
+                Some(_) => self.leave(cx),
+            },
             Message::Typed(Err(error)) => self.fail(cx, format!("cannot use the terminal: {error}")),
         }
         Ok(())
@@ -280,8 +367,7 @@ impl Handler<Message> for Client {
                 if let Some(error) = error {
                     self.note_failure(format!("stdin: {error}"));
                 }
-                self.stage = Stage::Leaving;
-                self.say(cx, b"/quit");
+                self.leave(cx);
             }
             (Some(User::Piped { stdout, .. }), error) if Some(stream) == *stdout => {
                 *stdout = None;
@@ -294,11 +380,16 @@ impl Handler<Message> for Client {
             }
             _ if is_done => {}
             (None, Some(error)) if is_not_tls(error) => {
-                self.fail(cx, format!("the server at {} does not speak TLS: leave out --tls", self.address));
+                self.fail(cx, format!("the server at {} does not speak TLS: leave out --tls", self.server.address));
             }
             (None, Some(error)) => self.fail(cx, error.to_string()),
-            (_, Some(error)) => self.fail(cx, format!("the server at {} has gone: {error}", self.address)),
-            (_, None) => self.fail(cx, format!("the server at {} has gone: it closed the connection", self.address)),
+            (None, None) => {
+                self.fail(cx, format!("the server at {} has gone: it closed the connection", self.server.address))
+            }
+            (Some(_), _) => {
+                self.server.stream = None;
+                self.on_loss(cx, &closed);
+            }
         }
         Ok(())
     }

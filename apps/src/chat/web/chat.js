@@ -1,142 +1,165 @@
-// The page. Whatever a member wrote reaches it only as a text node.
+// The page: it joins the session to the log, the lists and the forms, and keeps them for a reload.
 
+import { find, make, onceAFrame } from "./dom.js";
+import { List } from "./lists.js";
+import { Log } from "./log.js";
 import { Session } from "./session.js";
+import * as storage from "./storage.js";
+import { nameTag, sentence } from "./text.js";
+import { parseTyped } from "./typed.js";
 
-const MOST_ENTRIES = 1000;
+const SAVE_MS = 1000;
 
-/** @template {HTMLElement} T @param {string} id @param {new () => T} type @returns {T} */
-function find(id, type) {
-  const element = document.getElementById(id);
-  if (element instanceof type) return element;
-  throw new Error(`the page has no ${type.name} called ${id}`);
-}
-
-const [log, status, rooms, members, menu] = ["log", "status", "rooms", "members", "menu"].map((id) => find(id, HTMLElement));
-const [text, nameInput, roomInput] = ["text", "name", "room-name"].map((id) => find(id, HTMLInputElement));
+const status = find("status", HTMLElement);
+const menu = find("menu", HTMLElement);
+const sidebar = find("sidebar", HTMLElement);
+const refusal = find("refusal", HTMLElement);
+const text = find("text", HTMLTextAreaElement);
+const nameInput = find("name", HTMLInputElement);
+const roomInput = find("room-name", HTMLInputElement);
 const door = find("door", HTMLDialogElement);
 
-/** @param {string} tag @param {...(Node | string)} children @returns {HTMLElement} */
-function make(tag, ...children) {
-  const element = document.createElement(tag);
-  element.append(...children);
-  return element;
-}
-
-/** Each name has its own colour. @param {string} name @returns {HTMLElement} */
-function nameTag(name) {
-  const tag = make("bdi", name);
-  const hue = [...name].reduce((sum, letter) => (sum * 47 + (letter.codePointAt(0) ?? 0)) % 359, 0);
-  tag.className = "name";
-  tag.style.setProperty("--hue", String(hue));
-  return tag;
-}
-
-const clock = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
-/** Whether the log keeps its newest line in view. It does not while the member reads further up. */
-let follows = true;
-let lastTop = 0;
-
-/** @param {import("./session.js").Entry} entry */
-function show({ kind, who, to, text }) {
-  const speakers = [who, to].flatMap((name, index) => (name ? [...(index ? ["→ "] : []), nameTag(name), " "] : []));
-  const line = make("p", make("time", clock.format()), make("span", ...speakers, make("bdi", text)));
-  line.className = kind;
-  log.append(line);
-  if (log.childElementCount > MOST_ENTRIES) {
-    log.firstElementChild?.remove();
-    // The browser will scroll up to make up for it.
-    lastTop = 0;
-  }
-  scrollSoon();
-}
-
-/** For work that a flood of lines must not repeat. @param {() => void} work @returns {() => void} */
-function onceAFrame(work) {
-  let frame = 0;
-  return () => {
-    frame ||= requestAnimationFrame(() => {
-      frame = 0;
-      work();
-    });
-  };
-}
-
-const scrollSoon = onceAFrame(() => {
-  if (follows) log.scrollTop = lastTop = log.scrollHeight - log.clientHeight;
+const log = new Log(find("log", HTMLElement), find("new-lines", HTMLElement), (typed) => {
+  setDraft(text.value ? `${text.value}\n${typed}` : typed);
+  text.focus();
+});
+const rooms = new List(find("rooms", HTMLElement), (room) => make("bdi", room), (room) => {
+  showMenu(false);
+  if (room !== session.room) send(`/join ${room}`);
+});
+const members = new List(find("members", HTMLElement), nameTag, (member) => {
+  showMenu(false);
+  setDraft(`/msg ${member} ${text.value.replace(/^\/msg \S+ /, "")}`);
+  text.focus();
 });
 
-/** @typedef {{ label: HTMLElement, note: string, isCurrent: boolean, act: () => void }} Item */
+const url = new URL("chat", location.href);
+url.protocol = url.protocol.replace("http", "ws");
+const drawSoon = onceAFrame(draw);
+let saveTimer = 0;
+let session = newSession();
 
-/** @param {HTMLElement} list @param {Item[]} items */
-function fill(list, items) {
-  // Redrawing would take the keyboard's focus away.
-  const summary = JSON.stringify(items.map(({ label, note, isCurrent }) => [label.textContent, note, isCurrent]));
-  if (list.dataset.summary === summary) return;
-  list.dataset.summary = summary;
-  list.replaceChildren();
-  for (const { label, note, isCurrent, act } of items) {
-    const button = make("button", label, make("small", note));
-    button.ariaCurrent = String(isCurrent);
-    button.onclick = () => {
-      showMenu(false);
-      act();
-    };
-    list.append(make("li", button));
+/** @returns {Session} */
+function newSession() {
+  return new Session(url, {
+    show(entry) {
+      log.add(entry);
+      saveSoon();
+    },
+    showWaiting({ number, says, typed }) {
+      log.addWaiting(number, says ? { ...says, who: session.name } : { kind: "notice", text: typed });
+      labelWaiting();
+    },
+    removeWaiting: ({ number }) => log.removeWaiting(number),
+    beforeSending: saveSession,
+    update,
+    askName,
+    end,
+  });
+}
+
+function labelWaiting() {
+  log.labelWaiting(session.stage === "online" ? "sending…" : "not delivered yet");
+}
+
+function update() {
+  find("send", HTMLButtonElement).disabled = !session.hasJoined;
+  if (session.stage === "online" && door.open) {
+    door.close();
+    if (!document.activeElement?.closest("main, aside")) text.focus();
   }
+  saveSoon();
+  drawSoon();
 }
 
 function draw() {
   const { stage, name, room } = session;
   const words = { outside: "not joined", connecting: "connecting…", reconnecting: "reconnecting…", online: name };
-  status.textContent = words[stage];
+  // A screen reader speaks it at each change.
+  if (status.textContent !== words[stage]) status.replaceChildren(make("bdi", words[stage]));
   status.className = stage;
   find("room", HTMLElement).textContent = room;
-  find("send", HTMLButtonElement).disabled = stage !== "online";
   document.title = stage === "online" ? `${room} · maypole chat` : "maypole chat";
+  labelWaiting();
+  if (session.isListing) return;
   const sizes = stage === "online" ? new Map(session.rooms).set(room, session.members.size) : session.rooms;
-  fill(rooms, [...sizes].map(([other, size]) => ({
-    label: make("bdi", other),
-    note: String(size),
-    isCurrent: other === room,
-    act: () => other === room || session.say(`/join ${other}`),
-  })));
-  fill(members, [...session.members].sort((one, other) => one.localeCompare(other)).map((member) => ({
-    label: nameTag(member),
-    note: member === name ? "you" : "",
-    isCurrent: false,
-    act: () => {
-      text.value = `/msg ${member} ${text.value.replace(/^\/msg \S+ /, "")}`;
-      text.focus();
-    },
-  })));
+  rooms.show(new Map([...sizes].map(([other, size]) => [other, String(size)])), room);
+  members.show(new Map([...session.members].map((member) => [member, member === name ? "you" : ""])));
 }
 
-/** Keeps the name and the room for a reload. Each tab has its own. */
-function remember() {
-  const { stage, name, room } = session;
-  const seat = stage === "outside" ? null : { name, room };
-  if (JSON.stringify(seat) !== JSON.stringify(history.state)) history.replaceState(seat, "");
+function saveSession() {
+  if (!session.hasJoined || storage.save("session", session)) return;
+  // The outbox matters more. An older copy would have its numbers used twice.
+  storage.remove("log");
+  if (!storage.save("session", session)) storage.remove("session");
 }
 
-const drawSoon = onceAFrame(draw);
+function saveAll() {
+  clearTimeout(saveTimer);
+  saveTimer = 0;
+  storage.save("draft", text.value);
+  if (!session.hasJoined) return;
+  saveSession();
+  let entries = log.entries;
+  while (!storage.save("log", { latest: session.latest, entries }) && entries.length > 0) {
+    entries = entries.slice(Math.ceil(entries.length / 2));
+  }
+}
 
-function update() {
-  remember();
-  drawSoon();
+function saveSoon() {
+  saveTimer ||= setTimeout(saveAll, SAVE_MS);
 }
 
 /** @param {string} reason */
 function askName(reason) {
-  find("refusal", HTMLElement).textContent = reason;
-  nameInput.value = session.name;
-  door.showModal();
-  nameInput.select();
+  if (refusal.textContent !== reason) refusal.replaceChildren(...sentence(reason));
+  if (!door.open) {
+    nameInput.value ||= session.name;
+    door.showModal();
+    nameInput.select();
+  }
 }
 
-/** @param {boolean} isShown */
+// Whoever uses the tab next must find nothing of this member's.
+function end() {
+  nameInput.value = session.name;
+  session = newSession();
+  log.clear();
+  setDraft("");
+  storage.remove("session");
+  storage.remove("log");
+  update();
+  askName("");
+}
+
+/** Returns whether it has been taken. If not, the log says why. @param {string} typed @returns {boolean} */
+function send(typed) {
+  log.follow();
+  const lines = parseTyped(typed);
+  if (typeof lines !== "string" && session.send(lines)) return true;
+  log.add({ kind: "error", text: typeof lines === "string" ? lines : "not sent: too many lines would be waiting" });
+  return false;
+}
+
+/** @param {string} draft */
+function setDraft(draft) {
+  text.value = draft;
+  onDraftChange();
+}
+
+function onDraftChange() {
+  text.rows = Math.min(text.value.split("\n").length, 6);
+  saveSoon();
+}
+
+/** The focus goes into the menu, and back to its button. @param {boolean} isShown */
 function showMenu(isShown) {
+  if (menu.ariaExpanded === String(isShown)) return;
+  const hadFocus = sidebar.contains(document.activeElement);
   document.body.classList.toggle("shows-menu", isShown);
   menu.ariaExpanded = String(isShown);
+  if (isShown) sidebar.querySelector("button")?.focus();
+  else if (hadFocus) menu.focus();
 }
 
 /** @param {string} id @param {() => void} act */
@@ -147,42 +170,45 @@ function onSubmit(id, act) {
   });
 }
 
-const url = new URL("chat", location.href);
-url.protocol = url.protocol.replace("http", "ws");
-const session = new Session(url, { show, update, askName });
-
 onSubmit("naming", () => {
   const name = nameInput.value.trim();
+  // The session's first line has spaces between its parts.
+  if (/[\s\u0085]/.test(name)) return askName("a name has no spaces; try another");
   if (!name) return;
-  door.close();
-  text.focus();
-  session.join(name, session.room, false);
+  askName("");
+  session.join(name);
 });
-onSubmit("composer", () => {
-  follows = true;
-  if (!text.value.trim() || session.say(text.value)) text.value = "";
-});
+onSubmit("composer", () => send(text.value) && setDraft(""));
 onSubmit("new-room", () => {
-  if (!session.say(`/join ${roomInput.value}`)) return;
+  if (!send(`/join ${roomInput.value}`)) return;
   roomInput.value = "";
   showMenu(false);
   text.focus();
+});
+text.addEventListener("input", onDraftChange);
+text.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  text.form?.requestSubmit();
 });
 door.addEventListener("cancel", (event) => event.preventDefault());
 menu.addEventListener("click", () => showMenu(true));
 find("shade", HTMLElement).addEventListener("click", () => showMenu(false));
 addEventListener("keydown", (event) => event.key === "Escape" && showMenu(false));
 addEventListener("online", () => session.retryNow());
-document.addEventListener("visibilitychange", () => document.hidden || session.retryNow());
-log.addEventListener("scroll", () => {
-  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-  // New lines move the end too, so only a move upwards means to stay behind.
-  follows = isAtEnd || (follows && log.scrollTop >= lastTop - 1);
-});
-new ResizeObserver(scrollSoon).observe(log);
+addEventListener("pagehide", saveAll);
+document.addEventListener("visibilitychange", () => (document.hidden ? saveAll() : session.retryNow()));
 
-/** @type {{ name: string, room: string } | null} */
-const before = history.state;
-if (before) session.join(before.name, before.room, true);
-else askName("");
+/** @type {import("./session.js").Saved | null} */
+const savedSession = storage.load("session");
+/** @type {{ latest: number | null, entries: import("./session.js").Entry[] } | null} */
+const savedLog = storage.load("log");
+setDraft(storage.load("draft") ?? "");
+if (savedSession) {
+  for (const entry of savedLog?.entries ?? []) log.add(entry);
+  session.resume(savedSession, savedLog?.latest ?? null);
+  text.focus();
+} else {
+  askName("");
+}
 draw();

@@ -13,10 +13,17 @@ const PING_TIME: Duration = Duration::from_secs(20);
 const LONGEST_MESSAGE: usize = 64 * KIB;
 
 /// Each file's path, type and content.
-const FILES: [(&str, &str, &str); 5] = [
+const FILES: [(&str, &str, &str); 12] = [
     ("/", "text/html", include_str!("index.html")),
     ("/chat.css", "text/css", include_str!("chat.css")),
     ("/chat.js", "text/javascript", include_str!("chat.js")),
+    ("/dom.js", "text/javascript", include_str!("dom.js")),
+    ("/lists.js", "text/javascript", include_str!("lists.js")),
+    ("/log.js", "text/javascript", include_str!("log.js")),
+    ("/outbox.js", "text/javascript", include_str!("outbox.js")),
+    ("/storage.js", "text/javascript", include_str!("storage.js")),
+    ("/text.js", "text/javascript", include_str!("text.js")),
+    ("/typed.js", "text/javascript", include_str!("typed.js")),
     ("/session.js", "text/javascript", include_str!("session.js")),
     ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
 ];

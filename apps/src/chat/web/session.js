@@ -1,40 +1,67 @@
 // One member's side of the chat protocol, kept up across lost connections. It knows nothing of the page.
 
-const LONGEST_LINE = 4096;
+import { Outbox } from "./outbox.js";
+
 const FIRST_DELAY_MS = 500;
-const LONGEST_DELAY_MS = 15_000;
+const LONGEST_DELAY_MS = 10_000;
 // The server says nothing of other rooms unless asked. Its answer also shows that the connection is alive.
 const REFRESH_MS = 10_000;
-// A name that is taken may be held by this member's own lost connection, which the server gives up within 40 s.
-const MOST_REFUSALS = 10;
+// A connection that is silent for this long after a question is taken for lost.
+const ANSWER_MS = 6000;
 
-/** @typedef {{ kind: "speech" | "action" | "private" | "notice" | "error", who?: string, to?: string, text: string }} Entry */
+/**
+ * @typedef {object} Entry
+ * @property {"speech" | "action" | "private" | "notice" | "error" | "gap"} kind
+ * @property {string} text
+ * @property {string} [who]
+ * @property {string} [to]
+ * @property {number} [time] In milliseconds since 1970. By default, now.
+ * @property {{ reason: string, typed: string }} [failure] For one of this member's that was not delivered.
+ */
 /** @typedef {"outside" | "connecting" | "reconnecting" | "online"} Stage */
+/** @typedef {import("./outbox.js").Outgoing} Outgoing */
+/** @typedef {{ token: string, name: string, room: string, outbox: import("./outbox.js").Saved }} Saved */
 /**
  * @typedef {object} Listener
  * @property {(entry: Entry) => void} show There is something for the log.
+ * @property {(line: Outgoing) => void} showWaiting
+ * @property {(line: Outgoing) => void} removeWaiting
+ * @property {() => void} beforeSending The outbox has changed, and must be saved now.
  * @property {() => void} update The stage, the name, the room or a list has changed.
  * @property {(reason: string) => void} askName
+ * @property {() => void} end The member has quit, or gone on in another tab.
  */
+
+/** @returns {string} */
+function newToken() {
+  return Array.from(crypto.getRandomValues(new Uint32Array(4)), (part) => part.toString(16).padStart(8, "0")).join("");
+}
 
 export class Session {
   /** @type {Stage} */
   stage = "outside";
   name = "";
   room = "lobby";
+  /** It has every line up to this id. @type {number | null} */
+  latest = null;
   /** @type {Set<string>} */
   members = new Set();
   /** @type {Map<string, number>} */
   rooms = new Map();
+  /** Those two are only partly there, until the mark that is asked for after them. */
+  isListing = false;
 
+  #token = newToken();
+  #outbox = new Outbox();
   /** @type {WebSocket | undefined} */
   #socket;
   #url;
   #listener;
-  #timer = 0;
+  #hasCaughtUp = false;
   #failures = 0;
-  #refusalsLeft = 0;
-  #hasHeard = false;
+  /** For the next attempt, or the next refresh. */
+  #timer = 0;
+  #answerTimer = 0;
   /** The list that the last line belonged to. A long one takes several. */
   #listing = "";
   /** The lists that the member asked for, which are shown as well as noted. @type {Set<string>} */
@@ -47,13 +74,33 @@ export class Session {
     this.#listener = listener;
   }
 
-  /** @param {string} name @param {string} room @param {boolean} wasHere Whether it had that name a moment ago. */
-  join(name, room, wasHere) {
-    this.#refusalsLeft = wasHere ? MOST_REFUSALS : 0;
+  /** Whether it has had a welcome, and so takes lines even without a connection. @returns {boolean} */
+  get hasJoined() {
+    return this.stage === "online" || this.stage === "reconnecting";
+  }
+
+  /** @returns {Saved} */
+  toJSON() {
+    return { token: this.#token, name: this.name, room: this.room, outbox: this.#outbox.toJSON() };
+  }
+
+  /** Goes on after a reload. @param {Saved} saved @param {number | null} latest */
+  resume({ token, name, room, outbox }, latest) {
+    this.#token = token;
     this.name = name;
     this.room = room;
+    this.latest = latest;
+    this.#outbox = new Outbox(outbox);
+    for (const line of this.#outbox.lines) this.#listener.showWaiting(line);
+    this.#setStage("reconnecting");
+    this.#connect();
+  }
+
+  /** Enters, or comes back, under this name. @param {string} name */
+  join(name) {
+    this.name = name;
     this.#failures = 0;
-    this.#setStage("connecting");
+    if (!this.hasJoined) this.#setStage("connecting");
     this.#connect();
   }
 
@@ -62,30 +109,26 @@ export class Session {
     if (this.stage === "reconnecting" && !this.#socket) this.#connect();
   }
 
-  /** Sends what the member typed, and returns whether it went. @param {string} line @returns {boolean} */
-  say(line) {
-    if (this.stage !== "online") return false;
-    if (new TextEncoder().encode(line).length > LONGEST_LINE) {
-      this.#listener.show({ kind: "error", text: `not sent: the limit of a line is ${LONGEST_LINE} bytes` });
-      return false;
-    }
-    const list = /^\s*\/(who|rooms)\s*$/i.exec(line);
-    if (list) {
-      this.#wanted.add(list[1].toLowerCase());
-      this.#askForLists();
-      return true;
-    }
-    this.#socket?.send(line);
-    // The server tells everyone but the speaker.
-    let part;
-    if ((part = /^\s*\/me\s+(\S.*)/is.exec(line))) {
-      this.#listener.show({ kind: "action", who: this.name, text: part[1] });
-    } else if ((part = /^\s*\/msg\s+(\S+)\s+(\S.*)/is.exec(line))) {
-      this.#listener.show({ kind: "private", who: this.name, to: part[1], text: part[2] });
-    } else if (!line.trim().startsWith("/")) {
-      this.#listener.show({ kind: "speech", who: this.name, text: line });
-    }
+  /** Sends the lines, now or after a reconnect. @param {import("./typed.js").Line[]} lines @returns {boolean} */
+  send(lines) {
+    const added = this.hasJoined && this.#outbox.add(lines);
+    if (!added) return false;
+    for (const line of added) this.#listener.showWaiting(line);
+    this.#sendWaiting();
     return true;
+  }
+
+  #sendWaiting() {
+    const lines = this.#hasCaughtUp ? this.#outbox.takeSendable() : [];
+    this.#listener.beforeSending();
+    for (const { number, command } of lines) {
+      const [, list] = /^\s*\/(who|rooms)\s*$/i.exec(command) ?? [];
+      if (list) {
+        this.#wanted.add(list.toLowerCase());
+        this.#askForLists();
+      }
+      this.#ask(`/send ${number} ${list ? "/mark" : command}`);
+    }
   }
 
   /** @param {Stage} stage */
@@ -94,36 +137,51 @@ export class Session {
     this.#listener.update();
   }
 
+  /** @param {string} lines */
+  #ask(lines) {
+    this.#socket?.send(lines);
+    this.#expectAnswer();
+  }
+
+  // A slow network gets longer with each failure.
+  #expectAnswer() {
+    this.#answerTimer ||= setTimeout(() => this.#onLoss(), ANSWER_MS * Math.min(1 + this.#failures, 5));
+  }
+
   #connect() {
     this.#disconnect();
     const socket = new WebSocket(this.#url);
     this.#socket = socket;
-    socket.onopen = () => socket.send(this.name);
-    socket.onclose = () => this.#retry();
+    socket.onopen = () => this.#ask(`/hello ${this.#token} ${this.name} ${this.room} ${this.latest ?? ""}`);
+    socket.onclose = () => this.#onLoss();
     socket.onmessage = (/** @type {MessageEvent<string>} */ event) => {
-      this.#hasHeard = true;
-      if (this.stage === "online") this.#hear(event.data);
-      else this.#hearAtTheDoor(event.data);
+      clearTimeout(this.#answerTimer);
+      this.#answerTimer = 0;
+      this.#receive(event.data);
+      if (this.#socket === socket && (!this.#hasCaughtUp || this.#outbox.lines.length > 0)) this.#expectAnswer();
     };
-    this.#hasHeard = false;
-    this.#timer = setTimeout(() => this.#refresh(), REFRESH_MS);
+    this.#expectAnswer();
   }
 
   #disconnect() {
     clearTimeout(this.#timer);
+    clearTimeout(this.#answerTimer);
+    this.#answerTimer = 0;
     if (this.#socket) {
       this.#socket.onopen = this.#socket.onclose = this.#socket.onmessage = null;
       this.#socket.close();
     }
     this.#socket = undefined;
-    this.members.clear();
-    this.rooms.clear();
+    this.#hasCaughtUp = false;
+    this.#outbox.restart();
+  }
+
+  #onLoss() {
+    if (this.hasJoined) this.#retry();
+    else this.#onRefusal("the server cannot be reached; try again");
   }
 
   #retry() {
-    if (this.stage === "online") {
-      this.#listener.show({ kind: "error", text: "the connection was lost; what is said meanwhile will be missed" });
-    }
     this.#disconnect();
     // With jitter, so that a server that restarts does not get everyone back at once.
     const longest = Math.min(FIRST_DELAY_MS * 2 ** this.#failures++, LONGEST_DELAY_MS);
@@ -132,56 +190,121 @@ export class Session {
   }
 
   /** @param {string} reason */
-  #leave(reason) {
-    this.#disconnect();
-    this.#setStage("outside");
+  #onRefusal(reason) {
+    // The name may be free again before the member has chosen another.
+    if (this.hasJoined) {
+      this.#retry();
+    } else {
+      this.#disconnect();
+      this.#setStage("outside");
+    }
     this.#listener.askName(reason);
   }
 
-  #refresh() {
-    if (!this.#hasHeard || this.stage !== "online") return this.#retry();
-    this.#failures = 0;
-    this.#hasHeard = false;
-    this.#askForLists();
-    this.#timer = setTimeout(() => this.#refresh(), REFRESH_MS);
+  #end() {
+    this.#disconnect();
+    this.stage = "outside";
+    this.#listener.end();
+  }
+
+  #refreshLater() {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      this.#failures = 0;
+      this.#askForLists();
+    }, REFRESH_MS);
   }
 
   // Always both, so that one list is never taken for the rest of the one before.
   #askForLists() {
-    this.#socket?.send("/who\n/rooms");
-  }
-
-  /** @param {string} line */
-  #hearAtTheDoor(line) {
-    if (line.startsWith("! ")) return this.#refusalsLeft-- > 0 ? this.#retry() : this.#leave(line.slice(2));
-    const welcome = /^\* welcome, (\S+): you are in (\S+),/.exec(line);
-    if (!welcome) return;
-    this.#refusalsLeft = MOST_REFUSALS;
-    this.#listing = "";
-    const wanted = this.room;
-    [, this.name, this.room] = welcome;
-    this.#listener.show({ kind: "notice", text: this.stage === "reconnecting" ? "you are back" : line.slice(2) });
-    this.#setStage("online");
-    if (wanted !== this.room) this.#socket?.send(`/join ${wanted}`);
-    this.#askForLists();
+    this.#ask("/who\n/rooms\n/mark");
+    this.#refreshLater();
   }
 
   // A name has no spaces, so no name can make one kind of line look like another.
   /** @param {string} line */
-  #hear(line) {
+  #receive(line) {
+    const [, id, seconds, number, said] = /^#(\d+) (\d+) (\d+) (.*)$/s.exec(line) ?? [];
+    const text = line.slice(2);
+    if (id) this.#onLine(Number(id), Number(seconds) * 1000, Number(number), said);
+    else if (line.startsWith("= ")) this.#onControl(text);
+    else if (this.stage !== "online") this.#receiveBeforeWelcome(line);
+    else if (line.startsWith("! ")) this.#listener.show({ kind: "error", text });
+    else if (line === "* goodbye") this.#end();
+    else this.#onNotice(text);
+  }
+
+  /** @param {string} line */
+  #receiveBeforeWelcome(line) {
+    if (line.startsWith("! ")) return this.#onRefusal(line.slice(2));
+    const welcome = /^\* welcome, (\S+): you are in (\S+),/.exec(line);
+    if (!welcome) return;
+    this.#listing = "";
+    [, this.name, this.room] = welcome;
+    this.#listener.show({ kind: "notice", text: this.hasJoined ? `you are now in ${this.room}` : line.slice(2) });
+    this.#setStage("online");
+    this.#askForLists();
+  }
+
+  /** @param {number} id @param {number} time @param {number} number Not 0 for its own. @param {string} line */
+  #onLine(id, time, number, line) {
+    this.latest = Math.max(id, this.latest ?? 0);
     let part;
-    if ((part = /^<(\S+)> (.*)$/s.exec(line))) this.#listener.show({ kind: "speech", who: part[1], text: part[2] });
-    else if ((part = /^~ (\S+) (.*)$/s.exec(line))) this.#listener.show({ kind: "action", who: part[1], text: part[2] });
+    if ((part = /^<(\S+)> (.*)$/s.exec(line))) this.#listener.show({ kind: "speech", who: part[1], text: part[2], time });
+    else if ((part = /^~ (\S+) (.*)$/s.exec(line))) this.#listener.show({ kind: "action", who: part[1], text: part[2], time });
     else if ((part = /^\[(\S+)\] (.*)$/s.exec(line))) {
-      this.#listener.show({ kind: "private", who: part[1], to: this.name, text: part[2] });
-    } else if (line.startsWith("! ")) this.#listener.show({ kind: "error", text: line.slice(2) });
-    else if (line === "* goodbye") this.#leave("");
-    else {
-      this.#note(line.slice(2));
-      const isListing = /^\* (members of \S+|rooms): /.test(line);
-      if (!isListing || this.#showsListing) this.#listener.show({ kind: "notice", text: line.slice(2) });
-      this.#listener.update();
+      this.#listener.show({ kind: "private", who: part[1], to: this.name, text: part[2], time });
     }
+    if (number && this.#settle(number)) this.#sendWaiting();
+  }
+
+  /** @param {string} control */
+  #onControl(control) {
+    const [, word, argument, reason] = /^(\S+) ?(\S*) ?(.*)$/s.exec(control) ?? [];
+    if (word === "session" && argument === "new") {
+      // The server has restarted, and cannot tell which of these it has said.
+      for (const { number } of this.#outbox.lines.filter(({ wasSent, says }) => wasSent && says)) {
+        this.#fail(number, "the server lost its state, so this may not have arrived");
+      }
+    } else if (word === "replaced") {
+      this.#end();
+    } else if (word === "gap") {
+      this.#listener.show({ kind: "gap", text: "some lines from here are no longer kept" });
+    } else if (word === "at") {
+      this.latest = Number(argument);
+      this.#hasCaughtUp = true;
+      this.isListing = false;
+      this.#listener.update();
+    } else if (word === "ok") {
+      const says = this.#settle(Number(argument))?.says;
+      if (says) this.#listener.show({ ...says, who: this.name });
+    } else if (word === "refused") {
+      this.#fail(Number(argument), reason);
+    }
+    if (this.hasJoined) this.#sendWaiting();
+  }
+
+  /** @param {number} number @returns {Outgoing | undefined} */
+  #settle(number) {
+    const line = this.#outbox.remove(number);
+    if (line) this.#listener.removeWaiting(line);
+    return line;
+  }
+
+  /** @param {number} number @param {string} reason */
+  #fail(number, reason) {
+    const line = this.#settle(number);
+    if (!line) return;
+    const failure = { reason, typed: line.typed };
+    this.#listener.show(line.says ? { ...line.says, who: this.name, failure } : { kind: "error", text: line.typed, failure });
+  }
+
+  /** @param {string} notice */
+  #onNotice(notice) {
+    this.#note(notice);
+    const isListing = /^(members of \S+|rooms): /.test(notice);
+    if (!isListing || this.#showsListing) this.#listener.show({ kind: "notice", text: notice });
+    this.#listener.update();
   }
 
   /** @param {string} notice */
@@ -210,6 +333,7 @@ export class Session {
   #continueList(list, items) {
     if (list === this.#listing) return;
     this.#listing = list;
+    this.isListing = true;
     items.clear();
     this.#showsListing = this.#wanted.delete(list);
   }

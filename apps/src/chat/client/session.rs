@@ -1,0 +1,157 @@
+//! A client's side of a session: which lines the server has taken, and which it has sent. It does no I/O.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use std::collections::VecDeque;
+
+/// The server remembers twice as many.
+const MOST_UNANSWERED: usize = 32;
+
+struct Outgoing {
+    number: u64,
+    line: Vec<u8>,
+    /// Some connection has carried it, so it may have been said.
+    was_sent: bool,
+}
+
+pub(super) struct Session {
+    token: String,
+    name: String,
+    room: String,
+    /// It has every line up to this id.
+    latest: Option<u64>,
+    outbox: VecDeque<Outgoing>,
+    next_number: u64,
+    /// How many of the outbox this connection has carried. `None` until it has caught up.
+    sent: Option<usize>,
+    /// Lines that come now were said earlier.
+    is_catching_up: bool,
+}
+
+fn is_speech(line: &[u8]) -> bool {
+    let line = line.trim_ascii_start().to_ascii_lowercase();
+    !line.starts_with(b"/") || [&b"/say "[..], b"/me ", b"/msg "].iter().any(|command| line.starts_with(command))
+}
+
+fn local_time(seconds: &str) -> Option<String> {
+    let time = Timestamp::from_second(seconds.parse().ok()?).ok()?;
+    Some(time.to_zoned(TimeZone::system()).strftime("%H:%M").to_string())
+}
+
+impl Session {
+    pub fn new(name: String) -> Self {
+        Self {
+            token: format!("{:032x}", rand::random::<u128>()),
+            name,
+            room: "lobby".into(),
+            latest: None,
+            outbox: VecDeque::new(),
+            next_number: 1,
+            sent: None,
+            is_catching_up: true,
+        }
+    }
+
+    /// The first line of a new connection.
+    pub fn hello(&mut self) -> String {
+        self.sent = None;
+        self.is_catching_up = true;
+        let latest = self.latest.map_or(String::new(), |latest| format!(" {latest}"));
+        format!("/hello {} {} {}{latest}", self.token, self.name, self.room)
+    }
+
+    pub fn add(&mut self, line: &[u8]) {
+        if !String::from_utf8_lossy(line).trim_start_matches('\u{feff}').trim().is_empty() {
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            self.outbox.push_back(Outgoing { number: self.next_number, line: line.into(), was_sent: false });
+            self.next_number += 1;
+        }
+    }
+
+    /// How many lines the server has not taken.
+    pub fn waiting(&self) -> usize {
+        self.outbox.len()
+    }
+
+    /// How many of those others were to read.
+    pub fn undelivered(&self) -> usize {
+        self.outbox.iter().filter(|outgoing| is_speech(&outgoing.line)).count()
+    }
+
+    pub fn next_to_send(&mut self) -> Option<Vec<u8>> {
+        let sent = self.sent.as_mut().filter(|sent| **sent < MOST_UNANSWERED)?;
+        let outgoing = self.outbox.get_mut(*sent)?;
+        *sent += 1;
+        outgoing.was_sent = true;
+        Some([format!("/send {} ", outgoing.number).as_bytes(), &outgoing.line].concat())
+    }
+
+    /// False if that line was not waiting.
+    fn settle(&mut self, number: &str) -> bool {
+        let number = number.parse().ok();
+        let Some(place) = self.outbox.iter().take(MOST_UNANSWERED).position(|line| Some(line.number) == number) else {
+            return false;
+        };
+        self.outbox.remove(place);
+        if let Some(sent) = self.sent.as_mut().filter(|sent| **sent > place) {
+            *sent -= 1;
+        }
+        true
+    }
+
+    /// A server that does not know the session cannot tell which lines it has said.
+    fn give_up_on_sent(&mut self) -> Vec<String> {
+        let mut complaints = Vec::new();
+        self.outbox.retain(|outgoing| {
+            let is_in_doubt = outgoing.was_sent && is_speech(&outgoing.line);
+            if is_in_doubt {
+                let text = crate::chat::text::printable(&String::from_utf8_lossy(&outgoing.line));
+                complaints.push(format!("! this may not have been delivered: {text}"));
+            }
+            !is_in_doubt
+        });
+        complaints
+    }
+
+    /// Returns the lines to show for one from the server.
+    pub fn receive(&mut self, line: &str) -> Vec<String> {
+        let words: Vec<_> = line.splitn(4, ' ').collect();
+        match words[..] {
+            ["=", "session", "new"] => return self.give_up_on_sent(),
+            ["=", "gap"] => return vec!["* some lines from here are no longer kept".into()],
+            ["=", "at", id] => {
+                self.latest = id.parse().ok();
+                self.is_catching_up = false;
+                self.sent.get_or_insert(0);
+            }
+            ["=", "ok", number] => _ = self.settle(number),
+            ["=", "refused", number, reason] => {
+                self.settle(number);
+                return vec![format!("! {reason}")];
+            }
+            ["=", ..] => {}
+            [id, seconds, number, text] if id.starts_with('#') => {
+                self.latest = self.latest.max(id[1..].parse().ok());
+                // Its speaker has seen it already, in typing it.
+                if !self.settle(number) {
+                    let time = local_time(seconds).filter(|_| self.is_catching_up);
+                    return vec![time.map_or(text.into(), |time| format!("* {time} {text}"))];
+                }
+            }
+            _ => {
+                self.note(line);
+                return vec![line.into()];
+            }
+        }
+        Vec::new()
+    }
+
+    fn note(&mut self, notice: &str) {
+        if let Some(room) = notice.strip_prefix("* you are now in ") {
+            self.room = room.into();
+            self.is_catching_up = true;
+        } else if let Some(name) = notice.strip_prefix("* you are now known as ") {
+            self.name = name.into();
+        }
+    }
+}

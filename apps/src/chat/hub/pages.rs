@@ -1,0 +1,82 @@
+//! Answers that can be long, a page at a time.
+
+use super::{Hub, Member};
+use crate::chat::history::LogKey;
+use crate::chat::listing::{self, Listing, PAGE_SIZE, Position};
+use crate::chat::message::Form;
+use crate::chat::rooms::MemberId;
+use crate::chat::text::Name;
+use std::fmt;
+
+/// Its text, and how the list goes on.
+type Page = (String, Option<Listing>);
+
+impl Hub {
+    pub(super) fn send_page(&mut self, id: MemberId, listing: Listing) {
+        let Some(member) = self.members.get(&id) else { return };
+        let room = &member.place.room;
+        let is_catching_up = matches!(listing, Listing::Missed(_));
+        let (text, rest) = match listing {
+            Listing::Members(first) => {
+                let names = self.rooms.members(room, first).map(|(&number, other)| (number, &self.members[other].name));
+                let (text, next) = listing::page(format_args!("members of {room}"), names);
+                (text, next.map(Listing::Members))
+            }
+            Listing::Rooms(first) => {
+                let rooms = self.rooms.list(first);
+                let rooms = rooms.map(|(room, size)| (&room.key, fmt::from_fn(move |f| write!(f, "{room} ({size})"))));
+                let (text, next) = listing::page("rooms", rooms);
+                (text, next.cloned().map(Listing::Rooms))
+            }
+            Listing::History(after, last) => self.history_page(room, after, last),
+            Listing::Missed(position) => self.missed_page(member, position),
+        };
+        let has_caught_up = is_catching_up && rest.is_none();
+        self.rooms.outgoing.send_page(id, text, rest);
+        // In the same step as the last page, so that no line is left out or comes twice.
+        if has_caught_up && let Some(member) = self.members.get_mut(&id) {
+            self.rooms.listen(&mut member.place, id, Form::Numbered);
+        }
+    }
+
+    fn history_page(&self, room: &Name, mut after: u64, last: u64) -> Page {
+        let mut text = String::new();
+        for line in self.history.after(&LogKey::Room(room.key.clone()), after).take_while(|line| line.id <= last) {
+            if text.len() >= PAGE_SIZE {
+                return (text, Some(Listing::History(after, last)));
+            }
+            text += &line.as_notice();
+            after = line.id;
+        }
+        if text.is_empty() {
+            text = format!("* there are no earlier lines of {room}\n");
+        }
+        (text, None)
+    }
+
+    /// The room's lines and the session's private ones, in the order of their ids.
+    fn missed_page(&self, Member { place, session, .. }: &Member, mut position: Position) -> Page {
+        let Some(session) = *session else { return (String::new(), None) };
+        let room = LogKey::Room(place.room.key.clone());
+        let private = LogKey::Private(session);
+        let mut text = String::new();
+        let whole = Position { room: self.history.whole_after(&room), private: self.history.whole_after(&private) };
+        if position.room < whole.room || position.private < whole.private {
+            text += "= gap\n";
+            position = Position { room: position.room.max(whole.room), private: position.private.max(whole.private) };
+        }
+        let mut room = self.history.after(&room, position.room).peekable();
+        let mut private = self.history.after(&private, position.private).peekable();
+        while let Some(line) =
+            room.next_if(|line| private.peek().is_none_or(|other| line.id < other.id)).or_else(|| private.next())
+        {
+            if text.len() >= PAGE_SIZE {
+                return (text, Some(Listing::Missed(position)));
+            }
+            text += &line.numbered(Some(session));
+            position = Position { room: position.room.max(line.id), private: position.private.max(line.id) };
+        }
+        text += &format!("= at {}\n", self.history.latest());
+        (text, None)
+    }
+}

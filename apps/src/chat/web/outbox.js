@@ -1,0 +1,59 @@
+// The lines that the server has not taken yet. Each has a number, by which the server knows one that is sent again.
+
+const MOST_WAITING = 1000;
+// The server remembers twice as many.
+const MOST_UNANSWERED = 32;
+
+/** @typedef {import("./typed.js").Line & { number: number, wasSent: boolean }} Outgoing */
+/** @typedef {{ nextNumber: number, lines: Outgoing[] }} Saved */
+
+export class Outbox {
+  /** @type {Saved} */
+  #state;
+  /** The highest number that this connection has carried. */
+  #sent = 0;
+
+  /** @param {Saved} saved */
+  constructor(saved = { nextNumber: 1, lines: [] }) {
+    this.#state = saved;
+  }
+
+  /** @returns {Saved} */
+  toJSON() {
+    return this.#state;
+  }
+
+  /** @returns {readonly Outgoing[]} */
+  get lines() {
+    return this.#state.lines;
+  }
+
+  /** Returns null if there is no room for all. @param {import("./typed.js").Line[]} lines @returns {Outgoing[] | null} */
+  add(lines) {
+    if (this.lines.length + lines.length > MOST_WAITING) return null;
+    const added = lines.map((line) => ({ ...line, number: this.#state.nextNumber++, wasSent: false }));
+    this.#state.lines.push(...added);
+    return added;
+  }
+
+  /** All are to be sent again. */
+  restart() {
+    this.#sent = 0;
+  }
+
+  /** Those that may go now, which then count as sent. @returns {Outgoing[]} */
+  takeSendable() {
+    const sendable = this.lines.slice(0, MOST_UNANSWERED).filter(({ number }) => number > this.#sent);
+    for (const line of sendable) {
+      line.wasSent = true;
+      this.#sent = line.number;
+    }
+    return sendable;
+  }
+
+  /** @param {number} number @returns {Outgoing | undefined} */
+  remove(number) {
+    const place = this.lines.findIndex((line) => line.number === number);
+    return place < 0 ? undefined : this.#state.lines.splice(place, 1)[0];
+  }
+}

@@ -1,0 +1,403 @@
+"""What the chat's page promises, in Chromium over HTTPS and in Firefox over HTTP, on a server with two threads."""
+
+import os
+import re
+import shutil
+import ssl
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from conftest import PATIENCE, TARGET, connect, run
+from relay import Relay
+
+expect.set_options(timeout=PATIENCE * 1000)
+# Its own background traffic goes to a closed port on loopback.
+FIREFOX_SETTINGS = {"network.proxy.type": 1, "network.dns.disabled": True} | {
+    f"network.proxy.{scheme}{part}": value
+    for scheme in ["http", "ssl"]
+    for part, value in [("", "127.0.0.1"), ("_port", 1)]
+}
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    with sync_playwright() as playwright:
+        if request.param == "chromium":
+            flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+            launched = playwright.chromium.launch(executable_path=path, args=flags)
+        else:
+            path = os.environ.get("FIREFOX") or shutil.which("firefox-esr") or shutil.which("firefox")
+            launched = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=path, firefox_user_prefs=FIREFOX_SETTINGS
+            )
+        launched.is_chromium = request.param == "chromium"
+        yield launched
+        launched.close()
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pem") / "both.pem"
+    making = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    run("openssl", "req", *making, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", path, "-out", path)
+    return path
+
+
+class Member:
+    """One who uses nc."""
+
+    def __init__(self, socket, name):
+        self.socket = socket
+        self.lines = socket.makefile(encoding="utf-8")
+        self.say(name)
+        self.until(f"* welcome, {name}: you are in lobby, and /help lists the commands")
+
+    def say(self, *lines):
+        self.socket.sendall("".join(f"{line}\n" for line in lines).encode())
+
+    def until(self, last):
+        """The lines before that one."""
+        heard = []
+        while (line := self.lines.readline()) != f"{last}\n":
+            assert line
+            heard.append(line[:-1])
+        return heard
+
+    def news(self):
+        """What has come so far. All that it has said has then been taken."""
+        self.say("/msg nobody x")
+        return self.until("! nobody is called nobody")
+
+
+class Chat:
+    """A server, and tabs that reach it through a relay."""
+
+    def __init__(self, start, browser, certificate):
+        self.start_program = start
+        self.certificate = certificate if browser.is_chromium else None
+        self.context = browser.new_context(ignore_https_errors=True, viewport={"width": 840, "height": 560})
+        self.relay = Relay(None)
+        self.errors = []
+        self.start()
+
+    def start(self, *flags):
+        tls = ["--tls-cert", self.certificate, "--tls-key", self.certificate] if self.certificate else []
+        self.server = self.start_program(
+            "maypole-chat", "serve", "--listen", 0, "--web", 0, "--threads", 2, *tls, *flags
+        )
+        self.port = self.server.port()
+        self.relay.target = self.server.port()
+
+    def member(self, name):
+        socket = connect(self.port)
+        if self.certificate:
+            socket = ssl.create_default_context(cafile=self.certificate).wrap_socket(
+                socket, server_hostname="127.0.0.1"
+            )
+        return Member(socket, name)
+
+    def open(self):
+        page = self.context.new_page()
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.goto(f"{'https' if self.certificate else 'http'}://127.0.0.1:{self.relay.port}/")
+        return page
+
+    def tab(self, name):
+        page = self.open()
+        give_name(page, name)
+        expect(page.locator("#members small", has_text="you")).to_have_count(1)
+        return page
+
+
+@pytest.fixture
+def chat(start, browser, certificate):
+    chat = Chat(start, browser, certificate)
+    yield chat
+    chat.context.close()
+    chat.relay.close()
+    # Firefox reports a connection that the test has cut as the page's error.
+    assert [error for error in chat.errors if "establish a connection" not in error.message] == []
+
+
+def give_name(page, name):
+    page.locator("#name").fill(name)
+    page.keyboard.press("Enter")
+
+
+def say(page, text):
+    page.locator("#text").fill(text)
+    page.keyboard.press("Enter")
+
+
+def said(page):
+    return page.locator("#log p:is(.speech, .action, .private, .gap):not(.waiting, .failed) span")
+
+
+def test_a_paste_is_its_lines_and_a_slash_loses_nothing(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    say(page, "one\r\n\r\n  two\n/quit")
+    say(page, "/usr/bin/foo is broken")
+    say(page, "/msg bob for you\nand this")
+    say(page, "/mgs bob a secret")
+    expect(page.locator("#log .error")).to_contain_text("unknown command /mgs")
+    expect(page.locator("#text")).to_have_value("/mgs bob a secret")
+    expect(said(page)).to_have_count(6)
+    spoken = ["<ann> one", "<ann>   two", "<ann> /quit", "<ann> /usr/bin/foo is broken"]
+    assert bob.news() == ["* ann joined", *spoken, "[ann] for you", "[ann] and this"]
+
+
+def test_a_refused_line_shows_as_failed_and_can_be_edited(chat):
+    page = chat.tab("ann")
+    say(page, "/msg nobody hi")
+    expect(page.locator("#log .failed")).to_contain_text("not sent: nobody is called nobody")
+    expect(said(page)).to_have_count(0)
+    page.get_by_role("button", name="Edit").click()
+    expect(page.locator("#text")).to_have_value("/msg nobody hi")
+
+
+@pytest.mark.parametrize("ways", [["up", "down"], ["down"]], ids=["both", "down"])
+def test_after_a_silent_outage_every_line_comes_once(chat, ways):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    chat.relay.lose(*ways)
+    bob.say("first", "/msg ann second", "/me is third")
+    assert bob.news() == ["* ann joined"]
+    say(page, "mine")
+    say(page, "/msg bob private")
+    expect(page.locator("#log .waiting small")).to_have_text(["not delivered yet"] * 2)
+    chat.relay.mend()
+    expect(said(page)).to_have_text(["bob first", "bob → ann second", "bob is third", "ann mine", "ann → bob private"])
+    expect(page.locator("#log .waiting")).to_have_count(0)
+    # The server takes the page's close for a leave, where that reaches it.
+    presence = [] if "up" in ways else ["* ann left", "* ann joined"]
+    assert [line for line in bob.news() if line not in presence] == ["<ann> mine", "[ann] private"]
+
+
+def test_lines_wait_while_offline_and_the_tab_goes_straight_back_to_its_room(chat):
+    lobby, bob = chat.member("cat"), chat.member("bob")
+    bob.say("/join garden", "before")
+    bob.news()
+    page = chat.tab("ann")
+    say(page, "/join garden")
+    expect(said(page)).to_have_text(["bob before"])
+    lobby.news()
+    chat.relay.cut()
+    bob.until("* ann left")
+    say(page, "one")
+    say(page, "two")
+    expect(page.locator("#log .waiting span")).to_have_text(["ann one", "ann two"])
+    bob.say(*[f"line {number}" for number in range(205)])
+    bob.news()
+    chat.relay.mend()
+    missed = ["some lines from here are no longer kept", *[f"bob line {number}" for number in range(5, 205)]]
+    expect(said(page)).to_have_text(["bob before", *missed, "ann one", "ann two"])
+    assert (bob.news(), lobby.news()) == (["* ann joined", "<ann> one", "<ann> two"], [])
+
+
+def test_a_line_whose_fate_a_restarted_server_cannot_know_is_not_sent_twice(chat):
+    page = chat.tab("ann")
+    chat.relay.lose("down")
+    say(page, "in doubt")
+    chat.server.stop()
+    chat.relay.cut()
+    expect(page.get_by_role("status")).to_have_text("reconnecting…")
+    say(page, "never sent")
+    chat.start()
+    bob = chat.member("bob")
+    chat.relay.mend()
+    expect(said(page)).to_have_text(["some lines from here are no longer kept", "ann never sent"])
+    expect(page.locator("#log .failed")).to_contain_text("in doubt")
+    assert bob.news() == ["* ann joined", "<ann> never sent"]
+
+
+def test_a_reload_keeps_the_conversation_the_draft_and_waiting_lines_and_quitting_wipes_them(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    bob.say("/msg ann a secret", "hello")
+    expect(said(page)).to_have_count(2)
+    chat.relay.lose("up")
+    say(page, "waiting")
+    page.locator("#text").fill("half a thought")
+    chat.relay.cut()
+    chat.relay.mend()
+    page.reload()
+    expect(said(page)).to_have_text(["bob → ann a secret", "bob hello", "ann waiting"])
+    expect(page.locator("#text")).to_have_value("half a thought")
+    assert bob.news().count("<ann> waiting") == 1
+
+    say(page, "/quit")
+    give_name(page, "eve")
+    for _ in range(2):
+        expect(said(page)).to_have_text(["bob hello", "ann waiting"])
+        assert "secret" not in page.evaluate("JSON.stringify(sessionStorage)")
+        page.reload()
+
+
+def test_a_name_that_was_taken_during_an_outage_is_asked_for_at_once(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    chat.relay.cut()
+    bob.until("* ann left")
+    say(page, "still me")
+    thief = chat.member("ann")
+    chat.relay.mend()
+    expect(page.get_by_role("alert")).to_contain_text("the name ann is taken")
+    give_name(page, "anna")
+    assert thief.until("<anna> still me") == ["* anna joined"]
+
+
+def test_a_name_that_cannot_be_used_gets_a_reason(chat):
+    page = chat.open()
+    for name, reason in [("\u3164", "a name has no control characters"), ("a b", "no spaces")]:
+        give_name(page, name)
+        expect(page.get_by_role("alert")).to_contain_text(reason)
+    chat.server.stop()
+    give_name(page, "ann")
+    expect(page.get_by_role("alert")).to_contain_text("the server cannot be reached")
+
+
+TOP_LINE = "document.elementFromPoint(500, log.getBoundingClientRect().top + 30).closest('p').textContent"
+
+
+@pytest.mark.parametrize("means", ["wheel", "touch"])
+def test_the_view_stays_where_it_was_scrolled_to_while_lines_arrive(chat, browser, means):
+    if means == "touch" and not browser.is_chromium:
+        pytest.skip("only Chromium can be made to scroll by touch")
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    bob.say(*[f"old {number}" for number in range(1200)])
+    expect(said(page).last).to_have_text("bob old 1199")
+    expect(said(page).last).to_be_in_viewport()
+    if means == "touch":
+        touch = chat.context.new_cdp_session(page)
+        touch.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [{"x": 500, "y": 100}]})
+    page.mouse.move(500, 300)
+    for step in range(1, 11):
+        bob.say(f"meanwhile {step}")
+        if means == "wheel":
+            page.mouse.wheel(0, -30)
+        else:
+            point = {"x": 500, "y": 100 + 30 * step}
+            touch.send("Input.dispatchTouchEvent", {"type": "touchMove", "touchPoints": [point]})
+    if means == "touch":
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    # Until the scroll has been at rest for 30 frames.
+    page.wait_for_function("""() => {
+        window.stillFor = window.top_ === log.scrollTop ? window.stillFor + 1 : 0;
+        window.top_ = log.scrollTop;
+        return window.stillFor > 30;
+    }""")
+    before = page.evaluate(TOP_LINE)
+    bob.say(*[f"new {number}" for number in range(300)])
+    expect(page.locator("#new-lines")).to_have_text(re.compile(r"3\d\d new lines"))
+    expect(said(page).last).to_have_text("bob new 299")
+    assert "old" in before and page.evaluate(TOP_LINE) == before
+    page.locator("#new-lines").click()
+    expect(said(page).last).to_be_in_viewport()
+    expect(page.locator("#log p")).to_have_count(1000)
+
+
+def test_right_to_left_names_keep_their_places_in_a_notice(chat):
+    page = chat.tab("ann")
+    chat.member("אבג").say("/nick דהו")
+    notice = page.locator("#log .notice span", has_text="known as")
+    expect(notice.locator("bdi")).to_have_text(["אבג", "דהו"])
+    first, second = (name.bounding_box()["x"] for name in notice.locator("bdi").all())
+    assert first == pytest.approx(notice.bounding_box()["x"], abs=1) and second > first + 80
+
+
+def test_only_web_addresses_are_links(chat):
+    page = chat.tab("ann")
+    text = "see (https://a.example/x_(y)), HTTP://b.example/?q=<i>. javascript:alert(1) https://bank.example@c.example/ http://"
+    chat.member("bob").say(text)
+    expect(said(page)).to_have_text([f"bob {text}"])
+    links = page.locator("#log a").evaluate_all("links => links.map(link => [link.href, link.rel])")
+    assert [address for address, _ in links] == ["https://a.example/x_(y)", "http://b.example/?q="]
+    assert all("noopener" in rel for _, rel in links)
+
+
+def test_the_keyboards_focus_stays_put(chat):
+    gardener = chat.member("dee")
+    gardener.say("/join garden")
+    gardener.news()
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    expect(page.locator("#text")).to_be_focused()
+    garden = page.get_by_role("button", name="garden")
+    page.get_by_role("button", name="bob").focus()
+    others = [chat.member(name) for name in ["abe", "zoe"]]
+    expect(page.locator("#members bdi")).to_have_text(["abe", "ann", "bob", "zoe"])
+    expect(page.get_by_role("button", name="bob")).to_be_focused()
+    bob.say("/quit")
+    expect(page.get_by_role("button", name="zoe")).to_be_focused()
+    garden.focus()
+    page.keyboard.press("Enter")
+    others[0].until("* ann left")
+    expect(page.locator("#members bdi")).to_have_text(["ann", "dee"])
+    expect(garden).to_be_focused()
+    page.locator("#send").focus()
+    chat.relay.cut()
+    expect(page.get_by_role("status")).to_have_text("reconnecting…")
+    expect(page.locator("#send")).to_be_focused()
+
+    page.set_viewport_size({"width": 320, "height": 560})
+    page.locator("#menu").focus()
+    page.keyboard.press("Enter")
+    expect(garden).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#menu")).to_be_focused()
+
+
+LEAST_CONTRAST = """() => {
+    const pen = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+    const luminance = (colour) => {
+        pen.fillStyle = colour;
+        pen.fillRect(0, 0, 1, 1);
+        const linear = (byte) => (byte <= 10 ? byte / 255 / 12.92 : ((byte / 255 + 0.055) / 1.055) ** 2.4);
+        const [red, green, blue] = Array.from(pen.getImageData(0, 0, 1, 1).data, linear);
+        return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+    };
+    const name = document.querySelector(".name");
+    const grounds = ["page", "panel", "line", "private"].map((ground) => getComputedStyle(name).getPropertyValue(`--${ground}`));
+    const ratios = Array.from({ length: 360 }, (_, hue) => {
+        name.style.setProperty("--hue", hue);
+        const ink = luminance(getComputedStyle(name).color);
+        return grounds.map(luminance).map((ground) => Math.max(ink / ground, ground / ink));
+    });
+    return Math.min(...ratios.flat());
+}"""
+
+
+def test_every_name_has_aa_contrast(chat, browser):
+    page = chat.tab("ann")
+    assert page.evaluate(LEAST_CONTRAST) >= 4.5
+    if browser.is_chromium:
+        page.emulate_media(color_scheme="dark")
+        assert page.evaluate(LEAST_CONTRAST) >= 4.5
+
+
+def test_titles_fit_at_320_pixels_and_many_rooms_leave_the_members_in_view(chat, browser):
+    members = [chat.member(f"m{number}") for number in range(60)]
+    for number, member in enumerate(members):
+        member.say(f"/join room{number}")
+        member.news()
+    page = chat.open()
+    page.set_viewport_size({"width": 320, "height": 560})
+    assert page.locator("#greeting").bounding_box()["height"] < 35
+    give_name(page, "W" * 32)
+    expect(page.locator("#send")).to_be_enabled()
+    say(page, f"/join {'M' * 32}")
+    expect(page.locator("#room")).to_have_text("M" * 32)
+    assert page.evaluate("[document.body, room].every(box => box.scrollWidth <= box.clientWidth)")
+    say(page, "/msg nobody see https://example.com/a")
+    expect(page.locator("#log .failed")).to_be_in_viewport()
+    name = "chromium" if browser.is_chromium else "firefox"
+    # Hiding the caret takes an inline style, which the page forbids.
+    page.screenshot(path=TARGET / f"screenshots/web_narrow_{name}.png", caret="initial")
+    page.set_viewport_size({"width": 840, "height": 560})
+    expect(page.locator("#rooms li")).to_have_count(62)
+    expect(page.locator("#members li")).to_be_in_viewport(ratio=1)
+    page.screenshot(path=TARGET / f"screenshots/web_rooms_{name}.png", caret="initial")

@@ -1,0 +1,68 @@
+//! `maypole-chat join --reconnect`, which does with pipes what it always does on a terminal.
+
+use crate::chat::Member;
+use crate::program::{Program, chat, join};
+use maypole_tests::*;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::Stdio;
+
+/// Passes one connection on, and returns its two sockets.
+fn relay(listener: &std::net::TcpListener, server: SocketAddr) -> [TcpStream; 2] {
+    let ends = [listener.accept().unwrap().0, connect(server)];
+    for (from, to) in [(0, 1), (1, 0)] {
+        let [mut from, mut to] = [from, to].map(|end| ends[end].try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+    }
+    ends
+}
+
+#[test]
+fn it_shows_recent_lines_and_after_an_outage_what_it_missed_and_says_what_waited() {
+    let (_server, address) = Program::serve(chat(&["--history", "3"]));
+    let mut bob = Member::join(address, "bob");
+    bob.asks("earlier\n/who", "* members of lobby: bob");
+    let (listener, near) = listener();
+    let mut command = join(near, "ann");
+    let mut ann = command.arg("--reconnect").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut input = ann.stdin.take().unwrap();
+    let lines = BufReader::new(ann.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut lines = lines.filter(|line| !line.starts_with("* the connection is lost"));
+    let mut shows = |end: &str| {
+        let line = lines.next().unwrap();
+        assert!(line.starts_with("* ") && line.ends_with(end), "{line}");
+    };
+    let first = relay(&listener, address);
+    shows("lists the commands");
+    shows(" <bob> earlier");
+
+    first.iter().for_each(|end| end.shutdown(std::net::Shutdown::Both).unwrap());
+    bob.hears("* ann joined\n* ann left");
+    bob.asks("1\n2\n3\n4\n/who", "* members of lobby: bob");
+    let typed: String = (0..1000).map(|number| format!("line {number}\r\n\n")).collect();
+    input.write_all(typed.as_bytes()).unwrap();
+    drop(input);
+    let _second = relay(&listener, address);
+    for end in ["you are back after a lost connection", "no longer kept", " <bob> 2", " <bob> 3", " <bob> 4"] {
+        shows(end);
+    }
+    bob.hears("* ann joined");
+    (0..1000).for_each(|number| bob.hears(&format!("<ann> line {number}")));
+    bob.hears("* ann left");
+    assert!(ann.wait().unwrap().success());
+}
+
+#[test]
+fn a_server_without_sessions_gets_plain_lines() {
+    let (server, address) = listener();
+    let mut ann = join(address, "ann").arg("--reconnect").stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    let mut client = patient(server.accept().unwrap().0);
+    while read_exactly(&client, 1) != b"\n" {}
+    client.write_all(b"! a name has 1 to 32 characters; try another\n").unwrap();
+    assert_eq!(read_exactly(&client, 4), b"ann\n");
+    client.write_all(b"* welcome\n").unwrap();
+    assert_eq!(read_exactly(&client, 6), b"/quit\n");
+    client.write_all(b"* goodbye\n").unwrap();
+    drop(client);
+    assert!(ann.wait().unwrap().success());
+}
