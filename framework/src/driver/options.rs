@@ -39,6 +39,7 @@ pub(crate) struct UdpBinding {
     pub broadcast: bool,
     pub is_shared: bool,
     /// Where the OS can: a datagram that is too large for its path is lost, and never sent in fragments.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub is_unfragmented: bool,
     pub ttl: Option<u8>,
     pub multicast_ttl: u8,

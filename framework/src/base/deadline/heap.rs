@@ -7,10 +7,14 @@ use crate::base::table::{Index, fit};
 const FAN: usize = 16;
 const ABSENT: u32 = u32::MAX;
 
-/// A deadline's order in one number, which compares without a branch. No serial reaches 2^61.
+/// No serial needs more.
+const SERIAL_BITS: u32 = 60;
+const _: () = assert!(DeadlineKind::COUNT <= 1 << (64 - SERIAL_BITS));
+
+/// A deadline's order in one number, which compares without a branch.
 #[inline]
 fn rank(deadline: &Deadline) -> u128 {
-    u128::from(deadline.nanos) << 64 | u128::from((deadline.kind as u64) << 61 | deadline.serial)
+    u128::from(deadline.nanos) << 64 | u128::from((deadline.kind as u64) << SERIAL_BITS | deadline.serial)
 }
 
 #[derive(Default)]
