@@ -1,5 +1,6 @@
 """What the chat's page promises, in Chromium over HTTPS and in Firefox over HTTP, on a server with two threads."""
 
+import json
 import os
 import re
 import shutil
@@ -307,6 +308,28 @@ def test_right_to_left_names_keep_their_places_in_a_notice(chat):
     expect(notice.locator("bdi")).to_have_text(["אבג", "דהו"])
     first, second = (name.bounding_box()["x"] for name in notice.locator("bdi").all())
     assert first == pytest.approx(notice.bounding_box()["x"], abs=1) and second > first + 80
+
+
+def test_history_keeps_right_to_left_speech_together(chat):
+    chat.member("bob").say("אבג דהו")
+    page = chat.tab("ann")
+    expect(said(page)).to_have_count(1)
+    say(page, "/history")
+    expect(page.locator("#log .notice", has_text="<bob>").locator("bdi")).to_have_text(["אבג דהו"])
+
+
+def test_a_tab_with_old_numbers_loses_no_line(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    saved = page.evaluate("Object.entries(sessionStorage).filter(([key]) => key.endsWith('session'))")
+    assert saved
+    say(page, "first")
+    bob.until("<ann> first")
+    page.add_init_script(f"for (const [key, value] of {json.dumps(saved)}) sessionStorage.setItem(key, value)")
+    page.reload()
+    expect(page.locator("#send")).to_be_enabled()
+    say(page, "second")
+    bob.until("<ann> second")
 
 
 def test_only_web_addresses_are_links(chat):

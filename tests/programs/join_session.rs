@@ -66,3 +66,38 @@ fn a_server_without_sessions_gets_plain_lines() {
     drop(client);
     assert!(ann.wait().unwrap().success());
 }
+
+/// Plays the server for one connection. Returns the client's hello.
+fn serve(server: &std::net::TcpListener, text: &str) -> (BufReader<TcpStream>, String) {
+    let mut client = BufReader::new(patient(server.accept().unwrap().0));
+    let hello = next_line(&mut client);
+    client.get_mut().write_all(text.as_bytes()).unwrap();
+    (client, hello)
+}
+
+fn next_line(client: &mut BufReader<TcpStream>) -> String {
+    client.lines().next().unwrap().unwrap()
+}
+
+#[test]
+fn half_a_line_and_a_taken_name_are_survived_and_lines_in_doubt_are_a_failure() {
+    let (server, address) = listener();
+    let mut command = join(address, "ann");
+    command.arg("--reconnect").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut ann = command.spawn().unwrap();
+    ann.stdin.take().unwrap().write_all(b"hi\n").unwrap();
+    let (mut client, _) = serve(&server, "= session 1 0\n* welcome\n= at 170\n");
+    assert_eq!(next_line(&mut client), "/send 1 hi");
+    client.get_mut().write_all(b"= at 17").unwrap();
+    drop(client);
+
+    let (_refused, hello) = serve(&server, "! the name ann is taken; try another\n");
+    assert!(hello.ends_with(" ann lobby 170"), "{hello}");
+    let (mut client, _) = serve(&server, "= session 2 0\n* welcome\n= at 900\n");
+    assert_eq!(next_line(&mut client), "/send 2 /quit");
+    client.get_mut().write_all(b"* goodbye\n").unwrap();
+    drop(client);
+    let output = ann.wait_with_output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("! this may not have been delivered: hi\n"));
+    assert_eq!(output.status.code(), Some(1));
+}

@@ -34,6 +34,10 @@ fn enter(sim: &mut Sim, first_line: &str) -> (Peer, String) {
     (member, answer.strip_prefix("* what is your name?\n").unwrap().into())
 }
 
+fn start_of(text: &str) -> &str {
+    text.strip_prefix("= session ").unwrap().split(' ').next().unwrap()
+}
+
 fn last_id(text: &str) -> u64 {
     text.rsplit_once("= at ").unwrap().1.lines().next().unwrap().parse().unwrap()
 }
@@ -82,7 +86,8 @@ fn a_session_takes_over_its_own_connection_unseen_and_nobody_elses() {
 
     let (new, resumed) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby {id}"));
     assert!(
-        resumed.starts_with("= session resumed\n* welcome, ann") && resumed.contains(" 1 <ann> hi\n= at "),
+        resumed.starts_with(&format!("= session {} 3\n* welcome, ann", start_of(&first)))
+            && resumed.contains(" 1 <ann> hi\n= at "),
         "{resumed}"
     );
     assert_eq!((old.take_text(), old.has_eof()), ("= replaced\n".into(), true));
@@ -94,8 +99,9 @@ fn a_session_takes_over_its_own_connection_unseen_and_nobody_elses() {
     assert!(answers.ends_with(&format!("<ann> {longest}\n= refused 6 line too long: the limit is 4096 bytes\n")));
     ask(&mut sim, &bob, "/msg ann secret");
     assert!(ask(&mut sim, &new, "/send 7 /quit").ends_with("[bob] secret\n* goodbye\n"));
+    sim.run_for(MS).unwrap();
     let (_, afresh) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby {id}"));
-    assert!(afresh.starts_with("= session new\n") && !afresh.contains("secret"));
+    assert!(start_of(&afresh) != start_of(&first) && !afresh.contains("secret"));
 }
 
 #[test]
@@ -114,6 +120,32 @@ fn a_gap_is_marked_only_where_lines_are_gone() {
         sim.restart("server");
         assert!(enter(&mut sim, &format!("/hello {TOKEN} ann lobby {}", last_id(&second))).1.contains("= gap"));
     }
+}
+
+#[test]
+fn half_a_numbered_line_is_not_said_and_a_plain_member_gets_no_mark() {
+    let mut sim = with_chat(200);
+    let (bob, _) = enter(&mut sim, "bob");
+    let (ann, _) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby"));
+    ann.write("/send 1 do not");
+    ann.shutdown_write();
+    sim.run_until_quiet().unwrap();
+    assert_eq!(ask(&mut sim, &bob, "/mark"), "* ann joined\n* ann left\n! unknown command /mark; try /help\n");
+}
+
+#[test]
+fn a_session_catches_up_with_a_room_that_is_faster_than_its_pages() {
+    let mut sim = with_chat(200);
+    let (bob, _) = enter(&mut sim, "bob");
+    let flood = format!("{}\n", "x".repeat(4000)).repeat(210);
+    ask(&mut sim, &bob, &flood);
+    let ann = sim.connect("server:7001");
+    ann.pause();
+    ask(&mut sim, &ann, &format!("/hello {TOKEN} ann lobby 0"));
+    ask(&mut sim, &bob, &flood);
+    ann.resume();
+    let text = ask(&mut sim, &ann, "");
+    assert_eq!((text.matches("= gap").count(), text.rsplit_once("= gap").unwrap().1.matches("<bob>").count()), (2, 2));
 }
 
 /// A client that does as the page does.

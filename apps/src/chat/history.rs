@@ -18,6 +18,13 @@ pub(super) enum LogKey {
     Private(SessionId),
 }
 
+impl LogKey {
+    /// What its log takes beyond its lines.
+    fn log_size(&self) -> usize {
+        LOG_OVERHEAD + if let Self::Room(key) = self { key.len() } else { 0 }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Line {
     pub id: u64,
@@ -78,7 +85,7 @@ pub(super) struct History {
     forgotten: u64,
 }
 
-fn since_1970(time: SystemTime) -> Duration {
+pub(super) fn since_1970(time: SystemTime) -> Duration {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
@@ -106,7 +113,7 @@ impl History {
     pub fn keep(&mut self, key: LogKey, line: Line) {
         let most_lines = if matches!(key, LogKey::Room(_)) { self.limits.lines } else { PRIVATE_LINES };
         let log = self.logs.entry(key.clone()).or_insert_with(|| {
-            self.bytes += LOG_OVERHEAD;
+            self.bytes += key.log_size();
             self.oldest.insert(line.id, key.clone());
             Log { lines: VecDeque::new(), whole_after: self.forgotten }
         });
@@ -135,7 +142,7 @@ impl History {
             self.oldest.insert(next.id, key.clone());
         } else {
             self.logs.remove(key);
-            self.bytes -= LOG_OVERHEAD;
+            self.bytes -= key.log_size();
             self.forgotten = self.forgotten.max(line.id);
         }
     }
@@ -143,7 +150,7 @@ impl History {
     /// For a session that nobody can resume.
     pub fn remove(&mut self, key: &LogKey) {
         let Some(log) = self.logs.remove(key) else { return };
-        self.bytes -= LOG_OVERHEAD + log.lines.iter().map(|line| LINE_OVERHEAD + line.text.len()).sum::<usize>();
+        self.bytes -= key.log_size() + log.lines.iter().map(|line| LINE_OVERHEAD + line.text.len()).sum::<usize>();
         if let Some(first) = log.lines.front() {
             self.oldest.remove(&first.id);
         }

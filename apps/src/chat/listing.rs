@@ -20,6 +20,8 @@ pub(super) enum Listing {
     History(u64, u64),
     /// What a session is to get before it gets lines as they are said.
     Missed(Position),
+    /// The same, after the first page.
+    MoreMissed(Position),
 }
 
 /// The ids after which a session's lines go on.

@@ -1,11 +1,13 @@
 //! Sessions: what the hub remembers of a client from one connection to the next. `docs/chat.md` has their lines.
 
 use super::command::{Command, first_word};
+use super::history::since_1970;
 use super::rooms::MemberId;
 use super::shard::LONGEST_LINE;
 use super::text::Name;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// How many sessions without a connection are remembered.
 const MOST_AWAY: usize = 10_000;
@@ -71,6 +73,8 @@ pub(super) fn parse_send(line: &str) -> Option<(u64, Result<Command, String>)> {
 struct Session {
     token: Arc<str>,
     presence: Presence,
+    /// When it began, in microseconds. A client that knows another has had a session that is forgotten.
+    start: u128,
     highest_said: u64,
     /// Bit `i` is set if the line numbered `highest_said - i` has been said.
     said: u64,
@@ -104,7 +108,7 @@ impl Sessions {
     }
 
     /// Returns the session, and whether it was known.
-    pub fn attach(&mut self, token: Arc<str>, member: MemberId) -> (SessionId, bool) {
+    pub fn attach(&mut self, token: Arc<str>, member: MemberId, now: SystemTime) -> (SessionId, bool) {
         if let Some(&id) = self.by_token.get(&token) {
             self.set_presence(id, Presence::Here(member));
             return (id, true);
@@ -112,8 +116,14 @@ impl Sessions {
         self.count += 1;
         let id = SessionId(self.count);
         self.by_token.insert(token.clone(), id);
-        self.by_id.insert(id, Session { token, presence: Presence::Here(member), highest_said: 0, said: 0 });
+        let start = since_1970(now).as_micros();
+        self.by_id.insert(id, Session { token, presence: Presence::Here(member), start, highest_said: 0, said: 0 });
         (id, false)
+    }
+
+    /// The rest of the line `= session`.
+    pub fn describe(&self, id: SessionId) -> String {
+        self.by_id.get(&id).map(|session| format!("{} {}", session.start, session.highest_said)).unwrap_or_default()
     }
 
     fn set_presence(&mut self, id: SessionId, presence: Presence) {

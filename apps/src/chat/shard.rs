@@ -229,7 +229,7 @@ impl Shard {
                     member.form = Some(form);
                 }
                 if form == Form::Numbered {
-                    cx.set_framing(stream, TelnetLines::new(LONGEST_LINE + LINE_SLACK));
+                    cx.set_framing(stream, TelnetLines::new(LONGEST_LINE + LINE_SLACK).whole_only());
                 }
             }
             Delivery::Enter(room, stream, form) => {

@@ -72,6 +72,7 @@ impl Decoder {
 pub struct TelnetLines {
     limit: usize,
     has_commands: bool,
+    needs_ending: bool,
     decoder: Decoder,
     /// How much of the line so far is text.
     text_len: usize,
@@ -82,12 +83,17 @@ pub struct TelnetLines {
 impl TelnetLines {
     /// A line may have `limit` bytes of text.
     pub fn new(limit: usize) -> Self {
-        Self { limit, has_commands: true, decoder: Decoder::Text, text_len: 0, is_after_cr: false }
+        Self { limit, has_commands: true, needs_ending: false, decoder: Decoder::Text, text_len: 0, is_after_cr: false }
     }
 
     /// The same line ends, for input that is all text.
     pub fn without_commands(limit: usize) -> Self {
         Self { has_commands: false, ..Self::new(limit) }
+    }
+
+    /// A last line without an ending is then an empty frame. It may be the start of a line that will be sent again.
+    pub fn whole_only(self) -> Self {
+        Self { needs_ending: true, ..self }
     }
 
     /// Where the line starts, after what is left of the last one's ending.
@@ -146,6 +152,9 @@ impl Framing for TelnetLines {
     }
 
     fn find_last(&mut self, rest: &[u8]) -> Result<Frame> {
+        if self.needs_ending {
+            return Ok(Frame::new(0..0, rest.len()));
+        }
         Ok(self.frame(rest, rest.len(), rest.len()))
     }
 }

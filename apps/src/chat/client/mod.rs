@@ -140,6 +140,7 @@ enum User {
 struct Outage {
     cause: String,
     notice: TimerId,
+    was_refused: bool,
 }
 
 struct Client {
@@ -194,7 +195,17 @@ impl Client {
         if self.stage == Stage::Joining && reason.starts_with("a name ") && self.server.session.take().is_some() {
             return self.server.write(cx, self.name.to_string().as_bytes());
         }
-        self.fail(cx, refusal(&self.name.to_string(), reason));
+        if let Some(outage) = &mut self.outage
+            && let Some(stream) = self.server.stream
+            && self.waits_for_server
+        {
+            if !std::mem::replace(&mut outage.was_refused, true) {
+                self.show(cx, &format!("! {}; waiting for it", reason.trim_end_matches("; try another")));
+            }
+            return cx.abort(stream);
+        }
+        let name = self.server.session.as_ref().map_or(self.name.to_string(), |session| session.name().into());
+        self.fail(cx, refusal(&name, reason));
     }
 
     fn on_welcome(&mut self, cx: &mut Context, welcome: &str) -> Result {
@@ -212,6 +223,11 @@ impl Client {
     fn show_from_server(&mut self, cx: &mut Context, line: &str) {
         let Some(session) = &mut self.server.session else { return self.show(cx, line) };
         let lines = session.receive(line);
+        if session.doubtful > 0 && !self.is_interactive {
+            self.failure
+                .borrow_mut()
+                .get_or_insert("the server lost its state, so some lines may not have been delivered".into());
+        }
         if let Some(User::Piped { stdin, .. }) = self.user
             && session.waiting() < MOST_WAITING
         {
@@ -227,9 +243,11 @@ impl Client {
     fn on_loss(&mut self, cx: &mut Context, closed: &Closed) {
         let cause = closed.error().map_or("it closed the connection".into(), Error::to_string);
         let is_there = self.outage.is_none() || !closed.error().is_some_and(server::has_stopped);
-        let outage = self
-            .outage
-            .get_or_insert_with(|| Outage { cause, notice: cx.send_after(QUIET_OUTAGE, Message::StillAway) });
+        let outage = self.outage.get_or_insert_with(|| Outage {
+            cause,
+            was_refused: false,
+            notice: cx.send_after(QUIET_OUTAGE, Message::StillAway),
+        });
         let is_wanted = self.stage != Stage::Leaving || !self.is_interactive;
         if self.server.session.is_some() && is_wanted && (is_there || self.waits_for_server) {
             return self.server.connect_later(cx);

@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use super::{Context, Message};
-use crate::chat::telnet::IAC;
+use crate::chat::telnet::{IAC, TelnetLines};
 use maypole::framing::Lines;
 use maypole::{ConnectOptions, Endpoint, Error, ErrorKind, StreamId};
 use std::io;
@@ -38,16 +38,26 @@ impl Server {
 
     pub fn connect(&mut self, cx: &mut Context, name: &str) {
         let stream = cx.connect_with(self.address.clone(), &self.options);
-        cx.set_framing(stream, Lines::new(LONGEST_SERVER_LINE));
         self.stream = Some(stream);
+        self.set_framing(cx, stream);
         let hello = self.session.as_mut().map_or(name.into(), Session::hello);
         self.write(cx, hello.as_bytes());
+    }
+
+    /// A session gets a line that was cut off again, and whole.
+    fn set_framing(&self, cx: &mut Context, stream: StreamId) {
+        if self.session.as_ref().is_some_and(Session::has_begun) {
+            cx.set_framing(stream, TelnetLines::without_commands(LONGEST_SERVER_LINE).whole_only());
+        } else {
+            cx.set_framing(stream, Lines::new(LONGEST_SERVER_LINE));
+        }
     }
 
     /// The welcome has come.
     pub fn start_pings(&mut self, cx: &mut Context) -> Result<(), Error> {
         self.delay = FIRST_DELAY;
         let Some(stream) = self.stream.filter(|_| self.session.is_some()) else { return Ok(()) };
+        self.set_framing(cx, stream);
         let pings = cx.send_every(PING_TIME, || Message::Ping);
         cx.tie_timer(pings, stream);
         cx.configure(stream, |options| options.read_timeout(3 * PING_TIME))

@@ -18,6 +18,10 @@ pub(super) struct Session {
     token: String,
     name: String,
     room: String,
+    /// When the server says that the session began.
+    start: Option<String>,
+    /// How many lines it has given up.
+    pub doubtful: usize,
     /// It has every line up to this id.
     latest: Option<u64>,
     outbox: VecDeque<Outgoing>,
@@ -44,12 +48,22 @@ impl Session {
             token: format!("{:032x}", rand::random::<u128>()),
             name,
             room: "lobby".into(),
+            start: None,
+            doubtful: 0,
             latest: None,
             outbox: VecDeque::new(),
             next_number: 1,
             sent: None,
             is_catching_up: true,
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.start.is_some()
     }
 
     /// The first line of a new connection.
@@ -81,6 +95,10 @@ impl Session {
     pub fn next_to_send(&mut self) -> Option<Vec<u8>> {
         let sent = self.sent.as_mut().filter(|sent| **sent < MOST_UNANSWERED)?;
         let outgoing = self.outbox.get_mut(*sent)?;
+        // It ends the session, and with that the server's memory of the lines before it.
+        if *sent > 0 && outgoing.line.trim_ascii().eq_ignore_ascii_case(b"/quit") {
+            return None;
+        }
         *sent += 1;
         outgoing.was_sent = true;
         Some([format!("/send {} ", outgoing.number).as_bytes(), &outgoing.line].concat())
@@ -110,6 +128,7 @@ impl Session {
             }
             !is_in_doubt
         });
+        self.doubtful += complaints.len();
         complaints
     }
 
@@ -117,7 +136,10 @@ impl Session {
     pub fn receive(&mut self, line: &str) -> Vec<String> {
         let words: Vec<_> = line.splitn(4, ' ').collect();
         match words[..] {
-            ["=", "session", "new"] => return self.give_up_on_sent(),
+            ["=", "session", start, _] if self.start.as_deref() != Some(start) => {
+                self.start = Some(start.into());
+                return self.give_up_on_sent();
+            }
             ["=", "gap"] => return vec!["* some lines from here are no longer kept".into()],
             ["=", "at", id] => {
                 self.latest = id.parse().ok();
@@ -129,7 +151,7 @@ impl Session {
                 self.settle(number);
                 return vec![format!("! {reason}")];
             }
-            ["=", ..] => {}
+            ["=", ..] | [""] => {}
             [id, seconds, number, text] if id.starts_with('#') => {
                 self.latest = self.latest.max(id[1..].parse().ok());
                 // Its speaker has seen it already, in typing it.

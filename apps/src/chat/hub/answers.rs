@@ -27,7 +27,7 @@ impl Hub {
     pub(super) fn answer(&mut self, id: MemberId, request: Request, time: SystemTime) {
         let result = match (request, self.members.get(&id).cloned()) {
             (Request::Register(name), _) => self.register(id, name),
-            (Request::Hello(hello), _) => self.open_session(id, *hello),
+            (Request::Hello(hello), _) => self.open_session(id, *hello, time),
             (Request::Command(command), Some(member)) => self.run(id, member, command, Sent { time, number: None }),
             (Request::Numbered(number, command), Some(member)) => {
                 return self.run_once(id, member, number, command, time);
@@ -71,7 +71,12 @@ impl Hub {
     }
 
     /// A connection that the session still has is one whose loss the server has not noticed yet.
-    fn open_session(&mut self, id: MemberId, Hello { token, name, room, after }: Hello) -> Result<(), Refusal> {
+    fn open_session(
+        &mut self,
+        id: MemberId,
+        Hello { token, name, room, after }: Hello,
+        time: SystemTime,
+    ) -> Result<(), Refusal> {
         let old_id = self.sessions.member_with(&token);
         self.check_is_free(&name, old_id).map_err(|refusal| format!("{refusal}; try another"))?;
         let mut kept_place = None;
@@ -88,8 +93,8 @@ impl Hub {
             self.rooms.outgoing.close(old_id);
         }
         let place = kept_place.unwrap_or_else(|| self.rooms.enter(&room, id, &name));
-        let (session, is_known) = self.sessions.attach(token, id);
-        self.send(id, format!("= session {}\n", if is_known { "resumed" } else { "new" }));
+        let (session, is_known) = self.sessions.attach(token, id, time);
+        self.send(id, format!("= session {}\n", self.sessions.describe(session)));
         self.admit(id, Member { name, place, session: Some(session) });
 
         let latest = self.history.latest();
@@ -169,6 +174,7 @@ impl Hub {
                 let after = self.history.before_last(&LogKey::Room(room.key.clone()), count);
                 self.send_page(id, Listing::History(after, self.history.latest()));
             }
+            Command::Mark if member.session.is_none() => return Err("unknown command /mark; try /help".into()),
             Command::Mark => self.send(id, format!("= at {}\n", self.history.latest())),
             Command::Who => self.send_page(id, Listing::Members(0)),
             Command::Rooms => self.send_page(id, Listing::Rooms("".into())),

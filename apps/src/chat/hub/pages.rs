@@ -8,6 +8,8 @@ use crate::chat::rooms::MemberId;
 use crate::chat::text::Name;
 use std::fmt;
 
+const LINES_IN_ANY_PAGE: usize = 4;
+
 /// Its text, and how the list goes on.
 type Page = (String, Option<Listing>);
 
@@ -15,7 +17,7 @@ impl Hub {
     pub(super) fn send_page(&mut self, id: MemberId, listing: Listing) {
         let Some(member) = self.members.get(&id) else { return };
         let room = &member.place.room;
-        let is_catching_up = matches!(listing, Listing::Missed(_));
+        let is_catching_up = matches!(listing, Listing::Missed(_) | Listing::MoreMissed(_));
         let (text, rest) = match listing {
             Listing::Members(first) => {
                 let names = self.rooms.members(room, first).map(|(&number, other)| (number, &self.members[other].name));
@@ -29,7 +31,9 @@ impl Hub {
                 (text, next.cloned().map(Listing::Rooms))
             }
             Listing::History(after, last) => self.history_page(room, after, last),
-            Listing::Missed(position) => self.missed_page(member, position),
+            Listing::Missed(position) => self.missed_page(member, position, usize::MAX),
+            // A session that is slower than the lines come would otherwise never catch up.
+            Listing::MoreMissed(position) => self.missed_page(member, position, LINES_IN_ANY_PAGE / 2),
         };
         let has_caught_up = is_catching_up && rest.is_none();
         self.rooms.outgoing.send_page(id, text, rest);
@@ -54,16 +58,20 @@ impl Hub {
         (text, None)
     }
 
-    /// The room's lines and the session's private ones, in the order of their ids.
-    fn missed_page(&self, Member { place, session, .. }: &Member, mut position: Position) -> Page {
+    /// The room's lines and the session's private ones, in the order of their ids. After a gap in either, it gives
+    /// only the last `after_gap` of those.
+    fn missed_page(&self, Member { place, session, .. }: &Member, mut position: Position, after_gap: usize) -> Page {
         let Some(session) = *session else { return (String::new(), None) };
         let room = LogKey::Room(place.room.key.clone());
         let private = LogKey::Private(session);
         let mut text = String::new();
-        let whole = Position { room: self.history.whole_after(&room), private: self.history.whole_after(&private) };
-        if position.room < whole.room || position.private < whole.private {
+        let skip_gap = |key, after| {
+            if after < self.history.whole_after(key) { self.history.before_last(key, after_gap) } else { after }
+        };
+        let whole = Position { room: skip_gap(&room, position.room), private: skip_gap(&private, position.private) };
+        if (whole.room, whole.private) != (position.room, position.private) {
             text += "= gap\n";
-            position = Position { room: position.room.max(whole.room), private: position.private.max(whole.private) };
+            position = whole;
         }
         let mut room = self.history.after(&room, position.room).peekable();
         let mut private = self.history.after(&private, position.private).peekable();
@@ -71,7 +79,7 @@ impl Hub {
             room.next_if(|line| private.peek().is_none_or(|other| line.id < other.id)).or_else(|| private.next())
         {
             if text.len() >= PAGE_SIZE {
-                return (text, Some(Listing::Missed(position)));
+                return (text, Some(Listing::MoreMissed(position)));
             }
             text += &line.numbered(Some(session));
             position = Position { room: position.room.max(line.id), private: position.private.max(line.id) };

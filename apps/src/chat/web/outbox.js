@@ -36,7 +36,18 @@ export class Outbox {
     return added;
   }
 
-  /** All are to be sent again. */
+    /**
+   * A copy of this tab may have used numbers since this one was saved.
+   * @param {number} highest The highest that the server has taken.
+   * @returns {Outgoing[]} The lines that are to be added again, with new numbers.
+   */
+  skipPast(highest) {
+    this.#state.nextNumber = Math.max(this.#state.nextNumber, highest + 1);
+    const unsent = this.lines.filter(({ wasSent }) => !wasSent);
+    return unsent.some(({ number }) => number <= highest) ? unsent : [];
+  }
+
+/** All are to be sent again. */
   restart() {
     this.#sent = 0;
   }

@@ -20,7 +20,7 @@ const ANSWER_MS = 6000;
  */
 /** @typedef {"outside" | "connecting" | "reconnecting" | "online"} Stage */
 /** @typedef {import("./outbox.js").Outgoing} Outgoing */
-/** @typedef {{ token: string, name: string, room: string, outbox: import("./outbox.js").Saved }} Saved */
+/** @typedef {{ token: string, start: string, name: string, room: string, outbox: import("./outbox.js").Saved }} Saved */
 /**
  * @typedef {object} Listener
  * @property {(entry: Entry) => void} show There is something for the log.
@@ -52,6 +52,10 @@ export class Session {
   isListing = false;
 
   #token = newToken();
+  /** When the server says that the session began. */
+  #start = "";
+  /** How many of its hellos have had no answer. One of those may yet reach the server. */
+  #unansweredHellos = 0;
   #outbox = new Outbox();
   /** @type {WebSocket | undefined} */
   #socket;
@@ -81,12 +85,13 @@ export class Session {
 
   /** @returns {Saved} */
   toJSON() {
-    return { token: this.#token, name: this.name, room: this.room, outbox: this.#outbox.toJSON() };
+    return { token: this.#token, start: this.#start, name: this.name, room: this.room, outbox: this.#outbox.toJSON() };
   }
 
   /** Goes on after a reload. @param {Saved} saved @param {number | null} latest */
-  resume({ token, name, room, outbox }, latest) {
+  resume({ token, start, name, room, outbox }, latest) {
     this.#token = token;
+    this.#start = start;
     this.name = name;
     this.room = room;
     this.latest = latest;
@@ -152,7 +157,10 @@ export class Session {
     this.#disconnect();
     const socket = new WebSocket(this.#url);
     this.#socket = socket;
-    socket.onopen = () => this.#ask(`/hello ${this.#token} ${this.name} ${this.room} ${this.latest ?? ""}`);
+    socket.onopen = () => {
+      this.#unansweredHellos++;
+      this.#ask(`/hello ${this.#token} ${this.name} ${this.room} ${this.latest ?? ""}`);
+    };
     socket.onclose = () => this.#onLoss();
     socket.onmessage = (/** @type {MessageEvent<string>} */ event) => {
       clearTimeout(this.#answerTimer);
@@ -236,7 +244,10 @@ export class Session {
 
   /** @param {string} line */
   #receiveBeforeWelcome(line) {
-    if (line.startsWith("! ")) return this.#onRefusal(line.slice(2));
+    if (line.startsWith("! ")) {
+      this.#unansweredHellos--;
+      return this.#onRefusal(line.slice(2));
+    }
     const welcome = /^\* welcome, (\S+): you are in (\S+),/.exec(line);
     if (!welcome) return;
     this.#listing = "";
@@ -260,12 +271,12 @@ export class Session {
 
   /** @param {string} control */
   #onControl(control) {
-    const [, word, argument, reason] = /^(\S+) ?(\S*) ?(.*)$/s.exec(control) ?? [];
-    if (word === "session" && argument === "new") {
-      // The server has restarted, and cannot tell which of these it has said.
-      for (const { number } of this.#outbox.lines.filter(({ wasSent, says }) => wasSent && says)) {
-        this.#fail(number, "the server lost its state, so this may not have arrived");
-      }
+    const [, word, argument, rest] = /^(\S+) ?(\S*) ?(.*)$/s.exec(control) ?? [];
+    if (word === "session") {
+      this.#onSession(argument, Number(rest));
+    } else if (word === "replaced" && this.#unansweredHellos > 0) {
+      this.#unansweredHellos--;
+      this.#retry();
     } else if (word === "replaced") {
       this.#end();
     } else if (word === "gap") {
@@ -279,9 +290,24 @@ export class Session {
       const says = this.#settle(Number(argument))?.says;
       if (says) this.#listener.show({ ...says, who: this.name });
     } else if (word === "refused") {
-      this.#fail(Number(argument), reason);
+      this.#fail(Number(argument), rest);
     }
     if (this.hasJoined) this.#sendWaiting();
+  }
+
+  /** @param {string} start @param {number} highest */
+  #onSession(start, highest) {
+    this.#unansweredHellos--;
+    if (start !== this.#start) {
+      // The server has restarted, and cannot tell which of these it has said.
+      for (const { number } of this.#outbox.lines.filter(({ wasSent, says }) => wasSent && says)) {
+        this.#fail(number, "the server lost its state, so this may not have arrived");
+      }
+    }
+    this.#start = start;
+    const renumbered = this.#outbox.skipPast(highest);
+    for (const { number } of renumbered) this.#settle(number);
+    this.send(renumbered);
   }
 
   /** @param {number} number @returns {Outgoing | undefined} */
