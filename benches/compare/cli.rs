@@ -1,7 +1,7 @@
 //! Which works to run. The peers and the loads are this same program, run again in another role.
 
 use super::figures::Row;
-use super::{chart, flatness, http, in_process, latency, load, peers, quic, servers};
+use super::{chart, flatness, http, in_process, latency, load, nats, peers, quic, servers};
 use clap::{Parser, ValueEnum};
 use maypole::Result;
 use std::time::Duration;
@@ -19,6 +19,7 @@ pub enum Work {
     Http2,
     QuicSmall,
     QuicBulk,
+    Nats,
     Timers,
     Lateness,
     CrossThread,
@@ -30,7 +31,10 @@ pub enum Work {
 
 impl Work {
     fn is_charted(self) -> bool {
-        !matches!(self, Self::Latency | Self::Flatness | Self::Http | Self::Http2 | Self::QuicSmall | Self::QuicBulk)
+        !matches!(
+            self,
+            Self::Latency | Self::Flatness | Self::Http | Self::Http2 | Self::QuicSmall | Self::QuicBulk | Self::Nats
+        )
     }
 
     pub fn name(self) -> String {
@@ -85,6 +89,7 @@ pub fn main() -> Result {
             }
             Work::Http | Work::Http2 => vec![http::compare(work, &flags)?],
             Work::QuicSmall | Work::QuicBulk => vec![quic::compare(work, &flags)?],
+            Work::Nats => nats::compare(&flags)?,
             Work::Latency => latency::compare(&flags)?,
             Work::Flatness => flatness::compare(&flags)?,
             _ => vec![servers::compare(work, &flags)?],

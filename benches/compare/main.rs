@@ -13,6 +13,7 @@ mod linux {
     mod in_process;
     mod latency;
     mod load;
+    mod nats;
     mod peers;
     mod quic;
     mod servers;

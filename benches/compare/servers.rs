@@ -62,7 +62,7 @@ pub fn pinned(core: &str) -> Command {
 }
 
 /// For TCP and for UDP.
-fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     loop {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         if UdpSocket::bind(address).is_ok() {

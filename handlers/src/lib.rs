@@ -11,6 +11,7 @@
 //! | `http` | the module `http`: a framing for requests |
 //! | `hyper` | the module `hyper`: an HTTP/1.1 and HTTP/2 server for axum and other services |
 //! | `tokio` | the module `tokio`: runs futures that need tokio, such as a database client's |
+//! | `nats` | the module `nats`: handlers and topics across machines |
 //! | `json`, `postcard` | `JsonLines`, `Postcard`: framings for serde messages |
 //! | `watch` | `FileWatcher` |
 //! | `metrics` | the module `metrics`: counters for Prometheus, and a health check |
@@ -33,6 +34,8 @@ mod json;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 mod monitor;
+#[cfg(feature = "nats")]
+pub mod nats;
 #[cfg(any(feature = "hyper", feature = "tokio"))]
 mod panic;
 #[cfg(feature = "postcard")]

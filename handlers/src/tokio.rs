@@ -40,7 +40,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use maypole::{Context, Error, ErrorKind, Scope, TaskId};
 use std::future::poll_fn;
-use std::io;
+
 use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, PoisonError};
 use std::task::{self, Poll, ready};
@@ -154,9 +154,7 @@ impl Bridge {
         let runtime = self.runtime.clone().map_or_else(shared_runtime, Ok);
         let task = runtime.map(|runtime| AbortOnDrop(runtime.spawn(future)));
         Box::pin(async {
-            let mut task = task.map_err(|error| {
-                Error::new(ErrorKind::Io(error.kind()), "cannot start a tokio runtime").caused_by(error)
-            })?;
+            let mut task = task?;
             (&mut task.0).await.map_err(|error| match error.try_into_panic() {
                 Ok(panic) => panic_error("a tokio task", &*panic),
                 Err(_) => Error::new(ErrorKind::Gone, "the tokio runtime has shut down"),
@@ -174,12 +172,14 @@ impl<T> Drop for AbortOnDrop<T> {
 }
 
 /// A failure is not remembered, since a shortage of descriptors can pass.
-fn shared_runtime() -> io::Result<Handle> {
+pub(crate) fn shared_runtime() -> Result<Handle, Error> {
     static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
     let mut shared = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(runtime) = &*shared {
         return Ok(runtime.handle().clone());
     }
-    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("maypole-tokio").enable_all().build()?;
+    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("maypole-tokio").enable_all().build();
+    let runtime = runtime
+        .map_err(|error| Error::new(ErrorKind::Io(error.kind()), "cannot start a tokio runtime").caused_by(error))?;
     Ok(shared.insert(runtime).handle().clone())
 }

@@ -8,6 +8,7 @@ mod file_watching;
 mod http;
 mod hyper;
 mod metrics;
+mod nats;
 mod pem;
 mod proxy;
 mod proxy_protocol;

@@ -47,6 +47,8 @@ mod manual {
     struct FromLibuv;
     #[doc = include_str!("../../docs/handlers.md")]
     struct Handlers;
+    #[doc = include_str!("../../docs/nats.md")]
+    struct Nats;
     #[doc = include_str!("../../docs/overload.md")]
     struct Overload;
     #[doc = include_str!("../../docs/production.md")]

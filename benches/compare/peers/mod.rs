@@ -3,6 +3,7 @@
 mod chat;
 mod echo;
 mod http;
+pub mod nats;
 pub mod quic;
 
 use maypole::Result;
@@ -26,6 +27,8 @@ pub fn serve(name: &str, port: u16) -> Result {
         "mio-chat" => chat::mio,
         "maypole-http" => http::maypole,
         "tokio-http" => http::tokio,
+        "maypole-nats" => return nats::maypole(port),
+        "bare-nats" => return nats::bare(port),
         "maypole-quic" => quic::maypole,
         "quinn-quic" => quic::quinn,
         _ => return Err(format!("no peer is called {name}").into()),

@@ -148,6 +148,14 @@ pub struct MemoryCharge {
 }
 
 impl MemoryCharge {
+    /// Counts `bytes` from now on, in the same budget.
+    pub fn resize(&mut self, bytes: usize) {
+        if let Some(budget) = self.budget.clone() {
+            *self = Self::default();
+            *self = budget.charge(bytes);
+        }
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

@@ -4,7 +4,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::threading::{Mutex, lock};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::{fmt, mem};
 
 enum Stage<T> {
@@ -39,6 +39,17 @@ impl<T> Oneshot<T> {
 /// [`Address::ask`](crate::Address::ask) or [`Address::request`](crate::Address::request).
 pub struct Reply<T>(Arc<Oneshot<T>>);
 
+/// Passes the outcome on when it is woken.
+struct Delivery<T, F>(Mutex<Option<(Response<T>, F)>>);
+
+impl<T, F: FnOnce(Option<T>)> Wake for Delivery<T, F> {
+    fn wake(self: Arc<Self>) {
+        let Some((response, deliver)) = lock(&self.0).take() else { return };
+        let outcome = mem::replace(&mut *lock(&response.0.0), Stage::Done);
+        deliver(if let Stage::Answered(answer) = outcome { answer.ok() } else { None });
+    }
+}
+
 /// The future of a [`Reply`], for any runtime.
 #[must_use = "dropping it tells the responder that no answer is wanted"]
 pub struct Response<T>(Arc<Oneshot<T>>);
@@ -49,6 +60,18 @@ pub(crate) fn oneshot<T>() -> (Reply<T>, Response<T>) {
 }
 
 impl<T> Reply<T> {
+    /// A reply for a request that came by a way of your own, such as a network. `deliver` is called once, on the thread
+    /// that answers: with the answer, or with `None` if the reply is dropped.
+    pub fn from_fn(deliver: impl FnOnce(Option<T>) + Send + 'static) -> Self
+    where
+        T: Send + 'static,
+    {
+        let (reply, response) = oneshot();
+        let waker = Waker::from(Arc::new(Delivery(Mutex::new(Some((response, deliver))))));
+        *lock(&reply.0.0) = Stage::Waiting(Some(waker));
+        reply
+    }
+
     /// Answers. No limit refuses it, and it is no error if the asker has given up.
     pub fn send(self, answer: T) {
         self.0.complete(Stage::Answered(Ok(answer)));

@@ -1,0 +1,130 @@
+//! What waits for the handler of one subscription.
+
+use super::router::{Incoming, MESSAGE_OVERHEAD, lock};
+use maypole::{Error, ErrorKind, MemoryCharge};
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::task::{Context, Poll, Waker};
+
+/// The capacity that an empty queue keeps.
+const IDLE_CAPACITY: usize = 64;
+
+pub(super) type Item = Result<Incoming, Error>;
+
+enum Entry {
+    Message(Incoming),
+    /// All that went wrong between two messages, so that errors cannot fill the queue.
+    Errors {
+        first: Option<Error>,
+        others: usize,
+        refused: usize,
+    },
+}
+
+pub(super) struct Inbox {
+    limit: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: VecDeque<Entry>,
+    bytes: usize,
+    charge: MemoryCharge,
+    waker: Option<Waker>,
+    is_closed: bool,
+}
+
+fn size_of(message: &Incoming) -> usize {
+    message.payload.len() + message.reply_to.as_deref().map_or(0, str::len) + MESSAGE_OVERHEAD
+}
+
+impl State {
+    fn set_bytes(&mut self, bytes: usize) {
+        self.bytes = bytes;
+        self.charge.resize(bytes);
+    }
+
+    /// `None` stands for a message that was refused.
+    fn add_error(&mut self, error: Option<Error>) {
+        if !matches!(self.entries.back(), Some(Entry::Errors { .. })) {
+            self.entries.push_back(Entry::Errors { first: None, others: 0, refused: 0 });
+        }
+        if let Some(Entry::Errors { first, others, refused }) = self.entries.back_mut() {
+            match error {
+                None => *refused += 1,
+                Some(_) if first.is_some() => *others += 1,
+                Some(error) => *first = Some(error),
+            }
+        }
+    }
+}
+
+impl Inbox {
+    pub fn new(limit: usize, charge: MemoryCharge) -> Self {
+        Self { limit, state: Mutex::new(State { charge, ..State::default() }) }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = lock(&self.state);
+        let result = change(&mut state);
+        let waker = state.waker.take();
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        result
+    }
+
+    /// Gives back a message that does not fit.
+    pub fn push(&self, message: Incoming) -> Result<(), Incoming> {
+        self.change(|state| {
+            let bytes = state.bytes + size_of(&message);
+            if state.is_closed || state.bytes > 0 && bytes > self.limit {
+                state.add_error(None);
+                return Err(message);
+            }
+            state.set_bytes(bytes);
+            state.entries.push_back(Entry::Message(message));
+            Ok(())
+        })
+    }
+
+    pub fn report(&self, error: Error) {
+        self.change(|state| state.add_error(Some(error)));
+    }
+
+    pub fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Item> {
+        let mut state = lock(&self.state);
+        match state.entries.pop_front() {
+            None => {
+                state.entries.shrink_to(IDLE_CAPACITY);
+                state.waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            Some(Entry::Message(message)) => {
+                let bytes = state.bytes - size_of(&message);
+                state.set_bytes(bytes);
+                Poll::Ready(Ok(message))
+            }
+            Some(Entry::Errors { first: Some(first), others, refused }) => {
+                if refused > 0 {
+                    state.entries.push_front(Entry::Errors { first: None, others: 0, refused });
+                }
+                let summed = |first: Error| Error::new(first.kind(), format_args!("{first}, and {others} more errors"));
+                Poll::Ready(Err(if others == 0 { first } else { summed(first) }))
+            }
+            Some(Entry::Errors { first: None, refused, .. }) => {
+                let problem = format_args!("{refused} messages did not fit in the buffer of {} bytes", self.limit);
+                Poll::Ready(Err(Error::new(ErrorKind::Overflow, problem)))
+            }
+        }
+    }
+
+    /// Returns the messages that the handler never got.
+    pub fn close(&self) -> Vec<Incoming> {
+        let state = std::mem::replace(&mut *lock(&self.state), State { is_closed: true, ..State::default() });
+        let message = |entry| if let Entry::Message(message) = entry { Some(message) } else { None };
+        state.entries.into_iter().filter_map(message).collect()
+    }
+}

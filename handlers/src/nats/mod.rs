@@ -1,0 +1,169 @@
+//! Handlers on other machines, reached through [NATS](https://nats.io). It needs the feature `nats`.
+//!
+//! A [`Remote`] is a typed address: each message goes to one of the handlers that serve its name. A [`Topic`] delivers to
+//! every subscriber. `docs/nats.md` says what is promised.
+//!
+//! ```
+//! use maypole::{Context, Error, EventLoop, Handler, Reply, Result};
+//! use maypole_handlers::nats::{NatsOptions, Remote, StandIn};
+//! use std::time::Duration;
+//!
+//! enum Message { Double(u32, Reply<u32>), Doubled(Result<u32, Error>), Failed(Error) }
+//! struct Doubler(Remote<u32, u32>);
+//!
+//! impl Handler<Message> for Doubler {
+//!     fn on_start(&mut self, cx: &mut Context<Message>) -> Result {
+//!         self.0.serve(cx, Message::Double, Message::Failed);
+//!         self.0.ask(cx, &21, Duration::from_secs(1), Message::Doubled);
+//!         Ok(())
+//!     }
+//!
+//!     fn on_message(&mut self, cx: &mut Context<Message>, message: Message) -> Result {
+//!         match message {
+//!             Message::Double(number, reply) => reply.send(number * 2),
+//!             Message::Doubled(answer) => {
+//!                 assert_eq!(answer?, 42);
+//!                 cx.stop();
+//!             }
+//!             Message::Failed(error) => return Err(error.into()),
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # fn main() -> Result {
+//! // With a server: `Nats::connect("nats://127.0.0.1", &NatsOptions::new())?`
+//! let nats = StandIn::new().connect(&NatsOptions::new());
+//! let mut event_loop = EventLoop::new()?;
+//! event_loop.spawn(Doubler(nats.remote("double")?));
+//! # Ok(event_loop.run()?) }
+//! ```
+
+mod client;
+mod inbox;
+mod options;
+mod remote;
+mod router;
+mod stand_in;
+mod topic;
+mod url;
+mod wire;
+
+pub use options::NatsOptions;
+pub use remote::Remote;
+pub use stand_in::StandIn;
+pub use topic::Topic;
+
+use inbox::{Inbox, Item};
+use maypole::{Context, Error, TaskId};
+use router::{Outgoing, Purpose, Router};
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+/// What carries the messages: async-nats, or the stand-in. It gives what arrives to a [`Router`].
+trait Transport: Send + Sync {
+    /// The most bytes in a payload.
+    fn message_limit(&self) -> usize;
+    fn publish(&self, message: Outgoing) -> Result<(), Error>;
+    /// Those that are `is_shared` take turns.
+    fn subscribe(&self, id: u64, subject: &str, is_shared: bool);
+    fn unsubscribe(&self, id: u64);
+}
+
+/// A connection to NATS. Its clones share it, on any thread and any loop.
+///
+/// It connects again by itself, and its subscriptions then go on. Dropping the last clone, and the last `Remote`,
+/// `Topic` and subscription made from it, waits for up to a second until what was published has been sent.
+#[derive(Clone)]
+pub struct Nats {
+    router: Arc<Router>,
+    transport: Arc<dyn Transport>,
+}
+
+impl Nats {
+    /// Connects to `url`, such as `nats://host:4222`, `tls://user:password@host` or `token@host`. Several servers of one
+    /// cluster are separated by commas.
+    ///
+    /// It blocks, for up to 5 s for each server, so call it before the loop runs or in a job. The connection lives on
+    /// the shared runtime of the [bridge](crate::tokio::Bridge::new).
+    pub fn connect(url: &str, options: &NatsOptions) -> Result<Self, Error> {
+        let router = Arc::new(Router::new(options, rand::random()));
+        let transport = Arc::new(client::Client::connect(url, options, &router)?);
+        Ok(Self::new(router, transport))
+    }
+
+    fn new(router: Arc<Router>, transport: Arc<dyn Transport>) -> Self {
+        transport.subscribe(router::ANSWERS, &router.answer_subjects(), false);
+        Self { router, transport }
+    }
+
+    /// The address of whoever serves `name`, for messages of the type `Q` and answers of the type `A`.
+    /// A name is any text of 1 to 256 bytes.
+    pub fn remote<Q, A>(&self, name: &str) -> Result<Remote<Q, A>, Error> {
+        Ok(Remote::new(self.clone(), wire::Subject::new(self.router.namespace(), "name", name)?))
+    }
+
+    /// The topic `name`, for messages of the type `T`. A name is any text of 1 to 256 bytes.
+    pub fn topic<T>(&self, name: &str) -> Result<Topic<T>, Error> {
+        Ok(Topic::new(self.clone(), wire::Subject::new(self.router.namespace(), "topic", name)?))
+    }
+
+    /// Gives the handler an error whenever the connection is lost or the server complains, and `Ok` when the connection
+    /// is back. A handler that only publishes learns so that its last messages may be lost.
+    pub fn watch<M: 'static>(
+        &self,
+        cx: &mut Context<M>,
+        mut change: impl FnMut(Result<(), Error>) -> M + 'static,
+    ) -> TaskId {
+        self.receive(cx, Purpose::Watch, "", move |_, item| change(item.map(drop)))
+    }
+
+    /// Makes a subscription that ends with the handler.
+    fn receive<M: 'static>(
+        &self,
+        cx: &mut Context<M>,
+        purpose: Purpose,
+        subject: &str,
+        mut to_message: impl FnMut(&Subscription, Item) -> M + 'static,
+    ) -> TaskId {
+        let (id, inbox) = self.router.add_inbox(purpose, cx.charge_memory(0));
+        if purpose != Purpose::Watch {
+            self.transport.subscribe(id, subject, purpose == Purpose::Serve);
+        }
+        let subscription = Subscription { nats: self.clone(), id, inbox };
+        cx.spawn_producer(move |cx| {
+            let item = ready!(subscription.inbox.poll_next(cx));
+            Poll::Ready(Some(to_message(&subscription, item)))
+        })
+    }
+
+    fn publish(&self, message: Outgoing) -> Result<(), Error> {
+        self.router.check_connected()?;
+        wire::check_size(message.payload.len(), self.transport.message_limit())?;
+        self.transport.publish(message)
+    }
+}
+
+impl fmt::Debug for Nats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nats").field("is_connected", &self.router.check_connected().is_ok()).finish_non_exhaustive()
+    }
+}
+
+struct Subscription {
+    nats: Nats,
+    id: u64,
+    inbox: Arc<Inbox>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.nats.transport.unsubscribe(self.id);
+        self.nats.router.remove_inbox(self.id);
+        for sender in self.inbox.close().into_iter().filter_map(|message| message.reply_to) {
+            // A sender that cannot be told has its timeout.
+            let _ = self.nats.publish(wire::Outcome::Dropped.to(sender));
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Takes what a transport receives to the subscription or the ask that it is for.
+
+use super::NatsOptions;
+use super::inbox::Inbox;
+use super::wire::Outcome;
+use bytes::Bytes;
+use maypole::{Error, ErrorKind, MemoryCharge};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use tokio::sync::oneshot;
+
+/// The id of the one subscription that brings all answers. async-nats's own remembers an unanswered request for ever.
+pub(super) const ANSWERS: u64 = 0;
+pub(super) const MESSAGE_OVERHEAD: usize = 128;
+
+pub(super) struct Outgoing {
+    pub subject: Arc<str>,
+    pub reply_to: Option<Arc<str>>,
+    pub payload: Bytes,
+}
+
+#[derive(Default)]
+pub(super) struct Incoming {
+    pub reply_to: Option<Arc<str>>,
+    pub payload: Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Serve,
+    Subscribe,
+    /// It gets an empty message when the connection is back.
+    Watch,
+}
+
+pub(super) type Answer = Result<Bytes, Error>;
+
+pub(super) struct Router {
+    namespace: String,
+    buffer: usize,
+    answer_prefix: String,
+    is_connected: AtomicBool,
+    routes: Mutex<Routes>,
+}
+
+#[derive(Default)]
+struct Routes {
+    last_id: u64,
+    inboxes: BTreeMap<u64, (Purpose, Arc<Inbox>)>,
+    asks: BTreeMap<u64, oneshot::Sender<Answer>>,
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn not_connected() -> Error {
+    Error::new(ErrorKind::Io(io::ErrorKind::NotConnected), "there is no connection to NATS")
+}
+
+impl Router {
+    /// No other connection may have the same `identity`.
+    pub fn new(options: &NatsOptions, identity: u128) -> Self {
+        Self {
+            namespace: options.namespace.clone(),
+            buffer: options.buffer,
+            answer_prefix: format!("_INBOX.{identity:x}."),
+            is_connected: AtomicBool::new(true),
+            routes: Mutex::default(),
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub fn answer_subjects(&self) -> String {
+        format!("{}*", self.answer_prefix)
+    }
+
+    pub fn check_connected(&self) -> Result<(), Error> {
+        if self.is_connected.load(SeqCst) { Ok(()) } else { Err(not_connected()) }
+    }
+
+    pub fn add_inbox(&self, purpose: Purpose, charge: MemoryCharge) -> (u64, Arc<Inbox>) {
+        let inbox = Arc::new(Inbox::new(self.buffer, charge));
+        let mut routes = lock(&self.routes);
+        routes.last_id += 1;
+        let id = routes.last_id;
+        routes.inboxes.insert(id, (purpose, inbox.clone()));
+        if let Err(error) = self.check_connected() {
+            inbox.report(error);
+        }
+        (id, inbox)
+    }
+
+    pub fn remove_inbox(&self, id: u64) {
+        lock(&self.routes).inboxes.remove(&id);
+    }
+
+    /// Returns its id, the subject for its answer, and where that arrives.
+    pub fn add_ask(&self) -> (u64, Arc<str>, oneshot::Receiver<Answer>) {
+        let (sender, receiver) = oneshot::channel();
+        let mut routes = lock(&self.routes);
+        routes.last_id += 1;
+        let id = routes.last_id;
+        routes.asks.insert(id, sender);
+        (id, format!("{}{id}", self.answer_prefix).into(), receiver)
+    }
+
+    pub fn remove_ask(&self, id: u64) {
+        lock(&self.routes).asks.remove(&id);
+    }
+
+    /// `None` is the server's word that nobody has subscribed.
+    pub fn on_answer(&self, subject: &str, payload: Option<Bytes>) {
+        let id = subject.strip_prefix(&self.answer_prefix).and_then(|id| id.parse().ok());
+        let ask = id.and_then(|id| lock(&self.routes).asks.remove(&id));
+        if let Some(ask) = ask {
+            let _ = ask.send(payload.ok_or_else(|| Error::new(ErrorKind::Gone, "no handler serves that name")));
+        }
+    }
+
+    /// Returns what is to be published if the message is refused.
+    pub fn on_message(&self, id: u64, message: Incoming) -> Option<Outgoing> {
+        let inbox = lock(&self.routes).inboxes.get(&id).map(|(_, inbox)| inbox.clone());
+        let (outcome, refused) = match inbox {
+            Some(inbox) => (Outcome::Full, inbox.push(message).err()?),
+            None => (Outcome::Dropped, message),
+        };
+        Some(outcome.to(refused.reply_to?))
+    }
+
+    /// Tells every subscription.
+    pub fn report(&self, kind: ErrorKind, problem: &str) {
+        for (_, inbox) in lock(&self.routes).inboxes.values() {
+            inbox.report(Error::new(kind, problem));
+        }
+    }
+
+    pub fn on_disconnect(&self) {
+        if !self.is_connected.swap(false, SeqCst) {
+            return;
+        }
+        let kind = ErrorKind::Io(io::ErrorKind::ConnectionReset);
+        self.report(kind, "the connection to NATS is lost, so messages may be missing");
+        let asks = std::mem::take(&mut lock(&self.routes).asks);
+        for ask in asks.into_values() {
+            let _ = ask.send(Err(Error::new(kind, "the connection to NATS is lost, and the message may have arrived")));
+        }
+    }
+
+    pub fn on_connect(&self) {
+        if self.is_connected.swap(true, SeqCst) {
+            return;
+        }
+        for (_, inbox) in lock(&self.routes).inboxes.values().filter(|(purpose, _)| *purpose == Purpose::Watch) {
+            let _ = inbox.push(Incoming::default());
+        }
+    }
+}

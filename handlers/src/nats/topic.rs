@@ -1,0 +1,67 @@
+use super::Nats;
+use super::router::{Outgoing, Purpose};
+use super::wire::{self, PUBLISH, Subject};
+use maypole::{Context, Error, TaskId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::fmt;
+use std::marker::PhantomData;
+
+/// Messages of the type `T` for every subscriber, in any process. Made by [`Nats::topic`].
+pub struct Topic<T> {
+    nats: Nats,
+    subject: Subject,
+    types: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Topic<T> {
+    pub(super) fn new(nats: Nats, subject: Subject) -> Self {
+        Self { nats, subject, types: PhantomData }
+    }
+
+    /// Sends `message` to those who subscribe now, at most once. It never blocks, and works on any thread.
+    ///
+    /// It is an error if there is no connection, the buffer is full or the message is too large.
+    pub fn publish(&self, message: &T) -> Result<(), Error>
+    where
+        T: Serialize,
+    {
+        let outgoing = |payload| Outgoing { subject: self.subject.text.clone(), reply_to: None, payload };
+        let published = wire::encode(PUBLISH, message).and_then(|payload| self.nats.publish(outgoing(payload)));
+        published.map_err(|error| self.subject.explain("cannot publish to", &error))
+    }
+
+    /// Gives the handler what `message` makes of each message, until it ends or cancels the task.
+    ///
+    /// In the place of messages that are missing or cannot be decoded, it gets what `failure` makes of an error. The
+    /// subscription goes on after that.
+    pub fn subscribe<M: 'static>(
+        &self,
+        cx: &mut Context<M>,
+        mut message: impl FnMut(T) -> M + 'static,
+        mut failure: impl FnMut(Error) -> M + 'static,
+    ) -> TaskId
+    where
+        T: DeserializeOwned,
+    {
+        let subject = self.subject.clone();
+        self.nats.receive(cx, Purpose::Subscribe, &self.subject.text, move |_, item| {
+            match item.and_then(|incoming| wire::decode(&[PUBLISH], &incoming.payload)) {
+                Ok((_, decoded)) => message(decoded),
+                Err(error) => failure(subject.explain("in the topic", &error)),
+            }
+        })
+    }
+}
+
+impl<T> Clone for Topic<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.nats.clone(), self.subject.clone())
+    }
+}
+
+impl<T> fmt::Debug for Topic<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.subject.name).finish()
+    }
+}

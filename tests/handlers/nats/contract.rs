@@ -1,0 +1,208 @@
+//! What holds both for a real server and for the stand-in.
+
+use super::world::{Message, Recorder, Seen, World, pump_until};
+use crate::prelude::*;
+use maypole_handlers::nats::NatsOptions;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+type MakeWorld = fn(Builder) -> World;
+
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        mod stand_in {
+            $(#[test]
+            fn $test() {
+                super::$test(super::World::simulated);
+            })*
+        }
+
+        mod real {
+            $(#[test]
+            #[ignore = "needs nats-server"]
+            fn $test() {
+                super::$test(super::World::real);
+            })*
+        }
+    };
+}
+
+on_both![
+    sends_and_asks_arrive_in_order_and_get_their_outcomes,
+    handlers_under_one_name_share_the_work,
+    every_subscriber_gets_a_topic_in_order,
+    a_name_is_never_subject_syntax,
+    every_failure_of_an_ask_is_an_error,
+    a_full_buffer_refuses_says_so_and_counts_in_the_budget,
+    a_subscription_ends_with_its_task_or_its_handler,
+    an_outage_is_an_error_for_everyone_and_all_goes_on_after_it,
+];
+
+const LOST: Seen = Err(ErrorKind::Io(io::ErrorKind::ConnectionReset));
+
+fn ok(text: impl ToString) -> Seen {
+    Ok(text.to_string())
+}
+
+fn sends_and_asks_arrive_in_order_and_get_their_outcomes(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let [server, client] = [world.node(), world.node()];
+    world.serve(&server, "work");
+    let remote = client.remote("work");
+    world.run(&client, |cx| {
+        for number in 0..500 {
+            remote.ask(cx, &format!("q{number}"), PATIENCE, Message::Text);
+            remote.send(cx, &format!("s{number}"), PATIENCE, Message::done);
+        }
+    });
+    let sent: Vec<_> = (0..500).flat_map(|number| [ok(format!("q{number}")), ok(format!("s{number}"))]).collect();
+    assert_eq!(world.take(&server, 1000), sent);
+    let outcomes = BTreeSet::from_iter(world.take(&client, 1000).into_iter().map(Result::unwrap));
+    assert!(outcomes.len() == 501 && (0..500).all(|number| outcomes.contains(&format!("Q{number}"))));
+}
+
+fn handlers_under_one_name_share_the_work(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let workers = [world.node(), world.node(), world.node()];
+    let client = world.node();
+    for worker in &workers {
+        world.serve(worker, "work");
+    }
+    for _ in 0..300 {
+        assert_eq!(world.ask(&client, "work", "job"), ok("JOB"));
+    }
+    let counts = workers.map(|worker| worker.count());
+    assert!(counts.iter().sum::<usize>() == 300 && !counts.contains(&0), "{counts:?}");
+}
+
+fn every_subscriber_gets_a_topic_in_order(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let nodes = [world.node(), world.node()];
+    for node in &nodes {
+        world.subscribe(node, "news");
+    }
+    let topic = nodes[0].nats.topic("news").unwrap();
+    (0..1000).for_each(|number| topic.publish(&number.to_string()).unwrap());
+    assert_eq!(topic.publish(&"x".repeat(MIB)).unwrap_err().kind(), ErrorKind::FrameTooLong);
+    nodes[0].nats.topic("news").unwrap().publish(&200u8).unwrap();
+    topic.publish(&"after".into()).unwrap();
+    let expected: Vec<_> = (0..1000).map(ok).chain([Err(ErrorKind::BadMessage), ok("after")]).collect();
+    for node in &nodes {
+        assert_eq!(world.take(node, 1002), expected);
+    }
+}
+
+fn a_name_is_never_subject_syntax(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let longest = "é".repeat(128);
+    let names = ["*", ">", "a", "A", "a.b", "a.*", "a%2Eb", "a b\r\nPUB a 0\r\n", &longest];
+    let nodes = names.map(|_| world.node());
+    for (node, name) in nodes.iter().zip(names) {
+        world.subscribe(node, name);
+    }
+    let stranger = world.node_with(&NatsOptions::new().namespace("*"));
+    stranger.nats.topic("a").unwrap().publish(&"other namespace").unwrap();
+    world.sync(&stranger);
+    for text in [None, Some("last")] {
+        names.iter().for_each(|name| nodes[0].nats.topic(name).unwrap().publish(&text.unwrap_or(name)).unwrap());
+    }
+    for (node, name) in nodes.iter().zip(names) {
+        assert_eq!(world.take(node, 2), [ok(name), ok("last")]);
+    }
+    assert_eq!(world.ask(&nodes[0], "a", "a topic is no name"), Err(ErrorKind::Gone));
+    assert!(stranger.nats.topic::<()>("").is_err() && stranger.nats.remote::<(), ()>(&(longest + "x")).is_err());
+}
+
+fn every_failure_of_an_ask_is_an_error(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let [server, client] = [world.node(), world.node()];
+    world.run(&client, |cx| client.remote("work").send(cx, &"early".into(), PATIENCE, Message::done));
+    assert_eq!(world.next(&client), Err(ErrorKind::Gone));
+    world.serve(&server, "work");
+
+    assert_eq!(world.ask(&client, "work", &"x".repeat(MIB)), Err(ErrorKind::FrameTooLong));
+    assert_eq!(world.ask(&client, "work", "drop"), Err(ErrorKind::ReplyDropped));
+    assert_eq!(world.ask(&client, "work", "large"), Err(ErrorKind::FrameTooLong));
+    world.start_asking(&client, "work", "keep", 20 * MS);
+    assert_eq!(world.next(&client), Err(ErrorKind::ReplyTimeout));
+    world.run(&client, |cx| client.nats.remote("work").unwrap().ask(cx, &200u8, PATIENCE, Message::Text));
+    assert_eq!(world.next(&client), Err(ErrorKind::BadMessage));
+    world.run(&client, |cx| client.nats.remote("work").unwrap().ask(cx, &"no unit", PATIENCE, Message::done));
+    assert_eq!(world.next(&client), Err(ErrorKind::BadMessage));
+
+    let (too_large, bad) = (Err(ErrorKind::FrameTooLong), Err(ErrorKind::BadMessage));
+    assert_eq!(world.take(&server, 6), [ok("drop"), ok("large"), too_large, ok("keep"), bad, ok("no unit")]);
+}
+
+fn a_full_buffer_refuses_says_so_and_counts_in_the_budget(make: MakeWorld) {
+    let budget = MemoryBudget::new(64 * MIB);
+    let mut world = make(EventLoop::builder().memory_budget(budget.clone()));
+    let server = world.node_with(&NatsOptions::new().buffer(35_000));
+    let client = world.node();
+    world.serve(&server, "work");
+    // The server's loop is not run meanwhile.
+    let question = "x".repeat(10_000);
+    let mut other_loop = EventLoop::new().unwrap();
+    let outcomes = Rc::new(RefCell::new(Vec::new()));
+    let asker = other_loop.spawn(Recorder::new(outcomes.clone()));
+    let ask = |cx: &mut Context<Message>| client.remote("work").ask(cx, &question, PATIENCE, Message::Text);
+    other_loop.with(&asker, |_, cx| (0..10).for_each(|_| _ = ask(cx))).unwrap();
+    pump_until(&mut other_loop, || outcomes.borrow().len() == 7);
+    assert_eq!(outcomes.take(), vec![Err(ErrorKind::Overflow); 7]);
+    assert!((30_000..=35_000).contains(&budget.used()));
+
+    assert_eq!(world.take(&server, 4), [ok(&question), ok(&question), ok(&question), Err(ErrorKind::Overflow)]);
+    pump_until(&mut other_loop, || outcomes.borrow().len() == 3);
+    assert!(outcomes.borrow().iter().all(Result::is_ok));
+    assert_eq!(budget.used(), 0);
+}
+
+fn a_subscription_ends_with_its_task_or_its_handler(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let client = world.node();
+    for stops in [false, true] {
+        let server = world.node();
+        let task = world.serve(&server, "work");
+        world.start_asking(&client, "work", "keep", PATIENCE);
+        assert_eq!(world.next(&server), ok("keep"));
+        if !stops {
+            world.run(&server, |cx| cx.cancel_task(task));
+            world.until_nobody_serves(&server, "work");
+        }
+        world.run(&server, |cx| cx.stop());
+        assert_eq!(world.next(&client), Err(ErrorKind::ReplyDropped));
+        world.until_nobody_serves(&server, "work");
+    }
+}
+
+fn an_outage_is_an_error_for_everyone_and_all_goes_on_after_it(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let [server, subscriber, client] = [world.node(), world.node(), world.node()];
+    let watchers = [&server, &subscriber, &client].map(|node| world.node_on(node.nats.clone()));
+    for watcher in &watchers {
+        world.run(watcher, |cx| watcher.nats.watch(cx, Message::done));
+    }
+    world.serve(&server, "work");
+    world.subscribe(&subscriber, "news");
+    world.start_asking(&client, "work", "keep", PATIENCE);
+    assert_eq!(world.next(&server), ok("keep"));
+
+    world.stop_nats();
+    for node in [&server, &subscriber, &client].into_iter().chain(&watchers) {
+        assert_eq!(world.next(node), LOST);
+    }
+    let not_connected = ErrorKind::Io(io::ErrorKind::NotConnected);
+    let topic = client.nats.topic("news").unwrap();
+    assert_eq!(topic.publish(&"during").unwrap_err().kind(), not_connected);
+    assert_eq!(world.ask(&client, "work", "during"), Err(not_connected));
+
+    world.start_nats();
+    for watcher in &watchers {
+        assert_eq!(world.next(watcher), ok("done"));
+        world.sync(watcher);
+    }
+    topic.publish(&"after").unwrap();
+    assert_eq!(world.ask(&client, "work", "after"), ok("AFTER"));
+    assert_eq!([world.next(&server), world.next(&subscriber)], [ok("after"), ok("after")]);
+}

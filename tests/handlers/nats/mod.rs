@@ -1,0 +1,6 @@
+//! Handlers across machines. `contract.rs` runs against the stand-in in a simulation, and against a real server.
+//! What needs `nats-server` is ignored unless `scripts/test-interop` asks for it.
+
+mod contract;
+mod server;
+mod world;

@@ -1,0 +1,82 @@
+//! What only a real server has: addresses, credentials, TLS, and standing still.
+
+use super::world::{NatsServer, World};
+use crate::prelude::*;
+use maypole_handlers::nats::{Nats, NatsOptions};
+
+fn refusal(url: &str, options: &NatsOptions) -> Error {
+    let error = Nats::connect(url, options).unwrap_err();
+    assert!(!format!("{error} {options:?}").contains("secret"), "{error}");
+    error
+}
+
+#[test]
+fn a_wrong_url_or_a_closed_port_is_an_error_without_the_password() {
+    let options = NatsOptions::new().token("secret");
+    let wrong =
+        ["", " , ", "secret://", "ws://127.0.0.1", "ann:secret", "nats://ann:1/secret@127.0.0.1", "secret,x@127.0.0.1"];
+    for url in wrong {
+        assert_eq!(refusal(url, &options).kind(), ErrorKind::Io(io::ErrorKind::InvalidInput), "{url}");
+    }
+    let (_socket, address) = refusing_port();
+    let error = refusal(&format!(" NATS://ann:secret@{address}\r\n"), &options);
+    assert!(error.to_string().starts_with(&format!("cannot connect to NATS at nats://{address}: ")), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Io(io::ErrorKind::ConnectionRefused));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn credentials_come_from_the_url_or_the_options() {
+    let denied = ErrorKind::Io(io::ErrorKind::PermissionDenied);
+    let none = NatsOptions::new();
+    let server = NatsServer::start(-1, &["--user", "ann", "--pass", "secret/,@"]);
+    let url = |login: &str| format!("{login}127.0.0.1:{}", server.port);
+    Nats::connect(&url("ann:secret%2F%2C%40@"), &none).unwrap();
+    Nats::connect(&url("ann:wrong@"), &none.clone().password("ann", "secret/,@")).unwrap();
+    assert_eq!([url(""), url("ann:secret@")].map(|url| refusal(&url, &none).kind()), [denied; 2]);
+
+    let server = NatsServer::start(-1, &["--auth", "secret"]);
+    Nats::connect(&format!("nats://secret@127.0.0.1:{}", server.port), &none).unwrap();
+    assert_eq!(refusal(&server.url(), &none.token("secret2")).kind(), denied);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn tls_checks_the_server_and_is_never_left_out() {
+    let certificates = Certificates::default();
+    let [certificate, key] = ["cert.pem", "key.pem"].map(|name| certificates.path(name).display().to_string());
+    let server = NatsServer::start(-1, &["--tls", "--tlscert", &certificate, "--tlskey", &key]);
+    let trusting = NatsOptions::new().tls(certificates.client());
+    Nats::connect(&server.url(), &trusting).unwrap();
+    assert!(refusal(&server.url(), &NatsOptions::new()).to_string().contains("certificate"));
+    refusal(&NatsServer::start(-1, &[]).url(), &trusting);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn what_was_published_is_sent_when_the_connection_is_dropped() {
+    let mut world = World::real(EventLoop::builder());
+    let subscriber = world.node();
+    world.subscribe(&subscriber, "news");
+    let World::Real(_, server) = &world else { unreachable!() };
+    let topic = Nats::connect(&server.url(), &NatsOptions::new()).unwrap().topic("news").unwrap();
+    (0..1000).for_each(|_| topic.publish(&"x").unwrap());
+    drop(topic);
+    assert!(world.take(&subscriber, 1000).iter().all(Result::is_ok));
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_that_stands_still_fills_the_buffer_and_is_then_given_up() {
+    let mut world = World::real(EventLoop::builder());
+    let node = world.node();
+    world.run(&node, |cx| node.nats.watch(cx, super::world::Message::done));
+    let World::Real(_, server) = &world else { unreachable!() };
+    server.signal(libc::SIGSTOP);
+    let topic = node.nats.topic("news").unwrap();
+    let text = "x".repeat(100_000);
+    let error = (0..1000).find_map(|_| topic.publish(&text).err());
+    assert_eq!(error.unwrap().kind(), ErrorKind::Overflow);
+    assert_eq!(world.next(&node), Err(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+}
