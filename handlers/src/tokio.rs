@@ -51,6 +51,7 @@ use tokio::task::coop::unconstrained;
 
 /// How many items of one stream may wait for the handler.
 const WAITING_ITEMS: usize = 32;
+pub(crate) const THREAD_NAME: &str = "maypole-tokio";
 
 /// Starts tokio tasks that belong to a handler.
 ///
@@ -163,7 +164,7 @@ impl Bridge {
     }
 }
 
-struct AbortOnDrop<T>(JoinHandle<T>);
+pub(crate) struct AbortOnDrop<T>(pub JoinHandle<T>);
 
 impl<T> Drop for AbortOnDrop<T> {
     fn drop(&mut self) {
@@ -178,7 +179,7 @@ pub(crate) fn shared_runtime() -> Result<Handle, Error> {
     if let Some(runtime) = &*shared {
         return Ok(runtime.handle().clone());
     }
-    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("maypole-tokio").enable_all().build();
+    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name(THREAD_NAME).enable_all().build();
     let runtime = runtime
         .map_err(|error| Error::new(ErrorKind::Io(error.kind()), "cannot start a tokio runtime").caused_by(error))?;
     Ok(shared.insert(runtime).handle().clone())

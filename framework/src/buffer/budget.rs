@@ -111,11 +111,9 @@ impl MemoryBudget {
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> MemoryCharge {
-        // No allocation is larger, and so a few absurd sizes cannot wrap the count around.
-        let bytes = bytes.min(usize::MAX >> 8);
-        self.0.charged.fetch_add(bytes, SeqCst);
-        self.replace(0, bytes);
-        MemoryCharge { budget: Some(self.clone()), bytes }
+        let mut charge = MemoryCharge { budget: Some(self.clone()), bytes: 0 };
+        charge.resize(bytes);
+        charge
     }
 
     /// Changes one part of the total. A loop may be asleep while it holds the most, so all are woken at each mark.
@@ -150,10 +148,12 @@ pub struct MemoryCharge {
 impl MemoryCharge {
     /// Counts `bytes` from now on, in the same budget.
     pub fn resize(&mut self, bytes: usize) {
-        if let Some(budget) = self.budget.clone() {
-            *self = Self::default();
-            *self = budget.charge(bytes);
-        }
+        let Some(budget) = &self.budget else { return };
+        // No allocation is larger, and so a few absurd sizes cannot wrap the count around.
+        let bytes = bytes.min(usize::MAX >> 8);
+        budget.0.charged.fetch_add(bytes.wrapping_sub(self.bytes), SeqCst);
+        budget.replace(self.bytes, bytes);
+        self.bytes = bytes;
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -163,10 +163,7 @@ impl MemoryCharge {
 
 impl Drop for MemoryCharge {
     fn drop(&mut self) {
-        if let Some(budget) = &self.budget {
-            budget.0.charged.fetch_sub(self.bytes, SeqCst);
-            budget.replace(self.bytes, 0);
-        }
+        self.resize(0);
     }
 }
 

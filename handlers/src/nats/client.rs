@@ -1,21 +1,23 @@
 //! The transport to a real server: async-nats, on the bridge's runtime.
 
 use super::options::Credentials;
-use super::router::{ANSWERS, Incoming, MESSAGE_OVERHEAD, Outgoing, Router, lock};
+use super::outbox::{Change, Command, Outbox, size_of};
+use super::router::{ANSWERS, Incoming, Outgoing, Router, lock};
 use super::url::Servers;
 use super::{NatsOptions, Transport};
-use crate::tokio::shared_runtime;
+use crate::tokio::{AbortOnDrop, THREAD_NAME, shared_runtime};
+use async_nats::connection::State;
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, StatusCode, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use maypole::{Error, ErrorKind};
 use std::collections::BTreeMap;
-use std::io;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use std::{io, thread};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::coop::unconstrained;
 
 /// A server that has missed two is given up.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -25,47 +27,20 @@ const CLIENT_CAPACITY: usize = 32;
 /// That of all who serve one name.
 const QUEUE_GROUP: &str = "maypole";
 
-enum Command {
-    Publish(Outgoing),
-    Subscribe { id: u64, subject: String, is_shared: bool },
-    Unsubscribe(u64),
-    Close,
-}
-
-/// The way to the task that owns the connection. One queue keeps subscriptions and messages in order.
+/// What the tasks of one connection share.
 #[derive(Clone)]
-struct Outbox {
-    commands: UnboundedSender<Command>,
-    bytes: Arc<AtomicUsize>,
-    limit: usize,
-}
-
-fn size_of(message: &Outgoing) -> usize {
-    message.payload.len() + MESSAGE_OVERHEAD
-}
-
-impl Outbox {
-    fn publish(&self, message: Outgoing) -> Result<(), Error> {
-        let size = size_of(&message);
-        let add = |bytes| (bytes == 0 || bytes + size <= self.limit).then_some(bytes + size);
-        if self.bytes.try_update(SeqCst, SeqCst, add).is_err() {
-            return Err(Error::new(ErrorKind::Overflow, format_args!("{} bytes may wait for NATS", self.limit)));
-        }
-        self.order(Command::Publish(message));
-        Ok(())
-    }
-
-    fn order(&self, command: Command) {
-        // The task ends only after `Close`.
-        let _ = self.commands.send(command);
-    }
+struct Link {
+    client: async_nats::Client,
+    outbox: Arc<Outbox>,
+    router: Arc<Router>,
 }
 
 pub(super) struct Client {
-    client: async_nats::Client,
-    outbox: Outbox,
-    /// It is disconnected when the task has ended.
-    ended: Mutex<std::sync::mpsc::Receiver<()>>,
+    link: Link,
+    runtime: Handle,
+    tasks: Vec<AbortOnDrop<()>>,
+    /// It is disconnected when all has been sent after a `Close`.
+    flushed: Mutex<mpsc::Receiver<()>>,
 }
 
 impl Client {
@@ -74,22 +49,18 @@ impl Client {
         let operation = format!("cannot connect to NATS at {}", servers.describe());
         let runtime = shared_runtime()?;
         let settings = settings(options, servers.credentials, router.clone());
-        let (report, outcome) = std::sync::mpsc::channel();
+        let (report, outcome) = mpsc::channel();
         runtime.spawn(async move { report.send(settings.connect(servers.addresses).await).is_ok() });
         let client = match outcome.recv() {
             Ok(Ok(client)) => client,
             Ok(Err(error)) => return Err(Error::new(kind_of(&error), format_args!("{operation}: {error}"))),
             Err(_) => return Err(Error::new(ErrorKind::Panic, format_args!("{operation}: async-nats panicked"))),
         };
-        let (commands, receiver) = mpsc::unbounded_channel();
-        let outbox = Outbox { commands, bytes: Arc::default(), limit: options.buffer };
-        let (running, ended) = std::sync::mpsc::channel();
-        let task = run(client.clone(), receiver, outbox.clone(), router.clone());
-        runtime.spawn(async move {
-            task.await;
-            drop(running);
-        });
-        Ok(Self { client, outbox, ended: Mutex::new(ended) })
+        let (outbox, commands) = Outbox::new(router.clone(), options.buffer);
+        let link = Link { client, outbox, router: router.clone() };
+        let (running, flushed) = mpsc::channel();
+        let tasks = [runtime.spawn(link.clone().run(commands, running)), runtime.spawn(link.clone().follow_state())];
+        Ok(Self { link, runtime, tasks: tasks.map(AbortOnDrop).into(), flushed: Mutex::new(flushed) })
     }
 }
 
@@ -116,15 +87,19 @@ fn settings(options: &NatsOptions, from_url: Option<Credentials>, router: Arc<Ro
         Some(config) => settings.require_tls(true).tls_client_config((**config).clone()),
         None => settings,
     };
+    let last_failure = Mutex::default();
     settings.ping_interval(PING_INTERVAL).client_capacity(CLIENT_CAPACITY).event_callback(move |event| {
-        on_event(&router, event);
+        on_event(&router, event, &mut lock(&last_failure));
         std::future::ready(())
     })
 }
 
-fn on_event(router: &Router, event: Event) {
+fn on_event(router: &Router, event: Event, last_failure: &mut String) {
     match event {
-        Event::Connected => router.on_connect(),
+        Event::Connected => {
+            last_failure.clear();
+            router.on_connect();
+        }
         Event::Disconnected | Event::Closed => router.on_disconnect(),
         Event::SlowConsumer(_) => {
             router.report(ErrorKind::Overflow, "NATS sends faster than it can be read, so messages may be missing");
@@ -132,95 +107,134 @@ fn on_event(router: &Router, event: Event) {
         Event::ServerError(error) => {
             router.report(ErrorKind::Protocol, &format!("the NATS server says {:?}", error.to_string()));
         }
-        // Among these is each failed attempt to connect again.
+        // Each failed attempt to connect again is one.
+        Event::ClientError(error) if error.to_string() != *last_failure => {
+            *last_failure = error.to_string();
+            log::warn!("cannot connect to NATS again: {last_failure:?}");
+        }
         other => log::debug!("NATS: {other}"),
     }
 }
 
-async fn run(
-    client: async_nats::Client,
-    mut commands: UnboundedReceiver<Command>,
-    outbox: Outbox,
-    router: Arc<Router>,
-) {
-    let mut subscriptions = BTreeMap::new();
-    let report = |error: &dyn std::fmt::Display| router.report(ErrorKind::Protocol, &format!("NATS: {error}"));
-    while let Some(command) = commands.recv().await {
-        match command {
-            Command::Publish(message) => {
-                let size = size_of(&message);
-                let subject = message.subject.to_string();
-                let published = match message.reply_to {
-                    Some(reply_to) => client.publish_with_reply(subject, reply_to.to_string(), message.payload).await,
-                    None => client.publish(subject, message.payload).await,
-                };
-                outbox.bytes.fetch_sub(size, SeqCst);
-                published.unwrap_or_else(|error| report(&error));
-            }
-            Command::Subscribe { id, subject, is_shared } => {
-                let subscribed = match is_shared {
-                    true => client.queue_subscribe(subject, QUEUE_GROUP.into()).await,
-                    false => client.subscribe(subject).await,
-                };
-                match subscribed {
-                    Ok(subscriber) => {
-                        subscriptions.insert(id, tokio::spawn(forward(id, subscriber, outbox.clone(), router.clone())));
+impl Link {
+    async fn run(self, mut commands: UnboundedReceiver<Command>, _running: mpsc::Sender<()>) {
+        let mut subscriptions = BTreeMap::new();
+        while let Some(command) = commands.recv().await {
+            match command {
+                Command::Publish(message, outages) => {
+                    let size = size_of(&message);
+                    // Its sender has been told of an outage since, and may have acted on that.
+                    if outages == self.router.outages() {
+                        self.publish(message).await;
                     }
-                    Err(error) => report(&error),
+                    self.outbox.release(size);
                 }
+                Command::Changes => self.apply_changes(&mut subscriptions).await,
+                Command::Close => break,
             }
-            Command::Unsubscribe(id) => {
-                if let Some(task) = subscriptions.remove(&id) {
-                    task.abort();
-                    let _cancelled = task.await;
-                }
-            }
-            Command::Close => break,
+        }
+        if let Err(error) = self.client.flush().await {
+            self.report(&error);
         }
     }
-    subscriptions.into_values().for_each(|task| task.abort());
-    if !matches!(tokio::time::timeout(LAST_FLUSH, client.flush()).await, Ok(Ok(()))) {
-        log::warn!("the last messages for NATS may not have been sent");
-    }
-}
 
-/// async-nats limits what waits by count alone, so this moves it on at once.
-async fn forward(id: u64, mut subscriber: Subscriber, outbox: Outbox, router: Arc<Router>) {
-    while let Some(message) = subscriber.next().await {
-        // A slice would keep the whole of the read buffer, which no limit counts.
-        let payload = Bytes::copy_from_slice(&message.payload);
-        if id == ANSWERS {
-            router.on_answer(&message.subject, (message.status != Some(StatusCode::NO_RESPONDERS)).then_some(payload));
-        } else if let Some(refusal) =
-            router.on_message(id, Incoming { reply_to: message.reply.as_deref().map(Arc::from), payload })
-        {
-            // A sender that cannot be told has its timeout.
-            let _ = outbox.publish(refusal);
+    fn report(&self, error: &dyn std::error::Error) {
+        self.router.report(ErrorKind::Protocol, &format!("NATS: {error}"));
+    }
+
+    async fn publish(&self, Outgoing { subject, reply_to, payload }: Outgoing) {
+        let published = match reply_to {
+            Some(reply_to) => self.client.publish_with_reply(subject.to_string(), reply_to.to_string(), payload).await,
+            None => self.client.publish(subject.to_string(), payload).await,
+        };
+        published.unwrap_or_else(|error| self.report(&error));
+    }
+
+    async fn apply_changes(&self, subscriptions: &mut BTreeMap<u64, AbortOnDrop<()>>) {
+        for (id, change) in self.outbox.take_changes() {
+            let subscribed = match change {
+                Change::Subscribe { subject, is_shared: true } => {
+                    self.client.queue_subscribe(subject, QUEUE_GROUP.into()).await
+                }
+                Change::Subscribe { subject, is_shared: false } => self.client.subscribe(subject).await,
+                Change::Unsubscribe => {
+                    subscriptions.remove(&id);
+                    continue;
+                }
+            };
+            match subscribed {
+                Ok(subscriber) => {
+                    let task = tokio::spawn(unconstrained(self.clone().forward(id, subscriber)));
+                    subscriptions.insert(id, AbortOnDrop(task));
+                }
+                Err(error) => self.report(&error),
+            }
+        }
+    }
+
+    /// async-nats limits what waits by count alone, so this takes all of it before the runtime's one thread reads more.
+    async fn forward(self, id: u64, mut subscriber: Subscriber) {
+        while let Some(message) = subscriber.next().await {
+            // A slice would keep the whole of the read buffer, which no limit counts.
+            let payload = Bytes::copy_from_slice(&message.payload);
+            if id == ANSWERS {
+                let answer = (message.status != Some(StatusCode::NO_RESPONDERS)).then_some(payload);
+                self.router.on_answer(&message.subject, answer);
+                continue;
+            }
+            let incoming = Incoming { reply_to: message.reply.as_deref().map(Arc::from), payload };
+            if let Some(refusal) = self.router.on_message(id, incoming) {
+                // A sender that cannot be told has its timeout.
+                let _ = self.outbox.publish(refusal);
+            }
+        }
+    }
+
+    /// async-nats drops events when it has many.
+    async fn follow_state(self) {
+        loop {
+            tokio::time::sleep(PING_INTERVAL).await;
+            match self.client.connection_state() {
+                State::Connected => self.router.on_connect(),
+                State::Disconnected | State::Pending => self.router.on_disconnect(),
+            }
         }
     }
 }
 
 impl Transport for Client {
     fn message_limit(&self) -> usize {
-        self.client.max_payload()
+        self.link.client.max_payload()
     }
 
     fn publish(&self, message: Outgoing) -> Result<(), Error> {
-        self.outbox.publish(message)
+        self.link.outbox.publish(message)
     }
 
     fn subscribe(&self, id: u64, subject: &str, is_shared: bool) {
-        self.outbox.order(Command::Subscribe { id, subject: subject.into(), is_shared });
+        self.link.outbox.change(id, Change::Subscribe { subject: subject.into(), is_shared });
     }
 
     fn unsubscribe(&self, id: u64) {
-        self.outbox.order(Command::Unsubscribe(id));
+        self.link.outbox.change(id, Change::Unsubscribe);
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.outbox.order(Command::Close);
-        let _ = lock(&self.ended).recv_timeout(LAST_FLUSH);
+        if self.link.router.check_connected().is_err() {
+            return;
+        }
+        self.link.outbox.push(Command::Close);
+        if thread::current().name() == Some(THREAD_NAME) {
+            // Waiting here would stop the flush itself.
+            let tasks = std::mem::take(&mut self.tasks);
+            self.runtime.spawn(async {
+                tokio::time::sleep(LAST_FLUSH).await;
+                drop(tasks);
+            });
+        } else if lock(&self.flushed).recv_timeout(LAST_FLUSH) == Err(mpsc::RecvTimeoutError::Timeout) {
+            log::warn!("the last messages for NATS may not have been sent");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What waits for the handler of one subscription.
 
-use super::router::{Incoming, MESSAGE_OVERHEAD, lock};
+use super::router::{CONNECTION_LOST, Incoming, MESSAGE_OVERHEAD, lock};
 use maypole::{Error, ErrorKind, MemoryCharge};
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -53,8 +53,13 @@ impl State {
         if let Some(Entry::Errors { first, others, refused }) = self.entries.back_mut() {
             match error {
                 None => *refused += 1,
-                Some(_) if first.is_some() => *others += 1,
-                Some(error) => *first = Some(error),
+                Some(error) => {
+                    *others += usize::from(first.is_some());
+                    // A server's complaint often comes just before it hangs up, which matters more.
+                    if first.is_none() || error.kind() == CONNECTION_LOST {
+                        *first = Some(error);
+                    }
+                }
             }
         }
     }
@@ -91,7 +96,7 @@ impl Inbox {
     }
 
     pub fn report(&self, error: Error) {
-        self.change(|state| state.add_error(Some(error)));
+        self.change(|state| if state.is_closed { log::warn!("NATS: {error}") } else { state.add_error(Some(error)) });
     }
 
     pub fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Item> {

@@ -42,6 +42,7 @@
 mod client;
 mod inbox;
 mod options;
+mod outbox;
 mod remote;
 mod router;
 mod stand_in;
@@ -74,7 +75,7 @@ trait Transport: Send + Sync {
 /// A connection to NATS. Its clones share it, on any thread and any loop.
 ///
 /// It connects again by itself, and its subscriptions then go on. Dropping the last clone, and the last `Remote`,
-/// `Topic` and subscription made from it, waits for up to a second until what was published has been sent.
+/// `Topic` and subscription made from it, waits for up to a second until what was published has been sent, unless there is an outage.
 #[derive(Clone)]
 pub struct Nats {
     router: Arc<Router>,

@@ -12,7 +12,7 @@ pub struct NatsOptions {
     pub(super) tls: Option<Arc<ClientConfig>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum Credentials {
     Password { user: String, password: String },
     Token(String),

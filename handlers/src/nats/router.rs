@@ -7,14 +7,15 @@ use bytes::Bytes;
 use maypole::{Error, ErrorKind, MemoryCharge};
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::oneshot;
 
 /// The id of the one subscription that brings all answers. async-nats's own remembers an unanswered request for ever.
 pub(super) const ANSWERS: u64 = 0;
 pub(super) const MESSAGE_OVERHEAD: usize = 128;
+pub(super) const CONNECTION_LOST: ErrorKind = ErrorKind::Io(io::ErrorKind::ConnectionReset);
 
 pub(super) struct Outgoing {
     pub subject: Arc<str>,
@@ -43,6 +44,7 @@ pub(super) struct Router {
     buffer: usize,
     answer_prefix: String,
     is_connected: AtomicBool,
+    outages: AtomicU64,
     routes: Mutex<Routes>,
 }
 
@@ -69,6 +71,7 @@ impl Router {
             buffer: options.buffer,
             answer_prefix: format!("_INBOX.{identity:x}."),
             is_connected: AtomicBool::new(true),
+            outages: AtomicU64::new(0),
             routes: Mutex::default(),
         }
     }
@@ -83,6 +86,11 @@ impl Router {
 
     pub fn check_connected(&self) -> Result<(), Error> {
         if self.is_connected.load(SeqCst) { Ok(()) } else { Err(not_connected()) }
+    }
+
+    /// How many have begun.
+    pub fn outages(&self) -> u64 {
+        self.outages.load(SeqCst)
     }
 
     pub fn add_inbox(&self, purpose: Purpose, charge: MemoryCharge) -> (u64, Arc<Inbox>) {
@@ -134,9 +142,13 @@ impl Router {
         Some(outcome.to(refused.reply_to?))
     }
 
-    /// Tells every subscription.
+    /// Tells every subscription, or the log if there is none.
     pub fn report(&self, kind: ErrorKind, problem: &str) {
-        for (_, inbox) in lock(&self.routes).inboxes.values() {
+        let routes = lock(&self.routes);
+        if routes.inboxes.is_empty() {
+            log::warn!("{problem}");
+        }
+        for (_, inbox) in routes.inboxes.values() {
             inbox.report(Error::new(kind, problem));
         }
     }
@@ -145,11 +157,14 @@ impl Router {
         if !self.is_connected.swap(false, SeqCst) {
             return;
         }
-        let kind = ErrorKind::Io(io::ErrorKind::ConnectionReset);
-        self.report(kind, "the connection to NATS is lost, so messages may be missing");
+        self.outages.fetch_add(1, SeqCst);
+        self.report(CONNECTION_LOST, "the connection to NATS is lost, so messages may be missing");
         let asks = std::mem::take(&mut lock(&self.routes).asks);
         for ask in asks.into_values() {
-            let _ = ask.send(Err(Error::new(kind, "the connection to NATS is lost, and the message may have arrived")));
+            let _ = ask.send(Err(Error::new(
+                CONNECTION_LOST,
+                "the connection to NATS is lost, and the message may have arrived",
+            )));
         }
     }
 

@@ -6,7 +6,7 @@ use maypole::{Error, ErrorKind};
 use percent_encoding::percent_decode_str;
 use std::io;
 
-const EXPECTED: &str = "a NATS URL looks like nats://HOST:PORT or tls://USER:PASSWORD@HOST, with any of , / ? # % in a \
+const EXPECTED: &str = "a NATS URL looks like nats://HOST:PORT or tls://USER:PASSWORD@HOST, with any of , / ? # % @ in a \
                         password percent-encoded";
 
 pub(super) struct Servers {
@@ -27,16 +27,17 @@ impl Servers {
             if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
                 return None;
             }
-            if !url.username().is_empty() && servers.credentials.is_none() {
-                // What came before would be the start of a password with a comma, and no host.
-                if !servers.addresses.is_empty() {
-                    return None;
-                }
-                let user = decode(url.username());
-                servers.credentials = Some(match url.password() {
+            if text.contains('@') {
+                let user = Some(decode(url.username())).filter(|user| !user.is_empty())?;
+                let credentials = Some(match url.password() {
                     Some(password) => Credentials::Password { user, password: decode(password) },
                     None => Credentials::Token(user),
                 });
+                // Otherwise what came before may be the start of a password with a comma, and no host.
+                if !servers.addresses.is_empty() && credentials != servers.credentials {
+                    return None;
+                }
+                servers.credentials = credentials;
             }
             url.set_password(None).and(url.set_username("")).ok()?;
             servers.addresses.push(ServerAddr::from_url(url).ok()?);

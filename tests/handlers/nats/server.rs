@@ -1,5 +1,7 @@
 //! What only a real server has: addresses, credentials, TLS, and standing still.
 
+#[cfg(unix)]
+use super::world::Message;
 use super::world::{NatsServer, World};
 use crate::prelude::*;
 use maypole_handlers::nats::{Nats, NatsOptions};
@@ -13,8 +15,18 @@ fn refusal(url: &str, options: &NatsOptions) -> Error {
 #[test]
 fn a_wrong_url_or_a_closed_port_is_an_error_without_the_password() {
     let options = NatsOptions::new().token("secret");
-    let wrong =
-        ["", " , ", "secret://", "ws://127.0.0.1", "ann:secret", "nats://ann:1/secret@127.0.0.1", "secret,x@127.0.0.1"];
+    let wrong = [
+        "",
+        " , ",
+        "secret://",
+        "ws://127.0.0.1",
+        "ann:secret",
+        "nats://ann:1/secret@127.0.0.1",
+        "secret,x@127.0.0.1",
+        "secret,@127.0.0.1",
+        ":secret@127.0.0.1",
+        "ann:p@127.0.0.1,secret@127.0.0.1",
+    ];
     for url in wrong {
         assert_eq!(refusal(url, &options).kind(), ErrorKind::Io(io::ErrorKind::InvalidInput), "{url}");
     }
@@ -68,15 +80,28 @@ fn what_was_published_is_sent_when_the_connection_is_dropped() {
 #[cfg(unix)]
 #[test]
 #[ignore = "needs nats-server"]
-fn a_server_that_stands_still_fills_the_buffer_and_is_then_given_up() {
+fn a_server_that_stands_still_fills_the_buffer_and_is_given_up_with_what_waited() {
     let mut world = World::real(EventLoop::builder());
-    let node = world.node();
-    world.run(&node, |cx| node.nats.watch(cx, super::world::Message::done));
-    let World::Real(_, server) = &world else { unreachable!() };
-    server.signal(libc::SIGSTOP);
-    let topic = node.nats.topic("news").unwrap();
+    let watcher = world.node_with(&NatsOptions::new().buffer(32 * MIB));
+    let [worker, asker] = [(); 2].map(|()| world.node_on(watcher.nats.clone()));
+    world.run(&watcher, |cx| watcher.nats.watch(cx, Message::done));
+    world.serve(&worker, "work");
+    let signal = |world: &World, signal| {
+        let World::Real(_, server) = world else { unreachable!() };
+        server.signal(signal);
+    };
+    signal(&world, libc::SIGSTOP);
+    let topic = watcher.nats.topic("news").unwrap();
     let text = "x".repeat(100_000);
     let error = (0..1000).find_map(|_| topic.publish(&text).err());
     assert_eq!(error.unwrap().kind(), ErrorKind::Overflow);
-    assert_eq!(world.next(&node), Err(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+    world.start_asking(&asker, "work", "stale", PATIENCE);
+    for node in [&watcher, &worker, &asker] {
+        assert_eq!(world.next(node), Err(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+    }
+
+    signal(&world, libc::SIGCONT);
+    assert_eq!(world.next(&watcher), Ok("done".into()));
+    assert_eq!(world.ask(&asker, "work", "new"), Ok("NEW".into()));
+    assert_eq!(world.next(&worker), Ok("new".into()));
 }

@@ -1,0 +1,78 @@
+//! What waits for the task that owns a real connection.
+
+use super::router::{MESSAGE_OVERHEAD, Outgoing, Router, lock};
+use maypole::{Error, ErrorKind};
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+pub(super) enum Command {
+    /// With the number of outages before it.
+    Publish(Outgoing, u64),
+    /// `take_changes` has something. It goes by this queue, so that later messages find their subscriptions.
+    Changes,
+    Close,
+}
+
+pub(super) enum Change {
+    Subscribe { subject: String, is_shared: bool },
+    Unsubscribe,
+}
+
+pub(super) struct Outbox {
+    router: Arc<Router>,
+    commands: UnboundedSender<Command>,
+    bytes: AtomicUsize,
+    limit: usize,
+    /// By the ids of subscriptions, so that those that come and go in an outage leave nothing. `None` unless a
+    /// `Changes` is in the queue.
+    changes: Mutex<Option<BTreeMap<u64, Change>>>,
+}
+
+pub(super) fn size_of(message: &Outgoing) -> usize {
+    message.payload.len() + MESSAGE_OVERHEAD
+}
+
+impl Outbox {
+    pub fn new(router: Arc<Router>, limit: usize) -> (Arc<Self>, UnboundedReceiver<Command>) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        (Arc::new(Self { router, commands, bytes: AtomicUsize::new(0), limit, changes: Mutex::new(None) }), receiver)
+    }
+
+    pub fn publish(&self, message: Outgoing) -> Result<(), Error> {
+        let size = size_of(&message);
+        let add = |bytes| (bytes == 0 || bytes + size <= self.limit).then_some(bytes + size);
+        if self.bytes.try_update(SeqCst, SeqCst, add).is_err() {
+            return Err(Error::new(ErrorKind::Overflow, format_args!("{} bytes may wait for NATS", self.limit)));
+        }
+        self.push(Command::Publish(message, self.router.outages()));
+        Ok(())
+    }
+
+    pub fn release(&self, size: usize) {
+        self.bytes.fetch_sub(size, SeqCst);
+    }
+
+    pub fn change(&self, id: u64, change: Change) {
+        let mut changes = lock(&self.changes);
+        let changes = changes.get_or_insert_with(|| {
+            self.push(Command::Changes);
+            BTreeMap::new()
+        });
+        // A second change undoes the first.
+        if changes.remove(&id).is_none() {
+            changes.insert(id, change);
+        }
+    }
+
+    pub fn take_changes(&self) -> BTreeMap<u64, Change> {
+        lock(&self.changes).take().unwrap_or_default()
+    }
+
+    pub fn push(&self, command: Command) {
+        // The task ends only after `Close`.
+        let _ = self.commands.send(command);
+    }
+}
