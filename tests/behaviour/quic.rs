@@ -31,6 +31,7 @@ async fn use_echo(files: &Certificates, address: SocketAddr) {
 }
 
 #[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine lacks a socket option that quinn needs")]
 fn a_pumped_echo_serves_quinn_through_a_change_of_its_address() {
     let files = Certificates::default();
     let mut event_loop = EventLoop::new().unwrap();
@@ -50,6 +51,7 @@ fn a_pumped_echo_serves_quinn_through_a_change_of_its_address() {
 }
 
 #[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine lacks a socket option that quinn needs")]
 fn a_client_checks_quinns_certificate_and_a_dropped_loop_tells_its_peer() {
     let files = Certificates::default();
     let runtime = runtime();
@@ -78,6 +80,25 @@ fn a_client_checks_quinns_certificate_and_a_dropped_loop_tells_its_peer() {
     assert_eq!(rig.read(5), b"hello");
     drop(rig);
     assert!(matches!(server.join().unwrap(), quinn::ConnectionError::ApplicationClosed(_)));
+}
+
+#[test]
+fn two_loops_exchange_a_stream() {
+    let files = Certificates::default();
+    let (server_tls, client_tls) = (files.server(), files.client());
+    let server = Rig::new(ignore);
+    let address = server
+        .order(|cx| cx.listen_quic(any_port(), server_tls, &QuicOptions::new()).and_then(|id| cx.listener_addr(id)))
+        .unwrap();
+    let client = Rig::new(ignore);
+    client.order(move |cx| {
+        let connection = cx.connect_quic(address, client_tls, &QuicOptions::new());
+        let stream = cx.open_stream(connection).unwrap();
+        cx.write(stream, pattern(MIB));
+    });
+    expect!(server, Event::Connect(_));
+    expect!(server, Event::Accept(..));
+    assert!(server.read(MIB) == pattern(MIB));
 }
 
 #[test]
