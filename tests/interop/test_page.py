@@ -132,6 +132,12 @@ def say(page, text):
     page.keyboard.press("Enter")
 
 
+def take_screenshot(page, browser, name):
+    # In Firefox it takes an inline style, which the page forbids.
+    if browser.is_chromium:
+        page.screenshot(path=TARGET / f"screenshots/{name}.png")
+
+
 def said(page):
     return page.locator("#log p:is(.speech, .action, .private, .gap):not(.waiting, .failed) span")
 
@@ -417,10 +423,8 @@ def test_titles_fit_at_320_pixels_and_many_rooms_leave_the_members_in_view(chat,
     assert page.evaluate("[document.body, room].every(box => box.scrollWidth <= box.clientWidth)")
     say(page, "/msg nobody see https://example.com/a")
     expect(page.locator("#log .failed")).to_be_in_viewport()
-    name = "chromium" if browser.is_chromium else "firefox"
-    # Hiding the caret takes an inline style, which the page forbids.
-    page.screenshot(path=TARGET / f"screenshots/web_narrow_{name}.png", caret="initial")
+    take_screenshot(page, browser, "web_narrow")
     page.set_viewport_size({"width": 840, "height": 560})
     expect(page.locator("#rooms li")).to_have_count(62)
     expect(page.locator("#members li")).to_be_in_viewport(ratio=1)
-    page.screenshot(path=TARGET / f"screenshots/web_rooms_{name}.png", caret="initial")
+    take_screenshot(page, browser, "web_rooms")
