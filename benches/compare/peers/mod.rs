@@ -13,6 +13,11 @@ use std::net::SocketAddr;
 const READ_SIZE: usize = 64 * 1024;
 
 pub fn serve(name: &str, port: u16) -> Result {
+    match name {
+        "maypole-nats" => return nats::maypole(port),
+        "bare-nats" => return nats::bare(port),
+        _ => {}
+    }
     let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit it.
@@ -27,8 +32,6 @@ pub fn serve(name: &str, port: u16) -> Result {
         "mio-chat" => chat::mio,
         "maypole-http" => http::maypole,
         "tokio-http" => http::tokio,
-        "maypole-nats" => return nats::maypole(port),
-        "bare-nats" => return nats::bare(port),
         "maypole-quic" => quic::maypole,
         "quinn-quic" => quic::quinn,
         _ => return Err(format!("no peer is called {name}").into()),
