@@ -46,6 +46,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         Ok(Command::Join(name) | Command::Nick(name)) => check_name(&name),
         Ok(Command::History(_) | Command::Mark) => {}
-Ok(Command::Who | Command::Rooms | Command::Help | Command::Quit) => {}
+        Ok(Command::Who | Command::Rooms | Command::Help | Command::Quit) => {}
     }
 });
