@@ -3,8 +3,9 @@
 use super::EventLoop;
 use super::embedding::HostWake;
 use crate::base::error::{Error, Result};
+use crate::base::threading::{Mutex, lock};
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 #[derive(Default)]
@@ -17,12 +18,8 @@ struct State {
 }
 
 impl DueFlag {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn set(&self) {
-        let mut state = self.lock();
+        let mut state = lock(&self.0);
         state.is_due = true;
         let waker = state.waker.take();
         drop(state);
@@ -33,7 +30,7 @@ impl DueFlag {
 
     /// Comes before the helper thread waits again.
     pub fn clear(&self) {
-        self.lock().is_due = false;
+        lock(&self.0).is_due = false;
     }
 }
 
@@ -67,7 +64,7 @@ impl EventLoop {
         let is_finished = self.state.is_finished();
         let mut has_yielded = false;
         poll_fn(|cx| {
-            let mut state = flag.lock();
+            let mut state = lock(&flag.0);
             if !state.is_due && !is_finished {
                 state.waker = Some(cx.waker().clone());
             } else if has_yielded {
