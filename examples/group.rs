@@ -1,4 +1,4 @@
-//! An echo server with a loop on each core. One listener deals its clients to all of them.
+//! An echo server with a loop on each core. One listener distributes the connections among the loops.
 //!
 //! `group [ADDR]`
 

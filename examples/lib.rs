@@ -1,4 +1,4 @@
-//! What the examples share that has nothing to do with maypole.
+//! Helper code that the examples share, unrelated to maypole.
 
 #[cfg(feature = "window")]
 pub mod canvas;

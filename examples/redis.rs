@@ -1,6 +1,7 @@
 //! A client library that needs tokio, used from a handler: `redis [ADDR [REDIS_URL]]`.
 //!
-//! A client sends `incr KEY` and gets the new value. After `follow CHANNEL` it gets what is published there, until it leaves.
+//! A client sends `incr KEY` and receives the new value. After `follow CHANNEL`, it receives the messages published on
+//! that channel until it disconnects.
 
 use futures_util::StreamExt;
 use maypole::framing::Lines;
@@ -73,7 +74,7 @@ impl Handler<Message> for Gateway {
             [command, channel] if command.eq_ignore_ascii_case("follow") => {
                 let client = self.client.clone();
                 let channel = channel.to_owned();
-                let task = Bridge::new().spawn_stream(
+                let task = Bridge::new().spawn_producer(
                     cx,
                     |lines| follow(client, channel, lines),
                     move |line| Message::Published(stream, line),

@@ -1,6 +1,6 @@
 //! Finds a bug in a small client by trying seeds in a simulated network, and replays it from the seed.
 //!
-//! The client takes each `on_read` for one whole reply. On loopback that nearly always works.
+//! The bug: the client assumes that each `on_read` delivers one whole reply. On loopback that is nearly always true.
 
 use maypole::framing::Lines;
 use maypole::sim::{self, Faults, Sim};

@@ -1,4 +1,4 @@
-//! A worker that panics is restarted, and its waiting requests survive. Once it has failed too often, its parent hears.
+//! Restarts a worker that panics, and keeps its queued requests. After too many failures, its parent is notified.
 
 use maypole::{Context, Error, EventLoop, Handler, HandlerId, Reply, Restart, Result};
 use std::time::Duration;

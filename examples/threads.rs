@@ -1,4 +1,5 @@
-//! Worker threads send messages to a handler. The program owns Ctrl-C, and stops the loop through its channel.
+//! Worker threads send messages to a handler. The program handles Ctrl-C itself, with a shutdown handle.
+//! channel.
 
 use maypole::{Context, EventLoop, Handler, Result};
 use std::thread;

@@ -1,4 +1,4 @@
-//! A repeating timer, a watchdog that each tick puts off, and a timer that carries a message.
+//! A repeating timer, a watchdog timer that each tick resets, and a timer that delivers a message.
 
 use maypole::{Context, EventLoop, Handler, Result, TimerId};
 use std::time::Duration;

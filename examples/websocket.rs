@@ -1,7 +1,7 @@
-//! Both ends of a WebSocket.
+//! A WebSocket server and client.
 //!
-//! `websocket [ADDR]` returns each message as it came, text or binary. `websocket ADDR TEXT` sends TEXT to such a server and
-//! prints the answer, trying again for as long as the server is away.
+//! `websocket [ADDR]` echoes each message, text or binary. `websocket ADDR TEXT` sends TEXT to such a server and prints
+//! the reply. The client retries for as long as the server is unreachable.
 
 use maypole::{Closed, ConnectOptions, Context, EventLoop, Handler, ListenOptions, Result, StreamId};
 use maypole_handlers::websocket::{self, Kind, Options, WebSocket};

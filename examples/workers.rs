@@ -2,7 +2,7 @@
 
 use maypole::{Context, Error, EventLoop, Handler, Reply, Result};
 use maypole_handlers::ShutdownOnCtrlC;
-use maypole_handlers::nats::{Nats, NatsOptions, Remote};
+use maypole_handlers::nats::{Nats, Options, Remote};
 use std::time::Duration;
 
 const JOBS: u32 = 100;
@@ -63,7 +63,7 @@ fn main() -> Result {
     let mut args = std::env::args().skip(1);
     let role = args.next().unwrap_or_default();
     let url = args.next().unwrap_or("nats://127.0.0.1".into());
-    let connect = || Nats::connect(&url, &NatsOptions::new())?.remote("square");
+    let connect = || Nats::connect(&url, &Options::new())?.remote("square");
     let mut event_loop = EventLoop::new()?;
     match &*role {
         "work" => {

@@ -1,7 +1,7 @@
 //! Which works to run. The peers and the loads are this same program, run again in another role.
 
 use super::figures::Row;
-use super::{chart, flatness, http, in_process, latency, load, nats, peers, quic, servers};
+use super::{chart, flatness, http, in_process, latency, load, nats, nats_chat, peers, quic, servers};
 use clap::{Parser, ValueEnum};
 use maypole::Result;
 use std::time::Duration;
@@ -20,6 +20,7 @@ pub enum Work {
     QuicSmall,
     QuicBulk,
     Nats,
+    NatsChat,
     Timers,
     Lateness,
     CrossThread,
@@ -33,7 +34,14 @@ impl Work {
     fn is_charted(self) -> bool {
         !matches!(
             self,
-            Self::Latency | Self::Flatness | Self::Http | Self::Http2 | Self::QuicSmall | Self::QuicBulk | Self::Nats
+            Self::Latency
+                | Self::Flatness
+                | Self::Http
+                | Self::Http2
+                | Self::QuicSmall
+                | Self::QuicBulk
+                | Self::Nats
+                | Self::NatsChat
         )
     }
 
@@ -90,6 +98,7 @@ pub fn main() -> Result {
             Work::Http | Work::Http2 => vec![http::compare(work, &flags)?],
             Work::QuicSmall | Work::QuicBulk => vec![quic::compare(work, &flags)?],
             Work::Nats => nats::compare(&flags)?,
+            Work::NatsChat => nats_chat::compare(&flags)?,
             Work::Latency => latency::compare(&flags)?,
             Work::Flatness => flatness::compare(&flags)?,
             _ => vec![servers::compare(work, &flags)?],

@@ -142,10 +142,11 @@ fn idle(server: &Server, connections: usize) {
     println!("{each:.0}");
 }
 
-/// Every speaker says `burst` lines; the round ends when every other member has all of them.
-fn chat(server: &Server, members: usize, speakers: usize, burst: usize, time: Duration) {
+/// Fills one room, with members spread evenly over the servers. In each round that the result is called for, every
+/// speaker says `burst` lines, and every other member reads them. It returns how many were delivered.
+pub fn chat_rounds(servers: &[Server], members: usize, speakers: usize, burst: usize) -> impl FnMut() -> usize + use<> {
     let join = |key: usize| {
-        let mut stream = server.connect();
+        let mut stream = servers[key % servers.len()].connect();
         stream.write_all(format!("m{key}\n").as_bytes()).unwrap();
         stream
     };
@@ -160,7 +161,7 @@ fn chat(server: &Server, members: usize, speakers: usize, burst: usize, time: Du
     }
     let lines = format!("{}\n", "x".repeat(48)).repeat(burst);
     let expected = speakers * burst * (members - 1);
-    server.measure(time, || {
+    move || {
         for stream in streams[..speakers].iter_mut() {
             stream.write_all(lines.as_bytes()).unwrap();
         }
@@ -174,7 +175,7 @@ fn chat(server: &Server, members: usize, speakers: usize, burst: usize, time: Du
         }
         assert_eq!(delivered, expected, "more lines arrived than were said");
         delivered
-    });
+    }
 }
 
 pub fn run(work: Work, server: Server, time: Duration) -> Result {
@@ -191,7 +192,7 @@ pub fn run(work: Work, server: Server, time: Duration) -> Result {
             streams.len()
         }),
         Work::Idle => idle(&server, 10_000),
-        Work::Chat => chat(&server, 500, 20, 4, time),
+        Work::Chat => server.measure(time, chat_rounds(std::slice::from_ref(&server), 500, 20, 4)),
         _ => super::latency::load(&server, time)?,
     }
     Ok(())

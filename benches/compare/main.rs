@@ -14,6 +14,7 @@ mod linux {
     mod latency;
     mod load;
     mod nats;
+    mod nats_chat;
     mod peers;
     mod quic;
     mod servers;

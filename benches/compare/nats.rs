@@ -4,12 +4,12 @@ use super::cli::Flags;
 use super::figures::Row;
 use super::load::Server;
 use super::peers::nats::{SUBJECT, url};
-use super::servers::{Running, free_port};
+use super::servers::{Running, await_listening, free_port};
 use maypole::{Context, Error, EventLoop, Handler, Result};
-use maypole_handlers::nats::{Nats, NatsOptions, Remote};
+use maypole_handlers::nats::{Nats, Options, Remote};
 use std::cell::Cell;
 use std::io::Read;
-use std::net::TcpStream;
+
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -54,7 +54,7 @@ impl Handler<Answer> for Asker {
 }
 
 fn ask_with_maypole(port: u16, under_way: usize, end: Instant) -> Result<u64> {
-    let remote = Nats::connect(&url(port), &NatsOptions::new())?.remote(SUBJECT)?;
+    let remote = Nats::connect(&url(port), &Options::new())?.remote(SUBJECT)?;
     let count = Rc::default();
     let mut event_loop = EventLoop::new()?;
     event_loop.spawn(Asker { remote, end, under_way, count: Rc::clone(&count) });
@@ -92,14 +92,17 @@ fn measure(peer: &str, ask: Ask, port: u16, under_way: usize, time: Duration) ->
     Ok([start.elapsed().as_nanos() as f64 / count, (cpu() - cpu_before) as f64 / count])
 }
 
-pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
+pub fn start_nats(flags: &[&str]) -> Result<(Running, u16)> {
     let port = free_port()?;
     let mut command = Command::new("nats-server");
-    command.args(["--addr", "127.0.0.1", "--port", &port.to_string()]).stderr(Stdio::null());
-    let _server = Running(command.spawn().map_err(|error| format!("cannot run nats-server: {error}"))?);
-    let is_listening =
-        |_: &_| TcpStream::connect(("127.0.0.1", port)).inspect_err(|_| std::thread::sleep(TIMEOUT / 1000)).is_ok();
-    (0..1000).find(is_listening).ok_or("nats-server does not listen")?;
+    command.args(["--addr", "127.0.0.1", "--port", &port.to_string()]).args(flags).stderr(Stdio::null());
+    let server = Running(command.spawn().map_err(|error| format!("cannot run nats-server: {error}"))?);
+    await_listening("nats-server", port)?;
+    Ok((server, port))
+}
+
+pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
+    let (_server, port) = start_nats(&[])?;
 
     let contestants: [(&str, Ask); 2] = [("maypole-nats", ask_with_maypole), ("bare-nats", ask_bare)];
     let mut rows = Vec::new();

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, thread};
 
-const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
 /// Ends with the round.
 pub struct Running(pub Child);
@@ -23,7 +23,7 @@ impl Drop for Running {
 }
 
 /// The programs as users get them, with none of the features that tests turn on.
-static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut build = Command::new(env!("CARGO"));
     let status = build.args(["build", "--release", "--quiet", "--package", "maypole-apps"]).status();
     assert!(status.is_ok_and(|status| status.success()), "cannot build the programs");
@@ -88,9 +88,14 @@ pub fn start_server(name: &str, work: Work, core: &str) -> Result<(Running, u16)
         _ => command.arg(env::current_exe()?).args(["--peer", &format!("{name}-{protocol}")]),
     };
     let server = Running(command.arg(port.to_string()).stdout(Stdio::null()).spawn()?);
+    await_listening(name, port)?;
+    Ok((server, port))
+}
+
+pub fn await_listening(name: &str, port: u16) -> Result {
     for _ in 0..500 {
         if TcpStream::connect(("127.0.0.1", port)).is_ok() {
-            return Ok((server, port));
+            return Ok(());
         }
         thread::sleep(Duration::from_millis(10));
     }

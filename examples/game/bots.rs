@@ -1,4 +1,4 @@
-//! Players that head for the coin, when they are paying attention. They share a frame loop, and connect as anyone does.
+//! Bots that move towards the coin some of the time. They share one frame loop, and connect like any other player.
 
 use crate::client::Client;
 use crate::world::{RADIUS, STEP, World};

@@ -45,7 +45,7 @@ impl Handler for Client {
         let mut tls = client_config_pinned(self.key)?;
         tls.alpn_protocols = vec![protocol::ALPN.into()];
         let connection = cx.connect_quic(self.address.clone(), tls.into(), &protocol::options());
-        let events = cx.open_stream(connection)?;
+        let events = cx.open_quic_stream(connection)?;
         cx.set_framing(events, Lines::new(64));
         // The server learns of a stream only from its first bytes.
         cx.write(events, "0 0\n");

@@ -22,7 +22,7 @@ impl Handler for Players {
         cx.set_framing(stream, Lines::new(32));
         cx.write(stream, Event::You(id).to_string());
         cx.with_host(|world: &mut World, cx| {
-            if cx.connection_of(stream).is_some() {
+            if cx.quic_connection(stream).is_some() {
                 let scores = world.players.iter().map(|(&id, player)| Event::Score(id, player.score));
                 for event in scores.chain([Event::Coin(world.coin)]) {
                     cx.write(stream, event.to_string());
@@ -48,7 +48,7 @@ impl Handler for Players {
             println!("player {id} left: {closed}");
             cx.with_host(|world: &mut World, _| world.players.remove(&id))?;
             self.announce(cx, Event::Left(id));
-            if let Some(connection) = cx.connection_of(stream) {
+            if let Some(connection) = cx.quic_connection(stream) {
                 cx.close(connection);
             }
         }
@@ -60,7 +60,7 @@ impl Players {
     fn announce(&self, cx: &mut Context, event: Event) {
         let line = event.to_string();
         for &stream in self.ids.keys() {
-            if cx.connection_of(stream).is_some() {
+            if cx.quic_connection(stream).is_some() {
                 cx.write(stream, &line);
             }
         }
@@ -78,7 +78,7 @@ impl Players {
         let line = format!("{world}\n");
         // A player who is behind skips this step, so no queue grows.
         for &stream in self.ids.keys() {
-            match cx.connection_of(stream) {
+            match cx.quic_connection(stream) {
                 Some(connection) if cx.in_transit(connection) < 4096 => {
                     for datagram in &datagrams {
                         cx.write(connection, datagram);

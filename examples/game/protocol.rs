@@ -1,7 +1,8 @@
-//! What a player and the server say over QUIC.
+//! The messages that a player and the server exchange over QUIC.
 //!
 //! The player opens one stream, and writes a line such as `1 0` whenever its heading changes. The server writes events
-//! there, which must all arrive. Positions go as datagrams, since the next step's make up for any that are lost.
+//! to that stream, because every event must arrive. Positions are sent as datagrams, because the next step replaces any
+//! that are lost.
 
 use crate::world::{Point, numbers};
 use maypole::{QuicOptions, Result};

@@ -1,4 +1,4 @@
-//! The player's frame loop: pump for at most 2 ms, then draw.
+//! The player's frame loop: runs the event loop for at most 2 ms, then draws.
 
 use crate::client::Client;
 use crate::world::{RADIUS, SIZE, STEP, World};

@@ -1,7 +1,7 @@
-//! A framing of your own: the commands that Redis clients send.
+//! A custom framing, for the commands that Redis clients send.
 //!
-//! One is `*COUNT`, and then for each word `$LENGTH` and its bytes, with CRLF after every part. A person at `nc` can type a
-//! plain line instead.
+//! A command is `*COUNT`, followed by `$LENGTH` and the bytes of each word, with CRLF after every part. A plain line is
+//! also accepted, so you can type commands in `nc`.
 
 use maypole::framing::{Frame, Framing};
 use maypole::{Error, ErrorKind, Result};

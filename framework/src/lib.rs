@@ -1,8 +1,8 @@
 //! An actor-style callback event loop. **The loop does the I/O; a handler only gets callbacks and calls its context.**
 //!
-//! A [`Handler`] never holds a socket. It holds small ids, gets bytes in callbacks, and asks its [`Context`] to write,
-//! connect, set a timer or spawn a child. This is a complete and correct server: partial writes, slow readers,
-//! half-close, resets and running out of descriptors are the loop's business.
+//! A [`Handler`] never holds a socket. It holds small ids, receives bytes in callbacks, and calls its [`Context`] to
+//! write, connect, set a timer or spawn a child. The example below is a complete and correct server. The loop handles
+//! partial writes, slow readers, half-close, resets and running out of file descriptors.
 //!
 //! ```no_run
 //! use maypole::{Context, EventLoop, Handler, Result, StreamId};
@@ -31,16 +31,17 @@
 //! - [`Handler`] lists the events, and [`Scope`] what a handler can do.
 //! - [`framing`] turns bytes into lines or other frames, and a [`Layer`] transforms them.
 //! - TCP and Unix sockets, [UDP](Scope::bind_udp), a [`Pipe`] and the output of a [`Process`] are all streams.
-//! - So are QUIC's connections and their streams, behind the feature `quic`.
+//! - With the feature `quic`, QUIC connections and their streams are streams too.
 //! - An [`Address`] sends a handler messages, and [requests](Reply), from any thread.
 //! - A [`Group`] runs a loop on each core.
-//! - [`EventLoop::pump`] runs a loop inside a game's or a GUI's own.
+//! - [`EventLoop::pump`] runs a loop inside the main loop of a game or a GUI.
 //! - The module `sim`, behind the feature of that name, tests handlers in a simulated network.
+//! - With the feature `record`, a [`Builder`] records a real run, and replays it offline.
 //! - [`Stats`], [`EventLoop::dump`] and [`Builder::slow_callback`] show what a loop is doing.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults, and a [`MemoryBudget`] limits whole loops.
 //!
-//! The library prints nothing. Failures that reach no handler go to the [`log`] crate. With the feature
-//! `tracing`, each callback is a span of that crate, and closes, failures and restarts are its events.
+//! The library prints nothing. Failures that reach no handler are logged through the [`log`] crate. With the feature
+//! `tracing`, each callback runs in a `tracing` span, and closes, failures and restarts are `tracing` events.
 
 mod base;
 mod buffer;
@@ -57,7 +58,11 @@ mod sync;
 pub use base::endpoint::Endpoint;
 pub use base::error::{BoxError, Error, ErrorKind, Result};
 pub use base::id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
+#[cfg(feature = "quic")]
+pub use base::quic_close::QuicClose;
 pub use buffer::{MemoryBudget, MemoryCharge};
+#[cfg(feature = "record")]
+pub use driver::replay::{RecordOptions, ReplayOptions};
 pub use driver::{Interface, Pipe, Signal};
 pub use event_loop::builder::Builder;
 pub use event_loop::embedding::Status;
@@ -72,7 +77,7 @@ pub use runtime::restart::Restart;
 pub use source::clock::{Clock, Sleep};
 pub use source::process::{Process, ProcessOptions};
 #[cfg(feature = "quic")]
-pub use source::quic::{QuicClose, QuicInfo, QuicOptions};
+pub use source::quic::{QuicInfo, QuicOptions};
 pub use source::watch::{Readiness, Trigger};
 pub use stream::async_io::AsyncStream;
 pub use stream::close::{CloseCounts, CloseReason, Closed};

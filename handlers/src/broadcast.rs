@@ -10,19 +10,25 @@ const SHARED_SIZE: usize = 16 * KIB;
 /// The default limit of any stream.
 const SKIP_HARD_LIMIT: usize = 64 * KIB * KIB;
 
-/// What a [`Broadcast`] does about a member that reads more slowly than the others speak.
+/// What a [`Broadcast`] does when a member reads more slowly than messages are sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum SlowMember {
-    /// Pauses the speakers while it is over its [high mark](Broadcast::marks), so that a fast speaker evicts no healthy
-    /// reader. A member that catches up within the [stall time](Broadcast::stall_time), again and again, so sets the pace
-    /// of all. One that does not pauses nobody until it does, and is dropped at its [limit](Broadcast::queue_limit).
+    /// Applies backpressure: pauses the senders while the member's write queue is over its
+    /// [high-water mark](Broadcast::marks).
+    ///
+    /// A fast sender therefore cannot get a healthy reader disconnected. A member that keeps catching up within the
+    /// [stall time](Broadcast::stall_time) slows the whole group to its own speed. A member that takes longer stops
+    /// pausing the senders until it has caught up, and is disconnected at its [queue limit](Broadcast::queue_limit).
     #[default]
     Pace,
-    /// Pauses nobody, and drops it at its [limit](Broadcast::queue_limit), with [`Overflow`](maypole::ErrorKind::Overflow).
-    Drop,
-    /// Pauses nobody. From the message that finds it at its [limit](Broadcast::queue_limit) until its queue is empty, it
-    /// misses whole messages. [`Broadcast::take_skipped`] says how many.
+    /// Disconnects the member at its [queue limit](Broadcast::queue_limit), with
+    /// [`Overflow`](maypole::ErrorKind::Overflow). Senders are never paused.
+    Disconnect,
+    /// Skips whole messages for the member. Senders are never paused.
+    ///
+    /// Skipping starts with the first message sent while the member is at its [queue limit](Broadcast::queue_limit),
+    /// and ends when its write queue is empty. [`Broadcast::take_skipped`] returns the number of skipped messages.
     Skip,
 }
 
@@ -33,9 +39,10 @@ struct Skipped {
     is_behind: bool,
 }
 
-/// Streams of one loop that get the same messages. [`SlowMember`] has the policies for one that falls behind.
+/// Writes the same messages to a group of streams on one loop.
 ///
-/// A speaker is a stream whose `on_read` sends to the group. [`Scope::pace`] holds back a speaker that is no stream.
+/// [`SlowMember`] lists the policies for a member that falls behind. In those policies, a sender is a stream whose
+/// `on_read` callback sends to the group. Use [`Scope::pace`] to apply backpressure to a source that is not a stream.
 ///
 /// ```
 /// use maypole::{Context, Handler, ListenerId, Result, StreamId};
@@ -86,47 +93,53 @@ impl Default for Broadcast {
 }
 
 impl Broadcast {
-    /// An empty group, which paces its speakers.
+    /// Creates an empty group with the default policy, which pauses the senders for a slow member.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// What to do about a member that falls behind. Default: [`SlowMember::Pace`].
+    /// Sets the policy for a member that falls behind. Default: [`SlowMember::Pace`].
     #[must_use]
     pub fn policy(mut self, policy: SlowMember) -> Self {
         self.policy = policy;
         self
     }
 
-    /// The [marks](StreamOptions::marks) of those who join. Default: 64 KiB and 256 KiB.
+    /// Sets the [low- and high-water marks](StreamOptions::marks) for streams that join. Default: 64 KiB and 256 KiB.
+    /// They apply under [`SlowMember::Pace`].
     #[must_use]
     pub fn marks(mut self, low: usize, high: usize) -> Self {
         self.marks = (low, high);
         self
     }
 
-    /// Their [stall time](StreamOptions::stall_time). Default: 1 s.
+    /// Sets the [stall time](StreamOptions::stall_time) for streams that join. Default: 1 s.
+    /// It applies under [`SlowMember::Pace`].
     #[must_use]
     pub fn stall_time(mut self, time: Duration) -> Self {
         self.stall_time = time;
         self
     }
 
-    /// Their [limit](StreamOptions::queue_limit). Default: 1 MiB.
+    /// Sets the [write queue limit](StreamOptions::queue_limit) for streams that join. Default: 1 MiB.
+    /// Under [`SlowMember::Skip`], messages are skipped from this size on.
     #[must_use]
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
         self
     }
 
-    /// Sets the options that the policy needs. A listener whose options have them saves each member a copy of its own.
+    /// Returns `options` with the settings that the policy needs.
+    ///
+    /// If a listener's stream options already have these settings, each member does not need its own copy of the
+    /// options.
     pub fn apply_policy(&self, options: StreamOptions) -> StreamOptions {
         let never_pause = |options: StreamOptions| options.marks(usize::MAX, usize::MAX);
         match self.policy {
             SlowMember::Pace => {
                 options.marks(self.marks.0, self.marks.1).stall_time(self.stall_time).queue_limit(self.queue_limit)
             }
-            SlowMember::Drop => never_pause(options).queue_limit(self.queue_limit),
+            SlowMember::Disconnect => never_pause(options).queue_limit(self.queue_limit),
             // With room for the last message, and for the handler's own writes.
             SlowMember::Skip => {
                 never_pause(options).queue_limit(self.queue_limit.saturating_mul(2).max(SKIP_HARD_LIMIT))
@@ -134,7 +147,9 @@ impl Broadcast {
         }
     }
 
-    /// Adds `stream`, and applies the policy to it for good. False if it was a member already, or has closed.
+    /// Adds `stream` to the group, and applies the policy to its options permanently.
+    ///
+    /// Returns `false` if the stream is already a member or has closed.
     pub fn join(&mut self, cx: &mut Scope, stream: StreamId) -> bool {
         if self.members.len() >= self.sweep_at {
             self.members.retain(|&member| cx.is_open(member));
@@ -152,7 +167,9 @@ impl Broadcast {
         joins
     }
 
-    /// Takes `stream` out. False if it was no member. One that just closes is forgotten too, at some later `join`.
+    /// Removes `stream` from the group. Returns `false` if it was not a member.
+    ///
+    /// A member that closes without leaving is removed by some later call to `join`.
     pub fn leave(&mut self, stream: StreamId) -> bool {
         let Some(place) = self.places.remove(&stream) else { return false };
         self.members.swap_remove(place);
@@ -166,7 +183,9 @@ impl Broadcast {
         true
     }
 
-    /// Those that have joined, and have neither left nor been forgotten, in no particular order.
+    /// Returns the members, in no particular order.
+    ///
+    /// This includes closed streams that neither `leave` nor a later `join` has removed yet.
     pub fn members(&self) -> &[StreamId] {
         &self.members
     }
@@ -181,9 +200,10 @@ impl Broadcast {
         self.send_to(cx, self.members.iter().copied().filter(|&member| member != speaker), data.as_ref());
     }
 
-    /// How many messages `stream` has missed under [`SlowMember::Skip`], in any group, since this was last asked.
+    /// Returns how many messages `stream` has missed under [`SlowMember::Skip`], and resets the count.
     ///
-    /// Ask it in [`on_write`](maypole::Handler::on_write), which comes once the member has caught up, and tell it of the gap.
+    /// The count covers all groups. Call this in [`on_write`](maypole::Handler::on_write), which runs once the member
+    /// has caught up, and tell the peer about the gap.
     pub fn take_skipped(cx: &mut Scope, stream: StreamId) -> u64 {
         cx.state_mut::<Skipped>(stream).map_or(0, |skipped| std::mem::take(&mut skipped.messages))
     }

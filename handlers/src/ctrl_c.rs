@@ -1,6 +1,6 @@
 use maypole::{Context, Handler, Result, Signal};
 
-/// Shuts the loop down gracefully on Ctrl-C, or SIGTERM on Unix. A second one cuts the grace time short.
+/// Shuts the loop down gracefully on Ctrl-C, or on SIGTERM on Unix. A second signal ends the grace time at once.
 ///
 /// Spawn it as a top-level handler. It does not keep the loop alive.
 #[derive(Debug, Clone, Copy, Default)]

@@ -1,7 +1,7 @@
 use maypole::{Context, Handler, Result, StreamId};
 use std::net::SocketAddr;
 
-/// Returns every byte and datagram, on whatever listeners and streams it is given.
+/// Echoes every byte and datagram back to its sender, on all listeners and streams that it is given.
 ///
 /// ```no_run
 /// # fn main() -> maypole::Result {

@@ -6,9 +6,9 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How many characters of a complaint are kept, since it may quote the peer.
 const LONGEST_COMPLAINT: usize = 200;
 
-/// Serde messages as JSON, one on each line. It needs the feature `json`.
+/// A framing and codec for serde messages as JSON, one message per line. It needs the feature `json`.
 ///
-/// Blank lines, CRLF and a byte order mark are accepted. Values may nest 127 deep.
+/// Blank lines, CRLF and a byte order mark are accepted. Values may be nested 127 levels deep.
 ///
 /// ```
 /// use maypole::{Context, Error, Handler, ListenerId, Result, StreamId};
@@ -41,20 +41,24 @@ pub struct JsonLines {
 }
 
 impl JsonLines {
-    /// A message may have `limit` bytes, in either direction.
+    /// Creates a codec for messages of at most `limit` bytes, incoming or outgoing.
     pub fn new(limit: usize) -> Self {
         Self { lines: Lines::new(limit), limit }
     }
 
-    /// The message in a frame, from which it may borrow. The error is a [`BadMessage`](ErrorKind::BadMessage), so
-    /// returning it from `on_read` leads to [`on_bad_frame`](maypole::Handler::on_bad_frame).
+    /// Deserializes the message in `frame`. The result may borrow from `frame`.
+    ///
+    /// Fails with [`BadMessage`](ErrorKind::BadMessage). If `on_read` returns that error, the loop calls
+    /// [`on_bad_frame`](maypole::Handler::on_bad_frame).
     pub fn decode<'a, T: Deserialize<'a>>(&self, frame: &'a [u8]) -> Result<T, Error> {
         serde_json::from_slice(frame.strip_prefix(BYTE_ORDER_MARK).unwrap_or(frame)).map_err(|error| {
             Error::new(ErrorKind::BadMessage, format_args!("bad JSON message: {}", printable(&error.to_string())))
         })
     }
 
-    /// The line to write. It is an error if `message` is over the limit, or has no form in JSON.
+    /// Serializes `message` and returns the line to write, with its LF.
+    ///
+    /// Fails if `message` is over the limit or cannot be represented in JSON.
     pub fn encode<T: Serialize + ?Sized>(&self, message: &T) -> Result<Vec<u8>, Error> {
         let mut line = serde_json::to_vec(message)
             .map_err(|error| Error::new(ErrorKind::Custom, "cannot encode a message as JSON").caused_by(error))?;

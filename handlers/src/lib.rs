@@ -4,10 +4,10 @@
 //! |---|---|
 //! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`Monitor`], [`ShutdownOnCtrlC`] |
 //! | `tls` | the module `tls`: a layer for any rustls configuration |
-//! | `tls-config` | its helpers that make a configuration from PEM files or the OS's roots |
-//! | `tls-keys` | its helpers for a server with no certificate files, and clients that trust its one key |
+//! | `tls-config` | helpers in `tls` that build a configuration from PEM files or the OS's root certificates |
+//! | `tls-keys` | helpers in `tls` for a server with no certificate files, and for clients that pin its key |
 //! | `websocket` | the module `websocket`: a layer, for servers and clients |
-//! | `websocket-deflate` | its compression |
+//! | `websocket-deflate` | compression for WebSocket messages |
 //! | `http` | the module `http`: a framing for requests |
 //! | `hyper` | the module `hyper`: an HTTP/1.1 and HTTP/2 server for axum and other services |
 //! | `tokio` | the module `tokio`: runs futures that need tokio, such as a database client's |
@@ -15,8 +15,8 @@
 //! | `json`, `postcard` | `JsonLines`, `Postcard`: framings for serde messages |
 //! | `watch` | `FileWatcher` |
 //! | `metrics` | the module `metrics`: counters for Prometheus, and a health check |
-//! | `proxy-protocol` | `ProxyProtocol`: a layer that learns the client's address from a proxy in front |
-//! | `systemd` | the module `systemd`, on Unix: passed sockets, readiness and the watchdog |
+//! | `proxy-protocol` | `ProxyProtocol`: a layer that reads the client's address from a PROXY protocol header |
+//! | `systemd` | the module `systemd`, on Unix: socket activation, readiness and the watchdog |
 
 #![forbid(unsafe_code)]
 

@@ -6,7 +6,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Prints its loop's [counters](Stats) to stderr at intervals, and its [dump](maypole::Scope::dump) on a signal.
 ///
-/// Spawn it as a top-level handler. It does not keep the loop alive, and skips a report rather than wait for stderr.
+/// Spawn it as a top-level handler. It does not keep the loop alive. It skips a report instead of waiting for stderr.
 ///
 /// ```no_run
 /// # use maypole::{EventLoop, Signal};
@@ -28,12 +28,14 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// One that prints nothing yet.
+    /// Creates a monitor that prints nothing until `every` or `dump_on` is set.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Prints a line this often. Its turns, time and bytes are those since the line before.
+    /// Prints a line of counters every `period`.
+    ///
+    /// The figures for loop turns, time and bytes read and written cover the interval since the previous line.
     pub fn every(mut self, period: Duration) -> Self {
         self.period = Some(period);
         self

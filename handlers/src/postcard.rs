@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 /// How much of the thread's stack decoding may take. Without a limit, a peer could overflow it with a recursive type.
 const MOST_STACK: usize = 256 * 1024;
 
-/// Serde messages in the compact [postcard](https://docs.rs/postcard) format, each behind a big-endian length of four
-/// bytes. It needs the feature `postcard`, and is used as `JsonLines` is.
+/// A framing and codec for serde messages in the compact [postcard](https://docs.rs/postcard) format. It needs the
+/// feature `postcard`.
 ///
-/// The format has no field names, so both ends need the same types. A message that nests so deeply that decoding it
-/// would take 256 KiB of stack is refused. Do not decode a sequence of things that take no bytes, such as a `Vec<()>`,
-/// since a short message can give it any length.
+/// Each message has a four-byte, big-endian length prefix. Use this type in the same way as `JsonLines`.
+///
+/// The format has no field names, so both ends need the same types. A message is rejected if it nests so deeply that
+/// decoding would take 256 KiB of stack. Do not decode a sequence whose elements take no bytes, such as a `Vec<()>`: a
+/// short message can declare any length for it.
 ///
 /// ```
 /// # fn main() -> maypole::Result {
@@ -24,13 +26,15 @@ const MOST_STACK: usize = 256 * 1024;
 pub struct Postcard(LengthPrefix);
 
 impl Postcard {
-    /// A message may have `limit` bytes, in either direction.
+    /// Creates a codec for messages of at most `limit` bytes, incoming or outgoing.
     pub fn new(limit: usize) -> Self {
         Self(LengthPrefix::new(limit))
     }
 
-    /// The message in a frame, from which it may borrow. The error is a [`BadMessage`](ErrorKind::BadMessage), so
-    /// returning it from `on_read` leads to [`on_bad_frame`](maypole::Handler::on_bad_frame).
+    /// Deserializes the message in `frame`. The result may borrow from `frame`.
+    ///
+    /// Fails with [`BadMessage`](ErrorKind::BadMessage). If `on_read` returns that error, the loop calls
+    /// [`on_bad_frame`](maypole::Handler::on_bad_frame).
     pub fn decode<'a, T: Deserialize<'a>>(&self, frame: &'a [u8]) -> Result<T, Error> {
         let bad = |problem: &dyn std::fmt::Display| {
             Error::new(ErrorKind::BadMessage, format_args!("bad postcard message: {problem}"))
@@ -44,7 +48,9 @@ impl Postcard {
         }
     }
 
-    /// The frame to write. It is an error if `message` is over the limit, or has no form in postcard.
+    /// Serializes `message` and returns the frame to write, with its length prefix.
+    ///
+    /// Fails if `message` is over the limit or cannot be represented in postcard.
     pub fn encode<T: Serialize + ?Sized>(&self, message: &T) -> Result<Vec<u8>, Error> {
         let payload = postcard::to_stdvec(message)
             .map_err(|error| Error::new(ErrorKind::Custom, "cannot encode a message as postcard").caused_by(error))?;

@@ -7,11 +7,16 @@ use std::time::{Duration, Instant};
 const DRAIN_TIME: Duration = Duration::from_secs(30);
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// Joins each stream that it accepts or is handed to a new connection upstream, once any handshake has finished.
+/// Forwards each client connection to a new upstream connection.
 ///
-/// Each side is read only as fast as the other takes it, and a half-close is passed on. If one side fails in
-/// mid-speech, the other has 30 s to take what had come, and then gets a reset, so that half a reply never looks whole.
-/// In a shutdown the connections go on until they end or the grace time does.
+/// It serves the streams that it accepts and the streams that are handed over to it. It connects upstream after any
+/// handshake with the client has finished.
+///
+/// Backpressure applies in both directions, and a half-close is forwarded. If one side fails before its EOF, the other
+/// side has 30 s to read the data that had already arrived. That side's connection is then reset, so a truncated reply
+/// never looks complete.
+///
+/// During a graceful shutdown, connections continue until they close or the grace time runs out.
 ///
 /// ```no_run
 /// # fn main() -> maypole::Result {
@@ -40,13 +45,14 @@ struct End {
 }
 
 impl Proxy {
-    /// A proxy to `upstream`, which is looked up anew for each client.
+    /// Creates a proxy to `upstream`. The host name is resolved again for each client.
     pub fn new(upstream: impl Into<Endpoint>) -> Self {
         let options = ConnectOptions::new().stream(StreamOptions::new().nodelay(true));
         Self { upstream: upstream.into(), options, open_streams: 0, rechecks: BTreeMap::new() }
     }
 
-    /// How to connect upstream, such as through TLS. Default: the defaults, with `TCP_NODELAY`.
+    /// Sets the options for upstream connections, such as a TLS layer. Default: the default options, with
+    /// `TCP_NODELAY`.
     #[must_use]
     pub fn options(mut self, options: ConnectOptions) -> Self {
         self.options = options;

@@ -6,18 +6,20 @@ use std::net::SocketAddr;
 const V1_START: &[u8] = b"PROXY ";
 const LONGEST_V1: usize = 107;
 
-/// Reads the header with which HAProxy and other proxies begin a connection, in version 1 or 2. It needs the feature
-/// `proxy-protocol`.
+/// A layer that reads the PROXY protocol header, version 1 or 2, which HAProxy and other proxies send at the start of a
+/// connection. It needs the feature `proxy-protocol`.
 ///
-/// It makes the client's address the stream's [`peer_addr`](maypole::Scope::peer_addr), from
-/// [`on_handshake`](maypole::Handler::on_handshake) on, and then steps aside. A header that names no IP address, as that of a
-/// health check, leaves the proxy's own. One that is missing or wrong fails the stream as
-/// [`Protocol`](ErrorKind::Protocol), and one that is slow meets the
-/// [handshake timeout](maypole::StreamOptions::handshake_timeout). What version 2 has beyond the addresses is skipped.
+/// From [`on_handshake`](maypole::Handler::on_handshake) on, the stream's [`peer_addr`](maypole::Scope::peer_addr) is
+/// the client's address from the header. If the header has no IP address, as in a health check, the proxy's address is
+/// kept. Version 2 fields other than the addresses are skipped.
 ///
-/// The stream still has the layer in `on_handshake`, so it can be moved or released only from its first `on_read` on.
+/// A missing or malformed header fails the stream with [`Protocol`](ErrorKind::Protocol). The header must arrive within
+/// the [handshake timeout](maypole::StreamOptions::handshake_timeout).
 ///
-/// Whoever can connect can claim any address, so only the proxy must be able to.
+/// The layer removes itself after the header, but is still present during `on_handshake`. The stream can therefore be
+/// moved or released only from its first `on_read` on.
+///
+/// Anyone who can connect can claim any address, so make sure that only the proxy can connect.
 ///
 /// ```
 /// use maypole::ListenOptions;
@@ -32,7 +34,7 @@ pub struct ProxyProtocol {
 }
 
 impl ProxyProtocol {
-    /// One for a connection whose header is yet to come.
+    /// Creates the layer for a connection whose header has not been read yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -109,7 +111,7 @@ impl Layer for ProxyProtocol {
         if let Some(source) = source {
             link.set_peer_addr(source);
         }
-        link.step_aside();
+        link.remove_layer();
         Ok(len)
     }
 

@@ -2,14 +2,16 @@ use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Error, Err
 use maypole::{Restart, StreamId, TimerId};
 use std::time::{Duration, Instant};
 
-/// Keeps another handler supplied with one connection to a server.
+/// Connects to a server for another handler, the owner, and reconnects whenever the connection ends.
 ///
-/// That handler gets each new connection in [`on_adopt`](Handler::on_adopt), once any handshake has finished. That is
-/// the time to set a framing and say hello. It learns of the end in `on_close`. However that comes, the next attempt
-/// follows after a delay. Stop this handler to make no more; the present connection lives on.
+/// The owner receives each new connection in [`on_adopt`](Handler::on_adopt), after any handshake has finished. Set a
+/// framing and send any greeting there. The owner's `on_close` is called when the connection ends. Whatever ended it,
+/// the next attempt follows after a delay.
 ///
-/// A connection that comes while that handler waits for a restart is closed, and counts as a retry. For several servers,
-/// give each a handler of its own.
+/// Stop this handler to stop reconnecting. The current connection stays open.
+///
+/// If a connection is established while the owner is waiting to be restarted, the connection is closed and counts as a
+/// retry. For several servers, use a separate handler for each.
 ///
 /// ```
 /// use maypole::{Closed, Context, Handler, Result, StreamId};
@@ -54,7 +56,9 @@ struct CloseWatcher;
 impl Handler for CloseWatcher {}
 
 impl Reconnect {
-    /// Connects to `server` for `owner`, a handler of the same loop. The name is looked up anew for each attempt.
+    /// Creates a handler that connects to `server` and hands each connection to `owner`.
+    ///
+    /// `owner` must be on the same loop. The host name is resolved again for each attempt.
     pub fn new(server: impl Into<Endpoint>, owner: HandlerId) -> Self {
         Self {
             server: server.into(),
@@ -69,25 +73,30 @@ impl Reconnect {
         }
     }
 
-    /// How to connect, such as through TLS. A server that vanishes without a word is noticed late or never, unless the
-    /// stream has a [keepalive](maypole::StreamOptions::keepalive) for when it is quiet and a [delivery
-    /// timeout](maypole::StreamOptions::delivery_timeout) for when it writes.
+    /// Sets the options for each connection, such as a TLS layer.
+    ///
+    /// A server that disappears without closing the connection is detected late or never. To detect that, set a
+    /// [keepalive](maypole::StreamOptions::keepalive) for an idle connection, and a
+    /// [delivery timeout](maypole::StreamOptions::delivery_timeout) for a connection that is writing.
     #[must_use]
     pub fn options(mut self, options: ConnectOptions) -> Self {
         self.options = options;
         self
     }
 
-    /// The delay before a retry doubles from `first` up to `longest`. Each is then cut by a random part of up to half,
-    /// so that clients that lost their server together do not return together. Default: 200 ms and 30 s.
+    /// Sets the delay before a retry, which starts at `first` and doubles up to `longest`. Default: 200 ms and 30 s.
+    ///
+    /// Each delay is shortened by a random amount of up to half. This jitter keeps clients that were disconnected
+    /// together from reconnecting together.
     #[must_use]
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.policy = self.policy.backoff(first, longest);
         self
     }
 
-    /// After a connection that lasted this long, the count and the delay start afresh. So a server that hangs up on
-    /// everyone is treated as one that is down. Default: 10 s.
+    /// Sets how long a connection must last to reset the retry count and the delay. Default: 10 s.
+    ///
+    /// A server that accepts connections and closes them at once is therefore treated as being down.
     #[must_use]
     pub fn recovery(mut self, time: Duration) -> Self {
         // A failed attempt lasts no time, and is never a recovery.
@@ -95,9 +104,10 @@ impl Reconnect {
         self
     }
 
-    /// How many retries may come in a row. After those this handler fails with
-    /// [`RestartLimit`](ErrorKind::RestartLimit), which by default [fails its parent](Handler::on_child_stop) too.
-    /// Default: `u32::MAX`, which means no limit.
+    /// Sets the maximum number of consecutive retries. Default: `u32::MAX`, which means no limit.
+    ///
+    /// When the retries are used up, this handler fails with [`RestartLimit`](ErrorKind::RestartLimit). By default that
+    /// [fails its parent](Handler::on_child_stop) too.
     #[must_use]
     pub fn limit(mut self, retries: u32) -> Self {
         self.policy = self.policy.limit(retries);

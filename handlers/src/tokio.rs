@@ -1,5 +1,5 @@
-//! Runs futures that need tokio, such as a database client's, and gives a handler their results as messages. It needs
-//! the feature `tokio`.
+//! Runs futures that need tokio, such as a database client's, and delivers their results to a handler as messages. It
+//! needs the feature `tokio`.
 //!
 //! ```
 //! use maypole::{Context, Error, EventLoop, Handler, Result};
@@ -53,48 +53,63 @@ use tokio::task::coop::unconstrained;
 const WAITING_ITEMS: usize = 32;
 pub(crate) const THREAD_NAME: &str = "maypole-tokio";
 
-/// Starts tokio tasks that belong to a handler.
+/// Spawns tokio tasks that belong to a handler.
 ///
-/// Such a task is aborted by [`cancel_task`](Scope::cancel_task), and when its handler ends or fails. Its panic is an
-/// error of the kind [`Panic`](ErrorKind::Panic), and a runtime that has shut down one of the kind
-/// [`Gone`](ErrorKind::Gone). Make tokio's timers and sockets inside the `async` block, since a callback is outside
-/// the runtime.
+/// A task is aborted by [`cancel_task`](Scope::cancel_task), and when its handler stops or fails. If the task panics,
+/// its result is a [`Panic`](ErrorKind::Panic) error. If the runtime has shut down, its result is a
+/// [`Gone`](ErrorKind::Gone) error.
 ///
-/// A simulation has no tokio runtime, and polls the future on the loop. Channels, locks and requests to handlers work
-/// there, and replay with the seed. tokio's timers, sockets and `spawn` panic, which is the task's error.
+/// Create tokio timers and sockets inside the `async` block, because callbacks run outside the runtime.
+///
+/// A simulation has no tokio runtime, so it polls the future on the loop. Channels, locks and requests to handlers work
+/// there, and are reproducible from the seed. tokio's timers, sockets and `spawn` panic there, and the panic becomes
+/// the task's error.
+///
+/// A recording keeps the result of [`spawn`](Self::spawn) if its type has an encoding, and a replay starts no task.
+/// [`spawn_producer`](Self::spawn_producer) ends a recording.
 #[derive(Debug, Clone, Default)]
 pub struct Bridge {
     runtime: Option<Handle>,
 }
 
 impl Bridge {
-    /// To a runtime with one worker thread, which starts when it is first needed. The whole process shares it, and it
-    /// does not delay the exit.
+    /// Creates a bridge to a runtime that the whole process shares.
+    ///
+    /// The runtime has one worker thread, and starts on first use. It does not delay the exit of the process.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// To your own runtime. A current-thread one needs another thread in its `block_on`.
+    /// Creates a bridge to your own runtime.
+    ///
+    /// A current-thread runtime must be driven by another thread that is inside its `block_on`.
     pub fn with_runtime(runtime: Handle) -> Self {
         Self { runtime: Some(runtime) }
     }
 
-    /// Runs `future`, and gives the handler the message that `done` makes of its output.
+    /// Spawns `future` on the runtime, and delivers its result to the handler as the message `done(result)`.
     pub fn spawn<M: 'static, T: Send + 'static>(
         &self,
         cx: &mut Context<M>,
         future: impl Future<Output = T> + Send + 'static,
         done: impl FnOnce(Result<T, Error>) -> M + 'static,
     ) -> TaskId {
-        let outcome = self.start(cx, future);
+        let outcome = if cx.is_recorded() && !cx.is_simulated() {
+            self.start_recorded(cx, future)
+        } else {
+            self.start(cx, future)
+        };
         cx.spawn_future(unconstrained(outcome).map(done))
     }
 
-    /// Runs the future that `produce` makes. The handler gets the message that `item` makes of each item that it sends,
-    /// in order, and last the one that `done` makes of its output.
+    /// Spawns a future that sends a series of items to the handler.
     ///
-    /// Sending waits while 32 items are waiting, and those wait while `on_message` leaves a queue or a mailbox
-    /// [too full](Scope::spawn_producer). So a slow client slows the source.
+    /// `produce` receives the sender of a channel, and returns the future. The handler receives the message
+    /// `item(value)` for each value sent, in order. Last, it receives `done(result)` with the future's result.
+    ///
+    /// The channel holds 32 items, and sending waits while it is full. Delivery pauses while `on_message` leaves a
+    /// write queue or a mailbox [too full](Scope::spawn_producer). Backpressure from a slow client therefore reaches
+    /// the future.
     ///
     /// ```
     /// # use maypole::{Context, Error};
@@ -109,10 +124,10 @@ impl Bridge {
     ///         }
     ///     }
     /// };
-    /// Bridge::new().spawn_stream(cx, produce, Query::Row, Query::Done);
+    /// Bridge::new().spawn_producer(cx, produce, Query::Row, Query::Done);
     /// # }
     /// ```
-    pub fn spawn_stream<M: 'static, I: Send + 'static, F: Future<Output: Send + 'static> + Send>(
+    pub fn spawn_producer<M: 'static, I: Send + 'static, F: Future<Output: Send + 'static> + Send>(
         &self,
         cx: &mut Context<M>,
         produce: impl FnOnce(mpsc::Sender<I>) -> F + Send + 'static,
@@ -141,6 +156,35 @@ impl Bridge {
         cx.spawn_producer(move |cx| unconstrained(poll_fn(&mut poll_next)).poll_unpin(cx))
     }
 
+    fn runtime(&self) -> Result<Handle, Error> {
+        self.runtime.clone().map_or_else(shared_runtime, Ok)
+    }
+
+    /// As `start`, with the outcome on its way through the loop's recording.
+    fn start_recorded<T: Send + 'static>(
+        &self,
+        cx: &Scope,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> LocalBoxFuture<'static, Result<T, Error>> {
+        let (reply, response) = cx.recorded_result();
+        let mut task = None;
+        if !cx.is_replay() {
+            match self.runtime() {
+                Ok(runtime) => {
+                    let outcome = AssertUnwindSafe(future).catch_unwind();
+                    let send =
+                        outcome.map(|result| reply.send(result.map_err(|panic| panic_error("a tokio task", &*panic))));
+                    task = Some(AbortOnDrop(runtime.spawn(send)));
+                }
+                Err(error) => reply.send(Err(error)),
+            }
+        }
+        Box::pin(async {
+            let _task = task;
+            response.await.map_err(|error| if error.kind() == ErrorKind::ReplyDropped { runtime_gone() } else { error })
+        })
+    }
+
     /// Dropping the result aborts the task. Poll it `unconstrained`: a loop that runs inside `block_on` never yields to
     /// tokio, so it would use up that task's budget for good.
     fn start<T: Send + 'static>(
@@ -148,20 +192,28 @@ impl Bridge {
         cx: &Scope,
         future: impl Future<Output = T> + Send + 'static,
     ) -> LocalBoxFuture<'static, Result<T, Error>> {
+        cx.end_recording("a tokio task sends items, or runs in a simulation");
         if cx.is_simulated() {
             let explain = |panic: Box<_>| panic_error("a future, in a simulation with no tokio runtime,", &*panic);
             return Box::pin(AssertUnwindSafe(future).catch_unwind().map(move |result| result.map_err(explain)));
         }
-        let runtime = self.runtime.clone().map_or_else(shared_runtime, Ok);
-        let task = runtime.map(|runtime| AbortOnDrop(runtime.spawn(future)));
+
+        if cx.is_replay() {
+            return Box::pin(std::future::pending());
+        }
+        let task = self.runtime().map(|runtime| AbortOnDrop(runtime.spawn(future)));
         Box::pin(async {
             let mut task = task?;
             (&mut task.0).await.map_err(|error| match error.try_into_panic() {
                 Ok(panic) => panic_error("a tokio task", &*panic),
-                Err(_) => Error::new(ErrorKind::Gone, "the tokio runtime has shut down"),
+                Err(_) => runtime_gone(),
             })
         })
     }
+}
+
+fn runtime_gone() -> Error {
+    Error::new(ErrorKind::Gone, "the tokio runtime has shut down")
 }
 
 pub(crate) struct AbortOnDrop<T>(pub JoinHandle<T>);

@@ -28,6 +28,8 @@ mod overload;
 mod pipes;
 mod processes;
 mod quic;
+mod replay;
+mod replay_files;
 mod requests;
 mod signals;
 mod streams;

@@ -93,7 +93,7 @@ fn two_loops_exchange_a_stream() {
     let client = Rig::new(ignore);
     client.order(move |cx| {
         let connection = cx.connect_quic(address, client_tls, &QuicOptions::new());
-        let stream = cx.open_stream(connection).unwrap();
+        let stream = cx.open_quic_stream(connection).unwrap();
         cx.write(stream, pattern(MIB));
     });
     expect!(server, Event::Connect(_));

@@ -345,3 +345,26 @@ fn an_owned_buffer_that_fails_in_a_flush_costs_its_stream_and_its_writer() {
         assert_echoes(&neighbour);
     }
 }
+
+#[test]
+fn a_stream_s_state_can_be_taken_back_in_on_close_and_its_error_cloned() {
+    let (report, taken) = mpsc::channel();
+    let rig = Rig::new(move |cx, event| {
+        if let Event::Close(stream, closed) = event {
+            let states = [cx.take_state::<String>(*stream), cx.take_state(*stream)];
+            report.send((states, closed.error().cloned()))?;
+        }
+        Ok(())
+    });
+    let (_client, stream) = rig.accept();
+    rig.order(move |cx| {
+        cx.set_state(stream, String::from("ann"));
+        cx.close_with_error(stream, Error::new(ErrorKind::Custom, "no luck").caused_by(io::Error::other("a cause")));
+    });
+    let closed = rig.closed(stream);
+    let (states, copy) = taken.recv().unwrap();
+    assert_eq!(states, [Some("ann".into()), None]);
+    let copy = copy.unwrap();
+    assert_eq!(copy.to_string(), closed.to_string());
+    assert!(copy.downcast_ref::<io::Error>().is_some());
+}

@@ -28,6 +28,7 @@ async fn route(request: Request<Incoming>, probe: Address<Order>, peer: SocketAd
         "/ask" => full(probe.request(|reply| order(|_| reply.send("answered"))).await?),
         "/fail" => return Err("on purpose".into()),
         "/panic" => panic!("on purpose"),
+        "/needs-tokio" => tokio::spawn(async { full("hello") }).await?,
         "/broken" => {
             let frames = stream::iter(["half", ""]).map(|data| {
                 assert!(!data.is_empty(), "on purpose");
@@ -85,6 +86,12 @@ fn pipelined_requests_are_answered_in_order_and_a_failing_route_costs_one_respon
     let responses = exchange(client, &(requests + LAST));
     assert_eq!(statuses(&responses), [&["200", "200", "500", "500", "426"][..], &["200"; 202]].concat());
     assert!(responses.contains("answered") && responses.contains(&peer));
+}
+
+#[test]
+fn a_route_that_needs_a_tokio_runtime_gets_500() {
+    let (_rig, address) = serve(ListenOptions::new());
+    assert_eq!(statuses(&exchange(connect(address), &(get("/needs-tokio") + LAST))), ["500", "200"]);
 }
 
 #[test]
@@ -184,4 +191,26 @@ fn it_serves_in_a_pump() {
         event_loop.pump(MS).unwrap();
     }
     assert_eq!(statuses(&client.join().unwrap()), ["200"; 3]);
+}
+
+#[test]
+fn a_recorded_server_takes_its_dates_from_the_loop_and_so_replays_later() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.rec");
+    let boot = |event_loop: &mut EventLoop| -> Result {
+        let hello = service_fn(|_| async { Ok::<_, BoxError>(Response::new(full("hello"))) });
+        let server = event_loop.spawn(Server::new(hello));
+        Ok(event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80").map(drop))??)
+    };
+    let mut sim = maypole::sim::Sim::new(1);
+    sim.host_with("server", EventLoop::builder().record(&path), boot);
+    let client = sim.connect("server:80");
+    client.write(get("/") + LAST);
+    sim.run_until(PATIENCE, |_| client.has_eof()).unwrap();
+    assert_eq!(client.take_text().matches("date: Tue, 01 Jan 2030 00:00:00 GMT").count(), 2);
+    drop(sim);
+    let mut event_loop = EventLoop::builder().replay(&path).build().unwrap();
+    boot(&mut event_loop).unwrap();
+    event_loop.run().unwrap();
+    assert_eq!(event_loop.stats().accepts, 1);
 }

@@ -85,3 +85,10 @@ fn the_health_check_is_answered_during_a_shutdown_and_says_so() {
     assert!(get(address, "/health").starts_with("HTTP/1.1 503 "));
     assert!(rig.order(move |cx| cx.listener_addr(ordinary)).is_err());
 }
+
+#[test]
+fn a_scrape_ends_with_the_programs_own_series() {
+    let metrics = Metrics::new().extra(|| "logins_total 3".into()).extra(|| "orders_total 4\n".into());
+    let (_server, address) = serve(&metrics);
+    assert!(get(address, "/metrics").ends_with("\nlogins_total 3\norders_total 4\n"));
+}

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use maypole::framing::Lines;
-use maypole_handlers::tls::{Tls, rustls};
+use maypole_handlers::tls::{Fingerprint, ServerKey, Tls, client_config_pinned, rustls};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -247,22 +247,58 @@ fn a_turns_small_writes_are_one_record() {
     assert_eq!((written() - before, &text[..]), (1022, "0123456789".repeat(100).as_bytes()));
 }
 
+fn connect_pinned(address: SocketAddr, pin: Fingerprint) -> Rig {
+    let config = Arc::new(client_config_pinned(pin).unwrap());
+    let options = ConnectOptions::new().layer(move || Tls::client(config.clone(), "any.example"));
+    let client = Rig::new(ignore);
+    client.order(move |cx| cx.connect_with(address, &options));
+    expect!(client, Event::Connect(_));
+    client
+}
+
 #[test]
 fn a_pinned_client_trusts_one_key_however_its_fingerprint_is_typed() {
-    use maypole_handlers::tls::{ServerKey, client_config_pinned};
     let key = ServerKey::from_secret(ServerKey::generate().unwrap().secret()).unwrap();
     let text = key.fingerprint().to_string();
     let typed = format!(" {}:{}\r\n", text[..2].to_uppercase(), &text[2..]);
-    assert!(text[1..].parse::<maypole_handlers::tls::Fingerprint>().is_err());
+    assert!(text[1..].parse::<Fingerprint>().is_err());
     let config = std::sync::Arc::new(key.server_config().unwrap());
     let server = Rig::new(echo);
     let address = server.listen_with(ListenOptions::new().layer(move || Tls::server(config.clone())));
     for (pin, is_trusted) in [(typed.parse().unwrap(), true), (ServerKey::generate().unwrap().fingerprint(), false)] {
-        let config = std::sync::Arc::new(client_config_pinned(pin).unwrap());
-        let options = ConnectOptions::new().layer(move || Tls::client(config.clone(), "any.example"));
-        let client = Rig::new(ignore);
-        client.order(move |cx| cx.connect_with(address, &options));
-        expect!(client, Event::Connect(_));
+        let client = connect_pinned(address, pin);
         assert_eq!(matches!(client.next(), Event::Handshake(_)), is_trusted);
     }
+}
+
+#[test]
+fn the_fingerprint_of_a_certificate_file_pins_its_server() {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+    let certificates = Certificates::default();
+    let server = Rig::new(echo);
+    let address = listen(&server, certificates.server());
+    for (file, is_trusted) in [("cert", true), ("ca", false)] {
+        let pin = Fingerprint::of(&CertificateDer::from_pem_file(certificates.path(file)).unwrap()).unwrap();
+        let client = connect_pinned(address, pin);
+        if is_trusted {
+            expect!(client, Event::Handshake(_));
+        } else {
+            let error = expect!(client, Event::Close(_, closed) => closed.error().unwrap().to_string());
+            assert!(error.contains(": the server's key is ") && error.ends_with(&format!("trusted {pin}")), "{error}");
+        }
+    }
+    let error = Fingerprint::of(&b"junk"[..].into()).unwrap_err();
+    assert!(error.to_string().starts_with("cannot read a certificate"), "{error}");
+}
+
+#[test]
+fn a_stream_with_a_layer_says_why_it_cannot_move() {
+    let config = Certificates::default().server();
+    let rig = Rig::new(ignore);
+    let (_client, stream) = rig.accept();
+    let refusal = rig.order(move |cx| {
+        cx.add_layer(stream, Tls::server(config));
+        cx.move_to(stream, &cx.address()).unwrap_err().to_string()
+    });
+    assert!(refusal.starts_with("cannot move stream 1: it has a layer") && refusal.contains("deal_to"), "{refusal}");
 }

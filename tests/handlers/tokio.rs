@@ -47,7 +47,7 @@ fn a_panic_is_an_error_that_follows_the_items_before_it() {
         let report = report.clone();
         order(move |_| report.send(item).unwrap())
     };
-    let outcome = rig.task(move |cx, done| Bridge::new().spawn_stream(cx, produce, note, done));
+    let outcome = rig.task(move |cx, done| Bridge::new().spawn_producer(cx, produce, note, done));
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Panic);
     assert!(items.try_iter().eq(0..100));
 }
@@ -96,7 +96,7 @@ fn a_client_that_does_not_read_stops_the_tokio_task_that_feeds_it() {
         }
     };
     let write = move |block| order(move |cx| cx.write(stream, block));
-    rig.order(move |cx| Bridge::new().spawn_stream(cx, produce, write, move |_| order(move |cx| cx.close(stream))));
+    rig.order(move |cx| Bridge::new().spawn_producer(cx, produce, write, move |_| order(move |cx| cx.close(stream))));
     is_full.recv_timeout(PATIENCE).unwrap();
     assert!(sent.load(SeqCst) < BLOCKS / 4);
     assert!(rig.order(move |cx| cx.queued(stream)) <= 80 * KIB);
@@ -142,7 +142,9 @@ fn the_bridge_works_in_a_pump_and_in_a_loop_that_runs_inside_block_on() {
             };
             let note = move |item| report.send(item).map(|()| order(|_| ())).unwrap();
             let bridge = Bridge::with_runtime(runtime.handle().clone());
-            event_loop.with(&probe, |_, cx| bridge.spawn_stream(cx, produce, note, |_| order(|cx| cx.stop()))).unwrap();
+            event_loop
+                .with(&probe, |_, cx| bridge.spawn_producer(cx, produce, note, |_| order(|cx| cx.stop())))
+                .unwrap();
             if is_pumped {
                 while event_loop.pump(MS).unwrap() != Status::Finished {}
             } else {
@@ -151,4 +153,34 @@ fn the_bridge_works_in_a_pump_and_in_a_loop_that_runs_inside_block_on() {
         });
         assert!(items.try_iter().eq(0..1000));
     }
+}
+
+#[test]
+fn a_replay_has_the_recorded_results_and_starts_no_task() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.rec");
+    let run = |builder: maypole::Builder, answer: &'static str| {
+        let (report, results) = mpsc::channel();
+        let mut event_loop = builder.build().unwrap();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            if let Event::Start = event {
+                let report = report.clone();
+                let query = async move { thread_name().await + answer };
+                Bridge::new().spawn(cx, query, move |first| {
+                    order(move |cx| {
+                        Bridge::new().spawn(cx, async move { panic!("{answer}") }, move |second: Result<(), _>| {
+                            report.send(format!("{first:?} {second:?}")).unwrap();
+                            order(|cx| cx.stop())
+                        });
+                    })
+                });
+            }
+            Ok(())
+        }));
+        event_loop.run().unwrap();
+        results.try_recv().unwrap()
+    };
+    let recorded = run(EventLoop::builder().record(&path), " then");
+    assert_eq!(recorded, r#"Ok("maypole-tokio then") Err(a tokio task panicked:  then)"#);
+    assert_eq!(run(EventLoop::builder().replay(&path), " now"), recorded);
 }

@@ -72,3 +72,23 @@ def pem(request, tmp_path_factory):
 @pytest.fixture
 def tls_flags(pem):
     return ["--tls-cert", pem[0], "--tls-key", pem[1]]
+
+
+@pytest.fixture
+def spawn():
+    processes = []
+
+    def spawn(*command):
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
+        return processes[-1]
+
+    yield spawn
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def nats_url(spawn, tmp_path):
+    server = spawn("nats-server", "--addr", "127.0.0.1", "--port", "-1", "-js", "-sd", tmp_path / "jetstream")
+    return next(line.split()[-1] for line in server.stdout if "client connections on" in line)

@@ -220,6 +220,25 @@ def test_a_line_whose_fate_a_restarted_server_cannot_know_is_not_sent_twice(chat
     assert bob.news() == ["* ann joined", "<ann> never sent"]
 
 
+def test_on_nats_the_page_goes_on_at_another_server_and_misses_nothing(chat, nats_url):
+    chat.start("--nats", nats_url)
+    first = chat.server
+    page = chat.tab("ann")
+    chat.start("--nats", nats_url)
+    bob = chat.member("bob")
+    chat.relay.lose("down")
+    say(page, "unconfirmed")
+    bob.until("<ann> unconfirmed")
+    first.process.kill()
+    chat.relay.cut()
+    bob.say("missed", "/msg ann private")
+    bob.news()
+    say(page, "waiting")
+    chat.relay.mend()
+    expect(said(page)).to_have_text(["ann unconfirmed", "bob missed", "bob → ann private", "ann waiting"])
+    assert [line for line in bob.news() if not line.startswith("* ")] == ["<ann> waiting"]
+
+
 def test_a_reload_keeps_the_conversation_the_draft_and_waiting_lines_and_quitting_wipes_them(chat):
     bob = chat.member("bob")
     page = chat.tab("ann")

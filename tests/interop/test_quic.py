@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aioquic.asyncio import QuicConnectionProtocol, connect
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.events import ConnectionTerminated, DatagramFrameReceived
+from aioquic.quic.events import ConnectionTerminated, DatagramFrameReceived, StreamReset
 
 from conftest import PATIENCE, TARGET
 
@@ -16,11 +16,14 @@ class Client(QuicConnectionProtocol):
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
         self.datagrams = asyncio.Queue()
+        self.resets = asyncio.Queue()
         self.end = asyncio.get_running_loop().create_future()
 
     def quic_event_received(self, event):
         if isinstance(event, DatagramFrameReceived):
             self.datagrams.put_nowait(event.data)
+        if isinstance(event, StreamReset):
+            self.resets.put_nowait(event.stream_id)
         if isinstance(event, ConnectionTerminated):
             self.end.set_result(event)
         super().quic_event_received(event)
@@ -89,6 +92,20 @@ def test_another_protocol_and_a_client_over_the_limit_are_refused(serve):
         assert await is_refused("h3")
         async with dial() as client:
             assert await is_refused("echo")
+            assert await client.echo(b"hello") == b"hello"
+
+    finish(talk())
+
+
+def test_the_idle_timeout_ends_a_stream_and_not_its_connection(serve):
+    _, dial = serve("--idle-timeout", "1s")
+
+    async def talk():
+        async with dial() as client:
+            reader, writer = await client.create_stream()
+            writer.write(b"x")
+            assert await reader.readexactly(1) == b"x"
+            assert await client.resets.get() == writer.get_extra_info("stream_id")
             assert await client.echo(b"hello") == b"hello"
 
     finish(talk())

@@ -9,7 +9,7 @@ use std::thread;
 pub struct Member(BufReader<TcpStream>);
 
 impl Member {
-    fn connect(address: SocketAddr) -> Self {
+    pub fn connect(address: SocketAddr) -> Self {
         let mut member = Self(BufReader::new(connect_narrow(address)));
         member.hears("* what is your name?");
         member
@@ -25,7 +25,7 @@ impl Member {
         self.0.get_ref().write_all(bytes.as_ref()).unwrap();
     }
 
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         let mut line = String::new();
         self.0.read_line(&mut line).unwrap();
         line.strip_suffix('\n').expect("a whole line").to_owned()

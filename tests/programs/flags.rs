@@ -19,6 +19,19 @@ fn each_listener_is_announced_with_its_real_port_and_served() {
 }
 
 #[test]
+fn the_ipv6_wildcard_serves_ipv4_only_if_it_is_the_only_address() {
+    let mut alone = Program::start(echo(&["--listen", "[::]:0"]));
+    assert_echoes(&connect(([127, 0, 0, 1], alone.listening_on().port()).into()));
+
+    // Only an IPv6-only socket can share this port.
+    let ipv4 = std::net::TcpListener::bind(any_port()).unwrap();
+    let port = ipv4.local_addr().unwrap().port();
+    let mut beside = Program::start(echo(&["--listen", &format!("[::]:{port}"), "--listen", "0"]));
+    assert_eq!(beside.listening_on().port(), port);
+    assert_echoes(&connect((std::net::Ipv6Addr::LOCALHOST, port).into()));
+}
+
+#[test]
 fn a_bad_flag_exits_2_naming_the_value_and_the_cause() {
     let cases = [
         ("--grace", "5", "such as 5s"),

@@ -1,6 +1,8 @@
 //! The real programs and examples, run as processes.
 
 mod chat;
+#[cfg(unix)] // Its servers are stopped by signals.
+mod chat_nats;
 #[cfg(unix)]
 mod emulator;
 mod examples;
@@ -12,6 +14,8 @@ mod join_terminal;
 #[cfg(unix)] // As for `stopping`.
 mod logging;
 mod program;
+#[cfg(unix)] // As for `stopping`.
+mod replay;
 #[cfg(unix)] // Windows has no systemd or SIGHUP.
 mod service;
 mod stdio;

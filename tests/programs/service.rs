@@ -86,6 +86,23 @@ fn a_passed_socket_may_be_a_unix_one_or_named_for_the_page_but_must_be_a_listene
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn without_tls_sighup_ends_the_program() {
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+    if is_under_wine() {
+        return;
+    }
+    let mut command = echo(&[]);
+    // Under `nohup`, the program would inherit an ignored SIGHUP.
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGHUP, libc::SIG_DFL))) };
+    let (mut server, address) = Program::serve(command);
+    assert_echoes(&connect(address));
+    send_signal(server.child.id(), libc::SIGHUP);
+    assert_eq!(server.child.wait().unwrap().signal(), Some(libc::SIGHUP));
+}
+
+#[test]
 fn sighup_reads_the_certificate_again_and_keeps_connections_and_a_good_pair() {
     if is_under_wine() {
         return;

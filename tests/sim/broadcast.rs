@@ -42,7 +42,7 @@ fn flood(sim: &mut Sim, policy: SlowMember) -> (Server, [Peer; 2], Duration) {
 
 #[test]
 fn pacing_waits_for_the_stall_time_and_dropping_does_not() {
-    let [paced, unpaced] = [SlowMember::Pace, SlowMember::Drop].map(|policy| {
+    let [paced, unpaced] = [SlowMember::Pace, SlowMember::Disconnect].map(|policy| {
         let (server, _members, time) = flood(&mut narrow_sim(), policy);
         assert_eq!(server.failures(), [ErrorKind::Overflow]);
         time

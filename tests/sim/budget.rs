@@ -217,7 +217,7 @@ fn messages_with_a_size_pause_their_streams_and_are_refused_past_the_limit() {
     server.call(&mut sim, |cx| cx.set_state(stream, busy.address()));
     client.write(vec![0; 10 * MIB]);
     assert!((LIMIT * 3 / 4..LIMIT).contains(&run_watching(&mut sim, &budget, 10 * SECOND)));
-    assert!(server.call(&mut sim, |cx| cx.is_held_back(stream)));
+    assert!(server.call(&mut sim, |cx| cx.has_backpressure(stream)));
 
     let taken = (0..100).take_while(|_| busy.address().send(vec![0; 100 * KIB]).is_ok()).count();
     assert!((1..100).contains(&taken) && budget.used() < MOST);
@@ -291,4 +291,23 @@ fn streams_that_are_paused_or_have_just_begun_or_wait_with_a_whole_frame_are_not
     assert_eq!((waiting.take_text(), server.failures()), ("ok".into(), vec![]));
     sim.run_for(5 * SECOND).unwrap();
     assert_eq!([paused, late, hog].map(|client| client.error().is_some()), [false, false, true]);
+}
+
+#[test]
+fn what_a_handler_holds_for_a_stream_counts_until_the_stream_ends() {
+    let budget = MemoryBudget::new(64 * MIB);
+    let mut sim = Sim::new(1);
+    sim.host_with("server", EventLoop::builder().memory_budget(budget.clone()), |event_loop| {
+        event_loop.spawn(Probe::new(|cx, event| match event {
+            Event::Start => Ok(cx.listen("0.0.0.0:7").map(drop)?),
+            Event::Accept(stream, _) => Ok(cx.set_buffered(*stream, MIB)),
+            _ => echo(cx, event),
+        }));
+    });
+    let client = sim.connect("server:7");
+    sim.run_until_quiet().unwrap();
+    assert!((MIB..2 * MIB).contains(&budget.used()));
+    drop(client);
+    sim.run_until_quiet().unwrap();
+    assert!(budget.used() < MIB);
 }

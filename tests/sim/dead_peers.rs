@@ -96,7 +96,7 @@ fn the_read_timeout_stands_still_while_the_loop_holds_the_stream_back_but_not_fo
     finished.shutdown_write();
     server.call(&mut sim, |cx| cx.pause(other));
     sim.run_for(SECOND).unwrap();
-    assert_eq!(server.call(&mut sim, |cx| [stream, other].map(|stream| cx.is_held_back(stream))), [true, false]);
+    assert_eq!(server.call(&mut sim, |cx| [stream, other].map(|stream| cx.has_backpressure(stream))), [true, false]);
     sim.run_for(99 * SECOND).unwrap();
     assert_eq!(server.seen().closes.iter().map(|(stream, ..)| *stream).collect::<Vec<_>>(), [other]);
     held.resume();

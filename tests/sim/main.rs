@@ -26,6 +26,7 @@ mod quic_ends;
 mod quic_limits;
 mod races;
 mod rates;
+mod recorded;
 mod server;
 mod tracing;
 mod turns;

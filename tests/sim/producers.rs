@@ -85,7 +85,7 @@ fn the_bridge_polls_a_future_on_the_simulated_loop_and_names_what_cannot_be_simu
                 items.send(me.request(|reply| order(|_| reply.send("asked".into()))).await.unwrap()).await.unwrap();
             }
         };
-        Bridge::new().spawn_stream(cx, produce, item, move |outcome| done(format!("{outcome:?}")));
+        Bridge::new().spawn_producer(cx, produce, item, move |outcome| done(format!("{outcome:?}")));
         let sleep = async { tokio::time::sleep(SECOND).await };
         Bridge::new().spawn(cx, sleep, move |outcome| failed(outcome.unwrap_err().to_string()));
     };

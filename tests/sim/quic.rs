@@ -124,7 +124,7 @@ impl Host {
 
     /// Opens a stream, and writes to it.
     pub fn send(&self, sim: &mut Sim, connection: StreamId, data: impl AsRef<[u8]>) -> StreamId {
-        self.run(sim, |cx| cx.open_stream(connection).inspect(|&stream| cx.write(stream, data))).unwrap()
+        self.run(sim, |cx| cx.open_quic_stream(connection).inspect(|&stream| cx.write(stream, data))).unwrap()
     }
 
     /// The streams that have had this callback.
@@ -223,9 +223,9 @@ fn one_seed_gives_the_same_callbacks_at_the_same_times() {
 fn either_end_opens_streams_of_either_kind_and_a_framing_works_on_them() {
     let (mut sim, server, client, connection) = connected();
     let accepted = server.all("connect")[0];
-    let one_way = server.run(&mut sim, |cx| cx.open_one_way_stream(accepted)).unwrap();
+    let one_way = server.run(&mut sim, |cx| cx.open_one_way_quic_stream(accepted)).unwrap();
     server.run(&mut sim, |cx| (cx.write(one_way, "news"), cx.close(one_way)));
-    let lines = client.run(&mut sim, |cx| cx.open_stream(connection)).unwrap();
+    let lines = client.run(&mut sim, |cx| cx.open_quic_stream(connection)).unwrap();
     client.run(&mut sim, |cx| (cx.set_framing(lines, framing::Lines::new(9)), cx.write(lines, "hi")));
     sim.run_for(SECOND).unwrap();
     let adopted = client.all("adopt")[0];
@@ -233,11 +233,11 @@ fn either_end_opens_streams_of_either_kind_and_a_framing_works_on_them() {
 
     let stream = server.all("accept")[0];
     server.run(&mut sim, |cx| {
-        assert_eq!(cx.connection_of(stream), Some(accepted));
+        assert_eq!(cx.quic_connection(stream), Some(accepted));
         assert_eq!(cx.peer_addr(stream).unwrap().ip().to_string(), "10.0.0.3");
         assert_eq!(cx.local_addr(stream).unwrap().to_string(), "10.0.0.2:443");
         assert!(
-            cx.open_stream(stream).is_err()
+            cx.open_quic_stream(stream).is_err()
                 && cx.move_to(stream, &cx.address()).is_err()
                 && cx.release(stream).is_err()
         );
@@ -256,7 +256,7 @@ fn a_close_delivers_what_was_written_and_then_its_code_and_ends_the_connection_l
         // All of it before the handshake.
         let connection = client.connect(sim, "server:443");
         let stream = client.send(sim, connection, pattern(100_000));
-        client.run(sim, |cx| (cx.set_close_code(connection, 7, "bye\n"), cx.close(connection)));
+        client.run(sim, |cx| (cx.set_quic_close_code(connection, 7, "bye\n"), cx.close(connection)));
         sim.run_for(20 * SECOND)?;
         assert_eq!(client.all("close"), [stream, connection]);
         assert_eq!((client.error(stream), client.error(connection), client.all("connect")), (None, None, vec![]));
@@ -275,7 +275,7 @@ fn an_abort_resets_one_stream_with_its_code_or_a_whole_connection() {
     let (mut sim, server, client, connection) = connected();
     let [first, second] = ["1", "2"].map(|text| client.send(&mut sim, connection, text));
     sim.run_for(SECOND).unwrap();
-    client.run(&mut sim, |cx| (cx.set_close_code(first, 42, ""), cx.abort(first)));
+    client.run(&mut sim, |cx| (cx.set_quic_close_code(first, 42, ""), cx.abort(first)));
     sim.run_for(SECOND).unwrap();
     let accepted = server.all("accept");
     assert_eq!((server.all("close"), server.code(accepted[0])), (vec![accepted[0]], Some((42, String::new()))));
@@ -321,7 +321,7 @@ fn keep_alive_holds_a_quiet_connection_and_a_dead_peer_times_out() {
     );
 
     let mut sim = Sim::new(1);
-    let quiet = QuicOptions::new().keep_alive(Duration::MAX);
+    let quiet = QuicOptions::new().keepalive(Duration::MAX);
     let server = Host::server(&mut sim, quiet.clone().idle_timeout(5 * SECOND));
     server.run(&mut sim, |cx| cx.connect_quic("server:443", client_tls(), &quiet));
     sim.run_for(4 * SECOND).unwrap();
@@ -340,7 +340,7 @@ fn a_client_whose_address_changes_keeps_its_session() {
     server.seen.borrow_mut().echoes = true;
     let client = Host::client(&mut sim);
     let connection = client.connect(&mut sim, "tester:1");
-    let stream = client.run(&mut sim, |cx| cx.open_stream(connection)).unwrap();
+    let stream = client.run(&mut sim, |cx| cx.open_quic_stream(connection)).unwrap();
     let inside = sim.bind_udp(1);
     let mut client_address = None;
     // The tester is a router that forgets its mapping.
@@ -428,7 +428,7 @@ fn a_connect_tries_each_address_and_says_why_it_fails() {
     for (to, tls, reason) in cases {
         let (connection, stream) = client.run(&mut sim, |cx| {
             let connection = cx.connect_quic(to, tls, &QuicOptions::new());
-            (connection, cx.open_stream(connection).unwrap())
+            (connection, cx.open_quic_stream(connection).unwrap())
         });
         sim.run_for(11 * SECOND).unwrap();
         let text = client.seen.borrow().ends[&connection].to_string();

@@ -33,7 +33,7 @@ fn the_peer_is_told_at_once_of_an_abort_in_mid_transfer() {
     let (mut sim, server, client, connection) = on_a_slow_link();
     client.send(&mut sim, connection, pattern(MIB));
     sim.run_for(590 * MS).unwrap();
-    client.run(&mut sim, |cx| (cx.set_close_code(connection, 9, ""), cx.abort(connection)));
+    client.run(&mut sim, |cx| (cx.set_quic_close_code(connection, 9, ""), cx.abort(connection)));
     sim.run_for(200 * MS).unwrap();
     assert_eq!(server.code(server.all("connect")[0]), Some((9, String::new())));
 }
@@ -69,9 +69,9 @@ fn a_paused_one_way_stream_ends_cleanly_after_its_connection_unless_it_stays_pau
         let (mut sim, server, client, connection) = connected();
         server.seen.borrow_mut().pauses = true;
         client.run(&mut sim, |cx| {
-            let stream = cx.open_one_way_stream(connection).unwrap();
+            let stream = cx.open_one_way_quic_stream(connection).unwrap();
             cx.write(stream, "last words");
-            cx.set_close_code(connection, 3, "done");
+            cx.set_quic_close_code(connection, 3, "done");
             cx.close(connection);
         });
         sim.run_for(10 * SECOND).unwrap();
@@ -102,7 +102,7 @@ fn the_limit_holds_for_finished_streams_that_are_paused() {
     let (mut sim, server, client, connection) = connected_with(limited, QuicOptions::new(), MS);
     let mut paused = 0;
     for _ in 0..30 {
-        let stream = client.run(&mut sim, |cx| cx.open_one_way_stream(connection)).unwrap();
+        let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
         client.run(&mut sim, |cx| (cx.write(stream, "x"), cx.close(stream)));
     }
     server.seen.borrow_mut().pauses_after_input = true;

@@ -4,6 +4,7 @@
 
 mod certificates;
 mod logging;
+mod nats;
 mod peer;
 mod probe;
 mod process;
@@ -13,6 +14,7 @@ mod rig;
 
 pub use certificates::*;
 pub use logging::*;
+pub use nats::*;
 pub use peer::*;
 pub use probe::*;
 pub use process::*;
@@ -55,6 +57,8 @@ mod manual {
     struct Production;
     #[doc = include_str!("../../docs/quic.md")]
     struct Quic;
+    #[doc = include_str!("../../docs/recording.md")]
+    struct Recording;
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
 }

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 enum Command {
     /// Run the server
     #[command(mut_arg("listen", |arg| arg.help(server::listen_help(chat::DEFAULT_ADDRESS))))]
-    Serve(chat::Flags),
+    Serve(Box<chat::Flags>),
     /// Join a server, from a terminal or with piped lines
     Join(chat::client::Flags),
 }
@@ -20,6 +20,6 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Join(flags) => chat::client::run(flags),
-        Command::Serve(flags) => chat::serve(flags),
+        Command::Serve(flags) => chat::serve(*flags),
     }
 }

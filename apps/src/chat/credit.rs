@@ -6,6 +6,8 @@
 use super::KIB;
 use super::message::{HubMail, ShardMail, ToHub, ToShard};
 use maypole::{Address, MemoryCharge, StreamId};
+use std::fmt::Debug;
+use std::sync::Arc;
 
 /// The most that one speaker may take, before it is paused at its next line.
 const MEMBER_CREDIT: usize = 32 * KIB;
@@ -37,6 +39,9 @@ impl Drop for Permit {
         let _ = self.shard.send(ToShard(ShardMail::Released { member: self.member, cost: self.cost }));
     }
 }
+
+/// What a bundle holds until its members have taken it: a speaker's permit, or a count of what NATS has sent.
+pub(super) type Credit = Arc<dyn Debug + Send + Sync>;
 
 /// Work that the hub has given a shard. Dropping it tells the hub that it is done.
 #[derive(Debug)]

@@ -100,14 +100,40 @@ impl History {
         self.forgotten = self.latest;
     }
 
+    /// For ids that are given elsewhere: the next line gets the one after `id`.
+    pub fn advance_to(&mut self, id: u64) {
+        self.latest = self.latest.max(id);
+    }
+
+    /// Any log may lack lines up to `id`.
+    pub fn forget_up_to(&mut self, id: u64) {
+        self.forgotten = self.forgotten.max(id);
+    }
+
+    /// Puts `lines`, which are all of the log's after `whole_after`, in place of what it has.
+    pub fn restore(&mut self, key: &LogKey, whole_after: u64, lines: impl Iterator<Item = Line>) {
+        self.remove(key);
+        let mut lines = lines.peekable();
+        let first = lines.peek().map(|line| line.id);
+        for line in lines {
+            self.keep(key.clone(), line);
+        }
+        // Unless the limits have taken its first line already.
+        if let Some(log) = self.logs.get_mut(key)
+            && log.lines.front().map(|line| line.id) == first
+        {
+            log.whole_after = whole_after;
+        }
+    }
+
     pub fn latest(&self) -> u64 {
         self.latest
     }
 
     /// Follow it with `keep`.
-    pub fn new_line(&mut self, now: SystemTime, author: Option<(SessionId, u64)>, text: String) -> Line {
+    pub fn new_line(&mut self, seconds: u64, author: Option<(SessionId, u64)>, text: String) -> Line {
         self.latest += 1;
-        Line { id: self.latest, seconds: since_1970(now).as_secs(), author, text: text.into() }
+        Line { id: self.latest, seconds, author, text: text.into() }
     }
 
     pub fn keep(&mut self, key: LogKey, line: Line) {
@@ -147,7 +173,7 @@ impl History {
         }
     }
 
-    /// For a session that nobody can resume.
+    /// For a log that nobody here can ask for.
     pub fn remove(&mut self, key: &LogKey) {
         let Some(log) = self.logs.remove(key) else { return };
         self.bytes -= key.log_size() + log.lines.iter().map(|line| LINE_OVERHEAD + line.text.len()).sum::<usize>();
@@ -179,7 +205,7 @@ mod tests {
     use super::*;
 
     fn say(history: &mut History, room: &str, len: usize) -> u64 {
-        let line = history.new_line(SystemTime::UNIX_EPOCH, None, "x".repeat(len));
+        let line = history.new_line(0, None, "x".repeat(len));
         history.keep(LogKey::Room(room.into()), line);
         history.latest()
     }

@@ -11,7 +11,7 @@ const ITEMS_PER_LINE: usize = 20;
 pub(super) const PAGE_SIZE: usize = 16 * KIB;
 
 /// A list, and the item with which it goes on.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum Listing {
     /// Those of the asker's room, by their numbers.
     Members(u64),

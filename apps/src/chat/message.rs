@@ -1,8 +1,9 @@
 //! What the hub and the shards say to each other.
 
 use super::command::Command;
-use super::credit::{Load, Permit};
+use super::credit::{Credit, Load, Permit};
 use super::listing::Listing;
+use super::nats;
 use super::sessions::Hello;
 use super::text::Name;
 use maypole::{Address, StreamId};
@@ -29,6 +30,9 @@ pub(super) enum HubMail {
     Done(usize),
     /// The requests of this turn have been answered, and those that waited can go on.
     Resume,
+    Nats(Vec<nats::Event>),
+    /// Comes each second, with NATS.
+    Tick,
 }
 
 #[derive(Debug)]
@@ -39,7 +43,7 @@ pub(super) enum ShardMail {
     /// The turn that wrote it is ending.
     Written(Load),
     /// The member has taken a page. The permit keeps it paused until the list is whole.
-    NextPage(StreamId, Listing, Arc<Permit>),
+    NextPage(StreamId, Listing, Credit),
     Released {
         member: StreamId,
         cost: usize,
@@ -97,7 +101,7 @@ pub(super) struct Texts {
 #[derive(Debug)]
 pub(super) struct Bundle {
     pub deliveries: Vec<Delivery>,
-    pub permit: Arc<Permit>,
+    pub permit: Credit,
 }
 
 #[derive(Debug)]

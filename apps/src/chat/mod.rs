@@ -2,16 +2,19 @@
 //!
 //! One [`Hub`] owns the names, the rooms and the order of lines. One [`Shard`] on each loop reads from its members and
 //! writes to them. One thread runs the same code as many. A browser is a member like any other, once `web` has given
-//! its stream a WebSocket layer.
+//! its stream a WebSocket layer. With `--nats`, the hubs of several servers agree on every change through `nats`.
 
 pub mod client;
 mod command;
 mod credit;
+mod digest;
 mod history;
 mod hub;
 mod listing;
 mod message;
+mod nats;
 mod rooms;
+mod rules;
 mod schedule;
 mod sessions;
 mod shard;
@@ -61,6 +64,10 @@ pub struct Flags {
     /// How many lines to keep for each room. All rooms together get 64 MiB, or a sixteenth of --memory-limit if that is less
     #[arg(long, value_name = "N", default_value_t = HistoryLimits::default().lines, allow_negative_numbers = true)]
     history: usize,
+
+    /// Be one chat with all servers on this NATS, which needs JetStream: nats://HOST:PORT or tls://USER:PASSWORD@HOST
+    #[arg(long, value_name = "URL", value_parser = nats::UrlParser, conflicts_with_all = ["record", "replay"])]
+    nats: Option<String>,
 }
 
 /// The settings that a member's stream needs: the policy for slow members is all here.
@@ -72,7 +79,12 @@ pub fn stream_options() -> StreamOptions {
 pub fn serve(flags: Flags) -> ExitCode {
     server::run(&flags.server, |server| {
         let bytes = HistoryLimits::default().bytes.min(server.memory_limit() / 16);
-        let hub = server.group.first().spawn(Hub::new(HistoryLimits { lines: flags.history, bytes })).address();
+        let limits = HistoryLimits { lines: flags.history, bytes };
+        let mut hub = Hub::new(limits);
+        if let Some(url) = &flags.nats {
+            hub = hub.with_nats(nats::Backbone::connect(url, limits)?);
+        }
+        let hub = server.group.first().spawn(hub).address();
         let hosts = flags.web_host.clone();
         let handlers = server.group.each(move |index, event_loop| {
             let shard = event_loop.spawn(Shard::new(index, hub.clone()));

@@ -13,9 +13,23 @@ const DIRECT_WORK: usize = 4096;
 const DIRECT_WORK_PER_BYTE: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct MemberId {
-    pub shard: usize,
-    pub stream: StreamId,
+pub(super) enum MemberId {
+    Local {
+        shard: usize,
+        stream: StreamId,
+    },
+    /// It has no connection to this server, and what is sent to it here is dropped: its own server sends the same.
+    Remote {
+        server: u64,
+        number: u64,
+    },
+}
+
+impl MemberId {
+    /// Its shard and stream.
+    pub fn connection(self) -> Option<(usize, StreamId)> {
+        if let Self::Local { shard, stream } = self { Some((shard, stream)) } else { None }
+    }
 }
 
 /// Deliveries that are yet to be sent.
@@ -32,24 +46,30 @@ impl Outgoing {
         *total += work;
     }
 
+    fn add_for(&mut self, member: MemberId, delivery: impl FnOnce(StreamId) -> Delivery, work: usize) {
+        if let Some((shard, stream)) = member.connection() {
+            self.add(shard, delivery(stream), work);
+        }
+    }
+
     pub fn send_to(&mut self, member: MemberId, text: String) {
         let work = DIRECT_WORK + DIRECT_WORK_PER_BYTE * text.len();
-        self.add(member.shard, Delivery::Member(member.stream, text), work);
+        self.add_for(member, |stream| Delivery::Member(stream, text), work);
     }
 
     pub fn send_page(&mut self, member: MemberId, text: String, rest: Option<Listing>) {
         self.send_to(member, text);
         if let Some(rest) = rest {
-            self.add(member.shard, Delivery::MorePages(member.stream, rest), 0);
+            self.add_for(member, |stream| Delivery::MorePages(stream, rest), 0);
         }
     }
 
     pub fn admit(&mut self, member: MemberId, form: Form) {
-        self.add(member.shard, Delivery::Admit(member.stream, form), 0);
+        self.add_for(member, |stream| Delivery::Admit(stream, form), 0);
     }
 
     pub fn close(&mut self, member: MemberId) {
-        self.add(member.shard, Delivery::Close(member.stream), DIRECT_WORK);
+        self.add_for(member, Delivery::Close, DIRECT_WORK);
     }
 
     /// A line, in both forms, for the listeners of `room` on one shard.
@@ -157,16 +177,18 @@ impl Rooms {
     /// From now on the member gets the room's lines.
     pub fn listen(&mut self, place: &mut Place, id: MemberId, form: Form) {
         let Some(room) = self.rooms.get_mut(&place.room.key).filter(|_| place.listens.is_none()) else { return };
+        let Some((shard, stream)) = id.connection() else { return };
         place.listens = Some(form);
-        *room.shards.entry(id.shard).or_default().of(form) += 1;
-        self.outgoing.add(id.shard, Delivery::Enter(place.room.key.clone(), id.stream, form), 0);
+        *room.shards.entry(shard).or_default().of(form) += 1;
+        self.outgoing.add(shard, Delivery::Enter(place.room.key.clone(), stream, form), 0);
     }
 
     fn stop_listening(&mut self, place: &Place, id: MemberId) {
         let Some((form, room)) = place.listens.zip(self.rooms.get_mut(&place.room.key)) else { return };
-        *room.shards.entry(id.shard).or_default().of(form) -= 1;
+        let Some((shard, stream)) = id.connection() else { return };
+        *room.shards.entry(shard).or_default().of(form) -= 1;
         room.shards.retain(|_, listeners| *listeners != Listeners::default());
-        self.outgoing.add(id.shard, Delivery::Exit(place.room.key.clone(), id.stream), 0);
+        self.outgoing.add(shard, Delivery::Exit(place.room.key.clone(), stream), 0);
     }
 
     pub fn leave(&mut self, place: &Place, id: MemberId, member: &Name) {
@@ -192,17 +214,23 @@ impl Rooms {
 
     /// Sends a notice to everyone in the room but `cause`.
     pub fn notify(&mut self, room: &Name, cause: MemberId, line: &str) {
-        self.tell(room, cause, line, || line.into());
+        self.tell(&room.key, Some(cause), line, || line.into());
     }
 
     /// Sends a line to everyone in the room but `speaker`.
-    pub fn tell(&mut self, room: &Name, speaker: MemberId, plain: &str, numbered: impl FnOnce() -> String) {
-        let Some(Room { shards, .. }) = self.rooms.get(&room.key) else { return };
+    pub fn tell(&mut self, room: &RoomKey, speaker: Option<MemberId>, plain: &str, numbered: impl FnOnce() -> String) {
+        let Some(Room { shards, .. }) = self.rooms.get(room) else { return };
         let numbered = shards.values().any(|listeners| listeners.numbered > 0).then(numbered).unwrap_or_default();
         for (&shard, &listeners) in shards {
-            let except = (shard == speaker.shard).then_some(speaker.stream);
-            self.outgoing.send_to_room(shard, listeners, &room.key, except, [plain, &numbered]);
+            let except =
+                speaker.and_then(MemberId::connection).and_then(|(own, stream)| (own == shard).then_some(stream));
+            self.outgoing.send_to_room(shard, listeners, room, except, [plain, &numbered]);
         }
+    }
+
+    /// As those who are there know it.
+    pub fn spelling<'a>(&'a self, room: &'a Name) -> &'a Name {
+        self.rooms.get(&room.key).map_or(room, |room| &room.name)
     }
 
     pub fn size(&self, room: &Name) -> usize {

@@ -27,7 +27,7 @@ pub(super) struct Pending {
     pub permit: Arc<Permit>,
 }
 
-/// A member with requests is in one queue: that of its first request.
+/// A member with requests is in one queue, that of its first request, unless it waits for NATS.
 #[derive(Debug, Default)]
 pub(super) struct Schedule {
     requests: BTreeMap<MemberId, VecDeque<Pending>>,
@@ -45,6 +45,14 @@ impl Schedule {
 
     pub fn first_request(&self, member: MemberId) -> Option<&Request> {
         self.requests.get(&member)?.front()?.requests.front()
+    }
+
+    /// Removes the first `count` requests of a member that is in no queue.
+    pub fn take(&mut self, member: MemberId, count: usize) -> Option<Pending> {
+        let mut rest = self.requests.get_mut(&member)?.pop_front()?;
+        let taken = Pending { requests: rest.requests.drain(..count).collect(), permit: rest.permit.clone() };
+        self.put_back(member, rest);
+        Some(taken)
     }
 
     pub fn enqueue(&mut self, member: MemberId, work: Work) {

@@ -1,12 +1,13 @@
 //! Sessions: what the hub remembers of a client from one connection to the next. `docs/chat.md` has their lines.
 
 use super::command::{Command, first_word};
+use super::digest::Digest;
 use super::history::since_1970;
 use super::rooms::MemberId;
 use super::shard::LONGEST_LINE;
 use super::text::Name;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 /// How many sessions without a connection are remembered.
@@ -16,13 +17,20 @@ const WINDOW: u64 = u64::BITS as u64;
 /// What a session's line may have beyond a plain one, for `/send N /say `.
 pub(super) const LINE_SLACK: usize = 32;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SessionId(u64);
+/// The digest of its token, so that the token is never stored.
+pub(super) type SessionId = Digest;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Session {
+    pub id: SessionId,
+    /// When it began, in microseconds. A client that knows another has had a session that is forgotten.
+    pub start: u64,
+}
 
 /// `/hello TOKEN NAME ROOM [ID]`, in place of a name.
 #[derive(Debug)]
 pub(super) struct Hello {
-    pub token: Arc<str>,
+    pub session: SessionId,
     pub name: Name,
     pub room: Name,
     /// The client has every line up to this id.
@@ -51,7 +59,7 @@ impl Hello {
             return Err(usage());
         }
         let name = Name::new(name).map_err(|rule| format!("{rule}; try another"))?;
-        Ok(Self { token: token.into(), name, room: Name::new(room)?, after })
+        Ok(Self { session: Digest::of(token), name, room: Name::new(room)?, after })
     }
 }
 
@@ -70,11 +78,9 @@ pub(super) fn parse_send(line: &str) -> Option<(u64, Result<Command, String>)> {
 }
 
 #[derive(Debug)]
-struct Session {
-    token: Arc<str>,
+struct State {
+    start: u64,
     presence: Presence,
-    /// When it began, in microseconds. A client that knows another has had a session that is forgotten.
-    start: u128,
     highest_said: u64,
     /// Bit `i` is set if the line numbered `highest_said - i` has been said.
     said: u64,
@@ -89,46 +95,39 @@ enum Presence {
 
 #[derive(Debug, Default)]
 pub(super) struct Sessions {
-    by_id: BTreeMap<SessionId, Session>,
-    by_token: BTreeMap<Arc<str>, SessionId>,
+    by_id: BTreeMap<SessionId, State>,
     /// The longest away first.
     away: BTreeMap<u64, SessionId>,
-    /// For ids, and for places among those who are away.
-    count: u64,
+    departures: u64,
 }
 
 impl Sessions {
-    /// The member that has this token now.
-    pub fn member_with(&self, token: &str) -> Option<MemberId> {
-        self.member_of(*self.by_token.get(token)?)
-    }
-
-    fn member_of(&self, id: SessionId) -> Option<MemberId> {
+    pub fn member_of(&self, id: SessionId) -> Option<MemberId> {
         if let Presence::Here(member) = self.by_id.get(&id)?.presence { Some(member) } else { None }
     }
 
-    /// Returns the session, and whether it was known.
-    pub fn attach(&mut self, token: Arc<str>, member: MemberId, now: SystemTime) -> (SessionId, bool) {
-        if let Some(&id) = self.by_token.get(&token) {
-            self.set_presence(id, Presence::Here(member));
-            return (id, true);
-        }
-        self.count += 1;
-        let id = SessionId(self.count);
-        self.by_token.insert(token.clone(), id);
-        let start = since_1970(now).as_micros();
-        self.by_id.insert(id, Session { token, presence: Presence::Here(member), start, highest_said: 0, said: 0 });
-        (id, false)
+    pub fn resume_or_start(&self, id: SessionId, now: SystemTime) -> Session {
+        Session { id, start: self.by_id.get(&id).map_or(since_1970(now).as_micros() as u64, |state| state.start) }
     }
 
-    /// The rest of the line `= session`.
-    pub fn describe(&self, id: SessionId) -> String {
-        self.by_id.get(&id).map(|session| format!("{} {}", session.start, session.highest_said)).unwrap_or_default()
+    /// Returns whether the session was known.
+    pub fn attach(&mut self, Session { id, start }: Session, member: MemberId) -> bool {
+        let presence = Presence::Here(member);
+        let is_known = self.by_id.get(&id).is_some_and(|state| state.start == start);
+        self.set_presence(id, presence);
+        if !is_known {
+            self.by_id.insert(id, State { start, presence, highest_said: 0, said: 0 });
+        }
+        is_known
+    }
+
+    pub fn highest_said(&self, id: SessionId) -> u64 {
+        self.by_id.get(&id).map_or(0, |state| state.highest_said)
     }
 
     fn set_presence(&mut self, id: SessionId, presence: Presence) {
-        if let Some(session) = self.by_id.get_mut(&id)
-            && let Presence::Away(place) = std::mem::replace(&mut session.presence, presence)
+        if let Some(state) = self.by_id.get_mut(&id)
+            && let Presence::Away(place) = std::mem::replace(&mut state.presence, presence)
         {
             self.away.remove(&place);
         }
@@ -136,33 +135,48 @@ impl Sessions {
 
     /// Returns the session that is to be removed to make room, if any.
     pub fn detach(&mut self, id: SessionId) -> Option<SessionId> {
-        self.count += 1;
-        self.set_presence(id, Presence::Away(self.count));
-        self.away.insert(self.count, id);
+        self.departures += 1;
+        self.set_presence(id, Presence::Away(self.departures));
+        self.away.insert(self.departures, id);
         self.away.values().next().copied().filter(|_| self.away.len() > MOST_AWAY)
     }
 
     pub fn remove(&mut self, id: SessionId) {
-        let Some(session) = self.by_id.remove(&id) else { return };
-        self.by_token.remove(&session.token);
-        if let Presence::Away(place) = session.presence {
+        if let Some(State { presence: Presence::Away(place), .. }) = self.by_id.remove(&id) {
             self.away.remove(&place);
         }
     }
 
     /// A number from before the window counts as said.
     pub fn has_said(&self, id: SessionId, number: u64) -> bool {
-        let Some(session) = self.by_id.get(&id) else { return false };
-        session.highest_said.checked_sub(number).is_some_and(|age| age >= WINDOW || session.said >> age & 1 == 1)
+        let Some(state) = self.by_id.get(&id) else { return false };
+        state.highest_said.checked_sub(number).is_some_and(|age| age >= WINDOW || state.said >> age & 1 == 1)
     }
 
-    /// For a number that `has_said` denies.
-    pub fn note_said(&mut self, id: SessionId, number: u64) {
-        let Some(session) = self.by_id.get_mut(&id) else { return };
-        if number > session.highest_said {
-            session.said = session.said.unbounded_shl((number - session.highest_said).min(WINDOW) as u32);
-            session.highest_said = number;
+    pub fn note_said(&mut self, Session { id, start }: Session, number: u64) {
+        let Some(state) = self.by_id.get_mut(&id).filter(|state| state.start == start) else { return };
+        if number > state.highest_said {
+            state.said = state.said.unbounded_shl((number - state.highest_said).min(WINDOW) as u32);
+            state.highest_said = number;
         }
-        session.said |= 1 << (session.highest_said - number);
+        state.said |= 1_u64.unbounded_shl((state.highest_said - number).min(WINDOW) as u32);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_10_000_sessions_away_the_longest_away_is_forgotten() {
+        let mut sessions = Sessions::default();
+        let id = |number: u32| Digest::of(&number.to_string());
+        let mut come_and_go = |number| {
+            sessions.attach(Session { id: id(number), start: 1 }, MemberId::Remote { server: 1, number: 1 });
+            sessions.detach(id(number))
+        };
+        assert!((0..10_000).all(|number| come_and_go(number).is_none()));
+        assert_eq!(come_and_go(0), None);
+        assert_eq!(come_and_go(10_000), Some(id(1)));
     }
 }

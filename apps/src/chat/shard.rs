@@ -2,7 +2,7 @@
 
 use super::KIB;
 use super::command::Command;
-use super::credit::{LINE_COST, Permit, member_credit};
+use super::credit::{Credit, LINE_COST, Permit, member_credit};
 use super::message::{Bundle, Delivery, Form, HubMail, Request, RoomKey, Run, ShardMail, ToHub, ToShard};
 use super::sessions::{self, Hello, LINE_SLACK};
 use super::telnet::{self, TelnetLines};
@@ -12,7 +12,6 @@ use maypole::{Address, Closed, Error, Handler, ListenerId, MemoryCharge, Result,
 use maypole_handlers::Broadcast;
 use maypole_handlers::websocket::WebSocket;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 pub(super) const LONGEST_LINE: usize = 4 * KIB;
 
@@ -212,7 +211,7 @@ impl Shard {
         }
     }
 
-    fn deliver(&mut self, cx: &mut Context, delivery: Delivery, permit: &Arc<Permit>) {
+    fn deliver(&mut self, cx: &mut Context, delivery: Delivery, permit: &Credit) {
         match delivery {
             Delivery::Room(room, speaker, texts) => {
                 let Some(room) = self.rooms.get(&room) else { return };

@@ -1,5 +1,6 @@
 //! What both servers do around their handler: flags, listeners, TLS, metrics and signals.
 
+mod recording;
 mod reload;
 #[cfg(not(unix))]
 #[path = "no_systemd.rs"]
@@ -78,6 +79,9 @@ pub struct Flags {
     /// The private key of that certificate
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    recording: recording::Flags,
 }
 
 /// The help of `--listen`. Its default is not `clap`'s to fill in, since passed sockets take its place.
@@ -132,10 +136,14 @@ pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>)
             Err(error) if error.kind() == ErrorKind::Gone => {}
             result => result?,
         }
+
         #[cfg(unix)]
         {
             let service = systemd::Service::from_env()?;
             server.group.each(move |_, event_loop| event_loop.spawn(service.reporter()));
+        }
+        if flags.recording.is_replay() {
+            server.bound.clear();
         }
         for address in server.bound {
             // `println!` would panic on a closed pipe.
@@ -178,6 +186,7 @@ impl Server {
         if flags.stats.is_some() {
             builder = builder.measure_time(true).slow_callback(SLOW_CALLBACK);
         }
+        builder = flags.recording.apply(builder, flags.memory_limit.0);
         let mut group = builder.build_group(flags.threads.into())?;
         if let Some(period) = flags.stats {
             group.each(move |index, event_loop| {

@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt;
 use maypole::{Context, Error, EventLoop, Handler, Reply, Result};
-use maypole_handlers::nats::{Nats, NatsOptions, Remote};
+use maypole_handlers::nats::{Nats, Options, Remote};
 use std::time::Duration;
 
 pub const SUBJECT: &str = "echo";
@@ -35,7 +35,7 @@ impl Handler<Message> for Echo {
 }
 
 pub fn maypole(port: u16) -> Result {
-    let remote = Nats::connect(&url(port), &NatsOptions::new())?.remote(SUBJECT)?;
+    let remote = Nats::connect(&url(port), &Options::new())?.remote(SUBJECT)?;
     let mut event_loop = EventLoop::new()?;
     event_loop.spawn(Echo(remote));
     Ok(event_loop.run()?)

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::{fmt, io};
 
 /// Any error at all. Callbacks return it, so that `?` works on every error type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// What a callback returns. The library's own methods put [`Error`] in the second place.
+/// The return type of callbacks. The library's own methods use [`Error`] as the error type `E`.
 pub type Result<T = (), E = BoxError> = std::result::Result<T, E>;
 
 /// What went wrong, for a program to match on.
@@ -29,7 +30,7 @@ pub enum ErrorKind {
     Overflow,
     /// A frame was longer than its framing allows, or a datagram than UDP does.
     FrameTooLong,
-    /// The input ended in the middle of something.
+    /// The input ended in the middle of a frame or another unit of the protocol.
     Truncated,
     /// The peer broke the protocol of a layer or a framing, or one side refused the other in a handshake.
     Protocol,
@@ -39,7 +40,7 @@ pub enum ErrorKind {
     ReplyTimeout,
     /// A request's [`Reply`](crate::Reply) was dropped unsent, as it is when the responder stops or panics.
     ReplyDropped,
-    /// A supervised handler has failed, and takes only messages until its restart.
+    /// A supervised handler has failed and is waiting to restart. Until then it accepts only messages.
     Restarting,
     /// A supervised handler failed once more than its [limit](crate::Restart::limit) allows.
     RestartLimit,
@@ -54,17 +55,22 @@ pub enum ErrorKind {
     /// A whole frame could not be decoded. If `on_read` returns this kind, it goes to
     /// [`on_bad_frame`](crate::Handler::on_bad_frame) before the stream closes.
     BadMessage,
+    /// During a replay, the program behaved differently from the recording.
+    ReplayDiffers,
 }
 
 /// An error that names the operation, the value and the cause.
 ///
 /// `Debug` prints the same sentence as `Display`, so it reads well when `main` returns it.
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: Cow<'static, str>,
-    cause: Option<BoxError>,
+    /// Shared with its clones.
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
     /// How many errors of this type are underneath.
     depth: usize,
 }
@@ -79,7 +85,8 @@ impl Error {
         self.0.kind
     }
 
-    /// The error underneath, if it is an `E`: the OS's [`io::Error`], or what a callback returned.
+    /// Returns the underlying error if it is an `E`, such as the OS's [`io::Error`] or the error that a callback
+    /// returned.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         let cause = self.0.cause.as_ref()?;
         // An `io::Error` does not give what it wraps as its source.
@@ -87,29 +94,30 @@ impl Error {
         cause.downcast_ref().or_else(|| inner.downcast_ref()).or_else(|| inner.downcast_ref::<Error>()?.downcast_ref())
     }
 
-    /// An error for a [`Layer`](crate::Layer), a [framing](crate::framing) or a callback to return. The loop reports it
-    /// with this kind, where any other error is [`Custom`](ErrorKind::Custom).
+    /// Creates an error for a [`Layer`](crate::Layer), a [framing](crate::framing) or a callback to return.
+    ///
+    /// The loop reports it with the given `kind`. Errors of other types are reported as [`Custom`](ErrorKind::Custom).
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Box::new(Details { kind, message: message.to_string().into(), cause: None, depth: 0 }))
     }
 
     /// Adds the error underneath, which is printed after the message.
     ///
-    /// A chain keeps the newest of these errors and the oldest 32. Those between them are left out.
+    /// A long chain of this crate's errors keeps the newest error and the oldest 32, and omits those in between.
     #[must_use]
     pub fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
-        let mut cause = cause.into();
+        let mut cause: Arc<dyn std::error::Error + Send + Sync> = cause.into().into();
         let chain = std::iter::successors(Some(&*cause as &(dyn std::error::Error + 'static)), |error| error.source());
         self.0.depth = chain.filter_map(|error| error.downcast_ref::<Self>()).next().map_or(0, |ours| ours.0.depth + 1);
         if self.0.depth > MOST_CAUSES {
-            match cause.downcast::<Self>().map(|newest| *newest.0) {
-                Ok(Details { cause: older, message, depth, .. }) => {
-                    cause = older.unwrap_or_else(|| message.into());
+            match cause.downcast_ref::<Self>().map(|newest| Details::clone(&newest.0)) {
+                Some(Details { cause: older, message, depth, .. }) => {
+                    cause = older.unwrap_or_else(|| BoxError::from(message).into());
                     self.0.depth = depth;
                 }
                 // It cannot be taken apart, so only its text stays.
-                Err(foreign) => {
-                    cause = format!("{:.LONGEST_SUMMARY$}", foreign.to_string()).into();
+                None => {
+                    cause = BoxError::from(format!("{:.LONGEST_SUMMARY$}", cause.to_string())).into();
                     self.0.depth = 0;
                 }
             }
@@ -127,7 +135,7 @@ impl Error {
         Self(Box::new(Details {
             kind: ErrorKind::Io(cause.kind()),
             message: operation.into(),
-            cause: Some(cause.into()),
+            cause: Some(Arc::new(cause)),
             depth: 0,
         }))
     }
@@ -150,18 +158,9 @@ impl Error {
         Self::new(kind, place).caused_by(cause)
     }
 
-    /// Its kind and its text.
-    pub(crate) fn to_copy(&self) -> Self {
-        Self::new(self.kind(), self)
-    }
-
     /// Undoes `custom`, for one of our own errors.
-    pub(crate) fn into_cause(mut self) -> Self {
-        match self.0.cause.take().map(|cause| cause.downcast()) {
-            Some(Ok(ours)) => *ours,
-            Some(Err(foreign)) => self.caused_by(foreign),
-            None => self,
-        }
+    pub(crate) fn into_cause(self) -> Self {
+        self.0.cause.as_ref().and_then(|cause| cause.downcast_ref().cloned()).unwrap_or(self)
     }
 
     /// What a framing or a layer returned. One of our own errors stays as it is.

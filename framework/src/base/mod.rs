@@ -5,6 +5,10 @@ pub(crate) mod endpoint;
 pub(crate) mod error;
 pub(crate) mod id;
 pub(crate) mod lock;
+#[cfg(feature = "quic")]
+pub(crate) mod quic_close;
 pub(crate) mod sweep;
 pub(crate) mod table;
+#[cfg(any(feature = "record", feature = "sim"))]
+pub(crate) mod text;
 pub(crate) mod threading;

@@ -12,20 +12,20 @@ const LEAST_MARGIN: usize = 512 * 1024;
 /// Room over the limit for one stream to finish its frame.
 const LEAST_RESERVE: usize = 2 * 1024 * 1024;
 
-/// The most memory that some loops may hold in buffers together. Clones share one count.
+/// A limit on the total buffer memory of one or more loops. Clones share the count.
 ///
 /// Give it to [`Builder::memory_budget`](crate::Builder::memory_budget). It counts queued output, undelivered input,
 /// what [layers hold](crate::Layer::buffered), [messages that have a size](crate::Handler::message_size), and
 /// [charges](crate::Scope::charge_memory).
 ///
-/// - **From three quarters of the limit,** each stream gets an equal part of what is left, and at least 4 KiB. That is
-///   the most input that it holds, and half of it is its [high mark](crate::StreamOptions::marks). Streams that need
-///   more for a frame take turns to finish it.
-/// - **At the limit,** streams that have moved less than 4 KiB in a second are closed with
-///   [`MemoryLimit`](crate::ErrorKind::MemoryLimit) until an eighth is free. Those that have held the most for the
-///   longest go first. A UDP socket drops datagrams instead.
-/// - **An eighth over the limit, and at least 2 MiB,** which takes writers that cannot be paused, a very large crowd
-///   or a frame too large for the budget, streams are closed in the same order even if they move.
+/// - **From three quarters of the limit,** each stream is allowed an equal share of the remaining memory, and at least
+///   4 KiB. A stream buffers no more input than its share. Its [high-water mark](crate::StreamOptions::marks) is half
+///   of its share. Streams that need more to complete a frame take turns.
+/// - **At the limit,** streams that have transferred less than 4 KiB in a second are closed with
+///   [`MemoryLimit`](crate::ErrorKind::MemoryLimit), until an eighth of the budget is free. Streams that have held the
+///   most memory for the longest are closed first. A UDP socket drops datagrams instead.
+/// - **Over the limit by an eighth, and by at least 2 MiB,** active streams are closed too, in the same order. This
+///   happens only with writers that cannot be paused, very many connections, or a frame too large for the budget.
 ///
 /// ```
 /// # use maypole::{EventLoop, MemoryBudget};
@@ -93,7 +93,8 @@ impl MemoryBudget {
         self.marks().limit
     }
 
-    /// How many bytes are in use. A loop that is in a turn may be up to 64 KiB ahead of this.
+    /// Returns the number of bytes in use. The value can lag by up to 64 KiB for each loop that is in the middle of a
+    /// turn.
     pub fn used(&self) -> usize {
         self.0.used.load(SeqCst)
     }
@@ -136,8 +137,9 @@ impl fmt::Debug for MemoryBudget {
     }
 }
 
-/// Bytes that count in a [`MemoryBudget`] until this is dropped, on any thread.
-/// Made by [`Scope::charge_memory`](crate::Scope::charge_memory). The default one counts nothing.
+/// A guard that counts bytes against a [`MemoryBudget`] until it is dropped, on any thread.
+///
+/// Created by [`Scope::charge_memory`](crate::Scope::charge_memory). The default value counts nothing.
 #[derive(Debug, Default)]
 #[must_use = "the bytes count only while it is kept"]
 pub struct MemoryCharge {
@@ -146,7 +148,7 @@ pub struct MemoryCharge {
 }
 
 impl MemoryCharge {
-    /// Counts `bytes` from now on, in the same budget.
+    /// Changes the charge to `bytes`, in the same budget.
     pub fn resize(&mut self, bytes: usize) {
         let Some(budget) = &self.budget else { return };
         // No allocation is larger, and so a few absurd sizes cannot wrap the count around.

@@ -1,5 +1,6 @@
 //! Work that blocks, and so runs on other threads.
 
+use super::{Chunk, SharedDriver};
 use crate::base::error::{Error, catch};
 use std::any::Any;
 use std::io;
@@ -67,4 +68,33 @@ pub(crate) struct Lookup {
     /// Dangles once nobody waits for the answer.
     pub wanted: Weak<Wanted>,
     pub answer: Box<dyn FnOnce(io::Result<Vec<SocketAddr>>) + Send>,
+}
+
+/// Jobs whose results a recording can keep. `deliver` gets what `work` returns.
+impl SharedDriver {
+    pub fn submit_job<T: Send + 'static>(
+        &self,
+        wanted: Weak<Wanted>,
+        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+        deliver: impl FnOnce(Result<T, Error>) + Send + 'static,
+    ) -> io::Result<()> {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            return journal.submit_job(wanted, work, deliver);
+        }
+        self.submit(Job { wanted, run: Box::new(|| deliver(work())) })
+    }
+
+    pub fn submit_chunk(
+        &self,
+        wanted: Weak<Wanted>,
+        work: impl FnOnce() -> Chunk + Send + 'static,
+        deliver: impl FnOnce(Chunk) + Send + 'static,
+    ) -> io::Result<()> {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            return journal.submit_chunk(wanted, work, deliver);
+        }
+        self.submit_past_limit(Job { wanted, run: Box::new(|| deliver(work())) })
+    }
 }

@@ -93,6 +93,11 @@ impl Received {
         &self.buffer[self.datagrams[self.taken - 1].1.clone()]
     }
 
+    #[cfg(all(feature = "quic", feature = "record"))]
+    pub fn first(&self) -> Option<(Origin, &[u8])> {
+        self.datagrams.first().map(|(origin, range)| (*origin, &self.buffer[range.clone()]))
+    }
+
     /// Makes it hold just this datagram.
     pub fn set(&mut self, origin: Origin, bytes: &[u8]) {
         self.reset(1);

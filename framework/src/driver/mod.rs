@@ -1,6 +1,7 @@
 //! The boundary between the loop's rules and the outside. Everything that enters a loop passes one of four traits.
 //!
-//! `os/` implements them on the operating system, and `sim/` on a simulated network. No operation keeps a caller's
+//! `os/` implements them on the operating system, and `sim/` on a simulated network. `replay/` records either, or
+//! answers from a recording. No operation keeps a caller's
 //! buffer. What cannot be polled uses threads behind this boundary.
 
 mod blocking;
@@ -10,7 +11,10 @@ mod net;
 mod options;
 pub(crate) mod os;
 mod pipe;
+mod process;
 mod reactor;
+#[cfg(feature = "record")]
+pub(crate) mod replay;
 mod resolve;
 mod retry;
 #[cfg(feature = "sim")]
@@ -21,17 +25,20 @@ mod time;
 pub(crate) use blocking::{Blocking, Job, Lookup, PoolSize, Wanted};
 pub(crate) use chunk::{Chunk, ChunkSource, Progress};
 pub(crate) use datagrams::{Origin, Outgoing, Received, Route, SEND_BATCH};
-pub(crate) use net::{CloseMode, Detached, Net, PEEK_SIZE};
+pub(crate) use net::{CloseMode, Detached, Net, Output, PEEK_SIZE};
 pub use options::Interface;
 pub(crate) use options::{Binding, SocketOptions, UdpBinding, UdpCommand};
 pub(crate) use os::FileSender;
 pub use pipe::Pipe;
 pub(crate) use pipe::{OpenedPipe, PipeEnd};
+pub(crate) use process::{Child, ChildControl, ProcessGroup};
 pub(crate) use reactor::{Event, Interest, Reactor, Readable, Token, Wait};
 pub use system::Signal;
 pub(crate) use system::{Isolation, System, TerminalSize};
 pub(crate) use time::TimeSource;
 
+use crate::base::id::StreamId;
+use std::fmt::Display;
 use std::io::{self, IoSlice};
 use std::ops::Deref;
 use std::rc::Rc;
@@ -46,6 +53,8 @@ pub(crate) enum SharedDriver {
     Os(Rc<os::OsDriver>),
     #[cfg(feature = "sim")]
     Sim(Rc<sim::SimDriver>),
+    #[cfg(feature = "record")]
+    Journal(Rc<replay::Journal>),
 }
 
 /// The calls of every turn are direct and inlined, since just after a system call an indirect one is mispredicted, and
@@ -57,6 +66,8 @@ impl SharedDriver {
             Self::Os(driver) => driver.wait(wait, events),
             #[cfg(feature = "sim")]
             Self::Sim(_) => (**self).wait(wait, events),
+            #[cfg(feature = "record")]
+            Self::Journal(_) => (**self).wait(wait, events),
         }
     }
 
@@ -66,6 +77,8 @@ impl SharedDriver {
             Self::Os(driver) => driver.read(token, buffer),
             #[cfg(feature = "sim")]
             Self::Sim(_) => (**self).read(token, buffer),
+            #[cfg(feature = "record")]
+            Self::Journal(_) => (**self).read(token, buffer),
         }
     }
 
@@ -75,7 +88,51 @@ impl SharedDriver {
             Self::Os(driver) => driver.write(token, slices),
             #[cfg(feature = "sim")]
             Self::Sim(_) => (**self).write(token, slices),
+            #[cfg(feature = "record")]
+            Self::Journal(_) => (**self).write(token, slices),
         }
+    }
+}
+
+/// What a recording has to know of besides the driver's own calls. Without the feature `record` these do nothing.
+#[cfg_attr(not(feature = "record"), expect(unused_variables))]
+impl SharedDriver {
+    #[cfg(feature = "record")]
+    #[inline(always)]
+    pub fn journal(&self) -> Option<&replay::Journal> {
+        if let Self::Journal(journal) = self { Some(journal) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn note_output(&self, stream: StreamId, output: Output, data: &[u8]) {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            journal.note_output(stream, output, data);
+        }
+    }
+
+    /// Comes before something that a replay could not repeat.
+    pub fn end_recording(&self, reason: impl Display) {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            journal.stop(reason);
+        }
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        #[cfg(feature = "record")]
+        if self.journal().is_some() {
+            return true;
+        }
+        false
+    }
+
+    pub fn is_replay(&self) -> bool {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            return journal.is_replay();
+        }
+        false
     }
 }
 
@@ -88,6 +145,8 @@ impl Deref for SharedDriver {
             Self::Os(driver) => &**driver,
             #[cfg(feature = "sim")]
             Self::Sim(driver) => &**driver,
+            #[cfg(feature = "record")]
+            Self::Journal(driver) => &**driver,
         }
     }
 }

@@ -73,3 +73,14 @@ pub(crate) enum CloseMode {
 
 /// A socket between two loops. Dropping it closes it.
 pub(crate) type Detached = Box<dyn Any + Send>;
+
+/// What a handler does to a stream, which a replay checks. A recording has these by their order here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) enum Output {
+    Write,
+    Datagram(SocketAddr),
+    ShutdownWrite,
+    Close,
+    Abort,
+}

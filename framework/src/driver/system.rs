@@ -1,6 +1,6 @@
 //! What the loop needs of the OS besides sockets and waiting: processes, pipes, signals and randomness.
 
-use super::{OpenedPipe, PipeEnd, os};
+use super::{Child, OpenedPipe, PipeEnd, os};
 use crate::base::table::Index;
 use std::process::Command;
 use std::task::Waker;
@@ -15,7 +15,7 @@ pub(crate) trait System {
     fn trim_memory(&self);
 
     /// `on_exit` is woken once the child has exited.
-    fn spawn(&self, command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<os::Child>;
+    fn spawn(&self, command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child>;
     fn resize_terminal(&self, stream: Index, size: TerminalSize) -> io::Result<()>;
     /// From then on `Net` reads, writes and closes it, as `Token::Stream(stream)`.
     fn open_pipe(&self, stream: Index, pipe: PipeEnd) -> io::Result<OpenedPipe>;

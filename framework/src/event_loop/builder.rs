@@ -11,10 +11,11 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Makes an [`EventLoop`] with other than the default settings.
+/// Builds an [`EventLoop`] with custom settings.
 ///
-/// The per-turn limits bound what one source may take of a turn before the others get theirs. Larger ones give more
-/// throughput, and smaller ones less latency beside a busy neighbour. Zero counts as one.
+/// A *turn* is one iteration of the loop. The per-turn limits cap the work done for one source before the loop serves
+/// the others. Larger limits increase throughput. Smaller limits reduce the latency that a busy source causes for
+/// others. Zero is treated as one.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Builder {
@@ -37,13 +38,13 @@ impl Builder {
         self
     }
 
-    /// How many bytes to read from one stream. Default: 256 KiB.
+    /// Sets the per-turn limit on bytes read from one stream. Default: 256 KiB.
     pub fn read_share(mut self, bytes: usize) -> Self {
         self.config.limits.read = bytes.max(1);
         self
     }
 
-    /// How many frames to deliver from one stream. Default: 1,024.
+    /// Sets the per-turn limit on frames delivered from one stream. Default: 1,024.
     pub fn frame_share(mut self, frames: usize) -> Self {
         self.config.limits.frames = frames.max(1);
         self
@@ -55,25 +56,27 @@ impl Builder {
         self
     }
 
-    /// How many connections to accept from one listener. Default: 128.
+    /// Sets the per-turn limit on connections accepted from one listener. Default: 128.
     pub fn accept_share(mut self, connections: usize) -> Self {
         self.config.limits.accepts = connections.max(1);
         self
     }
 
-    /// How many messages to deliver from one mailbox. Default: 1,024.
+    /// Sets the per-turn limit on messages delivered from one mailbox. Default: 1,024.
     pub fn message_share(mut self, messages: usize) -> Self {
         self.config.limits.messages = messages.max(1);
         self
     }
 
-    /// How many timers, sleeps and timeouts of streams to serve, the earliest first. Default: 1,024.
+    /// Sets the per-turn limit on expired timers, sleeps and stream timeouts. The earliest are handled first.
+    /// Default: 1,024.
     pub fn timer_share(mut self, timers: usize) -> Self {
         self.config.limits.timers = timers.max(1);
         self
     }
 
-    /// Keeps the loop's buffers within `budget`. The loops of a group share it. Default: no limit but each queue's own.
+    /// Limits the memory in the loop's buffers to `budget`. The loops of a group share the budget. Default: only the
+    /// limits of the individual queues apply.
     pub fn memory_budget(mut self, budget: MemoryBudget) -> Self {
         self.config.memory = Some(budget);
         self
@@ -99,14 +102,17 @@ impl Builder {
         self
     }
 
-    /// Whether to add up [busy and idle time](crate::Stats::busy), which reads the clock twice a turn. Default: no.
+    /// Sets whether to measure [busy and idle time](crate::Stats::busy). Measuring reads the clock twice per turn.
+    /// Default: no.
     pub fn measure_time(mut self, measures: bool) -> Self {
         self.config.measures_time = measures;
         self
     }
 
-    /// Logs a warning, with the handler and the callback, after each callback or step of a future that took this long.
-    /// That reads the clock twice for each. Default: [`Duration::MAX`], which means never.
+    /// Logs a warning when a callback, or one poll of a future, takes at least this long.
+    ///
+    /// The warning names the handler and the callback. Measuring reads the clock twice per call.
+    /// Default: [`Duration::MAX`], which means never.
     pub fn slow_callback(mut self, time: Duration) -> Self {
         self.config.slow_callback = Some(time).filter(|&time| time != Duration::MAX);
         self
@@ -117,7 +123,7 @@ impl Builder {
         Group::start(&self, loops)
     }
 
-    /// Makes the loop. This fails only if the OS will not give it a poller.
+    /// Makes the loop. This fails only if the OS will not give it a poller, or a recording cannot be opened.
     pub fn build(self) -> Result<EventLoop, Error> {
         self.build_with(TimeSource::default())
     }
@@ -126,6 +132,6 @@ impl Builder {
         let batch = NonZeroUsize::new(self.config.limits.events).unwrap_or(NonZeroUsize::MIN);
         let driver = OsDriver::new(batch, self.config.jobs, clock)
             .map_err(|error| Error::io("cannot make an event loop", error))?;
-        Ok(EventLoop::on(SharedDriver::Os(Rc::new(driver)), &self.config))
+        EventLoop::on(SharedDriver::Os(Rc::new(driver)), &self.config, None)
     }
 }

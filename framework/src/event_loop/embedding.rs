@@ -9,7 +9,7 @@ use std::any::Any;
 use std::io;
 use std::time::{Duration, Instant};
 
-/// Where a [pump](EventLoop::pump) left the loop. There will never be a fourth, so a `match` needs no wildcard.
+/// The state of the loop after a [pump](EventLoop::pump). No variants will be added, so a `match` needs no wildcard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Status {
     /// There is nothing to do until the next event.
@@ -33,22 +33,25 @@ pub(super) enum HostWake {
 
 /// # Embedding
 ///
-/// The host keeps its own loop, and handlers run on the host's thread. A game calls [`pump`](Self::pump) once a frame.
-/// A host that sleeps also asks to be woken, by [a closure](Self::wake_with), [a future](Self::due) or, on Unix, by a descriptor.
+/// These methods run the loop inside an application that has its own main loop, called the *host*. Handlers run on the
+/// host's thread. A game calls [`pump`](Self::pump) once per frame. A host that sleeps also needs to be woken, by
+/// [a closure](Self::wake_with), [a future](Self::due) or, on Unix, a file descriptor.
 impl EventLoop {
-    /// Does the work that is ready, for about `budget` at most, and never waits.
+    /// Processes ready events for up to about `budget`, and returns without waiting for more.
     ///
-    /// The budget is checked between callbacks, and allows for flushing what they wrote. So a pump overruns by about
-    /// one callback and the flush that it causes. Even with no budget it makes progress, and the next one resumes with
-    /// the sources that this one did not reach. A handler's failure comes back once the loop has finished, as from
-    /// [`run`](Self::run), and [`shutdown_cause`](Self::shutdown_cause) tells of it before that.
+    /// The budget is checked between callbacks, and includes time to flush their writes. A call can therefore overrun
+    /// by about one callback and its flush. A call makes progress even with a zero budget. The next call starts with
+    /// the sources that this call did not reach.
+    ///
+    /// As with [`run`](Self::run), a handler's failure is returned once the loop has finished.
+    /// [`shutdown_cause`](Self::shutdown_cause) reports it earlier.
     pub fn pump(&mut self, budget: Duration) -> Result<Status, Error> {
         self.drive(Budget::new(self.state.driver.now(), budget), WhenIdle::Return, None)
     }
 
-    /// Like [`pump`](Self::pump), and lends `host` to the handlers, for [`with_host`](crate::Scope::with_host).
+    /// Like [`pump`](Self::pump), but lets handlers borrow `host` through [`with_host`](crate::Scope::with_host).
     ///
-    /// It is found by its exact type, so lend what is in a `Box` or behind a guard as `&mut *world`.
+    /// `host` is matched by its exact type. If the value is in a `Box` or behind a guard, pass `&mut *world`.
     ///
     /// ```
     /// # use maypole::{Context, EventLoop, Handler, Result};
@@ -74,39 +77,47 @@ impl EventLoop {
         self.drive(Budget::new(self.state.driver.now(), budget), WhenIdle::Return, Some(host))
     }
 
-    /// Serves, and waits when there is nothing to do, until `deadline` or until the loop has finished.
+    /// Runs the loop until `deadline` or until it has finished, sleeping when there is nothing to do.
     ///
-    /// This is the rest between two steps of a fixed-step server. It keeps to the deadline as a pump does to its budget.
+    /// Use this between the ticks of a fixed-step server. It can overrun the deadline as much as `pump` can overrun its
+    /// budget.
     pub fn run_until(&mut self, deadline: Instant) -> Result<Status, Error> {
         self.drive(self.budget_until(deadline), WhenIdle::Sleep, None)
     }
 
-    /// Like [`run_until`](Self::run_until), and lends `host` as [`pump_with`](Self::pump_with) does.
+    /// Like [`run_until`](Self::run_until), but makes `host` available to handlers, as [`pump_with`](Self::pump_with)
+    /// does.
     pub fn run_until_with(&mut self, deadline: Instant, host: &mut dyn Any) -> Result<Status, Error> {
         self.drive(self.budget_until(deadline), WhenIdle::Sleep, Some(host))
     }
 
-    /// When a pump is next due if no input or message comes first: now if work is left, and `None` for never.
+    /// Returns when `pump` must next be called, if no input or message arrives first.
+    ///
+    /// Returns the current time if work is pending, and `None` if nothing is scheduled.
     pub fn next_deadline(&self) -> Option<Instant> {
         if self.state.is_finished() {
             return None;
         }
-        if self.runner.is_due(&self.state) { Some(self.state.driver.now()) } else { self.state.next_deadline() }
+        let deadline =
+            if self.runner.is_due(&self.state) { Some(self.state.driver.now()) } else { self.state.next_deadline() };
+        deadline.into_iter().chain(self.journal.next_deadline()).min()
     }
 
     /// Has a helper thread call `wake` when a pump is due: for I/O, a message, a timer or leftover work.
     ///
-    /// `wake` should only tell the host's thread to pump. It is not called again until the host has used the loop, and
-    /// never while the loop is idle. A second closure replaces the first. Dropping the loop ends the helper without
-    /// waiting for it, so a call that has begun may still finish.
+    /// `wake` should only notify the host's thread to call `pump`. It is not called again until the host has used the
+    /// loop, and is never called while the loop is idle. A second call to this method replaces the closure. Dropping
+    /// the loop stops the helper thread without joining it, so a call to `wake` that is in progress may finish
+    /// afterwards.
     pub fn wake_with(&mut self, wake: impl FnMut() + Send + 'static) -> Result<(), Error> {
         self.set_host_wake(HostWake::Closure, |event_loop| event_loop.state.driver.wake_with(Box::new(wake)))
     }
 
     /// A descriptor that is readable while a pump is due: for I/O, a message, a timer or leftover work.
     ///
-    /// Watch it in level mode, and never read it. On Linux it is the poller's own; elsewhere a helper thread stands
-    /// behind it. A loop takes either this or [`wake_with`](Self::wake_with), not both.
+    /// Poll the descriptor level-triggered, and never read from it. On Linux it is the poller's own descriptor. On
+    /// other systems a helper thread signals it. A loop can use either this or [`wake_with`](Self::wake_with), but not
+    /// both.
     #[cfg(unix)]
     pub fn descriptor(&mut self) -> Result<std::os::fd::OwnedFd, Error> {
         self.set_host_wake(HostWake::Descriptor, |event_loop| event_loop.state.driver.descriptor())
@@ -144,11 +155,17 @@ impl EventLoop {
         if !is_simulated {
             self.check_not_simulated()?;
         }
-        let is_due = self.in_control(|Self { runner, state, reader, .. }| {
+        if host.is_some() {
+            self.journal.note_host_access("the state that the host lends");
+        }
+        let pumped = self.in_control(|Self { runner, state, reader, .. }| {
             let mut turn = crate::runtime::turn::Turn { runner, state, budget, host };
             if is_simulated { turn.pump_without_time(reader) } else { turn.pump(reader, when_idle) }
-        })?;
-        if self.state.is_finished() {
+        });
+        let replayed = self.journal.conclude(self.state.is_finished());
+        let has_replay_ended = replayed.transpose()?.is_some();
+        let is_due = !has_replay_ended && pumped?;
+        if self.state.is_finished() || has_replay_ended {
             return self.runner.take_failure().map_or(Ok(Status::Finished), Err);
         }
         Ok(if is_due { Status::Busy } else { Status::Idle })
@@ -158,6 +175,7 @@ impl EventLoop {
     #[inline]
     pub(super) fn in_control<T>(&mut self, code: impl FnOnce(&mut Self) -> T) -> T {
         let _in_loop = InLoop::enter();
+        self.journal.enter();
         if self.host_wake.is_some() {
             self.turn().take_back();
         }
@@ -170,6 +188,7 @@ impl EventLoop {
             }
             self.turn().hand_off();
         }
+        self.journal.leave();
         result
     }
 }

@@ -22,9 +22,9 @@ struct Worker {
     thread: JoinHandle<Result<(), Error>>,
 }
 
-/// Loops that run side by side: the first on this thread, and each other on its own.
+/// A set of loops that run in parallel. The first runs on the current thread, and each of the others on its own thread.
 ///
-/// A shutdown of one is a shutdown of all, and so is the failure of a top-level handler.
+/// If one loop shuts down, or a top-level handler fails, all the loops shut down.
 ///
 /// ```no_run
 /// # use maypole::{Group, Handler, ListenOptions, Result};
@@ -53,6 +53,12 @@ impl Group {
         if !(1..=MOST_LOOPS).contains(&loops) {
             return Err(Error::invalid(format_args!("a group has 1 to {MOST_LOOPS} loops, not {loops}")));
         }
+        #[cfg(feature = "record")]
+        if loops > 1 && builder.config.journal.is_some() {
+            return Err(Error::unsupported(format_args!(
+                "a group of {loops} loops cannot be recorded or replayed; use one loop"
+            )));
+        }
         let mut group = Self { first: builder.clone().build()?, workers: Vec::new() };
         let mut remotes = vec![group.first.remote()];
         for index in 1..loops {
@@ -79,8 +85,10 @@ impl Group {
         &mut self.first
     }
 
-    /// Calls `set_up` with each loop and its index, one after another, on that loop's thread.
-    /// So the handlers that it spawns need not be `Send`. A panic in it goes on here.
+    /// Calls `set_up` with each loop and its index, one loop at a time, and returns the results.
+    ///
+    /// Each call runs on that loop's thread, so the handlers that it spawns need not be `Send`. A panic in `set_up`
+    /// propagates to the caller.
     pub fn each<T: Send + 'static>(
         &mut self,
         set_up: impl Fn(usize, &mut EventLoop) -> T + Send + Sync + 'static,
@@ -99,7 +107,7 @@ impl Group {
         values
     }
 
-    /// A way to shut all the loops down from any thread.
+    /// Returns a handle that can shut all the loops down from any thread.
     pub fn shutdown_handle(&self) -> ShutdownHandle {
         self.first.shutdown_handle()
     }

@@ -4,6 +4,8 @@ pub(crate) mod builder;
 mod due;
 pub(crate) mod embedding;
 pub(crate) mod group;
+#[cfg_attr(not(feature = "record"), path = "no_record.rs")]
+mod record;
 #[cfg(feature = "sim")]
 mod simulation;
 #[cfg(test)]
@@ -19,12 +21,14 @@ use crate::runtime::handle::Handle;
 use crate::runtime::handler::Handler;
 use crate::runtime::restart::Restart;
 use crate::runtime::state::{Shutdown, State};
+use crate::runtime::turn::observer::Observer;
 use crate::runtime::turn::{Runner, Turn};
 use crate::stream::input::Reader;
 use crate::sync::remote::{Remote, ShutdownHandle};
 use builder::Builder;
 use due::DueFlag;
 use embedding::HostWake;
+use record::JournalHandle;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -41,10 +45,13 @@ pub enum ShutdownCause<'a> {
     Request,
 }
 
-/// Does the I/O of its handlers, and calls them, on one thread.
+/// A single-threaded event loop that performs I/O for its handlers and calls their callbacks.
 ///
-/// Dropping it drops the handlers with no further callback, and closes their sockets, resetting those with output queued.
+/// Dropping the loop drops its handlers without further callbacks, and closes their sockets. Connections with queued
+/// output are reset.
 pub struct EventLoop {
+    /// First, so that a recording ends before the rest is dropped.
+    journal: JournalHandle,
     runner: Runner,
     state: State,
     reader: Reader,
@@ -59,19 +66,27 @@ impl EventLoop {
         Self::builder().build()
     }
 
-    /// The way to a loop with other settings.
+    /// Returns a builder for a loop with custom settings.
     pub fn builder() -> Builder {
         Builder::default()
     }
 
-    pub(crate) fn on(driver: SharedDriver, config: &Config) -> Self {
-        Self {
-            runner: Runner::new(config),
+    pub(crate) fn on(
+        driver: SharedDriver,
+        config: &Config,
+        observer: Option<Box<dyn Observer>>,
+    ) -> Result<Self, Error> {
+        let (journal, driver, observer) = JournalHandle::open(driver, config, observer)?;
+        let mut runner = Runner::new(config);
+        runner.observer = observer;
+        Ok(Self {
+            journal,
+            runner,
             state: State::new(driver, config),
             reader: Reader::new(),
             host_wake: None,
             due: None,
-        }
+        })
     }
 
     fn turn(&mut self) -> Turn<'_> {
@@ -85,6 +100,7 @@ impl EventLoop {
 
     /// Like [`spawn`](Self::spawn), for a `Box<dyn Handler>` whose type is chosen at run time.
     pub fn spawn_boxed<H: Handler<M> + ?Sized, M: 'static>(&mut self, handler: Box<H>) -> Handle<H, M> {
+        self.journal.note_host_access("`spawn` after the first turn");
         self.state.inbox.remote.wake();
         self.state.spawn(None, handler)
     }
@@ -95,6 +111,7 @@ impl EventLoop {
         policy: &Restart,
         factory: impl FnMut() -> H + 'static,
     ) -> Handle<H, M> {
+        self.journal.note_host_access("`supervise` after the first turn");
         self.state.inbox.remote.wake();
         self.state.supervise(None, policy, factory)
     }
@@ -108,15 +125,15 @@ impl EventLoop {
         self.state.peers_running = peers;
     }
 
-    /// A way to shut this loop down from any thread.
+    /// Returns a handle that can shut this loop down from any thread.
     pub fn shutdown_handle(&self) -> ShutdownHandle {
         ShutdownHandle(self.remote())
     }
 
-    /// Why the loop is shutting down, or has done so. `None` if it is not.
+    /// Returns why the loop is shutting down or has shut down, or `None` if no shutdown has begun.
     ///
-    /// A pump returns a failure only when the loop has finished, which can take the whole [grace time](Builder::grace).
-    /// This tells it at once.
+    /// `pump` returns a failure only when the loop has finished, which can take the whole
+    /// [grace period](Builder::grace). This method reports the failure immediately.
     pub fn shutdown_cause(&self) -> Option<ShutdownCause<'_>> {
         if let Some(failure) = self.runner.failure.as_ref().or(self.runner.taken_failure.as_ref()) {
             return Some(ShutdownCause::Failure(failure));
@@ -130,29 +147,35 @@ impl EventLoop {
         self.state.stats()
     }
 
-    /// Says what keeps the loop running, and lists each handler with what it owns.
+    /// Returns a text report of what keeps the loop running, and of each handler and what it owns.
     ///
-    /// The text is for people, and its form may change. It has at most 1,000 handlers, and 20 things of a kind for each.
+    /// The format is meant for people and may change. The report lists at most 1,000 handlers, and at most 20 resources
+    /// of each kind per handler.
     pub fn dump(&self) -> String {
         self.state.dump()
     }
 
     /// Runs until every handler has stopped and every closing stream is done.
     ///
-    /// If a top-level handler fails, the loop shuts down and this returns that failure. A shutdown that runs out of
-    /// [grace time](Builder::grace) is none: each stream that it cuts off says so in `on_close`, or else in the log.
+    /// If a top-level handler fails, the loop shuts down and this returns the error. Exceeding the
+    /// [grace period](Builder::grace) of a shutdown is not an error. Each stream that is aborted then reports it in
+    /// `on_close`, or else in the log.
+    ///
+    /// A replay returns at the end of its recording, or with the first difference.
     pub fn run(&mut self) -> Result<(), Error> {
         self.run_lending(None)
     }
 
-    /// Like [`run`](Self::run), and lends `host` as [`pump_with`](Self::pump_with) does.
+    /// Like [`run`](Self::run), but makes `host` available to handlers, as [`pump_with`](Self::pump_with) does.
     pub fn run_with(&mut self, host: &mut dyn Any) -> Result<(), Error> {
         self.run_lending(Some(host))
     }
 
     fn run_lending(&mut self, host: Option<&mut dyn Any>) -> Result<(), Error> {
         self.check_not_simulated()?;
-        self.in_control(|Self { runner, state, reader, .. }| Turn { host, ..Turn::new(runner, state) }.run(reader))?;
+        let ran =
+            self.in_control(|Self { runner, state, reader, .. }| Turn { host, ..Turn::new(runner, state) }.run(reader));
+        self.journal.conclude(self.state.is_finished()).unwrap_or(ran)?;
         self.runner.take_failure().map_or(Ok(()), Err)
     }
 
@@ -166,24 +189,29 @@ impl EventLoop {
 
     /// Runs `code` as if it were one of the handler's callbacks, and flushes what it wrote.
     ///
-    /// If the handler has not started yet it starts first, after those that were spawned before it. All other callbacks
-    /// wait for the next pump or run. It is an error if the handler has stopped or is
-    /// [`Restarting`](crate::ErrorKind::Restarting), or if `code` panics, which also fails the handler.
+    /// If the handler has not started yet, it is started first, after any handlers spawned before it. All other
+    /// callbacks wait for the next `pump` or `run`.
+    ///
+    /// Returns an error if the handler has stopped or is [`Restarting`](crate::ErrorKind::Restarting). A panic in
+    /// `code` returns an error and also fails the handler.
     pub fn with<H: Handler<M> + ?Sized, M: 'static, T>(
         &mut self,
         handle: &Handle<H, M>,
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,
     ) -> Result<T, Error> {
+        self.journal.note_host_access("`with` after the first turn");
         self.in_control(|event_loop| event_loop.turn().lend(handle.id(), code))
     }
 
-    /// Like [`with`](Self::with), and lends `host` as [`pump_with`](Self::pump_with) does: to `code`, and to any `on_start`.
+    /// Like [`with`](Self::with), but makes `host` available to `code` and to any `on_start`, as
+    /// [`pump_with`](Self::pump_with) does.
     pub fn with_host<H: Handler<M> + ?Sized, M: 'static, T>(
         &mut self,
         handle: &Handle<H, M>,
         host: &mut dyn Any,
         code: impl FnOnce(&mut H, &mut Context<M>) -> T,
     ) -> Result<T, Error> {
+        self.journal.note_host_access("`with_host` after the first turn");
         self.in_control(|event_loop| Turn { host: Some(host), ..event_loop.turn() }.lend(handle.id(), code))
     }
 }

@@ -19,11 +19,10 @@ impl EventLoop {
         builder: &Builder,
         observer: Box<dyn Observer>,
         is_pumped: bool,
-    ) -> Self {
-        let mut event_loop = Self::on(driver, &builder.config);
+    ) -> Result<Self, Error> {
+        let mut event_loop = Self::on(driver, &builder.config, Some(observer))?;
         event_loop.host_wake = (!is_pumped).then_some(HostWake::Simulation);
-        event_loop.runner.observer = Some(observer);
-        event_loop
+        Ok(event_loop)
     }
 
     /// Returns whether another is due.
@@ -32,6 +31,8 @@ impl EventLoop {
         is_cut_short: bool,
         host: Option<&mut dyn Any>,
     ) -> Result<bool, Error> {
+        // A replay could not know of the cut.
+        let is_cut_short = is_cut_short && !self.journal.is_on();
         self.in_control(|Self { runner, state, reader, .. }| {
             let budget = if is_cut_short { Budget::new(state.driver.now(), Duration::ZERO) } else { Budget::default() };
             let mut turn = Turn { runner, state, budget, host };

@@ -35,10 +35,11 @@ impl<M> Address<M> {
 impl<M: 'static> Address<M> {
     /// Queues `message` for [`Handler::on_message`](crate::Handler::on_message), and never blocks.
     ///
-    /// If this is called from a stream's `on_read` and leaves the mailbox above its high mark, that stream is paused
-    /// until the mailbox drains, even if the mailbox is on another loop.
+    /// If a send from a stream's `on_read` leaves the mailbox above its high-water mark, the loop pauses that stream
+    /// until the mailbox drains. This also works when the mailbox is on another loop.
     ///
-    /// The error holds the message, so for `?` on one that is not `Send` and `Sync`, add `.map_err(maypole::Error::from)`.
+    /// The error contains the message. To use `?` when the message is not `Send` and `Sync`, add
+    /// `.map_err(maypole::Error::from)`.
     #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
         self.shared().remote.note_sender();
@@ -68,14 +69,16 @@ impl<M: 'static> Address<M> {
     }
 
     fn send_if_low(&self, message: M) -> Result<(), SendError<M>> {
-        if self.shared().is_over_high_mark() { Err(SendError::Full(message)) } else { self.send(message) }
+        if self.shared().holds_senders_back() { Err(SendError::Full(message)) } else { self.send(message) }
     }
 
-    /// Sends the message that `question` makes, and blocks until the [`Reply`] in it is sent or dropped, or `timeout`
-    /// passes. Waiting for room in the mailbox counts too.
+    /// Sends a request built by `question`, and blocks until the reply arrives.
     ///
-    /// This is for threads that run no loop; elsewhere it fails with the kind `Io(Deadlock)`. A handler
-    /// uses [`Context::ask`](crate::Scope::ask), and async code [`request`](Self::request).
+    /// Returns an error if the [`Reply`] is dropped or `timeout` passes. The timeout includes any wait for room in the
+    /// mailbox.
+    ///
+    /// Call this only from a thread that runs no loop. Otherwise it fails with the kind `Io(Deadlock)`. In a handler,
+    /// use [`Context::ask`](crate::Scope::ask). In async code, use [`request`](Self::request).
     pub fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> M, timeout: Duration) -> Result<T, Error> {
         if self.shared().remote.is_simulated() && !is_in_loop() {
             return Err(Error::unsupported("a blocking `ask` cannot be simulated; use `request`"));
@@ -97,9 +100,10 @@ impl<M: 'static> Address<M> {
         }
     }
 
-    /// Sends the message that `question` makes, now, and returns the future of the [`Reply`] in it.
+    /// Sends a request built by `question` immediately, and returns a future for the value sent through its [`Reply`].
     ///
-    /// Any runtime can await it, under a timeout of its own. A message that is refused makes it end with that error.
+    /// The future works on any runtime, and has no timeout of its own. If the message is rejected, the future returns
+    /// that error.
     pub fn request<T>(&self, question: impl FnOnce(Reply<T>) -> M) -> Response<T> {
         let (reply, response) = oneshot();
         self.send_request(reply, question);

@@ -4,6 +4,8 @@ pub(crate) mod address;
 pub(crate) mod backpressure;
 pub(crate) mod local;
 pub(crate) mod queue;
+#[cfg(feature = "record")]
+mod recorded;
 mod room;
 pub(crate) mod shared;
 pub(crate) mod sizes;

@@ -10,6 +10,8 @@ use super::sizes::Sizes;
 use crate::base::error::drop_guarded;
 use crate::base::table::Key;
 use crate::base::threading::{Mutex, ThreadId, lock, this_thread};
+#[cfg(feature = "record")]
+use crate::driver::replay::{Encoding, Journal};
 use crate::sync::remote::LocalWakeups;
 use std::collections::VecDeque;
 use std::mem;
@@ -20,25 +22,32 @@ const HIGH_MARK: u64 = 1024;
 /// An empty mailbox gives up a buffer that has room for more messages than this.
 const ROOM_KEPT: usize = 2 * HIGH_MARK as usize;
 
-struct Queue<M> {
+pub(super) struct Queue<M> {
     messages: VecDeque<M>,
+    #[cfg(feature = "record")]
+    pub from_outside: VecDeque<M>,
+    #[cfg(feature = "record")]
+    pub bytes_from_outside: usize,
     /// An old reading of `MailboxShared::taken`, which senders would otherwise have to fetch from another core each time.
     taken: u64,
     /// The loop knows that there are messages, or a notice is on its way.
     is_notified: bool,
-    is_closed: bool,
+    pub is_closed: bool,
 }
 
 /// The senders' end.
 pub(crate) struct MailboxSender<M> {
     pub shared: Arc<MailboxShared>,
-    queue: Mutex<Queue<M>>,
+    pub(super) queue: Mutex<Queue<M>>,
     thread: ThreadId,
     local_queue: Option<Key>,
-    limit: u64,
-    high_mark: u64,
+    pub(super) limit: u64,
+    pub(super) high_mark: u64,
     /// With these, no message takes the local queue.
-    sizes: Option<Box<Sizes<M>>>,
+    pub(super) sizes: Option<Box<Sizes<M>>>,
+    /// Only in a recorded or replayed loop.
+    #[cfg(feature = "record")]
+    pub(super) encoding: Option<Encoding<M>>,
 }
 
 impl<M: 'static> MailboxSender<M> {
@@ -57,10 +66,17 @@ impl<M: 'static> MailboxSender<M> {
                 Some(refused) => message = refused,
             }
         }
-        self.push_under_lock(message)
+        #[cfg(feature = "record")]
+        if let Some(outside) = shared.remote.outside() {
+            match self.push_from_outside(outside, message) {
+                Ok(outcome) => return outcome,
+                Err(returned) => message = returned,
+            }
+        }
+        self.push_under_lock(message, true)
     }
 
-    fn push_under_lock(&self, message: M) -> (Result<(), SendError<M>>, bool) {
+    pub(super) fn push_under_lock(&self, message: M, may_refuse: bool) -> (Result<(), SendError<M>>, bool) {
         let sized = self.sizes.as_deref().map(|sizes| (sizes, sizes.measure(&message)));
         let mut queue = lock(&self.queue);
         let shared = &*self.shared;
@@ -75,7 +91,8 @@ impl<M: 'static> MailboxSender<M> {
             sent - queue.taken >= self.high_mark || sized.is_some_and(|(sizes, size)| sizes.is_high(size));
         if is_over_high_mark {
             shared.set_over_high_mark();
-            if sent - queue.taken >= self.limit || sized.is_some_and(|(sizes, size)| sizes.is_full(size)) {
+            let is_full = sent - queue.taken >= self.limit || sized.is_some_and(|(sizes, size)| sizes.is_full(size));
+            if is_full && may_refuse {
                 return (Err(SendError::Full(message)), true);
             }
         }
@@ -122,21 +139,46 @@ pub(crate) struct Mailbox<M> {
 }
 
 impl<M: 'static> Mailbox<M> {
-    pub fn new(shared: MailboxShared, limit: usize, sizes: Option<Sizes<M>>, local_wakeups: LocalWakeups) -> Self {
+    pub fn new(
+        shared: MailboxShared,
+        limit: usize,
+        sizes: Option<Sizes<M>>,
+        local_wakeups: LocalWakeups,
+        #[cfg(feature = "record")] journal: Option<&Journal>,
+    ) -> Self {
         let limit = limit.max(1) as u64;
         let shared = Arc::new(shared);
         let local_queue = LocalQueue::new(local_wakeups);
         let high_mark = HIGH_MARK.min(limit / 2);
-        let queue = Mutex::new(Queue { messages: VecDeque::new(), taken: 0, is_notified: false, is_closed: false });
+        let queue = Mutex::new(Queue {
+            messages: VecDeque::new(),
+            #[cfg(feature = "record")]
+            from_outside: VecDeque::new(),
+            #[cfg(feature = "record")]
+            bytes_from_outside: 0,
+            taken: 0,
+            is_notified: false,
+            is_closed: false,
+        });
+        let may_be_local = sizes.is_none();
+        // The host's messages have to be told from those of handlers.
+        #[cfg(feature = "record")]
+        let may_be_local = may_be_local && journal.is_none();
         let sender = Arc::new(MailboxSender {
             shared: shared.clone(),
             queue,
             thread: this_thread(),
-            local_queue: local_queue.key.filter(|_| sizes.is_none()),
+            local_queue: local_queue.key.filter(|_| may_be_local),
             limit,
             high_mark,
             sizes: sizes.map(Box::new),
+            #[cfg(feature = "record")]
+            encoding: journal.and_then(|journal| journal.encodings.get()),
         });
+        #[cfg(feature = "record")]
+        if let Some(journal) = journal.filter(|_| sender.encoding.is_some()) {
+            journal.add_inlet(shared.id.0.serial(), Arc::downgrade(&sender) as _);
+        }
         Self {
             has_sizes: sender.sizes.is_some(),
             sender,
@@ -226,6 +268,11 @@ impl<M> Mailbox<M> {
         self.local_queue.close();
         lock(&self.sender.queue).is_closed = true;
         self.shared.close();
+        #[cfg(feature = "record")]
+        {
+            let unrecorded = mem::take(&mut lock(&self.sender.queue).from_outside);
+            unrecorded.into_iter().for_each(drop_guarded);
+        }
         for _ in 0..most {
             if self.batch.is_empty() {
                 mem::swap(&mut self.batch, &mut lock(&self.sender.queue).messages);

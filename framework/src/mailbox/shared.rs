@@ -96,6 +96,9 @@ pub(crate) struct MailboxShared {
     /// These two change only under the lock of the messages.
     pub(super) sent: Count,
     is_over_high_mark: AtomicBool,
+    /// In a recorded loop, with the messages that have come from outside since its last wait.
+    #[cfg(feature = "record")]
+    is_full_for_outside: AtomicBool,
     pub(super) local: LocalCounts,
     loop_side: LoopSide,
     control: Mutex<ControlQueue>,
@@ -108,6 +111,8 @@ impl MailboxShared {
             remote,
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
+            #[cfg(feature = "record")]
+            is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
             loop_side: LoopSide::default(),
             control: Mutex::default(),
@@ -154,7 +159,7 @@ impl MailboxShared {
     /// Wakes `waker` exactly once, as soon as the mailbox has drained to its low mark, or has gone.
     pub fn wake_when_low(&self, waker: Waker) {
         let mut control = lock(&self.control);
-        if self.is_over_high_mark() && !control.is_closed {
+        if self.holds_senders_back() && !control.is_closed {
             return control.waiters.push(waker);
         }
         drop(control);
@@ -192,6 +197,8 @@ impl MailboxShared {
         let mut control = lock(&self.control);
         // Under the lock, so that a sender that finds the mailbox closed does not also find it full, and spin.
         self.clear_over_high_mark();
+        #[cfg(feature = "record")]
+        self.set_full_for_outside(false);
         control.is_closed = true;
         drop(control);
         self.wake_waiters();
@@ -222,6 +229,21 @@ impl MailboxShared {
     #[inline]
     pub fn is_over_high_mark(&self) -> bool {
         self.is_over_high_mark.load(Relaxed)
+    }
+
+    /// Whether the caller should wait before it sends.
+    #[inline]
+    pub(super) fn holds_senders_back(&self) -> bool {
+        #[cfg(feature = "record")]
+        if self.is_full_for_outside.load(Relaxed) && self.remote.outside().is_some() {
+            return true;
+        }
+        self.is_over_high_mark()
+    }
+
+    #[cfg(feature = "record")]
+    pub(super) fn set_full_for_outside(&self, is_full: bool) {
+        self.is_full_for_outside.store(is_full, Relaxed);
     }
 
     pub(super) fn set_over_high_mark(&self) {

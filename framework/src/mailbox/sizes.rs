@@ -35,7 +35,11 @@ impl<M> Sizes<M> {
 
     /// Whether that message is to be refused. One that finds the mailbox low never is, so that its sender can go on.
     pub(super) fn is_full(&self, size: usize) -> bool {
-        !self.is_low() && self.passes(size, self.budget.marks().ceiling)
+        !self.is_low() && self.passes_ceiling(size)
+    }
+
+    pub(super) fn passes_ceiling(&self, size: usize) -> bool {
+        self.passes(size, self.budget.marks().ceiling)
     }
 
     pub(super) fn is_low(&self) -> bool {

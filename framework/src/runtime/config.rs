@@ -2,6 +2,8 @@
 
 use crate::buffer::MemoryBudget;
 use crate::driver::PoolSize;
+#[cfg(feature = "record")]
+use crate::driver::replay::{Encodings, Mode};
 use std::time::Duration;
 
 /// How much each source may do in one turn.
@@ -24,6 +26,10 @@ pub(crate) struct Config {
     pub memory: Option<MemoryBudget>,
     pub measures_time: bool,
     pub slow_callback: Option<Duration>,
+    #[cfg(feature = "record")]
+    pub journal: Option<Mode>,
+    #[cfg(feature = "record")]
+    pub encodings: Encodings,
 }
 
 impl Default for Config {
@@ -43,6 +49,10 @@ impl Default for Config {
             memory: None,
             measures_time: false,
             slow_callback: None,
+            #[cfg(feature = "record")]
+            journal: None,
+            #[cfg(feature = "record")]
+            encodings: Encodings::default(),
         }
     }
 }

@@ -14,92 +14,116 @@ use std::process::ExitStatus;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorOrigin {
-    /// It could not accept.
+    /// This listener failed to accept a connection.
     Listener(ListenerId),
     /// A UDP socket could not send or receive a datagram, or its `on_datagram` failed.
     Stream(StreamId),
 }
 
-/// Gets a callback for each event. `M` is the type of the messages it takes.
+/// The callbacks that the loop calls for I/O, timers and messages. `M` is the type of the handler's messages.
 ///
 /// Callbacks never nest, and all run on the loop's thread, so a handler need not be `Send` and must not block.
 ///
 /// # Errors and panics
 ///
-/// An `Err` costs the smallest thing it can. From a callback about a stream, other than `on_close`, it closes that
-/// stream, after flushing it, and becomes the reason that `on_close` gets. From any other it fails the handler, which
-/// is then stopped. A panic fails the handler too, but it gets no more callbacks and its open streams are aborted.
+/// If a callback about a stream returns `Err`, the loop flushes and closes that stream, and passes the error to
+/// `on_close`. An `Err` from `on_close`, or from a callback that is not about a stream, fails the handler, which is
+/// then stopped. The exception is `on_datagram`, whose errors go to `on_error`.
 ///
-/// A child's failure goes to its parent's [`on_child_stop`](Self::on_child_stop). That of a top-level handler shuts
-/// the loop down, and comes back from [`EventLoop::run`](crate::EventLoop::run).
+/// A panic also fails the handler. The handler then receives no more callbacks, and its open streams are aborted.
+///
+/// When a child handler fails, its parent receives the error in [`on_child_stop`](Self::on_child_stop). When a
+/// top-level handler fails, the loop shuts down and [`EventLoop::run`](crate::EventLoop::run) returns the error.
 #[allow(unused_variables)]
 pub trait Handler<M = ()>: 'static {
-    /// The first callback.
+    /// Called when the handler starts, before any other callback.
     fn on_start(&mut self, cx: &mut Context<M>) -> Result {
         Ok(())
     }
 
-    /// One of this handler's listeners accepted `stream`, or another's [dealt](crate::ListenOptions::deal_to) it here.
+    /// Called when a listener has accepted the connection `stream`.
+    ///
+    /// The listener belongs to this handler, or to another handler that
+    /// [distributes connections](crate::ListenOptions::deal_to) to this one.
+    ///
+    /// At a QUIC server it is called for each stream that a client opens. The QUIC connection itself gets `on_connect`.
     fn on_accept(&mut self, cx: &mut Context<M>, stream: StreamId, listener: ListenerId) -> Result {
         Ok(())
     }
 
-    /// An outbound stream has connected. If it cannot, it gets `on_close` instead. A QUIC connection gets this at both ends.
+    /// Called when an outbound connection is established.
+    ///
+    /// If connecting fails, `on_close` is called instead. For a QUIC connection, both the client and the server receive
+    /// this callback.
     fn on_connect(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         Ok(())
     }
 
-    /// `stream` was [adopted](crate::Scope::adopt), [handed over](crate::Scope::hand_over) or
-    /// [moved](crate::Scope::move_to) here, with its unread input.
+    /// Called when this handler becomes the owner of an existing stream.
+    ///
+    /// The stream was [adopted](crate::Scope::adopt), [handed over](crate::Scope::hand_over) or
+    /// [moved](crate::Scope::move_to). It keeps its unread input.
+    ///
+    /// At a QUIC client it is also called for each stream that the server opens.
     fn on_adopt(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         Ok(())
     }
 
-    /// The stream's [layers](crate::Layer) have finished their handshakes, so what they agreed on can be asked. It comes
-    /// before any input. There is no need to wait for it before writing.
+    /// Called when all of the stream's [layers](crate::Layer) have finished their handshakes.
+    ///
+    /// From here on you can query what they negotiated. This is called before any input is delivered. You can write to
+    /// the stream without waiting for it.
     fn on_handshake(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         Ok(())
     }
 
-    /// Some bytes arrived, or one whole frame if the stream has a [framing](crate::framing).
+    /// Called with received bytes, or with one whole frame if the stream has a [framing](crate::framing).
     fn on_read(&mut self, cx: &mut Context<M>, stream: StreamId, data: &[u8]) -> Result {
         Ok(())
     }
 
-    /// The framing refused the input, or `on_read` returned a [`BadMessage`](ErrorKind::BadMessage). The stream can still
-    /// be answered here, and then closes with `error`.
+    /// Called when the framing rejects the input, or `on_read` returns a [`BadMessage`](ErrorKind::BadMessage) error.
+    ///
+    /// You can still write a reply here. The stream then closes with `error`.
     fn on_bad_frame(&mut self, cx: &mut Context<M>, stream: StreamId, error: &Error) -> Result {
         Ok(())
     }
 
-    /// Everything written to `stream` has gone to the operating system, so a producer can write more.
+    /// Called when everything written to `stream` has been passed to the OS. A producer can write more from here.
     fn on_write(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         cx.note_default_on_write(TypeId::of::<Self>(), stream);
         Ok(())
     }
 
-    /// The peer has finished sending. By default the stream is closed.
+    /// Called when the peer has finished sending (EOF). The default implementation closes the stream.
     fn on_eof(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         cx.close(stream);
         Ok(())
     }
 
-    /// The last callback about `stream`, however it ended. By default the reason is logged.
+    /// Called when `stream` has ended, for any reason.
+    ///
+    /// This is the last callback for the stream. The default implementation logs the reason.
     fn on_close(&mut self, cx: &mut Context<M>, stream: StreamId, closed: Closed) -> Result {
         cx.log_close(stream, &closed);
         Ok(())
     }
 
-    /// A [UDP socket](crate::Scope::bind_udp) or a QUIC connection has received one whole datagram. An `Err` goes to `on_error`.
+    /// Called with one whole datagram received by a [UDP socket](crate::Scope::bind_udp) or a QUIC connection.
+    ///
+    /// If this returns `Err`, the error is passed to `on_error`.
     fn on_datagram(&mut self, cx: &mut Context<M>, socket: StreamId, from: SocketAddr, data: &[u8]) -> Result {
         Ok(())
     }
 
-    /// A [child process](crate::Scope::spawn_process) has ended, and its output has been delivered.
+    /// Called when a [child process](crate::Scope::spawn_process) has exited and its output has been delivered.
     ///
-    /// If a grandchild holds a pipe open, this comes once that has been silent for 250 ms, or has brought 2 MiB more.
-    /// After a [kill](crate::Scope::kill_process) it waits as briefly for a pipe that is paused.
-    /// `status` is an error only if other code took it, as ignoring `SIGCHLD` does. By default that is logged.
+    /// A grandchild process may keep an output pipe open. The loop then waits until the pipe has been silent for
+    /// 250 ms, or has delivered another 2 MiB. After a [kill](crate::Scope::kill_process), the loop also waits only
+    /// 250 ms for a paused pipe.
+    ///
+    /// `status` is an error only if other code reaped the process first, which also happens when `SIGCHLD` is ignored.
+    /// The default implementation logs that error.
     fn on_exit(&mut self, cx: &mut Context<M>, process: ProcessId, status: Result<ExitStatus, Error>) -> Result {
         if let Some(error) = status.err() {
             log::warn!("{error}");
@@ -107,36 +131,42 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// A [watched](crate::Scope::watch) descriptor is ready. This is a hint: the operation may still find that it is not.
+    /// Called when a [watched](crate::Scope::watch) file descriptor is ready.
+    ///
+    /// Readiness is only a hint: the I/O operation may still return `WouldBlock`.
     fn on_ready(&mut self, cx: &mut Context<M>, watch: WatchId, ready: Readiness) -> Result {
         Ok(())
     }
 
-    /// A turn is over, and the loop may now sleep: the time to flush a library's own buffers. It comes only after
-    /// [`watch_sleep`](crate::Scope::watch_sleep), and does not keep the loop awake.
+    /// Called at the end of each turn (loop iteration), before the loop may sleep.
+    ///
+    /// Use it to flush a library's own buffers. It is called only if the handler has called
+    /// [`watch_sleep`](crate::Scope::watch_sleep). It does not prevent the loop from sleeping.
     fn on_before_sleep(&mut self, cx: &mut Context<M>) -> Result {
         Ok(())
     }
 
-    /// A timer that carries no message is due.
+    /// Called when a timer fires. Timers that carry a message call `on_message` instead.
     fn on_timer(&mut self, cx: &mut Context<M>, timer: TimerId) -> Result {
         Ok(())
     }
 
-    /// A [watched](crate::Scope::watch_signal) signal arrived.
+    /// Called when the process receives a [watched](crate::Scope::watch_signal) signal.
     fn on_signal(&mut self, cx: &mut Context<M>, signal: Signal) -> Result {
         Ok(())
     }
 
-    /// A message arrived, from an [`Address`](crate::Address), a timer, a future, a request or a job.
+    /// Called with a message from an [`Address`](crate::Address), a timer, a future, a request or a job.
     fn on_message(&mut self, cx: &mut Context<M>, message: M) -> Result {
         Ok(())
     }
 
-    /// A child has ended, and every message that it sent here has been delivered.
+    /// Called when a child handler has stopped, after all the messages that it sent to this handler have been
+    /// delivered.
     ///
-    /// By default a failure is logged and goes no further, unless it is a [`RestartLimit`](ErrorKind::RestartLimit). That
-    /// fails this handler too, and so goes up until a supervised ancestor restarts or the loop shuts down.
+    /// The default implementation logs a failure and continues, unless its kind is
+    /// [`RestartLimit`](ErrorKind::RestartLimit). A `RestartLimit` error fails this handler too. It propagates to each
+    /// parent in turn, until a supervised ancestor restarts or the loop shuts down.
     fn on_child_stop(&mut self, cx: &mut Context<M>, child: HandlerId, result: Result<(), Error>) -> Result {
         match result {
             Err(failure) if failure.kind() == ErrorKind::RestartLimit => return Err(failure.into()),
@@ -146,39 +176,48 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// An error that ends nothing, such as a failed accept or a datagram that could not be sent. By default it is logged.
+    /// Called for a non-fatal error, such as a failed accept or a datagram that could not be sent.
+    ///
+    /// The default implementation logs the error.
     fn on_error(&mut self, cx: &mut Context<M>, origin: ErrorOrigin, error: Error) -> Result {
         log::warn!("{error}");
         Ok(())
     }
 
-    /// The loop is shutting down, and listeners have been closed, but for those that
-    /// [stay open](crate::ListenOptions::open_during_shutdown). By default the handler stops.
+    /// Called when the loop begins to shut down. The default implementation stops the handler.
     ///
-    /// One that does not stop here has until the end of the [grace time](crate::Builder::grace). Children get this
-    /// first but still end with their parent, so a parent that wants them to finish must stay too.
+    /// Listeners are already closed, except those set to [stay open](crate::ListenOptions::open_during_shutdown).
+    ///
+    /// A handler that does not stop here may run until the [grace period](crate::Builder::grace) ends. Children receive
+    /// this callback before their parent. They still stop when the parent stops, so the parent must keep running if
+    /// they need time to finish.
     fn on_shutdown(&mut self, cx: &mut Context<M>) -> Result {
         cx.stop();
         Ok(())
     }
 
-    /// The last callback. Children have stopped, and each stream has had its `on_close`.
+    /// Called last, when the handler stops. Its children have stopped, and `on_close` has been called for each of its
+    /// streams.
     fn on_stop(&mut self, cx: &mut Context<M>) -> Result {
         Ok(())
     }
 
-    /// How many messages may wait, at least one. Asked once, when the handler is spawned.
+    /// Returns the maximum number of messages that may wait in the mailbox.
     ///
-    /// The mailbox's high mark is 1,024 messages, or half of this if that is less.
+    /// Zero is treated as one. This is called once, when the handler is spawned.
+    ///
+    /// Backpressure starts at the mailbox's high-water mark: 1,024 messages or half of this limit, whichever is less.
     fn mailbox_limit(&self) -> usize {
         65_536
     }
 
-    /// How to tell the bytes that a message holds beyond its own size, as in `Some(Vec::len)`. Asked once, when the
-    /// handler is spawned.
+    /// Returns a function that measures the bytes that a message owns beyond its own size, such as `Some(Vec::len)`.
     ///
-    /// Waiting messages then count in the loop's [`MemoryBudget`](crate::MemoryBudget), if it has one. Near its limit
-    /// the mailbox's high mark is 64 KiB, and an eighth over the limit the mailbox is full.
+    /// This is called once, when the handler is spawned.
+    ///
+    /// With such a function, queued messages count against the loop's [`MemoryBudget`](crate::MemoryBudget), if it has
+    /// one. When the budget is near its limit, the mailbox's high-water mark is 64 KiB. When the budget is exceeded by
+    /// an eighth, the mailbox counts as full.
     fn message_size(&self) -> Option<fn(&M) -> usize> {
         None
     }

@@ -92,4 +92,13 @@ mod tests {
         assert_eq!([59; 5].map(&mut delay), [Some(1), Some(2), Some(4), Some(5), None]);
         assert_eq!(delay(60), Some(1));
     }
+
+    #[test]
+    fn the_time_to_recover_can_be_chosen() {
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
+        let mut supervision = Supervision::new(&Restart::new().limit(1).recovery(5 * second), start);
+        let is_restarted = [4, 4, 5].map(|at| supervision.next_delay(start + at * second).is_some());
+        assert_eq!(is_restarted, [true, false, true]);
+    }
 }

@@ -19,7 +19,7 @@ use crate::runtime::config::Config;
 use crate::source::clock::Clock;
 use crate::source::listener::Listeners;
 use crate::source::process::Processes;
-use crate::source::quic::Quic;
+use crate::source::quic::QuicSource;
 use crate::source::signal::Signals;
 use crate::source::task::Tasks;
 use crate::source::timer::Timers;
@@ -47,7 +47,7 @@ pub(crate) struct State {
     pub streams: Streams,
     pub listeners: Listeners,
     /// After the streams, so that it is dropped later and can tell their peers.
-    pub quic: Quic,
+    pub quic: QuicSource,
     pub timers: Timers,
     pub signals: Signals,
     pub processes: Processes,
@@ -74,6 +74,12 @@ pub(crate) struct State {
 impl State {
     pub fn new(driver: SharedDriver, config: &Config) -> Self {
         let inbox = Inbox::new(driver.waker(), driver.is_simulated());
+        #[cfg(feature = "record")]
+        if let Some(journal) = driver.journal() {
+            inbox.remote.set_outside(journal.outside.clone());
+            journal.shutdown.replace(Some(inbox.remote.shutdown_waker()));
+        }
+        let random = fastrand::Rng::with_seed(driver.seed());
         let deadlines = Deadlines::new(driver.now());
         Self {
             actors: Actors::new(),
@@ -83,9 +89,10 @@ impl State {
                 deadlines.clone(),
                 config.limits.write,
                 config.memory.clone(),
+                random.clone().fork(),
             ),
             listeners: Listeners::new(driver.clone(), inbox.remote.clone(), deadlines.clone()),
-            quic: Quic::new(driver.clone(), deadlines.clone()),
+            quic: QuicSource::new(driver.clone(), deadlines.clone()),
             timers: Timers::new(deadlines.clone()),
             signals: Signals::new(driver.clone()),
             processes: Processes::new(driver.clone(), inbox.remote.clone(), deadlines.clone()),
@@ -93,7 +100,7 @@ impl State {
             sleep_watchers: BTreeSet::new(),
             tasks: Tasks::new(),
             clock: Clock::new(driver.time_source(), deadlines.clone()),
-            random: fastrand::Rng::with_seed(driver.seed()),
+            random,
             peers_running: 0,
             pending_start: VecDeque::new(),
             shutdown: Shutdown::No,
@@ -133,7 +140,14 @@ impl State {
         let shared = MailboxShared::new(HandlerId(self.actors.table().next_key()), self.inbox.remote.clone());
         let budget = self.streams.memory_budget();
         let sizes = budget.and_then(|budget| Some(Sizes::new(handler.message_size()?, budget.clone())));
-        let mailbox = Mailbox::new(shared, handler.mailbox_limit(), sizes, self.inbox.local_wakeups.clone());
+        let mailbox = Mailbox::new(
+            shared,
+            handler.mailbox_limit(),
+            sizes,
+            self.inbox.local_wakeups.clone(),
+            #[cfg(feature = "record")]
+            self.driver.journal(),
+        );
         let key = self.actors.insert::<H>(parent, mailbox.sender().shared.clone(), supervision);
         let cell = HandlerCell::new(handler, factory, mailbox);
         let handle = Handle::new(cell.address.clone());

@@ -54,10 +54,13 @@ const MOST_STEPS: u64 = 1_000_000;
 ///
 /// # Errors and panics
 ///
-/// The `run` methods return as soon as a host's top-level handler fails, with that failure. They also fail if another
-/// thread sends to a handler, or a loop makes three million turns and callbacks without sleeping. A child's failure goes
-/// to its parent as it always does, and into the timeline, and fails only a [strict](Self::set_strict) run.
-/// A method panics if it is given the name of no host.
+/// The `run` methods return an error as soon as a host's top-level handler fails. They also fail if another thread
+/// sends to a handler, or if a loop runs three million turns and callbacks without sleeping.
+///
+/// A child's failure is passed to its parent as usual, and is added to the timeline. It fails the run only in
+/// [strict mode](Self::set_strict).
+///
+/// Methods panic if they are given an unknown host name.
 pub struct Sim {
     seed: u64,
     is_strict: bool,
@@ -80,7 +83,7 @@ impl Sim {
         }
     }
 
-    /// What it was made with.
+    /// Returns the seed that the simulation was created with.
     pub fn seed(&self) -> u64 {
         self.seed
     }
@@ -111,9 +114,10 @@ impl Sim {
 
     /// Like [`host_with`](Self::host_with), for a host that the test pumps frame by frame, as a game does.
     ///
-    /// Its handlers run only in [`pump`](EventLoop::pump), [`pump_with`](EventLoop::pump_with) and
-    /// [`with`](EventLoop::with), which the test calls in [`Sim::with`], and a failure comes back from the pump. No time
-    /// passes meanwhile, so a pump ends after 100 turns at most, or after one step if its budget is zero.
+    /// The host's handlers run only inside [`pump`](EventLoop::pump), [`pump_with`](EventLoop::pump_with) and
+    /// [`with`](EventLoop::with). The test calls these inside [`Sim::with`], and the pump returns any failure. Virtual
+    /// time does not advance during a pump. A pump therefore ends after at most 100 turns, or after one step if its
+    /// budget is zero.
     ///
     /// ```
     /// # use maypole::{EventLoop, sim::Sim};
@@ -138,11 +142,11 @@ impl Sim {
         self.add_host(name, builder, true, boot);
     }
 
-    /// Makes a run fail for any handler's failure that nothing deals with. Default: only for a top-level handler's.
+    /// Sets whether any unhandled handler failure fails the run. Default: only the failure of a top-level handler does.
     ///
-    /// A child's failure is dealt with if a supervisor restarts it, or if it reaches an
-    /// [`on_child_stop`](crate::Handler::on_child_stop) other than the default one. A run then also returns the failure of
-    /// a [pumped](Self::pumped_host) host, in place of its pump.
+    /// A child's failure counts as handled if a supervisor restarts the child, or if it reaches an overridden
+    /// [`on_child_stop`](crate::Handler::on_child_stop). In strict mode, the failure of a [pumped](Self::pumped_host)
+    /// host is returned by the run instead of by its pump.
     pub fn set_strict(&mut self, is_strict: bool) {
         self.is_strict = is_strict;
         for node in &mut self.nodes {
@@ -174,7 +178,9 @@ impl Sim {
         self.world.borrow().hosts[self.index(host)].ip
     }
 
-    /// Lends `code` the host's loop, to spawn a handler or [reach](EventLoop::with) one. `None` while its program is dead.
+    /// Calls `code` with the host's loop, for example to spawn or [access](EventLoop::with) a handler.
+    ///
+    /// Returns `None` if the host's program is not running.
     #[track_caller]
     pub fn with<T>(&mut self, host: &str, code: impl FnOnce(&mut EventLoop) -> T) -> Option<T> {
         self.node_named(host).event_loop.as_mut().map(code)
@@ -204,10 +210,11 @@ impl Sim {
         self.world.borrow().descriptors(self.index(host))
     }
 
-    /// Runs until no packet, job, callback or seeded fault is under way. It waits for no timer, but those that fall due
-    /// meanwhile fire.
+    /// Runs until no packet, job, callback or seeded fault is in progress.
     ///
-    /// It is an error if a million things happen first.
+    /// It does not wait for timers, but timers that expire in the meantime do fire.
+    ///
+    /// Returns an error if the simulation is still busy after a million steps.
     pub fn run_until_quiet(&mut self) -> Result<(), Error> {
         for _ in 0..MOST_STEPS {
             self.check()?;

@@ -1,8 +1,9 @@
 //! The program of one simulated host, from boot to crash.
 
 use crate::base::error::{Error, Result};
+use crate::base::text::short_type_name;
 use crate::driver::SharedDriver;
-use crate::driver::sim::{HostIndex, Preview, SimDriver, World};
+use crate::driver::sim::{HostIndex, SimDriver, World};
 use crate::event_loop::EventLoop;
 use crate::event_loop::builder::Builder;
 use crate::runtime::turn::observer::{Observer, Subject};
@@ -77,7 +78,9 @@ impl Node {
             TimelineObserver { world: self.world.clone(), host: self.host, busy_steps: self.busy_steps.clone() };
         let event_loop =
             EventLoop::simulated(SharedDriver::Sim(Rc::new(driver)), &self.builder, Box::new(observer), self.is_pumped);
-        if let Err(error) = (self.boot)(self.event_loop.insert(event_loop)) {
+        let booted =
+            event_loop.map_err(Into::into).and_then(|event_loop| (self.boot)(self.event_loop.insert(event_loop)));
+        if let Err(error) = booted {
             self.kill();
             self.failure.get_or_insert(Error::custom("cannot boot", error));
         }
@@ -159,15 +162,11 @@ struct TimelineObserver {
 }
 
 impl Observer for TimelineObserver {
-    fn begin(&mut self, handler: &'static str, callback: &'static str, subject: Subject<'_>) {
+    fn begin(&mut self, handler: &'static str, callback: &'static str, subject: Subject<'_>) -> bool {
         self.busy_steps.update(|steps| steps + 1);
-        let path = handler.split('<').next().unwrap_or(handler);
-        let handler = &handler[path.rfind("::").map_or(0, |colons| colons + 2)..];
-        let subject = match subject {
-            Subject::Input(stream, data) => format!("{stream}, {}", Preview(data)),
-            Subject::Other(subject) => subject.to_string(),
-        };
+        let handler = short_type_name(handler);
         self.world.borrow_mut().record(self.host, format_args!("{handler}::{callback}({subject})"));
+        true
     }
 
     fn fail(&mut self, failure: &Error) {

@@ -23,8 +23,8 @@ impl Sim {
         self.connect_script(None, to.into())
     }
 
-    /// Like [`connect`](Self::connect), from an address that then becomes one more of the tester's. Port 0 takes any
-    /// that is free.
+    /// Like [`connect`](Self::connect), but from the address `from`, which is added to the tester's addresses. Port 0
+    /// picks a free port.
     ///
     /// # Panics
     /// Also if `from` is in use, or is another host's.
@@ -105,7 +105,7 @@ impl fmt::Debug for Scripted {
     }
 }
 
-/// One end of a connection, worked by a test. It reads whatever comes, and never blocks.
+/// One end of a connection, controlled by the test. It reads everything that arrives, and never blocks.
 ///
 /// Dropping it closes it, after what was written.
 #[derive(Debug)]

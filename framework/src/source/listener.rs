@@ -59,7 +59,9 @@ impl Listener {
     fn dispatch(&mut self, stream: Box<DetachedStream>) -> Accepted {
         let mut message = SystemMessage::Stream(stream);
         for _ in 0..self.targets.len() {
-            let posted = self.targets[0].post(message);
+            let target = &self.targets[0];
+            let is_admitted = target.remote.admits(|| "a stream comes from another loop");
+            let posted = if is_admitted { target.post(message) } else { Err(message) };
             self.targets.rotate_left(1);
             match posted {
                 Ok(()) => return Accepted::Dispatched,
@@ -129,6 +131,9 @@ impl Listeners {
     fn insert(&mut self, owner: Index, options: &ListenOptions, transport: Transport) -> io::Result<Key> {
         let ListenOptions { stream, limit, address_limit, proxied_limit, stays_open, layers, targets, .. } =
             options.clone();
+        if targets.iter().any(|target| !Arc::ptr_eq(&target.remote, &self.remote)) {
+            self.driver.end_recording("a listener deals its connections to another loop");
+        }
         let settings = Arc::new(Settings {
             options: stream,
             limit,

@@ -10,7 +10,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-pub(crate) struct Quic;
+pub(crate) struct QuicSource;
 
 #[expect(dead_code)]
 pub(crate) enum Arrival {
@@ -18,7 +18,7 @@ pub(crate) enum Arrival {
     Stream(Key, Option<ListenerId>),
 }
 
-impl Quic {
+impl QuicSource {
     pub fn new(_: SharedDriver, _: Deadlines) -> Self {
         Self
     }

@@ -4,8 +4,7 @@ use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, Result};
 use crate::base::id::{ProcessId, StreamId};
 use crate::base::table::{Index, Key, Table};
-use crate::driver::os::{Child, Group};
-use crate::driver::{Isolation, SharedDriver, Signal, TerminalSize};
+use crate::driver::{Child, Isolation, ProcessGroup, SharedDriver, Signal, TerminalSize};
 use crate::stream::Streams;
 use crate::stream::kind::pipe;
 use crate::sync::remote::{Notice, Remote};
@@ -26,9 +25,9 @@ const GROUP_RECHECK: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Process {
-    /// What [`on_exit`](crate::Handler::on_exit) and the context know it by.
+    /// The id used by [`on_exit`](crate::Handler::on_exit) and by the context's methods.
     pub id: ProcessId,
-    /// What the OS knows it by.
+    /// The OS process id.
     pub pid: u32,
     /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF. If it
     /// is still open at `on_exit`, it is closed then.
@@ -37,7 +36,8 @@ pub struct Process {
     pub stdout: Option<StreamId>,
     /// Present if the command asked for a pipe.
     pub stderr: Option<StreamId>,
-    /// Present if it has a [terminal](ProcessOptions::terminal). What is written here is typed there.
+    /// The stream for the process's [terminal](ProcessOptions::terminal), if it has one. The process receives writes as
+    /// typed input.
     pub terminal: Option<StreamId>,
 }
 
@@ -58,18 +58,21 @@ impl ProcessOptions {
         Self::default()
     }
 
-    /// Whether it runs on when its owner ends. Its pipes close all the same. Default: it is killed.
+    /// Sets whether the process keeps running after its owner stops. Its pipes are closed either way. Default: it is
+    /// killed.
     pub fn detached(mut self, detached: bool) -> Self {
         self.is_detached = detached;
         self
     }
 
-    /// Whether it gets a process group of its own, or on Windows a job object. A kill, a signal or its owner's end then
-    /// reaches its descendants too, even after its own `on_exit`. On Unix it then gets no Ctrl-C from the terminal, and must
-    /// not read from it. Default: no.
+    /// Sets whether the process gets its own process group, or a job object on Windows. Default: no.
     ///
-    /// A descendant that makes a group of its own is out of reach, as the jobs of an interactive shell are: end such a shell
-    /// with [`Signal::Hangup`], which it passes on. On Windows, so is one that starts before `spawn_process_with` returns.
+    /// Killing it, signalling it or stopping its owner then affects its descendants too, even after its `on_exit`. On
+    /// Unix the process then receives no Ctrl-C from the terminal, and must not read from the terminal.
+    ///
+    /// A descendant that creates its own group is not affected. The jobs of an interactive shell do this, so end such a
+    /// shell with [`Signal::Hangup`], which it forwards to them. On Windows, a descendant that starts before
+    /// `spawn_process_with` returns is not affected either.
     pub fn own_group(mut self, own_group: bool) -> Self {
         self.leads_group = own_group;
         self
@@ -82,9 +85,11 @@ impl ProcessOptions {
         self
     }
 
-    /// Runs it on a new pseudo-terminal of this size, in [a session of its own](Self::own_session). That takes the place of
-    /// all three standard streams, and its other end is [`Process::terminal`]. Closing that hangs up.
-    /// [`resize_terminal`](crate::Scope::resize_terminal) changes the size. Unsupported on Windows.
+    /// Runs the process on a new pseudo-terminal of this size, in [its own session](Self::own_session). Unsupported on
+    /// Windows.
+    ///
+    /// The terminal replaces all three standard streams. Its master side is [`Process::terminal`], and closing that
+    /// stream hangs up the terminal. [`resize_terminal`](crate::Scope::resize_terminal) changes the size.
     pub fn terminal(mut self, rows: u16, columns: u16) -> Self {
         self.terminal = Some(TerminalSize { rows, columns });
         self
@@ -99,8 +104,10 @@ impl ProcessOptions {
         }
     }
 
-    /// Counts this [pipe](crate::Pipe) as its output, for which [`on_exit`](crate::Handler::on_exit) waits: a pty, or one
-    /// pipe for both stdout and stderr.
+    /// Treats this [pipe](crate::Pipe) as output of the process, so that [`on_exit`](crate::Handler::on_exit) waits for
+    /// it.
+    ///
+    /// Use it for a pty, or for one pipe shared by stdout and stderr.
     pub fn output(mut self, stream: StreamId) -> Self {
         self.outputs.push(stream);
         self
@@ -146,7 +153,7 @@ impl Running {
 
 /// The group of a process that has had its `on_exit`.
 struct Orphans {
-    group: Group,
+    group: Box<dyn ProcessGroup>,
     is_detached: bool,
 }
 
@@ -206,8 +213,7 @@ impl Processes {
             Error::io(format_args!("cannot run {:?}{place}", command.get_program()), error)
         })?;
         let pid = child.pid;
-        let [stdin, stdout, stderr] = std::mem::take(&mut child.pipes);
-        let pipes = [stdin, stdout, stderr, child.terminal.take()];
+        let pipes = std::mem::take(&mut child.pipes);
         let key = self.table.insert(
             Some(owner),
             Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new() },
@@ -235,7 +241,7 @@ impl Processes {
             return self.signal_orphans(key, signal);
         };
         *is_killed |= signal.is_none();
-        child.signal(signal).map_err(|error| match signal {
+        child.control.signal(signal).map_err(|error| match signal {
             Some(signal) => Error::io(format_args!("cannot send {signal} to pid {}", child.pid), error),
             None => Error::io(format_args!("cannot kill pid {}", child.pid), error),
         })
@@ -322,7 +328,7 @@ impl Processes {
             streams.command(stdin.0, |conn| conn.close());
         }
         let pid = child.pid;
-        let (status, group) = child.reap();
+        let (status, group) = child.control.reap();
         if let Some(group) = group {
             self.orphans.entry(owner).or_default().insert(key, Orphans { group, is_detached });
             self.schedule_group_recheck();

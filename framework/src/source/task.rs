@@ -74,6 +74,9 @@ impl Wake for TaskWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
+        if !self.mailbox.remote.admits(|| "a future was woken from outside the loop") {
+            return;
+        }
         if !self.is_scheduled.swap(true, AcqRel) {
             let _ = self.mailbox.post(SystemMessage::Task(self.task));
         }

@@ -71,7 +71,7 @@ impl Stream {
         self.phase == Phase::Open
     }
 
-    pub fn is_held_back(&self) -> bool {
+    pub fn has_backpressure(&self) -> bool {
         self.is_open() && self.flow.is_held()
     }
 

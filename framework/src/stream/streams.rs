@@ -47,6 +47,7 @@ impl Streams {
         deadlines: Deadlines,
         write_limit: usize,
         budget: Option<MemoryBudget>,
+        random: fastrand::Rng,
     ) -> Self {
         let pool = Pool::default();
         let account = budget.map(|budget| Account::open(budget, remote.waker(|()| Notice::Memory, ())));
@@ -59,7 +60,7 @@ impl Streams {
             write_limit,
             gather: Gather::new(pool.clone()),
             spare_queues: Default::default(),
-            layer_buffers: LayerBuffers::new(pool.clone()),
+            layer_buffers: LayerBuffers::new(pool.clone(), random),
             pool,
             memory: Memory::new(account, deadlines.clone()),
             timeouts: Timeouts::new(deadlines),
@@ -197,7 +198,12 @@ impl Streams {
 
 /// Adding and removing streams, and their owners.
 impl Streams {
-    pub(super) fn driver(&self) -> &SharedDriver {
+    #[cfg(all(feature = "quic", feature = "record"))]
+    pub fn key_at(&self, index: Index) -> Option<Key> {
+        self.table.key_at(index)
+    }
+
+    pub fn driver(&self) -> &SharedDriver {
         &self.shared.driver
     }
 

@@ -70,7 +70,7 @@ impl Conn<'_> {
         if self.stream.settings.transport != Transport::Tcp {
             return Err(Error::invalid(format_args!("cannot release {}: it is not a TCP connection", self.id())));
         }
-        self.begin_release()
+        self.begin_release("release")
     }
 
     pub fn move_to(&mut self, new_owner: &Arc<MailboxShared>) -> Result<(), Error> {
@@ -78,24 +78,29 @@ impl Conn<'_> {
             return Err(Error::gone(new_owner.id));
         }
         self.check_open()?;
-        self.begin_release()?;
+        self.begin_release("move")?;
         self.set_destination(new_owner.clone());
         Ok(())
     }
 
-    fn begin_release(&mut self) -> Result<(), Error> {
+    fn begin_release(&mut self, verb: &str) -> Result<(), Error> {
         let stream = &*self.stream;
         let problem = if stream.kind.session().is_some() {
             "it shares its socket, as all of QUIC does"
         } else if !stream.kind.is_connection() {
             "it is not a connection"
-        } else if stream.pipeline.layers().is_some() || stream.kind.is_connecting() || !stream.output.takes_writes() {
-            "it has a layer, is still connecting, or can no longer be written to"
+        } else if stream.pipeline.layers().is_some() {
+            "it has a layer, such as TLS, which cannot leave its loop; use `hand_over` within one loop, or \
+                 `ListenOptions::deal_to` to choose the loop before any layer is added"
+        } else if stream.kind.is_connecting() {
+            "it is still connecting"
+        } else if !stream.output.takes_writes() {
+            "it can no longer be written to"
         } else {
             self.wind_down(Phase::Releasing);
             return Ok(());
         };
-        Err(Error::invalid(format_args!("cannot release {}: {problem}", self.id())))
+        Err(Error::invalid(format_args!("cannot {verb} {}: {problem}", self.id())))
     }
 
     /// The stream has been flushed.
@@ -113,6 +118,12 @@ impl Conn<'_> {
     }
 
     fn send_to(&mut self, new_owner: &MailboxShared, unread: Vec<u8>) -> Result<(), Error> {
+        if !Arc::ptr_eq(&new_owner.remote, &self.shared.remote) {
+            self.shared.driver.end_recording("a stream moves to another loop");
+        }
+        if !new_owner.remote.admits(|| "a stream comes from another loop") {
+            return Err(Error::gone(new_owner.id));
+        }
         let socket = self.shared.driver.detach(self.token());
         let detached = DetachedStream {
             socket: Some(socket.map_err(|error| Error::io("cannot move the stream", error))?),

@@ -4,6 +4,8 @@ use crate::base::error::Error;
 use crate::base::table::{Key, fit_queue};
 use crate::base::threading::{AtomicBool, AtomicU8, Mutex, ThreadId, lock, this_thread};
 use crate::driver::Chunk;
+#[cfg(feature = "record")]
+use crate::driver::replay::{Journal, Outside};
 use crossbeam_channel::{Receiver, Sender};
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -44,6 +46,18 @@ pub(crate) enum Notice {
     PeerFinished,
 }
 
+impl Notice {
+    /// What has happened, if it comes from outside a recorded loop.
+    fn cause(&self) -> &'static str {
+        match self {
+            Self::Drained(_) => "a mailbox of another loop has paused a stream",
+            Self::Room(_) => "a connection limit is shared with another loop",
+            Self::Memory => "the memory budget is shared with another thread",
+            _ => "another thread has woken the loop",
+        }
+    }
+}
+
 pub(crate) struct Remote {
     notices: Sender<Notice>,
     mail: Mutex<VecDeque<Key>>,
@@ -60,11 +74,17 @@ pub(crate) struct Remote {
     foreign_send: Option<AtomicBool>,
     /// In a simulated loop, the first failure that no handler has dealt with.
     unhandled: Mutex<Option<Error>>,
+    /// Only a recorded or replayed loop has it.
+    #[cfg(feature = "record")]
+    outside: OnceLock<Arc<Outside>>,
 }
 
 impl Remote {
     #[inline]
     pub fn post(&self, notice: Notice) {
+        if !self.admits(|| notice.cause()) {
+            return;
+        }
         self.note_sender();
         match notice {
             Notice::Mail(handler) => lock(&self.mail).push_back(handler),
@@ -73,6 +93,34 @@ impl Remote {
         }
         self.has_posts.store(true, SeqCst);
         self.wake();
+    }
+
+    #[cfg(feature = "record")]
+    pub fn set_outside(&self, outside: Arc<Outside>) {
+        _ = self.outside.set(outside);
+    }
+
+    /// `Some` if the loop is recorded or replayed, and the caller is not the loop itself.
+    #[cfg(feature = "record")]
+    #[inline]
+    pub fn outside(&self) -> Option<&Outside> {
+        self.outside
+            .get()
+            .map(|outside| &**outside)
+            .filter(|outside| !self.is_on_this_thread() || outside.is_host_in_control())
+    }
+
+    /// Comes before something that cannot be recorded if it comes from outside the loop. It ends a recording, and a
+    /// replay ignores it.
+    #[inline]
+    #[cfg_attr(not(feature = "record"), expect(unused_variables))]
+    pub fn admits<D: fmt::Display>(&self, what: impl FnOnce() -> D) -> bool {
+        #[cfg(feature = "record")]
+        if let Some(outside) = self.outside() {
+            outside.stop(&what());
+            return !outside.is_replay();
+        }
+        true
     }
 
     #[inline]
@@ -99,7 +147,7 @@ impl Remote {
     pub fn report_unhandled(&self, failure: &Error) {
         log::error!("{failure}");
         if self.is_simulated() {
-            lock(&self.unhandled).get_or_insert_with(|| failure.to_copy());
+            lock(&self.unhandled).get_or_insert_with(|| failure.clone());
         }
     }
 
@@ -128,6 +176,18 @@ impl Remote {
             }
         }
         Arc::new(Poster(self.clone(), notice, key)).into()
+    }
+
+    /// A waker that does what a `ShutdownHandle` does.
+    #[cfg(feature = "record")]
+    pub fn shutdown_waker(self: &Arc<Self>) -> Waker {
+        struct Requester(Arc<Remote>);
+        impl Wake for Requester {
+            fn wake(self: Arc<Self>) {
+                self.0.shut_down_all(Notice::Shutdown);
+            }
+        }
+        Arc::new(Requester(self.clone())).into()
     }
 
     pub fn link_group(group: &[Arc<Self>]) {
@@ -185,6 +245,8 @@ impl Inbox {
             thread,
             foreign_send,
             unhandled: Mutex::default(),
+            #[cfg(feature = "record")]
+            outside: OnceLock::new(),
         };
         Self {
             remote: Arc::new(remote),
@@ -250,6 +312,10 @@ pub struct ShutdownHandle(pub(crate) Arc<Remote>);
 impl ShutdownHandle {
     /// Does what [`Scope::shutdown`](crate::Scope::shutdown) does. The request holds even if the loop has not run yet.
     pub fn shutdown(&self) {
+        #[cfg(feature = "record")]
+        if let Some(outside) = self.0.outside() {
+            return outside.post(Journal::request_shutdown);
+        }
         self.0.shut_down_all(Notice::Shutdown);
     }
 }

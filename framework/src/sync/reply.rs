@@ -32,10 +32,12 @@ impl<T> Oneshot<T> {
     }
 }
 
-/// The way to answer a request. It travels in the request's message, and may be kept and sent from any thread.
+/// The sender for the answer to one request, like the sending half of a oneshot channel.
 ///
-/// Dropping it unanswered, as happens when the responder stops or panics, tells the asker with
-/// [`ReplyDropped`](ErrorKind::ReplyDropped). Make one with [`Context::ask`](crate::Scope::ask),
+/// It is carried in the request message. It can be stored, and used from any thread.
+///
+/// If it is dropped without an answer, the requester receives a [`ReplyDropped`](ErrorKind::ReplyDropped) error. This
+/// happens when the responder stops or panics. A `Reply` is created by [`Context::ask`](crate::Scope::ask),
 /// [`Address::ask`](crate::Address::ask) or [`Address::request`](crate::Address::request).
 pub struct Reply<T>(Arc<Oneshot<T>>);
 
@@ -50,9 +52,13 @@ impl<T, F: FnOnce(Option<T>)> Wake for Delivery<T, F> {
     }
 }
 
-/// The future of a [`Reply`], for any runtime.
+/// A future that resolves to the answer sent through a [`Reply`]. It works on any runtime.
 #[must_use = "dropping it tells the responder that no answer is wanted"]
 pub struct Response<T>(Arc<Oneshot<T>>);
+
+pub(crate) fn reply_dropped() -> Error {
+    Error::new(ErrorKind::ReplyDropped, "the request was dropped without a reply")
+}
 
 pub(crate) fn oneshot<T>() -> (Reply<T>, Response<T>) {
     let oneshot = Arc::new(Oneshot(Mutex::new(Stage::Waiting(None))));
@@ -60,8 +66,10 @@ pub(crate) fn oneshot<T>() -> (Reply<T>, Response<T>) {
 }
 
 impl<T> Reply<T> {
-    /// A reply for a request that came by a way of your own, such as a network. `deliver` is called once, on the thread
-    /// that answers: with the answer, or with `None` if the reply is dropped.
+    /// Creates a reply that passes its answer to `deliver`, for requests that arrive by your own transport, such as a
+    /// network.
+    ///
+    /// `deliver` is called once, on the thread that answers. It receives the answer, or `None` if the reply is dropped.
     pub fn from_fn(deliver: impl FnOnce(Option<T>) + Send + 'static) -> Self
     where
         T: Send + 'static,
@@ -72,18 +80,18 @@ impl<T> Reply<T> {
         reply
     }
 
-    /// Answers. No limit refuses it, and it is no error if the asker has given up.
+    /// Sends the answer. Mailbox limits do not apply. It is not an error if the requester has stopped waiting.
     pub fn send(self, answer: T) {
         self.0.complete(Stage::Answered(Ok(answer)));
     }
 
-    /// False once the asker has given up or gone, so that the work can be skipped.
+    /// Returns `false` once the requester has stopped waiting or has ended, so that the work can be skipped.
     pub fn is_wanted(&self) -> bool {
         matches!(*lock(&self.0.0), Stage::Waiting(_))
     }
 
-    pub(crate) fn fail(self, error: Error) {
-        self.0.complete(Stage::Answered(Err(error)));
+    pub(crate) fn finish(self, result: Result<T, Error>) {
+        self.0.complete(Stage::Answered(result));
     }
 
     /// A way to fail the exchange after this has gone into a message.
@@ -111,9 +119,7 @@ impl<T> Future for Response<T> {
         match was {
             Stage::Waiting(_) => Poll::Pending,
             Stage::Answered(result) => Poll::Ready(result),
-            Stage::Dropped | Stage::Done => {
-                Poll::Ready(Err(Error::new(ErrorKind::ReplyDropped, "the request was dropped without a reply")))
-            }
+            Stage::Dropped | Stage::Done => Poll::Ready(Err(reply_dropped())),
         }
     }
 }

@@ -15,13 +15,15 @@ const MOST_DELAYS: u32 = 10;
 
 type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 
-/// Tells a handler which files have changed, once they have been still for a moment. It needs the feature `watch`.
+/// Watches files and folders, and sends a handler the changed paths after a debounce time. It needs the feature
+/// `watch`.
 ///
-/// A folder is watched with all that is in it, but not through the links in it. Each path is watched by its name, so it
-/// survives being replaced, as an editor does to save a file, though not its parent being so. A link anywhere in the path is followed
-/// when it is pointed elsewhere, and that is a change. Paths are reported absolute
-/// and sorted, with links resolved. If more than 4,096 change at once, or the OS loses count, the report names the
-/// watched paths themselves.
+/// - A folder is watched recursively. Symbolic links inside it are not followed.
+/// - Each path is watched by name. The watch survives when the path is replaced, as when an editor saves a file. It
+///   does not survive when the parent folder is replaced.
+/// - If a symbolic link anywhere in a watched path gets a new target, the watch follows the link and reports a change.
+/// - Reported paths are absolute and sorted, with links resolved.
+/// - If more than 4,096 paths change at once, or the OS loses events, the report lists the watched paths instead.
 ///
 /// ```no_run
 /// # use maypole::{Context, Result};
@@ -82,9 +84,12 @@ fn cannot_watch(path: &Path, error: io::Error) -> io::Error {
 }
 
 impl FileWatcher {
-    /// Starts watching `paths`, which must exist. Once it is spawned, it sends `to` what `message` makes of each report.
+    /// Starts watching `paths`, which must exist.
     ///
-    /// On Linux this blocks while it walks the folders, and so does the handler after one of them is replaced.
+    /// Once spawned, the watcher sends each report to the address `to`, as `message(changed_paths)`.
+    ///
+    /// On Linux this call blocks while it walks the folders. The handler blocks in the same way after a folder is
+    /// replaced.
     pub fn new<M: 'static>(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         to: Address<M>,
@@ -106,15 +111,19 @@ impl FileWatcher {
         Ok(Self { watcher, paths, changes, report, debounce: Duration::from_millis(100), pending: None })
     }
 
-    /// How long the files must be still. Changes that never stop are reported after ten times this. Default: 100 ms.
+    /// Sets how long the files must stay unchanged before a report is sent. Default: 100 ms.
+    ///
+    /// If changes never stop, they are reported after ten times this duration.
     #[must_use]
     pub fn debounce(mut self, time: Duration) -> Self {
         self.debounce = time;
         self
     }
 
-    /// Leaves out the paths that `is_ignored` picks, such as a build's output. It runs on another thread, but its panic
-    /// is this handler's. A watched folder that is replaced is reported all the same, in place of what the new one holds.
+    /// Ignores the paths for which `is_ignored` returns `true`, such as build output.
+    ///
+    /// `is_ignored` runs on another thread, but a panic in it counts as a panic of this handler. If a watched folder is
+    /// replaced, the folder itself is still reported, instead of its new contents.
     #[must_use]
     pub fn ignore(self, is_ignored: impl Fn(&Path) -> bool + Send + 'static) -> Self {
         lock(&self.changes).ignore(Box::new(is_ignored));
@@ -169,6 +178,7 @@ impl FileWatcher {
 
 impl Handler for FileWatcher {
     fn on_start(&mut self, cx: &mut Context) -> Result {
+        cx.end_recording("a handler watches files");
         self.on_message(cx, ())
     }
 

@@ -1,4 +1,5 @@
-//! A framing for HTTP/1 requests, and what their heads mean by RFC 9110 and 9112. It needs the feature `http`.
+//! A framing for HTTP/1 requests, and helpers that interpret request heads according to RFC 9110 and 9112. It needs the
+//! feature `http`.
 
 pub(crate) mod authority;
 mod target;
@@ -9,11 +10,12 @@ pub use target::Target;
 use maypole::framing::{Frame, Framing};
 use maypole::{Error, ErrorKind, Result};
 
-/// The most headers that a request may have, and so how many to give [`httparse::Request::new`].
+/// The maximum number of headers in a request. Use it as the length of the array for [`httparse::Request::new`].
 pub const MOST_HEADERS: usize = 100;
 
-/// The items of a header that is a list, such as `Connection`. Several lines of it count as one with commas, and empty items
-/// are left out.
+/// Returns the items of a comma-separated header, such as `Connection`.
+///
+/// Repeated headers with this name are treated as one list. Empty items are skipped.
 pub fn items<'a>(headers: &[httparse::Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
     let lines = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
     let items = lines.flat_map(|header| {
@@ -32,22 +34,24 @@ pub fn items<'a>(headers: &[httparse::Header<'a>], name: &str) -> impl Iterator<
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
-/// Whether `token` is one of that header's [`items`], in any letter case.
+/// Returns whether `token` is one of the [`items`] of the header `name`, ignoring case.
 pub fn has_token(headers: &[httparse::Header<'_>], name: &str, token: &str) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
 }
 
-/// Frames that are the heads of requests: the first line, the headers and the blank line.
+/// A framing that delivers each request head as one frame: the request line, the headers and the blank line.
 ///
-/// Each is one that [`httparse`] takes as complete. A head with more than 16 KiB or [`MOST_HEADERS`] is refused as
-/// [`FrameTooLong`](ErrorKind::FrameTooLong), and a malformed one as [`Protocol`](ErrorKind::Protocol). If a body follows,
-/// change the framing for it.
+/// [`httparse`] parses every frame as complete. A head with more than 16 KiB or more than [`MOST_HEADERS`] headers is
+/// rejected with [`FrameTooLong`](ErrorKind::FrameTooLong). A malformed head is rejected with
+/// [`Protocol`](ErrorKind::Protocol).
+///
+/// If a body follows the head, change the framing to read it.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct RequestHead;
 
 impl RequestHead {
-    /// With the limits above.
+    /// Creates the framing, with limits of 16 KiB and 100 headers.
     pub fn new() -> Self {
         Self
     }

@@ -28,8 +28,13 @@ fn malformed(problem: &str) -> Error {
 }
 
 impl Target {
-    /// An error deserves the status 400: the target or `Host` is malformed, or there are two of the latter.
-    /// A request with no `Host` is let through, and [is for](Self::is_for) no name.
+    /// Parses the target and the `Host` header of `request`.
+    ///
+    /// Fails if either is malformed, or if there is more than one `Host` header. Respond to such a request with status
+    /// 400.
+    ///
+    /// A request with no `Host` is accepted. Unless its target names a host, [`is_for`](Self::is_for) then always
+    /// returns `false`.
     pub fn of(request: &httparse::Request<'_, '_>) -> Result<Self, Error> {
         let mut authority = host_header(request.headers)?;
         let mut rest = request.path.unwrap_or_default();
@@ -49,20 +54,22 @@ impl Target {
         Ok(Self { authority, path: if path.is_empty() { "/".into() } else { decode_unreserved(path) }, query })
     }
 
-    /// The path, in which only the escapes of letters, digits and `-._~` are decoded. It may have `..` in it.
+    /// Returns the path, which may contain `..`. Only the percent-escapes of letters, digits and `-._~` are decoded.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// What follows the `?`, as it was sent.
+    /// Returns the query string after the `?`, exactly as it was sent.
     pub fn query(&self) -> Option<&str> {
         self.query.as_deref()
     }
 
-    /// Whether the request names `host`, however it spells that: `example.com` for any port, or `example.com:8000`.
+    /// Returns whether the request is addressed to `host`, in any equivalent spelling.
     ///
-    /// A server that answers only to its own names is safe from DNS rebinding, in which a stranger's page makes its own name
-    /// point here. The status for any other is 421.
+    /// `example.com` matches any port, and `example.com:8000` matches only that port.
+    ///
+    /// Respond with status 421 to requests for hosts that are not yours. This protects against DNS rebinding, in which
+    /// an attacker's web page points its own host name at your server.
     pub fn is_for(&self, host: &str) -> bool {
         let (Some(asked), Some(own)) = (&self.authority, Authority::parse(host.trim())) else { return false };
         // A proxy in front may have changed the scheme, so no port can be either default.

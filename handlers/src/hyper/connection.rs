@@ -4,7 +4,7 @@ use super::activity::Activity;
 use super::io::Io;
 use super::protocol::Protocol;
 use super::server::ServerMessage;
-use super::service::{Guarded, Requests, Routes};
+use super::service::{Dates, Guarded, Requests, Routes};
 use super::upgrade::Agreed;
 use super::wake::Wakeup;
 use crate::panic::panic_error;
@@ -68,7 +68,7 @@ pub(super) struct Connection<S: Routes> {
 impl<S: Routes> Connection<S> {
     pub fn new(cx: &Context<ServerMessage>, stream: StreamId, service: S, request_timeout: Duration) -> Self {
         let activity = Rc::new(Activity::new(cx.clock(), request_timeout));
-        let requests = Rc::new(Requests { activity, upgrade: None.into() });
+        let requests = Rc::new(Requests { activity, upgrade: None.into(), dates: Dates::new(cx) });
         let io = Io::default();
         let wakeup = Wakeup::new(cx.address(), stream);
         Self {

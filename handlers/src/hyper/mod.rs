@@ -31,7 +31,7 @@ mod wake;
 pub use server::{Server, ServerMessage};
 pub use upgrade::Upgrade;
 
-/// What to put in the `alpn_protocols` of a rustls server's configuration, so that clients use HTTP/2 over TLS.
+/// Returns the value for `alpn_protocols` in a rustls server configuration, so that clients use HTTP/2 over TLS.
 pub fn alpn_protocols() -> Vec<Vec<u8>> {
     vec![b"h2".to_vec(), b"http/1.1".to_vec()]
 }

@@ -52,6 +52,7 @@ impl<S: Routes> Http2<S> {
     fn new(service: Guarded<S>, io: Io) -> Self {
         let spawned = Rc::default();
         let connection = http2::Builder::new(Spawner(Rc::downgrade(&spawned)))
+            .auto_date_header(service.requests.dates.is_none())
             .max_header_list_size(LONGEST_HEAD as u32)
             .max_concurrent_streams(HTTP2_STREAMS)
             .max_send_buf_size(BUFFER)
@@ -95,6 +96,7 @@ impl<S: Routes> Protocol<S> {
             Self::Unknown(service, io)
         } else {
             let mut builder = http1::Builder::new();
+            builder.auto_date_header(service.requests.dates.is_none());
             builder.max_header_size(LONGEST_HEAD).max_buf_size(BUFFER).header_read_timeout(None);
             Self::Http1(Box::new(builder.serve_connection(io, service)))
         }

@@ -21,11 +21,12 @@ type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
 /// Serves HTTP on every stream that it accepts or is given, with `TCP_NODELAY` on.
 ///
 /// Routes run on the loop, so they need not be `Send` and must not block. They can await a handler's
-/// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio runtime.
-/// A route that fails or panics is logged, and its client gets 500. One whose client leaves is dropped.
+/// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio
+/// runtime. If a route fails or panics, the error is logged and the client receives status 500. If the client
+/// disconnects, the route's future is dropped.
 ///
-/// At a shutdown it finishes the requests that it has, and then stops. Spawn it as a top-level handler, or under a
-/// parent that stays that long.
+/// During a graceful shutdown, the server finishes the requests in progress and then stops. Spawn it as a top-level
+/// handler, or under a parent that keeps running until then.
 pub struct Server<S> {
     factory: Factory<S>,
     idle_timeout: Duration,
@@ -34,7 +35,7 @@ pub struct Server<S> {
     spares: Spares,
 }
 
-/// The message of a [`Server`], which only it makes.
+/// The message type of a [`Server`]. Only the server creates these messages.
 #[derive(Debug)]
 pub struct ServerMessage(pub(super) Event);
 
@@ -54,7 +55,7 @@ struct Client<S: Routes> {
 }
 
 impl<S> Server<S> {
-    /// Each connection gets a clone of `service`.
+    /// Creates a server that serves each connection with a clone of `service`.
     pub fn new(service: S) -> Self
     where
         S: Clone + 'static,
@@ -62,8 +63,9 @@ impl<S> Server<S> {
         Self::per_connection(move |_, _| service.clone())
     }
 
-    /// Each connection gets the service that `factory` makes for it. That can ask for the
-    /// [peer's address](Scope::peer_addr) or certificates, since it is called after any handshake.
+    /// Creates a server that calls `factory` to make the service for each connection.
+    ///
+    /// `factory` is called after any handshake, so it can read the [peer's address](Scope::peer_addr) or certificates.
     pub fn per_connection(factory: impl FnMut(&mut Scope, StreamId) -> S + 'static) -> Self {
         Self {
             factory: Box::new(factory),
@@ -74,16 +76,20 @@ impl<S> Server<S> {
         }
     }
 
-    /// Closes a connection whose client has neither sent the whole head of a request nor taken any output for this long,
-    /// or up to a quarter longer. Waiting for a route or a streamed body does not count. Default: 60 s.
+    /// Sets how long a connection may be idle before it is closed. Default: 60 s.
+    ///
+    /// A connection is idle while the client neither completes a request head nor reads any output. Time spent waiting
+    /// for a route or a streamed body does not count. The close can come up to a quarter of the timeout late.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
         self
     }
 
-    /// Drops a route that has not begun its response this long after the request's head, and answers 503. That includes
-    /// the time for an upload. A streamed body that gives nothing for this long fails too. Default: 300 s.
+    /// Sets how long a route has to begin its response, counted from the request head. Default: 300 s.
+    ///
+    /// The time includes any upload. On timeout, the route's future is dropped and the client receives status 503. A
+    /// streamed body that produces no data for this long also fails.
     #[must_use]
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
@@ -132,9 +138,9 @@ fn serve<S: Routes>(
     cx.set_buffered(stream, 0);
     match end {
         End::Closed => cx.close(stream),
-        End::Failed(error) => cx.close_with(stream, error),
+        End::Failed(error) => cx.close_with_error(stream, error),
         End::Broken(error) => {
-            cx.close_with(stream, error);
+            cx.close_with_error(stream, error);
             cx.abort(stream);
         }
         End::Upgraded(upgrade, unread) => {

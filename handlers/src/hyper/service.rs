@@ -5,16 +5,17 @@ use super::body::WatchedBody;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_LENGTH, HeaderValue, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, DATE, HeaderMap, HeaderValue, UPGRADE};
 use hyper::service::Service;
 use hyper::{Method, Request, Response, StatusCode, Version};
-use maypole::{BoxError, Sleep};
+use maypole::{BoxError, Clock, Scope, Sleep};
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::{Instant, SystemTime};
 
 /// A short name for the bounds on a service.
 pub(super) trait Routes:
@@ -37,6 +38,24 @@ pub(super) struct Requests {
 
     /// Set by a response that asks for it. hyper never gets that response.
     pub upgrade: RefCell<Option<Agreed>>,
+    /// Only in a recorded loop, where hyper must not read the wall clock.
+    pub dates: Option<Dates>,
+}
+
+pub(super) struct Dates {
+    clock: Clock,
+    start: (Instant, SystemTime),
+}
+
+impl Dates {
+    pub fn new(cx: &Scope) -> Option<Self> {
+        cx.is_recorded().then(|| Self { clock: cx.clock(), start: (cx.now(), cx.system_time()) })
+    }
+
+    fn add_to(&self, headers: &mut HeaderMap) {
+        let date = httpdate::fmt_http_date(self.start.1 + (self.clock.now() - self.start.0));
+        headers.entry(DATE).or_insert(date.parse().expect("a date is ASCII"));
+    }
 }
 
 pub(super) struct Guarded<S> {
@@ -116,7 +135,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Fut
         }
         let outcome = ready!(self.as_mut().poll_route(cx));
         let this = self.project();
-        let response = match outcome {
+        let mut response = match outcome {
             Err(status) => empty_response(status),
             Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
                 match (response.extensions_mut().remove::<Upgrade>(), this.upgrade_head.take()) {
@@ -139,6 +158,9 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Fut
             Ok(response) if *this.is_http2 => without_forbidden_body(response, *this.is_head),
             Ok(response) => response.map(Some),
         };
+        if let Some(dates) = &this.requests.dates {
+            dates.add_to(response.headers_mut());
+        }
         let activity = &this.requests.activity;
         activity.note_step();
         Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, activity.clone(), this.upload.take()))))

@@ -12,11 +12,13 @@ const TRY_AGAIN_LATER: u16 = 1013;
 
 type SetState = Arc<dyn Fn(&mut Scope, StreamId) + Send + Sync>;
 
-/// A route's answer that makes its connection a [`WebSocket`], and gives that to a handler on the server's loop.
+/// A response that upgrades the connection to a [`WebSocket`] and hands it over to a handler on the server's loop.
 ///
-/// The handler gets [`on_adopt`](maypole::Handler::on_adopt), and then each message in `on_read`. The request must pass
-/// the checks of [`WebSocket::server`], that of its `Origin` too. Any other gets an HTTP error, and the handler never
-/// learns of it. It must be HTTP/1.1, which browsers choose for this by themselves.
+/// The handler receives the connection in [`on_adopt`](maypole::Handler::on_adopt), and then each message in `on_read`.
+///
+/// The request must pass the checks of [`WebSocket::server`], including the `Origin` check. Otherwise the client
+/// receives an HTTP error, and the handler is not called. The request must use HTTP/1.1, which browsers choose
+/// automatically for WebSockets.
 ///
 /// ```
 /// use hyper::Response;
@@ -37,18 +39,23 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
+    /// Creates an upgrade that hands the connection over to `handler`.
+    ///
     /// If `handler` has stopped or is restarting, the WebSocket is closed with the status code 1013.
     pub fn new(handler: HandlerId, options: Options) -> Self {
         Self { handler, options, states: Vec::new() }
     }
 
-    /// Makes `state` the stream's [state](Scope::state) of its type, to tell the handler who the user is, for example.
+    /// Attaches `state` to the stream as its [state](Scope::state) of type `T`, for example to tell the handler who the
+    /// user is.
     pub fn state<T: Clone + Send + Sync + 'static>(mut self, state: T) -> Self {
         self.states.push(Arc::new(move |cx, stream| cx.set_state(stream, state.clone())));
         self
     }
 
-    /// What the route returns. Headers that it or a middleware adds are sent, and any other status cancels the upgrade.
+    /// Converts the upgrade into the response for the route to return.
+    ///
+    /// Headers that the route or a middleware adds to the response are sent. Changing the status cancels the upgrade.
     pub fn into_response<B: Default>(self) -> Response<B> {
         let mut response = Response::default();
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
@@ -117,7 +124,7 @@ struct Unread(Vec<u8>);
 impl Layer for Unread {
     fn start(&mut self, link: &mut Link) -> Result {
         link.deliver(&std::mem::take(&mut self.0));
-        link.step_aside();
+        link.remove_layer();
         Ok(())
     }
 

@@ -6,9 +6,12 @@ const LAG_PERIOD: Duration = Duration::from_millis(100);
 /// A reading takes time for each stream, so it is made rarely unless a scrape asks.
 const READING_PERIOD: Duration = Duration::from_secs(5);
 
-/// Adds its loop to some [`Metrics`]. Spawn it as a top-level handler; it does not keep the loop alive.
+/// A handler that adds its loop's counters to a [`Metrics`].
 ///
-/// It wakes the loop ten times a second, to see how late that is. A message has it add the loop's counters now.
+/// Spawn it as a top-level handler. It does not keep the loop alive.
+///
+/// It measures event loop lag with a timer that fires ten times a second. Send it a message to update the counters
+/// immediately.
 #[derive(Debug)]
 pub struct Collector {
     metrics: Metrics,

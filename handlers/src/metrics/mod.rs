@@ -1,4 +1,4 @@
-//! The counters of a loop or a group, in Prometheus's text format. It needs the feature `metrics`.
+//! Exports the counters of a loop or a group in the Prometheus text format. It needs the feature `metrics`.
 //!
 //! ```no_run
 //! use maypole::Group;
@@ -18,14 +18,15 @@ mod series;
 mod server;
 
 pub use collector::Collector;
-pub use server::{Scraped, Server};
+pub use server::{Server, ServerMessage};
 
 use maypole::{Address, MemoryBudget, Reply};
 use series::Series;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// The sums over all loops that have one of its [collectors](Self::collector). Clones share them.
+/// Counters summed over all loops that run one of this value's [collectors](Self::collector). Clones share the
+/// counters.
 #[derive(Clone, Default)]
 pub struct Metrics(Arc<Shared>);
 
@@ -34,6 +35,7 @@ struct Shared {
     series: Series,
     budget: Mutex<Option<MemoryBudget>>,
     collectors: Mutex<Vec<Address<Reply<()>>>>,
+    extras: Mutex<Vec<Arc<dyn Fn() -> String + Send + Sync>>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -41,31 +43,48 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Metrics {
-    /// With no loop yet.
+    /// Creates a set of metrics with no collectors yet.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Also reports the use and the limit of this budget.
+    /// Adds the usage and the limit of `budget` to the metrics.
     #[must_use]
     pub fn budget(self, budget: MemoryBudget) -> Self {
         *lock(&self.0.budget) = Some(budget);
         self
     }
 
-    /// A handler to spawn on each loop, once.
+    /// Adds your own series. Each scrape appends what `text` returns, which must be in the Prometheus text format.
+    #[must_use]
+    pub fn extra(self, text: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        lock(&self.0.extras).push(Arc::new(text));
+        self
+    }
+
+    /// Returns a handler that adds its loop's counters to these metrics. Spawn exactly one on each loop.
     pub fn collector(&self) -> Collector {
         Collector::new(self.clone())
     }
 
-    /// A handler that serves these over HTTP, on whatever listeners it is given.
+    /// Returns a handler that serves these metrics over HTTP, on all listeners that it is given.
     pub fn server(&self) -> Server {
         Server::new(self.clone())
     }
 
-    /// The text for a scrape, for a server of your own. A collector adds its loop's counters every 5 s.
+    /// Returns the metrics in the Prometheus text format, to serve from your own HTTP server.
+    ///
+    /// Each collector updates its loop's counters every 5 s.
     pub fn text(&self) -> String {
-        self.0.series.text(lock(&self.0.budget).as_ref())
+        let mut text = self.0.series.text(lock(&self.0.budget).as_ref());
+        let extras = lock(&self.0.extras).clone();
+        for extra in extras {
+            text += &extra();
+            if !text.ends_with('\n') {
+                text.push('\n');
+            }
+        }
+        text
     }
 }
 

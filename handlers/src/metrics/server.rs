@@ -14,9 +14,12 @@ const MOST_CLIENTS: usize = 64;
 /// Short, since a lingering stream delays the exit, and health checks keep coming.
 const LINGER: Duration = Duration::from_millis(50);
 
-/// Answers `GET /metrics` with fresh [`Metrics`], and `GET /health` with 200, or with 503 once the loop is shutting down.
+/// An HTTP server for metrics and a health check.
 ///
-/// Spawn it as a top-level handler; it does not keep the loop alive. Each connection takes one request.
+/// `GET /metrics` returns up-to-date [`Metrics`]. `GET /health` returns 200, or 503 once the loop is shutting down.
+/// Each connection serves one request.
+///
+/// Spawn it as a top-level handler. It does not keep the loop alive.
 #[derive(Debug)]
 pub struct Server {
     metrics: Metrics,
@@ -26,9 +29,9 @@ pub struct Server {
     unanswered: usize,
 }
 
-/// The message of a [`Server`], which only it makes.
+/// The message type of a [`Server`]. Only the server creates these messages.
 #[derive(Debug)]
-pub struct Scraped(Event);
+pub struct ServerMessage(Event);
 
 #[derive(Debug)]
 enum Event {
@@ -49,13 +52,15 @@ impl Server {
         Self { metrics, scrapers: Vec::new(), unanswered: 0 }
     }
 
-    /// What suits its listeners: they stay open during a shutdown, and take 64 clients at once.
+    /// Returns the recommended options for this server's listeners.
+    ///
+    /// The listeners stay open during a shutdown, and allow 64 connections at a time.
     pub fn listen_options() -> ListenOptions {
         let stream = StreamOptions::new().linger(LINGER);
         ListenOptions::new().open_during_shutdown(true).limit(ConnectionLimit::new(MOST_CLIENTS)).stream(stream)
     }
 
-    fn scrape(&mut self, cx: &mut Context<Scraped>, stream: StreamId, sends_body: bool) {
+    fn scrape(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, sends_body: bool) {
         // A request behind this one, or the client's EOF, must not come before the answer.
         cx.pause(stream);
         self.scrapers.push((stream, sends_body));
@@ -65,7 +70,7 @@ impl Server {
         let collectors = lock(&self.metrics.0.collectors).clone();
         self.unanswered = collectors.len();
         for collector in collectors {
-            cx.ask(&collector, |reply| reply, LOOP_TIME, |_| Scraped(Event::Reading));
+            cx.ask(&collector, |reply| reply, LOOP_TIME, |_| ServerMessage(Event::Reading));
         }
         self.answer_if_ready(cx);
     }
@@ -80,20 +85,20 @@ impl Server {
     }
 }
 
-impl Handler<Scraped> for Server {
-    fn on_start(&mut self, cx: &mut Context<Scraped>) -> Result {
+impl Handler<ServerMessage> for Server {
+    fn on_start(&mut self, cx: &mut Context<ServerMessage>) -> Result {
         cx.run_in_background();
         Ok(())
     }
 
-    fn on_accept(&mut self, cx: &mut Context<Scraped>, stream: StreamId, _: ListenerId) -> Result {
+    fn on_accept(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, _: ListenerId) -> Result {
         cx.set_framing(stream, RequestHead::new());
-        let deadline = cx.send_after(CLIENT_TIME, Scraped(Event::TooSlow(stream)));
+        let deadline = cx.send_after(CLIENT_TIME, ServerMessage(Event::TooSlow(stream)));
         cx.tie_timer(deadline, stream);
         Ok(())
     }
 
-    fn on_read(&mut self, cx: &mut Context<Scraped>, stream: StreamId, head: &[u8]) -> Result {
+    fn on_read(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, head: &[u8]) -> Result {
         let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         request.parse(head)?;
@@ -116,12 +121,12 @@ impl Handler<Scraped> for Server {
         Ok(())
     }
 
-    fn on_bad_frame(&mut self, cx: &mut Context<Scraped>, stream: StreamId, error: &Error) -> Result {
+    fn on_bad_frame(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId, error: &Error) -> Result {
         respond(cx, stream, "400 Bad Request", &format!("{error}\n"), true);
         Ok(())
     }
 
-    fn on_message(&mut self, cx: &mut Context<Scraped>, Scraped(event): Scraped) -> Result {
+    fn on_message(&mut self, cx: &mut Context<ServerMessage>, ServerMessage(event): ServerMessage) -> Result {
         match event {
             Event::Reading => {
                 self.unanswered -= 1;
@@ -133,7 +138,7 @@ impl Handler<Scraped> for Server {
     }
 
     // Stays, to say so to a health check.
-    fn on_shutdown(&mut self, _: &mut Context<Scraped>) -> Result {
+    fn on_shutdown(&mut self, _: &mut Context<ServerMessage>) -> Result {
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use super::options::Credentials;
 use super::outbox::{Change, Command, Outbox, size_of};
 use super::router::{ANSWERS, Incoming, Outgoing, Router, lock};
 use super::url::Servers;
-use super::{NatsOptions, Transport};
+use super::{Options, Transport};
 use crate::tokio::{AbortOnDrop, THREAD_NAME, shared_runtime};
 use async_nats::connection::State;
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, StatusCode, Subscriber};
@@ -44,24 +44,28 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn connect(url: &str, options: &NatsOptions, router: &Arc<Router>) -> Result<Self, Error> {
+    pub fn connect(url: &str, options: &Options, router: &Arc<Router>) -> Result<Self, Error> {
         let servers = Servers::parse(url)?;
-        let operation = format!("cannot connect to NATS at {}", servers.describe());
+
         let runtime = shared_runtime()?;
-        let settings = settings(options, servers.credentials, router.clone());
+        let settings = settings(options, servers.credentials.clone(), router.clone());
         let (report, outcome) = mpsc::channel();
-        runtime.spawn(async move { report.send(settings.connect(servers.addresses).await).is_ok() });
-        let client = match outcome.recv() {
-            Ok(Ok(client)) => client,
-            Ok(Err(error)) => return Err(Error::new(kind_of(&error), format_args!("{operation}: {error}"))),
-            Err(_) => return Err(Error::new(ErrorKind::Panic, format_args!("{operation}: async-nats panicked"))),
-        };
+        runtime.spawn(async move { report.send(dial(settings, servers).await).is_ok() });
+        let client = outcome
+            .recv()
+            .map_err(|_| Error::new(ErrorKind::Panic, "cannot connect to NATS: async-nats panicked"))??;
         let (outbox, commands) = Outbox::new(router.clone(), options.buffer);
         let link = Link { client, outbox, router: router.clone() };
         let (running, flushed) = mpsc::channel();
         let tasks = [runtime.spawn(link.clone().run(commands, running)), runtime.spawn(link.clone().follow_state())];
         Ok(Self { link, runtime, tasks: tasks.map(AbortOnDrop).into(), flushed: Mutex::new(flushed) })
     }
+}
+
+pub(super) async fn dial(settings: ConnectOptions, servers: Servers) -> Result<async_nats::Client, Error> {
+    let place = servers.describe();
+    let connected = settings.connect(servers.addresses).await;
+    connected.map_err(|error| Error::new(kind_of(&error), format_args!("cannot connect to NATS at {place}: {error}")))
 }
 
 fn kind_of(error: &ConnectError) -> ErrorKind {
@@ -77,16 +81,20 @@ fn kind_of(error: &ConnectError) -> ErrorKind {
     }
 }
 
-fn settings(options: &NatsOptions, from_url: Option<Credentials>, router: Arc<Router>) -> ConnectOptions {
+pub(super) fn login(options: &Options, from_url: Option<Credentials>) -> ConnectOptions {
     let settings = match options.credentials.clone().or(from_url) {
         Some(Credentials::Password { user, password }) => ConnectOptions::with_user_and_password(user, password),
         Some(Credentials::Token(token)) => ConnectOptions::with_token(token),
         None => ConnectOptions::new(),
     };
-    let settings = match &options.tls {
+    match &options.tls {
         Some(config) => settings.require_tls(true).tls_client_config((**config).clone()),
         None => settings,
-    };
+    }
+}
+
+fn settings(options: &Options, from_url: Option<Credentials>, router: Arc<Router>) -> ConnectOptions {
+    let settings = login(options, from_url);
     let last_failure = Mutex::default();
     settings.ping_interval(PING_INTERVAL).client_capacity(CLIENT_CAPACITY).event_callback(move |event| {
         on_event(&router, event, &mut lock(&last_failure));

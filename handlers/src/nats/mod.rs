@@ -1,11 +1,11 @@
-//! Handlers on other machines, reached through [NATS](https://nats.io). It needs the feature `nats`.
+//! Sends messages to handlers on other machines through [NATS](https://nats.io). It needs the feature `nats`.
 //!
-//! A [`Remote`] is a typed address: each message goes to one of the handlers that serve its name. A [`Topic`] delivers to
-//! every subscriber. `docs/nats.md` says what is promised.
+//! A [`Remote`] is a typed address: each message goes to one of the handlers that serve its name. A [`Topic`] delivers
+//! to every subscriber. `docs/nats.md` lists the guarantees.
 //!
 //! ```
 //! use maypole::{Context, Error, EventLoop, Handler, Reply, Result};
-//! use maypole_handlers::nats::{NatsOptions, Remote, StandIn};
+//! use maypole_handlers::nats::{Options, Remote, MemoryServer};
 //! use std::time::Duration;
 //!
 //! enum Message { Double(u32, Reply<u32>), Doubled(Result<u32, Error>), Failed(Error) }
@@ -32,27 +32,29 @@
 //! }
 //!
 //! # fn main() -> Result {
-//! // With a server: `Nats::connect("nats://127.0.0.1", &NatsOptions::new())?`
-//! let nats = StandIn::new().connect(&NatsOptions::new());
+//! // With a server: `Nats::connect("nats://127.0.0.1", &Options::new())?`
+//! let nats = MemoryServer::new().connect(&Options::new());
 //! let mut event_loop = EventLoop::new()?;
 //! event_loop.spawn(Doubler(nats.remote("double")?));
 //! # Ok(event_loop.run()?) }
 //! ```
 
 mod client;
+#[doc(hidden)]
+pub mod for_apps;
 mod inbox;
+mod memory_server;
 mod options;
 mod outbox;
 mod remote;
 mod router;
-mod stand_in;
 mod topic;
 mod url;
 mod wire;
 
-pub use options::NatsOptions;
+pub use memory_server::MemoryServer;
+pub use options::Options;
 pub use remote::Remote;
-pub use stand_in::StandIn;
 pub use topic::Topic;
 
 use inbox::{Inbox, Item};
@@ -62,7 +64,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-/// What carries the messages: async-nats, or the stand-in. It gives what arrives to a [`Router`].
+const NOT_RECORDED: &str = "a handler uses NATS";
+
+/// What carries the messages: async-nats, or the server in memory. It gives what arrives to a [`Router`].
 trait Transport: Send + Sync {
     /// The most bytes in a payload.
     fn message_limit(&self) -> usize;
@@ -72,10 +76,12 @@ trait Transport: Send + Sync {
     fn unsubscribe(&self, id: u64);
 }
 
-/// A connection to NATS. Its clones share it, on any thread and any loop.
+/// A connection to NATS. Clones share the connection, and work on any thread and any loop.
 ///
-/// It connects again by itself, and its subscriptions then go on. Dropping the last clone, and the last `Remote`,
-/// `Topic` and subscription made from it, waits for up to a second until what was published has been sent, unless there is an outage.
+/// It reconnects automatically, and its subscriptions then resume.
+///
+/// The connection lasts until all its clones, and every `Remote`, `Topic` and subscription made from it, are dropped.
+/// The last drop waits for up to a second while published messages are sent. It does not wait during an outage.
 #[derive(Clone)]
 pub struct Nats {
     router: Arc<Router>,
@@ -86,9 +92,9 @@ impl Nats {
     /// Connects to `url`, such as `nats://host:4222`, `tls://user:password@host` or `token@host`. Several servers of one
     /// cluster are separated by commas.
     ///
-    /// It blocks, for up to 5 s for each server, so call it before the loop runs or in a job. The connection lives on
-    /// the shared runtime of the [bridge](crate::tokio::Bridge::new).
-    pub fn connect(url: &str, options: &NatsOptions) -> Result<Self, Error> {
+    /// This blocks for up to 5 s per server, so call it before the loop runs or in a job. The connection runs on the
+    /// shared tokio runtime of the [bridge](crate::tokio::Bridge::new).
+    pub fn connect(url: &str, options: &Options) -> Result<Self, Error> {
         let router = Arc::new(Router::new(options, rand::random()));
         let transport = Arc::new(client::Client::connect(url, options, &router)?);
         Ok(Self::new(router, transport))
@@ -99,19 +105,22 @@ impl Nats {
         Self { router, transport }
     }
 
-    /// The address of whoever serves `name`, for messages of the type `Q` and answers of the type `A`.
+    /// Returns the address of the handlers that serve `name`, for messages of type `Q` and replies of type `A`.
+    ///
     /// A name is any text of 1 to 256 bytes.
     pub fn remote<Q, A>(&self, name: &str) -> Result<Remote<Q, A>, Error> {
         Ok(Remote::new(self.clone(), wire::Subject::new(self.router.namespace(), "name", name)?))
     }
 
-    /// The topic `name`, for messages of the type `T`. A name is any text of 1 to 256 bytes.
+    /// Returns the topic `name`, for messages of type `T`. A name is any text of 1 to 256 bytes.
     pub fn topic<T>(&self, name: &str) -> Result<Topic<T>, Error> {
         Ok(Topic::new(self.clone(), wire::Subject::new(self.router.namespace(), "topic", name)?))
     }
 
-    /// Gives the handler an error whenever the connection is lost or the server complains, and `Ok` when the connection
-    /// is back. A handler that only publishes learns so that its last messages may be lost.
+    /// Reports changes in the connection's state to the handler, as the message `change(result)`.
+    ///
+    /// The result is an error when the connection is lost or the server reports an error. It is `Ok` when the
+    /// connection is restored. This lets a handler that only publishes find out that its latest messages may be lost.
     pub fn watch<M: 'static>(
         &self,
         cx: &mut Context<M>,
@@ -128,6 +137,10 @@ impl Nats {
         subject: &str,
         mut to_message: impl FnMut(&Subscription, Item) -> M + 'static,
     ) -> TaskId {
+        cx.end_recording(NOT_RECORDED);
+        if cx.is_replay() {
+            return cx.spawn_future(std::future::pending());
+        }
         let (id, inbox) = self.router.add_inbox(purpose, cx.charge_memory(0));
         if purpose != Purpose::Watch {
             self.transport.subscribe(id, subject, purpose == Purpose::Serve);

@@ -44,7 +44,7 @@ impl Outbox {
     pub fn publish(&self, message: Outgoing) -> Result<(), Error> {
         let size = size_of(&message);
         let add = |bytes| (bytes == 0 || bytes + size <= self.limit).then_some(bytes + size);
-        if self.bytes.try_update(SeqCst, SeqCst, add).is_err() {
+        if self.bytes.fetch_update(SeqCst, SeqCst, add).is_err() {
             return Err(Error::new(ErrorKind::Overflow, format_args!("{} bytes may wait for NATS", self.limit)));
         }
         self.push(Command::Publish(message, self.router.outages()));

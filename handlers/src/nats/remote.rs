@@ -1,7 +1,7 @@
 use super::inbox::Inbox;
 use super::router::{Incoming, Outgoing, Purpose};
 use super::wire::{self, ASK, Outcome, SEND, Subject};
-use super::{Nats, Subscription};
+use super::{NOT_RECORDED, Nats, Subscription};
 use futures_util::future::{Either, select};
 use maypole::{Context, Error, ErrorKind, Reply, TaskId};
 use serde::Serialize;
@@ -13,12 +13,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::coop::unconstrained;
 
-/// The address of the handlers that serve a name, in any process. They take messages of the type `Q`, and answer with
-/// `A`. Made by [`Nats::remote`].
+/// The address of the handlers that serve a name, in any process. Created by [`Nats::remote`].
 ///
-/// A message goes to one of them, at most once. Its sender always gets the outcome:
+/// The handlers receive messages of type `Q` and reply with `A`. Each message goes to one handler, at most once. The
+/// sender always receives the outcome:
 ///
-/// | Error | Was it taken? |
+/// | Error | Did a handler receive the message? |
 /// |---|---|
 /// | [`Gone`](ErrorKind::Gone): nobody serves the name | no |
 /// | [`Overflow`](ErrorKind::Overflow): a buffer at either end is full | no |
@@ -36,11 +36,13 @@ impl<Q, A> Remote<Q, A> {
         Self { nats, subject, types: PhantomData }
     }
 
-    /// Publishes the handler under this name, until it ends or cancels the task. It gets what `request` makes of each
-    /// message and its [`Reply`]. The reply to a [`send`](Self::send) goes nowhere.
+    /// Registers the calling handler to receive messages for this name, until it stops or cancels the task.
     ///
-    /// It gets what `failure` makes of an error when the connection is lost, a message is refused, or an answer cannot
-    /// be sent. It is still served after that.
+    /// Each message and its [`Reply`] are delivered as `request(message, reply)`. A reply to a [`send`](Self::send) is
+    /// discarded.
+    ///
+    /// The handler receives `failure(error)` when the connection is lost, a message is rejected, or a reply cannot be
+    /// sent. It stays registered after such an error.
     pub fn serve<M: 'static>(
         &self,
         cx: &mut Context<M>,
@@ -60,7 +62,9 @@ impl<Q, A> Remote<Q, A> {
         })
     }
 
-    /// Sends `message`, and gives this handler what `done` makes of the outcome: `Ok` once a handler is given it.
+    /// Sends `message`, and delivers the outcome to the calling handler as `done(result)`.
+    ///
+    /// The result is `Ok` once the message has been delivered to a serving handler.
     pub fn send<M: 'static>(
         &self,
         cx: &mut Context<M>,
@@ -74,7 +78,8 @@ impl<Q, A> Remote<Q, A> {
         self.exchange(cx, SEND, message, timeout, done)
     }
 
-    /// Sends `question`, and gives this handler what `answer` makes of the reply, as [`ask`](maypole::Scope::ask) does.
+    /// Sends `question`, and delivers the reply to the calling handler as `answer(result)`, like
+    /// [`ask`](maypole::Scope::ask).
     pub fn ask<M: 'static>(
         &self,
         cx: &mut Context<M>,
@@ -97,6 +102,10 @@ impl<Q, A> Remote<Q, A> {
         timeout: Duration,
         done: impl FnOnce(Result<T, Error>) -> M + 'static,
     ) -> TaskId {
+        cx.end_recording(NOT_RECORDED);
+        if cx.is_replay() {
+            return cx.spawn_future(std::future::pending());
+        }
         let (id, reply_to, answer) = self.nats.router.add_ask();
         let ask = PendingAsk { nats: self.nats.clone(), id };
         let subject = self.subject.clone();

@@ -1,6 +1,6 @@
 //! Takes what a transport receives to the subscription or the ask that it is for.
 
-use super::NatsOptions;
+use super::Options;
 use super::inbox::Inbox;
 use super::wire::Outcome;
 use bytes::Bytes;
@@ -65,7 +65,7 @@ fn not_connected() -> Error {
 
 impl Router {
     /// No other connection may have the same `identity`.
-    pub fn new(options: &NatsOptions, identity: u128) -> Self {
+    pub fn new(options: &Options, identity: u128) -> Self {
         Self {
             namespace: options.namespace.clone(),
             buffer: options.buffer,

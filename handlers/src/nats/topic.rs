@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use std::fmt;
 use std::marker::PhantomData;
 
-/// Messages of the type `T` for every subscriber, in any process. Made by [`Nats::topic`].
+/// A publish/subscribe topic that delivers messages of type `T` to every subscriber, in any process. Created by
+/// [`Nats::topic`].
 pub struct Topic<T> {
     nats: Nats,
     subject: Subject,
@@ -19,9 +20,9 @@ impl<T> Topic<T> {
         Self { nats, subject, types: PhantomData }
     }
 
-    /// Sends `message` to those who subscribe now, at most once. It never blocks, and works on any thread.
+    /// Sends `message` to the current subscribers, at most once. It never blocks, and works on any thread.
     ///
-    /// It is an error if there is no connection, the buffer is full or the message is too large.
+    /// Fails if there is no connection, the buffer is full or the message is too large.
     pub fn publish(&self, message: &T) -> Result<(), Error>
     where
         T: Serialize,
@@ -31,10 +32,10 @@ impl<T> Topic<T> {
         published.map_err(|error| self.subject.explain("cannot publish to", &error))
     }
 
-    /// Gives the handler what `message` makes of each message, until it ends or cancels the task.
+    /// Subscribes the calling handler to the topic, until it stops or cancels the task.
     ///
-    /// In the place of messages that are missing or cannot be decoded, it gets what `failure` makes of an error. The
-    /// subscription goes on after that.
+    /// Each published value is delivered as `message(value)`. Where messages were lost or cannot be decoded, the
+    /// handler receives `failure(error)` instead. The subscription continues after such an error.
     pub fn subscribe<M: 'static>(
         &self,
         cx: &mut Context<M>,

@@ -9,7 +9,7 @@ const FIRST_DESCRIPTOR: usize = 3;
 /// Far more than any unit has. The count comes from the environment, and sizes a list.
 const MOST_LISTENERS: usize = 4096;
 
-/// A listening socket that the program was started with.
+/// A listening socket that was passed to the process at startup.
 #[derive(Debug)]
 pub struct PassedListener {
     name: String,
@@ -33,10 +33,11 @@ impl Socket {
     }
 }
 
-/// The TCP and Unix listeners that `LISTEN_FDS` and `LISTEN_PID` pass to this process, at most 4,096. Anything else among
-/// them is an error.
+/// Takes the TCP and Unix listeners that were passed to this process through `LISTEN_FDS` and `LISTEN_PID`.
 ///
-/// It removes those two from the environment, so call it before any thread is started.
+/// Fails if there are more than 4,096 descriptors, or if any of them is not such a listener.
+///
+/// This removes both variables from the environment, so call it before starting any thread.
 pub fn take_listeners() -> io::Result<Vec<PassedListener>> {
     let is_ours = env::var("LISTEN_PID").is_ok_and(|pid| pid.parse() == Ok(std::process::id()));
     let Some(count) = env::var("LISTEN_FDS").ok().filter(|_| is_ours) else { return Ok(Vec::new()) };
@@ -68,12 +69,13 @@ fn take(passed: &mut ListenFd, index: usize) -> io::Result<Socket> {
 }
 
 impl PassedListener {
-    /// Its `FileDescriptorName=`, which by default is that of its unit. Empty if it has none.
+    /// Returns the socket's `FileDescriptorName=`, or an empty string if it has none. The default is the name of its
+    /// unit.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Where it listens. A Unix socket with no file has an empty path.
+    /// Returns the socket's local address. A Unix socket with no file has an empty path.
     pub fn endpoint(&self) -> io::Result<Endpoint> {
         Ok(match &self.socket {
             Socket::Tcp(listener) => listener.local_addr()?.into(),
@@ -81,7 +83,9 @@ impl PassedListener {
         })
     }
 
-    /// Makes it a listener of this handler's. When that closes, new clients wait for the program's next start.
+    /// Adds the socket to the loop as a listener of the calling handler.
+    ///
+    /// After that listener closes, new clients wait until the program starts again.
     pub fn adopt(self, cx: &mut Scope, options: &ListenOptions) -> Result<ListenerId, Error> {
         match self.socket {
             Socket::Tcp(listener) => cx.adopt_listener(listener, options),

@@ -1,6 +1,7 @@
-//! Running as a systemd service: sockets that it passes, readiness, and its watchdog. It needs the feature `systemd`.
+//! Support for systemd services: socket activation, readiness notification and the watchdog. It needs the feature
+//! `systemd`.
 //!
-//! Outside systemd there are no sockets, and nothing is sent.
+//! Outside systemd, there are no passed sockets and no notifications are sent.
 //!
 //! ```no_run
 //! use maypole::{EventLoop, ListenOptions};

@@ -11,7 +11,10 @@ const REPORTS_PER_PERIOD: u32 = 4;
 /// The wait after the manager's queue was full.
 const RETRY: Duration = Duration::from_millis(50);
 
-/// Tells systemd when all its loops are ready, that all still run, and when they are stopping. Clones are the same service.
+/// Sends systemd the readiness, watchdog and stopping notifications for a program's loops.
+///
+/// It reports when all loops are ready, that all are still running, and when they are stopping. Clones refer to the
+/// same service.
 #[derive(Debug, Clone)]
 pub struct Service(Arc<Shared>);
 
@@ -58,7 +61,7 @@ fn watchdog() -> Option<Duration> {
 }
 
 impl Service {
-    /// By `NOTIFY_SOCKET`, `WATCHDOG_USEC` and `WATCHDOG_PID`.
+    /// Creates a service from the environment variables `NOTIFY_SOCKET`, `WATCHDOG_USEC` and `WATCHDOG_PID`.
     pub fn from_env() -> io::Result<Self> {
         let name = env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty());
         let socket = name.map(|name| {
@@ -69,7 +72,9 @@ impl Service {
         Ok(Self(Arc::new(Shared { watchdog: socket.as_ref().and(watchdog()), socket, state: Mutex::default() })))
     }
 
-    /// A top-level handler for one loop. Spawn one on each, after all else has been set up and before any loop runs.
+    /// Returns a handler that reports the state of one loop.
+    ///
+    /// Spawn one on each loop as a top-level handler, after all other setup and before any loop runs.
     pub fn reporter(&self) -> Reporter {
         let mut state = self.state();
         let number = state.reporters_made;
@@ -117,8 +122,10 @@ impl Service {
     }
 }
 
-/// Speaks for one loop of a [`Service`], and does not keep it alive. The watchdog is fed only while every loop serves its
-/// timers, so one that is stuck gets the program restarted.
+/// A handler that reports the state of one loop to a [`Service`]. It does not keep the loop alive.
+///
+/// Watchdog notifications are sent only while every loop runs its timers. If a loop is stuck, systemd therefore
+/// restarts the program.
 #[derive(Debug)]
 pub struct Reporter {
     service: Service,

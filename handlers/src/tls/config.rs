@@ -15,14 +15,17 @@ pub(super) fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::InvalidData), message)
 }
 
-/// For a server with this chain, its own certificate first, and that one's key. One file may hold both. This blocks.
+/// Builds a server configuration from the PEM files of a certificate chain and a private key. This blocks.
 ///
-/// It speaks TLS 1.2 and 1.3. Set `alpn_protocols` on the result for ALPN.
+/// The server's own certificate must come first in the chain, and the key must belong to that certificate. One file may
+/// hold both the chain and the key.
+///
+/// The configuration supports TLS 1.2 and 1.3. Set `alpn_protocols` on the result for ALPN.
 pub fn server_config(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<ServerConfig, Error> {
     ServerCertificate::load(chain, key)?.server_config()
 }
 
-/// A server's chain and key, which can be read again while it runs. Clones are the same one.
+/// A server's certificate chain and private key, which can be reloaded while the server runs. Clones share them.
 #[derive(Debug, Clone)]
 pub struct ServerCertificate(Arc<Current>);
 
@@ -46,15 +49,19 @@ impl ServerCertificate {
         Ok(Self(Arc::new(Current { chain: chain.as_ref().into(), key: key.as_ref().into(), pair })))
     }
 
-    /// Reads them again, for the handshakes from now on. After an error the old pair stays. This blocks, so call it in a
-    /// [job](maypole::Scope::spawn_job): on a signal, on a timer, or when a `FileWatcher` reports the files.
+    /// Reads the files again, and uses the new chain and key for later handshakes.
+    ///
+    /// On error, the old chain and key stay in use.
+    ///
+    /// This blocks, so call it in a [job](maypole::Scope::spawn_job): on a signal, on a timer, or when a `FileWatcher`
+    /// reports that the files have changed.
     pub fn reload(&self) -> Result<(), Error> {
         let pair = read_pair(&self.0.chain, &self.0.key)?;
         *self.0.pair.write().unwrap_or_else(PoisonError::into_inner) = pair;
         Ok(())
     }
 
-    /// A configuration like that of [`server_config`], which presents whichever pair was read last.
+    /// Builds a configuration like [`server_config`] does, but always uses the most recently loaded chain and key.
     pub fn server_config(&self) -> Result<ServerConfig, Error> {
         let builder =
             ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
@@ -76,7 +83,8 @@ invalid(format_args!("cannot use the certificate in {chain:?}: {cause}")) }
     })
 }
 
-/// For a client that trusts the OS's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name. This blocks.
+/// Builds a client configuration that trusts the OS's root certificates, or those that `SSL_CERT_FILE` and
+/// `SSL_CERT_DIR` name. This blocks.
 pub fn client_config() -> Result<ClientConfig, Error> {
     let found = rustls_native_certs::load_native_certs();
     let mut roots = RootCertStore::empty();
@@ -92,7 +100,7 @@ pub fn client_config() -> Result<ClientConfig, Error> {
     trust(roots)
 }
 
-/// For a client that trusts the certificates in this PEM file, and no others. This blocks.
+/// Builds a client configuration that trusts only the certificates in the given PEM file. This blocks.
 pub fn client_config_trusting(authorities: impl AsRef<Path>) -> Result<ClientConfig, Error> {
     let path = authorities.as_ref();
     let mut roots = RootCertStore::empty();

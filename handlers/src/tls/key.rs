@@ -17,9 +17,10 @@ use std::sync::Arc;
 /// What comes before the 32 bytes of an Ed25519 key in PKCS #8, by RFC 8410.
 const PKCS8_START: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
-/// An Ed25519 key with a self-signed certificate, for a server that has no files. It needs the feature `tls-keys`.
+/// An Ed25519 key with a self-signed certificate, for a server that has no certificate files. It needs the feature
+/// `tls-keys`.
 ///
-/// Browsers will not take it. Your own clients do, once they know its fingerprint:
+/// Browsers do not accept the certificate. Your own clients accept it if they pin the key's fingerprint:
 ///
 /// ```
 /// use maypole_handlers::tls::{ServerKey, client_config_pinned};
@@ -43,14 +44,14 @@ fn pkcs8(secret: &[u8; 32]) -> PrivatePkcs8KeyDer<'static> {
 }
 
 impl ServerKey {
-    /// A new key, from the OS's randomness.
+    /// Generates a new key from the OS's random number generator.
     pub fn generate() -> Result<Self, Error> {
         let mut secret = [0; 32];
         aws_lc_rs::rand::fill(&mut secret).map_err(|_| invalid("cannot make a key: there is no randomness"))?;
         Self::from_secret(secret)
     }
 
-    /// The key that has this [secret](Self::secret).
+    /// Restores a key from its [secret](Self::secret).
     pub fn from_secret(secret: [u8; 32]) -> Result<Self, Error> {
         let make = || -> Result<Self, BoxError> {
             let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8(&secret), &PKCS_ED25519)?;
@@ -63,17 +64,20 @@ impl ServerKey {
         make().map_err(|error| invalid("cannot make a key").caused_by(error))
     }
 
-    /// What to store, so that the server has the same key after a restart. Whoever has it can pose as the server.
+    /// Returns the private key. Store it so that the server can use the same key after a restart.
+    ///
+    /// Anyone who has it can impersonate the server.
     pub fn secret(&self) -> [u8; 32] {
         self.secret
     }
 
-    /// What to give its clients. It is no secret, but must reach them unchanged.
+    /// Returns the fingerprint for clients to pin. It is not secret, but must reach the clients unchanged.
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 
-    /// A configuration like that of [`server_config`](super::server_config), for TLS or QUIC.
+    /// Builds a configuration for this key, like [`server_config`](super::server_config) does. It works for TLS and
+    /// QUIC.
     pub fn server_config(&self) -> Result<ServerConfig, Error> {
         let builder =
             ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
@@ -90,14 +94,14 @@ impl fmt::Debug for ServerKey {
     }
 }
 
-/// The SHA-256 hash of a public key, in the form that a certificate has it (SubjectPublicKeyInfo).
+/// The SHA-256 hash of a public key, as encoded in a certificate (SubjectPublicKeyInfo).
 ///
-/// Its text is 64 hexadecimal digits. Parsing takes any letter case, and colons or white space between them.
+/// It is displayed as 64 hexadecimal digits. Parsing ignores case, colons and white space.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
-    /// That of the key in any certificate.
+    /// Returns the fingerprint of the public key in `certificate`.
     pub fn of(certificate: &CertificateDer<'_>) -> Result<Self, Error> {
         let parsed = ParsedCertificate::try_from(certificate);
         let key =
@@ -133,9 +137,9 @@ impl fmt::Debug for Fingerprint {
     }
 }
 
-/// For a client that trusts the server with this key, and no other. It needs the feature `tls-keys`.
+/// Builds a client configuration that trusts only the server with this key. It needs the feature `tls-keys`.
 ///
-/// The names, dates and issuer in the server's certificate do not count.
+/// The names, dates and issuer in the server's certificate are not checked.
 pub fn client_config_pinned(key: Fingerprint) -> Result<ClientConfig, Error> {
     let provider = default_provider();
     let verifier = Arc::new(Pinned { key, algorithms: provider.signature_verification_algorithms });
@@ -164,7 +168,8 @@ impl ServerCertVerifier for Pinned {
             Ok(key) => invalid(format_args!("the server's key is {key}, and not the trusted {}", self.key)),
             Err(error) => error,
         };
-        Err(rustls::CertificateError::Other(rustls::OtherError(Arc::new(problem))).into())
+        // rustls would show a `CertificateError::Other` in its `Debug` form.
+        Err(rustls::Error::Other(rustls::OtherError(Arc::new(problem))))
     }
 
     // These two prove that the server holds the key.

@@ -1,7 +1,7 @@
-//! TLS as a stream layer, from [`rustls`]. It needs the feature `tls`, and the helpers that make configurations
+//! TLS as a stream layer, built on [`rustls`]. It needs the feature `tls`. The helpers that build configurations need
 //! `tls-config`.
 //!
-//! The handler does not change:
+//! A handler needs no changes to run over TLS:
 //!
 //! ```no_run
 //! use maypole::{EventLoop, ListenOptions};
@@ -43,14 +43,17 @@ const STEP: usize = 64 * 1024;
 const LONGEST_MESSAGE: usize = 64 * 1024;
 const IDLE_BUFFER: usize = 4 * 1024;
 
-/// One end of a TLS connection.
+/// A layer that implements the client or server side of a TLS connection.
 ///
-/// Writes wait for the handshake, and none goes out if that fails. Add it in mid-stream for STARTTLS: what the peer had
-/// sent beyond that point is taken as TLS, so nothing in the clear can pass for protected.
+/// Writes are queued until the handshake has finished. If the handshake fails, none of them is sent.
 ///
-/// Closing or half-closing sends `close_notify`, and the peer's is `on_eof`. A connection that ends without one fails as
-/// [`Truncated`](ErrorKind::Truncated), after what did arrive has been delivered. Any other failure is of the kind
-/// [`Protocol`](ErrorKind::Protocol), with a [`rustls::Error`] [underneath](Error::downcast_ref).
+/// For STARTTLS, add the layer to a stream that is already in use. Any further input that the peer has already sent is
+/// treated as TLS, so plaintext cannot be mistaken for encrypted data.
+///
+/// Closing or half-closing the stream sends `close_notify`. When the peer's `close_notify` arrives, the loop calls
+/// `on_eof`. A connection that ends without `close_notify` fails with [`Truncated`](ErrorKind::Truncated), after the
+/// data that did arrive has been delivered. Any other TLS failure is a [`Protocol`](ErrorKind::Protocol) error, with a
+/// [`rustls::Error`] as its [cause](Error::downcast_ref).
 #[derive(Debug)]
 pub struct Tls {
     connection: Option<Connection>,
@@ -61,7 +64,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// The end that was connected to. It declines early data (0-RTT), whatever `config` says.
+    /// Creates the server side. It rejects early data (0-RTT), even if `config` allows it.
     pub fn server(config: Arc<ServerConfig>) -> Self {
         Self::new(ServerConnection::new(config).map_err(failure).map(|mut connection| {
             // It can be replayed, and a handler could not tell it from the rest. The client sends it again.
@@ -70,7 +73,9 @@ impl Tls {
         }))
     }
 
-    /// The end that connected. The server's certificate must be for `host`, a name or an IP address without a port.
+    /// Creates the client side.
+    ///
+    /// The server's certificate must be valid for `host`, which is a name or an IP address without a port.
     pub fn client(config: Arc<ClientConfig>, host: &str) -> Self {
         let name = ServerName::try_from(host.to_owned()).map_err(|_| {
             let message = format_args!("TLS: {host:?} is neither a host name nor an IP address");
@@ -86,8 +91,11 @@ impl Tls {
         }
     }
 
-    /// What was agreed, from [`on_handshake`](maypole::Handler::on_handshake) on: the ALPN protocol, the version, the
-    /// peer's certificates and more. Get the layer with [`Scope::layer`](maypole::Scope::layer).
+    /// Returns the rustls connection, which has the negotiated ALPN protocol, the version, the peer's certificates and
+    /// more.
+    ///
+    /// It is available from [`on_handshake`](maypole::Handler::on_handshake) on. Get the layer with
+    /// [`Scope::layer`](maypole::Scope::layer).
     pub fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref().filter(|connection| !connection.is_handshaking())
     }
@@ -201,6 +209,10 @@ impl Layer for Tls {
 
     fn joins_writes(&self) -> bool {
         true
+    }
+
+    fn is_deterministic(&self) -> bool {
+        false
     }
 
     fn is_ready(&self) -> bool {

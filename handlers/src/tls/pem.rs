@@ -9,7 +9,7 @@ use std::path::Path;
 
 const LARGEST_FILE: usize = 4 * 1024 * 1024;
 
-/// All the certificates in a PEM file of at most 4 MiB, in order. There must be one. This blocks.
+/// Reads all certificates from a PEM file of at most 4 MiB, in order. Fails if there are none. This blocks.
 pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'static>>, Error> {
     read(path.as_ref(), "certificate", |text| match CertificateDer::pem_slice_iter(text).collect() {
         Ok(all) if Vec::is_empty(&all) => Err(pem::Error::NoItemsFound),
@@ -17,7 +17,7 @@ pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'s
     })
 }
 
-/// The first private key in a PEM file of at most 4 MiB. It cannot be encrypted. This blocks.
+/// Reads the first private key from a PEM file of at most 4 MiB. The key must not be encrypted. This blocks.
 pub fn read_key(path: impl AsRef<Path>) -> Result<PrivateKeyDer<'static>, Error> {
     read(path.as_ref(), "private key", PrivateKeyDer::from_pem_slice)
 }

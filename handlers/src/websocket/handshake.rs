@@ -219,6 +219,9 @@ pub(super) fn ask(link: &mut Link, options: &Options, host: &str, path: &str) ->
     if let Some(compression) = options.compression {
         request.headers_mut().insert(header::SEC_WEBSOCKET_EXTENSIONS, deflate::offer(compression).parse()?);
     }
+    // From the loop, so that a replay asks with the key that the recorded answer is for.
+    let nonce: Vec<_> = (0..16).map(|_| link.random(0..256) as u8).collect();
+    request.headers_mut().insert(header::SEC_WEBSOCKET_KEY, data_encoding::BASE64.encode(&nonce).parse()?);
     add_headers(request.headers_mut(), options)?;
 
     let offers = request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().flat_map(HeaderValue::to_str);

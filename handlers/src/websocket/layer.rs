@@ -23,31 +23,39 @@ enum State {
     Open(Session),
 }
 
-/// One end of a WebSocket. Ask it about the connection through [`Scope::layer`](maypole::Scope::layer).
+/// A layer that implements the client or server side of a WebSocket connection.
 ///
-/// Pings are answered. Closing or half-closing sends a close frame, and the peer's is `on_eof`; the answer to that waits
-/// until the stream is closed, so late replies still go out. A connection that ends without one fails as
-/// [`Truncated`](ErrorKind::Truncated). A peer that breaks a rule gets the status code for it, and the stream fails as
-/// [`Protocol`](ErrorKind::Protocol).
+/// Get it with [`Scope::layer`](maypole::Scope::layer) to inspect the connection. It answers pings automatically.
+///
+/// Closing or half-closing the stream sends a close frame. When the peer's close frame arrives, the loop calls
+/// `on_eof`. The answering close frame is not sent until the stream is closed, so the handler can still write replies.
+///
+/// A connection that ends without a close frame fails with [`Truncated`](ErrorKind::Truncated). If the peer violates
+/// the protocol, it receives the matching status code, and the stream fails with [`Protocol`](ErrorKind::Protocol).
 #[derive(Debug)]
 pub struct WebSocket {
     state: State,
 }
 
 impl WebSocket {
-    /// The server's end of a new connection. It reads a request for any path, of at most 16 KiB and 100 headers, and
-    /// answers one that is no WebSocket's with an HTTP error.
+    /// Creates the server side of a new connection.
+    ///
+    /// It reads a handshake request for any path, with at most 16 KiB and 100 headers. A request that is not a
+    /// WebSocket handshake receives an HTTP error.
     pub fn server(options: Options) -> Self {
         Self::new(options, Stage::AwaitingRequest { seen: 0 })
     }
 
-    /// Like [`server`](Self::server), for a request that the handler has read already with
-    /// [`RequestHead`](crate::http::RequestHead), to route it or check its credentials. It has no `on_handshake`.
+    /// Like [`server`](Self::server), but for a request that the handler has already read with
+    /// [`RequestHead`](crate::http::RequestHead).
+    ///
+    /// Use this to route the request or check its credentials first. `on_handshake` is not called for this layer.
     pub fn upgrade(request: &[u8], options: Options) -> Self {
         Self::new(options, Stage::Upgrading(request.to_vec()))
     }
 
-    /// The client's end. It asks `host`, such as `example.com:8000`, for `path`, such as `/feed?since=5`.
+    /// Creates the client side, which requests `path`, such as `/feed?since=5`, from `host`, such as
+    /// `example.com:8000`.
     pub fn client(host: &str, path: &str, options: Options) -> Self {
         Self::new(options, Stage::Asking { host: host.into(), path: path.into() })
     }
@@ -73,12 +81,12 @@ impl WebSocket {
         }
     }
 
-    /// The path that was asked for, with its query. Empty until the handshake has finished.
+    /// Returns the requested path, with its query. It is empty until the handshake has finished.
     pub fn path(&self) -> &str {
         self.session().map_or("", |session| &session.terms.path)
     }
 
-    /// The first header of this name, in any letter case, that the peer sent in the handshake.
+    /// Returns the first header called `name` that the peer sent in the handshake. The name is case-insensitive.
     pub fn header(&self, name: &str) -> Option<&str> {
         let session = self.session()?;
         if session.terms.role == Role::Server && name.eq_ignore_ascii_case("Sec-WebSocket-Key") {
@@ -87,7 +95,7 @@ impl WebSocket {
         session.terms.header(name)
     }
 
-    /// The [subprotocol](Options::protocol) that was agreed.
+    /// Returns the negotiated [subprotocol](Options::protocol).
     pub fn protocol(&self) -> Option<&str> {
         self.session()?.terms.protocol.as_deref()
     }
@@ -97,18 +105,20 @@ impl WebSocket {
         self.session().is_some_and(|session| session.terms.deflate.is_some())
     }
 
-    /// In `on_read`, the kind of that message.
+    /// Returns the kind of the message that `on_read` is currently receiving.
     #[inline]
     pub fn kind(&self) -> Kind {
         self.session().map_or(Kind::Binary, |session| session.kind)
     }
 
-    /// Whether the latest [`ping`](super::ping) is unanswered. A paused stream reads no answer.
+    /// Returns whether the latest [`ping`](super::ping) is unanswered. A paused stream does not read the pong.
     pub fn awaits_pong(&self) -> bool {
         self.session().is_some_and(|session| session.awaits_pong)
     }
 
-    /// From `on_eof` on, the status code and reason with which the peer closed. The code is 1005 if it gave none.
+    /// Returns the status code and reason from the peer's close frame.
+    ///
+    /// They are available from `on_eof` on. The code is 1005 if the peer sent no code.
     pub fn close_status(&self) -> Option<(u16, &str)> {
         self.session()?.peers_close().map(|frame| (frame.code, &*frame.reason))
     }

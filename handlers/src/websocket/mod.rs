@@ -1,6 +1,7 @@
 //! WebSocket as a stream layer. It needs the feature `websocket`, and for compression `websocket-deflate`.
 //!
-//! Each message is one `on_read`, and each write one message. For `wss`, put it on top of a TLS layer.
+//! Each incoming message is one call to `on_read`. Each write sends one message. For `wss`, add this layer on top of a
+//! TLS layer.
 //!
 //! ```
 //! use maypole::{Context, Handler, ListenOptions, Result, StreamId};
@@ -42,11 +43,13 @@ use maypole::{Scope, StreamId};
 
 const LONGEST_REASON: usize = 123;
 
-/// What a message holds.
+/// The type of a WebSocket message: text or binary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// UTF-8. Writing anything else as text closes the stream with an error, and that includes part of a character, as a
-    /// proxy or `write_from` may write.
+    /// UTF-8 text.
+    ///
+    /// Writing invalid UTF-8 as text closes the stream with an error. That includes a partial character, which a proxy
+    /// or `write_from` may write.
     Text,
     /// Any bytes.
     Binary,
@@ -59,23 +62,26 @@ enum Control {
     Close { code: u16, reason: [u8; LONGEST_REASON], len: usize },
 }
 
-/// Writes one message of this kind, where a plain write has [the kind that the options set](Options::kind).
+/// Writes one message of the given kind. A plain write uses [the kind set in the options](Options::kind).
 pub fn send(cx: &mut Scope, stream: StreamId, kind: Kind, message: impl AsRef<[u8]>) {
     cx.write_tagged(stream, kind, message);
 }
 
-/// Sends a ping, after what has been written. [`WebSocket::awaits_pong`] tells whether it has been answered.
+/// Sends a ping, after any data already written. [`WebSocket::awaits_pong`] returns `true` while the ping is
+/// unanswered.
 ///
-/// To find dead peers, do this on a timer, and abort the streams that still await the pong from the time before.
+/// To detect dead peers, send pings on a timer, and abort any stream that has not answered the previous ping.
 pub fn ping(cx: &mut Scope, stream: StreamId) {
     cx.write_tagged(stream, Control::Ping, []);
 }
 
-/// [Closes](Scope::close) the stream with this status code and reason, where a plain close gives 1000, the
-/// owner's end 1001, a frame that is too long 1009, and any other error 1011.
+/// [Closes](Scope::close) the stream with the given status code and reason.
 ///
-/// The reason is cut to 123 bytes. The codes that may be sent are 1000 to 1003, 1007 to 1014, and 3000 to 4999.
-/// Any other closes the stream with an error.
+/// The reason is truncated to 123 bytes. The valid codes are 1000 to 1003, 1007 to 1014, and 3000 to 4999. Any other
+/// code closes the stream with an error.
+///
+/// Without this function, the code is 1000 for a plain close, 1001 when the owning handler stops, 1009 for a frame that
+/// is too long, and 1011 for any other error.
 pub fn close(cx: &mut Scope, stream: StreamId, code: u16, reason: &str) {
     let len = reason.floor_char_boundary(LONGEST_REASON);
     let mut bytes = [0; LONGEST_REASON];

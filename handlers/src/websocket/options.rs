@@ -33,58 +33,67 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The kind of message that a plain write is. Default: binary.
+    /// Sets the kind of message that a plain write sends. Default: binary.
     pub fn kind(mut self, kind: Kind) -> Self {
         self.kind = kind;
         self
     }
 
-    /// Lets a handler that speaks in lines run unchanged. Each incoming message gets an LF unless it ends in one, and
-    /// plain writes go out as one message for each line, without its LF. Default: off.
+    /// Converts between messages and lines, so that a line-based handler runs unchanged. Default: off.
+    ///
+    /// An LF is appended to each incoming message that does not end in one. Plain writes are sent as one message per
+    /// line, without the LF.
     pub fn lines(mut self, is_lines: bool) -> Self {
         self.is_lines = is_lines;
         self
     }
 
-    /// The most bytes in an incoming message, and in an outgoing [line](Self::lines) that has not ended. More closes the
-    /// stream as [`FrameTooLong`](maypole::ErrorKind::FrameTooLong). A compressed message counts by its
-    /// inflated size. Default: 1 MiB. At most 1 GiB.
+    /// Sets the maximum size in bytes of an incoming message. Default: 1 MiB. At most 1 GiB.
+    ///
+    /// The limit also applies to an unfinished outgoing [line](Self::lines). For a compressed message, it applies to
+    /// the decompressed size. Exceeding it closes the stream with [`FrameTooLong`](maypole::ErrorKind::FrameTooLong).
     pub fn message_limit(mut self, bytes: usize) -> Self {
         self.message_limit = bytes.min(1 << 30);
         self
     }
 
-    /// Lets a server take browsers from one more origin, such as `https://example.com`, or with `*` from all.
+    /// Adds an origin from which a server accepts browsers, such as `https://example.com`. `*` allows all origins.
     ///
-    /// By default a request whose `Origin` is not its `Host` gets 403, since any page can make its visitors' browsers
-    /// connect anywhere. Other clients send no `Origin`, and are let in.
+    /// By default, a request whose `Origin` does not match its `Host` receives status 403, because any web page can
+    /// make a browser connect to any server. Clients other than browsers send no `Origin`, and are accepted.
     pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
         self.origins.push(origin.into());
         self
     }
 
-    /// Makes a server answer to this name, such as `example.com` on any port, or `example.com:8000`. Once it has one, a request
-    /// for any other gets 421. Default: it answers to all.
+    /// Adds a host name that a server accepts, such as `example.com` (any port) or `example.com:8000`.
     ///
-    /// The check of `Origin` needs this to hold against DNS rebinding, in which a stranger's page makes its own name point here.
+    /// By default, all hosts are accepted. Once a host has been added, a request for an unlisted host receives status
+    /// 421.
+    ///
+    /// Without this list, the `Origin` check does not stop DNS rebinding, in which an attacker's web page points its
+    /// own host name at your server.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.hosts.push(host.into());
         self
     }
 
-    /// Adds a subprotocol, less preferred than those before. A client offers all, and fails unless the server picks one.
-    /// A server picks its first that is offered, or goes on with none.
+    /// Adds a subprotocol. Subprotocols added earlier are preferred.
+    ///
+    /// A client offers all its subprotocols, and fails unless the server selects one of them. A server selects the
+    /// first of its own that the client offers. If there is no match, the server continues without a subprotocol.
     pub fn protocol(mut self, name: impl Into<String>) -> Self {
         self.protocols.push(name.into());
         self
     }
 
-    /// Whether a server answers 400 to a client that offers none of its [subprotocols](Self::protocol). Default: no.
+    /// Sets whether a server responds with status 400 to a client that offers none of the server's
+    /// [subprotocols](Self::protocol). Default: `false`.
     pub fn require_protocol(mut self, is_required: bool) -> Self {
         self.requires_protocol = is_required;
         self
@@ -101,9 +110,9 @@ impl Options {
         self
     }
 
-    /// Adds a header to a client's request, or to a server's consent. A malformed one closes the stream with an error.
+    /// Adds a header to a client's handshake request, or to a server's 101 response.
     ///
-    /// A client's `Host` takes the place of the one that it would send.
+    /// A malformed header closes the stream with an error. On a client, a `Host` header replaces the default one.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.push((name.into(), value.into()));
         self

@@ -1,8 +1,8 @@
-//! What holds both for a real server and for the stand-in.
+//! What holds both for a real server and for the server in memory.
 
 use super::world::{Message, Recorder, Seen, World, pump_until};
 use crate::prelude::*;
-use maypole_handlers::nats::NatsOptions;
+use maypole_handlers::nats::Options;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ type MakeWorld = fn(Builder) -> World;
 
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {
-        mod stand_in {
+        mod memory_server {
             $(#[test]
             fn $test() {
                 super::$test(super::World::simulated);
@@ -101,7 +101,7 @@ fn a_name_is_never_subject_syntax(make: MakeWorld) {
     for (node, name) in nodes.iter().zip(names) {
         world.subscribe(node, name);
     }
-    let stranger = world.node_with(&NatsOptions::new().namespace("*"));
+    let stranger = world.node_with(&Options::new().namespace("*"));
     stranger.nats.topic("a").unwrap().publish(&"other namespace").unwrap();
     world.sync(&stranger);
     for text in [None, Some("last")] {
@@ -138,7 +138,7 @@ fn every_failure_of_an_ask_is_an_error(make: MakeWorld) {
 fn a_full_buffer_refuses_says_so_and_counts_in_the_budget(make: MakeWorld) {
     let budget = MemoryBudget::new(64 * MIB);
     let mut world = make(EventLoop::builder().memory_budget(budget.clone()));
-    let server = world.node_with(&NatsOptions::new().buffer(35_000));
+    let server = world.node_with(&Options::new().buffer_limit(35_000));
     let client = world.node();
     world.serve(&server, "work");
     // The server's loop is not run meanwhile.

@@ -1,4 +1,4 @@
-//! Handlers across machines. `contract.rs` runs against the stand-in in a simulation, and against a real server.
+//! Handlers across machines. `contract.rs` runs against the server in memory in a simulation, and against a real server.
 //! What needs `nats-server` is ignored unless `scripts/test-interop` asks for it.
 
 mod contract;

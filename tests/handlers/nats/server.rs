@@ -2,11 +2,11 @@
 
 #[cfg(unix)]
 use super::world::Message;
-use super::world::{NatsServer, World};
+use super::world::World;
 use crate::prelude::*;
-use maypole_handlers::nats::{Nats, NatsOptions};
+use maypole_handlers::nats::{Nats, Options};
 
-fn refusal(url: &str, options: &NatsOptions) -> Error {
+fn refusal(url: &str, options: &Options) -> Error {
     let error = Nats::connect(url, options).unwrap_err();
     assert!(!format!("{error} {options:?}").contains("secret"), "{error}");
     error
@@ -14,7 +14,7 @@ fn refusal(url: &str, options: &NatsOptions) -> Error {
 
 #[test]
 fn a_wrong_url_or_a_closed_port_is_an_error_without_the_password() {
-    let options = NatsOptions::new().token("secret");
+    let options = Options::new().token("secret");
     let wrong = [
         "",
         " , ",
@@ -40,7 +40,7 @@ fn a_wrong_url_or_a_closed_port_is_an_error_without_the_password() {
 #[ignore = "needs nats-server"]
 fn credentials_come_from_the_url_or_the_options() {
     let denied = ErrorKind::Io(io::ErrorKind::PermissionDenied);
-    let none = NatsOptions::new();
+    let none = Options::new();
     let server = NatsServer::start(-1, &["--user", "ann", "--pass", "secret/,@"]);
     let url = |login: &str| format!("{login}127.0.0.1:{}", server.port);
     Nats::connect(&url("ann:secret%2F%2C%40@"), &none).unwrap();
@@ -58,9 +58,9 @@ fn tls_checks_the_server_and_is_never_left_out() {
     let certificates = Certificates::default();
     let [certificate, key] = ["cert.pem", "key.pem"].map(|name| certificates.path(name).display().to_string());
     let server = NatsServer::start(-1, &["--tls", "--tlscert", &certificate, "--tlskey", &key]);
-    let trusting = NatsOptions::new().tls(certificates.client());
+    let trusting = Options::new().tls(certificates.client());
     Nats::connect(&server.url(), &trusting).unwrap();
-    assert!(refusal(&server.url(), &NatsOptions::new()).to_string().contains("certificate"));
+    assert!(refusal(&server.url(), &Options::new()).to_string().contains("certificate"));
     refusal(&NatsServer::start(-1, &[]).url(), &trusting);
 }
 
@@ -71,7 +71,7 @@ fn what_was_published_is_sent_when_the_connection_is_dropped() {
     let subscriber = world.node();
     world.subscribe(&subscriber, "news");
     let World::Real(_, server) = &world else { unreachable!() };
-    let topic = Nats::connect(&server.url(), &NatsOptions::new()).unwrap().topic("news").unwrap();
+    let topic = Nats::connect(&server.url(), &Options::new()).unwrap().topic("news").unwrap();
     (0..1000).for_each(|_| topic.publish(&"x").unwrap());
     drop(topic);
     assert!(world.take(&subscriber, 1000).iter().all(Result::is_ok));
@@ -82,7 +82,7 @@ fn what_was_published_is_sent_when_the_connection_is_dropped() {
 #[ignore = "needs nats-server"]
 fn a_server_that_stands_still_fills_the_buffer_and_is_given_up_with_what_waited() {
     let mut world = World::real(EventLoop::builder());
-    let watcher = world.node_with(&NatsOptions::new().buffer(32 * MIB));
+    let watcher = world.node_with(&Options::new().buffer_limit(32 * MIB));
     let [worker, asker] = [(); 2].map(|()| world.node_on(watcher.nats.clone()));
     world.run(&watcher, |cx| watcher.nats.watch(cx, Message::done));
     world.serve(&worker, "work");

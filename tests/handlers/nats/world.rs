@@ -2,50 +2,10 @@
 
 use crate::prelude::*;
 use maypole::sim::Sim;
-use maypole_handlers::nats::{Nats, NatsOptions, Remote, StandIn};
+use maypole_handlers::nats::{MemoryServer, Nats, Options, Remote};
 use std::cell::RefCell;
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-
-pub struct NatsServer {
-    process: Child,
-    pub port: u16,
-}
-
-impl NatsServer {
-    /// The port -1 is any.
-    pub fn start(port: i32, flags: &[&str]) -> Self {
-        let mut command = Command::new("nats-server");
-        command.args(["--addr", "127.0.0.1", "--port", &port.to_string()]).args(flags).stderr(Stdio::piped());
-        let mut process = command.spawn().expect("nats-server is installed");
-        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let port = log.find_map(|line| line.split_once("client connections on 127.0.0.1:")?.1.parse().ok());
-        thread::spawn(move || log.count());
-        Self { process, port: port.expect("nats-server has started") }
-    }
-
-    #[cfg(unix)]
-    pub fn signal(&self, signal: i32) {
-        send_signal(self.process.id(), signal);
-    }
-
-    pub fn url(&self) -> String {
-        format!("nats://127.0.0.1:{}", self.port)
-    }
-
-    fn kill(&mut self) {
-        let _ = self.process.kill();
-        self.process.wait().unwrap();
-    }
-}
-
-impl Drop for NatsServer {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
 
 pub enum Message {
     Request(String, Reply<String>),
@@ -125,7 +85,7 @@ pub fn pump_until(event_loop: &mut EventLoop, is_done: impl Fn() -> bool) {
 }
 
 pub enum World {
-    Simulated(Box<Sim>, StandIn),
+    Simulated(Box<Sim>, MemoryServer),
     Real(Box<EventLoop>, NatsServer),
 }
 
@@ -134,7 +94,7 @@ impl World {
         let mut sim = Sim::new(1);
         sim.set_strict(true);
         sim.host_with("host", builder, |_| ());
-        Self::Simulated(sim.into(), StandIn::new())
+        Self::Simulated(sim.into(), MemoryServer::new())
     }
 
     pub fn real(builder: Builder) -> Self {
@@ -149,12 +109,12 @@ impl World {
     }
 
     pub fn node(&mut self) -> Node {
-        self.node_with(&NatsOptions::new())
+        self.node_with(&Options::new())
     }
 
-    pub fn node_with(&mut self, options: &NatsOptions) -> Node {
+    pub fn node_with(&mut self, options: &Options) -> Node {
         let nats = match self {
-            Self::Simulated(_, stand_in) => stand_in.connect(options),
+            Self::Simulated(_, memory_server) => memory_server.connect(options),
             Self::Real(_, server) => Nats::connect(&server.url(), options).unwrap(),
         };
         self.node_on(nats)
@@ -225,14 +185,14 @@ impl World {
 
     pub fn stop_nats(&mut self) {
         match self {
-            Self::Simulated(_, stand_in) => stand_in.stop(),
+            Self::Simulated(_, memory_server) => memory_server.stop(),
             Self::Real(_, server) => server.kill(),
         }
     }
 
     pub fn start_nats(&mut self) {
         match self {
-            Self::Simulated(_, stand_in) => stand_in.start(),
+            Self::Simulated(_, memory_server) => memory_server.start(),
             Self::Real(_, server) => *server = NatsServer::start(server.port.into(), &[]),
         }
     }

@@ -2,10 +2,11 @@
 //!
 //! The thread leaves the child unreaped, which keeps its pid from being reused while it may still be sent a signal.
 
-use super::{Group, child_calls as calls, native};
+use super::child_calls::{self as calls, Group};
+use super::native;
 use crate::base::error::catch;
 use crate::base::lock::lock;
-use crate::driver::{Isolation, PipeEnd, Signal};
+use crate::driver::{Child, ChildControl, Isolation, ProcessGroup, Signal};
 use std::io;
 use std::process::{self, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -23,49 +24,52 @@ impl Drop for Shared {
     }
 }
 
-pub(crate) struct Child {
+struct Control {
     shared: Arc<Shared>,
-    pub pid: u32,
     group: Option<Group>,
-    /// The master of its terminal.
-    pub terminal: Option<PipeEnd>,
-    /// Its stdin, stdout and stderr, where the command asked for a pipe.
-    pub pipes: [Option<PipeEnd>; 3],
 }
 
-impl Child {
-    pub(super) fn spawn(command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Self> {
-        // The thread comes first, since a child that was started could not be taken back.
-        let (sender, started) = crossbeam_channel::bounded::<Arc<Shared>>(1);
-        thread::Builder::new().name("maypole-child".into()).stack_size(STACK).spawn(move || {
-            if let Ok(shared) = started.recv() {
-                let id = calls::id(&lock(&shared.0));
-                calls::wait_for_exit(id);
-                on_exit.wake();
-            }
-        })?;
-        // `std` panics when it cannot reap a child whose `exec` failed, as it cannot while SIGCHLD is ignored.
-        let lost = |_| io::Error::other("it did not start, and other code took the reason, as ignoring SIGCHLD does");
-        let (mut child, group, terminal) = catch(|| calls::spawn(command, isolation)).map_err(lost)??;
-        let stdout = child.stdout.take().map(native::pipe_reader);
-        let stderr = child.stderr.take().map(native::pipe_reader);
-        let pid = child.id();
-        let pipes = [child.stdin.take().map(native::pipe_writer), stdout, stderr];
-        let shared = Arc::new(Shared(Mutex::new(child)));
-        let _ = sender.send(shared.clone());
-        Ok(Self { shared, pid, group, terminal, pipes })
-    }
+pub(super) fn spawn(command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child> {
+    // The thread comes first, since a child that was started could not be taken back.
+    let (sender, started) = crossbeam_channel::bounded::<Arc<Shared>>(1);
+    thread::Builder::new().name("maypole-child".into()).stack_size(STACK).spawn(move || {
+        if let Ok(shared) = started.recv() {
+            let id = calls::id(&lock(&shared.0));
+            calls::wait_for_exit(id);
+            on_exit.wake();
+        }
+    })?;
+    // `std` panics when it cannot reap a child whose `exec` failed, as it cannot while SIGCHLD is ignored.
+    let lost = |_| io::Error::other("it did not start, and other code took the reason, as ignoring SIGCHLD does");
+    let (mut child, group, terminal) = catch(|| calls::spawn(command, isolation)).map_err(lost)??;
+    let stdout = child.stdout.take().map(native::pipe_reader);
+    let stderr = child.stderr.take().map(native::pipe_reader);
+    let pid = child.id();
+    let pipes = [child.stdin.take().map(native::pipe_writer), stdout, stderr, terminal];
+    let shared = Arc::new(Shared(Mutex::new(child)));
+    let _ = sender.send(shared.clone());
+    Ok(Child { pid, pipes, control: Box::new(Control { shared, group }) })
+}
 
-    /// `None` kills it.
-    pub fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
+impl ChildControl for Control {
+    fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
         calls::signal(&mut lock(&self.shared.0), self.group.as_ref(), signal)
     }
 
-    /// For once it has exited. Also returns its group, if that has other members left.
-    pub fn reap(self) -> (io::Result<ExitStatus>, Option<Group>) {
+    fn reap(self: Box<Self>) -> (io::Result<ExitStatus>, Option<Box<dyn ProcessGroup>>) {
         let waited = lock(&self.shared.0).try_wait();
         let status =
             waited.and_then(|status| status.ok_or_else(|| io::Error::other("the system would not wait for it")));
-        (status, self.group.filter(Group::has_members))
+        (status, self.group.filter(Group::has_members).map(|group| Box::new(group) as _))
+    }
+}
+
+impl ProcessGroup for Group {
+    fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
+        Group::signal(self, signal)
+    }
+
+    fn has_members(&self) -> bool {
+        Group::has_members(self)
     }
 }

@@ -19,6 +19,8 @@ mod pool;
 #[cfg(unix)]
 mod pty;
 mod reactor;
+#[cfg(feature = "record")]
+pub(super) mod recording;
 mod relay;
 mod sendfile;
 #[cfg(unix)]
@@ -50,8 +52,6 @@ mod udp_batching;
 #[cfg_attr(windows, path = "unix_socket_windows.rs")]
 mod unix_socket;
 
-pub(crate) use child::Child;
-pub(crate) use child_calls::Group;
 pub(crate) use sendfile::FileSender;
 pub(crate) use socket::is_out_of_buffers;
 

@@ -1,8 +1,8 @@
 //! `System` on the operating system.
 
-use super::{Child, OsDriver, allocator, native};
+use super::{OsDriver, allocator, child, native};
 use crate::base::table::Index;
-use crate::driver::{Isolation, OpenedPipe, PipeEnd, Signal, System, TerminalSize};
+use crate::driver::{Child, Isolation, OpenedPipe, PipeEnd, Signal, System, TerminalSize};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::process::Command;
@@ -22,7 +22,7 @@ impl System for OsDriver {
     }
 
     fn spawn(&self, command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child> {
-        Child::spawn(command, isolation, on_exit)
+        child::spawn(command, isolation, on_exit)
     }
 
     fn resize_terminal(&self, stream: Index, size: TerminalSize) -> io::Result<()> {

@@ -18,8 +18,9 @@ impl FaultRate {
 
 /// The faults that a [`Sim`](crate::sim::Sim) draws from its seed.
 ///
-/// A chance is from 0 to 1. An interval is a mean, at least 1 ms, and [`Duration::MAX`] means never. A fault that
-/// may last for `Duration::MAX` never ends. No seeded fault ends one that a command began.
+/// A chance is a probability from 0 to 1. An interval is the mean time between faults, and is at least 1 ms. An
+/// interval of [`Duration::MAX`] means never. A fault whose longest duration is `Duration::MAX` never ends. A random
+/// fault never ends a fault that the test started explicitly.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Faults {
@@ -71,8 +72,10 @@ impl Faults {
         }
     }
 
-    /// Everything that breaks no connection: up to 20 ms of latency, 10 MB/s, buffers of 1 to 64 KiB, 2 ms of lag, and a
-    /// quarter of reads and writes cut short. Of twenty datagrams one is lost, one repeated and one reordered.
+    /// Enables the faults that do not break connections.
+    ///
+    /// These are up to 20 ms of latency, 10 MB/s of bandwidth, buffers of 1 to 64 KiB and 2 ms of lag. A quarter of
+    /// reads and writes are partial. Datagrams are lost, duplicated and reordered, each with a chance of one in twenty.
     pub fn mild() -> Self {
         Self::none()
             .latency(Duration::from_micros(100)..=Duration::from_millis(20))
@@ -86,8 +89,10 @@ impl Faults {
             .reordered_datagrams(0.05)
     }
 
-    /// [`mild`](Self::mild), and one connection in twenty refused. About every 5 s comes a reset, a shortage of descriptors
-    /// and a partition, and every 20 s a crash. They last for up to 2 s.
+    /// Enables the faults of [`mild`](Self::mild), plus faults that break connections.
+    ///
+    /// One connection in twenty is refused. A reset, a file descriptor shortage and a partition each occur about every
+    /// 5 s, and a crash about every 20 s. They last for up to 2 s.
     pub fn harsh() -> Self {
         let every = Duration::from_secs(5);
         let longest = Duration::from_secs(2);
@@ -129,8 +134,10 @@ impl Faults {
         self
     }
 
-    /// How late a host may wake. Events then pile up and come in any order, and some turns are cut short, as by a
-    /// [pump's](crate::EventLoop::pump) budget.
+    /// Sets the maximum delay before a host wakes up.
+    ///
+    /// Events accumulate during the delay, and are delivered in any order. Some turns also end early, as when the
+    /// budget of a [pump](crate::EventLoop::pump) runs out.
     pub fn lag(mut self, most: Duration) -> Self {
         self.lag = most;
         self
@@ -148,8 +155,10 @@ impl Faults {
         self
     }
 
-    /// The chance that a TCP segment between two hosts is lost. It is sent again after 200 ms, or 1 s for a connect, and
-    /// all behind it waits. That time doubles with each further loss, six times at most.
+    /// The chance that a TCP segment between two hosts is lost.
+    ///
+    /// The segment is retransmitted after 200 ms, or after 1 s when connecting, and later data waits for it. The delay
+    /// doubles with each further loss, at most six times.
     pub fn lost_segments(mut self, chance: f64) -> Self {
         self.segment_losses = chance;
         self

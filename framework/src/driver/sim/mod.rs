@@ -19,7 +19,6 @@ mod udp;
 mod world;
 
 pub use faults::Faults;
-pub(crate) use timeline::Preview;
 pub use timeline::Timeline;
 pub(crate) use world::{SimAction, TESTER, World};
 

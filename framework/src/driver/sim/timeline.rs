@@ -1,12 +1,12 @@
 //! The record of what happened in a simulation.
 
+use crate::base::text::escape_controls;
 use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 const ENTRIES_KEPT: usize = 10_000;
-const BYTES_SHOWN: usize = 48;
 
 /// What happened in a simulation: callbacks, packets, faults and notes, a line each.
 ///
@@ -20,10 +20,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub(super) fn add(&mut self, at: Duration, host: &str, what: fmt::Arguments<'_>) {
-        let mut text = format!("{host:<10} {what}");
-        if text.contains(char::is_control) {
-            text = text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect();
-        }
+        let text = escape_controls(format!("{host:<10} {what}"));
         (at, &text).hash(&mut self.hasher);
         self.count += 1;
         if self.entries.len() == ENTRIES_KEPT {
@@ -52,15 +49,5 @@ impl fmt::Display for Timeline {
 impl fmt::Debug for Timeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// The size and the start of some bytes.
-pub(crate) struct Preview<'a>(pub &'a [u8]);
-
-impl fmt::Display for Preview<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (start, rest) = self.0.split_at(self.0.len().min(BYTES_SHOWN));
-        write!(f, "{} B \"{}\"{}", self.0.len(), start.escape_ascii(), if rest.is_empty() { "" } else { "…" })
     }
 }

@@ -3,7 +3,8 @@
 use super::event_queue::SimEvent;
 use super::socket::{Holder, Role, Socket};
 use super::world::{TESTER, World};
-use super::{HostIndex, Preview, SocketId};
+use super::{HostIndex, SocketId};
+use crate::base::text::Preview;
 use crate::driver::{Origin, Readable, Route, SocketOptions, UdpBinding, UdpCommand};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};

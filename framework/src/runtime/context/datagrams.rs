@@ -4,17 +4,18 @@ use super::Scope;
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::StreamId;
-use crate::driver::{Interface, Route, UdpCommand};
+use crate::driver::{Interface, Output, Route, UdpCommand};
 use crate::stream::kind::datagram;
 use crate::stream::options::UdpOptions;
 use std::net::{IpAddr, SocketAddr};
 
 /// # UDP
 ///
-/// A UDP socket is a stream whose input comes to [`on_datagram`](crate::Handler::on_datagram). It is paused, closed and
-/// handed over like any other, has `on_write` and `on_close`, and takes part in backpressure. What goes wrong with one
-/// datagram comes to [`on_error`](crate::Handler::on_error), and never ends the socket. Giving it a framing or a
-/// layer closes it with an error.
+/// A UDP socket is a stream whose input is delivered to [`on_datagram`](crate::Handler::on_datagram). It can be paused,
+/// closed and handed over like any other stream. It receives `on_write` and `on_close`, and takes part in backpressure.
+///
+/// An error with a single datagram is passed to [`on_error`](crate::Handler::on_error), and never closes the socket.
+/// Setting a framing or adding a layer closes the socket with an error.
 impl<A: ?Sized> Scope<'_, A> {
     /// Opens a UDP socket. A name is looked up as by [`listen`](Self::listen).
     pub fn bind_udp(&mut self, at: impl Into<Endpoint>) -> Result<StreamId, Error> {
@@ -26,34 +27,47 @@ impl<A: ?Sized> Scope<'_, A> {
         datagram::bind(&mut self.state.streams, self.me, &at.into(), options).map(StreamId)
     }
 
-    /// Makes the socket receive from `peer` alone. Each [`write`](Self::write) then sends it one datagram, and `on_error` is called
-    /// if its port is closed.
+    /// Connects the socket to `peer`, so that it receives datagrams from that address only.
+    ///
+    /// Each [`write`](Self::write) then sends one datagram to `peer`. `on_error` is called if the peer's port is
+    /// closed.
     pub fn connect_udp(&mut self, socket: StreamId, peer: SocketAddr) -> Result<(), Error> {
         self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Connect(peer)))
     }
 
     /// Sends one datagram, of at most 65,507 bytes over IPv4 and 65,527 over IPv6.
     ///
-    /// A socket on a wildcard address sends from the address at which `to` [last asked](Self::local_addr_for), if it can.
+    /// A socket bound to a wildcard address uses, if it can, the local address that `to`
+    /// [last sent to](Self::local_addr_for) as the source.
     ///
-    /// A turn's datagrams go to the OS together. One stays queued if the OS has no room, and is dropped if the queue is past its
-    /// [limit](crate::StreamOptions::queue_limit). In the queue it counts 64 bytes more than its size.
+    /// The datagrams of one turn are passed to the OS together. A datagram stays queued if the OS's buffer is full. It
+    /// is dropped if the queue is over its [limit](crate::StreamOptions::queue_limit). A queued datagram counts as its
+    /// size plus 64 bytes.
     pub fn send_to(&mut self, socket: StreamId, to: SocketAddr, data: impl AsRef<[u8]>) {
-        self.state.streams.with(socket.0, |conn| conn.send_datagram(Route::to(to), data.as_ref()));
+        self.send_datagram(socket, to, Route::to(to), data.as_ref());
     }
 
-    /// Like [`send_to`](Self::send_to), from one of this machine's addresses. It is for a socket on a wildcard address that
-    /// is not connected. An address that cannot be used is an error for `on_error`.
+    /// Like [`send_to`](Self::send_to), but uses the local address `from` as the source.
+    ///
+    /// This is for an unconnected socket bound to a wildcard address. If `from` cannot be used, `on_error` is called.
     pub fn send_from(&mut self, socket: StreamId, from: IpAddr, to: SocketAddr, data: impl AsRef<[u8]>) {
         let route = Route { to: Some(to), from: Some(from.to_canonical()), is_from_chosen: true };
-        self.state.streams.with(socket.0, |conn| conn.send_datagram(route, data.as_ref()));
+        self.send_datagram(socket, to, route, data.as_ref());
     }
 
-    /// Where `peer` sent its latest datagram that was delivered: one of this machine's addresses, a group's or a broadcast
-    /// address. In `on_datagram`, that is the one at hand.
+    #[inline]
+    fn send_datagram(&mut self, socket: StreamId, to: SocketAddr, route: Route, data: &[u8]) {
+        self.state.driver.note_output(socket, Output::Datagram(to), data);
+        self.state.streams.with(socket.0, |conn| conn.send_datagram(route, data));
+    }
+
+    /// Returns the destination address of the last datagram delivered from `peer`.
     ///
-    /// A socket on a wildcard address knows this of its last 4,096 peers, and gives an IPv4 address as such even if it is
-    /// on `[::]`. Any other gives its own address.
+    /// This is a local, multicast or broadcast address. In `on_datagram`, it is the destination of the current
+    /// datagram.
+    ///
+    /// A socket bound to a wildcard address remembers this for its last 4,096 peers. It returns an IPv4 destination as
+    /// an IPv4 address, even if it is bound to `[::]`. Any other socket returns the address that it is bound to.
     pub fn local_addr_for(&mut self, socket: StreamId, peer: SocketAddr) -> Option<SocketAddr> {
         self.state.streams.with(socket.0, |conn| conn.local_addr_for(peer))?
     }

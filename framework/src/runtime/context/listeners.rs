@@ -9,15 +9,17 @@ use std::net::{SocketAddr, TcpListener};
 
 /// # Listeners
 ///
-/// A listener that cannot accept, as when descriptors run out, tells [`on_error`](crate::Handler::on_error) at most
-/// every 10 s. It tries again when one of the loop's streams closes, or after 100 ms.
+/// If accepting fails, for example because file descriptors have run out, the error is passed to
+/// [`on_error`](crate::Handler::on_error) at most once every 10 s. The listener retries when one of the loop's streams
+/// closes, or after 100 ms.
 impl<A: ?Sized> Scope<'_, A> {
     /// Listens for connections, each of which arrives in [`on_accept`](crate::Handler::on_accept).
     ///
-    /// A name is looked up here and now, which blocks, and the first of its addresses that this machine has is used.
+    /// A host name is resolved synchronously, which blocks the loop. The listener binds to the first resolved address
+    /// that belongs to this machine.
     ///
-    /// A [Unix socket](Endpoint::unix) replaces a file that a dead server left, but never a live socket or any other file.
-    /// Its own file is removed when it closes.
+    /// A [Unix socket](Endpoint::unix) replaces a stale socket file left by a dead server. It never replaces a live
+    /// socket or any other kind of file. The listener removes its socket file when it closes.
     pub fn listen(&mut self, at: impl Into<Endpoint>) -> Result<ListenerId, Error> {
         self.listen_with(at, &ListenOptions::new())
     }
@@ -27,12 +29,13 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.listeners.listen(self.me, &at.into(), options).map(ListenerId)
     }
 
-    /// Takes over a listener made elsewhere. It is bound already, so it keeps its own backlog and v6-only setting.
+    /// Adds an already bound TCP listener to the loop. The listener keeps its own backlog and v6-only setting.
     pub fn adopt_listener(&mut self, listener: TcpListener, options: &ListenOptions) -> Result<ListenerId, Error> {
         self.state.listeners.adopt(self.me, listener.into(), Transport::Tcp, options).map(ListenerId)
     }
 
-    /// The same for a Unix socket. Its file stays when it closes.
+    /// Adds an already bound Unix listener to the loop. It keeps its own backlog, and its socket file is not removed on
+    /// close.
     #[cfg(unix)]
     pub fn adopt_unix_listener(
         &mut self,
@@ -42,7 +45,7 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.listeners.adopt(self.me, listener.into(), Transport::Unix, options).map(ListenerId)
     }
 
-    /// Gives a TCP listener up, in blocking mode, with the clients that wait in its backlog.
+    /// Removes a TCP listener from the loop, and returns it in blocking mode. Pending connections stay in its backlog.
     pub fn release_listener(&mut self, listener: ListenerId) -> Result<TcpListener, Error> {
         self.state.listeners.release(listener.0)
     }

@@ -26,10 +26,10 @@ use std::any::{Any, type_name};
 use std::fmt::{self, Debug};
 use std::ops::Range;
 
-/// What every callback gets: a [`Scope`] that knows its handler's message type `M`.
+/// The context passed to every callback: a [`Scope`] that also knows the handler's message type `M`.
 pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 
-/// What a handler can ask of its loop.
+/// A handler's interface to its loop: streams, listeners, timers, child handlers and more.
 ///
 /// A `&mut Context<M>` coerces to `&mut Scope`, so a helper that takes the latter needs no generics:
 ///
@@ -42,11 +42,14 @@ pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 /// # fn callback(cx: &mut Context<String>, stream: StreamId) -> Result { Ok(greet(cx, stream)?) }
 /// ```
 ///
-/// `A` is there only to tell the two apart, so never name it. The methods that involve messages need a [`Context`].
+/// The parameter `A` only distinguishes `Scope` from `Context`, so you never need to name it. The methods that involve
+/// messages need a [`Context`].
 ///
-/// Calls take effect in order, and their events come in later callbacks. What a handler opens or sets is
-/// its own, and ends with it, but any handler may use any id of its loop. A call with a stale id does nothing, or
-/// returns [`Gone`](crate::ErrorKind::Gone) if it returns anything.
+/// Calls take effect in order. The events that they cause are delivered in later callbacks.
+///
+/// A handler owns what it creates, such as streams and timers, and these end when it stops. Any handler may use any id
+/// from the same loop. A call with a stale id does nothing, or returns a [`Gone`](crate::ErrorKind::Gone) error if it
+/// returns a `Result`.
 // Coercion and not `Deref`, through which `cx.set_timer_at(cx.now() + delay)` would fail the borrow checker.
 pub struct Scope<'a, A: ?Sized = dyn Debug + 'a> {
     state: &'a mut State,
@@ -84,7 +87,7 @@ impl<A: ?Sized> Scope<'_, A> {
         HandlerId(self.key())
     }
 
-    /// Adds a child, which starts after this callback and ends no later than this handler.
+    /// Spawns a child handler. The child starts after this callback returns, and stops no later than this handler.
     pub fn spawn<H: Handler<M>, M: 'static>(&mut self, handler: H) -> Handle<H, M> {
         self.spawn_boxed(Box::new(handler))
     }
@@ -94,8 +97,10 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.spawn(Some(self.me), handler)
     }
 
-    /// Adds a child that serves one stream. It gets the stream in [`on_adopt`](Handler::on_adopt), with its unread input,
-    /// and is stopped after the stream's `on_close`.
+    /// Spawns a child handler that serves one stream.
+    ///
+    /// The child receives the stream in [`on_adopt`](Handler::on_adopt), with its unread input. The child is stopped
+    /// after the stream's `on_close`.
     pub fn spawn_for<H: Handler<M>, M: 'static>(
         &mut self,
         stream: StreamId,
@@ -111,11 +116,13 @@ impl<A: ?Sized> Scope<'_, A> {
         self.hand_over(stream, child.id()).map(|()| child)
     }
 
-    /// Adds a child that `factory` makes, and makes it anew whenever it fails, within the limit of `policy`.
+    /// Spawns a child handler from `factory`, and restarts it with a new instance whenever it fails, up to the limit in
+    /// `policy`.
     ///
-    /// Its id, its address and its waiting messages survive a restart. The message that it failed on, and whatever it
-    /// owned, do not. Each failure is logged, and only the final one comes to [`on_child_stop`](Handler::on_child_stop).
-    /// A child that stops, or fails during a shutdown, is not restarted.
+    /// The child keeps its id, its address and its queued messages across a restart. It loses the message that it
+    /// failed on, and everything that it owned. Every failure is logged, but only the final failure is passed to
+    /// [`on_child_stop`](Handler::on_child_stop). A child is not restarted if it stops normally, or if it fails during
+    /// a shutdown.
     pub fn supervise<H: Handler<M>, M: 'static>(
         &mut self,
         policy: &Restart,
@@ -124,24 +131,31 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.supervise(Some(self.me), policy, factory)
     }
 
-    /// Stops this handler after this callback: first its children, then `on_close` for each stream, then `on_stop`.
-    /// The loop goes on to flush those streams. Messages that are still waiting are dropped.
+    /// Stops this handler after the current callback returns.
+    ///
+    /// Its children stop first. Then `on_close` is called for each of its streams, and then `on_stop`. The loop
+    /// continues to flush those streams. Messages still in the mailbox are dropped.
     pub fn stop(&mut self) {
         self.stop_handler(self.id());
     }
 
-    /// Does to `handler` what [`stop`](Self::stop) does to this one.
+    /// Stops `handler`, as if it had called [`stop`](Self::stop).
     pub fn stop_handler(&mut self, handler: HandlerId) {
         self.state.actors.stop(handler.0);
     }
 
-    /// Stops this handler from keeping the loop alive: it is stopped once all others have, and their streams are done.
+    /// Marks this handler as a background handler, which does not keep the loop running.
+    ///
+    /// It is stopped once all other handlers have stopped and their streams have finished closing.
     pub fn run_in_background(&mut self) {
         self.state.actors.run_in_background(self.key());
     }
 
-    /// Shuts the loop down: closes every listener, calls each [`on_shutdown`](Handler::on_shutdown), and aborts
-    /// whatever is left when the [grace time](crate::Builder::grace) ends.
+    /// Starts a graceful shutdown of the loop.
+    ///
+    /// The loop closes its listeners, except those opened with `open_during_shutdown`, and calls each handler's
+    /// [`on_shutdown`](Handler::on_shutdown). It aborts whatever is left when the [grace period](crate::Builder::grace)
+    /// ends.
     pub fn shutdown(&mut self) {
         self.note_shutdown_request();
         self.state.shut_down();
@@ -164,9 +178,30 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.shutdown != Shutdown::No
     }
 
-    /// Whether this loop is a host in a simulation, where a part that needs threads or real I/O must do without them.
+    /// Returns whether this loop runs in a simulation. Code must not use threads or real I/O there.
     pub fn is_simulated(&self) -> bool {
         self.state.inbox.remote.is_simulated()
+    }
+
+    /// Returns whether this loop was built to record or to replay. If so, a handler's output must not depend on the
+    /// wall clock.
+    pub fn is_recorded(&self) -> bool {
+        self.state.driver.is_recorded()
+    }
+
+    /// Returns whether this loop is replaying a recording.
+    ///
+    /// During a replay, a handler should skip side effects that bypass the loop, such as writing to a database. It
+    /// should otherwise behave the same.
+    pub fn is_replay(&self) -> bool {
+        self.state.driver.is_replay()
+    }
+
+    /// Ends this loop's recording, if there is one, and logs a warning with `reason`.
+    ///
+    /// Call this before a handler takes input that bypasses the loop. A replay ends at the same point.
+    pub fn end_recording(&self, reason: &str) {
+        self.state.driver.end_recording(reason);
     }
 
     /// For a failure that no handler deals with.
@@ -174,8 +209,11 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.inbox.remote.report_unhandled(failure);
     }
 
-    /// Counts `bytes` that the program holds for its clients in the loop's [`MemoryBudget`](crate::MemoryBudget), for as
-    /// long as the result is kept. Streams then get that much less. Without a budget this does nothing.
+    /// Counts `bytes` of application memory against the loop's [`MemoryBudget`](crate::MemoryBudget), until the
+    /// returned guard is dropped.
+    ///
+    /// Use it for memory held on behalf of clients. That much less is then available to streams. Without a budget this
+    /// does nothing.
     pub fn charge_memory(&self, bytes: usize) -> MemoryCharge {
         self.state.streams.memory_budget().map(|budget| budget.charge(bytes)).unwrap_or_default()
     }
@@ -190,16 +228,19 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.dump()
     }
 
-    /// A random number in `range`, for jitter and the like, and not for secrets. An empty range gives its start.
+    /// Returns a random number in `range`, or the start of the range if it is empty. Use it for jitter, never for
+    /// secrets.
     ///
     /// In a simulation it comes from the seed.
     pub fn random(&mut self, range: Range<u64>) -> u64 {
         if range.is_empty() { range.start } else { self.state.random.u64(range) }
     }
 
-    /// Lends `code` the state that the host gave to [`pump_with`](crate::EventLoop::pump_with) or the like, beside the context.
+    /// Calls `code` with the context and the application state passed to [`pump_with`](crate::EventLoop::pump_with) or
+    /// a similar method.
     ///
-    /// It is an error if the host lent nothing or another type, or if an enclosing `with_host` has it.
+    /// Returns an error if no state was passed, if the state is not a `T`, or if an enclosing `with_host` has already
+    /// borrowed it.
     pub fn with_host<T: 'static, R>(&mut self, code: impl FnOnce(&mut T, &mut Self) -> R) -> Result<R, Error> {
         let mut host = self.host.take();
         let result = match host.as_deref_mut().map(<dyn Any>::downcast_mut) {
@@ -213,9 +254,12 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Sends `signal` to [`on_signal`](Handler::on_signal) in place of its default action.
     ///
-    /// Every handler that watches gets it, on every loop. Once none does, the signal does what it did before.
-    /// On Unix a handler that the program had for it is still called, and `signal-hook` and tokio can join at any time.
-    /// If that handler is to run once (`SA_RESETHAND`), the default action returns after it, watched or not.
+    /// Every handler that watches the signal receives it, on every loop. When the last watch ends, the signal's
+    /// previous behaviour is restored.
+    ///
+    /// On Unix, a signal handler that the program installed earlier is still called. `signal-hook` and tokio can
+    /// register for the same signal at any time. If the earlier signal handler is one-shot (`SA_RESETHAND`), the
+    /// default action is restored after it runs, even while the signal is watched.
     ///
     /// On Windows only [`Signal::Interrupt`] can be watched, and only if the program has no `ctrlc` handler.
     pub fn watch_signal(&mut self, signal: Signal) -> Result<(), Error> {

@@ -9,13 +9,19 @@ use std::process::Command;
 
 /// # Child processes
 ///
-/// A process is killed when its owner ends, with no `on_exit`, and is always reaped. To see it out at a shutdown, signal it
-/// in [`on_shutdown`](crate::Handler::on_shutdown) and stop in `on_exit`. It inherits none of the loop's descriptors, and no
-/// blocked signals. Each has a small thread that waits for it. A Ctrl-C at the terminal reaches it too, unless it has
-/// [its own group](ProcessOptions::own_group).
+/// A process is killed when the handler that owns it stops, and `on_exit` is not called. Processes are always reaped.
+/// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
+/// the handler in `on_exit`.
+///
+/// A process inherits none of the loop's file descriptors, and no blocked signals. One small thread waits for each
+/// process. Ctrl-C at the terminal also reaches the process, unless it has
+/// [its own process group](ProcessOptions::own_group).
 impl<A: ?Sized> Scope<'_, A> {
-    /// Starts `command`. Whichever of its standard streams are [piped](std::process::Stdio::piped) become streams of this
-    /// handler's, and its end comes to [`on_exit`](crate::Handler::on_exit). A program that cannot be run is an error here.
+    /// Starts `command` as a child process.
+    ///
+    /// Each [piped](std::process::Stdio::piped) standard stream becomes a stream owned by this handler.
+    /// [`on_exit`](crate::Handler::on_exit) is called when the process exits. Returns an error if the program cannot be
+    /// run.
     pub fn spawn_process(&mut self, command: &mut Command) -> Result<Process, Error> {
         self.spawn_process_with(command, &ProcessOptions::new())
     }
@@ -25,19 +31,21 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.processes.spawn(self.me, command, options, &mut self.state.streams)
     }
 
-    /// Ends the process at once, as `SIGKILL` does. Until its `on_exit`, it is no error if it has ended already.
-    /// With [a group of its own](ProcessOptions::own_group), that holds for as long as the group has members.
+    /// Kills the process immediately, as `SIGKILL` does.
     ///
-    /// That `on_exit` waits only 250 ms for output whose stream is paused, so a slow reader cannot put it off. What is left
-    /// then still comes to `on_read`, afterwards, unless the stream is closed.
+    /// Killing a process that has already exited succeeds until its `on_exit` is called. If it has
+    /// [its own process group](ProcessOptions::own_group), the call succeeds for as long as the group has members.
+    ///
+    /// After a kill, `on_exit` waits only 250 ms for a paused output stream, so a slow reader cannot delay it further.
+    /// The remaining output is delivered to `on_read` afterwards, unless the stream is closed.
     pub fn kill_process(&mut self, process: ProcessId) -> Result<(), Error> {
         self.state.processes.signal(process.0, None)
     }
 
     /// Sends the process a signal that it can catch. Unsupported on Windows.
     ///
-    /// Its `on_exit` still waits for all of its output, and so for a slow reader that has paused it.
-    /// [`kill_process`](Self::kill_process) ends that wait.
+    /// `on_exit` still waits until all of the process's output has been delivered, even if a slow reader has paused
+    /// that output. [`kill_process`](Self::kill_process) ends the wait.
     pub fn signal_process(&mut self, process: ProcessId, signal: Signal) -> Result<(), Error> {
         self.state.processes.signal(process.0, Some(signal))
     }

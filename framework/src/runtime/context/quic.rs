@@ -4,7 +4,7 @@ use super::Scope;
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::{ListenerId, StreamId};
-use crate::source::quic::{Quic, QuicInfo, QuicOptions};
+use crate::source::quic::{Quic, QuicInfo, QuicOptions, QuicSource};
 use std::sync::Arc;
 
 /// # QUIC
@@ -51,31 +51,35 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Opens a two-way stream on a QUIC connection. The peer learns of it with its first bytes, or its end.
     ///
     /// It gets no `on_connect`. While the peer's [limit](QuicOptions::stream_limit) is full, its writes are queued.
-    pub fn open_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
-        self.state.quic.open_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)
+    pub fn open_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
+        self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)
     }
 
-    /// Like [`open_stream`](Self::open_stream), for a stream that only this end writes to.
-    pub fn open_one_way_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
-        self.state.quic.open_stream(&mut self.state.streams, self.me, connection.0, false).map(StreamId)
+    /// Like [`open_quic_stream`](Self::open_quic_stream), for a stream that only this end writes to.
+    pub fn open_one_way_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
+        self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, false).map(StreamId)
     }
 
     /// The QUIC connection that `stream` belongs to, or is.
-    pub fn connection_of(&self, stream: StreamId) -> Option<StreamId> {
-        Quic::connection_of(&self.state.streams, stream.0).map(StreamId)
+    pub fn quic_connection(&self, stream: StreamId) -> Option<StreamId> {
+        QuicSource::quic_connection(&self.state.streams, stream.0).map(StreamId)
     }
 
-    /// The round-trip time, loss and more of that connection, from the end of its handshake on.
-    pub fn quic_info(&self, stream: StreamId) -> Option<QuicInfo> {
-        Quic::info(&self.state.streams, stream.0)
-    }
-
-    /// Sets what the peer is told when a QUIC connection is closed or aborted, or when one of its streams is aborted. It
-    /// gets that as a [`QuicClose`](crate::QuicClose).
+    /// Returns the round-trip time, packet loss and other details of the QUIC connection that `stream` belongs to, or
+    /// is.
     ///
-    /// By default a close gives 0, which is no error, and an abort or a failure 1. Only a connection carries a reason,
-    /// which is cut to 1,000 bytes.
-    pub fn set_close_code(&mut self, stream: StreamId, code: u32, reason: &str) {
-        Quic::set_close_code(&self.state.streams, stream.0, code, reason);
+    /// They are available once the handshake has finished.
+    pub fn quic_info(&self, stream: StreamId) -> Option<QuicInfo> {
+        QuicSource::info(&self.state.streams, stream.0)
+    }
+
+    /// Sets the error code and reason sent when a QUIC connection is closed or aborted, or a QUIC stream is aborted.
+    ///
+    /// The peer receives them as a [`QuicClose`](crate::QuicClose).
+    ///
+    /// The default code is 0 (no error) for a close, and 1 for an abort or a failure. The reason is sent only for a
+    /// connection, and is truncated to 1,000 bytes.
+    pub fn set_quic_close_code(&mut self, stream: StreamId, code: u32, reason: &str) {
+        Quic::set_quic_close_code(&self.state.streams, stream.0, code, reason);
     }
 }

@@ -5,7 +5,7 @@ use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::{HandlerId, StreamId};
 use crate::buffer::{LARGE, Owned};
-use crate::driver::{ChunkSource, Pipe, TerminalSize};
+use crate::driver::{ChunkSource, Output, Pipe, TerminalSize};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::SystemMessage;
 use crate::stream::close::Closed;
@@ -21,10 +21,12 @@ use std::net::{SocketAddr, TcpStream};
 
 /// # Streams
 ///
-/// Whatever goes wrong with a stream, connecting included, arrives in [`on_close`](crate::Handler::on_close).
+/// Stream errors, including a failure to connect, are reported to [`on_close`](crate::Handler::on_close).
 impl<A: ?Sized> Scope<'_, A> {
-    /// Starts a connection, and returns at once. A name is looked up off the loop, and every address is tried.
-    /// Writes are queued until [`on_connect`](crate::Handler::on_connect).
+    /// Starts connecting, and returns the new stream's id immediately.
+    ///
+    /// A host name is resolved on another thread, and each of its addresses is tried. Writes are queued until
+    /// [`on_connect`](crate::Handler::on_connect).
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
         self.connect_with(to, &ConnectOptions::new())
     }
@@ -34,15 +36,18 @@ impl<A: ?Sized> Scope<'_, A> {
         StreamId(kind::connect(&mut self.state.streams, self.me, to.into(), options))
     }
 
-    /// Takes over a connected socket made elsewhere. It arrives in [`on_adopt`](crate::Handler::on_adopt), and counts
-    /// as inbound for [backpressure](Self::write).
+    /// Adds an already connected socket to the loop, as a stream of this handler.
+    ///
+    /// The handler receives [`on_adopt`](crate::Handler::on_adopt). The stream counts as inbound for
+    /// [backpressure](Self::write).
     pub fn adopt(&mut self, socket: TcpStream) -> Result<StreamId, Error> {
         socket::adopt(&mut self.state.streams, self.me, socket).map(StreamId)
     }
 
     /// Makes a stream of standard input or output, a pipe, or anything else that can be read or written.
     ///
-    /// It is ready at once. One that is only read closes at its EOF, and one that is only written has no `on_eof`.
+    /// The stream can be used immediately. A read-only stream closes at EOF. A write-only stream never receives
+    /// `on_eof`.
     pub fn open_pipe(&mut self, pipe: impl Into<Pipe>) -> Result<StreamId, Error> {
         pipe::open(&mut self.state.streams, self.me, pipe.into().0).map(StreamId)
     }
@@ -55,8 +60,10 @@ impl<A: ?Sized> Scope<'_, A> {
         resized.map_err(|error| Error::io(format_args!("cannot resize {stream} as a terminal"), error))
     }
 
-    /// Gives a TCP socket up. Once the queue is flushed, it and any unread input arrive in `on_close` as
-    /// [`Released`](crate::CloseReason::Released). The stream must be connected, writable and without layers.
+    /// Removes a TCP socket from the loop, and returns it through `on_close`.
+    ///
+    /// The write queue is flushed first. `on_close` then receives the socket and any unread input as
+    /// [`Released`](crate::CloseReason::Released). The stream must be connected and writable, and have no layers.
     pub fn release(&mut self, stream: StreamId) -> Result<(), Error> {
         self.state.streams.try_command(stream.0, |conn| conn.release())
     }
@@ -64,42 +71,56 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Makes `new_owner` the stream's owner, with its unread input, queue, framing, layers and state.
     /// The new owner gets [`on_adopt`](crate::Handler::on_adopt), and the former owner gets no more callbacks for it.
     ///
-    /// A new owner that is [`Restarting`](crate::ErrorKind::Restarting) cannot take it, where [`move_to`](Self::move_to)
-    /// would wait.
+    /// Returns an error if the new owner is [`Restarting`](crate::ErrorKind::Restarting). [`move_to`](Self::move_to)
+    /// waits for the restart instead.
     pub fn hand_over(&mut self, stream: StreamId, new_owner: HandlerId) -> Result<(), Error> {
         self.state.actors.check_running(new_owner)?;
         self.state.streams.hand_over(stream.0, new_owner.0.index())
     }
 
-    /// Sends the stream to a handler on any loop, with its unread input, settings and place under a connection limit.
+    /// Moves the stream to another handler, which may be on another loop.
     ///
-    /// Once the queue is flushed the stream ends here, as [`Moved`](crate::CloseReason::Moved), and arrives in the new owner's
-    /// [`on_adopt`](crate::Handler::on_adopt) under a new id. Its framing and state stay behind. It must be a TCP or
-    /// Unix connection that is connected, writable and without layers.
+    /// The stream keeps its unread input, its settings and its slot in a connection limit.
+    ///
+    /// The write queue is flushed first. The stream then closes on this side with the reason
+    /// [`Moved`](crate::CloseReason::Moved). The new owner receives it in [`on_adopt`](crate::Handler::on_adopt), with
+    /// a new id. The framing and the stream's state are not moved.
+    ///
+    /// The stream must be a TCP or Unix connection that is connected and writable, and has no layers.
     pub fn move_to<M>(&mut self, stream: StreamId, new_owner: &Address<M>) -> Result<(), Error> {
         self.state.streams.try_command(stream.0, |conn| conn.move_to(new_owner.shared()))
     }
 
-    /// Sends all of `data`, now or later. Small writes are gathered and go out together at the end of the turn.
+    /// Writes all of `data` to the stream, and queues what cannot be sent yet.
     ///
-    /// If this is called from a stream's `on_read` and leaves the queue above its [high mark](StreamOptions::marks),
-    /// the stream being read is paused until the queue drains. An outbound stream never pauses itself, or two peers
-    /// could deadlock. Other callbacks cannot be paused, so a producer should write again from
-    /// [`on_write`](crate::Handler::on_write), or it will run into the [limit](StreamOptions::queue_limit).
+    /// Small writes are batched and sent together at the end of the turn.
+    ///
+    /// Backpressure is automatic in `on_read`. If a write there leaves the write queue above its
+    /// [high-water mark](StreamOptions::marks), the loop stops reading the stream that `on_read` was called for, until
+    /// the queue drains. An outbound stream is never paused for its own write queue, because two peers could then
+    /// deadlock.
+    ///
+    /// Other callbacks cannot be paused. A producer should continue from [`on_write`](crate::Handler::on_write), or it
+    /// will reach the [queue limit](StreamOptions::queue_limit).
     #[inline]
     pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
-        self.state.streams.write(stream.0, data.as_ref());
+        let data = data.as_ref();
+        self.state.driver.note_output(stream, Output::Write, data);
+        self.state.streams.write(stream.0, data);
     }
 
-    /// Like [`write`](Self::write), but a buffer of 16 KiB or more is kept, not copied. With an `Rc<[u8]>` or the
-    /// like, many streams can share one.
+    /// Like [`write`](Self::write), but takes ownership of `data`, and does not copy a buffer of 16 KiB or more.
     ///
-    /// If its `as_ref` panics or changes its length later, the stream is aborted, and that is a panic of this handler's.
+    /// Many streams can share one buffer through an `Rc<[u8]>` or a similar type.
+    ///
+    /// If `data.as_ref()` later panics or returns a different length, the stream is aborted. This counts as a panic in
+    /// this handler.
     pub fn write_owned(&mut self, stream: StreamId, data: impl AsRef<[u8]> + 'static) {
         let bytes = data.as_ref();
         if bytes.len() < LARGE {
             return self.write(stream, bytes);
         }
+        self.state.driver.note_output(stream, Output::Write, bytes);
         let writer = self.state.actors.table().get(self.key()).map(|actor| actor.mailbox.clone());
         let data = Owned::new(data, move |panic| {
             // If the writer has stopped, the stream's `on_close` still tells of it.
@@ -110,45 +131,55 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.with(stream.0, |conn| conn.write_owned(data));
     }
 
-    /// Like [`write`](Self::write), with a word for the stream's top [layer](Layer::write_tagged), such as the kind of a
-    /// message. If there is no layer, or it does not know the tag's type, this is a plain write.
+    /// Like [`write`](Self::write), but also passes `tag` to the stream's top [layer](Layer::write_tagged), for example
+    /// to give a message type.
+    ///
+    /// If there is no layer, or the layer does not recognize the tag's type, this is a plain write.
     pub fn write_tagged(&mut self, stream: StreamId, tag: impl Any + Copy, data: impl AsRef<[u8]>) {
-        self.state.streams.with(stream.0, |conn| conn.write_tagged(&tag, data.as_ref()));
+        let data = data.as_ref();
+        self.state.driver.note_output(stream, Output::Write, data);
+        self.state.streams.with(stream.0, |conn| conn.write_tagged(&tag, data));
     }
 
-    /// Sends all that `reader` gives, such as a file, in its place among the stream's writes.
+    /// Sends everything that `reader` yields, such as a file's contents, in order with the stream's other writes.
     ///
-    /// The [job pool](crate::Builder::job_threads) reads 64 KiB at a time, as the peer takes it, and until its end the
-    /// reader counts as that much in the queue. If it fails, the stream is aborted with its error.
+    /// The [job pool](crate::Builder::job_threads) reads 64 KiB at a time, as fast as the peer receives the data. Until
+    /// it reaches EOF, the reader counts as 64 KiB in the write queue. If a read fails, the stream is aborted with that
+    /// error.
     pub fn write_from(&mut self, stream: StreamId, reader: impl Read + Send + 'static) {
         self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::Reader(Box::new(reader))));
     }
 
     /// Like [`write_from`](Self::write_from), for a file from its present position to its end.
     ///
-    /// On Linux and macOS, on a socket with no layers, the OS sends it from its cache with no copy (`sendfile`). That too
-    /// runs on the job pool, so a slow disk never holds up the loop, though it can delay the reset of an
-    /// [`abort`](Self::abort).
+    /// On Linux and macOS, a socket with no layers uses `sendfile`, which sends from the OS's cache without a copy.
+    /// `sendfile` also runs on the job pool, so a slow disk never blocks the loop. A slow disk can delay the reset that
+    /// [`abort`](Self::abort) sends.
     ///
-    /// The OS may read the file until the peer has it, which
-    /// can be after `on_close`. To change it meanwhile, replace it with a new file, and do not write to this one.
+    /// The OS may keep reading the file until the peer has received it, which can be after `on_close`. Do not write to
+    /// the file during that time. To change it, replace it with a new file.
     pub fn send_file(&mut self, stream: StreamId, file: File) {
         self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(file)));
     }
 
-    /// Gives the writes of `code` the backpressure that those of an `on_read` have.
+    /// Runs `code`, and returns a future to wait on if its writes cause backpressure.
     ///
-    /// If they leave any queue above its high mark, this returns a future that ends when each of those has drained,
-    /// [stalled](StreamOptions::stall_time) or closed. Until then, hold back whoever supplies the data. That carries
-    /// backpressure through messages and across loops.
+    /// This gives any callback the backpressure that is automatic in `on_read`.
+    ///
+    /// Returns `None` unless the writes leave a queue above its high-water mark. The future completes when every such
+    /// queue has drained, [stalled](StreamOptions::stall_time) or closed. Pause the source of the data until then. This
+    /// lets backpressure propagate through messages and across loops.
     pub fn pace(&mut self, code: impl FnOnce(&mut Self)) -> Option<Drained> {
         let outer = self.state.streams.writer().begin_pacing();
         code(self);
         self.state.streams.writer().end_pacing(outer)
     }
 
-    /// A future that ends once all that is written to the stream has gone to the operating system, or never will.
-    /// `None` if nothing is queued. It is [`on_write`](crate::Handler::on_write) for one occasion, and for any handler.
+    /// Returns a future that completes when everything written to the stream has been passed to the OS, or can no
+    /// longer be sent.
+    ///
+    /// Returns `None` if nothing is queued. This is a one-shot form of [`on_write`](crate::Handler::on_write) that any
+    /// handler can use.
     pub fn flushed(&mut self, stream: StreamId) -> Option<Drained> {
         self.state.streams.with(stream.0, |conn| conn.flushed())?
     }
@@ -161,79 +192,101 @@ impl<A: ?Sized> Scope<'_, A> {
         }
     }
 
-    /// Whether the stream exists, and has neither failed nor been told to end. It may still be connecting.
+    /// Returns whether the stream exists, has not failed and is not being closed. A stream that is still connecting is
+    /// open.
     pub fn is_open(&self, stream: StreamId) -> bool {
         self.state.streams.get(stream.0).is_some_and(|stream| stream.is_open())
     }
 
-    /// Whether a write would be taken. After a half-close or a failed write it is not, though the stream is open for input.
+    /// Returns whether the stream accepts writes.
+    ///
+    /// This is `false` after a half-close or a failed write, even though the stream is still open for reading.
     pub fn can_write(&self, stream: StreamId) -> bool {
         self.state.streams.get(stream.0).is_some_and(|stream| stream.takes_writes())
     }
 
-    /// How many written bytes have not gone to the operating system yet. Datagrams count only while it has no room.
+    /// Returns the number of written bytes that have not been passed to the OS yet.
+    ///
+    /// Datagrams count only while the OS's send buffer is full.
     pub fn queued(&self, stream: StreamId) -> usize {
         self.state.streams.queued(stream.0)
     }
 
-    /// How many bytes the operating system has taken but the peer has not, all of which an [`abort`](Self::abort) would
-    /// destroy. No event tells when this falls. Windows does not say, and there it is zero.
+    /// Returns the number of bytes that the OS has accepted but the peer has not received yet.
+    ///
+    /// An [`abort`](Self::abort) would discard these bytes. No callback reports when the number falls. It is always
+    /// zero on Windows, which does not provide it.
     pub fn in_transit(&self, stream: StreamId) -> usize {
         self.state.streams.in_transit(stream.0)
     }
 
-    /// Delivers no more input, not even frames that have been read, until [`resume`](Self::resume).
+    /// Stops delivering input until [`resume`](Self::resume) is called. Frames that are already buffered are withheld
+    /// too.
     ///
-    /// A reset still ends the stream: at once, or after the [linger time](StreamOptions::linger) if it has input left.
+    /// A connection reset still closes a paused stream. It does so immediately, or after the
+    /// [linger time](StreamOptions::linger) if there is undelivered input.
     pub fn pause(&mut self, stream: StreamId) {
         self.state.streams.with(stream.0, |conn| conn.set_paused(true));
     }
 
-    /// Undoes [`pause`](Self::pause). It does not lift a pause that is [the loop's own](Self::is_held_back).
+    /// Resumes input after [`pause`](Self::pause). The stream stays paused if
+    /// [the loop has also paused it](Self::has_backpressure).
     pub fn resume(&mut self, stream: StreamId) {
         self.state.streams.with(stream.0, |conn| conn.set_paused(false));
     }
 
-    /// Whether the loop has paused the stream: for a full queue or mailbox, for its [rate](StreamOptions::read_rate), or for
-    /// the [`MemoryBudget`](crate::MemoryBudget). Its silence then says nothing about its peer.
-    pub fn is_held_back(&self, stream: StreamId) -> bool {
-        self.state.streams.get(stream.0).is_some_and(|stream| stream.is_held_back())
+    /// Returns whether the loop itself has paused reading from the stream.
+    ///
+    /// The loop does so for a full write queue or mailbox, for the stream's [rate limit](StreamOptions::read_rate), or
+    /// for the [`MemoryBudget`](crate::MemoryBudget). A lack of input then does not mean that the peer is idle.
+    pub fn has_backpressure(&self, stream: StreamId) -> bool {
+        self.state.streams.get(stream.0).is_some_and(|stream| stream.has_backpressure())
     }
 
-    /// Says how many bytes the program now holds on this stream's account, as in a protocol library's own buffers.
+    /// Reports how many bytes the application currently buffers for this stream, for example inside a protocol library.
     ///
-    /// They count like [a layer's](Layer::buffered) until the stream ends, so at the limit of a
-    /// [`MemoryBudget`](crate::MemoryBudget) it can be closed for them.
+    /// Until the stream ends, these bytes count like [a layer's buffers](Layer::buffered). They can cause the stream to
+    /// be closed when a [`MemoryBudget`](crate::MemoryBudget) reaches its limit.
     pub fn set_buffered(&mut self, stream: StreamId, bytes: usize) {
         self.state.streams.with(stream.0, |conn| conn.set_program_memory(bytes));
     }
 
-    /// Half-closes: the peer gets what was written, then EOF. The stream closes once the peer has finished too.
+    /// Shuts down the write side of the stream (a half-close).
     ///
-    /// A UDP socket, or a [`Pipe`] that works in both directions, has no way to tell its peer.
+    /// The peer receives what was written, and then EOF. The stream closes once the peer has also finished sending.
+    ///
+    /// A UDP socket or a bidirectional [`Pipe`] cannot signal EOF to its peer.
     pub fn shutdown_write(&mut self, stream: StreamId) {
+        self.state.driver.note_output(stream, Output::ShutdownWrite, &[]);
         self.state.streams.command(stream.0, |conn| conn.shutdown_write());
     }
 
-    /// Delivers what was written, and then closes. From now on input is discarded and writes are ignored.
+    /// Closes the stream after flushing its write queue. Further input is discarded, and further writes are ignored.
     ///
-    /// `on_close` comes when the last byte has gone to the operating system. The loop then
-    /// [lingers](StreamOptions::linger) alone. A stream that is still connecting gets no `on_connect`.
+    /// `on_close` is called when the last byte has been passed to the OS. The loop then
+    /// [lingers](StreamOptions::linger) on the socket, with no more callbacks. A stream that is still connecting does
+    /// not receive `on_connect`.
     pub fn close(&mut self, stream: StreamId) {
+        self.state.driver.note_output(stream, Output::Close, &[]);
         self.state.streams.command(stream.0, |conn| conn.close());
     }
 
-    /// Like [`close`](Self::close), but `on_close` gets `error`, as it does when a callback about the stream returns one.
-    pub fn close_with(&mut self, stream: StreamId, error: Error) {
+    /// Like [`close`](Self::close), but `on_close` receives `error`, as if a callback about the stream had returned it.
+    pub fn close_with_error(&mut self, stream: StreamId, error: Error) {
+        self.state.driver.note_output(stream, Output::Close, &[]);
         self.state.streams.command(stream.0, |conn| conn.close_with(error));
     }
 
     /// Discards the queue and resets the connection. The peer of a pipe or a Unix socket may see a plain EOF.
     pub fn abort(&mut self, stream: StreamId) {
+        self.state.driver.note_output(stream, Output::Abort, &[]);
         self.state.streams.with(stream.0, |conn| conn.abort());
     }
 
     /// Changes the stream's settings, as in `cx.configure(stream, |options| options.nodelay(true))`.
+    ///
+    /// Changing a timeout restarts it. A stream that has ended gives [`Gone`](crate::ErrorKind::Gone), so in
+    /// `on_message` or `on_timer` a `?` on the result would fail the whole handler.
     pub fn configure(
         &mut self,
         stream: StreamId,
@@ -242,17 +295,18 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.with(stream.0, |conn| conn.configure(change)).unwrap_or_else(|| Err(Error::gone(stream)))
     }
 
-    /// Cuts the input into frames, from the next undelivered byte on.
+    /// Sets how input is split into frames, starting at the next undelivered byte.
     pub fn set_framing(&mut self, stream: StreamId, framing: impl Framing) {
         self.state.streams.with(stream.0, |conn| conn.set_framing(Some(Framer::new(framing))));
     }
 
-    /// Goes back to delivering bytes as they come, from the next undelivered byte on.
+    /// Removes the framing. Input is delivered as it arrives, starting at the next undelivered byte.
     pub fn clear_framing(&mut self, stream: StreamId) {
         self.state.streams.with(stream.0, |conn| conn.set_framing(None));
     }
 
-    /// Puts `layer` on top of the stream's others, for the next undelivered byte and the next write on.
+    /// Adds `layer` on top of the stream's existing layers. It applies from the next undelivered byte and the next
+    /// write.
     pub fn add_layer(&mut self, stream: StreamId, layer: impl Layer) {
         self.state.streams.command(stream.0, |conn| conn.add_layer(Box::new(layer)));
     }
@@ -267,22 +321,23 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.get(stream.0)?.layer()
     }
 
-    /// The IP address of this end, while the stream has a socket.
+    /// Returns the stream's local address. It is available only while the stream has a socket.
     pub fn local_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
         self.state.streams.local_addr(stream.0)
     }
 
-    /// The IP address of the other end. Once connected it is remembered, through a reset and in `on_close`.
+    /// Returns the peer's address. Once the stream has connected, this also works after a reset and in `on_close`.
     pub fn peer_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
         self.state.streams.peer_addr(stream.0)
     }
 
-    /// Logs a stream's end as the default [`on_close`](crate::Handler::on_close) does, for a handler that has its own.
+    /// Logs why a stream closed, as the default [`on_close`](crate::Handler::on_close) does. Call it from your own
+    /// `on_close`.
     pub fn log_close(&self, stream: StreamId, closed: &Closed) {
         closed.log(stream, self.state.streams.peer(stream.0));
     }
 
-    /// Keeps `state` with the stream, in place of any other of its type. It is dropped after `on_close`.
+    /// Attaches `state` to the stream, replacing any value of the same type. The value is dropped after `on_close`.
     ///
     /// A stream holds one value of each type, so a helper with a private type cannot disturb a handler's.
     pub fn set_state<T: 'static>(&mut self, stream: StreamId, state: T) {
@@ -299,15 +354,23 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.extensions(stream.0)?.get()
     }
 
-    /// The same, to change. To use the context meanwhile, use [`with_state`](Self::with_state).
+    /// Returns a mutable reference to the stream's state of type `T`.
+    ///
+    /// To use the state and the context together, call [`with_state`](Self::with_state).
     pub fn state_mut<T: 'static>(&mut self, stream: StreamId) -> Option<&mut T> {
         self.state.streams.extensions_mut(stream.0)?.get_mut()
     }
 
-    /// Lends the stream's [state](Scope::set_state) beside the context, so that `code` can use both.
-    /// `None` if the stream has no state of type `T`.
+    /// Removes the stream's state of the type `T`, and returns it. This works in [`on_close`](crate::Handler::on_close) too.
+    pub fn take_state<T: 'static>(&mut self, stream: StreamId) -> Option<T> {
+        self.state.streams.extensions_mut(stream.0)?.take().map(|state| *state)
+    }
+
+    /// Calls `code` with the stream's [state](Scope::set_state) and the context, so that it can use both.
     ///
-    /// The state is taken out meanwhile, so inside `code` the context finds none of that type on that stream.
+    /// Returns `None` if the stream has no state of type `T`.
+    ///
+    /// The state is removed from the stream while `code` runs, so `code` cannot also reach it through the context.
     pub fn with_state<T: 'static, R>(
         &mut self,
         stream: StreamId,

@@ -5,12 +5,12 @@ use crate::base::endpoint::{Endpoint, Place};
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::id::{StreamId, TaskId};
 use crate::base::table::Key;
-use crate::driver::{Job, Lookup, Wanted};
+use crate::driver::{Lookup, Wanted};
 use crate::mailbox::address::{Address, reply_timeout};
 use crate::source::clock::Clock;
 use crate::source::task::{Producer, Work};
 use crate::stream::async_io::AsyncStream;
-use crate::sync::reply::{Reply, oneshot};
+use crate::sync::reply::{Reply, Response, oneshot, reply_dropped};
 use std::any::Any;
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -21,10 +21,12 @@ use std::time::Duration;
 
 /// # Futures, requests and jobs
 ///
-/// Each is a task of this handler's, and is dropped with it. Its result comes to
-/// [`on_message`](crate::Handler::on_message) however full the mailbox is.
+/// Each of these methods starts a task that belongs to this handler and is dropped with it. The task's result is
+/// delivered to [`on_message`](crate::Handler::on_message), even if the mailbox is full.
 impl<M: 'static> Context<'_, M> {
-    /// Runs `future` on this loop, after this callback. Its output is the message, and a panic in it is this handler's.
+    /// Runs `future` on this loop, and delivers its output to this handler as a message.
+    ///
+    /// The future starts after this callback returns. A panic in the future counts as a panic in this handler.
     ///
     /// It may await anything that needs no particular runtime: a [`Clock`], an [`AsyncStream`], a
     /// [`Response`](crate::Response) or a channel.
@@ -34,11 +36,13 @@ impl<M: 'static> Context<'_, M> {
         TaskId(task)
     }
 
-    /// Gives this handler each message that `poll_next` has, until it returns `None`. It has the form of an async stream's
-    /// `poll_next`, or a channel's `poll_recv`. A panic in it is this handler's.
+    /// Delivers each message that `poll_next` yields to this handler, until it yields `None`.
     ///
-    /// These messages have the backpressure of a stream's input: if `on_message` leaves a queue or a mailbox above its
-    /// high mark, the next one is not asked for until that has drained.
+    /// `poll_next` has the form of an async stream's `poll_next` or a channel's `poll_recv`. A panic in it counts as a
+    /// panic in this handler.
+    ///
+    /// Backpressure applies as it does to a stream's input. If `on_message` leaves a write queue or a mailbox above its
+    /// high-water mark, `poll_next` is not called again until that queue or mailbox has drained.
     ///
     /// ```
     /// # use maypole::Context;
@@ -59,10 +63,13 @@ impl<M: 'static> Context<'_, M> {
         TaskId(task)
     }
 
-    /// Sends `to` the message that `question` makes, and gives this handler the one that `answer` makes of the reply.
+    /// Sends a request to another handler, and delivers the reply to this handler as a message.
     ///
-    /// The result is an error if the message is refused, the [`Reply`] is dropped, or `timeout` passes. A reply keeps its
-    /// place among the messages that the responder sends here.
+    /// `question` builds the request that is sent to `to`. `answer` converts the result into this handler's message
+    /// type.
+    ///
+    /// The result is an error if the request is rejected, the [`Reply`] is dropped, or `timeout` passes. The reply
+    /// arrives in order with the other messages that the responder sends to this handler.
     ///
     /// ```
     /// # use maypole::{Address, Context, Error, Reply};
@@ -95,11 +102,14 @@ impl<M: 'static> Context<'_, M> {
         TaskId(task)
     }
 
-    /// Runs `job` on the loop's [pool of threads](crate::Builder::job_threads), and gives this handler the message that
-    /// `done` makes of its result. A panic in `job` is an error of kind [`Panic`](ErrorKind::Panic).
+    /// Runs the blocking function `job` on the loop's [thread pool](crate::Builder::job_threads), and delivers its
+    /// result as a message.
     ///
-    /// It is an error at once if [too many jobs](crate::Builder::job_limit) are waiting. Nothing waits for a running job:
-    /// not its handler's end, not the loop's and not the program's.
+    /// `done` converts the result into the message. If `job` panics, the result is an error of kind
+    /// [`Panic`](ErrorKind::Panic).
+    ///
+    /// Returns an error immediately if [too many jobs](crate::Builder::job_limit) are queued. A running job is never
+    /// waited for: the handler, the loop and the program can all end before it does.
     pub fn spawn_job<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
@@ -107,11 +117,9 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let (reply, response) = oneshot();
         let wanted = Wanted::new();
-        let run = Box::new(move || match catch(job) {
-            Ok(value) => reply.send(value),
-            Err(panic) => reply.fail(Error::panic("a job", panic)),
-        });
-        self.state.driver.submit(Job { wanted: Arc::downgrade(&wanted), run }).map_err(|error| match error.kind() {
+        let work = || catch(job).map_err(|panic| Error::panic("a job", panic));
+        let deliver = move |result| reply.finish(result);
+        self.state.driver.submit_job(Arc::downgrade(&wanted), work, deliver).map_err(|error| match error.kind() {
             std::io::ErrorKind::QuotaExceeded => {
                 Error::new(ErrorKind::Overflow, format_args!("cannot start a job: {error}"))
             }
@@ -123,8 +131,9 @@ impl<M: 'static> Context<'_, M> {
         }))
     }
 
-    /// Looks up `"host:port"` off the loop, on threads that no job can hold up, and gives this handler the message that
-    /// `done` makes of its addresses.
+    /// Resolves `"host:port"`, and delivers the addresses to this handler as a message.
+    ///
+    /// `done` converts the result into the message. Lookups run on their own threads, so jobs cannot delay them.
     pub fn resolve(
         &mut self,
         name: impl Into<Endpoint>,
@@ -158,18 +167,36 @@ impl<M: 'static> Context<'_, M> {
 }
 
 impl<A: ?Sized> Scope<'_, A> {
-    /// Drops a future, producer, request or job, whose messages will then never come. A job that has not started never
-    /// will. False if the task had ended.
+    /// Returns the two ends of a result that another thread or runtime computes, in a form that a recording can keep.
+    ///
+    /// Send the result through the [`Reply`], and await the [`Response`] in a [future](Self::spawn_future). A recording
+    /// needs an encoding for `T`. In a [replay](Self::is_replay) the response is the recorded one, so start no work.
+    pub fn recorded_result<T: Send + 'static>(&self) -> (Reply<Result<T, Error>>, Response<T>) {
+        let (reply, response) = oneshot();
+        let deliver: Box<dyn FnOnce(_) + Send> = Box::new(|result| reply.finish(result));
+        #[cfg(feature = "record")]
+        let deliver = match self.state.driver.journal() {
+            Some(journal) => journal.expect_result(deliver),
+            None => deliver,
+        };
+        (Reply::from_fn(|result| deliver(result.unwrap_or_else(|| Err(reply_dropped())))), response)
+    }
+
+    /// Cancels a future, producer, request or job. Returns `false` if the task had already ended.
+    ///
+    /// The task delivers no more messages. A job that has not started will never run.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
         self.state.tasks.cancel(task.0)
     }
 
-    /// The loop's time, for a future to keep.
+    /// Returns a handle to the loop's clock, which a future can keep.
     pub fn clock(&self) -> Clock {
         self.state.clock.clone()
     }
 
-    /// Gives the stream's input and output to async code, from the next undelivered byte on. It may still be connecting.
+    /// Returns a handle through which async code reads and writes the stream.
+    ///
+    /// Reading starts at the next undelivered byte. The stream may still be connecting.
     ///
     /// The stream keeps its owner, layers and settings, and loses its framing. The owner gets no more `on_read`, `on_eof`
     /// or `on_write` about it, but does get its `on_close`.

@@ -9,16 +9,19 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// # Timers
 ///
-/// A timer is never early. Timers with one deadline fire in the order they were made. [`Duration::MAX`] means never.
+/// A timer never fires early. Timers with the same deadline fire in the order they were created. [`Duration::MAX`]
+/// means never.
 ///
 /// A timer ends with its handler. [`tie_timer`](Self::tie_timer) makes it end with a stream too.
 impl<A: ?Sized> Scope<'_, A> {
-    /// The loop's time, read afresh.
+    /// Returns the current time on the loop's clock. The value is not cached.
     pub fn now(&self) -> Instant {
         self.state.driver.now()
     }
 
-    /// The date and time, which can jump. In a simulation it starts at 2030-01-01 00:00 UTC, and moves with the loop's time.
+    /// Returns the wall-clock time, which can jump.
+    ///
+    /// In a simulation it starts at 2030-01-01 00:00 UTC, and advances with the loop's clock.
     pub fn system_time(&self) -> SystemTime {
         self.state.driver.time_source().system_time()
     }
@@ -30,29 +33,34 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Calls [`on_timer`](crate::Handler::on_timer) once, at `deadline`.
     ///
-    /// A past deadline that a timer's own callback sets comes after the timers that are due, so it starves none.
+    /// If a timer callback sets a deadline in the past, the new timer fires after the timers that are already due. It
+    /// therefore cannot starve them.
     pub fn set_timer_at(&mut self, deadline: Instant) -> TimerId {
         TimerId(self.state.timers.add(self.me, deadline, Duration::ZERO, None, None))
     }
 
     /// Calls [`on_timer`](crate::Handler::on_timer) every `period`. It does not drift, and skips ticks that it missed.
+    /// For a fixed step, compute the steps that are due from [`now`](Self::now).
     pub fn set_interval(&mut self, period: Duration) -> TimerId {
         self.add_timer(period, Some(period), None)
     }
 
-    /// Makes the timer next due after `delay`. A repeating one keeps its period from there.
+    /// Reschedules the timer to fire after `delay`. A repeating timer then continues with its usual period.
     ///
-    /// False if the timer has ended. One that fires once ends when its `on_timer` returns, so it can be reset there.
+    /// Returns `false` if the timer has ended. A one-shot timer ends when its `on_timer` returns, so that callback can
+    /// still reset it.
     pub fn reset_timer(&mut self, timer: TimerId, delay: Duration) -> bool {
         self.state.timers.reset(timer.0, self.now(), delay)
     }
 
-    /// Ends the timer, even if it is already due. False if it had ended.
+    /// Cancels the timer, even if it is already due. Returns `false` if it had already ended.
     pub fn cancel_timer(&mut self, timer: TimerId) -> bool {
         self.state.timers.cancel(timer.0)
     }
 
-    /// Cancels the timer, of any kind, after the stream's `on_close`, or now if that has come already.
+    /// Ties a timer of any kind to a stream, so that the timer is cancelled after the stream's `on_close`.
+    ///
+    /// If `on_close` has already been called, the timer is cancelled immediately.
     ///
     /// ```
     /// # use maypole::{Context, StreamId};
@@ -82,10 +90,10 @@ impl<M: 'static> Context<'_, M> {
         self.add_timer(delay, None, Some(TimerPayload::Once(Box::new(message))))
     }
 
-    /// Gives `message` to this handler once the turn's input and mail have been served, before the loop sleeps.
+    /// Delivers `message` to this handler after the current turn's input and messages, before the loop sleeps.
     ///
-    /// One that is deferred from a timer or a deferred message waits for the next turn, so long work can go on in slices
-    /// with I/O between them.
+    /// When called from a timer callback or for a deferred message, delivery waits for the next turn. This lets you
+    /// split long work into steps, with I/O between them.
     pub fn defer(&mut self, message: M) -> TimerId {
         self.send_after(Duration::ZERO, message)
     }

@@ -8,8 +8,10 @@ use crate::source::watch::{Readiness, Trigger};
 
 /// # Foreign descriptors
 impl<A: ?Sized> Scope<'_, A> {
-    /// Calls [`on_ready`](crate::Handler::on_ready) when `descriptor` is ready. The handler does its I/O, so it must be
-    /// non-blocking. It is anything `AsFd` on Unix, and `AsSocket` on Windows.
+    /// Calls [`on_ready`](crate::Handler::on_ready) when `descriptor` is ready.
+    ///
+    /// The handler does the I/O itself, so the descriptor must be non-blocking. It can be any `AsFd` type on Unix, or
+    /// any `AsSocket` type on Windows.
     ///
     /// The loop keeps a duplicate until the watch ends, so closing the original is safe but does not close the file.
     pub fn watch(&mut self, descriptor: &impl Pollable, wanted: Readiness, trigger: Trigger) -> Result<WatchId, Error> {

@@ -28,7 +28,7 @@ pub struct Stats {
     pub accepts: u64,
     /// Streams whose owners have been told of their end, by the reason.
     pub closes: CloseCounts,
-    /// How often the loop has begun to [hold a stream back](crate::Scope::is_held_back).
+    /// How often the loop has begun to [hold a stream back](crate::Scope::has_backpressure).
     pub pauses: u64,
     /// How often a supervised handler has been restarted.
     pub restarts: u64,

@@ -53,8 +53,13 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) fn observe(&mut self, handler: Index, callback: &'static str, subject: Subject<'_>) {
         if let Some(observer) = &mut self.runner.observer {
-            observer.begin(self.state.actors.name_at(handler), callback, subject);
+            self.runner.has_replay_ended = !observer.begin(self.state.actors.name_at(handler), callback, subject);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_replay_ended(&self) -> bool {
+        cfg!(feature = "record") && self.runner.has_replay_ended
     }
 
     /// Returns the callback's error. A panic is dealt with here.
@@ -66,6 +71,9 @@ impl Turn<'_> {
         stream: Option<StreamId>,
         callback: impl Callback,
     ) -> Result<(), Error> {
+        if self.has_replay_ended() {
+            return Ok(());
+        }
         match self.enter(handler, name, stream, callback) {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) => Err(self.callback_error(handler, name, error)),

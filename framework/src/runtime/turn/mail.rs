@@ -80,7 +80,12 @@ impl Turn<'_> {
                     drop_guarded(chunk);
                 }
                 Some(Notice::Exited(process)) => state.processes.on_exited(process),
-                Some(Notice::Memory) => state.streams.on_memory_notice(),
+                Some(Notice::Memory) => {
+                    if state.streams.memory_budget().is_some_and(|budget| budget.loop_count() > 1) {
+                        state.driver.end_recording("the memory budget is shared with another loop");
+                    }
+                    state.streams.on_memory_notice();
+                }
                 Some(Notice::Shutdown) => state.shut_down(),
                 Some(Notice::ShutdownNow) => state.shut_down_now(),
                 Some(Notice::PeerFinished) => state.peers_running = state.peers_running.saturating_sub(1),
@@ -130,6 +135,7 @@ impl Turn<'_> {
         match system_message {
             SystemMessage::ChildStopped(exit) => self.call(handler, Call::ChildStop(exit)),
             SystemMessage::BufferPanic(panic) => self.on_panic(handler, "write_owned", panic),
+            SystemMessage::Task(_) if self.has_replay_ended() => {}
             SystemMessage::Task(task) => {
                 match self.timed(handler, "future", None, |turn| catch(|| turn.state.tasks.poll(task))) {
                     Ok(None) => {}

@@ -60,6 +60,8 @@ pub(crate) struct Runner {
     is_before_sleep_due: bool,
     /// In `EventLoop::run`, which has a budget only during a shutdown.
     is_in_run: bool,
+    /// The rest of the turn then calls no handler.
+    has_replay_ended: bool,
     /// What flushing one stream takes.
     flush_cost: Duration,
     slow_callback: Option<Duration>,
@@ -82,6 +84,7 @@ impl Runner {
             batch_was_full: false,
             is_before_sleep_due: false,
             is_in_run: false,
+            has_replay_ended: false,
             flush_cost,
             slow_callback,
             failure: None,
@@ -91,7 +94,7 @@ impl Runner {
     }
 
     pub fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take().inspect(|failure| self.taken_failure = Some(failure.to_copy()))
+        self.failure.take().inspect(|failure| self.taken_failure = Some(failure.clone()))
     }
 
     fn has_started(&self, handler: Index) -> bool {

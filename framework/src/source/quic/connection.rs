@@ -14,7 +14,7 @@ use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
 use crate::driver::{Origin, Received};
 use crate::stream::Streams;
-use crate::stream::kind::multiplexed::{self, Session};
+use crate::stream::kind::multiplexed::Session;
 use bytes::Bytes;
 use quinn_proto::{ConnectionHandle, SendDatagramError, StreamId, VarInt};
 use std::cell::{Cell, RefCell};
@@ -153,7 +153,7 @@ impl Connection {
     }
 
     pub fn open_as_stream(self: &Rc<Self>, streams: &mut Streams, owner: Index) -> Key {
-        let key = multiplexed::open_session(streams, owner, self.clone());
+        let key = super::report::open_session(streams, owner, self.clone());
         self.stream.set(Some(key));
         self.last_stream.set(Some(key));
         key

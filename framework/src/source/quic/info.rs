@@ -1,6 +1,7 @@
 //! What a handler is told about a connection.
 
 use crate::base::error::{Error, ErrorKind};
+use crate::base::quic_close::QuicClose;
 use quinn_proto::crypto::rustls::HandshakeData;
 use quinn_proto::{ConnectionError, TransportErrorCode};
 use rustls::pki_types::CertificateDer;
@@ -43,26 +44,6 @@ impl QuicInfo {
         }
     }
 }
-
-/// The code with which a QUIC peer has closed a connection or reset a stream. Get it from the error in `on_close`, with
-/// [`Error::downcast_ref`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QuicClose {
-    /// Its meaning is up to the application.
-    pub code: u64,
-    /// The peer's own text. A stream has none.
-    pub reason: String,
-}
-
-impl fmt::Display for QuicClose {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the peer gave the code {}", self.code)?;
-        if self.reason.is_empty() { Ok(()) } else { write!(f, " and the reason {:?}", self.reason) }
-    }
-}
-
-impl std::error::Error for QuicClose {}
 
 impl QuicClose {
     pub(super) fn for_stream(kind: io::ErrorKind, code: quinn_proto::VarInt) -> io::Error {

@@ -34,6 +34,7 @@ pub(super) struct Acceptor {
     /// Each handshake holds a clone.
     handshakes: Rc<()>,
     budget: Option<MemoryBudget>,
+    charges_handshakes: bool,
 }
 
 /// A connection's places under its listener's limits.
@@ -76,7 +77,8 @@ impl Acceptor {
         if !self.limit.0.try_acquire() {
             return Verdict::Refuse;
         }
-        let charge = self.budget.as_ref().map(|budget| budget.charge(HANDSHAKE_MEMORY));
+        let charge =
+            self.budget.as_ref().filter(|_| self.charges_handshakes).map(|budget| budget.charge(HANDSHAKE_MEMORY));
         let handshake = Some((self.handshakes.clone(), charge));
         let mut admission = Admission { limit: self.limit.clone(), address_limit: None, handshake };
         if let Some(limit) = &self.address_limit {
@@ -148,6 +150,7 @@ impl Quic {
             most_handshakes: options.handshakes,
             handshakes: Rc::new(()),
             budget,
+            charges_handshakes: self.charges_handshakes,
         });
         self.endpoints.insert(None, endpoint);
         Ok(listener)

@@ -12,13 +12,20 @@ mod listen;
 mod memory;
 mod options;
 mod receive;
+#[cfg(feature = "record")]
+mod recorded;
+mod report;
 mod send;
 mod socket;
 mod stream;
 
-pub use info::{QuicClose, QuicInfo};
+#[cfg(not(feature = "record"))]
+pub(crate) use Quic as QuicSource;
+pub use info::QuicInfo;
 pub use options::QuicOptions;
 pub(crate) use receive::Arrival;
+#[cfg(feature = "record")]
+pub(crate) use recorded::QuicSource;
 
 use crate::base::deadline::Deadlines;
 use crate::base::error::{Error, Result};
@@ -89,6 +96,8 @@ pub(crate) struct Quic {
     unsent: Vec<Key>,
     /// Only a simulated loop has it, once it has an endpoint.
     seeds: Option<fastrand::Rng>,
+    /// Whether handshakes count in the memory budget. A replay has none, and must find the budget as it was.
+    charges_handshakes: bool,
 }
 
 impl Quic {
@@ -106,6 +115,7 @@ impl Quic {
             arrivals: VecDeque::new(),
             unsent: Vec::new(),
             seeds: None,
+            charges_handshakes: true,
         }
     }
 
@@ -175,12 +185,30 @@ impl Quic {
 
 /// The connection that `key` is, or is a stream of.
 fn connection_at(streams: &Streams, key: Key) -> Option<&Connection> {
-    (streams.get(key)?.kind().session()? as &dyn Any).downcast_ref()
+    let session: &dyn Any = streams.get(key)?.kind().session()?;
+    #[cfg(feature = "record")]
+    if let Some(recorded) = session.downcast_ref::<recorded::RecordedSession>() {
+        return recorded.real.as_deref();
+    }
+    session.downcast_ref()
+}
+
+fn stream_at(streams: &Streams, key: Key) -> Option<&stream::Stream> {
+    let channel: &dyn Any = streams.get(key)?.kind().channel()?;
+    #[cfg(feature = "record")]
+    if let Some(recorded) = channel.downcast_ref::<recorded::RecordedChannel>() {
+        return recorded.real.as_deref();
+    }
+    channel.downcast_ref()
+}
+
+fn not_a_connection(id: StreamId) -> Error {
+    Error::invalid(format_args!("{id} is not a QUIC connection"))
 }
 
 /// What handlers ask, by the keys of streams.
 impl Quic {
-    pub fn connection_of(streams: &Streams, key: Key) -> Option<Key> {
+    pub fn quic_connection(streams: &Streams, key: Key) -> Option<Key> {
         connection_at(streams, key)?.last_stream.get()
     }
 
@@ -188,20 +216,25 @@ impl Quic {
         connection_at(streams, key)?.info()
     }
 
-    pub fn open_stream(&self, streams: &mut Streams, owner: Index, key: Key, is_two_way: bool) -> Result<Key, Error> {
+    pub fn open_quic_stream(
+        &self,
+        streams: &mut Streams,
+        owner: Index,
+        key: Key,
+        is_two_way: bool,
+    ) -> Result<Key, Error> {
         let id = StreamId(key);
         streams.get(key).filter(|stream| stream.is_open()).ok_or_else(|| Error::gone(id))?;
         let connection = connection_at(streams, key).filter(|connection| connection.stream.get() == Some(key));
         let connection = connection.and_then(|connection| self.connections.get(connection.key));
-        let connection = connection.ok_or_else(|| Error::invalid(format_args!("{id} is not a QUIC connection")))?;
-        Ok(connection.open_stream(streams, owner, if is_two_way { Dir::Bi } else { Dir::Uni }))
+        let connection = connection.ok_or_else(|| not_a_connection(id))?;
+        Ok(connection.open_quic_stream(streams, owner, if is_two_way { Dir::Bi } else { Dir::Uni }))
     }
 
     /// For the close or abort that follows.
-    pub fn set_close_code(streams: &Streams, key: Key, code: u32, reason: &str) {
+    pub fn set_quic_close_code(streams: &Streams, key: Key, code: u32, reason: &str) {
         let code = VarInt::from_u32(code);
-        let channel = streams.get(key).and_then(|stream| stream.kind().channel());
-        if let Some(stream) = channel.and_then(|channel| (channel as &dyn Any).downcast_ref::<stream::Stream>()) {
+        if let Some(stream) = stream_at(streams, key) {
             stream.abort_code.set(code);
         } else if let Some(connection) = connection_at(streams, key) {
             let reason = reason[..reason.floor_char_boundary(LONGEST_REASON)].to_owned();

@@ -17,7 +17,7 @@ const LONGEST_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 #[must_use]
 pub struct QuicOptions {
     idle_timeout: Duration,
-    keep_alive: Duration,
+    keepalive: Duration,
     pub(super) handshake_timeout: Duration,
     streams: u32,
     pub(super) window: u32,
@@ -33,7 +33,7 @@ impl Default for QuicOptions {
     fn default() -> Self {
         Self {
             idle_timeout: Duration::from_secs(30),
-            keep_alive: Duration::from_secs(10),
+            keepalive: Duration::from_secs(10),
             handshake_timeout: Duration::from_secs(10),
             streams: 100,
             window: 4 * 1024 * 1024,
@@ -60,10 +60,12 @@ impl QuicOptions {
         self
     }
 
-    /// Sends a ping after this long without a packet, or after a third of the idle timeout if that is less. So only a dead
-    /// peer times out, and routers keep the way open. With [`Duration::MAX`] it sends none. Default: 10 s.
-    pub fn keep_alive(mut self, interval: Duration) -> Self {
-        self.keep_alive = interval;
+    /// Sends a ping after this long without a packet, or after a third of the idle timeout if that is less.
+    /// Default: 10 s.
+    ///
+    /// With pings, only a dead peer times out, and routers keep the path open. [`Duration::MAX`] disables them.
+    pub fn keepalive(mut self, interval: Duration) -> Self {
+        self.keepalive = interval;
         self
     }
 
@@ -80,8 +82,9 @@ impl QuicOptions {
         self
     }
 
-    /// The most bytes that a connection holds in each direction: unread input, and output that the peer has not
-    /// acknowledged. One stream's input may take a quarter, and that much for each round trip is its top speed.
+    /// Sets how many bytes a connection buffers in each direction: unread input, and unacknowledged output.
+    ///
+    /// One stream's input may use a quarter of the window, so a stream receives at most that much per round trip.
     /// Default: 4 MiB. From 16 KiB to 1 GiB.
     pub fn window(mut self, bytes: usize) -> Self {
         self.window = bytes.clamp(16 * 1024, 1 << 30) as u32;
@@ -100,7 +103,8 @@ impl QuicOptions {
         self
     }
 
-    /// For a listener: refuses connections beyond this limit, which handshakes count in. Default: 10,000 of its own.
+    /// For a listener: refuses connections beyond this limit. Handshakes in progress count as connections.
+    /// Default: 10,000 for each listener.
     pub fn limit(mut self, limit: ConnectionLimit) -> Self {
         self.limit = Some(limit);
         self
@@ -113,14 +117,16 @@ impl QuicOptions {
         self
     }
 
-    /// For a listener: how many handshakes may be under way. Further clients get no answer, and try again by themselves.
-    /// From a quarter of this on, a client must first prove its address, so forged ones cannot take the rest. Default: 256.
+    /// For a listener: limits the number of handshakes in progress. Default: 256.
+    ///
+    /// Further clients get no answer, and retry automatically. Once a quarter of the limit is in use, clients must
+    /// first validate their address, so that spoofed addresses cannot use up the rest.
     pub fn handshake_limit(mut self, handshakes: usize) -> Self {
         self.handshakes = handshakes.max(1);
         self
     }
 
-    /// For a listener on an IPv6 address: whether it leaves IPv4 to another. Default: no.
+    /// For a listener on an IPv6 address: whether it accepts only IPv6 clients. Default: no.
     pub fn v6_only(mut self, v6_only: bool) -> Self {
         self.v6_only = v6_only;
         self
@@ -129,13 +135,13 @@ impl QuicOptions {
     pub(super) fn transport(&self) -> Arc<TransportConfig> {
         // To QUIC, zero means never.
         let finite = |time: Duration| (time < LONGEST_TIME).then(|| time.max(Duration::from_millis(1)));
-        let keep_alive = finite(self.keep_alive).and_then(|interval| finite(interval.min(self.idle_timeout / 3)));
+        let keepalive = finite(self.keepalive).and_then(|interval| finite(interval.min(self.idle_timeout / 3)));
         // quinn tells the peer of free places only once they are over an eighth of its limit. The loop keeps the exact one.
         let streams = VarInt::from_u32(self.streams + self.streams / 7);
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(finite(self.idle_timeout).and_then(|time| IdleTimeout::try_from(time).ok()))
-            .keep_alive_interval(keep_alive)
+            .keep_alive_interval(keepalive)
             .congestion_controller_factory(Arc::new(congestion::Factory::default()))
             .max_concurrent_bidi_streams(streams)
             .max_concurrent_uni_streams(streams)

@@ -3,14 +3,15 @@
 use super::Quic;
 use super::connection::{Connection, Handshake, Role, Stage};
 use super::info::Loss;
+use super::report::{self, Change};
 use super::stream::{FAILURE, Stream};
 use crate::base::error::{Error, ErrorKind, catch};
 use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
-use crate::driver::{Origin, Readable};
+use crate::driver::Origin;
 use crate::source::listener::Listeners;
 use crate::stream::Streams;
-use crate::stream::kind::multiplexed::{self, Directions, Session};
+use crate::stream::kind::multiplexed::{Directions, Session};
 use bytes::BytesMut;
 use quinn_proto::{ConnectionEvent, DatagramEvent, Dir, Event, StreamEvent};
 use std::io;
@@ -103,18 +104,18 @@ impl Quic {
                 Event::Stream(StreamEvent::Readable { id }) => {
                     if let Some(stream) = connection.stream_with(id) {
                         stream.note_readable();
-                        streams.on_ready(stream.key.index(), Readable::UntilBlocked, false);
+                        Change::READABLE.apply(streams, stream.key);
                     }
                 }
                 Event::Stream(StreamEvent::Writable { id }) => {
                     if let Some(stream) = connection.stream_with(id) {
-                        streams.on_ready(stream.key.index(), Readable::No, true);
+                        Change::WRITABLE.apply(streams, stream.key);
                     }
                 }
                 Event::Stream(StreamEvent::Stopped { id, error_code }) => match connection.stream_with(id) {
                     Some(stream) => {
                         stream.on_stopped(error_code);
-                        streams.on_ready(stream.key.index(), Readable::UntilBlocked, true);
+                        Change::BOTH.apply(streams, stream.key);
                     }
                     // quinn keeps a stopped stream until it is reset.
                     None if !connection.is_unaccepted(id) => {
@@ -201,7 +202,7 @@ impl Connection {
 
     fn note_datagrams(&self, streams: &mut Streams) {
         if let Some(key) = self.stream.get() {
-            streams.on_ready(key.index(), Readable::UntilBlocked, false);
+            Change::READABLE.apply(streams, key);
         }
     }
 
@@ -276,21 +277,21 @@ impl Connection {
         let stream = Stream::new(self.clone(), streams.next_key(), id.dir(), Some(id));
         self.streams.borrow_mut().open.insert(id, stream.clone());
         let directions = if id.dir() == Dir::Bi { Directions::Both } else { Directions::ReadOnly };
-        let key = multiplexed::open_channel(streams, owner, stream, &self.settings.accepted, directions);
-        streams.on_ready(key.index(), Readable::UntilBlocked, false);
+        let key = report::open_channel(streams, owner, stream, &self.settings.accepted, directions);
+        Change::READABLE.apply(streams, key);
         let listener = if let Role::Server { listener, .. } = &*self.role.borrow() { Some(*listener) } else { None };
         Some(Arrival::Stream(key, listener))
     }
 
     /// The stream can be written to at once, and gets its id when the peer allows.
-    pub fn open_stream(self: &Rc<Self>, streams: &mut Streams, owner: Index, dir: Dir) -> Key {
+    pub fn open_quic_stream(self: &Rc<Self>, streams: &mut Streams, owner: Index, dir: Dir) -> Key {
         let stream = Stream::new(self.clone(), streams.next_key(), dir, None);
         self.streams.borrow_mut().waiting[dir as usize].insert(stream.key, stream.clone());
         let directions = if dir == Dir::Bi { Directions::Both } else { Directions::WriteOnly };
-        let key = multiplexed::open_channel(streams, owner, stream, &self.settings.opened, directions);
+        let key = report::open_channel(streams, owner, stream, &self.settings.opened, directions);
         self.open_waiting_streams(streams);
         if self.is_lost() {
-            streams.on_ready(key.index(), Readable::UntilBlocked, true);
+            Change::BOTH.apply(streams, key);
         }
         key
     }
@@ -301,7 +302,7 @@ impl Connection {
         }
         for dir in [Dir::Bi, Dir::Uni] {
             while let Some(key) = self.open_first_waiting(dir) {
-                streams.on_ready(key.index(), Readable::No, true);
+                Change::WRITABLE.apply(streams, key);
             }
         }
     }

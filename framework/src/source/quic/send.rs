@@ -3,11 +3,11 @@
 
 use super::connection::{Attachment, Connection, Handshake, Role, Stage};
 use super::info::Loss;
+use super::report::Change;
 use super::{Quic, congestion};
 use crate::base::deadline::{Deadline, DeadlineKind};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::table::Index;
-use crate::driver::Readable;
 use crate::stream::Streams;
 use crate::stream::kind::multiplexed::Session;
 use quinn_proto::EndpointEvent;
@@ -147,7 +147,7 @@ impl Connection {
         if let Some(key) = self.stream.get()
             && let Some((held, freed)) = self.memory.take_change()
         {
-            streams.with(key, |conn| conn.count_session_memory(held, freed));
+            Change::Memory { held, freed }.apply(streams, key);
         }
     }
 
@@ -155,7 +155,7 @@ impl Connection {
         if self.stage.get() == Stage::Closing {
             self.stage.set(Stage::Flushing);
             for stream in self.all_streams() {
-                streams.command(stream.key, |conn| conn.close());
+                Change::Close.apply(streams, stream.key);
             }
         }
         if self.is_lost() && !self.has_ended() {
@@ -166,13 +166,13 @@ impl Connection {
             && let Some(key) = self.stream.get()
         {
             self.stage.set(Stage::Flushed);
-            streams.on_ready(key.index(), Readable::No, true);
+            Change::WRITABLE.apply(streams, key);
         }
         if matches!(self.stage.get(), Stage::Ended { .. }) {
             for stream in self.all_streams() {
                 let kind = ErrorKind::Io(io::ErrorKind::ConnectionAborted);
                 let error = Error::new(kind, "the QUIC connection was aborted");
-                streams.with(stream.key, |conn| conn.end_multiplexed(Some(error)));
+                Change::End(Some(error)).apply(streams, stream.key);
             }
             self.tell_peer(now);
         }
@@ -198,7 +198,7 @@ impl Connection {
     fn report_loss(&self, streams: &mut Streams) {
         if !self.has_reported_loss.replace(true) {
             for stream in self.all_streams() {
-                streams.on_ready(stream.key.index(), Readable::UntilBlocked, true);
+                Change::BOTH.apply(streams, stream.key);
             }
         }
         let Some(loss) = self.loss.borrow().clone().filter(|_| !self.has_streams() && !self.has_arrivals.get()) else {
@@ -218,7 +218,7 @@ impl Connection {
             _ => (!loss.is_clean()).then(|| loss.to_error("the QUIC connection has ended")),
         };
         match self.stream.get() {
-            Some(key) => _ = streams.with(key, |conn| conn.end_multiplexed(error)),
+            Some(key) => Change::End(error).apply(streams, key),
             None => {
                 if let Some((peer, error)) = self.peer().zip(error) {
                     log::info!("a client at {peer} never connected: {error}");

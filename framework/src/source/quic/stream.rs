@@ -1,7 +1,8 @@
 //! One QUIC stream, as the loop's streams use it.
 
 use super::connection::Connection;
-use super::info::{Loss, QuicClose};
+use super::info::Loss;
+use crate::base::quic_close::QuicClose;
 use crate::base::table::Key;
 use crate::driver::CloseMode;
 use crate::stream::kind::multiplexed::{Channel, Session};
@@ -26,7 +27,7 @@ enum Input {
 }
 
 pub(super) struct Stream {
-    connection: Rc<Connection>,
+    pub connection: Rc<Connection>,
     pub key: Key,
     /// `None` until the handshake is over, and the peer's limit has room.
     pub id: Cell<Option<StreamId>>,

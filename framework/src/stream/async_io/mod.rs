@@ -75,6 +75,7 @@ impl Conn<'_> {
         if let Some(future) = self.stream.pipeline.future() {
             let output = future.borrow_mut().take_output();
             if !output.is_empty() {
+                self.shared.driver.note_output(self.id(), crate::driver::Output::Write, output.as_slice());
                 self.write(output.as_slice());
             }
         }

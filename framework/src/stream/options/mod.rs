@@ -12,7 +12,7 @@ use std::time::Duration;
 
 const KIB: usize = 1024;
 
-/// The settings of one stream. Wherever one takes a time, [`Duration::MAX`] means never.
+/// The settings of one stream. For every duration, [`Duration::MAX`] means never.
 ///
 /// Give them to a listener with [`ListenOptions::stream`], to a connect with [`ConnectOptions::stream`], or change
 /// them later with [`Scope::configure`](crate::Scope::configure).
@@ -58,8 +58,10 @@ impl StreamOptions {
         Self::default()
     }
 
-    /// Sets `TCP_NODELAY`. The loop already gathers each turn's writes, so most programs want this. Streams
-    /// other than TCP have no such delay. Default: off.
+    /// Sets `TCP_NODELAY`. Default: off.
+    ///
+    /// The loop already batches each turn's writes, so most programs should turn this on. It has no effect on streams
+    /// other than TCP.
     pub fn nodelay(mut self, nodelay: bool) -> Self {
         self.socket.nodelay = Some(nodelay);
         self
@@ -71,15 +73,17 @@ impl StreamOptions {
         self
     }
 
-    /// Ends the stream once its peer has acknowledged nothing of what was sent for this long, or has had no room for it.
+    /// Closes the stream when sent data stays unacknowledged, or the peer's receive window stays full, for this long.
     ///
-    /// A stream that keeps writing is never idle and sends no keepalive, so only this finds a vanished peer soon. Default: the
-    /// OS's own time, about 15 minutes on Linux.
+    /// A stream that keeps writing is never idle and sends no keepalive probes, so only this timeout detects a dead
+    /// peer quickly. Default: the OS's timeout, about 15 minutes on Linux.
     ///
-    /// macOS and Windows round it up to whole seconds, of at most a day, and count only what goes unacknowledged: there a
-    /// peer that has no room stays. A system without the option logs one warning.
+    /// macOS and Windows round the time up to whole seconds, and cap it at one day. They count only unacknowledged
+    /// data, so a full receive window does not close the stream there. On a system without this socket option, one
+    /// warning is logged.
     ///
-    /// A peer announces room only once it has read much of its buffer, so a short time also ends a slow reader.
+    /// A peer reopens its receive window only after reading much of its buffer, so a short timeout also disconnects
+    /// slow readers.
     pub fn delivery_timeout(mut self, time: Duration) -> Self {
         self.socket.delivery_timeout = Some(time);
         self
@@ -97,35 +101,44 @@ impl StreamOptions {
         self
     }
 
-    /// A stream whose `on_read` leaves this one's queue above `high` is paused until it drains to `low`.
-    /// A `low` above `high` counts as `high`, and a `high` of `usize::MAX` pauses nobody.
-    /// Default: 32 KiB and 64 KiB.
+    /// Sets the low-water and high-water marks of the write queue, for backpressure. Default: 32 KiB and 64 KiB.
+    ///
+    /// When a write from any stream's `on_read` leaves this queue above `high`, the loop pauses the stream that was
+    /// being read. Reading resumes when the queue has drained to `low`.
+    ///
+    /// A `low` above `high` is treated as `high`. A `high` of `usize::MAX` never pauses any stream.
     pub fn marks(mut self, low: usize, high: usize) -> Self {
         self.low_mark = low.min(high);
         self.high_mark = high;
         self
     }
 
-    /// A write that finds more than this queued aborts the stream with [`Overflow`](crate::ErrorKind::Overflow).
-    /// A UDP socket only drops that datagram. Default: 64 MiB.
+    /// Sets the hard limit of the write queue, in bytes. Default: 64 MiB.
+    ///
+    /// A write made while more than this is already queued aborts the stream with
+    /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket drops the datagram instead.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
         self
     }
 
-    /// How long this stream may keep others paused. After that it pauses no other until it has drained, and may run
-    /// into its [limit](Self::queue_limit). A broadcast needs this, so that one member cannot hold up the rest.
+    /// Sets how long this stream's full write queue may keep other streams paused. Default: no limit.
     ///
-    /// While the time runs, the write with which each source paused itself does not count against the limit: however
-    /// many speak at once, a healthy reader survives. Default: never.
+    /// After this time, the stream pauses no others until its queue has drained, so the queue may reach its
+    /// [limit](Self::queue_limit). Use this for broadcasts, so that one slow receiver cannot block the rest.
+    ///
+    /// Until the time is up, the write that caused each sender to be paused does not count against the queue limit. A
+    /// healthy receiver is therefore not aborted, however many senders write at once.
     pub fn stall_time(mut self, time: Duration) -> Self {
         self.stall_time = time;
         self
     }
 
-    /// Ends the stream with [`IdleTimeout`](crate::ErrorKind::IdleTimeout) once no byte has moved in either direction
-    /// for this long. Input that is waiting to be read counts as movement, unless the stream is paused while its own
-    /// output is stuck. Output that is stuck in the OS's buffer can take twice the time to notice. Default: never.
+    /// Closes the stream with [`IdleTimeout`](crate::ErrorKind::IdleTimeout) when nothing has been sent or received for
+    /// this long. Default: never.
+    ///
+    /// Input that is waiting to be read counts as activity, unless the stream is paused while its own output is
+    /// blocked. Output that is stuck in the OS's buffer can take twice this time to detect.
     pub fn idle_timeout(mut self, time: Duration) -> Self {
         self.idle_timeout = time;
         self
@@ -134,17 +147,21 @@ impl StreamOptions {
     /// Aborts the stream with [`ReadTimeout`](crate::ErrorKind::ReadTimeout) once it has had no input for this long, however
     /// much is written to it. A protocol's keep-alive needs this.
     ///
-    /// Time in which the loop [holds the stream back](crate::Scope::is_held_back) does not count, and time in which its
-    /// handler [pauses](crate::Scope::pause) it does. It runs from the connection until `on_eof`. Default: never.
+    /// The timeout runs from when the stream connects until `on_eof`. It excludes time during which
+    /// [the loop has paused the stream](crate::Scope::has_backpressure). It includes time during which the handler has
+    /// [paused](crate::Scope::pause) it. Default: never.
     pub fn read_timeout(mut self, time: Duration) -> Self {
         self.read_timeout = time;
         self
     }
 
-    /// Reads at most `per_second` bytes a second from the socket, after the first `burst`. Time without input earns the
-    /// burst back. A faster peer is slowed down and loses nothing, except that the OS drops datagrams.
+    /// Limits reading from the socket to `per_second` bytes a second, after an initial `burst` of bytes.
     ///
-    /// Zero counts as one, and a handshake is counted but not slowed. Default: `u64::MAX` a second, which means no limit.
+    /// The burst allowance refills while there is no input. A faster peer is slowed down and loses no data, except that
+    /// the OS drops excess datagrams.
+    ///
+    /// Zero is treated as one. Handshake bytes count against the rate, but are not delayed. Default: `u64::MAX` a
+    /// second, which means no limit.
     pub fn read_rate(mut self, per_second: u64, burst: u64) -> Self {
         self.byte_rate = Rate::new(per_second, burst);
         self
@@ -156,8 +173,9 @@ impl StreamOptions {
         self
     }
 
-    /// Ends the stream with [`HandshakeTimeout`](crate::ErrorKind::HandshakeTimeout) if its [layers](crate::Layer) are
-    /// not all ready this long after they started, however much moves meanwhile. Default: 30 s.
+    /// Closes the stream with [`HandshakeTimeout`](crate::ErrorKind::HandshakeTimeout) if its [layers](crate::Layer)
+    /// have not all finished their handshakes this long after starting. Traffic does not extend the time.
+    /// Default: 30 s.
     pub fn handshake_timeout(mut self, time: Duration) -> Self {
         self.handshake_timeout = time;
         self
@@ -170,10 +188,12 @@ impl StreamOptions {
         self
     }
 
-    /// How long a closed stream waits for its peer to close too. Without that wait, late input would turn the close
-    /// into a reset, which can destroy the last reply. Default: 2 s.
+    /// Sets how long a closed stream waits for its peer to close too. Default: 2 s.
     ///
-    /// It is also how long a paused stream whose peer has reset it waits to be resumed, if it has input left.
+    /// Without this wait, late input would turn the close into a reset, and the peer could lose the last reply.
+    ///
+    /// The same time applies when a paused stream with undelivered input is reset by its peer. The stream waits this
+    /// long to be resumed.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self

@@ -33,8 +33,9 @@ impl ConnectOptions {
         Self::default()
     }
 
-    /// The time allowed for the look-up and all addresses together. An address that is not the last gets an equal
-    /// part of what is left, and at most 5 s. Default: 30 s.
+    /// Sets the total timeout for name resolution and all connection attempts. Default: 30 s.
+    ///
+    /// Each address except the last gets an equal share of the remaining time, up to 5 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -46,7 +47,7 @@ impl ConnectOptions {
         self
     }
 
-    /// Gives the stream the layer that `make` returns, on top of any named before.
+    /// Adds the layer that `make` returns to the stream, on top of any layers added earlier.
     pub fn layer<L: Layer>(mut self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
         self.layers.push(LayerFactory::new(make));
         self
@@ -112,35 +113,42 @@ impl ListenOptions {
         self
     }
 
-    /// Counts accepted TCP connections against `limit`. One that is over it is closed at once, with no callback.
+    /// Limits the TCP connections from each client address. A connection over `limit` is closed immediately, with no
+    /// callback.
     pub fn limit_per_address(mut self, limit: AddressLimit) -> Self {
         self.address_limit = Some(limit);
         self
     }
 
-    /// The same behind a proxy: a connection counts once a layer has [set its address](crate::Link::set_peer_addr), and the
-    /// proxy's own does not. One that is over the limit fails as [`Protocol`](crate::ErrorKind::Protocol).
+    /// Limits the connections from each client address, for a listener behind a proxy.
+    ///
+    /// A connection is counted once a layer has [set its peer address](crate::Link::set_peer_addr). The proxy's own
+    /// address is not counted. A connection over the limit fails with a [`Protocol`](crate::ErrorKind::Protocol) error.
     pub fn limit_per_proxied_address(mut self, limit: AddressLimit) -> Self {
         self.proxied_limit = Some(limit);
         self
     }
 
-    /// Whether it goes on accepting during a shutdown, as one for health checks should. It still ends with its owner, which
-    /// must therefore not stop in [`on_shutdown`](crate::Handler::on_shutdown). Default: no.
+    /// Sets whether the listener keeps accepting during a shutdown, for example for health checks. Default: no.
+    ///
+    /// The listener still closes when its owner stops, so the owner must not stop in
+    /// [`on_shutdown`](crate::Handler::on_shutdown).
     pub fn open_during_shutdown(mut self, stays_open: bool) -> Self {
         self.stays_open = stays_open;
         self
     }
 
-    /// Deals the connections to these handlers in turn, on whatever loops they are. Each gets its share in
-    /// [`on_accept`](crate::Handler::on_accept). One that has stopped is passed over, and with none left clients are
-    /// turned away. Default: the listener's owner gets them all.
+    /// Distributes accepted connections round-robin among `handlers`, which may be on any loop.
+    ///
+    /// Each handler receives its connections in [`on_accept`](crate::Handler::on_accept). Stopped handlers are skipped.
+    /// If all have stopped, new clients are rejected. Default: the listener's owner receives every connection.
     pub fn deal_to<M>(mut self, handlers: impl IntoIterator<Item = Address<M>>) -> Self {
         self.targets = handlers.into_iter().map(|address| address.shared().clone()).collect();
         self
     }
 
-    /// Gives each stream the layer that `make` returns, on top of any named before, ahead of its `on_accept`.
+    /// Adds the layer that `make` returns to each accepted stream, before `on_accept`. It goes on top of any layers
+    /// added earlier.
     pub fn layer<L: Layer>(mut self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
         self.layers.push(LayerFactory::new(make));
         self
@@ -179,7 +187,8 @@ impl UdpOptions {
         self
     }
 
-    /// Whether other sockets that ask for this may bind the same port, each to receive broadcasts and multicasts. Default: no.
+    /// Sets whether other sockets with this option may bind the same port. Each of them receives broadcasts and
+    /// multicasts. Default: no.
     pub fn share_port(mut self, share: bool) -> Self {
         self.binding.is_shared = share;
         self
@@ -203,20 +212,20 @@ impl UdpOptions {
         self
     }
 
-    /// Where its multicasts leave. Default: [`Interface::Any`].
+    /// Sets the interface that multicast datagrams are sent from. Default: [`Interface::Any`].
     pub fn multicast_interface(mut self, interface: Interface) -> Self {
         self.binding.multicast_interface = interface;
         self
     }
 
-    /// Its buffers, marks, limit and timeouts.
+    /// Sets the socket's buffer sizes, water marks, queue limit and timeouts.
     pub fn stream(mut self, options: StreamOptions) -> Self {
         self.stream = options;
         self
     }
 }
 
-/// The most connections that some listeners may have open together. Clones share one count, on any loop.
+/// A limit on the total number of open connections of one or more listeners. Clones share the count, even across loops.
 #[derive(Debug, Clone)]
 pub struct ConnectionLimit(pub(crate) Arc<Semaphore>);
 
@@ -227,9 +236,11 @@ impl ConnectionLimit {
     }
 }
 
-/// The most connections that one client address may have open to some listeners. Clones share the counts, on any loop.
+/// A limit on the open connections from each client address to one or more listeners.
 ///
-/// All of an IPv6 /64 is one address, since one client can have that.
+/// Clones share the counts, even across loops.
+///
+/// A whole IPv6 /64 counts as one address, because a single client can own such a prefix.
 #[derive(Debug, Clone)]
 pub struct AddressLimit(pub(crate) Arc<AddressCounts>);
 

@@ -8,7 +8,7 @@ use crate::base::error::{Error, drop_guarded};
 use crate::base::lock::lock;
 use crate::buffer::LARGE;
 use crate::buffer::Owned;
-use crate::driver::{Chunk, ChunkSource, CloseMode, FileSender, Job, Progress, Wanted};
+use crate::driver::{Chunk, ChunkSource, CloseMode, FileSender, Progress, Wanted};
 use crate::stream::conn::Conn;
 use crate::sync::remote::Notice;
 use std::mem;
@@ -81,16 +81,16 @@ impl Conn<'_> {
         let remote = self.shared.remote.clone();
         let key = self.key;
         let still_wanted = wanted.clone();
-        let run = Box::new(move || {
+        let work = move || {
             let sender = jobs_sender.and_then(|slot| lock(&*slot.upgrade()?).take());
-            let chunk = match (source, sender) {
+            match (source, sender) {
                 (ChunkSource::File(file), Some(sender)) => Chunk::send(file, sender, &still_wanted, CHUNK),
                 (ChunkSource::File(file), None) => Chunk::read(ChunkSource::Reader(Box::new(file)), CHUNK),
                 (reader, _) => Chunk::read(reader, CHUNK),
-            };
-            remote.post(Notice::Chunk(key, Box::new(chunk)));
-        });
-        if let Err(error) = self.shared.driver.submit_past_limit(Job { wanted, run }) {
+            }
+        };
+        let deliver = move |chunk| remote.post(Notice::Chunk(key, Box::new(chunk)));
+        if let Err(error) = self.shared.driver.submit_chunk(wanted, work, deliver) {
             self.fail(Error::io("cannot start a job to read what is to be sent", error), CloseMode::Reset);
         }
     }

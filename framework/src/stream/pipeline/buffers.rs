@@ -11,11 +11,18 @@ pub(in crate::stream) struct LayerBuffers {
     pub(super) to_join: Vec<u8>,
     pub(super) latest: LatestEncoding,
     pub(super) pool: Pool,
+    random: fastrand::Rng,
 }
 
 impl LayerBuffers {
-    pub fn new(pool: Pool) -> Self {
-        Self { links: Vec::new(), to_join: Vec::new(), latest: LatestEncoding::default(), pool }
+    pub fn new(pool: Pool, random: fastrand::Rng) -> Self {
+        Self { links: Vec::new(), to_join: Vec::new(), latest: LatestEncoding::default(), pool, random }
+    }
+
+    pub(super) fn make_links(&mut self, levels: usize) {
+        if self.links.len() < levels {
+            self.links.resize_with(levels, || Link { random: self.random.fork(), ..Link::default() });
+        }
     }
 
     /// How much the layers have sent that is not queued yet. There must be a layer that has been started.

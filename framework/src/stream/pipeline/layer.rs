@@ -4,14 +4,15 @@ use super::framing::Frame;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use std::any::{Any, type_name};
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, io};
 
-/// Transforms a stream's bytes in both directions, so that its handler need not know.
+/// A protocol such as TLS that transforms a stream's bytes in both directions, transparently to the handler.
 ///
-/// Add one with [`Scope::add_layer`](crate::Scope::add_layer), or to every stream with
-/// [`ListenOptions::layer`](crate::ListenOptions::layer). An error or a panic closes the stream, once the layers under
-/// it have finished and what was sent has been flushed.
+/// Add a layer to one stream with [`Scope::add_layer`](crate::Scope::add_layer), or to every accepted stream with
+/// [`ListenOptions::layer`](crate::ListenOptions::layer). An error or a panic in a layer closes the stream. The layers
+/// below it finish first, and the output already sent is flushed.
 ///
 /// ```
 /// use maypole::{Layer, Link, Result};
@@ -36,31 +37,32 @@ use std::{fmt, io};
 /// ```
 #[allow(unused_variables)]
 pub trait Layer: Any {
-    /// What errors call it. By default, the name of its type.
+    /// Returns the layer's name for error messages. The default is the name of its type.
     fn name(&self) -> &'static str {
         type_name::<Self>()
     }
 
-    /// Called first, once the stream is connected: the time to send a greeting.
+    /// Called first, once the stream is connected. Send any greeting here.
     fn start(&mut self, link: &mut Link) -> Result {
         Ok(())
     }
 
     /// Decodes some of `input`, and returns how many bytes it consumed. It may leave up to 1 MiB for later.
     ///
-    /// After a call that consumed or delivered anything it is called again, even with no input, but only once the
-    /// handler wants more. Without a framing, what one call delivers is one `on_read`.
+    /// If a call consumes or delivers anything, `read` is called again, even with empty input. That next call waits
+    /// until the handler is ready for more input. Without a framing, everything that one call delivers arrives in one
+    /// `on_read`.
     fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize>;
 
-    /// Decodes the message at the start of `input` where it lies, which saves a copy, and returns where that is.
+    /// Decodes the first message of `input` in place, to avoid a copy, and returns its position.
     ///
-    /// This is tried before each [`read`](Self::read), unless `input` is empty. With `None` it must have changed
-    /// nothing, and `read` is called. The payload is delivered as by [`Link::deliver_message`].
+    /// The loop tries this before each [`read`](Self::read), unless `input` is empty. If it returns `None`, it must
+    /// have changed nothing, and `read` is called. The payload is delivered as if by [`Link::deliver_message`].
     fn read_in_place(&mut self, link: &mut Link, input: &mut [u8]) -> Result<Option<Frame>> {
         Ok(None)
     }
 
-    /// Encodes one write, all of it.
+    /// Encodes all the data of one write.
     fn write(&mut self, link: &mut Link, data: &[u8]) -> Result;
 
     /// Encodes one [tagged write](crate::Scope::write_tagged). By default the tag is ignored.
@@ -68,39 +70,58 @@ pub trait Layer: Any {
         self.write(link, data)
     }
 
-    /// Whether the boundaries between plain writes mean nothing to it, as with TLS. It is asked once, after `start`.
+    /// Returns whether the loop may merge untagged writes, because this layer ignores their boundaries, as TLS does.
     ///
-    /// If so, and it is next to the socket, it gets a turn's small writes in one call. It gets those that are waiting
-    /// before any `read` with input. If a `read` with no input fails, they are discarded.
+    /// This is called once, after `start`.
+    ///
+    /// If it returns `true` and the layer is next to the socket, the layer receives a turn's small writes in one call.
+    /// Pending writes are passed to the layer before any `read` that has input. They are discarded if a `read` with no
+    /// input fails.
     fn joins_writes(&self) -> bool {
         false
     }
 
-    /// Lets a broadcast be encoded once. By default there is no key, and each write is encoded.
+    /// Returns a cache key for the encoding of this write, so that a broadcast is encoded only once.
     ///
-    /// A key promises that this write would change nothing in the layer, and that every layer of this type that
-    /// returns the same key for the same `data` would send the same bytes. The loop may then send those in place of
-    /// the call. `tag` is that of a [tagged write](Self::write_tagged).
+    /// The default returns `None`, and every write is encoded separately.
+    ///
+    /// Returning a key makes two promises. First, this write would not change the layer's state. Second, every layer of
+    /// this type that returns the same key for the same `data` would send the same bytes. The loop may then send the
+    /// cached bytes instead of calling the layer. `tag` is the tag of a [tagged write](Self::write_tagged).
     fn encoding_key(&self, tag: Option<&dyn Any>, data: &[u8]) -> Option<u64> {
         None
     }
 
-    /// How many bytes it holds that a peer can make it hold, such as part of a message. They count in
-    /// [`Stats::bytes_buffered`](crate::Stats::bytes_buffered) and in a [`MemoryBudget`](crate::MemoryBudget).
+    /// Returns how many bytes the layer buffers because of its peer, such as a partial message.
+    ///
+    /// These bytes count in [`Stats::bytes_buffered`](crate::Stats::bytes_buffered) and against a
+    /// [`MemoryBudget`](crate::MemoryBudget).
     ///
     /// Input that `read` leaves unconsumed is counted already.
     fn buffered(&self) -> usize {
         0
     }
 
-    /// False during a handshake. Until it is true the loop keeps the handler's writes, counts them as queued, and goes
-    /// on reading even if the stream is paused, all within the [timeout](crate::StreamOptions::handshake_timeout).
+    /// Returns whether the same calls always produce the same results. Return `false` if the layer has its own keys, as
+    /// TLS does.
+    ///
+    /// A replay does not run a non-deterministic layer. The recording stores what the layer delivered instead.
+    fn is_deterministic(&self) -> bool {
+        true
+    }
+
+    /// Returns whether the layer has finished its handshake.
+    ///
+    /// Until it has, the loop buffers the handler's writes and counts them as queued. The loop also keeps reading, even
+    /// if the stream is paused. The [handshake timeout](crate::StreamOptions::handshake_timeout) limits how long this
+    /// lasts.
     fn is_ready(&self) -> bool {
         true
     }
 
-    /// The input has ended, with `rest` unconsumed. By default anything left is a
-    /// [`Truncated`](ErrorKind::Truncated) error.
+    /// Called at EOF, with the unconsumed input in `rest`.
+    ///
+    /// The default implementation returns a [`Truncated`](ErrorKind::Truncated) error if `rest` is not empty.
     fn read_eof(&mut self, link: &mut Link, rest: &[u8]) -> Result {
         match rest.len() {
             0 => Ok(()),
@@ -110,7 +131,7 @@ pub trait Layer: Any {
         }
     }
 
-    /// There will be no more writes: the time to send a goodbye.
+    /// Called when there will be no more writes. Send any closing message here.
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         Ok(())
     }
@@ -129,7 +150,7 @@ pub enum Ending {
     Failed(ErrorKind),
 }
 
-/// Where a [`Layer`] puts its results.
+/// The handle through which a [`Layer`] passes input to the handler and output to the peer.
 #[derive(Debug, Default)]
 pub struct Link {
     pub(super) up: Vec<u8>,
@@ -137,13 +158,14 @@ pub struct Link {
     pub(super) has_empty_message: bool,
     pub(super) input_ended: bool,
     pub(super) requests: Option<Box<Requests>>,
+    pub(super) random: fastrand::Rng,
 }
 
 /// What few layers ask for, and those once.
 #[derive(Debug, Default)]
 pub(super) struct Requests {
     pub peer: Option<SocketAddr>,
-    pub steps_aside: bool,
+    pub wants_removal: bool,
 }
 
 impl Link {
@@ -170,21 +192,32 @@ impl Link {
         self.down.extend_from_slice(data);
     }
 
-    /// The peer has said, in this layer's protocol, that it will send no more. The handler gets `on_eof`.
+    /// Reports that the peer has signalled EOF in this layer's protocol. The handler receives `on_eof`.
     pub fn end_input(&mut self) {
         self.input_ended = true;
     }
 
-    /// Makes this the stream's [`peer_addr`](crate::Scope::peer_addr), as a proxy in front has told it. It then counts under the
-    /// listener's [limit](crate::ListenOptions::limit_per_proxied_address), and the stream is closed if that is full.
+    /// Sets the stream's [`peer_addr`](crate::Scope::peer_addr), for example to the client address reported by a proxy.
+    ///
+    /// The connection then counts against the listener's
+    /// [limit for that address](crate::ListenOptions::limit_per_proxied_address). The stream is closed if that limit is
+    /// already reached.
     pub fn set_peer_addr(&mut self, address: SocketAddr) {
         self.requests.get_or_insert_default().peer = Some(address);
     }
 
-    /// From now on the layer would pass all bytes on unchanged, so the loop may remove it. It does so once the layer is
-    /// ready and what it delivered has been taken, and calls it as before until then.
-    pub fn step_aside(&mut self) {
-        self.requests.get_or_insert_default().steps_aside = true;
+    /// Returns a random number, like [`Scope::random`](crate::Scope::random). It is reproducible in a simulation or a
+    /// replay. Never use it for secrets.
+    pub fn random(&mut self, range: Range<u64>) -> u64 {
+        if range.is_empty() { range.start } else { self.random.u64(range) }
+    }
+
+    /// Tells the loop that this layer will pass all further bytes through unchanged, so it can be removed.
+    ///
+    /// The loop removes the layer once it is ready and its delivered input has been consumed. Until then, the layer is
+    /// called as usual.
+    pub fn remove_layer(&mut self) {
+        self.requests.get_or_insert_default().wants_removal = true;
     }
 }
 

@@ -50,6 +50,8 @@ impl Conn<'_> {
             // What was written before must not be taken for writes that the layer is to join.
             self.store_batch();
         }
+        #[cfg(feature = "record")]
+        let layer = super::recorded::wrap(layer, &self.shared.driver, self.token());
         self.stream.pipeline.parts().layers.push(layer);
         if let Some(framer) = self.stream.pipeline.framer() {
             framer.restart();

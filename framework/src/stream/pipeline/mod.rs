@@ -9,6 +9,8 @@ mod encode;
 pub mod framing;
 pub(crate) mod layer;
 mod lifecycle;
+#[cfg(feature = "record")]
+mod recorded;
 mod stack;
 
 pub(super) use buffers::LayerBuffers;

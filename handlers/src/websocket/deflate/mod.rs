@@ -12,9 +12,13 @@ pub(super) use negotiation::{Agreement, accept, check_answer, offer};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Each message by itself. An idle connection holds no memory for it, and a broadcast is compressed once.
+    /// Compresses each message independently.
+    ///
+    /// An idle connection holds no memory for compression. A broadcast is compressed once.
     PerMessage,
-    /// A message may refer to earlier ones, so small ones that are alike shrink much more. Each connection holds
-    /// several hundred KiB for it, and a broadcast is compressed for each.
+    /// Keeps the compression context between messages, so small, similar messages compress much better.
+    ///
+    /// Each connection holds several hundred KiB for the context. A broadcast is compressed separately for each
+    /// connection.
     WithContext,
 }

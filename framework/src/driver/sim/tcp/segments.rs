@@ -1,11 +1,12 @@
 //! What the two ends of a simulated connection say to each other.
 
 use super::{Listener, Sending, Stage};
+use crate::base::text::Preview;
+use crate::driver::sim::SocketId;
 use crate::driver::sim::event_queue::SimEvent;
 use crate::driver::sim::link::Packet;
 use crate::driver::sim::socket::{Holder, Role, Socket};
 use crate::driver::sim::world::{TESTER, World};
-use crate::driver::sim::{Preview, SocketId};
 use std::io::ErrorKind;
 use std::mem;
 use std::net::SocketAddr;

@@ -5,7 +5,7 @@
 use crate::base::error::{Error, ErrorKind, Result, catch_as};
 use std::ops::Range;
 
-/// Where the first frame of some input lies.
+/// The position of the first frame in the input.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Frame {
     payload: Range<usize>,
@@ -13,13 +13,15 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// A frame that takes the first `len` bytes, at least one, of which `on_read` gets the range `payload`.
+    /// Creates a frame that consumes the first `len` bytes of the input. `len` must be at least one.
+    ///
+    /// `on_read` receives the bytes in the range `payload`.
     #[inline]
     pub fn new(payload: Range<usize>, len: usize) -> Self {
         Self { payload, len }
     }
 
-    /// What it was made of, for a framing that builds on another.
+    /// Returns the frame's payload range and length, for a framing that builds on another.
     #[inline]
     pub fn into_parts(self) -> (Range<usize>, usize) {
         (self.payload, self.len)
@@ -59,24 +61,28 @@ impl Frame {
 /// }
 /// ```
 pub trait Framing: 'static {
-    /// The most bytes that one frame may take, with its header and ending. The loop refuses a longer one.
+    /// The most bytes that one frame may take, with its header and ending. The loop refuses a longer frame once
+    /// that many bytes have arrived. If your header gives the length, return a
+    /// [`FrameTooLong`](crate::ErrorKind::FrameTooLong) error from [`find`](Self::find) to refuse it at once.
     fn max_len(&self) -> usize;
 
     /// Returns the frame at the start of `input`, or `None` until all of it has arrived. `input` is never empty.
     ///
-    /// The previous call returned `None` for the first `seen` bytes. Going on from there keeps the time linear,
-    /// however the input is split. `seen` is zero for each new frame.
+    /// `seen` is the number of bytes for which the previous call returned `None`. It is zero for each new frame. Resume
+    /// the search there to keep the total time linear, however the input is split.
     fn find(&mut self, input: &[u8], seen: usize) -> Result<Option<Frame>>;
 
-    /// How many bytes at the start of `input` lie between frames, as blank lines may. The loop drops them. This is asked
-    /// before each new frame.
+    /// Returns how many bytes to discard at the start of `input`, such as blank lines between frames.
+    ///
+    /// This is called before each new frame.
     fn skip(&mut self, input: &[u8]) -> usize {
         let _ = input;
         0
     }
 
-    /// The input has ended with `rest`, which is not empty and holds no frame. By default that is a
-    /// [`Truncated`](ErrorKind::Truncated) error.
+    /// Called at EOF to make a last frame from `rest`, which is not empty and contains no complete frame.
+    ///
+    /// The default implementation returns a [`Truncated`](ErrorKind::Truncated) error.
     fn find_last(&mut self, rest: &[u8]) -> Result<Frame> {
         let message = format_args!("the input ended {} bytes into a frame", rest.len());
         Err(Error::new(ErrorKind::Truncated, message).into())
@@ -158,12 +164,14 @@ impl LengthPrefix {
         self
     }
 
-    /// The prefix and `payload`, to write as one. It is an error if the limit or the width forbids that length.
+    /// Returns the prefix followed by `payload`, in one buffer.
+    ///
+    /// Returns an error if the length exceeds the limit or does not fit in the prefix.
     pub fn encode(&self, payload: impl AsRef<[u8]>) -> Result<Vec<u8>, Error> {
         Ok([self.prefix(payload.as_ref().len())?.as_ref(), payload.as_ref()].concat())
     }
 
-    /// What to write ahead of a payload of `len` bytes that is too large to copy.
+    /// Returns only the prefix for a payload of `len` bytes. Use it when the payload is too large to copy.
     pub fn prefix(&self, len: usize) -> Result<impl AsRef<[u8]> + use<>, Error> {
         struct Prefix([u8; 8], Range<usize>);
         impl AsRef<[u8]> for Prefix {
@@ -206,10 +214,12 @@ pub struct Exactly {
 }
 
 impl Exactly {
-    /// Frames of `len` bytes, which the loop buffers, so pass `limit` as the most that you would hold for one peer.
+    /// Creates a framing for frames of exactly `len` bytes.
     ///
-    /// Since `len` often comes from a peer's header, a bad one is an error and no panic: one over `limit`, or zero,
-    /// for which there is nothing to wait.
+    /// The loop buffers each frame, so set `limit` to the most that you are willing to buffer for one peer.
+    ///
+    /// Returns an error if `len` is zero or exceeds `limit`. It does not panic, because `len` often comes from a peer's
+    /// header.
     pub fn new(len: usize, limit: usize) -> Result<Self, Error> {
         match len {
             0 => Err(Error::invalid("a frame cannot be exactly 0 bytes long")),

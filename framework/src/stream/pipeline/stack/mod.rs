@@ -48,7 +48,7 @@ struct Slot {
     /// It has not been offered the input that was undelivered when it was added.
     is_new: bool,
     joins_writes: bool,
-    steps_aside: bool,
+    wants_removal: bool,
 }
 
 impl Slot {
@@ -90,13 +90,20 @@ impl Stack {
             is_ready: false,
             is_new: true,
             joins_writes: false,
-            steps_aside: false,
+            wants_removal: false,
         });
         self.has_empty_message = false;
     }
 
     pub fn find<L: Layer>(&self) -> Option<&L> {
-        self.slots.iter().rev().find_map(|slot| (&*slot.layer as &dyn Any).downcast_ref())
+        self.slots.iter().rev().find_map(|slot| {
+            let layer: &dyn Any = &*slot.layer;
+            #[cfg(feature = "record")]
+            if let Some(recorded) = layer.downcast_ref::<super::recorded::RecordedLayer>() {
+                return recorded.expose();
+            }
+            layer.downcast_ref()
+        })
     }
 
     /// The memory that the layers say they hold. One that panics counts as holding none.
@@ -109,9 +116,7 @@ impl Stack {
     /// Starts the lowest layer that has not been started. `None` if there is none.
     pub fn start_next(&mut self, buffers: &mut LayerBuffers) -> Option<Result<(), Error>> {
         let level = self.slots.iter().position(|slot| slot.life == Life::Unstarted)?;
-        if buffers.links.len() < self.len() {
-            buffers.links.resize_with(self.len(), Link::default);
-        }
+        buffers.make_links(self.len());
         self.slots[level].life = Life::Running;
         self.has_changes = true;
         let started = self.call(level, buffers, |layer, link| layer.start(link).map(|()| layer.joins_writes()));
@@ -128,7 +133,7 @@ impl Stack {
         Some(self.call(level, buffers, |layer, link| layer.finish(link, ending)))
     }
 
-    /// The level of a layer that has stepped aside, and has nothing left to do.
+    /// The level of a layer that has asked to be removed, and has nothing left to do.
     #[inline]
     pub fn removable(&self) -> Option<usize> {
         // The last layer stays until the owner has been told of the handshake.
@@ -138,14 +143,14 @@ impl Stack {
         let is_done = |slot: &Slot| {
             slot.is_ready && slot.held.is_none() && slot.life == Life::Running && slot.input != InputState::Ended
         };
-        self.slots.iter().position(|slot| slot.steps_aside && is_done(slot))
+        self.slots.iter().position(|slot| slot.wants_removal && is_done(slot))
     }
 
     /// What is left of its input is then the next one's.
     pub fn remove(&mut self, level: usize) {
         drop_guarded(self.slots.remove(level));
         self.slots.shrink_to_fit();
-        self.has_layer_to_remove = self.slots.iter().any(|slot| slot.steps_aside);
+        self.has_layer_to_remove = self.slots.iter().any(|slot| slot.wants_removal);
         self.joins_writes = self.slots.first().is_some_and(|bottom| bottom.joins_writes);
         self.note_input(level);
     }
@@ -225,8 +230,8 @@ impl Stack {
         if mem::take(&mut link.input_ended) {
             self.slots[level].input = InputState::Ended;
         }
-        if link.requests.as_ref().is_some_and(|requests| requests.steps_aside) {
-            self.slots[level].steps_aside = true;
+        if link.requests.as_ref().is_some_and(|requests| requests.wants_removal) {
+            self.slots[level].wants_removal = true;
             self.has_layer_to_remove = true;
         }
         if mem::take(&mut link.has_empty_message) {

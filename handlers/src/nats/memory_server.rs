@@ -1,5 +1,5 @@
 use super::router::{ANSWERS, Incoming, Outgoing, Router, lock};
-use super::{Nats, NatsOptions, Transport};
+use super::{Nats, Options, Transport};
 use maypole::Error;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,10 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 /// The default of a real server.
 const MESSAGE_LIMIT: usize = 1024 * 1024;
 
-/// A NATS server in memory, for tests and simulations. It has no thread and no socket, and delivers at once, so a
-/// simulation's faults do not touch it. Its clones are the same server.
+/// An in-memory NATS server, for tests and simulations. Clones refer to the same server.
+///
+/// It uses no thread and no socket, and delivers messages immediately. A simulation's faults therefore do not affect
+/// it.
 #[derive(Clone, Default)]
-pub struct StandIn(Arc<Mutex<Server>>);
+pub struct MemoryServer(Arc<Mutex<Server>>);
 
 #[derive(Default)]
 struct Server {
@@ -50,14 +52,14 @@ impl Server {
     }
 }
 
-impl StandIn {
-    /// One that is running.
+impl MemoryServer {
+    /// Creates a running server.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A new connection, as another process would have.
-    pub fn connect(&self, options: &NatsOptions) -> Nats {
+    /// Opens a new connection to this server, as a separate process would.
+    pub fn connect(&self, options: &Options) -> Nats {
         let mut server = lock(&self.0);
         server.last_connection += 1;
         let id = server.last_connection;
@@ -75,7 +77,7 @@ impl StandIn {
         self.set_stopped(true).iter().for_each(|router| router.on_disconnect());
     }
 
-    /// Ends an outage: every connection is back, with its subscriptions.
+    /// Ends an outage: every connection is restored, with its subscriptions.
     pub fn start(&self) {
         self.set_stopped(false).iter().for_each(|router| router.on_connect());
     }
@@ -103,14 +105,14 @@ impl StandIn {
     }
 }
 
-impl fmt::Debug for StandIn {
+impl fmt::Debug for MemoryServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StandIn").field("is_stopped", &lock(&self.0).is_stopped).finish_non_exhaustive()
+        f.debug_struct("MemoryServer").field("is_stopped", &lock(&self.0).is_stopped).finish_non_exhaustive()
     }
 }
 
 struct Connection {
-    server: StandIn,
+    server: MemoryServer,
     id: u64,
     router: Arc<Router>,
 }

@@ -1,6 +1,6 @@
 //! Answers that can be long, a page at a time.
 
-use super::{Hub, Member};
+use super::{Chat, Member};
 use crate::chat::history::LogKey;
 use crate::chat::listing::{self, Listing, PAGE_SIZE, Position};
 use crate::chat::message::Form;
@@ -13,9 +13,9 @@ const LINES_IN_ANY_PAGE: usize = 4;
 /// Its text, and how the list goes on.
 type Page = (String, Option<Listing>);
 
-impl Hub {
+impl Chat {
     pub(super) fn send_page(&mut self, id: MemberId, listing: Listing) {
-        let Some(member) = self.members.get(&id) else { return };
+        let Some(member) = self.members.get(&id).filter(|_| id.connection().is_some()) else { return };
         let room = &member.place.room;
         let is_catching_up = matches!(listing, Listing::Missed(_) | Listing::MoreMissed(_));
         let (text, rest) = match listing {
@@ -61,7 +61,7 @@ impl Hub {
     /// The room's lines and the session's private ones, in the order of their ids. After a gap in either, it gives
     /// only the last `after_gap` of those.
     fn missed_page(&self, Member { place, session, .. }: &Member, mut position: Position, after_gap: usize) -> Page {
-        let Some(session) = *session else { return (String::new(), None) };
+        let Some(session) = session.map(|session| session.id) else { return (String::new(), None) };
         let room = LogKey::Room(place.room.key.clone());
         let private = LogKey::Private(session);
         let mut text = String::new();

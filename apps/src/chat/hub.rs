@@ -1,44 +1,28 @@
-//! The one place that knows every name and room, and so gives all lines one order.
-//!
-//! This file decides when each request is served. `answers.rs` carries them out, and `pages.rs` makes long answers.
-
-mod answers;
-mod pages;
+//! The one place on a server that knows every name and room. It decides when each request is served, and `rules` how.
 
 use super::command::Command;
-use super::credit::Load;
-use super::history::{History, HistoryLimits};
+use super::credit::{Credit, Load};
+use super::history::HistoryLimits;
 use super::message::{Bundle, HubMail, Request, Run, ShardMail, ToHub, ToShard};
-use super::rooms::{MemberId, Place, Rooms};
+use super::nats::{Backbone, Finished};
+use super::rooms::{MemberId, Place};
+use super::rules::{Chat, Member};
 use super::schedule::{Pending, Schedule, Work};
-use super::sessions::{SessionId, Sessions};
-use super::text::Name;
 use maypole::{Address, Context, Handler, Result};
-use std::collections::BTreeMap;
-
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 /// How much work each shard is given before it has written that: some tens of milliseconds.
 const MOST_WORK: usize = 16 * 1024 * 1024;
 
-#[derive(Debug, Clone)]
-struct Member {
-    name: Name,
-    place: Place,
-    session: Option<SessionId>,
-}
-
 /// Decides who gets what.
 #[derive(Debug, Default)]
 pub struct Hub {
     shards: BTreeMap<usize, Address<ToShard>>,
-    members: BTreeMap<MemberId, Member>,
-    /// Members by the keys of their names.
-    names: BTreeMap<Arc<str>, MemberId>,
-    rooms: Rooms,
-    history: History,
-    sessions: Sessions,
+    chat: Chat,
+    /// Without it, this server alone gives the lines their order.
+    nats: Option<Backbone>,
     schedule: Schedule,
     /// What the shards have been given, and have not written yet.
     work_under_way: usize,
@@ -49,7 +33,10 @@ pub struct Hub {
 
 impl Handler<ToHub> for Hub {
     fn on_start(&mut self, cx: &mut Context<ToHub>) -> Result {
-        self.history.start(cx.system_time());
+        match &mut self.nats {
+            Some(nats) => nats.start(cx)?,
+            None => self.chat.history.start(cx.system_time()),
+        }
         Ok(())
     }
 
@@ -67,9 +54,21 @@ impl Handler<ToHub> for Hub {
                 self.will_resume = false;
                 self.serve(cx.system_time());
             }
+            HubMail::Nats(events) => {
+                if let Some(nats) = &mut self.nats {
+                    nats.receive(events);
+                }
+                self.apply_events();
+            }
+            HubMail::Tick if self.nats.as_ref().is_some_and(Backbone::has_failed) => {
+                cx.shutdown();
+                return Err("the thread for NATS has ended".into());
+            }
+            HubMail::Tick => self.tick(),
         }
         // Only after this turn, so that whoever has just asked for little is not flushed behind a crowd.
-        if self.schedule.queues() > 0 && self.work_under_way < self.most_work() && !self.will_resume {
+        let has_work = self.schedule.queues() > 0 || self.nats.as_ref().is_some_and(Backbone::has_events);
+        if has_work && self.work_under_way < self.most_work() && !self.will_resume {
             self.will_resume = true;
             cx.defer(ToHub(HubMail::Resume));
         }
@@ -89,11 +88,15 @@ impl Handler<ToHub> for Hub {
 impl Hub {
     /// With other limits than the default ones.
     pub fn new(limits: HistoryLimits) -> Self {
-        Self { history: History::new(limits), ..Self::default() }
+        Self { chat: Chat::new(limits), ..Self::default() }
+    }
+
+    pub(super) fn with_nats(self, nats: Backbone) -> Self {
+        Self { nats: Some(nats), ..self }
     }
 
     fn take(&mut self, shard: usize, Run { member, requests, permit }: Run, now: SystemTime) {
-        let id = MemberId { shard, stream: member };
+        let id = MemberId::Local { shard, stream: member };
         if !self.schedule.add(id, Pending { requests: requests.into(), permit: Arc::new(permit) }) {
             return;
         }
@@ -116,16 +119,16 @@ impl Hub {
     }
 
     fn work_of(&self, id: MemberId, request: &Request) -> Work {
-        let Some(Member { place: Place { room, .. }, .. }) = self.members.get(&id) else {
+        let Some(Member { place: Place { room, .. }, .. }) = self.chat.members.get(&id) else {
             return match request {
-                Request::Register(_) => Work::Change(self.rooms.lobby.key.clone()),
+                Request::Register(_) => Work::Change(self.chat.rooms.lobby.key.clone()),
                 Request::Hello(hello) => Work::Change(hello.room.key.clone()),
                 _ => Work::Direct,
             };
         };
         match (request.command(), request) {
             (Some(Command::Say(_) | Command::Me(_)), _) => Work::Speech(room.key.clone()),
-            (Some(Command::Join(new)), _) if self.rooms.size(new) > self.rooms.size(room) => {
+            (Some(Command::Join(new)), _) if self.chat.rooms.size(new) > self.chat.rooms.size(room) => {
                 Work::Change(new.key.clone())
             }
             (Some(Command::Join(_) | Command::Nick(_) | Command::Quit), _) | (_, Request::Disconnect) => {
@@ -138,6 +141,7 @@ impl Hub {
 
     /// Answers requests until the shards have enough to do.
     fn serve(&mut self, now: SystemTime) {
+        self.apply_events();
         while self.work_under_way < self.most_work() && self.schedule.queues() > 0 {
             self.serve_next(now);
         }
@@ -147,20 +151,74 @@ impl Hub {
         let Some((id, work, mut pending)) = self.schedule.next() else { return };
         let most_work = self.most_work();
         let most_for_member = (most_work - self.work_under_way).min(most_work / (self.schedule.queues() + 1));
-        while let Some(request) = pending.requests.pop_front() {
-            self.answer(id, request, now);
-            let is_same_work = pending.requests.front().is_some_and(|next| self.work_of(id, next) == work);
-            if !is_same_work || self.rooms.outgoing.work() >= most_for_member {
-                break;
+        let is_waiting = loop {
+            if !self.answer_first(id, &mut pending.requests, now) {
+                break true;
             }
+            let is_same_work = pending.requests.front().is_some_and(|next| self.work_of(id, next) == work);
+            if !is_same_work || self.chat.rooms.outgoing.work() >= most_for_member {
+                break false;
+            }
+        };
+        self.bundle(pending.permit.clone());
+        self.schedule.put_back(id, pending);
+        if !is_waiting {
+            self.enqueue(id);
         }
-        for (shard, (deliveries, work)) in self.rooms.outgoing.collect() {
+    }
+
+    /// False if the request waits for NATS. It then stays first.
+    fn answer_first(&mut self, id: MemberId, requests: &mut VecDeque<Request>, now: SystemTime) -> bool {
+        if let Some(nats) = &mut self.nats {
+            return nats.answer_first(&mut self.chat, id, requests, now);
+        }
+        if let Some(request) = requests.pop_front()
+            && let Some(change) = self.chat.decide(id, &request, now)
+        {
+            self.chat.apply(id, change);
+            self.chat.acknowledge(id, &request);
+        }
+        true
+    }
+
+    /// Applies what NATS has sent, until the shards have enough to do.
+    fn apply_events(&mut self) {
+        while self.work_under_way < self.most_work()
+            && let Some((backlog, finished)) = self.nats.as_mut().and_then(|nats| nats.apply_next(&mut self.chat))
+        {
+            self.finish(Arc::new(backlog), finished);
+        }
+    }
+
+    fn tick(&mut self) {
+        let finished = self.nats.as_mut().map(|nats| nats.tick(&mut self.chat)).unwrap_or_default();
+        self.finish(Arc::new(()), finished);
+    }
+
+    /// Lets the members that have waited for NATS go on.
+    fn finish(&mut self, mut credit: Credit, finished: Vec<Finished>) {
+        for Finished { member, count, refusal } in finished {
+            let Some(Pending { requests, permit }) = self.schedule.take(member, count) else { continue };
+            for request in &requests {
+                match &refusal {
+                    Some(refusal) => self.chat.refuse(member, request, refusal),
+                    None => self.chat.acknowledge(member, request),
+                }
+            }
+            self.bundle(Arc::new((credit, permit)));
+            credit = Arc::new(());
+            self.enqueue(member);
+        }
+        self.bundle(credit);
+    }
+
+    /// Adds what the chat has to send to this turn's batches.
+    fn bundle(&mut self, permit: Credit) {
+        for (shard, (deliveries, work)) in self.chat.rooms.outgoing.collect() {
             let (bundles, total) = self.batches.entry(shard).or_default();
-            bundles.push(Bundle { deliveries, permit: pending.permit.clone() });
+            bundles.push(Bundle { deliveries, permit: permit.clone() });
             *total += work;
             self.work_under_way += work;
         }
-        self.schedule.put_back(id, pending);
-        self.enqueue(id);
     }
 }

@@ -1,0 +1,220 @@
+//! The hub's side of NATS. `propose.rs` turns its members' requests into records, and `apply.rs` turns records into
+//! changes. A member has one thing under way at a time, which keeps its requests in order.
+
+mod apply;
+mod propose;
+
+use super::connection::Connection;
+use super::record::{Body, Log, Record};
+use super::{Event, Expected, Order};
+use crate::chat::history::HistoryLimits;
+use crate::chat::message::{Form, HubMail, ToHub};
+use crate::chat::rooms::MemberId;
+use crate::chat::rules::{Change, Chat};
+use crate::chat::text::printable;
+use maypole::{Context, Error};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_secs(1);
+/// Requests wait for NATS this many ticks. After that they are refused, until it is back.
+const TICKS_TO_WAIT: u32 = 10;
+
+/// The record that holds a name.
+#[derive(Debug, Clone, Copy)]
+struct Claim {
+    id: u64,
+    member: MemberId,
+}
+
+#[derive(Debug)]
+enum Wait {
+    /// For NATS to be back.
+    Outage,
+    /// For these logs to be restored.
+    Logs(Vec<Log>),
+    Sync,
+    /// For a record, which carries out that many requests.
+    Record {
+        change: Change,
+        count: usize,
+    },
+    /// For a record that takes the member's name again. `has_requests` once one is held up by that.
+    Reclaim {
+        has_requests: bool,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+enum Restore {
+    /// By these members, unless they have given up since.
+    Awaited(Vec<MemberId>),
+    Done,
+}
+
+/// A member that waits no longer.
+#[derive(Debug)]
+pub struct Finished {
+    pub member: MemberId,
+    /// How many of its requests are done with. The next one is served anew.
+    pub count: usize,
+    pub refusal: Option<String>,
+}
+
+impl Finished {
+    fn retry(member: MemberId) -> Self {
+        Self { member, count: 0, refusal: None }
+    }
+
+    fn refused(member: MemberId, count: usize, why: &str) -> Self {
+        Self { member, count, refusal: Some(format!("not done, since NATS says: {}", printable(why))) }
+    }
+}
+
+#[derive(Debug)]
+pub struct Backbone {
+    /// Drawn anew for each run.
+    server: u64,
+    connection: Connection,
+    /// For how many ticks NATS has been away.
+    outage: Option<u32>,
+    /// Those that are yet to be applied.
+    events: VecDeque<Event>,
+    /// By the keys of the names. One can outlast its member's use of the name.
+    claims: BTreeMap<Arc<str>, Claim>,
+    logs: BTreeMap<Log, Restore>,
+    waits: BTreeMap<MemberId, Wait>,
+    tickets: BTreeMap<u64, MemberId>,
+    /// Members whose first request has waited for a `Sync`.
+    synced: BTreeSet<MemberId>,
+    /// By which other servers know this one's members.
+    numbers: BTreeMap<MemberId, u64>,
+    by_number: BTreeMap<u64, MemberId>,
+    /// For tickets and numbers.
+    count: u64,
+    count_at_last_tick: u64,
+}
+
+impl Backbone {
+    /// It blocks until NATS has answered.
+    pub fn connect(url: &str, limits: HistoryLimits) -> Result<Self, Error> {
+        // As many bits as any reader of JSON keeps.
+        let server = rand::random::<u64>() >> 11;
+        Ok(Self {
+            server,
+            connection: Connection::open(url, server, limits)?,
+            outage: Some(0),
+            events: VecDeque::new(),
+            claims: BTreeMap::new(),
+            logs: BTreeMap::new(),
+            waits: BTreeMap::new(),
+            tickets: BTreeMap::new(),
+            synced: BTreeSet::new(),
+            numbers: BTreeMap::new(),
+            by_number: BTreeMap::new(),
+            count: 0,
+            count_at_last_tick: 0,
+        })
+    }
+
+    pub fn start(&mut self, cx: &mut Context<ToHub>) -> Result<(), Error> {
+        cx.send_every(TICK, || ToHub(HubMail::Tick));
+        let hub = cx.address();
+        // The hub is gone only during a shutdown.
+        self.connection.start(move |events| _ = hub.send(ToHub(HubMail::Nats(events))))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.connection.has_ended()
+    }
+
+    pub fn receive(&mut self, events: Vec<Event>) {
+        self.events.extend(events);
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn tick(&mut self, chat: &mut Chat) -> Vec<Finished> {
+        self.send_marks(chat);
+        let Some(ticks) = &mut self.outage else {
+            self.repair_claims(chat);
+            self.drop_unused(chat);
+            return Vec::new();
+        };
+        *ticks = ticks.saturating_add(1);
+        let is_long = *ticks >= TICKS_TO_WAIT;
+
+        self.end_waits(|wait| is_long && matches!(wait, Wait::Outage | Wait::Logs(_)))
+    }
+
+    /// A session's `/mark` waits behind its line, and without an answer its client would connect again.
+    fn send_marks(&mut self, chat: &mut Chat) {
+        let waiting: Vec<_> = match self.outage {
+            Some(_) => self.waits.keys().collect(),
+            None => self.tickets.range(..=self.count_at_last_tick).map(|(_, id)| id).collect(),
+        };
+        for &id in waiting {
+            if chat.members.get(&id).is_some_and(|member| member.place.listens == Some(Form::Numbered)) {
+                chat.send_mark(id);
+            }
+        }
+        self.count_at_last_tick = self.count;
+    }
+
+    fn is_restored(&self, log: &Log) -> bool {
+        self.logs.get(log) == Some(&Restore::Done)
+    }
+
+    fn end_waits(&mut self, is_over: impl Fn(&Wait) -> bool) -> Vec<Finished> {
+        self.waits.extract_if(.., |_, wait| is_over(wait)).map(|(member, _)| Finished::retry(member)).collect()
+    }
+
+    /// Frees the names that this server's members no longer use, and takes again those that others have freed because
+    /// they took it for dead.
+    fn repair_claims(&mut self, chat: &Chat) {
+        for (key, claim) in &self.claims {
+            let is_unused = match claim.member {
+                MemberId::Local { .. } => chat.names.get(key) != Some(&claim.member),
+                MemberId::Remote { server, .. } => server == self.server,
+            };
+            if is_unused {
+                self.count += 1;
+                let record = Record::new(self.server, self.count, Body::Name { key: key.clone(), holder: None });
+                self.connection.send(Order::Store(record, Expected { key: key.clone(), id: Some(claim.id) }));
+            }
+        }
+        for (&id, member) in chat.members.iter().take_while(|(id, _)| id.connection().is_some()) {
+            if !self.claims.contains_key(&member.name.key) && !self.waits.contains_key(&id) {
+                self.claim(chat, id, &member.name, &member.place.room, member.session);
+                self.waits.insert(id, Wait::Reclaim { has_requests: false });
+            }
+        }
+    }
+
+    /// Stops following the logs that no member of this server needs.
+    fn drop_unused(&mut self, chat: &mut Chat) {
+        let mut needed = BTreeSet::new();
+        for (_, member) in chat.members.iter().take_while(|(id, _)| id.connection().is_some()) {
+            needed.extend(propose::logs_for(&member.place.room, member.session));
+        }
+        for wait in self.waits.values() {
+            match wait {
+                Wait::Logs(logs) => needed.extend(logs.iter().cloned()),
+                Wait::Record { change, .. } => needed.extend(propose::logs_needed_by(change)),
+                Wait::Outage | Wait::Sync | Wait::Reclaim { .. } => {}
+            }
+        }
+        for (log, _) in self.logs.extract_if(.., |log, restore| *restore == Restore::Done && !needed.contains(log)) {
+            log.history_key().inspect(|key| chat.history.remove(key));
+            self.connection.send(Order::Unfollow(log));
+        }
+        for (_, number) in
+            self.numbers.extract_if(.., |id, _| !chat.members.contains_key(id) && !self.waits.contains_key(id))
+        {
+            self.by_number.remove(&number);
+        }
+    }
+}

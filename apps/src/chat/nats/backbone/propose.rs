@@ -1,0 +1,206 @@
+//! Turns the requests of this server's members into records.
+
+use super::{Backbone, Restore, TICKS_TO_WAIT, Wait};
+use crate::chat::KIB;
+use crate::chat::command::Command;
+use crate::chat::message::Request;
+use crate::chat::nats::record::{Body, Holder, Lines, Log, MOST_LINES, Record};
+use crate::chat::nats::{Expected, Order};
+use crate::chat::rooms::MemberId;
+use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
+use crate::chat::sessions::Session;
+use crate::chat::text::Name;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+/// A record ends with the line that reaches this size.
+const RECORD_SIZE: usize = 16 * KIB;
+
+/// Those that a server follows for such a member.
+pub fn logs_for(room: &Name, session: Option<Session>) -> Vec<Log> {
+    [Log::Room(room.key.clone())].into_iter().chain(session.map(|session| Log::Session(session.id))).collect()
+}
+
+pub fn logs_needed_by(change: &Change) -> Vec<Log> {
+    match change {
+        Change::Enter(Entry { room, session, .. }) => logs_for(room, *session),
+        Change::Join(room) => logs_for(room, None),
+        Change::Say(Speech { audience: Audience::Room(key), .. }) => vec![Log::Room(key.clone())],
+        _ => Vec::new(),
+    }
+}
+
+/// Whether its answer could be wrong for a client that has just seen something on another server.
+fn needs_sync(chat: &Chat, request: &Request) -> bool {
+    let is_taken = |name: &Name| chat.names.contains_key(&name.key);
+    match (request, request.command()) {
+        (Request::Register(name), _) | (_, Some(Command::Nick(name))) => is_taken(name),
+        (Request::Hello(_), _) | (_, Some(Command::Who | Command::Rooms | Command::History(_))) => true,
+        (_, Some(Command::Msg(name, _))) => !is_taken(name),
+        _ => false,
+    }
+}
+
+impl Backbone {
+    /// Answers the member's first request, and removes it. False if it must wait, until it is `Finished`.
+    pub fn answer_first(
+        &mut self,
+        chat: &mut Chat,
+        id: MemberId,
+        requests: &mut VecDeque<Request>,
+        now: SystemTime,
+    ) -> bool {
+        if let Some(Wait::Reclaim { has_requests }) = self.waits.get_mut(&id) {
+            *has_requests = true;
+            return false;
+        }
+        match self.try_first(chat, id, requests, now) {
+            Some(wait) => {
+                self.waits.insert(id, wait);
+                false
+            }
+            None => {
+                requests.pop_front();
+                true
+            }
+        }
+    }
+
+    fn try_first(
+        &mut self,
+        chat: &mut Chat,
+        id: MemberId,
+        requests: &VecDeque<Request>,
+        now: SystemTime,
+    ) -> Option<Wait> {
+        let request = requests.front()?;
+        if !self.synced.remove(&id) && self.outage.is_none() && needs_sync(chat, request) {
+            let ticket = self.new_ticket(id);
+            self.connection.send(Order::Sync(ticket));
+            return Some(Wait::Sync);
+        }
+        let change = chat.decide(id, request, now)?;
+        if matches!(change, Change::Leave | Change::Quit) {
+            return self.release(chat, id, change);
+        }
+        if let Some(ticks) = self.outage {
+            if ticks < TICKS_TO_WAIT {
+                return Some(Wait::Outage);
+            }
+            // A session's client would take an error for a refusal of its name. This way it tries again.
+            if matches!(request, Request::Hello(_)) {
+                chat.rooms.outgoing.close(id);
+            } else {
+                chat.refuse(id, request, "not done, since this server cannot reach NATS; try again later");
+            }
+            return None;
+        }
+        let logs = logs_needed_by(&change);
+        if logs.iter().any(|log| !self.is_restored(log)) {
+            for log in &logs {
+                if !self.logs.contains_key(log) {
+                    self.connection.send(Order::Follow(log.clone()));
+                }
+                if let Restore::Awaited(members) = self.logs.entry(log.clone()).or_insert(Restore::Awaited(Vec::new()))
+                {
+                    members.push(id);
+                }
+            }
+            return Some(Wait::Logs(logs));
+        }
+        if let (Change::Say(_), Some(member)) = (&change, chat.members.get(&id))
+            && !self.claims.contains_key(&member.name.key)
+        {
+            self.claim(chat, id, &member.name, &member.place.room, member.session);
+            return Some(Wait::Reclaim { has_requests: true });
+        }
+        let mut count = 1;
+        match (&change, chat.members.get(&id)) {
+            (Change::Enter(Entry { name, room, session, .. }), _) => self.claim(chat, id, name, room, *session),
+            (Change::Join(room), Some(member)) => self.claim(chat, id, &member.name, room, member.session),
+            (Change::Rename(name), Some(member)) => self.claim(chat, id, name, &member.place.room, member.session),
+            (Change::Say(speech), Some(member)) => {
+                let speaker = member.name.key.clone();
+                let lines = self.lines_of(chat, id, speech, requests, now);
+                count = lines.texts.len();
+                self.store(id, Body::Lines(lines), &speaker);
+            }
+            _ => return None,
+        }
+        Some(Wait::Record { change, count })
+    }
+
+    fn release(&mut self, chat: &mut Chat, id: MemberId, change: Change) -> Option<Wait> {
+        let key = chat.members.get(&id).map(|member| member.name.key.clone());
+        let Some(key) = key.filter(|key| self.claims.get(key).is_some_and(|claim| claim.member == id)) else {
+            chat.apply(id, change);
+            return None;
+        };
+        self.store(id, Body::Name { key: key.clone(), holder: None }, &key);
+        // Otherwise it is closed once its name is free, so that its client can take that again at once.
+        if self.outage.is_some() {
+            chat.rooms.outgoing.close(id);
+        }
+        Some(Wait::Record { change, count: 1 })
+    }
+
+    pub(super) fn claim(&mut self, chat: &Chat, id: MemberId, name: &Name, room: &Name, session: Option<Session>) {
+        let room = chat.rooms.spelling(room).clone();
+        let holder = Holder { member: self.number_of(id), name: name.clone(), room, session };
+
+        self.store(id, Body::Name { key: name.key.clone(), holder: Some(holder) }, &name.key);
+    }
+
+    /// `speech` is that of the first request. Speech for the room that follows it goes into the same record.
+    fn lines_of(
+        &mut self,
+        chat: &mut Chat,
+        id: MemberId,
+        speech: &Speech,
+        requests: &VecDeque<Request>,
+        now: SystemTime,
+    ) -> Lines {
+        let (log, to) = match speech.audience {
+            Audience::Room(ref key) => (Log::Room(key.clone()), None),
+            Audience::Session(session) => (Log::Session(session), None),
+            Audience::Member(MemberId::Remote { server, number }) => (Log::Server(server), Some(number)),
+            Audience::Member(local) => (Log::Server(self.server), Some(self.number_of(local))),
+        };
+        let without_ending = |speech: &Speech| speech.text.trim_end_matches('\n').to_owned();
+        let mut texts = vec![without_ending(speech)];
+        let mut size = speech.text.len();
+        let is_plain_speech =
+            |request: &&Request| matches!(request, Request::Command(Command::Say(_) | Command::Me(_)));
+        for request in requests.iter().take(MOST_LINES).take_while(is_plain_speech).skip(1) {
+            if size >= RECORD_SIZE {
+                break;
+            }
+            let Some(Change::Say(next)) = chat.decide(id, request, now) else { break };
+            size += next.text.len();
+            texts.push(without_ending(&next));
+        }
+        Lines { log, speaker: self.number_of(id), author: speech.author, to, seconds: speech.seconds, texts }
+    }
+
+    /// The record is stored only while the name of this key stays as it is.
+    fn store(&mut self, id: MemberId, body: Body, key: &Arc<str>) {
+        let expected = Expected { key: key.clone(), id: self.claims.get(key).map(|claim| claim.id) };
+        let record = Record::new(self.server, self.new_ticket(id), body);
+        self.connection.send(Order::Store(record, expected));
+    }
+
+    fn new_ticket(&mut self, id: MemberId) -> u64 {
+        self.count += 1;
+        self.tickets.insert(self.count, id);
+        self.count
+    }
+
+    fn number_of(&mut self, id: MemberId) -> u64 {
+        *self.numbers.entry(id).or_insert_with(|| {
+            self.count += 1;
+            self.by_number.insert(self.count, id);
+            self.count
+        })
+    }
+}

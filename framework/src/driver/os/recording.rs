@@ -1,0 +1,52 @@
+//! What a recording needs of the platform.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::path::Path;
+use std::process::ExitStatus;
+
+/// The exit code, the signal that ended it, and whether it dumped core.
+type StatusParts = (Option<i32>, Option<i32>, bool);
+
+/// On Unix only its owner can read it. On Windows it has the permissions of its folder.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
+}
+
+/// So that a write of this thread's past `ulimit -f` fails, and does not end the process.
+#[allow(unsafe_code)]
+pub fn block_file_size_signal() {
+    #[cfg(unix)]
+    // SAFETY: all zeroes is a valid signal set, and each call gets a pointer to a live one, or null.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&raw mut signals);
+        libc::sigaddset(&raw mut signals, libc::SIGXFSZ);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
+    }
+}
+
+#[cfg(unix)]
+pub fn status_to_parts(status: ExitStatus) -> StatusParts {
+    use std::os::unix::process::ExitStatusExt;
+    (status.code(), status.signal(), status.core_dumped())
+}
+
+#[cfg(unix)]
+pub fn status_from_parts((code, signal, has_core): StatusParts) -> ExitStatus {
+    let raw = signal.map_or((code.unwrap_or(0) & 0xff) << 8, |signal| signal & 0x7f | i32::from(has_core) << 7);
+    std::os::unix::process::ExitStatusExt::from_raw(raw)
+}
+
+#[cfg(windows)]
+pub fn status_to_parts(status: ExitStatus) -> StatusParts {
+    (status.code(), None, false)
+}
+
+#[cfg(windows)]
+pub fn status_from_parts((code, ..): StatusParts) -> ExitStatus {
+    std::os::windows::process::ExitStatusExt::from_raw(code.unwrap_or(1) as u32)
+}

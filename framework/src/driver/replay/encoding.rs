@@ -1,0 +1,86 @@
+//! How values that come from other threads are turned into bytes and back.
+
+use super::Failure;
+use crate::base::error::{Error, Result, catch_as};
+use std::any::{Any, TypeId, type_name};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+
+pub(crate) struct Encoding<T> {
+    pub encode: fn(&T) -> Result<Vec<u8>>,
+    pub decode: fn(&[u8]) -> Result<T>,
+}
+
+impl<T> Encoding<T> {
+    pub fn to_bytes(self, value: &T) -> Result<Vec<u8>, Error> {
+        let encoded = catch_as("its encoding", || (self.encode)(value));
+        encoded.map_err(|error| Error::custom(format_args!("cannot encode a {}", type_name::<T>()), error.into()))
+    }
+
+    pub fn to_value(self, bytes: &[u8]) -> Result<T, Error> {
+        let decoded = catch_as("its encoding", || (self.decode)(bytes));
+        decoded.map_err(|error| Error::custom(format_args!("cannot decode a {}", type_name::<T>()), error.into()))
+    }
+}
+
+impl<T> Clone for Encoding<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Encoding<T> {}
+
+/// One for each type at most.
+#[derive(Clone, Default)]
+pub(crate) struct Encodings(BTreeMap<TypeId, Arc<dyn Any + Send + Sync + RefUnwindSafe>>);
+
+impl Encodings {
+    pub fn set<T: 'static>(&mut self, encoding: Encoding<T>) {
+        self.0.insert(TypeId::of::<T>(), Arc::new(encoding));
+    }
+
+    pub fn get<T: 'static>(&self) -> Option<Encoding<T>> {
+        (&**self.0.get(&TypeId::of::<T>())? as &dyn Any).downcast_ref().copied()
+    }
+
+    /// These, and those that need not be given.
+    pub(super) fn with_built_in(&self) -> Self {
+        let mut all = Self::default();
+        all.set(Encoding { encode: |()| Ok(Vec::new()), decode: |_| Ok(()) });
+        all.set(Encoding::<Vec<u8>> { encode: |bytes| Ok(bytes.clone()), decode: |bytes| Ok(bytes.to_vec()) });
+        all.set(Encoding::<String> {
+            encode: |text| Ok(text.clone().into()),
+            decode: |bytes| Ok(str::from_utf8(bytes)?.into()),
+        });
+        all.set(Encoding::<Result<(), Error>> {
+            encode: |result| encode_result(result.as_ref().map(|()| &[][..])),
+            decode: |bytes| Ok(decode_result(bytes)?.map(drop)),
+        });
+        all.set(Encoding::<Result<Vec<u8>, Error>> {
+            encode: |result| encode_result(result.as_deref()),
+            decode: |bytes| Ok(decode_result(bytes)?.map(<[u8]>::to_vec)),
+        });
+        all.0.extend(self.0.clone());
+        all
+    }
+}
+
+impl fmt::Debug for Encodings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} encodings", self.0.len())
+    }
+}
+
+fn encode_result(result: Result<&[u8], &Error>) -> Result<Vec<u8>> {
+    let mut bytes = postcard::to_stdvec(&result.err().map(Failure::of))?;
+    bytes.extend(result.unwrap_or_default());
+    Ok(bytes)
+}
+
+fn decode_result(bytes: &[u8]) -> Result<Result<&[u8], Error>> {
+    let (failure, rest): (Option<Failure>, _) = postcard::take_from_bytes(bytes)?;
+    Ok(failure.map_or(Ok(rest), |failure| Err(failure.into_error())))
+}

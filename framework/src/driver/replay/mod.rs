@@ -1,0 +1,29 @@
+//! Recording what enters a loop, and giving it to the loop again. `docs/recording-format.md` has the file's format.
+//!
+//! A [`Journal`] is a driver around another. While it records, it passes each call on and writes the answer down. In a
+//! replay it answers from the file. What other threads do reaches such a loop only at a wait, through [`Outside`].
+
+mod blocking;
+mod encoding;
+mod failure;
+mod format;
+mod journal;
+mod net;
+mod options;
+mod output;
+mod outside;
+mod player;
+mod reactor;
+mod reader;
+mod sources;
+mod system;
+mod writer;
+
+pub(crate) use encoding::{Encoding, Encodings};
+pub(crate) use failure::Failure;
+pub(crate) use format::Op;
+pub(crate) use journal::Journal;
+pub(crate) use options::Mode;
+pub use options::{RecordOptions, ReplayOptions};
+pub(crate) use outside::{Inlet, Outside};
+pub(crate) use sources::Source;

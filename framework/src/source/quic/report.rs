@@ -1,0 +1,62 @@
+//! All that QUIC does to the loop's streams. A recording has these, in place of packets.
+
+use super::connection::Connection;
+use super::stream::Stream;
+use crate::base::error::Error;
+use crate::base::table::{Index, Key};
+use crate::driver::Readable;
+use crate::stream::Streams;
+use crate::stream::kind::multiplexed::{self, Channel, ChannelSettings, Directions, Session};
+use std::rc::Rc;
+
+pub(super) enum Change {
+    Ready {
+        readable: bool,
+        writable: bool,
+    },
+    /// What a connection holds, and has freed since it last said so.
+    Memory {
+        held: usize,
+        freed: usize,
+    },
+    Close,
+    End(Option<Error>),
+}
+
+impl Change {
+    pub const READABLE: Self = Self::Ready { readable: true, writable: false };
+    pub const WRITABLE: Self = Self::Ready { readable: false, writable: true };
+    pub const BOTH: Self = Self::Ready { readable: true, writable: true };
+
+    #[inline]
+    pub fn apply(self, streams: &mut Streams, key: Key) {
+        #[cfg(feature = "record")]
+        super::recorded::note_change(streams, key, &self);
+        match self {
+            Self::Ready { readable, writable } => {
+                streams.on_ready(key.index(), if readable { Readable::UntilBlocked } else { Readable::No }, writable);
+            }
+            Self::Memory { held, freed } => _ = streams.with(key, |conn| conn.count_session_memory(held, freed)),
+            Self::Close => _ = streams.command(key, |conn| conn.close()),
+            Self::End(error) => _ = streams.with(key, |conn| conn.end_multiplexed(error)),
+        }
+    }
+}
+
+pub(super) fn open_session(streams: &mut Streams, owner: Index, connection: Rc<Connection>) -> Key {
+    #[cfg(feature = "record")]
+    let connection = super::recorded::wrap_session(streams, connection);
+    multiplexed::open_session(streams, owner, connection as Rc<dyn Session>)
+}
+
+pub(super) fn open_channel(
+    streams: &mut Streams,
+    owner: Index,
+    stream: Rc<Stream>,
+    settings: &ChannelSettings,
+    directions: Directions,
+) -> Key {
+    #[cfg(feature = "record")]
+    let stream = super::recorded::wrap_channel(streams, stream, directions);
+    multiplexed::open_channel(streams, owner, stream as Rc<dyn Channel>, settings, directions)
+}

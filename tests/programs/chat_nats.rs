@@ -1,0 +1,447 @@
+//! Several chat servers on a real nats-server. `scripts/test-interop` runs those that need one.
+
+use crate::chat::Member;
+use crate::program::{Program, chat};
+use maypole_tests::*;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Instant;
+use tempfile::TempDir;
+
+const TOKEN: &str = "0123456789abcdef";
+
+struct JetStream {
+    server: NatsServer,
+    folder: TempDir,
+}
+
+impl JetStream {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { server: NatsServer::start(-1, &["-js", "-sd", folder.path().to_str().unwrap()]), folder }
+    }
+
+    fn start_again(&mut self) {
+        self.server = NatsServer::start(self.server.port.into(), &["-js", "-sd", self.folder.path().to_str().unwrap()]);
+    }
+
+    fn chat(&self, flags: &[&str]) -> Server {
+        let (program, address) = Program::serve(chat(&[&["--nats", &self.server.url()], flags].concat()));
+        Server { program, address }
+    }
+
+    fn three_chats(&self) -> [Server; 3] {
+        ["1", "2", "1"].map(|threads| self.chat(&["--threads", threads]))
+    }
+
+    /// Returns the answer.
+    fn request(&self, subject: &str, payload: &str) -> String {
+        let mut socket = TcpStream::connect(("127.0.0.1", self.server.port)).unwrap();
+        let size = payload.len();
+        write!(socket, "CONNECT {{}}\r\nSUB answer 1\r\nPUB {subject} answer {size}\r\n{payload}\r\n").unwrap();
+        let lines = BufReader::new(socket).lines().map(Result::unwrap);
+        lines.skip_while(|line| !line.starts_with("MSG ")).nth(1).unwrap()
+    }
+}
+
+struct Server {
+    program: Program,
+    address: SocketAddr,
+}
+
+impl Server {
+    fn member(&self, name: &str) -> Member {
+        Member::join(self.address, name)
+    }
+
+    /// With the lines before `= at`, and its id.
+    fn session(&self, name: &str, after: &str) -> (Member, Vec<String>, String) {
+        let mut member = Member::connect(self.address);
+        member.send(format!("/hello {TOKEN} {name} lobby {after}\n"));
+        let mut lines = Vec::new();
+        loop {
+            let line = member.line();
+            match line.strip_prefix("= at ") {
+                Some(id) => return (member, lines, id.to_owned()),
+                None => lines.push(line),
+            }
+        }
+    }
+
+    fn signal(&self, signal: i32) {
+        send_signal(self.program.child.id(), signal);
+    }
+
+    /// Returns its log.
+    fn stop(self) -> String {
+        self.signal(libc::SIGTERM);
+        self.program.finish(0).1
+    }
+}
+
+/// One on each server, which all know of each other.
+fn members_of(servers: &[Server; 3]) -> [Member; 3] {
+    let mut ann = servers[0].member("ann");
+    let mut bob = servers[1].member("bob");
+    let cat = servers[2].member("cat");
+    ann.hears("* bob joined\n* cat joined");
+    bob.hears("* cat joined");
+    [ann, bob, cat]
+}
+
+/// The lines before `last`.
+fn until(member: &mut Member, last: &str) -> Vec<String> {
+    std::iter::repeat_with(|| member.line()).take_while(|line| line != last).collect()
+}
+
+/// What has come so far.
+fn news(member: &mut Member) -> Vec<String> {
+    member.send("/msg nobody x\n");
+    until(member, "! nobody is called nobody")
+}
+
+/// Without their times.
+fn history(member: &mut Member, count: usize) -> Vec<String> {
+    member.send(format!("/history {count}\n"));
+    news(member).iter().map(|line| line["* 14:02 ".len()..].to_owned()).collect()
+}
+
+/// Those of a session, without their ids and times.
+fn numbered(lines: &[String]) -> Vec<&str> {
+    lines.iter().filter(|line| line.starts_with('#')).map(|line| line.splitn(3, ' ').last().unwrap()).collect()
+}
+
+fn wait_until(mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < PATIENCE);
+        thread::sleep(50 * MS);
+    }
+}
+
+fn refusal(url: &str, code: i32) -> String {
+    let mut command = chat(&["--listen", "0", "--nats", url]);
+    command.env("RUST_LOG", "trace");
+    let (stdout, stderr) = Program::start(command).finish(code);
+    assert!(stdout.is_empty() && !stderr.contains("secret"), "{stdout}{stderr}");
+    stderr
+}
+
+#[test]
+fn nats_that_cannot_be_reached_ends_the_server_and_no_password_is_shown() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || listener.incoming().for_each(drop));
+    assert!(refusal(&format!("nats://ann:secret@{address}"), 1).contains("cannot connect to NATS at"));
+    assert!(refusal("http://ann:secret@127.0.0.1", 2).contains("--nats"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn nats_without_jetstream_or_with_another_format_is_refused() {
+    let server = NatsServer::start(-1, &["--user", "ann", "--pass", "secret"]);
+    let url = format!("nats://ann:secret@127.0.0.1:{}", server.port);
+    assert!(refusal(&url, 1).contains("it has no JetStream; start it as nats-server -js"));
+
+    let nats = JetStream::new();
+    nats.request("$JS.API.STREAM.CREATE.MAYPOLE_CHAT", r#"{"name":"MAYPOLE_CHAT","description":"{\"format\":2}"}"#);
+    assert!(refusal(&nats.server.url(), 1).contains("has format 2, and this release reads format 1"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn commands_span_the_servers() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let [mut ann, mut bob, mut cat] = members_of(&servers);
+    ann.send("hello\n/me waves\n");
+    bob.hears("<ann> hello\n~ ann waves");
+    cat.hears("<ann> hello\n~ ann waves");
+    cat.asks("/nick BOB", "! the name BOB is taken");
+    cat.asks("/join a.*.>", "* you are now in a.*.>");
+    cat.send("unheard\n/msg ANN psst\n");
+    ann.hears("* cat left\n[cat] psst");
+    bob.asks("/rooms", "* cat left\n* rooms: a.*.> (1), lobby (2)");
+    bob.asks("/who", "* members of lobby: ann, bob");
+    bob.asks("/join A.*.>", "* you are now in a.*.>");
+    assert_eq!(history(&mut bob, 5), ["<cat> unheard"]);
+    bob.asks("/nick eve", "* you are now known as eve");
+    bob.asks("/quit", "* goodbye");
+    cat.hears("* bob joined\n* bob is now known as eve\n* eve left");
+    ann.asks("/nick eve", "* bob left\n* you are now known as eve");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn of_those_who_ask_for_a_name_at_once_one_gets_it() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let mut holders = Vec::new();
+    for round in 0..20 {
+        let members = [0, 1, 2, 0, 1, 2].map(|index| Member::connect(servers[index].address));
+        members.iter().for_each(|member| member.send(format!("name{round}\n")));
+        for mut member in members {
+            match member.line() {
+                line if line.starts_with("* welcome") => holders.push(member),
+                line => assert_eq!(line, format!("! the name name{round} is taken; try another")),
+            }
+        }
+        assert_eq!(holders.len(), round + 1);
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_flood_from_every_server_has_one_order_and_loses_nothing() {
+    const LINES: usize = 5000;
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let padding = "x".repeat(200);
+    let [mut ann, mut bob, mut cat] = members_of(&servers);
+    let heard = thread::scope(|scope| {
+        for (index, server) in servers.iter().enumerate() {
+            let mut speaker = connect_narrow(server.address);
+            let mut reader = speaker.try_clone().unwrap();
+            let lines: String = (0..LINES).map(|number| format!("{number} {padding}\n")).collect();
+            scope.spawn(move || write!(speaker, "speaker{index}\n{lines}/quit\n").unwrap());
+            scope.spawn(move || read_all(&mut reader));
+        }
+        let listen = |member: &mut Member| -> Vec<_> {
+            std::iter::repeat_with(|| member.line()).take(3 * (LINES + 2)).collect()
+        };
+        [&mut ann, &mut bob, &mut cat].map(|member| scope.spawn(move || listen(member))).map(|t| t.join().unwrap())
+    });
+    assert!(heard[0] == heard[1] && heard[0] == heard[2]);
+    for index in 0..3 {
+        let name = format!("<speaker{index}> ");
+        let said = heard[0].iter().filter_map(|line| line.strip_prefix(&name));
+        assert!(said.eq((0..LINES).map(|number| format!("{number} {padding}"))));
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn history_outlasts_every_server_and_nats_itself() {
+    let mut nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    ann.send("one\n/me two\n/msg ann private\n");
+    ann.hears("[ann] private");
+    server.stop();
+    nats.server.signal(libc::SIGINT);
+    nats.server.wait();
+    nats.start_again();
+    let server = nats.chat(&[]);
+    assert_eq!(history(&mut server.member("ann"), 20), ["<ann> one", "~ ann two"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_session_goes_on_at_another_server_with_every_line_once() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let mut bob = servers[2].member("bob");
+    let (ann, first, at) = servers[0].session("ann", "");
+    ann.send("/send 1 mine\n");
+    bob.hears("* ann joined\n<ann> mine");
+    servers[0].signal(libc::SIGKILL);
+    bob.send("missed\n/msg ann private\n");
+    assert!(news(&mut bob).is_empty());
+
+    let (mut ann, lines, _) = servers[1].session("ann", &at);
+    assert_eq!(lines[0], first[0].strip_suffix('0').unwrap().to_owned() + "1");
+    assert_eq!(numbered(&lines), ["1 <ann> mine", "0 <bob> missed", "0 [bob] private"]);
+    assert!(!lines.contains(&"= gap".into()));
+    ann.asks("/send 1 mine", "= ok 1");
+    ann.send("/send 2 more\n");
+    bob.hears("<ann> more");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_gets_no_lines_of_a_room_in_which_it_has_no_member() {
+    let storage = TempDir::new().unwrap();
+    let folder = storage.path().to_str().unwrap();
+    let nats = NatsServer::start(-1, &["-js", "-sd", folder]);
+    let relay = Relay::to(nats.port);
+    let (_far, far) = Program::serve(chat(&["--nats", &format!("nats://{}", relay.address)]));
+    let (_near, near) = Program::serve(chat(&["--nats", &nats.url()]));
+    let mut ann = Member::join(near, "ann");
+    ann.asks("/join attic", "* you are now in attic");
+    let mut bob = Member::join(far, "bob");
+    let mut reaches_bobs_server = |bob: &mut Member, text: &str| {
+        ann.send(format!("{text}\n"));
+        news(&mut ann);
+        news(bob);
+        relay.has_carried(text)
+    };
+    assert!(!reaches_bobs_server(&mut bob, "before"));
+    bob.asks("/join attic", "* you are now in attic");
+    assert!(reaches_bobs_server(&mut bob, "during"));
+    bob.asks("/join lobby", "* you are now in lobby");
+    let mut rounds = 0..;
+    wait_until(|| !reaches_bobs_server(&mut bob, &format!("after {}.", rounds.next().unwrap())));
+}
+
+/// A relay for one connection, which keeps what the server has sent.
+struct Relay {
+    address: SocketAddr,
+    carried: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Relay {
+    fn to(port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self { address: listener.local_addr().unwrap(), carried: Default::default() };
+        let carried = relay.carried.clone();
+        thread::spawn(move || -> std::io::Result<()> {
+            let (mut client, _) = listener.accept()?;
+            let server = TcpStream::connect(("127.0.0.1", port))?;
+            let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+            thread::spawn(move || std::io::copy(&mut from, &mut to));
+            for line in BufReader::new(server).split(b'\n') {
+                let line = [line?, b"\n".to_vec()].concat();
+                carried.lock().unwrap().extend(&line);
+                client.write_all(&line)?;
+            }
+            Ok(())
+        });
+        relay
+    }
+
+    fn has_carried(&self, text: &str) -> bool {
+        String::from_utf8_lossy(&self.carried.lock().unwrap()).contains(text)
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_members_of_a_killed_server_each_leave_once_and_their_names_are_free() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let [_ann, mut bob, mut cat] = members_of(&servers);
+    servers[0].signal(libc::SIGKILL);
+    bob.hears("* ann left");
+    cat.hears("* ann left");
+    let _ann = servers[1].member("ann");
+    assert_eq!([news(&mut bob), news(&mut cat)], [["* ann joined"]; 2]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_stopped_server_holds_nobody_up_and_catches_up_with_the_names_that_are_left() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let [mut ann, mut bob, mut cat] = members_of(&servers);
+    let mut dan = servers[0].member("dan");
+    bob.hears("* dan joined");
+    servers[0].signal(libc::SIGSTOP);
+    cat.send("meanwhile\n");
+    bob.hears("<cat> meanwhile");
+    let mut left = [bob.line(), bob.line()];
+    left.sort();
+    assert_eq!(left, ["* ann left", "* dan left"]);
+    let _other = servers[1].member("dan");
+    dan.send("no longer dan\n");
+    bob.hears("* dan joined");
+
+    servers[0].signal(libc::SIGCONT);
+    let evicted = "! the name dan was given to another while this server could not reach NATS\n";
+    assert!(dan.rest().ends_with(evicted));
+    bob.hears("* ann joined");
+    ann.send("back\n");
+    bob.hears("<ann> back");
+    assert_eq!(news(&mut ann), ["* dan joined", "<cat> meanwhile", "* dan left", "* dan joined"]);
+    let heard = until(&mut cat, "<ann> back");
+    assert_eq!(heard.iter().filter(|line| *line == "* ann left").count(), 1);
+    assert!(!heard.contains(&"<dan> no longer dan".into()));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn through_a_restart_of_nats_each_line_comes_once_and_nobody_leaves() {
+    let mut nats = JetStream::new();
+    let servers = nats.three_chats();
+    let [ann, mut bob, mut cat] = members_of(&servers);
+    let say = |numbers: std::ops::Range<usize>| {
+        for number in numbers {
+            ann.send(format!("{number}\n"));
+            thread::sleep(MS);
+        }
+    };
+    for round in 0..3 {
+        let first = round * 600;
+        thread::scope(|scope| {
+            scope.spawn(|| say(first..first + 600));
+            (first..first + 100).for_each(|number| bob.hears(&format!("<ann> {number}")));
+            nats.server.signal(libc::SIGINT);
+            nats.server.wait();
+            nats.start_again();
+            (first + 100..first + 600).for_each(|number| bob.hears(&format!("<ann> {number}")));
+        });
+    }
+    (0..1800).for_each(|number| cat.hears(&format!("<ann> {number}")));
+    assert!(news(&mut bob).is_empty() && news(&mut cat).is_empty());
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn in_a_long_outage_speakers_get_errors_and_after_a_loss_of_all_data_the_chat_goes_on() {
+    let mut nats = JetStream::new();
+    let servers = nats.three_chats();
+    let [mut ann, mut bob, _cat] = members_of(&servers);
+    nats.server.kill();
+    // A line that is sent before its server has noticed would wait for NATS instead.
+    thread::sleep(1000 * MS);
+    ann.asks("refused", "! not done, since this server cannot reach NATS; try again later");
+    ann.asks("/who", "* members of lobby: ann, bob, cat");
+
+    nats.folder = TempDir::new().unwrap();
+    nats.start_again();
+    wait_until(|| {
+        ann.send("/msg bob again\n");
+        news(&mut ann);
+        news(&mut bob).contains(&"[ann] again".into())
+    });
+    ann.send("spoken\n");
+    assert!(!until(&mut bob, "<ann> spoken").contains(&"<ann> refused".into()));
+    Member::connect(servers[0].address).asks("bob", "! the name bob is taken; try another");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn what_is_stored_keeps_to_the_limit_of_history() {
+    let nats = JetStream::new();
+    let server = nats.chat(&["--memory-limit", "16MiB"]);
+    let mut ann = server.member("ann");
+    ann.send(format!("{}\n", "x".repeat(4000)).repeat(500) + "last\n");
+    news(&mut ann);
+    wait_until(|| {
+        let info = nats.request("$JS.API.STREAM.INFO.MAYPOLE_CHAT", "");
+        let (_, rest) = info.split_once(r#""bytes":"#).unwrap();
+        rest.split(',').next().unwrap().parse::<usize>().unwrap() <= MIB
+    });
+    let other = nats.chat(&[]);
+    Member::connect(other.address).asks("ann", "! the name ann is taken; try another");
+    assert_eq!(history(&mut other.member("bob"), 1), ["<ann> last"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_crowd_that_arrives_at_once_is_known_to_every_server_without_an_outage() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let mut members: Vec<_> = (0..300).map(|number| Member::connect(servers[number % 3].address)).collect();
+    for (number, member) in members.iter().enumerate() {
+        member.send(format!("m{number}\n"));
+    }
+    members.iter_mut().for_each(|member| assert!(member.line().starts_with("* welcome")));
+    for member in &mut members[..3] {
+        member.send("/rooms\n");
+        assert_eq!(news(member).pop().unwrap(), "* rooms: lobby (300)");
+    }
+    drop(members);
+    assert_eq!(servers.map(Server::stop), [""; 3]);
+}

@@ -1,0 +1,161 @@
+//! `--record` and `--replay`, and the example that uses the same.
+
+use crate::chat::Member;
+use crate::program::{Program, chat, echo, is_under_wine};
+use maypole_tests::*;
+use std::io::Write;
+use std::process::Command;
+use std::thread;
+use std::time::Instant;
+use tempfile::TempDir;
+
+fn new_path() -> (TempDir, String) {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("run.rec").display().to_string();
+    (folder, path)
+}
+
+fn stop(server: Program) -> String {
+    send_signal(server.child.id(), libc::SIGINT);
+    server.finish(0).1
+}
+
+#[test]
+fn the_chat_replays_with_the_same_timeline_while_its_port_is_taken() {
+    let (_folder, path) = new_path();
+    let (server, address) = Program::serve(chat(&["--record", &path]));
+    let (mut ann, mut bob) = (Member::join(address, "ann"), Member::join(address, "bob"));
+    ann.hears("* bob joined");
+    ann.send("hello \x1b[31m\n");
+    bob.line();
+    bob.send("/history 1\n");
+    bob.line();
+    drop((ann, bob));
+    assert_eq!(stop(server), "");
+
+    let (_listener, taken) = listener();
+    let replay =
+        |flags: &[&str]| Program::start(chat(&[&["--replay", &path, "--listen", &taken.to_string()], flags].concat()));
+    let (timeline, log) = replay(&[]).finish(0);
+    assert!(
+        log.is_empty() && timeline.contains(r"<ann> hello") && timeline.contains("on_signal(SIGINT)"),
+        "{timeline}"
+    );
+    assert!(!timeline.contains('\x1b') && !timeline.contains("listening on"));
+    assert_eq!(replay(&[]).finish(0).0, timeline);
+    assert_eq!(
+        replay(&["--stop-at", "2"]).finish(0).0.lines().collect::<Vec<_>>(),
+        timeline.lines().take(2).collect::<Vec<_>>()
+    );
+    let (_, difference) = replay(&["--history", "0"]).finish(1);
+    assert!(
+        difference.contains("in Shard::on_message: expected a write of") && difference.contains("no earlier lines"),
+        "{difference}"
+    );
+}
+
+#[test]
+fn tls_replays_with_another_key_and_the_file_has_none() {
+    let (_folder, path) = new_path();
+    let with_key = |files: &Certificates, mode| {
+        let mut command = echo(&[mode, &path]);
+        command.arg("--tls-cert").arg(files.path("cert")).arg("--tls-key").arg(files.path("key"));
+        command
+    };
+    let files = Certificates::default();
+    let (server, address) = Program::serve(with_key(&files, "--record"));
+    let mut client = files.secure(connect(address));
+    client.write_all(b"a secret").unwrap();
+    assert_eq!(read_exactly(&mut client, 8), b"a secret");
+    drop(client);
+    stop(server);
+    let (timeline, _) = Program::start(with_key(&Certificates::default(), "--replay")).finish(0);
+    assert!(timeline.contains(r#"Echo::on_read(stream 1, 8 B "a secret")"#), "{timeline}");
+    let key = maypole_handlers::tls::read_key(files.path("key")).unwrap();
+    let recording = std::fs::read(&path).unwrap();
+    assert!(!key.secret_der()[16..48].chunks(16).any(|part| recording.windows(16).any(|window| window == part)));
+}
+
+#[test]
+fn what_a_killed_server_has_served_is_in_its_recording() {
+    if is_under_wine() {
+        return;
+    }
+    let (_folder, path) = new_path();
+    let (mut server, address) = Program::serve(echo(&["--record", &path]));
+    let mut client = connect(address);
+    client.write_all(b"last words").unwrap();
+    read_exactly(&mut client, 10);
+    let start = Instant::now();
+    while !std::fs::read(&path).unwrap().windows(10).any(|window| window == b"last words") {
+        assert!(start.elapsed() < PATIENCE);
+        thread::sleep(10 * MS);
+    }
+    server.child.kill().unwrap();
+    assert!(Program::start(echo(&["--replay", &path])).finish(0).0.contains("last words"));
+}
+
+#[test]
+fn a_full_disk_ends_the_recording_and_not_the_server() {
+    // The limit is set for the native build, whose recording a Windows build cannot replay.
+    if is_under_wine() {
+        return;
+    }
+    let (_folder, path) = new_path();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -f 64; exec "$0" "$@""#, env!("CARGO_BIN_EXE_program-echo"), "--record", &path]);
+    let (server, address) = Program::serve(command);
+    assert_streams_back(connect(address), 4 * MIB);
+    assert!(stop(server).contains("ends here: cannot write it: File too large"));
+    Program::start(echo(&["--replay", &path])).finish(0);
+}
+
+#[test]
+fn what_cannot_be_recorded_or_read_is_refused_at_the_start() {
+    let (_folder, path) = new_path();
+    let refusal = |command, code| Program::start(command).finish(code).1;
+    assert!(refusal(echo(&["--record", &path, "--threads", "2"]), 1).contains("2 loops cannot be recorded"));
+    assert!(refusal(chat(&["--record", &path, "--nats", "nats://127.0.0.1"]), 2).contains("--nats"));
+    assert!(refusal(echo(&["--replay", &path]), 1).contains("cannot replay"));
+    std::fs::write(&path, "precious").unwrap();
+    assert!(refusal(echo(&["--record", &path]), 1).contains("cannot record to"));
+    assert!(refusal(echo(&["--replay", &path]), 1).contains("it is not a maypole recording"));
+}
+
+#[test]
+fn the_example_crashes_the_same_way_again_and_not_once_it_is_fixed() {
+    let (_folder, path) = new_path();
+    let example = |mode: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_example-replay"));
+        command.args([mode, &path]).env("RUST_BACKTRACE", "0");
+        Program::start(command)
+    };
+    let crash = example("record").finish(1).1;
+    assert!(crash.contains("Shop::on_message panicked"), "{crash}");
+    let (timeline, again) = example("replay").finish(1);
+    assert!(timeline.contains("FAILED") && again.lines().last() == crash.lines().last());
+    assert!(!example("fixed").finish(0).0.contains("FAILED"));
+}
+
+#[test]
+fn counters_and_metrics_come_out_the_same() {
+    let (_folder, path) = new_path();
+    let flags = ["--stats", "10ms", "--metrics", "0", "--idle-timeout", "50ms"];
+    let (mut server, address) = Program::serve(echo(&[&["--record", &path], &flags[..]].concat()));
+    let mut scraper = connect(server.listening_on());
+    read_all(connect(address));
+    scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+    assert!(String::from_utf8(read_all(scraper)).unwrap().contains("maypole_handlers"));
+    stop(server);
+    let (timeline, _) = Program::start(echo(&[&["--replay", &path], &flags[..]].concat())).finish(0);
+    assert!(timeline.contains("turns=") && timeline.contains("200 OK"), "{timeline}");
+}
+
+#[test]
+fn a_recording_keeps_to_the_limit_that_it_is_given() {
+    let (_folder, path) = new_path();
+    let (server, address) = Program::serve(echo(&["--record", &path, "--record-limit", "1MiB"]));
+    assert_streams_back(connect(address), 4 * MIB);
+    assert!(stop(server).contains("it has reached its limit of 1048576 bytes"));
+    assert!(std::fs::metadata(&path).unwrap().len() <= MIB as u64);
+}
