@@ -240,7 +240,12 @@ pub(crate) fn catch_as<T>(place: &str, code: impl FnOnce() -> Result<T>) -> Resu
 
 /// Drops something that holds users' values, whose destructors may panic.
 pub(crate) fn drop_guarded<T>(value: T) {
-    if let Err(panic) = catch(|| drop(value)) {
+    run_guarded(|| drop(value));
+}
+
+/// Runs code in which only the destructors of users' values may panic, and logs such a panic.
+pub(crate) fn run_guarded(code: impl FnOnce()) {
+    if let Err(panic) = catch(code) {
         log::error!("{}", Error::panic("a destructor", panic));
     }
 }

@@ -1,7 +1,7 @@
 //! Work that blocks, and so runs on other threads.
 
 use super::{Chunk, SharedDriver};
-use crate::base::error::{Error, catch};
+use crate::base::error::{Error, run_guarded};
 use std::any::Any;
 use std::io;
 use std::net::SocketAddr;
@@ -56,9 +56,7 @@ impl Job {
 
     pub fn run_if_wanted(self) {
         // What can still panic is the destructor of a job or a result that nobody wants.
-        if let Err(panic) = catch(|| self.is_wanted().then(self.run)) {
-            log::error!("{}", Error::panic("a destructor", panic));
-        }
+        run_guarded(|| _ = self.is_wanted().then(self.run));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::format::Entry;
 use super::{Encoding, Failure, Journal, Op, Outside, Source};
-use crate::base::error::{Error, catch, drop_guarded};
+use crate::base::error::{Error, catch, drop_guarded, run_guarded};
 use crate::driver::{Blocking, Chunk, ChunkSource, Job, Lookup, Progress, Wanted};
 use std::any::type_name;
 use std::io;
@@ -31,9 +31,7 @@ pub(super) fn relay(
             Ok((failure, data)) => journal.put(Op::Result, source, &failure, &data),
             Err(error) => journal.stop(error),
         }
-        if let Err(panic) = catch(deliver) {
-            log::error!("{}", Error::panic("a destructor", panic));
-        }
+        run_guarded(deliver);
     });
 }
 
