@@ -78,6 +78,11 @@ impl Chat {
         Self { history: History::new(limits), ..Self::default() }
     }
 
+    /// Those connected to this server. Their ids sort before all remote ones.
+    pub fn local_members(&self) -> impl Iterator<Item = (&MemberId, &Member)> {
+        self.members.iter().take_while(|(id, _)| id.connection().is_some())
+    }
+
     pub fn send(&mut self, id: MemberId, text: String) {
         self.rooms.outgoing.send_to(id, text);
     }

@@ -37,7 +37,7 @@ impl Backbone {
                 chat.sessions.member_of(session).inspect(|&member| chat.send(member, "= gap\n".into()));
             }
             News::Gap(Log::Server(_)) => {
-                let local = chat.members.iter().take_while(|(id, _)| id.connection().is_some());
+                let local = chat.local_members();
                 let plain: Vec<_> = local.filter(|(_, member)| member.session.is_none()).map(|(&id, _)| id).collect();
                 for id in plain {
                     chat.send(id, "* private lines may be missing, since this server could not reach NATS\n".into());

@@ -186,7 +186,7 @@ impl Backbone {
                 self.connection.send(Order::Store(record, Expected { key: key.clone(), id: Some(claim.id) }));
             }
         }
-        for (&id, member) in chat.members.iter().take_while(|(id, _)| id.connection().is_some()) {
+        for (&id, member) in chat.local_members() {
             if !self.claims.contains_key(&member.name.key) && !self.waits.contains_key(&id) {
                 self.claim(chat, id, &member.name, &member.place.room, member.session);
                 self.waits.insert(id, Wait::Reclaim { has_requests: false });
@@ -197,7 +197,7 @@ impl Backbone {
     /// Stops following the logs that no member of this server needs.
     fn drop_unused(&mut self, chat: &mut Chat) {
         let mut needed = BTreeSet::new();
-        for (_, member) in chat.members.iter().take_while(|(id, _)| id.connection().is_some()) {
+        for (_, member) in chat.local_members() {
             needed.extend(propose::logs_for(&member.place.room, member.session));
         }
         for wait in self.waits.values() {
