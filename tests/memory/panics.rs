@@ -34,8 +34,6 @@ const KINDS: [&str; 16] = [
     "stop",
 ];
 const WAVE: usize = 5 * KINDS.len();
-/// Under Wine, this test takes about 16 ms for each panic.
-const PANICS: usize = if cfg!(maypole_test_wine) { 10 * WAVE } else { 10_000 };
 
 /// Takes things to own, brings about a callback of this kind, and panics in it.
 fn victim(kind: &'static str) -> Probe {
@@ -140,7 +138,7 @@ fn ten_thousand_panics_in_every_kind_of_callback_cost_a_neighbour_nothing_and_le
         };
         let mut has_held = (0..5).all(|_| wave(&mut event_loop, &KINDS));
         let baseline = (descriptors(), USAGE.get().bytes);
-        has_held &= (5..PANICS / WAVE).all(|_| wave(&mut event_loop, &KINDS));
+        has_held &= (5..10_000 / WAVE).all(|_| wave(&mut event_loop, &KINDS));
         is_over.store(true, SeqCst);
         has_held &= run_while(&mut event_loop, &|| !neighbour.is_finished());
         while event_loop.pump(PATIENCE).unwrap() == Status::Busy {}
@@ -150,7 +148,7 @@ fn ten_thousand_panics_in_every_kind_of_callback_cost_a_neighbour_nothing_and_le
         panic::set_hook(usual_hook);
         neighbour.join().unwrap();
         assert!(has_held && panics.borrow().len() == KINDS.len() + 1, "{panics:?}");
-        assert_eq!((count(), after.0, deadline), (PANICS + WAVE, baseline.0, None));
+        assert_eq!((count(), after.0, deadline), (10_000 + WAVE, baseline.0, None));
         assert!(after.1 - baseline.1 < 32 * KIB as isize, "{baseline:?} {after:?}");
     });
     assert!(status.success());
