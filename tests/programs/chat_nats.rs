@@ -7,7 +7,6 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Instant;
 use tempfile::TempDir;
 
 const TOKEN: &str = "0123456789abcdef";
@@ -34,15 +33,6 @@ impl JetStream {
 
     fn three_chats(&self) -> [Server; 3] {
         ["1", "2", "1"].map(|threads| self.chat(&["--threads", threads]))
-    }
-
-    /// Returns the answer.
-    fn request(&self, subject: &str, payload: &str) -> String {
-        let mut socket = TcpStream::connect(("127.0.0.1", self.server.port)).unwrap();
-        let size = payload.len();
-        write!(socket, "CONNECT {{}}\r\nSUB answer 1\r\nPUB {subject} answer {size}\r\n{payload}\r\n").unwrap();
-        let lines = BufReader::new(socket).lines().map(Result::unwrap);
-        lines.skip_while(|line| !line.starts_with("MSG ")).nth(1).unwrap()
     }
 }
 
@@ -113,14 +103,6 @@ fn numbered(lines: &[String]) -> Vec<&str> {
     lines.iter().filter(|line| line.starts_with('#')).map(|line| line.splitn(3, ' ').last().unwrap()).collect()
 }
 
-fn wait_until(mut is_done: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !is_done() {
-        assert!(start.elapsed() < PATIENCE);
-        thread::sleep(50 * MS);
-    }
-}
-
 fn refusal(url: &str, code: i32) -> String {
     let mut command = chat(&["--listen", "0", "--nats", url]);
     command.env("RUST_LOG", "trace");
@@ -146,7 +128,8 @@ fn nats_without_jetstream_or_with_another_format_is_refused() {
     assert!(refusal(&url, 1).contains("it has no JetStream; start it as nats-server -js"));
 
     let nats = JetStream::new();
-    nats.request("$JS.API.STREAM.CREATE.MAYPOLE_CHAT", r#"{"name":"MAYPOLE_CHAT","description":"{\"format\":2}"}"#);
+    nats.server
+        .request("$JS.API.STREAM.CREATE.MAYPOLE_CHAT", r#"{"name":"MAYPOLE_CHAT","description":"{\"format\":2}"}"#);
     assert!(refusal(&nats.server.url(), 1).contains("has format 2, and this release reads format 1"));
 }
 
@@ -393,8 +376,8 @@ fn in_a_long_outage_speakers_get_errors_and_after_a_loss_of_all_data_the_chat_go
     let servers = nats.three_chats();
     let [mut ann, mut bob, _cat] = members_of(&servers);
     nats.server.kill();
-    // A line that is sent before its server has noticed would wait for NATS instead.
-    thread::sleep(1000 * MS);
+    // This returns once the server has noticed. A line that is sent before then would wait for NATS instead.
+    news(&mut ann);
     ann.asks("refused", "! not done, since this server cannot reach NATS; try again later");
     ann.asks("/who", "* members of lobby: ann, bob, cat");
 
@@ -419,7 +402,7 @@ fn what_is_stored_keeps_to_the_limit_of_history() {
     ann.send(format!("{}\n", "x".repeat(4000)).repeat(500) + "last\n");
     news(&mut ann);
     wait_until(|| {
-        let info = nats.request("$JS.API.STREAM.INFO.MAYPOLE_CHAT", "");
+        let info = nats.server.request("$JS.API.STREAM.INFO.MAYPOLE_CHAT", "");
         let (_, rest) = info.split_once(r#""bytes":"#).unwrap();
         rest.split(',').next().unwrap().parse::<usize>().unwrap() <= MIB
     });

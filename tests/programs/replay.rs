@@ -5,8 +5,6 @@ use crate::program::{Program, chat, echo, is_under_wine};
 use maypole_tests::*;
 use std::io::Write;
 use std::process::Command;
-use std::thread;
-use std::time::Instant;
 use tempfile::TempDir;
 
 fn new_path() -> (TempDir, String) {
@@ -86,11 +84,7 @@ fn what_a_killed_server_has_served_is_in_its_recording() {
     let mut client = connect(address);
     client.write_all(b"last words").unwrap();
     read_exactly(&mut client, 10);
-    let start = Instant::now();
-    while !std::fs::read(&path).unwrap().windows(10).any(|window| window == b"last words") {
-        assert!(start.elapsed() < PATIENCE);
-        thread::sleep(10 * MS);
-    }
+    wait_until(|| std::fs::read(&path).unwrap().windows(10).any(|window| window == b"last words"));
     server.child.kill().unwrap();
     assert!(Program::start(echo(&["--replay", &path])).finish(0).0.contains("last words"));
 }

@@ -22,13 +22,24 @@ pub use process::*;
 pub use pty::*;
 pub use rig::*;
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 pub const MS: Duration = Duration::from_millis(1);
 /// How long a test waits for something that should come at once. Only a failing test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls for a state that no event reports.
+#[track_caller]
+pub fn wait_until(mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < PATIENCE);
+        thread::sleep(50 * MS);
+    }
+}
 
 /// Compiles the snippets of the manual.
 #[cfg(doctest)]

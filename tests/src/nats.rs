@@ -1,6 +1,7 @@
 //! A real nats-server, which ends with the test.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
@@ -28,6 +29,15 @@ impl NatsServer {
 
     pub fn url(&self) -> String {
         format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    /// Asks on a connection of its own, and returns the answer.
+    pub fn request(&self, subject: &str, payload: &str) -> String {
+        let mut socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        let size = payload.len();
+        write!(socket, "CONNECT {{}}\r\nSUB answer 1\r\nPUB {subject} answer {size}\r\n{payload}\r\n").unwrap();
+        let lines = BufReader::new(socket).lines().map(Result::unwrap);
+        lines.skip_while(|line| !line.starts_with("MSG ")).nth(1).unwrap()
     }
 
     pub fn kill(&mut self) {

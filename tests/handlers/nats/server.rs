@@ -70,8 +70,7 @@ fn what_was_published_is_sent_when_the_connection_is_dropped() {
     let mut world = World::real(EventLoop::builder());
     let subscriber = world.node();
     world.subscribe(&subscriber, "news");
-    let World::Real(_, server) = &world else { unreachable!() };
-    let topic = Nats::connect(&server.url(), &Options::new()).unwrap().topic("news").unwrap();
+    let topic = Nats::connect(&world.server().url(), &Options::new()).unwrap().topic("news").unwrap();
     (0..1000).for_each(|_| topic.publish(&"x").unwrap());
     drop(topic);
     assert!(world.take(&subscriber, 1000).iter().all(Result::is_ok));
@@ -86,11 +85,7 @@ fn a_server_that_stands_still_fills_the_buffer_and_is_given_up_with_what_waited(
     let [worker, asker] = [(); 2].map(|()| world.node_on(watcher.nats.clone()));
     world.run(&watcher, |cx| watcher.nats.watch(cx, Message::done));
     world.serve(&worker, "work");
-    let signal = |world: &World, signal| {
-        let World::Real(_, server) = world else { unreachable!() };
-        server.signal(signal);
-    };
-    signal(&world, libc::SIGSTOP);
+    world.server().signal(libc::SIGSTOP);
     let topic = watcher.nats.topic("news").unwrap();
     let text = "x".repeat(100_000);
     let error = (0..1000).find_map(|_| topic.publish(&text).err());
@@ -100,8 +95,10 @@ fn a_server_that_stands_still_fills_the_buffer_and_is_given_up_with_what_waited(
         assert_eq!(world.next(node), Err(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
     }
 
-    signal(&world, libc::SIGCONT);
+    world.server().signal(libc::SIGCONT);
     assert_eq!(world.next(&watcher), Ok("done".into()));
+    // Until the server drops the old connection, that shares the work. Two stay: the new one, and this request's.
+    wait_until(|| world.server().request("$SYS.REQ.ACCOUNT.PING.CONNZ", "").contains(r#""num_connections":2,"#));
     assert_eq!(world.ask(&asker, "work", "new"), Ok("NEW".into()));
     assert_eq!(world.next(&worker), Ok("new".into()));
 }

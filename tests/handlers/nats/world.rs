@@ -101,6 +101,11 @@ impl World {
         Self::Real(builder.build().unwrap().into(), NatsServer::start(-1, &[]))
     }
 
+    pub fn server(&self) -> &NatsServer {
+        let Self::Real(_, server) = self else { panic!("the simulator has no real server") };
+        server
+    }
+
     fn with_loop<T>(&mut self, code: impl FnOnce(&mut EventLoop) -> T) -> T {
         match self {
             Self::Simulated(sim, _) => sim.with("host", code).unwrap(),
