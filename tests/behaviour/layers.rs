@@ -289,10 +289,7 @@ fn a_closing_stream_finishes_its_handshake_for_a_reader_that_has_given_nothing_y
         cx.close(stream);
     });
     client.write_all(b"H").unwrap();
-    let start = Instant::now();
-    while !rig.order(move |cx| cx.layer::<Records>(stream).unwrap().greeted) {
-        assert!(start.elapsed() < PATIENCE);
-    }
+    wait_until(|| rig.order(move |cx| cx.layer::<Records>(stream).unwrap().greeted));
     source.write_all(b"late").unwrap();
     drop(source);
     assert_eq!(read_all(client), b"\x04late\0");
