@@ -40,10 +40,9 @@ fn no_zombie_is_left_even_by_a_loop_that_is_dropped() {
     let start = |step| event_loop.with(&probe, |_, cx| cx.spawn_process(&mut puppet(&[step]))).unwrap().unwrap();
     let children = ["hang", "exit=0"].map(start);
     drop(event_loop);
+    let pids = children.map(|child| rustix::process::Pid::from_raw(child.pid as i32).unwrap());
     // A zombie can still be signalled, and nothing announces its end.
-    for child in children.map(|child| rustix::process::Pid::from_raw(child.pid as i32).unwrap()) {
-        wait_until(|| rustix::process::test_kill_process(child).is_err());
-    }
+    wait_until(|| pids.iter().all(|&pid| rustix::process::test_kill_process(pid).is_err()));
 }
 
 #[test]
