@@ -87,7 +87,6 @@ impl Handler for Flood {
     }
 
     fn on_connect(&mut self, cx: &mut Context, stream: StreamId) -> Result {
-        cx.configure(stream, |options| options.nodelay(true))?;
         cx.set_state(stream, Flow::default());
         self.streams.push(stream);
         if self.streams.len() < self.connections {

@@ -50,7 +50,7 @@ fn body_len(request: &httparse::Request) -> Result<usize, &'static str> {
 
 impl Handler for Server {
     fn on_start(&mut self, cx: &mut Context) -> Result {
-        let options = StreamOptions::new().nodelay(true).idle_timeout(Duration::from_secs(60));
+        let options = StreamOptions::new().idle_timeout(Duration::from_secs(60));
         let listener = cx.listen_with(&self.address, &ListenOptions::new().stream(options))?;
         println!("listening on {}", cx.listener_addr(listener)?);
         Ok(())
@@ -77,7 +77,7 @@ impl Handler for Server {
         let target = Target::of(&request).ok();
         let (status, text) = match (body_len, request.method, target.as_ref().map(Target::path)) {
             (Err(status), ..) => (status, "a body needs one Content-Length, of at most 1 MiB\n"),
-            (_, _, None) => ("400 Bad Request", "the target or the Host header is malformed\n"),
+            (_, _, None) => ("400 Bad Request", "the target or the Host header is missing or malformed\n"),
             (_, Some("GET" | "HEAD"), Some("/")) => ("200 OK", "hello from maypole\n"),
             (_, Some("GET" | "HEAD"), _) => ("404 Not Found", "try /\n"),
             _ => ("405 Method Not Allowed", "try GET\n"),

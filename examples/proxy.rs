@@ -2,7 +2,7 @@
 //!
 //! `proxy LISTEN UPSTREAM`, as in `proxy 127.0.0.1:8000 localhost:7000`.
 
-use maypole::{EventLoop, ListenOptions, Result, StreamOptions};
+use maypole::{EventLoop, Result};
 use maypole_handlers::{Proxy, ShutdownOnCtrlC};
 
 fn main() -> Result {
@@ -14,8 +14,7 @@ fn main() -> Result {
     let mut event_loop = EventLoop::new()?;
     event_loop.spawn(ShutdownOnCtrlC);
     let proxy = event_loop.spawn(Proxy::new(upstream));
-    let options = ListenOptions::new().stream(StreamOptions::new().nodelay(true));
-    let bound = event_loop.with(&proxy, |_, cx| cx.listen_with(address, &options).and_then(|id| cx.listener_addr(id)));
+    let bound = event_loop.with(&proxy, |_, cx| cx.listen(address).and_then(|id| cx.listener_addr(id)));
     println!("listening on {}", bound??);
     Ok(event_loop.run()?)
 }

@@ -42,11 +42,6 @@ impl Handler<Opened> for Sender {
         Ok(())
     }
 
-    // A client that has nothing to say still wants its file.
-    fn on_eof(&mut self, _: &mut Context<Opened>, _: StreamId) -> Result {
-        Ok(())
-    }
-
     fn on_close(&mut self, _: &mut Context<Opened>, stream: StreamId, closed: Closed) -> Result {
         println!("{stream}: {closed}");
         Ok(())

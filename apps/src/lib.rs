@@ -4,6 +4,7 @@
 
 #[doc(hidden)]
 pub mod chat;
+mod hangup;
 mod program;
 #[doc(hidden)]
 pub mod server;

@@ -1,7 +1,4 @@
 //! The server's end of the players' connections.
-//!
-//! One handler serves QUIC and plain TCP. TCP is for `nc` and scripts: it takes the same headings, and gets the whole
-//! world as a line after each step.
 
 use crate::protocol::{Event, POSITIONS_AT_ONCE, Positions};
 use crate::world::{Player, World, anywhere, numbers};
@@ -22,11 +19,9 @@ impl Handler for Players {
         cx.set_framing(stream, Lines::new(32));
         cx.write(stream, Event::You(id).to_string());
         cx.with_host(|world: &mut World, cx| {
-            if cx.quic_connection(stream).is_some() {
-                let scores = world.players.iter().map(|(&id, player)| Event::Score(id, player.score));
-                for event in scores.chain([Event::Coin(world.coin)]) {
-                    cx.write(stream, event.to_string());
-                }
+            let scores = world.players.iter().map(|(&id, player)| Event::Score(id, player.score));
+            for event in scores.chain([Event::Coin(world.coin)]) {
+                cx.write(stream, event.to_string());
             }
             world.players.insert(id, Player { at: anywhere(), ..Player::default() });
         })?;
@@ -60,9 +55,7 @@ impl Players {
     fn announce(&self, cx: &mut Context, event: Event) {
         let line = event.to_string();
         for &stream in self.ids.keys() {
-            if cx.quic_connection(stream).is_some() {
-                cx.write(stream, &line);
-            }
+            cx.write(stream, &line);
         }
     }
 
@@ -75,17 +68,13 @@ impl Players {
         let positions: Vec<_> = world.players.iter().map(|(&id, player)| (id, player.at)).collect();
         let datagram = |players: &[_]| Positions { step: world.steps, players: players.to_vec() }.to_string();
         let datagrams: Vec<_> = positions.chunks(POSITIONS_AT_ONCE).map(datagram).collect();
-        let line = format!("{world}\n");
-        // A player who is behind skips this step, so no queue grows.
         for &stream in self.ids.keys() {
-            match cx.quic_connection(stream) {
-                Some(connection) if cx.in_transit(connection) < 4096 => {
-                    for datagram in &datagrams {
-                        cx.write(connection, datagram);
-                    }
+            // A player who is behind skips this step, so no queue grows.
+            if let Some(connection) = cx.quic_connection(stream).filter(|&connection| cx.in_transit(connection) < 4096)
+            {
+                for datagram in &datagrams {
+                    cx.write(connection, datagram);
                 }
-                None if cx.queued(stream) == 0 => cx.write(stream, &line),
-                _ => {}
             }
         }
     }

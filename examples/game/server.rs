@@ -3,33 +3,22 @@
 use crate::players::Players;
 use crate::protocol;
 use crate::world::{STEP, World, anywhere};
-use maypole::{ConnectionLimit, Context, ErrorKind, EventLoop, ListenOptions, Result, Status, StreamOptions};
+use maypole::{ConnectionLimit, Context, EventLoop, Result, Status};
 use maypole_handlers::ShutdownOnCtrlC;
 use maypole_handlers::tls::{Fingerprint, ServerKey};
-use std::io::ErrorKind::AddrInUse;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 const MOST_PLAYERS: usize = 256;
 
-/// Listens on one port for both TCP and QUIC.
 fn listen(cx: &mut Context, address: &str) -> Result<(SocketAddr, Fingerprint)> {
-    let limit = ConnectionLimit::new(MOST_PLAYERS);
-    let options = ListenOptions::new().limit(limit.clone()).stream(StreamOptions::new().nodelay(true));
-    loop {
-        let listener = cx.listen_with(address, &options)?;
-        let bound = cx.listener_addr(listener)?;
-        let key = if bound.ip().is_loopback() { protocol::local_key()? } else { ServerKey::generate()? };
-        let mut tls = key.server_config()?;
-        tls.alpn_protocols = vec![protocol::ALPN.into()];
-        match cx.listen_quic(bound, tls.into(), &protocol::options().limit(limit.clone())) {
-            // The port that the OS chose for TCP may be taken for UDP.
-            Err(error) if error.kind() == ErrorKind::Io(AddrInUse) && address.ends_with(":0") => {
-                cx.close_listener(listener)
-            }
-            result => return Ok(result.map(|_| (bound, key.fingerprint()))?),
-        }
-    }
+    let address = address.to_socket_addrs()?.next().ok_or("the name has no address")?;
+    let key = if address.ip().is_loopback() { protocol::local_key()? } else { ServerKey::generate()? };
+    let mut tls = key.server_config()?;
+    tls.alpn_protocols = vec![protocol::ALPN.into()];
+    let listener =
+        cx.listen_quic(address, tls.into(), &protocol::options().limit(ConnectionLimit::new(MOST_PLAYERS)))?;
+    Ok((cx.listener_addr(listener)?, key.fingerprint()))
 }
 
 pub fn serve(address: &str, bots: u8) -> Result {

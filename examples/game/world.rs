@@ -2,7 +2,6 @@
 
 use maypole::Result;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 pub const STEP: Duration = Duration::from_nanos(1_000_000_000 / 60);
@@ -54,13 +53,5 @@ impl World {
             }
         }
         scorers
-    }
-}
-
-/// All of it in one line.
-impl fmt::Display for World {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.coin[0], self.coin[1])?;
-        self.players.iter().try_for_each(|(id, Player { at: [x, y], score, .. })| write!(f, ",{id} {x} {y} {score}"))
     }
 }

@@ -4,7 +4,7 @@
 
 mod resp;
 
-use maypole::{Error, EventLoop, Handler, ListenOptions, ListenerId, Result, StreamId, StreamOptions, TimerId};
+use maypole::{Error, EventLoop, Handler, ListenerId, Result, StreamId, TimerId};
 use maypole_handlers::ShutdownOnCtrlC;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -73,8 +73,7 @@ fn bulk(bytes: &[u8]) -> Vec<u8> {
 
 impl Handler<Expired> for Store {
     fn on_start(&mut self, cx: &mut Context) -> Result {
-        let listener =
-            cx.listen_with(&self.address, &ListenOptions::new().stream(StreamOptions::new().nodelay(true)))?;
+        let listener = cx.listen(&self.address)?;
         println!("listening on {}", cx.listener_addr(listener)?);
         Ok(())
     }

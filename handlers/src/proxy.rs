@@ -1,5 +1,5 @@
 use maypole::{CloseReason, Closed, ConnectOptions, Context, Endpoint, Handler, ListenerId, Result, Scope};
-use maypole::{StreamId, StreamOptions, TimerId};
+use maypole::{StreamId, TimerId};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -47,8 +47,7 @@ struct End {
 impl Proxy {
     /// Creates a proxy to `upstream`. The host name is resolved again for each client.
     pub fn new(upstream: impl Into<Endpoint>) -> Self {
-        let options = ConnectOptions::new().stream(StreamOptions::new().nodelay(true));
-        Self { upstream: upstream.into(), options, open_streams: 0, rechecks: BTreeMap::new() }
+        Self { upstream: upstream.into(), options: ConnectOptions::new(), open_streams: 0, rechecks: BTreeMap::new() }
     }
 
     /// Sets the options for upstream connections, such as a TLS layer. Default: the default options, with

@@ -97,7 +97,7 @@ fn a_stream_can_answer_after_eof_and_closes_itself_when_it_half_closes_too() {
 }
 
 #[test]
-fn an_error_from_a_streams_callback_flushes_and_closes_only_that_stream() {
+fn an_error_from_a_streams_callback_flushes_and_resets_only_that_stream() {
     let rig = Rig::new(|cx, event| {
         if let Event::Read(stream, data) = event {
             cx.write(*stream, "thinking");
@@ -107,7 +107,11 @@ fn an_error_from_a_streams_callback_flushes_and_closes_only_that_stream() {
     });
     let ((mut bad, stream), (mut good, _)) = (rig.accept(), rig.accept());
     bad.write_all(b"x").unwrap();
-    assert_eq!(read_all(bad), b"thinking");
+    // Windows cannot tell when output has arrived, so the reset may overtake it there.
+    if cfg!(unix) {
+        assert_eq!(read_exactly(&mut bad, 8), b"thinking");
+    }
+    assert_reset(&bad);
     rig.read(1);
     let closed = rig.closed(stream);
     assert_eq!(closed.to_string(), "maypole_tests::probe::Probe::on_read: invalid digit found in string");

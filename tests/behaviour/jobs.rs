@@ -63,9 +63,9 @@ fn a_job_whose_handler_has_stopped_never_starts() {
 }
 
 #[test]
-fn a_stuck_job_delays_neither_echo_nor_a_look_up_nor_the_end_of_the_program() {
+fn a_stuck_job_delays_neither_echo_nor_a_look_up_and_the_end_of_the_program_only_by_the_grace_time() {
     let status = in_own_process(|| {
-        let rig = Rig::with(EventLoop::builder().job_threads(1).grace(Duration::MAX), echo);
+        let rig = Rig::with(EventLoop::builder().job_threads(1).grace(Duration::from_millis(50)), echo);
         std::mem::forget(stick(&rig));
         let (_server, address) = listener();
         let stream = rig.order(move |cx| cx.connect(("localhost", address.port())));

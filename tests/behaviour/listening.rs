@@ -138,3 +138,24 @@ fn out_of_descriptors_it_serves_whom_it_has_and_accepts_again_later() {
     });
     assert!(status.success(), "{status}");
 }
+
+#[test]
+fn nodelay_and_keepalive_are_on_by_default() {
+    let rig = Rig::new(ignore);
+    let (_client, accepted) = rig.accept();
+    let (_server, address) = listener();
+    let connected = rig.order(move |cx| cx.connect(address));
+    expect!(rig, Event::Connect(_));
+    for stream in [accepted, connected] {
+        rig.order(move |cx| cx.release(stream)).unwrap();
+        let CloseReason::Released { socket, .. } = rig.closed(stream).reason else { panic!("not released") };
+        let socket = socket2::Socket::from(socket);
+        assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+        #[cfg(target_os = "linux")]
+        {
+            let probing = socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+            assert_eq!(socket.tcp_keepalive_time().unwrap() + probing, Duration::from_secs(120));
+            assert_eq!(socket.tcp_user_timeout().unwrap(), None);
+        }
+    }
+}

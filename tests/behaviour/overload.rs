@@ -124,8 +124,11 @@ fn the_grace_time_cuts_short_a_turn_that_has_much_more_to_do() {
         }
         cx.shutdown();
     });
-    rig.join().0.unwrap();
-    assert!(count.try_iter().count() <= 1);
+    let loss = rig.join().0.unwrap_err();
+    let delivered = count.try_iter().count();
+    assert!(delivered <= 1);
+    assert_eq!(loss.kind(), ErrorKind::ShutdownTimeout);
+    assert!(loss.to_string().contains(&format!("with {} of the messages for", 1000 - delivered)), "{loss}");
 }
 
 #[test]

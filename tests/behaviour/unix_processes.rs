@@ -115,7 +115,11 @@ fn a_group_or_a_session_is_the_childs_alone_and_does_not_stay_on_the_command() {
         ];
         for (options, expected) in cases {
             assert_eq!(leads(cx.spawn_process_with(&mut command, &options).unwrap().pid), expected);
-            assert_eq!(ids(cx.spawn_process(&mut command).unwrap().pid), ids(0));
+            for options in [plain().own_group(false), plain().detached(true)] {
+                let child = cx.spawn_process_with(&mut command, &options).unwrap();
+                assert_eq!(ids(child.pid), ids(0));
+                cx.kill_process(child.id).unwrap();
+            }
         }
     });
 }

@@ -38,7 +38,7 @@ fn a_target_is_a_path_or_a_url() {
         ("GET http://a:+1/", None),
     ];
     for (start, expected) in cases {
-        let target = parsed(&format!("{start} HTTP/1.1"), Target::of).ok();
+        let target = parsed(&format!("{start} HTTP/1.1\r\nHost: a"), Target::of).ok();
         assert_eq!(target.as_ref().map(|target| (target.path(), target.query())), expected, "{start}");
     }
 }
@@ -108,5 +108,50 @@ fn a_websockets_answer_may_too() {
         } else {
             assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Protocol), "{answer}");
         }
+    }
+}
+
+#[test]
+fn only_http_1_0_may_lack_a_host() {
+    assert!(parsed("GET / HTTP/1.0", Target::of).is_ok());
+    for head in ["GET / HTTP/1.1", "GET http://a/ HTTP/1.1"] {
+        assert_eq!(parsed(head, Target::of).unwrap_err().to_string(), "the Host header is missing");
+    }
+}
+
+#[test]
+fn a_foreign_name_is_suspect_only_over_loopback() {
+    let is_suspect = |host: &str, peer: &str| {
+        let target = parsed(&format!("GET / HTTP/1.1\r\nHost: {host}"), Target::of).unwrap();
+        target.may_be_rebound(peer.parse().unwrap())
+    };
+    for peer in ["127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+        for local in ["localhost", "LOCALHOST.:80", "app.localhost", "127.0.0.1:8", "192.168.0.1", "[::1]"] {
+            assert!(!is_suspect(local, peer), "{local}");
+        }
+        for foreign in ["a.example", "localhost.example", "notlocalhost", "127.0.0.1.example"] {
+            assert!(is_suspect(foreign, peer), "{foreign}");
+        }
+    }
+    assert!(!is_suspect("a.example", "192.0.2.1:1"));
+}
+
+#[test]
+fn a_browser_on_loopback_needs_a_local_name_or_an_allowed_one() {
+    let browser = |host: &str| request(&format!("Origin: http://{host}\r\n")).replace("here:1", host);
+    let cases = [
+        (browser("localhost:1"), Options::new(), 101),
+        (browser("127.0.0.1:1"), Options::new(), 101),
+        (request(""), Options::new(), 101),
+        (browser("a.example"), Options::new().allow_host("a.example"), 101),
+        (browser("a.example"), Options::new().allow_origin("http://a.example"), 101),
+        (browser("a.example"), Options::new(), 421),
+        (browser("a.example"), Options::new().allow_origin("http://b.example"), 421),
+    ];
+    for (request, options, status) in cases {
+        let rig = Rig::new(ignore);
+        let (client, _, head) = knock(&rig, options, &request);
+        assert!(head.starts_with(&format!("HTTP/1.1 {status} ")), "{request}{head}");
+        assert!(status == 101 || String::from_utf8(read_all(client)).unwrap().contains("`Options::allow_host`"));
     }
 }

@@ -302,3 +302,13 @@ fn a_stream_with_a_layer_says_why_it_cannot_move() {
     });
     assert!(refusal.starts_with("cannot move stream 1: it has a layer") && refusal.contains("deal_to"), "{refusal}");
 }
+
+#[test]
+fn a_reply_that_fails_gets_no_close_notify() {
+    let (_rig, mut client, _) = secured(|cx, event| match event {
+        Event::Read(stream, _) => Ok(cx.write(*stream, "half")).and(Err("the rest cannot be made".into())),
+        _ => Ok(()),
+    });
+    client.write_all(b"?").unwrap();
+    assert!(client.read_to_end(&mut Vec::new()).is_err());
+}

@@ -113,3 +113,27 @@ fn a_message_over_the_limit_is_not_encoded() {
     assert_eq!(JsonLines::new(5).encode("a\nb").unwrap_err().kind(), ErrorKind::FrameTooLong);
     assert_eq!(Postcard::new(3).encode("abc").unwrap_err().kind(), ErrorKind::FrameTooLong);
 }
+
+#[test]
+fn postcard_refuses_more_elements_than_a_message_can_hold_wherever_they_are() {
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Empty;
+    #[derive(Debug, Deserialize, PartialEq)]
+    enum Nested {
+        Newtype(Option<Box<Nested>>),
+        Tuple(u8, Vec<Empty>),
+        Struct { map: std::collections::BTreeMap<(), ()> },
+        Many(Vec<Vec<()>>),
+    }
+    let postcard = Postcard::new(KIB);
+    let billions = b"\xff\xff\xff\xff\x7f";
+    let thousand_times_200 = [&b"\x03\xc8\x01"[..], &b"\xe8\x07".repeat(200)].concat();
+    for message in [[&b"\0\x01\x01\x07"[..], billions].concat(), [&b"\x02"[..], billions].concat(), thousand_times_200]
+    {
+        let refusal = postcard.decode::<Nested>(&message).unwrap_err();
+        assert_eq!(refusal.to_string(), format!("bad postcard message: it has over {} elements", message.len() + 1024));
+    }
+    assert_eq!(postcard.decode::<Nested>(b"\x01\x07\x02").unwrap(), Nested::Tuple(7, vec![Empty, Empty]));
+    let full = vec![(1u8, [(); 32]); 1000];
+    assert_eq!(postcard.decode::<Vec<(u8, [(); 32])>>(&postcard.encode(&full).unwrap()[4..]).unwrap(), full);
+}

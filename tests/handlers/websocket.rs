@@ -180,14 +180,15 @@ fn a_handler_of_lines_runs_unchanged_and_text_must_be_utf_8() {
 fn a_bad_request_or_another_origin_gets_the_status_for_it() {
     let origin = |origin: &str| request(&format!("Origin: {origin}\r\n"));
     let cases = [
-        (origin("https://HERE:1"), 101),
+        (origin("https://LOCALHOST:1").replace("here:1", "localhost:1"), 101),
         (origin("https://friend.example"), 101),
         (origin("http://friend.example"), 403),
         (origin("http://here:2"), 403),
         (origin("http://here:1.example"), 403),
         (origin("null"), 403),
-        (origin("http://here:1\r\nOrigin: http://é"), 403),
-        ("GET / HTTP/1.1\r\n\r\n".into(), 426),
+        (origin("https://friend.example\r\nOrigin: http://é"), 403),
+        ("GET / HTTP/1.1\r\nHost: here\r\n\r\n".into(), 426),
+        (request("").replace("Host: here:1\r\n", ""), 400),
         (request("").replace(": 13", ": 8"), 426),
         (request("").replace("GET", "POST"), 400),
         (request("").replace("dGhl", ""), 400),

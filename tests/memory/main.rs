@@ -1,5 +1,6 @@
 //! What the loop allocates, by a counting allocator. Each test counts only its own thread, which runs the loop.
 
+mod budget;
 mod bursts;
 mod panics;
 mod streams;

@@ -215,3 +215,26 @@ fn telnets_commands_are_answered_and_end_up_in_no_name_or_line() {
     cat.send(b"\xff\xfa\x1f\0\n\0\r\xff\xf0cat\r\0one\rt\xff\xf1wo\r");
     ann.hears("* cat joined\n<cat> one\n<cat> two");
 }
+
+#[cfg(unix)] // Windows cannot send Ctrl-C to one other process.
+#[test]
+fn at_a_shutdown_every_member_has_the_same_lines_and_then_the_goodbye() {
+    if crate::program::is_under_wine() {
+        return;
+    }
+    for _ in 0..5 {
+        let (server, address, mut ann, mut bob) = lobby("4");
+        let speaker = Member::join(address, "cy");
+        ann.hears("* cy joined");
+        bob.hears("* cy joined");
+        thread::spawn(move || while speaker.0.get_ref().write_all(&b"hello\n".repeat(100)).is_ok() {});
+        ann.hears("<cy> hello");
+        bob.hears("<cy> hello");
+        send_signal(server.child.id(), libc::SIGTERM);
+        let [ann, bob] =
+            [ann, bob].map(|mut member| thread::spawn(move || member.rest())).map(|rest| rest.join().unwrap());
+        assert!(ann == bob, "{} and {} bytes", ann.len(), bob.len());
+        assert!(ann.ends_with("* the server is shutting down\n"));
+        server.finish(0);
+    }
+}

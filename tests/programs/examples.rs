@@ -1,8 +1,10 @@
 //! The examples do what they say.
 
 use crate::program::Program;
-use std::io::{BufRead, BufReader, Write};
+use crate::{client, world};
+use std::io::Write;
 use std::process::Command;
+use std::time::Instant;
 
 fn output_of(path: &str) -> String {
     Program::start(Command::new(path)).finish(0).0
@@ -45,12 +47,15 @@ fn game_moves_a_player_among_its_bots_and_prints_frame_times() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_example-game"));
     command.args(["serve", "127.0.0.1:0", "--bots", "3"]);
     let mut server = Program::start(command);
-    let mut player = maypole_tests::connect(server.listening_on());
-    player.write_all(b"1 0\r\n").unwrap();
-    let mut lines = BufReader::new(&player).lines().map(Result::unwrap);
-    let me = lines.next().unwrap().strip_prefix("you ").unwrap().to_owned();
-    let at_the_right_edge = format!(",{me} 624 ");
-    assert!(lines.take(3600).any(|world| world.contains(&at_the_right_edge) && world.matches(',').count() == 4));
+    let mut event_loop = maypole::EventLoop::new().unwrap();
+    let player = event_loop.spawn(client::Client::new(&server.listening_on().to_string(), None).unwrap());
+    event_loop.with(&player, |player, cx| player.steer(cx, [1, 0])).unwrap();
+    let mut world = world::World::default();
+    maypole_tests::wait_until(|| {
+        event_loop.run_until_with(Instant::now() + world::STEP, &mut world).unwrap();
+        let me = event_loop.with(&player, |player, _| player.me).unwrap();
+        world.players.len() == 4 && me.and_then(|me| world.players.get(&me)).is_some_and(|me| me.at[0] == 624)
+    });
     assert!(std::iter::repeat_with(|| server.line()).take(100).any(|line| line.starts_with("4 players: frames took")));
 }
 

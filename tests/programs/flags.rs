@@ -19,16 +19,22 @@ fn each_listener_is_announced_with_its_real_port_and_served() {
 }
 
 #[test]
-fn the_ipv6_wildcard_serves_ipv4_only_if_it_is_the_only_address() {
-    let mut alone = Program::start(echo(&["--listen", "[::]:0"]));
-    assert_echoes(&connect(([127, 0, 0, 1], alone.listening_on().port()).into()));
-
-    // Only an IPv6-only socket can share this port.
-    let ipv4 = std::net::TcpListener::bind(any_port()).unwrap();
-    let port = ipv4.local_addr().unwrap().port();
-    let mut beside = Program::start(echo(&["--listen", &format!("[::]:{port}"), "--listen", "0"]));
-    assert_eq!(beside.listening_on().port(), port);
-    assert_echoes(&connect((std::net::Ipv6Addr::LOCALHOST, port).into()));
+fn the_ipv6_wildcard_serves_ipv4_unless_its_port_is_given_for_that() {
+    for flags in [&["--listen", "[::]:0"][..], &["--listen", "[::]:0", "--listen", "0"]] {
+        let mut server = Program::start(echo(flags));
+        assert_echoes(&connect(([127, 0, 0, 1], server.listening_on().port()).into()));
+    }
+    for (flag, ipv4) in [("--listen", "0.0.0.0"), ("--listen", "127.0.0.1"), ("--metrics", "0.0.0.0")] {
+        // Another process can take the port before the server does.
+        let mut attempts = (0..10).filter_map(|_| {
+            let port = std::net::TcpListener::bind("[::]:0").unwrap().local_addr().unwrap().port();
+            let mut server =
+                Program::start(echo(&["--listen", &format!("[::]:{port}"), flag, &format!("{ipv4}:{port}")]));
+            server.line().starts_with("listening on").then_some((server, port))
+        });
+        let (_server, port) = attempts.next().expect("the two can share a port");
+        assert_echoes(&connect((std::net::Ipv6Addr::LOCALHOST, port).into()));
+    }
 }
 
 #[test]

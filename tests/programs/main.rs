@@ -24,3 +24,13 @@ mod stopping;
 mod tls;
 mod transports;
 mod web;
+
+// The game's own client plays against its server. It finds its modules at the crate's root.
+#[path = "../../examples/game/client.rs"]
+mod client;
+#[allow(dead_code)]
+#[path = "../../examples/game/protocol.rs"]
+mod protocol;
+#[allow(dead_code)]
+#[path = "../../examples/game/world.rs"]
+mod world;

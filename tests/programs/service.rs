@@ -87,19 +87,31 @@ fn a_passed_socket_may_be_a_unix_one_or_named_for_the_page_but_must_be_a_listene
 
 #[test]
 #[allow(unsafe_code)]
-fn without_tls_sighup_ends_the_program() {
-    use std::os::unix::process::{CommandExt, ExitStatusExt};
+fn sighup_is_survived_unless_the_terminal_has_gone_and_then_the_end_is_graceful() {
+    use std::os::unix::process::CommandExt;
     if is_under_wine() {
         return;
     }
-    let mut command = echo(&[]);
-    // Under `nohup`, the program would inherit an ignored SIGHUP.
-    // SAFETY: `signal` may be called between `fork` and `exec`.
-    unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGHUP, libc::SIG_DFL))) };
-    let (mut server, address) = Program::serve(command);
-    assert_echoes(&connect(address));
+    let (server, address) = Program::serve(echo(&[]));
     send_signal(server.child.id(), libc::SIGHUP);
-    assert_eq!(server.child.wait().unwrap().signal(), Some(libc::SIGHUP));
+    assert_echoes(&connect(address));
+    send_signal(server.child.id(), libc::SIGTERM);
+    server.finish(0);
+
+    let (master, slave) = open_pty();
+    let mut command = echo(&[]);
+    let take_terminal =
+        || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?);
+    // SAFETY: both calls may be made between `fork` and `exec`.
+    unsafe { command.pre_exec(take_terminal) };
+    let mut server = command.stdin(slave).stdout(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(server.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    let client = connect(line.trim().strip_prefix("listening on ").unwrap().parse().unwrap());
+    assert_echoes(&client);
+    drop(master);
+    assert_eq!(read_all(client), b"");
+    assert_eq!(server.wait().unwrap().code(), Some(0));
 }
 
 #[test]

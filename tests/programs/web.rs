@@ -31,15 +31,18 @@ fn the_page_is_served_and_other_requests_get_their_status() {
     let (head, body) = page.split_once("\r\n\r\n").unwrap();
     assert!(head.contains(&format!("Content-Length: {}\r\n", body.len())) && head.contains("default-src 'self'"));
     assert!(body.starts_with("<!doctype html>"));
-    assert_eq!(fetch(web, "HEAD / HTTP/1.1\r\n\r\n"), format!("{head}\r\n\r\n"));
+    assert_eq!(fetch(web, "HEAD / HTTP/1.1\r\nHost: localhost\r\n\r\n"), format!("{head}\r\n\r\n"));
     let long = format!("GET /{}", "a".repeat(16 * KIB));
     let cases = [("GET /../chat.js", 404), ("POST /", 405), ("GET /chat", 426), ("ann\n", 400), (&long, 431)];
     for (start, status) in cases {
         assert!(
-            fetch(web, &format!("{start} HTTP/1.1\r\n\r\n")).starts_with(&format!("HTTP/1.1 {status} ")),
+            fetch(web, &format!("{start} HTTP/1.1\r\nHost: [::1]\r\n\r\n")).starts_with(&format!("HTTP/1.1 {status} ")),
             "{status}"
         );
     }
+    assert!(fetch(web, "GET / HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 400 "));
+    let refusal = fetch(web, "GET / HTTP/1.1\r\nHost: other.example\r\n\r\n");
+    assert!(refusal.starts_with("HTTP/1.1 421 ") && refusal.contains("--web-host"), "{refusal}");
     let answer = fetch(tcp, "POST / HTTP/1.1\r\nHost: here\r\n\r\nann\nhello\n");
     assert!(answer.contains("--web") && !answer.contains("welcome"), "{answer}");
 }
@@ -75,7 +78,7 @@ fn the_page_is_served_under_its_names_alone_however_they_are_spelled() {
         ("http://other.test/", "Host: chat.test\r\n", 421),
         ("/chat", "Host: other.test\r\n", 421),
         ("/", "Host: [::1]:81\r\n", 421),
-        ("/", "", 421),
+        ("/", "", 400),
         ("/", "Host: chat.test\r\nHost: chat.test\r\n", 400),
         ("http://chat.test@other.test/", "Host: chat.test\r\n", 400),
     ];

@@ -81,3 +81,17 @@ fn a_bystander_is_answered_in_the_middle_of_a_flood_of_joins() {
     let (_, after_answer) = timeline.split_once("[bystander] ping").unwrap();
     assert!(after_answer.contains("welcome, user1799"));
 }
+
+#[test]
+fn a_member_that_has_reset_gets_no_more_lists_but_its_lines_are_said() {
+    let mut sim = with_chat();
+    let watcher = member(&mut sim, "watcher", "here");
+    let ghost = member(&mut sim, "ghost", "here");
+    let before = stats(&mut sim).turns;
+    ghost.write("/rooms\n".repeat(300) + "last words\n");
+    sim.run_until(SECOND, |_| ghost.in_transit() == 0).unwrap();
+    ghost.abort();
+    sim.run_for(10 * SECOND).unwrap();
+    assert!(watcher.take_text().ends_with("<ghost> last words\n* ghost left\n"));
+    assert!(stats(&mut sim).turns - before < 50);
+}

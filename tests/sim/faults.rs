@@ -119,8 +119,8 @@ fn only_keepalive_finds_a_peer_that_crashed_while_idle() {
     let mut sim = with_echo(Faults::none());
     let log = add_probe(&mut sim, "client", |cx, event| match event {
         Event::Start => {
+            cx.connect_with("server:7", &ConnectOptions::new().stream(StreamOptions::new().keepalive(Duration::MAX)));
             cx.connect("server:7");
-            cx.connect_with("server:7", &ConnectOptions::new().stream(StreamOptions::new().keepalive(60 * SECOND)));
             None
         }
         Event::Close(stream, closed) => Some(format!("{stream}: {closed}")),

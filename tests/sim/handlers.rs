@@ -241,7 +241,7 @@ fn a_web_member_that_answers_no_ping_is_dropped_within_40_s() {
     let mut sim = with_web();
     let silent = sim.connect("server:80");
     let key = "Sec-WebSocket-Version: 13\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
-    silent.write(format!("GET /chat HTTP/1.1\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
+    silent.write(format!("GET /chat HTTP/1.1\nHost: server\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
     sim.host("client", |event_loop| {
         let options = ConnectOptions::new().layer(|| WebSocket::client("server", "/chat", Options::new()));
         let probe = event_loop.spawn(Probe::new(ignore));

@@ -4,6 +4,7 @@
 #![allow(clippy::unit_arg)]
 
 mod agreement;
+mod answering;
 mod broadcast;
 mod budget;
 mod chat;
@@ -13,6 +14,7 @@ mod datagrams;
 mod dead_peers;
 mod diagnostics;
 mod echo;
+mod failed_replies;
 mod faults;
 mod handlers;
 mod harness;
@@ -28,6 +30,8 @@ mod races;
 mod rates;
 mod recorded;
 mod server;
+mod shutdown;
+mod tasks;
 mod tracing;
 mod turns;
 mod watched;

@@ -35,6 +35,7 @@ fn main() -> ExitCode {
         // A client that does not read is slowed down and never dropped, even once it has half-closed.
         let options = StreamOptions::new().flush_timeout(Duration::MAX);
         server.listen(places, &echoes, options.clone())?;
+        server.note_udp_addresses(&[&udp[..], &quic].concat());
         server.bind_udp(&udp, &echoes[0])?;
         server.listen_quic(&quic, &echoes[0], "echo", options)
     })

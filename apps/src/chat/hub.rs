@@ -27,6 +27,7 @@ pub struct Hub {
     /// What the shards have been given, and have not written yet.
     work_under_way: usize,
     will_resume: bool,
+    closing_shards: usize,
     /// For each shard, with the work that they are.
     batches: BTreeMap<usize, (Vec<Bundle>, usize)>,
 }
@@ -49,6 +50,7 @@ impl Handler<ToHub> for Hub {
                     self.take(shard, run, now);
                 }
             }
+            HubMail::Closing => self.closing_shards += 1,
             HubMail::Done(work) => self.work_under_way -= work,
             HubMail::Resume => {
                 self.will_resume = false;
@@ -75,6 +77,16 @@ impl Handler<ToHub> for Hub {
         for (shard, (bundles, work)) in std::mem::take(&mut self.batches) {
             // A shard is gone only during a shutdown.
             let _ = self.shards[&shard].send(ToShard(ShardMail::Deliveries(bundles, Load { hub: cx.address(), work })));
+        }
+        if self.closing_shards >= self.shards.len().max(1) && self.schedule.is_empty() {
+            cx.stop();
+        }
+        Ok(())
+    }
+
+    fn on_stop(&mut self, _: &mut Context<ToHub>) -> Result {
+        for shard in self.shards.values() {
+            let _ = shard.send(ToShard(ShardMail::HubStopped));
         }
         Ok(())
     }

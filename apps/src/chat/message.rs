@@ -26,6 +26,8 @@ pub(super) enum HubMail {
     Hello(usize, Address<ToShard>),
     /// What the members of that shard asked for in one turn.
     Requests(usize, Vec<Run>),
+    /// A shard is shutting down, and has sent all requests that it had.
+    Closing,
     /// A shard has written this much of its work.
     Done(usize),
     /// The requests of this turn have been answered, and those that waited can go on.
@@ -50,6 +52,7 @@ pub(super) enum ShardMail {
     },
     /// A bundle's members have caught up, and its credit has been given back.
     CaughtUp,
+    HubStopped,
 }
 
 /// One member's requests in a row.
@@ -79,6 +82,13 @@ impl Request {
             Self::Command(command) | Self::Numbered(_, Ok(command)) => Some(command),
             _ => None,
         }
+    }
+
+    /// Whether it has no effect but an answer to its member.
+    pub fn is_question(&self) -> bool {
+        use Command::{Help, History, Mark, Rooms, Who};
+        matches!(self, Self::NextPage(_) | Self::Refuse(_) | Self::Numbered(_, Err(_)))
+            || matches!(self.command(), Some(Help | History(_) | Mark | Rooms | Who))
     }
 }
 

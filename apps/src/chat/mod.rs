@@ -53,7 +53,7 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     web: Vec<Endpoint>,
 
-    /// Serve the page only under this name, such as chat.example.com, against DNS rebinding. May be repeated
+    /// Serve the page only under this name, such as chat.example.com. A proxy on this machine needs it. May be repeated
     #[arg(long, value_name = "NAME", value_parser = values::host)]
     web_host: Vec<String>,
 

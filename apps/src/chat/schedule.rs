@@ -72,6 +72,10 @@ impl Schedule {
         is_new
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
     /// How many queues have members.
     pub fn queues(&self) -> usize {
         self.turns.len()

@@ -108,13 +108,7 @@ impl Handler<ToShard> for Shard {
 
     fn on_message(&mut self, cx: &mut Context, ToShard(mail): ToShard) -> Result {
         match mail {
-            ShardMail::SendBatch => {
-                let mut batch = std::mem::take(&mut self.batch);
-                for Run { permit, .. } in &mut batch {
-                    permit.memory = cx.charge_memory(permit.cost);
-                }
-                self.tell_hub(HubMail::Requests(self.index, batch));
-            }
+            ShardMail::SendBatch => self.send_batch(cx),
             ShardMail::Deliveries(bundles, load) => {
                 for bundle in bundles {
                     self.unpack(cx, bundle);
@@ -126,15 +120,17 @@ impl Handler<ToShard> for Shard {
             ShardMail::NextPage(member, listing, _permit) => self.request(cx, member, Request::NextPage(listing), 0)?,
             ShardMail::Released { member, cost } => self.on_released(cx, member, cost),
             ShardMail::CaughtUp => {}
+            ShardMail::HubStopped => self.say_goodbye(cx),
         }
         Ok(())
     }
 
+    // It runs on until the hub has sent the last lines, some of which may come from other shards.
     fn on_shutdown(&mut self, cx: &mut Context) -> Result {
-        for members in self.rooms.values().flat_map(|room| [&room.plain, &room.numbered]) {
-            members.send(cx, "* the server is shutting down\n");
+        self.send_batch(cx);
+        if self.hub.send(ToHub(HubMail::Closing)).is_err() {
+            self.say_goodbye(cx);
         }
-        cx.stop();
         Ok(())
     }
 
@@ -155,8 +151,29 @@ impl Shard {
         let _ = self.hub.send(ToHub(mail));
     }
 
+    fn send_batch(&mut self, cx: &Scope) {
+        let mut batch = std::mem::take(&mut self.batch);
+        for Run { permit, .. } in &mut batch {
+            permit.memory = cx.charge_memory(permit.cost);
+        }
+        self.tell_hub(HubMail::Requests(self.index, batch));
+    }
+
+    fn say_goodbye(&mut self, cx: &mut Scope) {
+        for room in std::mem::take(&mut self.rooms).into_values() {
+            for members in [room.plain, room.numbered] {
+                members.send(cx, "* the server is shutting down\n");
+            }
+        }
+        cx.stop();
+    }
+
     /// Adds the request to this turn's batch, and pauses the member if it must wait.
     fn request(&mut self, cx: &mut Context, stream: StreamId, request: Request, len: usize) -> Result {
+        if request.is_question() && !cx.can_write(stream) {
+            return Ok(());
+        }
+        let is_shutting_down = cx.is_shutting_down();
         let Some(member) = cx.state_mut::<Member>(stream).filter(|member| !member.is_leaving) else { return Ok(()) };
         let cost = len + LINE_COST;
         member.owes += cost;
@@ -164,7 +181,7 @@ impl Shard {
         // An answer can be far longer than its question, and the one to a name decides what the next line is.
         member.awaits_answer = !request.command().is_some_and(Command::is_speech);
         self.lent += cost;
-        member.is_paused = !member.may_speak(self.lent);
+        member.is_paused = is_shutting_down || !member.may_speak(self.lent);
         if member.is_paused {
             cx.pause(stream);
         }
@@ -187,6 +204,9 @@ impl Shard {
 
     fn on_released(&mut self, cx: &mut Scope, stream: StreamId, cost: usize) {
         self.lent -= cost;
+        if cx.is_shutting_down() {
+            return;
+        }
         let Some(member) = cx.state_mut::<Member>(stream) else { return };
         member.owes -= cost;
         member.awaits_answer &= member.owes > 0;

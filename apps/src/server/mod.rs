@@ -1,11 +1,11 @@
 //! What both servers do around their handler: flags, listeners, TLS, metrics and signals.
 
 mod recording;
-mod reload;
 #[cfg(not(unix))]
 #[path = "no_systemd.rs"]
 mod systemd;
 
+use crate::hangup::OnHangup;
 use crate::{program, values};
 use maypole::{
     AddressLimit, ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions,
@@ -16,8 +16,8 @@ use maypole_handlers::metrics::{self, Metrics};
 use maypole_handlers::systemd;
 use maypole_handlers::tls::{ServerCertificate, Tls};
 use maypole_handlers::{Monitor, ProxyProtocol, ShutdownOnCtrlC};
-use reload::ReloadOnHangup;
 use std::io::{self, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -115,6 +115,9 @@ pub struct Server {
     options: ListenOptions,
     /// With their real ports.
     bound: Vec<Endpoint>,
+    /// The addresses of all flags for TCP, and of all for UDP.
+    tcp_addresses: Vec<Endpoint>,
+    udp_addresses: Vec<Endpoint>,
     /// Those that no protocol has claimed yet.
     passed: Vec<systemd::PassedListener>,
     budget: Option<MemoryBudget>,
@@ -180,9 +183,7 @@ impl Server {
         }
         let mut builder = EventLoop::builder().grace(flags.grace);
         let budget = flags.memory_limit.0.map(MemoryBudget::new);
-        if let Some(budget) = &budget {
-            builder = builder.memory_budget(budget.clone());
-        }
+        builder = builder.memory_budget(budget.clone().unwrap_or_else(|| MemoryBudget::new(usize::MAX)));
         if flags.stats.is_some() {
             builder = builder.measure_time(true).slow_callback(SLOW_CALLBACK);
         }
@@ -195,14 +196,16 @@ impl Server {
             });
         }
         group.first().spawn(ShutdownOnCtrlC);
-        if let Some(certificate) = certificate.clone().filter(|_| cfg!(unix)) {
-            group.first().spawn(ReloadOnHangup::new(certificate));
+        if cfg!(unix) {
+            group.first().spawn(OnHangup::new(certificate.clone()));
         }
         Ok(Self {
             group,
             idle_timeout: flags.idle_timeout.unwrap_or(Duration::MAX),
             options,
             bound: Vec::new(),
+            tcp_addresses: Vec::new(),
+            udp_addresses: Vec::new(),
             passed,
             budget,
             certificate,
@@ -217,6 +220,7 @@ impl Server {
 
     /// `addresses`, and the passed sockets of this name.
     pub fn places_named(&mut self, name: &str, addresses: &[Endpoint]) -> Places {
+        self.tcp_addresses.extend_from_slice(addresses);
         Places {
             addresses: addresses.to_vec(),
             passed: self.passed.extract_if(.., |listener| listener.name() == name).collect(),
@@ -227,7 +231,13 @@ impl Server {
     pub fn main_places(&mut self, flags: &Flags, default: &str) -> Places {
         let has_none = flags.listen.is_empty() && self.passed.is_empty();
         let addresses = if has_none { vec![default.into()] } else { flags.listen.clone() };
+        self.tcp_addresses.extend_from_slice(&addresses);
         Places { addresses, passed: std::mem::take(&mut self.passed) }
+    }
+
+    /// Comes before `bind_udp` and `listen_quic`, with the addresses of both.
+    pub fn note_udp_addresses(&mut self, addresses: &[Endpoint]) {
+        self.udp_addresses.extend_from_slice(addresses);
     }
 
     fn serve_metrics(&mut self, places: Places) -> Result<(), Error> {
@@ -247,8 +257,8 @@ impl Server {
         handlers: &[Handle<H, M>],
         options: StreamOptions,
     ) -> Result<(), Error> {
-        let stream = options.nodelay(true).idle_timeout(self.idle_timeout);
-        let mut options = self.options.clone().v6_only(is_v6_only(&places.addresses)).stream(stream);
+        let stream = options.idle_timeout(self.idle_timeout);
+        let mut options = self.options.clone().stream(stream);
         if handlers.len() > 1 {
             options = options.deal_to(handlers.iter().map(Handle::address));
         }
@@ -263,7 +273,8 @@ impl Server {
     ) -> Result<(), Error> {
         self.group.first().with(owner, |_, cx| {
             for address in places.addresses {
-                let listener = cx.listen_with(address.clone(), options)?;
+                let options = options.clone().v6_only(is_v6_only(&address, &self.tcp_addresses));
+                let listener = cx.listen_with(address.clone(), &options)?;
                 self.bound.push(if address.as_unix().is_some() { address } else { cx.listener_addr(listener)?.into() });
             }
             for listener in places.passed {
@@ -289,8 +300,9 @@ impl Server {
         let mut config = certificate.server_config()?;
         config.alpn_protocols = vec![protocol.into()];
         let config = Arc::new(config);
-        let options = self.quic.clone().v6_only(is_v6_only(addresses)).stream(options.idle_timeout(self.idle_timeout));
+        let options = self.quic.clone().stream(options.idle_timeout(self.idle_timeout));
         for address in addresses {
+            let options = options.clone().v6_only(is_v6_only(address, &self.udp_addresses));
             self.bound.push(self.group.first().with(handler, |_, cx| {
                 let listener = cx.listen_quic(address.clone(), config.clone(), &options)?;
                 cx.listener_addr(listener).map(Into::into)
@@ -301,8 +313,8 @@ impl Server {
 
     /// Gives the datagrams of `addresses` to `handler`, which is on the first loop.
     pub fn bind_udp<H: Handler>(&mut self, addresses: &[Endpoint], handler: &Handle<H>) -> Result<(), Error> {
-        let options = UdpOptions::new().v6_only(is_v6_only(addresses));
         for address in addresses {
+            let options = UdpOptions::new().v6_only(is_v6_only(address, &self.udp_addresses));
             self.bound.push(self.group.first().with(handler, |_, cx| {
                 cx.bind_udp_with(address.clone(), &options).and_then(|socket| cx.local_addr(socket)).map(Into::into)
             })??);
@@ -311,7 +323,10 @@ impl Server {
     }
 }
 
-/// So that `0.0.0.0:7000` and `[::]:7000` can be given together, while `[::]:7000` alone serves both kinds.
-fn is_v6_only(addresses: &[Endpoint]) -> bool {
-    addresses.iter().filter(|address| address.as_unix().is_none()).count() > 1
+/// Whether `address` leaves IPv4 to another of `all`, so that `0.0.0.0:7000` and `[::]:7000` can be given together.
+fn is_v6_only(address: &Endpoint, all: &[Endpoint]) -> bool {
+    let Ok(own @ SocketAddr::V6(_)) = address.to_string().parse() else { return false };
+    let others = all.iter().filter(|other| other.as_unix().is_none());
+    let mut others = others.flat_map(|other| other.to_string().to_socket_addrs()).flatten();
+    own.ip().is_unspecified() && own.port() != 0 && others.any(|other| other.is_ipv4() && other.port() == own.port())
 }

@@ -14,9 +14,10 @@ const LEAST_RESERVE: usize = 2 * 1024 * 1024;
 
 /// A limit on the total buffer memory of one or more loops. Clones share the count.
 ///
-/// Give it to [`Builder::memory_budget`](crate::Builder::memory_budget). It counts queued output, undelivered input,
-/// what [layers hold](crate::Layer::buffered), [messages that have a size](crate::Handler::message_size), and
-/// [charges](crate::Scope::charge_memory).
+/// Each loop or group has one of 1 GiB, unless you give another to
+/// [`Builder::memory_budget`](crate::Builder::memory_budget). It counts queued output, undelivered input, input that
+/// tasks are working on, file writes, what [layers hold](crate::Layer::buffered),
+/// [messages that have a size](crate::Handler::message_size), and [charges](crate::Scope::charge_memory).
 ///
 /// - **From three quarters of the limit,** each stream is allowed an equal share of the remaining memory, and at least
 ///   4 KiB. A stream buffers no more input than its share. Its [high-water mark](crate::StreamOptions::marks) is half
@@ -77,7 +78,7 @@ struct LoopWaker {
 }
 
 impl MemoryBudget {
-    /// A budget of this many bytes. Make it several times the largest frame or message.
+    /// A budget of this many bytes. Make it several times the largest frame or message. `usize::MAX` means no limit.
     pub fn new(limit: usize) -> Self {
         Self(Arc::new(Shared {
             marks: Marks::new(limit),
@@ -151,8 +152,9 @@ impl MemoryCharge {
     /// Changes the charge to `bytes`, in the same budget.
     pub fn resize(&mut self, bytes: usize) {
         let Some(budget) = &self.budget else { return };
-        // No allocation is larger, and so a few absurd sizes cannot wrap the count around.
-        let bytes = bytes.min(usize::MAX >> 8);
+        // No memory is larger, and so absurd sizes cannot wrap the count around.
+        let room = (usize::MAX / 4).saturating_sub(budget.charged());
+        let bytes = bytes.min(self.bytes + room);
         budget.0.charged.fetch_add(bytes.wrapping_sub(self.bytes), SeqCst);
         budget.replace(self.bytes, bytes);
         self.bytes = bytes;

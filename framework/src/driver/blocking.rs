@@ -8,26 +8,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
 
 pub(crate) trait Blocking {
-    /// Too many waiting jobs are `QuotaExceeded`.
     fn submit(&self, job: Job) -> io::Result<()>;
-    /// For the loop's own jobs, of which each stream has one at most.
-    fn submit_past_limit(&self, job: Job) -> io::Result<()>;
     fn resolve(&self, lookup: Lookup) -> io::Result<()>;
     /// The one operation that blocks the loop's own thread.
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>>;
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct PoolSize {
-    pub threads: usize,
-    /// How many jobs may wait for a thread.
-    pub waiting: usize,
-}
-
-impl PoolSize {
-    pub(super) fn overflow(&self) -> io::Error {
-        io::Error::new(io::ErrorKind::QuotaExceeded, format!("the limit of {} waiting jobs is reached", self.waiting))
-    }
 }
 
 /// Whoever waits for a job keeps this. Dropping it cancels the job, unless that has started.
@@ -93,6 +77,6 @@ impl SharedDriver {
         if let Some(journal) = self.journal() {
             return journal.submit_chunk(wanted, work, deliver);
         }
-        self.submit_past_limit(Job { wanted, run: Box::new(|| deliver(work())) })
+        self.submit(Job { wanted, run: Box::new(|| deliver(work())) })
     }
 }

@@ -22,19 +22,19 @@ pub(crate) mod sim;
 mod system;
 mod time;
 
-pub(crate) use blocking::{Blocking, Job, Lookup, PoolSize, Wanted};
+pub(crate) use blocking::{Blocking, Job, Lookup, Wanted};
 pub(crate) use chunk::{Chunk, ChunkSource, Progress};
 pub(crate) use datagrams::{Origin, Outgoing, Received, Route, SEND_BATCH};
 pub(crate) use net::{CloseMode, Detached, Net, Output, PEEK_SIZE};
 pub use options::Interface;
-pub(crate) use options::{Binding, SocketOptions, UdpBinding, UdpCommand};
+pub(crate) use options::{Binding, Keepalive, SocketOptions, UdpBinding, UdpCommand};
 pub(crate) use os::FileSender;
 pub use pipe::Pipe;
 pub(crate) use pipe::{OpenedPipe, PipeEnd};
 pub(crate) use process::{Child, ChildControl, ProcessGroup};
 pub(crate) use reactor::{Event, Interest, Reactor, Readable, Token, Wait};
 pub use system::Signal;
-pub(crate) use system::{Isolation, System, TerminalSize};
+pub(crate) use system::{Isolation, Launch, System, TerminalSize};
 pub(crate) use time::TimeSource;
 
 use crate::base::id::StreamId;

@@ -15,6 +15,34 @@ pub(crate) struct SocketOptions {
     pub receive_buffer: Option<usize>,
 }
 
+/// When a silent peer is probed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Keepalive {
+    pub idle: Duration,
+    pub interval: Duration,
+}
+
+impl Keepalive {
+    /// The peer is dropped once it has answered none of this many.
+    pub const PROBES: u32 = 6;
+    /// Linux's default, and the most that it takes.
+    pub const LONGEST_RETRANSMIT_DELAY: Duration = Duration::from_secs(120);
+
+    /// `None` for never.
+    pub fn after(idle: Duration) -> Option<Self> {
+        // Linux takes whole seconds up to this many.
+        let seconds = Some(idle).filter(|&idle| idle != Duration::MAX)?.as_secs().clamp(1, 32_767);
+        let interval = (seconds / u64::from(Self::PROBES)).clamp(1, 10);
+        Some(Self { idle: Duration::from_secs(seconds), interval: Duration::from_secs(interval) })
+    }
+
+    /// The longest wait between two retransmissions. Linux gives up after about 11 of these. It is never below 10 s,
+    /// since a short keepalive time is no reason to drop a peer sooner for a busy path.
+    pub fn retransmit_delay(self) -> Duration {
+        (self.idle / Self::PROBES).clamp(Duration::from_secs(10), Self::LONGEST_RETRANSMIT_DELAY)
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Binding {
     pub backlog: u32,

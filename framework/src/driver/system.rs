@@ -15,7 +15,7 @@ pub(crate) trait System {
     fn trim_memory(&self);
 
     /// `on_exit` is woken once the child has exited.
-    fn spawn(&self, command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child>;
+    fn spawn(&self, command: &mut Command, launch: Launch, on_exit: Waker) -> io::Result<Child>;
     fn resize_terminal(&self, stream: Index, size: TerminalSize) -> io::Result<()>;
     /// From then on `Net` reads, writes and closes it, as `Token::Stream(stream)`.
     fn open_pipe(&self, stream: Index, pipe: PipeEnd) -> io::Result<OpenedPipe>;
@@ -31,10 +31,20 @@ pub(crate) struct TerminalSize {
     pub columns: u16,
 }
 
+/// How to start a child, besides its command.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Launch {
+    pub isolation: Isolation,
+    #[cfg_attr(unix, expect(dead_code))]
+    pub creation_flags: u32,
+}
+
 /// What a child does not share with its parent. Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Isolation {
     None,
+    /// Its descendants can be found, to be killed with it. It keeps our terminal, if we have one.
+    Descendants,
     Group,
     Session,
     Terminal(TerminalSize),

@@ -16,18 +16,10 @@ use std::time::Duration;
 /// A *turn* is one iteration of the loop. The per-turn limits cap the work done for one source before the loop serves
 /// the others. Larger limits increase throughput. Smaller limits reduce the latency that a busy source causes for
 /// others. Zero is treated as one.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Builder {
     pub(crate) config: Config,
-}
-
-// A derived one would be listed differently in `api/`.
-#[allow(clippy::derivable_impls)]
-impl Default for Builder {
-    fn default() -> Self {
-        Self { config: Config::default() }
-    }
 }
 
 impl Builder {
@@ -75,15 +67,16 @@ impl Builder {
         self
     }
 
-    /// Limits the memory in the loop's buffers to `budget`. The loops of a group share the budget. Default: only the
-    /// limits of the individual queues apply.
+    /// Limits the memory in the loop's buffers to `budget`. The loops of a group share the budget. Default: 1 GiB.
     pub fn memory_budget(mut self, budget: MemoryBudget) -> Self {
         self.config.memory = Some(budget);
         self
     }
 
-    /// How long a shutdown waits for handlers to stop and streams to flush, before it aborts what is left.
+    /// How long a shutdown waits for handlers to stop, jobs to end and streams to flush, before it aborts what is left.
     /// [`Duration::MAX`] waits for ever. Default: 5 s.
+    ///
+    /// Handlers that [drain](crate::Scope::stop_when_drained) are stopped after four fifths of it at the latest.
     pub fn grace(mut self, time: Duration) -> Self {
         self.config.grace = time;
         self
@@ -97,6 +90,9 @@ impl Builder {
     }
 
     /// How many jobs may wait for a thread. Default: 4,096.
+    ///
+    /// From half of this on, each job pauses the stream or the mailbox that it comes from. The jobs of streams are
+    /// counted apart from the others, and only the others are refused at the limit.
     pub fn job_limit(mut self, jobs: usize) -> Self {
         self.config.jobs.waiting = jobs;
         self
@@ -130,7 +126,7 @@ impl Builder {
 
     pub(crate) fn build_with(self, clock: TimeSource) -> Result<EventLoop, Error> {
         let batch = NonZeroUsize::new(self.config.limits.events).unwrap_or(NonZeroUsize::MIN);
-        let driver = OsDriver::new(batch, self.config.jobs, clock)
+        let driver = OsDriver::new(batch, self.config.jobs.threads, clock)
             .map_err(|error| Error::io("cannot make an event loop", error))?;
         EventLoop::on(SharedDriver::Os(Rc::new(driver)), &self.config, None)
     }

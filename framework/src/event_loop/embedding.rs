@@ -166,7 +166,7 @@ impl EventLoop {
         let has_replay_ended = replayed.transpose()?.is_some();
         let is_due = !has_replay_ended && pumped?;
         if self.state.is_finished() || has_replay_ended {
-            return self.runner.take_failure().map_or(Ok(Status::Finished), Err);
+            return self.runner.take_failure(&self.state).map_or(Ok(Status::Finished), Err);
         }
         Ok(if is_due { Status::Busy } else { Status::Idle })
     }

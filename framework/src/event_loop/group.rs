@@ -3,6 +3,7 @@
 use super::EventLoop;
 use super::builder::Builder;
 use crate::base::error::{Error, Result};
+use crate::sync::lull::Board;
 use crate::sync::remote::{Notice, Remote, ShutdownHandle};
 use crossbeam_channel::{Receiver, Sender};
 use std::sync::Arc;
@@ -59,6 +60,9 @@ impl Group {
                 "a group of {loops} loops cannot be recorded or replayed; use one loop"
             )));
         }
+        let mut builder = builder.clone();
+        builder.config.memory = Some(builder.config.memory_budget());
+        builder.config.board = Some(Board::default());
         let mut group = Self { first: builder.clone().build()?, workers: Vec::new() };
         let mut remotes = vec![group.first.remote()];
         for index in 1..loops {
@@ -121,6 +125,7 @@ impl Group {
             _ = worker.commands.send(Command::Run);
         }
         let mut outcome = self.first.run().inspect_err(|_| self.shutdown_handle().shutdown());
+        self.first.state.drain.membership.leave();
         for result in self.workers.into_iter().map(|worker| join(worker.thread)) {
             match (&outcome, result) {
                 (Err(_), Err(failure)) => log::error!("{failure}"),

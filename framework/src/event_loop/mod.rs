@@ -155,11 +155,16 @@ impl EventLoop {
         self.state.dump()
     }
 
-    /// Runs until every handler has stopped and every closing stream is done.
+    /// Runs until every handler has stopped, and every closing stream and file write is done.
     ///
-    /// If a top-level handler fails, the loop shuts down and this returns the error. Exceeding the
-    /// [grace period](Builder::grace) of a shutdown is not an error. Each stream that is aborted then reports it in
-    /// `on_close`, or else in the log.
+    /// If a top-level handler fails, the loop shuts down and this returns the error. It also fails if something was lost
+    /// and no handler was told:
+    ///
+    /// - output to stdout or a [`Pipe::writer`](crate::Pipe::writer), unless its reader had left;
+    /// - a [file write](crate::Scope::write_file);
+    /// - messages that were still waiting at the end of a shutdown's [grace period](Builder::grace).
+    ///
+    /// A connection that outlasts the grace period is no error. It reports that in `on_close`, or else in the log.
     ///
     /// A replay returns at the end of its recording, or with the first difference.
     pub fn run(&mut self) -> Result<(), Error> {
@@ -176,7 +181,7 @@ impl EventLoop {
         let ran =
             self.in_control(|Self { runner, state, reader, .. }| Turn { host, ..Turn::new(runner, state) }.run(reader));
         self.journal.conclude(self.state.is_finished()).unwrap_or(ran)?;
-        self.runner.take_failure().map_or(Ok(()), Err)
+        self.runner.take_failure(&self.state).map_or(Ok(()), Err)
     }
 
     fn check_not_simulated(&self) -> Result<(), Error> {

@@ -42,7 +42,7 @@ impl EventLoop {
 
     /// What `run` would return once the shutdown that it caused is over.
     pub(crate) fn take_failure(&mut self) -> Option<Error> {
-        self.runner.take_failure()
+        self.runner.take_failure(&self.state)
     }
 
     pub(crate) fn is_finished(&self) -> bool {

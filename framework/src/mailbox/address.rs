@@ -175,7 +175,7 @@ impl<M> fmt::Debug for Address<M> {
 pub enum SendError<M> {
     /// The mailbox is at its [limit](crate::Handler::mailbox_limit).
     Full(M),
-    /// The handler has stopped.
+    /// The handler has stopped, or a shutdown is about to stop it.
     Gone(M),
     /// [`Address::send_blocking`] was called on the handler's own thread, or in a callback.
     WouldDeadlock(M),

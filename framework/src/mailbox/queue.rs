@@ -5,7 +5,7 @@
 
 use super::address::SendError;
 use super::local::{self, LocalQueue};
-use super::shared::{MailboxShared, SystemMessage};
+use super::shared::{MailboxShared, Senders, SystemMessage};
 use super::sizes::Sizes;
 use crate::base::error::drop_guarded;
 use crate::base::table::Key;
@@ -58,6 +58,7 @@ impl<M: 'static> MailboxSender<M> {
         if self.thread == this_thread()
             && let Some(key) = self.local_queue
             && shared.is_all_fetched()
+            && shared.admits_caller()
             && !shared.is_over_high_mark()
             && shared.depth() < self.high_mark
         {
@@ -80,7 +81,7 @@ impl<M: 'static> MailboxSender<M> {
         let sized = self.sizes.as_deref().map(|sizes| (sizes, sizes.measure(&message)));
         let mut queue = lock(&self.queue);
         let shared = &*self.shared;
-        if queue.is_closed {
+        if queue.is_closed || may_refuse && !shared.admits_caller() {
             return (Err(SendError::Gone(message)), false);
         }
         let sent = shared.sent.get() + shared.local.depth();
@@ -263,6 +264,13 @@ impl<M: 'static> Mailbox<M> {
 }
 
 impl<M> Mailbox<M> {
+    /// Refuses all senders but the handler itself, and returns how many messages it has accepted.
+    pub fn seal(&self) -> u64 {
+        let _queue = lock(&self.sender.queue);
+        self.shared.admit_only(Senders::Itself);
+        self.shared.depth()
+    }
+
     /// Refuses further messages, and drops up to `most` of those that wait. Returns whether any may be left.
     pub fn discard(&mut self, most: usize) -> bool {
         self.local_queue.close();

@@ -24,7 +24,7 @@ impl<M: 'static> MailboxSender<M> {
         let sizes = self.sizes.as_deref();
         let size = sizes.map_or(0, |sizes| sizes.measure(&message));
         let mut queue = lock(&self.queue);
-        if queue.is_closed {
+        if queue.is_closed || !self.shared.admits_caller() {
             return Ok((Err(SendError::Gone(message)), false));
         }
         // The recording has the messages.

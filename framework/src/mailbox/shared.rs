@@ -6,7 +6,8 @@
 use crate::base::error::{Error, Panic};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
-use crate::base::threading::{AtomicBool, AtomicU64, Mutex, lock};
+use crate::base::threading::{AtomicBool, AtomicU8, AtomicU64, Mutex, lock};
+use crate::sync::park::is_in_loop;
 use crate::sync::remote::{Notice, Remote};
 use std::any::Any;
 use std::collections::VecDeque;
@@ -38,6 +39,15 @@ pub(crate) enum SystemMessage {
     BufferPanic(Panic),
     /// A `DetachedStream`, of which mailboxes need know nothing.
     Stream(Box<dyn Any + Send>),
+}
+
+/// Whose messages a mailbox accepts. A shutdown goes down this list.
+#[derive(Clone, Copy)]
+pub(crate) enum Senders {
+    /// Callbacks and futures of any loop.
+    Loops = 1,
+    /// Those on the handler's own thread, where only the handler runs by then.
+    Itself = 2,
 }
 
 #[derive(Default)]
@@ -96,6 +106,8 @@ pub(crate) struct MailboxShared {
     /// These two change only under the lock of the messages.
     pub(super) sent: Count,
     is_over_high_mark: AtomicBool,
+    /// A `Senders`, or zero for all.
+    senders: AtomicU8,
     /// In a recorded loop, with the messages that have come from outside since its last wait.
     #[cfg(feature = "record")]
     is_full_for_outside: AtomicBool,
@@ -111,6 +123,7 @@ impl MailboxShared {
             remote,
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
+            senders: AtomicU8::new(0),
             #[cfg(feature = "record")]
             is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
@@ -187,6 +200,24 @@ impl MailboxShared {
     #[inline]
     pub fn depth(&self) -> u64 {
         self.sent.get().saturating_sub(self.taken().get()) + self.local.depth()
+    }
+
+    /// How many messages have left it.
+    pub fn taken_in_all(&self) -> u64 {
+        self.taken().get() + self.local.taken.get()
+    }
+
+    /// A send that holds the lock of the messages may yet get in: see `Mailbox::seal`.
+    pub fn admit_only(&self, senders: Senders) {
+        self.senders.store(senders as u8, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn admits_caller(&self) -> bool {
+        match self.senders.load(Relaxed) {
+            0 => true,
+            senders => is_in_loop() && (senders == Senders::Loops as u8 || self.remote.is_on_this_thread()),
+        }
     }
 
     pub fn is_closed(&self) -> bool {

@@ -37,11 +37,21 @@ pub(crate) struct Actor {
     pub supervision: Option<Box<Supervision>>,
     /// It is in `Actors::mail`.
     has_mail: bool,
+    /// Its messages have started too many jobs.
+    is_mail_paused: bool,
+    /// How many more messages it gets, once it is stopping in a shutdown.
+    pub last_messages: Option<u64>,
     /// It is top-level, and the loop runs on for its sake.
     pub keeps_loop_alive: bool,
 }
 
 impl Actor {
+    /// False if it waits for a restart that never comes.
+    pub fn will_run(&self) -> bool {
+        self.stage != Stage::AwaitingRestart
+            || self.supervision.as_ref().is_some_and(|supervision| supervision.has_restart_time)
+    }
+
     /// False if it was on its way already.
     fn begin_teardown(&mut self) -> bool {
         self.stage = match self.stage {
@@ -90,7 +100,18 @@ impl Actors {
         let stage = Stage::Running;
         let keeps_loop_alive = parent.is_none();
         self.foreground += usize::from(keeps_loop_alive);
-        let actor = Actor { name, kind, mailbox, stage, failure: None, supervision, has_mail: false, keeps_loop_alive };
+        let actor = Actor {
+            name,
+            kind,
+            mailbox,
+            stage,
+            failure: None,
+            supervision,
+            has_mail: false,
+            is_mail_paused: false,
+            last_messages: None,
+            keeps_loop_alive,
+        };
         self.table.insert(parent, actor)
     }
 
@@ -124,6 +145,24 @@ impl Actors {
     #[inline]
     pub fn is_running(&self, key: Key) -> bool {
         self.table.get(key).is_some_and(|actor| actor.stage == Stage::Running)
+    }
+
+    #[inline]
+    pub fn takes_mail(&self, key: Key) -> bool {
+        self.table.get(key).is_some_and(|actor| actor.stage == Stage::Running && !actor.is_mail_paused)
+    }
+
+    pub fn set_mail_paused(&mut self, key: Key, is_paused: bool) {
+        if let Some(actor) = self.table.get_mut(key) {
+            actor.is_mail_paused = is_paused;
+            self.on_mail(key);
+        }
+    }
+
+    /// Whether it is running, and its top-level ancestor keeps the loop alive.
+    pub fn is_in_foreground(&self, key: Key) -> bool {
+        let line = std::iter::successors(Some(key), |&child| self.table.key_at(self.table.owner(child)?));
+        self.is_running(key) && line.last().and_then(|top| self.table.get(top)).is_some_and(|top| top.keeps_loop_alive)
     }
 
     pub fn check_running(&self, handler: HandlerId) -> Result<(), Error> {

@@ -1,10 +1,13 @@
 //! The settings of a loop, which [`Builder`](crate::Builder) documents.
 
 use crate::buffer::MemoryBudget;
-use crate::driver::PoolSize;
 #[cfg(feature = "record")]
 use crate::driver::replay::{Encodings, Mode};
+use crate::source::job::PoolSize;
+use crate::sync::lull::Board;
 use std::time::Duration;
+
+const DEFAULT_MEMORY: usize = 1 << 30;
 
 /// How much each source may do in one turn.
 #[derive(Debug, Clone, Copy)]
@@ -23,13 +26,22 @@ pub(crate) struct Config {
     pub limits: TurnLimits,
     pub grace: Duration,
     pub jobs: PoolSize,
+    /// With `None`, loops that are built apart do not share a budget.
     pub memory: Option<MemoryBudget>,
+    /// That of the loop's group, if it has one.
+    pub board: Option<Board>,
     pub measures_time: bool,
     pub slow_callback: Option<Duration>,
     #[cfg(feature = "record")]
     pub journal: Option<Mode>,
     #[cfg(feature = "record")]
     pub encodings: Encodings,
+}
+
+impl Config {
+    pub fn memory_budget(&self) -> MemoryBudget {
+        self.memory.clone().unwrap_or_else(|| MemoryBudget::new(DEFAULT_MEMORY))
+    }
 }
 
 impl Default for Config {
@@ -47,6 +59,7 @@ impl Default for Config {
             grace: Duration::from_secs(5),
             jobs: PoolSize { threads: 8, waiting: 4096 },
             memory: None,
+            board: None,
             measures_time: false,
             slow_callback: None,
             #[cfg(feature = "record")]

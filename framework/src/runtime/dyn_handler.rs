@@ -109,6 +109,8 @@ pub(crate) trait DynHandler: Any {
     fn shared(&self) -> &MailboxShared;
     /// Drops the handler, and keeps its mailbox for a restart.
     fn drop_handler(&mut self);
+    /// Refuses further messages of others, and returns how many are waiting.
+    fn seal_mailbox(&self) -> u64;
     /// Closes the mailbox, and drops up to `most` messages. Returns whether any may be left.
     fn discard_mail(&mut self, most: usize) -> bool;
 }
@@ -197,6 +199,10 @@ impl<H: Handler<M> + ?Sized, M: 'static> DynHandler for HandlerCell<H, M> {
 
     fn shared(&self) -> &MailboxShared {
         self.address.shared()
+    }
+
+    fn seal_mailbox(&self) -> u64 {
+        self.mailbox.seal()
     }
 
     fn discard_mail(&mut self, most: usize) -> bool {

@@ -26,9 +26,12 @@ pub enum ErrorOrigin {
 ///
 /// # Errors and panics
 ///
-/// If a callback about a stream returns `Err`, the loop flushes and closes that stream, and passes the error to
-/// `on_close`. An `Err` from `on_close`, or from a callback that is not about a stream, fails the handler, which is
-/// then stopped. The exception is `on_datagram`, whose errors go to `on_error`.
+/// If a callback about a stream returns `Err`, the loop flushes that stream and resets it, so that half a reply never
+/// looks whole. The error goes to `on_close`. For a last word and a clean end, [`close`](crate::Scope::close) the
+/// stream first.
+///
+/// An `Err` from `on_close`, or from a callback that is not about a stream, fails the handler. It is stopped, and its
+/// open streams end in the same way. The exception is `on_datagram`, whose errors go to `on_error`.
 ///
 /// A panic also fails the handler. The handler then receives no more callbacks, and its open streams are aborted.
 ///
@@ -95,17 +98,21 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// Called when the peer has finished sending (EOF). The default implementation closes the stream.
+    /// Called when the peer has finished sending (EOF).
+    ///
+    /// The default implementation [closes the stream once its tasks have answered](crate::Scope::close_after_tasks).
     fn on_eof(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
-        cx.close(stream);
+        cx.close_after_tasks(stream);
         Ok(())
     }
 
     /// Called when `stream` has ended, for any reason.
     ///
-    /// This is the last callback for the stream. The default implementation logs the reason.
+    /// This is the last callback for the stream. The default implementation logs the reason. If output to stdout or a
+    /// [`Pipe::writer`](crate::Pipe::writer) was lost, it also makes [`run`](crate::EventLoop::run) fail.
     fn on_close(&mut self, cx: &mut Context<M>, stream: StreamId, closed: Closed) -> Result {
         cx.log_close(stream, &closed);
+        cx.note_default_on_close(stream, &closed);
         Ok(())
     }
 
@@ -184,20 +191,24 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// Called when the loop begins to shut down. The default implementation stops the handler.
+    /// Called when the loop shuts down. The default implementation
+    /// [stops the handler once the work under way is done](crate::Scope::stop_when_drained).
     ///
-    /// Listeners are already closed, except those set to [stay open](crate::ListenOptions::open_during_shutdown).
+    /// Listeners are already closed, except those set to [stay open](crate::ListenOptions::open_during_shutdown). The
+    /// messages that were waiting when the shutdown began have been delivered.
     ///
     /// A handler that does not stop here may run until the [grace period](crate::Builder::grace) ends. Children receive
     /// this callback before their parent. They still stop when the parent stops, so the parent must keep running if
     /// they need time to finish.
     fn on_shutdown(&mut self, cx: &mut Context<M>) -> Result {
-        cx.stop();
+        cx.stop_when_drained();
         Ok(())
     }
 
     /// Called last, when the handler stops. Its children have stopped, and `on_close` has been called for each of its
     /// streams.
+    ///
+    /// A [file write](crate::Scope::write_file) or a job that starts here is finished before `run` returns.
     fn on_stop(&mut self, cx: &mut Context<M>) -> Result {
         Ok(())
     }
@@ -215,9 +226,9 @@ pub trait Handler<M = ()>: 'static {
     ///
     /// This is called once, when the handler is spawned.
     ///
-    /// With such a function, queued messages count against the loop's [`MemoryBudget`](crate::MemoryBudget), if it has
-    /// one. When the budget is near its limit, the mailbox's high-water mark is 64 KiB. When the budget is exceeded by
-    /// an eighth, the mailbox counts as full.
+    /// With such a function, queued messages count against the loop's [`MemoryBudget`](crate::MemoryBudget). When the
+    /// budget is near its limit, the mailbox's high-water mark is 64 KiB. When the budget is exceeded by an eighth, the
+    /// mailbox counts as full.
     fn message_size(&self) -> Option<fn(&M) -> usize> {
         None
     }

@@ -67,15 +67,19 @@ pub(crate) struct Supervision {
     /// In a row.
     pub restarts: u32,
     pub started: Instant,
+    /// False if the latest delay is for ever.
+    pub has_restart_time: bool,
 }
 
 impl Supervision {
     pub fn new(policy: &Restart, now: Instant) -> Self {
-        Self { policy: policy.clone(), restarts: 0, started: now }
+        Self { policy: policy.clone(), restarts: 0, started: now, has_restart_time: true }
     }
 
     pub fn next_delay(&mut self, now: Instant) -> Option<Duration> {
-        self.policy.next_delay(&mut self.restarts, now - self.started)
+        let delay = self.policy.next_delay(&mut self.restarts, now - self.started)?;
+        self.has_restart_time = now.checked_add(delay).is_some();
+        Some(delay)
     }
 }
 

@@ -6,6 +6,7 @@ use super::dyn_handler::{DynHandler, Factory, HandlerCell};
 use super::handle::Handle;
 use super::handler::Handler;
 use super::restart::{Restart, Supervision};
+use super::shutdown::Drain;
 use super::trim::Trim;
 use crate::base::deadline::Deadlines;
 use crate::base::error::{Error, ErrorKind};
@@ -17,6 +18,7 @@ use crate::mailbox::shared::MailboxShared;
 use crate::mailbox::sizes::Sizes;
 use crate::runtime::config::Config;
 use crate::source::clock::Clock;
+use crate::source::job::Jobs;
 use crate::source::listener::Listeners;
 use crate::source::process::Processes;
 use crate::source::quic::QuicSource;
@@ -26,9 +28,9 @@ use crate::source::timer::Timers;
 use crate::source::watch::Watches;
 use crate::stream::Streams;
 use crate::stream::close::CloseReason;
-use crate::sync::remote::{Inbox, Notice};
+use crate::sync::remote::Inbox;
 use std::collections::{BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shutdown {
@@ -55,6 +57,7 @@ pub(crate) struct State {
     /// Handlers that get `on_before_sleep`.
     pub sleep_watchers: BTreeSet<Key>,
     pub tasks: Tasks,
+    pub jobs: Jobs,
     pub clock: Clock,
     pub random: fastrand::Rng,
     /// Loops of the same group that this one's background handlers are to outlast.
@@ -68,7 +71,7 @@ pub(crate) struct State {
     pub overdue_streams: VecDeque<Key>,
     pub meter: Meter,
     pub(super) trim: Trim,
-    grace: Duration,
+    pub drain: Drain,
 }
 
 impl State {
@@ -88,7 +91,7 @@ impl State {
                 inbox.remote.clone(),
                 deadlines.clone(),
                 config.limits.write,
-                config.memory.clone(),
+                config.memory_budget(),
                 random.clone().fork(),
             ),
             listeners: Listeners::new(driver.clone(), inbox.remote.clone(), deadlines.clone()),
@@ -99,6 +102,7 @@ impl State {
             watches: Watches::new(driver.clone()),
             sleep_watchers: BTreeSet::new(),
             tasks: Tasks::new(),
+            jobs: Jobs::new(driver.clone(), inbox.remote.clone(), deadlines.clone(), config.jobs),
             clock: Clock::new(driver.time_source(), deadlines.clone()),
             random,
             peers_running: 0,
@@ -108,7 +112,7 @@ impl State {
             overdue_streams: VecDeque::new(),
             meter: Meter::new(config.measures_time.then(|| driver.now())),
             trim: Trim::default(),
-            grace: config.grace,
+            drain: Drain::new(config.grace, config.board.clone().unwrap_or_default(), inbox.remote.clone()),
             deadlines,
             inbox,
             driver,
@@ -138,8 +142,7 @@ impl State {
         supervision: Option<Box<Supervision>>,
     ) -> Handle<H, M> {
         let shared = MailboxShared::new(HandlerId(self.actors.table().next_key()), self.inbox.remote.clone());
-        let budget = self.streams.memory_budget();
-        let sizes = budget.and_then(|budget| Some(Sizes::new(handler.message_size()?, budget.clone())));
+        let sizes = handler.message_size().map(|size_of| Sizes::new(size_of, self.streams.memory_budget().clone()));
         let mailbox = Mailbox::new(
             shared,
             handler.mailbox_limit(),
@@ -152,7 +155,7 @@ impl State {
         let cell = HandlerCell::new(handler, factory, mailbox);
         let handle = Handle::new(cell.address.clone());
         self.pending_start.push_back((key, Box::new(cell)));
-        if self.shutdown != Shutdown::No {
+        if self.drain.is_announced() {
             self.actors.queue_shutdown(key);
         }
         handle
@@ -185,21 +188,6 @@ impl State {
         fit_queue(&mut self.inbox.local_wakeups.borrow_mut());
     }
 
-    pub fn shut_down(&mut self) {
-        if self.shutdown == Shutdown::No {
-            self.inbox.remote.shut_down_all(Notice::Shutdown);
-            self.shutdown = Shutdown::Graceful { deadline: self.driver.now().checked_add(self.grace) };
-            self.listeners.close_for_shutdown();
-            self.actors.queue_shutdown_for_all();
-        }
-    }
-
-    pub fn shut_down_now(&mut self) {
-        self.shut_down();
-        self.inbox.remote.shut_down_all(Notice::ShutdownNow);
-        self.shutdown = Shutdown::Graceful { deadline: Some(self.driver.now()) };
-    }
-
     pub fn abort_overdue_stream(&mut self) {
         let reason = || CloseReason::Failed(Error::new(ErrorKind::ShutdownTimeout, "the shutdown's grace time ended"));
         if let Some(stream) = self.overdue_streams.pop_front() {
@@ -222,19 +210,26 @@ impl State {
         }
     }
 
-    /// No handler is waiting to be started, warned or stopped, and no stream to be aborted.
+    /// No handler is waiting to be started, warned or stopped, and no stream to be aborted or freed.
     #[inline]
     pub fn is_settled(&self) -> bool {
-        self.pending_start.is_empty() && self.actors.is_settled() && self.overdue_streams.is_empty()
+        self.pending_start.is_empty()
+            && !self.drain.has_just_begun()
+            && self.actors.is_settled()
+            && self.overdue_streams.is_empty()
+            && !self.streams.has_memory_to_free()
     }
 
     /// Only background handlers are left, or none, and they have nothing to outlast.
     #[inline]
     pub fn only_background_is_left(&self) -> bool {
-        self.actors.foreground() == 0 && self.streams.first_of(None).is_none() && self.peers_running == 0
+        self.actors.foreground() == 0
+            && self.streams.first_of(None).is_none()
+            && self.peers_running == 0
+            && self.jobs.detached() == 0
     }
 
     pub fn is_finished(&self) -> bool {
-        self.actors.is_empty() && self.streams.is_empty()
+        self.actors.is_empty() && self.streams.is_empty() && self.jobs.detached() == 0
     }
 }

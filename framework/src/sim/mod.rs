@@ -57,13 +57,13 @@ const MOST_STEPS: u64 = 1_000_000;
 /// The `run` methods return an error as soon as a host's top-level handler fails. They also fail if another thread
 /// sends to a handler, or if a loop runs three million turns and callbacks without sleeping.
 ///
-/// A child's failure is passed to its parent as usual, and is added to the timeline. It fails the run only in
-/// [strict mode](Self::set_strict).
+/// A child's failure fails the run too, unless a supervisor restarts the child or its parent implements
+/// [`on_child_stop`](crate::Handler::on_child_stop).
 ///
 /// Methods panic if they are given an unknown host name.
 pub struct Sim {
     seed: u64,
-    is_strict: bool,
+    is_strict: Option<bool>,
     /// At their hosts' indices, less the tester's.
     nodes: Vec<Node>,
     world: Rc<RefCell<World>>,
@@ -76,7 +76,7 @@ impl Sim {
     pub fn new(seed: u64) -> Self {
         Self {
             seed,
-            is_strict: false,
+            is_strict: None,
             nodes: Vec::new(),
             world: Rc::new(RefCell::new(World::new(seed))),
             pending_loans: BTreeMap::new(),
@@ -142,15 +142,14 @@ impl Sim {
         self.add_host(name, builder, true, boot);
     }
 
-    /// Sets whether any unhandled handler failure fails the run. Default: only the failure of a top-level handler does.
+    /// Changes which failures fail the run.
     ///
-    /// A child's failure counts as handled if a supervisor restarts the child, or if it reaches an overridden
-    /// [`on_child_stop`](crate::Handler::on_child_stop). In strict mode, the failure of a [pumped](Self::pumped_host)
-    /// host is returned by the run instead of by its pump.
+    /// With `false`, that of a child never does. With `true`, that of a [pumped](Self::pumped_host) host's top-level
+    /// handler does too, and its pump does not return it.
     pub fn set_strict(&mut self, is_strict: bool) {
-        self.is_strict = is_strict;
+        self.is_strict = Some(is_strict);
         for node in &mut self.nodes {
-            node.is_strict = is_strict;
+            node.is_strict = Some(is_strict);
         }
     }
 

@@ -38,7 +38,8 @@ pub(super) struct Node {
     pub event_loop: Option<EventLoop>,
     /// It takes turns only when the test pumps it.
     pub is_pumped: bool,
-    pub is_strict: bool,
+    /// `None` unless the test has chosen.
+    pub is_strict: Option<bool>,
     pub lent: Option<Rc<RefCell<dyn Any>>>,
     world: Rc<RefCell<World>>,
     host: HostIndex,
@@ -53,7 +54,7 @@ impl Node {
         Self {
             event_loop: None,
             is_pumped: false,
-            is_strict: false,
+            is_strict: None,
             lent: None,
             world,
             host,
@@ -73,7 +74,7 @@ impl Node {
         self.kill();
         self.world.borrow_mut().record(self.host, format_args!("boots"));
         let driver =
-            SimDriver::new(&self.world, self.host, self.builder.config.limits.events, self.builder.config.jobs);
+            SimDriver::new(&self.world, self.host, self.builder.config.limits.events, self.builder.config.jobs.threads);
         let observer =
             TimelineObserver { world: self.world.clone(), host: self.host, busy_steps: self.busy_steps.clone() };
         let event_loop =
@@ -112,9 +113,9 @@ impl Node {
     /// At once, and not when the loop has finished: a test may end, or the host crash, before that.
     fn note_failure(&mut self) {
         let Some(event_loop) = &mut self.event_loop else { return };
-        let unhandled = event_loop.remote_ref().take_unhandled().filter(|_| self.is_strict);
+        let unhandled = event_loop.remote_ref().take_unhandled().filter(|_| self.is_strict != Some(false));
         // A pump returns it, as a real one does.
-        let top_level = if self.is_pumped && !self.is_strict { None } else { event_loop.take_failure() };
+        let top_level = if self.is_pumped && self.is_strict != Some(true) { None } else { event_loop.take_failure() };
         if let Some(failure) = top_level.or(unhandled) {
             self.failure.get_or_insert(failure);
         }

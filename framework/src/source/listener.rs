@@ -134,15 +134,8 @@ impl Listeners {
         if targets.iter().any(|target| !Arc::ptr_eq(&target.remote, &self.remote)) {
             self.driver.end_recording("a listener deals its connections to another loop");
         }
-        let settings = Arc::new(Settings {
-            options: stream,
-            limit,
-            address_limit,
-            proxied_limit,
-            transport,
-            is_outbound: false,
-            layers,
-        });
+        let settings =
+            Arc::new(Settings { limit, address_limit, proxied_limit, layers, ..Settings::new(stream, transport) });
         let key = self.table.insert(
             Some(owner),
             Listener {

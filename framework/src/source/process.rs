@@ -4,7 +4,7 @@ use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, Result};
 use crate::base::id::{ProcessId, StreamId};
 use crate::base::table::{Index, Key, Table};
-use crate::driver::{Child, Isolation, ProcessGroup, SharedDriver, Signal, TerminalSize};
+use crate::driver::{Child, Isolation, Launch, ProcessGroup, SharedDriver, Signal, TerminalSize};
 use crate::stream::Streams;
 use crate::stream::kind::pipe;
 use crate::sync::remote::{Notice, Remote};
@@ -46,7 +46,8 @@ pub struct Process {
 #[must_use]
 pub struct ProcessOptions {
     is_detached: bool,
-    leads_group: bool,
+    leads_group: Option<bool>,
+    creation_flags: u32,
     leads_session: bool,
     terminal: Option<TerminalSize>,
     outputs: Vec<StreamId>,
@@ -65,16 +66,22 @@ impl ProcessOptions {
         self
     }
 
-    /// Sets whether the process gets its own process group, or a job object on Windows. Default: no.
+    /// Changes which descendants share the process's fate. By default a kill, or the end of its owner, reaches them all,
+    /// and other signals reach only the process.
     ///
-    /// Killing it, signalling it or stopping its owner then affects its descendants too, even after its `on_exit`. On
-    /// Unix the process then receives no Ctrl-C from the terminal, and must not read from the terminal.
-    ///
-    /// A descendant that creates its own group is not affected. The jobs of an interactive shell do this, so end such a
-    /// shell with [`Signal::Hangup`], which it forwards to them. On Windows, a descendant that starts before
-    /// `spawn_process_with` returns is not affected either.
+    /// - With `true` it always leads a process group, and other signals reach all of that too. On Unix it then receives
+    ///   no Ctrl-C from this program's terminal, and must not read from it.
+    /// - With `false` it stays in this program's group, and its descendants are left alone.
     pub fn own_group(mut self, own_group: bool) -> Self {
-        self.leads_group = own_group;
+        self.leads_group = Some(own_group);
+        self
+    }
+
+    /// Sets the process's creation flags on Windows, such as `CREATE_NO_WINDOW`. Other systems ignore them.
+    ///
+    /// Those of the `Command` are replaced, since the process starts suspended until it is in its job object.
+    pub fn creation_flags(mut self, flags: u32) -> Self {
+        self.creation_flags = flags;
         self
     }
 
@@ -95,13 +102,15 @@ impl ProcessOptions {
         self
     }
 
-    fn isolation(&self) -> Isolation {
-        match self.terminal {
-            Some(size) => Isolation::Terminal(size),
-            None if self.leads_session => Isolation::Session,
-            None if self.leads_group => Isolation::Group,
-            None => Isolation::None,
-        }
+    fn launch(&self) -> Launch {
+        let isolation = match (self.terminal, self.leads_group) {
+            (Some(size), _) => Isolation::Terminal(size),
+            _ if self.leads_session => Isolation::Session,
+            (None, Some(true)) => Isolation::Group,
+            (None, None) if !self.is_detached => Isolation::Descendants,
+            (None, _) => Isolation::None,
+        };
+        Launch { isolation, creation_flags: self.creation_flags }
     }
 
     /// Treats this [pipe](crate::Pipe) as output of the process, so that [`on_exit`](crate::Handler::on_exit) waits for
@@ -208,7 +217,7 @@ impl Processes {
         streams: &mut Streams,
     ) -> Result<Process, Error> {
         let on_exit = self.remote.waker(Notice::Exited, self.table.next_key());
-        let mut child = self.driver.spawn(command, options.isolation(), on_exit).map_err(|error| {
+        let mut child = self.driver.spawn(command, options.launch(), on_exit).map_err(|error| {
             let place = command.get_current_dir().map_or(String::new(), |folder| format!(" in {folder:?}"));
             Error::io(format_args!("cannot run {:?}{place}", command.get_program()), error)
         })?;

@@ -4,8 +4,11 @@
 
 use crate::base::error::drop_guarded;
 use crate::base::table::{Index, Key, Table};
+use crate::buffer::MemoryCharge;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::flow::pacing::Drained;
+use crate::stream::flow::tasks::TaskShare;
+use crate::stream::flow::writer::Origin;
 use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,45 +23,62 @@ type PollNext = Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<Box<dyn Any>>>>;
 
 pub(crate) enum Work {
     Future(BoxFuture),
-    Producer(Box<Producer>),
+    Producer(PollNext),
 }
 
-pub(crate) struct Producer {
-    poll_next: PollNext,
-    /// What the callback for its last message has filled.
-    full_queues: Option<Drained>,
-    full_mailboxes: Vec<Arc<MailboxShared>>,
+/// What a callback has filled. A task that comes from that callback waits until it has drained.
+struct Backlog {
+    queues: Option<Drained>,
+    mailboxes: Vec<Arc<MailboxShared>>,
 }
 
-impl Producer {
-    pub fn new(poll_next: PollNext) -> Box<Self> {
-        Box::new(Self { poll_next, full_queues: None, full_mailboxes: Vec::new() })
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Box<dyn Any>>> {
-        if let Some(drained) = &mut self.full_queues {
+impl Backlog {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(drained) = &mut self.queues {
             ready!(Pin::new(drained).poll(cx));
-            self.full_queues = None;
+            self.queues = None;
         }
-        if let Some(mailbox) = self.full_mailboxes.last() {
+        while let Some(mailbox) = self.mailboxes.last() {
             if mailbox.is_over_high_mark() {
                 mailbox.wake_when_low(cx.waker().clone());
-            } else {
-                self.full_mailboxes.pop();
-                cx.waker().wake_by_ref();
+                return Poll::Pending;
             }
-            return Poll::Pending;
+            self.mailboxes.pop();
         }
-        (self.poll_next)(cx)
+        Poll::Ready(())
     }
 }
 
-/// A message from a task.
+/// What a task has besides its work, and gives back when it ends.
+#[derive(Default)]
+pub(crate) struct Claims {
+    pub stream: Option<StreamClaim>,
+    pub job: Option<Key>,
+    /// It is a request or a look-up, which a shutdown waits for.
+    pub is_awaited: bool,
+    /// If it is a job, it runs even though its handler stops.
+    pub outlives_owner: bool,
+}
+
+/// A task's part in the stream that started it.
+pub(crate) struct StreamClaim {
+    pub stream: Key,
+    pub share: TaskShare,
+    /// For the input that started it, of which it probably has a copy.
+    pub _memory: MemoryCharge,
+}
+
+impl Claims {
+    pub fn origin(&self) -> Option<Origin> {
+        self.stream.as_ref().map(|claim| Origin { stream: claim.stream, is_request: claim.share.is_request })
+    }
+}
+
 pub(crate) enum Output {
-    /// The task has ended with it.
-    Last(Box<dyn Any>),
-    /// Follow it with `Tasks::resume_after`.
-    Item(Box<dyn Any>),
+    /// The task has ended, with a message unless it is a producer.
+    Last(Option<Box<dyn Any>>, Claims),
+    /// Follow it with `Tasks::wake`.
+    Item(Box<dyn Any>, Option<Origin>),
 }
 
 struct TaskWaker {
@@ -86,80 +106,90 @@ impl Wake for TaskWaker {
 struct Task {
     work: Work,
     waker: Arc<TaskWaker>,
+    backlog: Option<Box<Backlog>>,
+    claims: Claims,
 }
 
-pub(crate) struct Tasks(Table<Task>);
+pub(crate) struct Tasks {
+    table: Table<Task>,
+    awaited: usize,
+    /// The tasks that the present callback has started, if that is for a stream's result.
+    pub follow_ups: Vec<Key>,
+}
 
 impl Tasks {
     pub fn new() -> Self {
-        Self(Table::new())
+        Self { table: Table::new(), awaited: 0, follow_ups: Vec::new() }
     }
 
     /// Follow it with `wake` or `poll`.
-    pub fn add(&mut self, mailbox: Arc<MailboxShared>, work: Work) -> Key {
+    pub fn add(&mut self, mailbox: Arc<MailboxShared>, work: Work, claims: Claims) -> Key {
         let owner = mailbox.id.0.index();
-        let waker = Arc::new(TaskWaker { mailbox, task: self.0.next_key(), is_scheduled: AtomicBool::new(false) });
-        self.0.insert(Some(owner), Task { work, waker })
+        let waker = Arc::new(TaskWaker { mailbox, task: self.table.next_key(), is_scheduled: AtomicBool::new(false) });
+        self.awaited += usize::from(claims.is_awaited);
+        self.table.insert(Some(owner), Task { work, waker, backlog: None, claims })
+    }
+
+    pub fn has_awaited(&self) -> bool {
+        self.awaited > 0
     }
 
     pub fn wake(&self, key: Key) {
-        if let Some(task) = self.0.get(key) {
+        if let Some(task) = self.table.get(key) {
             task.waker.wake_by_ref();
         }
     }
 
     /// This runs users' code, which may panic.
     pub fn poll(&mut self, key: Key) -> Option<Output> {
-        let Task { work, waker } = self.0.get_mut(key)?;
-        waker.is_scheduled.swap(false, AcqRel);
-        let waker = Waker::from(waker.clone());
+        let task = self.table.get_mut(key)?;
+        task.waker.is_scheduled.swap(false, AcqRel);
+        let waker = Waker::from(task.waker.clone());
         let cx = &mut Context::from_waker(&waker);
-        let last = match work {
-            Work::Future(future) => match future.as_mut().poll(cx) {
-                Poll::Pending => return None,
-                Poll::Ready(message) => Some(message),
-            },
-            Work::Producer(producer) => match producer.poll(cx) {
-                Poll::Pending => return None,
-                Poll::Ready(Some(message)) => return Some(Output::Item(message)),
-                Poll::Ready(None) => None,
+        if task.backlog.as_mut().is_some_and(|backlog| backlog.poll(cx).is_pending()) {
+            return None;
+        }
+        task.backlog = None;
+        let polled = match &mut task.work {
+            Work::Future(future) => future.as_mut().poll(cx).map(Some),
+            Work::Producer(poll_next) => match poll_next(cx) {
+                Poll::Ready(Some(message)) => return Some(Output::Item(message, task.claims.origin())),
+                other => other,
             },
         };
-        self.0.remove(key);
-        last.map(Output::Last)
+        let Poll::Ready(last) = polled else { return None };
+        Some(Output::Last(last, self.remove(key)?))
     }
 
-    /// Asks a producer for its next message once these have drained.
-    pub fn resume_after(&mut self, key: Key, queues: Option<Drained>, mailboxes: Vec<Arc<MailboxShared>>) {
-        if let Some(Task { work: Work::Producer(producer), waker }) = self.0.get_mut(key) {
-            producer.full_queues = queues;
-            producer.full_mailboxes = mailboxes;
-            waker.wake_by_ref();
+    /// The task is not polled until these have drained.
+    pub fn wait_for(&mut self, key: Key, queues: Option<Drained>, mailboxes: &[Arc<MailboxShared>]) {
+        if (queues.is_some() || !mailboxes.is_empty())
+            && let Some(task) = self.table.get_mut(key)
+        {
+            task.backlog = Some(Box::new(Backlog { queues, mailboxes: mailboxes.to_vec() }));
         }
     }
 
-    pub fn cancel(&mut self, key: Key) -> bool {
-        self.0.remove(key).map(drop_guarded).is_some()
+    pub fn remove(&mut self, key: Key) -> Option<Claims> {
+        let Task { work, claims, .. } = self.table.remove(key)?;
+        self.awaited -= usize::from(claims.is_awaited);
+        drop_guarded(work);
+        Some(claims)
     }
 
     pub fn fit_owners(&mut self, extent: usize) {
-        self.0.fit_owners(extent);
+        self.table.fit_owners(extent);
     }
 
     pub fn keys_of(&self, owner: Index) -> impl Iterator<Item = Key> {
-        self.0.keys_of(Some(owner))
-    }
-
-    /// Cancels one of the owner's tasks. False if it has none.
-    pub fn cancel_one_of(&mut self, owner: Index) -> bool {
-        self.0.first_of(Some(owner)).is_some_and(|key| self.cancel(key))
+        self.table.keys_of(Some(owner))
     }
 }
 
 impl Drop for Tasks {
     fn drop(&mut self) {
-        for key in self.0.keys() {
-            self.cancel(key);
+        for key in self.table.keys() {
+            self.remove(key);
         }
     }
 }

@@ -3,8 +3,10 @@
 use super::close::{CloseCounts, Outcomes};
 use super::events::Errors;
 use super::extensions::Extensions;
+use super::flow::Flow;
 use super::flow::rate::Rates;
-use super::flow::{Flow, Writer};
+use super::flow::tasks::Loads;
+use super::flow::writer::Writer;
 use super::input::Input;
 use super::kind::Kind;
 use super::memory::Memory;
@@ -71,6 +73,11 @@ impl Stream {
         self.phase == Phase::Open
     }
 
+    /// It is a connection that its peer has made.
+    pub(super) fn is_accepted(&self) -> bool {
+        self.kind.is_connection() && !self.settings.is_outbound
+    }
+
     pub fn has_backpressure(&self) -> bool {
         self.is_open() && self.flow.is_held()
     }
@@ -128,6 +135,7 @@ pub(super) struct Shared {
     // State that few streams have at any time, by their indices.
     pub timeouts: Timeouts,
     pub rates: Rates,
+    pub loads: Loads,
     pub outcomes: Outcomes,
     pub errors: Errors,
     pub extensions: Sparse<Extensions>,
@@ -191,6 +199,7 @@ impl Conn<'_> {
         }
         self.stream.input.note_readable(readable);
         if readable != Readable::No && self.stream.reads() {
+            self.hold_if_due();
             self.schedule_read();
         } else if readable == Readable::UntilBlocked || readable != Readable::No && writable {
             self.check_for_reset();
@@ -242,6 +251,7 @@ impl Conn<'_> {
             self.restart_read_timeout();
         }
         self.apply_rates();
+        self.apply_task_limit();
         self.apply_marks();
         Ok(())
     }

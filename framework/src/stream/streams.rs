@@ -4,7 +4,7 @@ use super::close::{CloseCounts, CloseReason};
 use super::conn::{Conn, Deferred, Phase, Shared, Stream};
 use super::events::StreamEvent;
 use super::extensions::{Extensions, Tied};
-use super::flow::Writer;
+use super::flow::writer::Writer;
 use super::input::{ReadEvent, Reader};
 use super::memory::{Level, Memory};
 use super::pipeline::LayerBuffers;
@@ -46,11 +46,11 @@ impl Streams {
         remote: Arc<Remote>,
         deadlines: Deadlines,
         write_limit: usize,
-        budget: Option<MemoryBudget>,
+        budget: MemoryBudget,
         random: fastrand::Rng,
     ) -> Self {
         let pool = Pool::default();
-        let account = budget.map(|budget| Account::open(budget, remote.waker(|()| Notice::Memory, ())));
+        let account = Account::open(budget, remote.waker(|()| Notice::Memory, ()));
         let shared = Shared {
             driver,
             remote,
@@ -65,6 +65,7 @@ impl Streams {
             memory: Memory::new(account, deadlines.clone()),
             timeouts: Timeouts::new(deadlines),
             rates: Default::default(),
+            loads: Default::default(),
             outcomes: Default::default(),
             errors: Default::default(),
             extensions: Default::default(),
@@ -225,11 +226,13 @@ impl Streams {
 
     fn remove(&mut self, key: Key) {
         drop_guarded(self.table.remove(key));
+        self.shared.memory.forget_layers(key.index(), &self.shared.pool);
         let extent = self.table.extent();
         self.shared.outcomes.remove(key.index(), extent);
         self.shared.extensions.fit(extent);
         self.shared.timeouts.fit(extent);
         self.shared.rates.fit(extent);
+        self.shared.loads.fit(extent);
         self.shared.memory.fit(extent);
         self.shared.work.fit();
     }
@@ -264,6 +267,7 @@ impl Streams {
     pub fn disown(&mut self, key: Key) -> Tied {
         let Some(has_ended) = self.with(key, |conn| conn.forget_owner()) else { return Tied::default() };
         let tied = self.shared.extensions.remove(key.index()).map(Extensions::into_tied).unwrap_or_default();
+        self.shared.memory.forget_program(key.index(), &self.shared.pool);
         if has_ended {
             self.remove(key);
         } else {

@@ -1,5 +1,6 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
+use super::lull::Lull;
 use crate::base::error::Error;
 use crate::base::table::{Key, fit_queue};
 use crate::base::threading::{AtomicBool, AtomicU8, Mutex, ThreadId, lock, this_thread};
@@ -36,12 +37,16 @@ pub(crate) enum Notice {
     QuicResolved(Key, io::Result<Vec<SocketAddr>>),
     /// A job has read more of what this stream is sending.
     Chunk(Key, Box<Chunk>),
+    /// This job has ended, with a failure if it was a write that had one.
+    JobEnded(Key, Option<Error>),
     /// This child process has exited.
     Exited(Key),
     /// The total of the memory budget has passed one of its marks.
     Memory,
     Shutdown,
     ShutdownNow,
+    /// Another loop of the group has found that the shutdown can go on.
+    Lull(Lull),
     /// Another loop of the group has finished.
     PeerFinished,
 }
@@ -74,6 +79,8 @@ pub(crate) struct Remote {
     foreign_send: Option<AtomicBool>,
     /// In a simulated loop, the first failure that no handler has dealt with.
     unhandled: Mutex<Option<Error>>,
+    /// The first loss that no handler has been told of.
+    loss: Mutex<Option<Error>>,
     /// Only a recorded or replayed loop has it.
     #[cfg(feature = "record")]
     outside: OnceLock<Arc<Outside>>,
@@ -154,6 +161,26 @@ impl Remote {
     #[cfg(feature = "sim")]
     pub fn take_unhandled(&self) -> Option<Error> {
         lock(&self.unhandled).take()
+    }
+
+    /// `run` returns the first. The others are logged.
+    pub fn report_loss(&self, loss: Error) {
+        let mut first = lock(&self.loss);
+        if first.is_some() {
+            drop(first);
+            log::error!("{loss}");
+        } else {
+            *first = Some(loss);
+        }
+    }
+
+    pub fn take_loss(&self) -> Option<Error> {
+        lock(&self.loss).take()
+    }
+
+    /// Whether the loop has yet to look at something that was posted.
+    pub fn has_posts(&self) -> bool {
+        self.has_posts.load(SeqCst)
     }
 
     pub fn has_shutdown_request(&self) -> bool {
@@ -245,6 +272,7 @@ impl Inbox {
             thread,
             foreign_send,
             unhandled: Mutex::default(),
+            loss: Mutex::default(),
             #[cfg(feature = "record")]
             outside: OnceLock::new(),
         };

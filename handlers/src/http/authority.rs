@@ -1,6 +1,6 @@
 //! Hosts and ports in one spelling, so that equal ones compare equal.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Authority {
@@ -33,6 +33,12 @@ impl Authority {
             ),
         };
         Some(Self { host, port })
+    }
+
+    /// Whether no one else's DNS can decide where it leads.
+    pub fn is_local(&self) -> bool {
+        let is_address = self.host.starts_with('[') || self.host.parse::<Ipv4Addr>().is_ok();
+        is_address || self.host == "localhost" || self.host.ends_with(".localhost")
     }
 }
 

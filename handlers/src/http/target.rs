@@ -2,6 +2,7 @@
 
 use super::authority::{Authority, decode_unreserved, default_port};
 use maypole::{Error, ErrorKind};
+use std::net::SocketAddr;
 
 /// The host, path and query of a request, whether its first line has a path or a whole URL.
 ///
@@ -30,13 +31,10 @@ fn malformed(problem: &str) -> Error {
 impl Target {
     /// Parses the target and the `Host` header of `request`.
     ///
-    /// Fails if either is malformed, or if there is more than one `Host` header. Respond to such a request with status
-    /// 400.
-    ///
-    /// A request with no `Host` is accepted. Unless its target names a host, [`is_for`](Self::is_for) then always
-    /// returns `false`.
+    /// Fails if either is malformed, if there is more than one `Host` header, or if a request of HTTP/1.1 has none.
+    /// Respond to such a request with status 400.
     pub fn of(request: &httparse::Request<'_, '_>) -> Result<Self, Error> {
-        let mut authority = host_header(request.headers)?;
+        let mut authority = host_header(request)?;
         let mut rest = request.path.unwrap_or_default();
         if request.method == Some("CONNECT") {
             authority = Some(Authority::parse(rest).ok_or_else(|| malformed("CONNECT needs a host and a port"))?);
@@ -76,11 +74,23 @@ impl Target {
         let has_port = |port| asked.port.map_or([80, 443].contains(&port), |asked| asked == port);
         asked.host == own.host && own.port.is_none_or(has_port)
     }
+
+    /// Returns whether a request from `peer` may come from a web page that has pointed its own name at this machine.
+    ///
+    /// That is so if `peer` is on loopback, and the host is neither an IP address, `localhost` nor a name under that.
+    /// Respond with status 421, unless the request [is for](Self::is_for) a name of yours.
+    pub fn may_be_rebound(&self, peer: SocketAddr) -> bool {
+        peer.ip().to_canonical().is_loopback() && self.authority.as_ref().is_some_and(|asked| !asked.is_local())
+    }
 }
 
-fn host_header(headers: &[httparse::Header<'_>]) -> Result<Option<Authority>, Error> {
-    let mut lines = headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
-    let value = lines.next().map_or(&[][..], |header| header.value.trim_ascii());
+fn host_header(request: &httparse::Request<'_, '_>) -> Result<Option<Authority>, Error> {
+    let mut lines = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
+    let value = match lines.next() {
+        Some(header) => header.value.trim_ascii(),
+        None if request.version == Some(0) => return Ok(None),
+        None => return Err(malformed("the Host header is missing")),
+    };
     if lines.next().is_some() {
         return Err(malformed("there is more than one Host header"));
     }

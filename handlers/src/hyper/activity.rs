@@ -20,6 +20,8 @@ pub(super) struct Activity {
     pub open_bodies: Total,
     /// The bytes that response bodies have given to hyper, and that it still has.
     pub unsent: Total,
+    /// About what the requests take whose responses have not ended.
+    pub request_memory: Total,
 }
 
 impl Activity {
@@ -32,6 +34,7 @@ impl Activity {
             uploads: Total::default(),
             open_bodies: Total::default(),
             unsent: Total::default(),
+            request_memory: Total::default(),
         }
     }
 
@@ -47,6 +50,12 @@ impl Activity {
     pub fn poll_timeout(&self, deadline: &mut Option<Sleep>, cx: &mut Context<'_>) -> Poll<()> {
         Pin::new(deadline.get_or_insert_with(|| self.clock.sleep(self.timeout))).poll(cx)
     }
+}
+
+/// What a request counts as, until its response has ended.
+pub(super) struct OpenRequest {
+    pub _upload: Option<Share>,
+    pub _memory: Share,
 }
 
 /// The sum of the shares that are alive.

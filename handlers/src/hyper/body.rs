@@ -1,6 +1,6 @@
 //! A response's body, watched for the idle timeout and the memory budget.
 
-use super::activity::{Activity, Share};
+use super::activity::{Activity, OpenRequest, Share};
 use crate::panic::panic_error;
 use hyper::body::{Body, Buf, Frame, SizeHint};
 use maypole::{BoxError, Sleep};
@@ -17,15 +17,22 @@ pin_project_lite::pin_project! {
         body: Option<B>,
         activity: Rc<Activity>,
         _open: Share,
-        _upload: Option<Share>,
+        _request: Option<OpenRequest>,
         deadline: Option<Sleep>,
         waited_for: Option<Share>,
     }
 }
 
 impl<B> WatchedBody<B> {
-    pub fn new(body: Option<B>, activity: Rc<Activity>, upload: Option<Share>) -> Self {
-        Self { body, _open: activity.open_bodies.share(1), activity, _upload: upload, deadline: None, waited_for: None }
+    pub fn new(body: Option<B>, activity: Rc<Activity>, request: Option<OpenRequest>) -> Self {
+        Self {
+            body,
+            _open: activity.open_bodies.share(1),
+            activity,
+            _request: request,
+            deadline: None,
+            waited_for: None,
+        }
     }
 }
 

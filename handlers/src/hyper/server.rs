@@ -18,15 +18,15 @@ const FIRST_REQUEST_TIME: Duration = Duration::from_secs(1);
 
 type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
 
-/// Serves HTTP on every stream that it accepts or is given, with `TCP_NODELAY` on.
+/// Serves HTTP on every stream that it accepts or is given.
 ///
 /// Routes run on the loop, so they need not be `Send` and must not block. They can await a handler's
 /// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio
 /// runtime. If a route fails or panics, the error is logged and the client receives status 500. If the client
 /// disconnects, the route's future is dropped.
 ///
-/// During a graceful shutdown, the server finishes the requests in progress and then stops. Spawn it as a top-level
-/// handler, or under a parent that keeps running until then.
+/// During a graceful shutdown, the server finishes the requests in progress and then stops. The handlers that its
+/// routes ask keep running until then, unless their `on_shutdown` stops them.
 pub struct Server<S> {
     factory: Factory<S>,
     idle_timeout: Duration,
@@ -106,7 +106,6 @@ fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, strea
         return Ok(());
     }
     cx.clear_framing(stream);
-    cx.configure(stream, |options| options.nodelay(true))?;
     let service = (server.factory)(cx, stream);
     let connection = Connection::new(cx, stream, service, server.request_timeout);
     let idle_timer = cx.send_every(server.idle_timeout / IDLE_CHECKS, move || ServerMessage(Event::CheckIdle(stream)));

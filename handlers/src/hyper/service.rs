@@ -1,6 +1,6 @@
 //! Calls the user's service, and answers in its place if it fails, panics or takes too long.
 
-use super::activity::{Activity, Share};
+use super::activity::{Activity, OpenRequest, Share};
 use super::body::WatchedBody;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
@@ -16,6 +16,10 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::{Instant, SystemTime};
+
+/// About what hyper, a router and this server allocate for a request, and for each of its headers.
+const REQUEST_MEMORY: usize = 4096;
+const HEADER_MEMORY: usize = 160;
 
 /// A short name for the bounds on a service.
 pub(super) trait Routes:
@@ -72,7 +76,10 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         let activity = &self.requests.activity;
         activity.note_step();
         let upgrade_head = upgrade::head_of(&request);
-        let upload = (!request.body().is_end_stream()).then(|| activity.uploads.share(1));
+        let open = OpenRequest {
+            _upload: (!request.body().is_end_stream()).then(|| activity.uploads.share(1)),
+            _memory: activity.request_memory.share(memory_of(&request) + size_of::<Self::Future>()),
+        };
         let is_http2 = request.version() == Version::HTTP_2;
         let is_head = request.method() == Method::HEAD;
         let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
@@ -85,9 +92,16 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             is_upgrading: false,
             deadline: None,
             _waited_for: activity.waited_for.share(1),
-            upload,
+            open: Some(open),
         }
     }
+}
+
+/// With header compression, a few bytes of input can make a large head, and hold it for long.
+fn memory_of<B>(request: &Request<B>) -> usize {
+    let headers = request.headers().iter().map(|(name, value)| HEADER_MEMORY + name.as_str().len() + value.len());
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    REQUEST_MEMORY + target + headers.sum::<usize>()
 }
 
 pin_project_lite::pin_project! {
@@ -102,7 +116,7 @@ pin_project_lite::pin_project! {
         is_upgrading: bool,
         deadline: Option<Sleep>,
         _waited_for: Share,
-        upload: Option<Share>,
+        open: Option<OpenRequest>,
     }
 }
 
@@ -163,7 +177,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Fut
         }
         let activity = &this.requests.activity;
         activity.note_step();
-        Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, activity.clone(), this.upload.take()))))
+        Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, activity.clone(), this.open.take()))))
     }
 }
 

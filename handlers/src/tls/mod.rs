@@ -230,7 +230,9 @@ impl Layer for Tls {
 
     fn finish(&mut self, link: &mut Link, _: Ending) -> Result {
         let connection = self.usable()?;
-        connection.send_close_notify();
+        if !link.is_cut_short() {
+            connection.send_close_notify();
+        }
         send(connection, link)
     }
 }

@@ -82,6 +82,8 @@ fn add_headers(headers: &mut HeaderMap, options: &Options) -> Result {
     Ok(())
 }
 
+const UNKNOWN_HOST: &str = "this server does not answer to that name; `Options::allow_host` adds one";
+
 /// Answers the request at the start of `input`, of which the last call saw `seen` bytes.
 pub(super) fn answer(link: &mut Link, options: &Options, input: &[u8], seen: usize) -> Outcome {
     let head = &input[..input.len().min(RequestHead::new().max_len())];
@@ -103,7 +105,7 @@ pub(super) fn answer(link: &mut Link, options: &Options, input: &[u8], seen: usi
         Err(error) => return refuse(link, StatusCode::BAD_REQUEST, error),
     };
     if !options.hosts.is_empty() && !options.hosts.iter().any(|host| target.is_for(host)) {
-        return refuse(link, StatusCode::MISDIRECTED_REQUEST, "this server does not answer to that name");
+        return refuse(link, StatusCode::MISDIRECTED_REQUEST, UNKNOWN_HOST);
     }
     if let Some(problem) = ambiguity(raw.headers) {
         return refuse(link, StatusCode::BAD_REQUEST, problem);
@@ -121,10 +123,17 @@ pub(super) fn answer(link: &mut Link, options: &Options, input: &[u8], seen: usi
         )) => return refuse(link, StatusCode::UPGRADE_REQUIRED, error),
         Err(error) => return refuse(link, StatusCode::BAD_REQUEST, error),
     };
-    let is_foreign =
-        |origin: &&HeaderValue| !origin::is_allowed(origin.to_str().unwrap_or("null"), &target, &options.origins);
-    if let Some(origin) = request.headers().get_all(header::ORIGIN).iter().find(is_foreign) {
-        return refuse(link, StatusCode::FORBIDDEN, format!("the origin {origin:?} is not allowed"));
+    for origin in request.headers().get_all(header::ORIGIN) {
+        let text = origin.to_str().unwrap_or("null");
+        if origin::is_listed(text, &options.origins) {
+            continue;
+        }
+        if !origin::is_own(text, &target) {
+            return refuse(link, StatusCode::FORBIDDEN, format!("the origin {origin:?} is not allowed"));
+        }
+        if options.hosts.is_empty() && link.peer_addr().is_some_and(|peer| target.may_be_rebound(peer)) {
+            return refuse(link, StatusCode::MISDIRECTED_REQUEST, UNKNOWN_HOST);
+        }
     }
     let is_offered =
         |ours: &&String| items(raw.headers, "Sec-WebSocket-Protocol").any(|offer| offer == ours.as_bytes());

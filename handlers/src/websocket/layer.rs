@@ -228,6 +228,10 @@ impl Layer for WebSocket {
         Err(Error::new(ErrorKind::Truncated, format_args!("WebSocket: the connection ended {when}")).into())
     }
 
+    fn has_closing_handshake(&self) -> bool {
+        true
+    }
+
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         let State::Open(session) = &mut self.state else { return Ok(()) };
         session.end_line(link)?;

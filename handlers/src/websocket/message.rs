@@ -58,7 +58,7 @@ impl Message {
             inflated = inflater.inflate(&compressed, is_whole, &mut self.bytes, self.limit);
         } else {
             let start = self.bytes.len();
-            self.bytes.extend_from_slice(part);
+            append(&mut self.bytes, part, self.limit);
             unmask(&mut self.bytes[start..]);
         }
         // The fault that comes first in the message is the one to report, however the input is split.
@@ -77,4 +77,13 @@ impl Message {
         }
         Ok(())
     }
+}
+
+/// Grows `message` by doubling, but not past `limit`.
+pub(super) fn append(message: &mut Vec<u8>, part: &[u8], limit: usize) {
+    let len = message.len() + part.len();
+    if len > message.capacity() {
+        message.reserve_exact((2 * message.capacity()).min(limit).max(len) - message.len());
+    }
+    message.extend_from_slice(part);
 }

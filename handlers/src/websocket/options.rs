@@ -73,11 +73,11 @@ impl Options {
 
     /// Adds a host name that a server accepts, such as `example.com` (any port) or `example.com:8000`.
     ///
-    /// By default, all hosts are accepted. Once a host has been added, a request for an unlisted host receives status
-    /// 421.
+    /// Once a host has been added, a request for an unlisted host receives status 421.
     ///
-    /// Without this list, the `Origin` check does not stop DNS rebinding, in which an attacker's web page points its
-    /// own host name at your server.
+    /// Without this list, only a browser that [comes over loopback under a foreign name](crate::http::Target::may_be_rebound)
+    /// does, unless its origin is [allowed](Self::allow_origin). So a server behind a proxy on the same machine needs
+    /// its public name here. On a private network, the list stops DNS rebinding too.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.hosts.push(host.into());
         self

@@ -24,14 +24,16 @@ impl Origin {
     }
 }
 
-/// Whether `origin` is the server's own, or one of `allowed`.
-pub(super) fn is_allowed(origin: &str, target: &Target, allowed: &[String]) -> bool {
+/// Whether `origin` is the host that the request is for.
+pub(super) fn is_own(origin: &str, target: &Target) -> bool {
+    Origin::parse(origin).zip(target.authority.as_ref()).is_some_and(|(origin, own)| origin.is_at(own))
+}
+
+pub(super) fn is_listed(origin: &str, allowed: &[String]) -> bool {
     let parsed = Origin::parse(origin);
-    let is_own = parsed.as_ref().zip(target.authority.as_ref()).is_some_and(|(origin, own)| origin.is_at(own));
-    let allows = |allowed: &String| {
+    allowed.iter().any(|allowed| {
         allowed == "*"
             || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin)
             || parsed.is_some() && Origin::parse(allowed) == parsed
-    };
-    is_own || allowed.iter().any(allows)
+    })
 }

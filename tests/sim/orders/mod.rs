@@ -37,6 +37,8 @@ impl Handler for Keeper {
 }
 
 pub fn let_monkeys_loose(sim: &mut Sim) -> Result {
+    // Children fail on purpose, some while their parents are stopping.
+    sim.set_strict(false);
     let ledger = Rc::new(RefCell::new(Ledger::default()));
     ledger.borrow_mut().orders_left = 400;
     if !choose_faults(sim) {

@@ -8,11 +8,10 @@ mod terminal;
 use super::shard::LONGEST_LINE;
 use super::telnet::TelnetLines;
 use super::text::{Name, printable};
+use crate::hangup::OnHangup;
 use crate::{program, values};
 
-use maypole::{
-    Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, StreamOptions, TimerId,
-};
+use maypole::{Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, TimerId};
 use maypole_handlers::ShutdownOnCtrlC;
 use maypole_handlers::tls::{self, Tls};
 use server::Server;
@@ -63,8 +62,7 @@ pub struct Flags {
 
 impl Flags {
     fn connect_options(&self) -> Result<ConnectOptions, Error> {
-        let options =
-            ConnectOptions::new().stream(StreamOptions::new().nodelay(true).keepalive(Duration::from_secs(60)));
+        let options = ConnectOptions::new();
         if !self.tls {
             return Ok(options);
         }
@@ -87,6 +85,9 @@ pub fn run(flags: Flags) -> ExitCode {
         if is_interactive {
             // So that the terminal is restored.
             event_loop.spawn(ShutdownOnCtrlC);
+        }
+        if cfg!(unix) {
+            event_loop.spawn(OnHangup::new(None));
         }
         let session = (is_terminal || flags.reconnect).then(|| Session::new(name.to_string()));
         event_loop.spawn(Client {

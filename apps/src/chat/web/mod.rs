@@ -11,6 +11,7 @@ const REQUEST_TIME: Duration = Duration::from_secs(30);
 /// A phone leaves its network without a word, and must not keep its own name from itself for long.
 const PING_TIME: Duration = Duration::from_secs(20);
 const LONGEST_MESSAGE: usize = 64 * KIB;
+const UNKNOWN_HOST: &str = "this server does not answer to that name; --web-host adds one\n";
 
 /// Each file's path, type and content.
 const FILES: [(&str, &str, &str); 12] = [
@@ -61,7 +62,7 @@ impl Web {
         Self { shard, hosts: Vec::new() }
     }
 
-    /// The names that it answers to. With none, it answers to all.
+    /// The names that it answers to. With none, it answers to all, but over loopback only to local ones.
     #[must_use]
     pub fn hosts(mut self, hosts: Vec<String>) -> Self {
         self.hosts = hosts;
@@ -98,11 +99,16 @@ impl Handler<Due> for Web {
             Err(error) => return self.on_bad_frame(cx, stream, &error),
         };
         let path = target.path();
-        let is_own = self.hosts.is_empty() || self.hosts.iter().any(|host| target.is_for(host));
+        let is_own = if self.hosts.is_empty() {
+            !cx.peer_addr(stream).is_ok_and(|peer| target.may_be_rebound(peer))
+        } else {
+            self.hosts.iter().any(|host| target.is_for(host))
+        };
         let (status, kind, body) = match (request.method, FILES.iter().find(|(known, ..)| *known == path)) {
-            _ if !is_own => ("421 Misdirected Request", "text/plain", "this server does not answer to that name\n"),
+            _ if !is_own => ("421 Misdirected Request", "text/plain", UNKNOWN_HOST),
             (Some("GET"), _) if path == "/chat" => {
                 let options = Options::new().kind(Kind::Text).lines(true).message_limit(LONGEST_MESSAGE);
+                let options = self.hosts.iter().fold(options, Options::allow_host);
                 cx.add_layer(stream, WebSocket::upgrade(head, options));
                 // One that was refused is closing, and stays here.
                 if cx.is_open(stream) {

@@ -30,6 +30,10 @@ pub(crate) enum DeadlineKind {
     GroupRecheck,
     /// The next search for stuck streams at the memory limit.
     Memory,
+    /// The end of a pause for a full queue of jobs, of which none ends.
+    Jobs,
+    /// The time at which a shutdown stops waiting for work under way.
+    Cutoff,
     /// The end of the wait before free memory goes back to the OS.
     Trim,
     /// The last, since timers can keep each other due.

@@ -11,10 +11,6 @@ impl Blocking for OsDriver {
         self.jobs.submit(job)
     }
 
-    fn submit_past_limit(&self, job: Job) -> io::Result<()> {
-        self.jobs.submit_past_limit(job)
-    }
-
     fn resolve(&self, Lookup { name, wanted, answer }: Lookup) -> io::Result<()> {
         self.lookups.submit(Job { wanted, run: Box::new(move || answer(look_up(&name))) })
     }

@@ -6,7 +6,7 @@ use super::child_calls::{self as calls, Group};
 use super::native;
 use crate::base::error::catch;
 use crate::base::lock::lock;
-use crate::driver::{Child, ChildControl, Isolation, ProcessGroup, Signal};
+use crate::driver::{Child, ChildControl, Launch, ProcessGroup, Signal};
 use std::io;
 use std::process::{self, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -29,7 +29,7 @@ struct Control {
     group: Option<Group>,
 }
 
-pub(super) fn spawn(command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child> {
+pub(super) fn spawn(command: &mut Command, launch: Launch, on_exit: Waker) -> io::Result<Child> {
     // The thread comes first, since a child that was started could not be taken back.
     let (sender, started) = crossbeam_channel::bounded::<Arc<Shared>>(1);
     thread::Builder::new().name("maypole-child".into()).stack_size(STACK).spawn(move || {
@@ -41,7 +41,7 @@ pub(super) fn spawn(command: &mut Command, isolation: Isolation, on_exit: Waker)
     })?;
     // `std` panics when it cannot reap a child whose `exec` failed, as it cannot while SIGCHLD is ignored.
     let lost = |_| io::Error::other("it did not start, and other code took the reason, as ignoring SIGCHLD does");
-    let (mut child, group, terminal) = catch(|| calls::spawn(command, isolation)).map_err(lost)??;
+    let (mut child, group, terminal) = catch(|| calls::spawn(command, launch)).map_err(lost)??;
     let stdout = child.stdout.take().map(native::pipe_reader);
     let stderr = child.stderr.take().map(native::pipe_reader);
     let pid = child.id();

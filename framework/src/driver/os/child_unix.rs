@@ -1,11 +1,14 @@
 //! What `std` lacks for child processes, on Unix.
 
+use super::descendants::{self, Mark};
 use super::signals::number;
 use super::{native, pty};
-use crate::driver::{Isolation, PipeEnd, Signal};
+use crate::driver::{Isolation, Launch, PipeEnd, Signal};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::{Arc, Weak};
@@ -19,26 +22,38 @@ const WHILE_STOPPED: Duration = Duration::from_millis(50);
 struct SetUp {
     isolation: Isolation,
     terminal: Option<OwnedFd>,
+    our_group: libc::pid_t,
 }
 
 /// Also returns the master of the child's terminal, if it has one.
-pub(super) fn spawn(
-    command: &mut Command,
-    isolation: Isolation,
-) -> io::Result<(Child, Option<Group>, Option<PipeEnd>)> {
+pub(super) fn spawn(command: &mut Command, launch: Launch) -> io::Result<(Child, Option<Group>, Option<PipeEnd>)> {
+    // Only our own group may read our terminal, and any program may ask for a password there.
+    let mark = (launch.isolation == Isolation::Descendants && has_terminal()).then(Mark::new);
+    let isolation = if mark.is_some() { Isolation::None } else { launch.isolation };
     let (master, terminal) = match isolation {
         Isolation::Terminal(size) => Some(pty::open(size)?).unzip(),
         _ => (None, None),
     };
     // A `Command` forgets no setting, so the set-up is one that ends with this call.
-    let set_up = Arc::new(SetUp { isolation, terminal });
+    let set_up = Arc::new(SetUp { isolation, terminal, our_group: process::getpgrp().as_raw_pid() });
     // It costs a `fork`, so it is added only if there is something to do.
     if isolation != Isolation::None || blocks_signals() {
         add_set_up(command, Arc::downgrade(&set_up));
     }
-    let child = command.spawn()?;
-    let group = (isolation != Isolation::None).then(|| Group(id(&child)));
+    let child = match &mark {
+        Some(mark) => mark.spawn(command)?,
+        None => command.spawn()?,
+    };
+    let group = match (mark, isolation) {
+        (Some(mark), _) => Some(Group::Marked(mark)),
+        (None, Isolation::None) => None,
+        (None, _) => Some(Group::Own { leader: id(&child), shares_signals: isolation != Isolation::Descendants }),
+    };
     Ok((child, group, master.map(native::pipe_reader)))
+}
+
+fn has_terminal() -> bool {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").is_ok()
 }
 
 #[allow(unsafe_code)]
@@ -67,7 +82,9 @@ fn add_set_up(command: &mut Command, set_up: Weak<SetUp>) {
                 Isolation::None => {}
                 // The program's own `pre_exec` may have done it, and it cannot be done twice.
                 _ if libc::getsid(0) == libc::getpid() => {}
-                Isolation::Group => check(libc::setpgid(0, 0))?,
+                // The command has chosen a group.
+                Isolation::Descendants if libc::getpgrp() != set_up.our_group => {}
+                Isolation::Descendants | Isolation::Group => check(libc::setpgid(0, 0))?,
                 Isolation::Session | Isolation::Terminal(_) => check(libc::setsid())?,
             }
             if let Some(terminal) = &set_up.terminal {
@@ -104,6 +121,10 @@ fn os_signal(signal: Option<Signal>) -> io::Result<process::Signal> {
 
 pub(super) fn signal(child: &mut Child, group: Option<&Group>, signal: Option<Signal>) -> io::Result<()> {
     let pid = id(child);
+    if signal.is_none() && group.is_some() {
+        descendants::kill_with_descendants(pid);
+    }
+    let group = group.filter(|group| signal.is_none() || matches!(group, Group::Own { shares_signals: true, .. }));
     // It may have left its group, and macOS refuses a group that has only the dead in it.
     if group.is_some_and(|group| group.signal(signal).is_ok()) && process::getpgid(Some(pid)) == Ok(pid) {
         return Ok(());
@@ -114,19 +135,44 @@ pub(super) fn signal(child: &mut Child, group: Option<&Group>, signal: Option<Si
     }
 }
 
-/// A child's process group.
-pub(crate) struct Group(Pid);
+/// A child's descendants, even those whose parents have exited.
+pub(crate) enum Group {
+    /// A process group.
+    Own {
+        leader: Pid,
+        /// All of it gets the signals for its leader, and not only a kill.
+        shares_signals: bool,
+    },
+    /// They share our process group.
+    Marked(Mark),
+}
 
 impl Group {
     /// `None` kills its members.
     pub fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
-        Ok(process::kill_process_group(self.0, os_signal(signal)?)?)
+        match (self, signal) {
+            (Self::Own { leader, .. }, _) => process::kill_process_group(*leader, os_signal(signal)?)?,
+            (Self::Marked(mark), None) => mark.kill_bearers(),
+            (Self::Marked(mark), Some(_)) => {
+                for member in mark.bearers() {
+                    // It may have just exited.
+                    _ = process::kill_process(member, os_signal(signal)?);
+                }
+            }
+        }
+        Ok(())
     }
 
-    /// For once the leader has been reaped. No process gets the group's number while it has members, so one that has
-    /// that number shows that the group is another.
+    /// For once the leader has been reaped.
     pub fn has_members(&self) -> bool {
-        process::test_kill_process_group(self.0).is_ok() && process::test_kill_process(self.0) == Err(Errno::SRCH)
+        match *self {
+            // No process gets the group's number while it has members, so one that has it shows that the group is another.
+            Self::Own { leader, .. } => {
+                process::test_kill_process_group(leader).is_ok()
+                    && process::test_kill_process(leader) == Err(Errno::SRCH)
+            }
+            Self::Marked(ref mark) => mark.bearers().next().is_some(),
+        }
     }
 }
 

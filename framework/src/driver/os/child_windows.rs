@@ -2,16 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use crate::driver::{Isolation, PipeEnd, Signal};
+use crate::driver::{Isolation, Launch, PipeEnd, Signal};
 use std::io::{self, ErrorKind};
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle, RawHandle};
+use std::os::windows::process::CommandExt;
 use std::process::{Child, Command};
 use std::ptr;
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOBOBJECT_BASIC_ACCOUNTING_INFORMATION,
     JobObjectBasicAccountingInformation, QueryInformationJobObject, TerminateJobObject,
 };
-use windows_sys::Win32::System::Threading::{INFINITE, WaitForSingleObject};
+use windows_sys::Win32::System::Threading::{CREATE_SUSPENDED, INFINITE, WaitForSingleObject};
 
 /// What `Child::kill` ends a process with.
 const KILLED: u32 = 1;
@@ -24,30 +25,42 @@ fn no_signals() -> io::Error {
     io::Error::new(ErrorKind::Unsupported, "Windows can only kill a process")
 }
 
-pub(super) fn spawn(
-    command: &mut Command,
-    isolation: Isolation,
-) -> io::Result<(Child, Option<Group>, Option<PipeEnd>)> {
-    let group = match isolation {
-        Isolation::None => None,
-        Isolation::Group => Some(Group::new()?),
+#[link(name = "ntdll")]
+unsafe extern "system" {
+    /// `std` keeps the handle of the first thread to itself, and this needs none.
+    fn NtResumeProcess(process: RawHandle) -> i32;
+}
+
+pub(super) fn spawn(command: &mut Command, launch: Launch) -> io::Result<(Child, Option<Group>, Option<PipeEnd>)> {
+    let flags = launch.creation_flags;
+    let group = match launch.isolation {
+        Isolation::None if flags == 0 => return Ok((command.spawn()?, None, None)),
+        Isolation::None => return Ok((command.creation_flags(flags).spawn()?, None, None)),
+        Isolation::Descendants | Isolation::Group => Group::new()?,
         Isolation::Session | Isolation::Terminal(_) => {
             return Err(io::Error::new(ErrorKind::Unsupported, "a session or a terminal needs Unix"));
         }
     };
-    let mut child = command.spawn()?;
-    if let Some(Group(job)) = &group {
-        // SAFETY: both handles are open.
-        let assigned = check(unsafe { AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) });
-        // One that has ended already cannot be assigned, and need not be.
-        if let Err(error) = assigned
-            && child.try_wait()?.is_none()
-        {
-            child.kill()?;
-            return Err(error);
-        }
+    // It must be in its job before it can start another process.
+    let spawned = command.creation_flags(flags | CREATE_SUSPENDED).spawn();
+    command.creation_flags(flags);
+    let mut child = spawned?;
+    // SAFETY: both handles are open.
+    let assigned = check(unsafe { AssignProcessToJobObject(group.0.as_raw_handle(), child.as_raw_handle()) });
+    let started = assigned.and_then(|()| if flags & CREATE_SUSPENDED == 0 { resume(&child) } else { Ok(()) });
+    if let Err(error) = started {
+        child.kill()?;
+        return Err(error);
     }
-    Ok((child, group, None))
+    Ok((child, Some(group), None))
+}
+
+fn resume(child: &Child) -> io::Result<()> {
+    // SAFETY: the handle is open.
+    match unsafe { NtResumeProcess(child.as_raw_handle()) } {
+        0.. => Ok(()),
+        status => Err(io::Error::other(format!("it cannot be resumed: status {status:#x}"))),
+    }
 }
 
 pub(super) fn id(child: &Child) -> RawHandle {

@@ -22,6 +22,7 @@ mod reactor;
 #[cfg(feature = "record")]
 pub(super) mod recording;
 mod relay;
+pub(crate) mod replace;
 mod sendfile;
 #[cfg(unix)]
 mod sigaction;
@@ -36,6 +37,8 @@ mod udp;
 #[cfg_attr(unix, path = "child_unix.rs")]
 #[cfg_attr(windows, path = "child_windows.rs")]
 mod child_calls;
+#[cfg(unix)]
+mod descendants;
 #[cfg_attr(all(target_os = "linux", not(polling_test_poll_backend)), path = "direct_epoll.rs")]
 #[cfg_attr(not(all(target_os = "linux", not(polling_test_poll_backend))), path = "direct_none.rs")]
 mod direct;
@@ -55,7 +58,7 @@ mod unix_socket;
 pub(crate) use sendfile::FileSender;
 pub(crate) use socket::is_out_of_buffers;
 
-use super::{Interest, PoolSize, TimeSource, Token};
+use super::{Interest, TimeSource, Token};
 use foreign::Foreign;
 use host::Host;
 use pipes::Pipes;
@@ -84,7 +87,7 @@ pub(crate) struct OsDriver {
 }
 
 impl OsDriver {
-    pub fn new(event_batch: NonZeroUsize, jobs: PoolSize, clock: TimeSource) -> io::Result<Self> {
+    pub fn new(event_batch: NonZeroUsize, job_threads: usize, clock: TimeSource) -> io::Result<Self> {
         let poll = Arc::new(Poll::new()?);
         Ok(Self {
             batch: RefCell::new(poll.batch(event_batch)),
@@ -94,8 +97,8 @@ impl OsDriver {
             batching: RefCell::default(),
             pipes: RefCell::new(Pipes::new(poll.clone())),
             foreign: RefCell::new(Foreign::new(poll.clone())),
-            jobs: Pool::new("maypole-job", jobs),
-            lookups: Pool::new("maypole-resolver", PoolSize { threads: 8, waiting: usize::MAX }),
+            jobs: Pool::new("maypole-job", job_threads),
+            lookups: Pool::new("maypole-resolver", 8),
             poll,
             clock,
         })

@@ -3,7 +3,7 @@
 
 use crate::base::error::drop_guarded;
 use crate::base::lock::lock;
-use crate::driver::{Job, PoolSize};
+use crate::driver::Job;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::Duration;
@@ -30,23 +30,19 @@ struct Shared {
 
 pub(super) struct Pool {
     name: &'static str,
-    size: PoolSize,
+    most_threads: usize,
     shared: Arc<Shared>,
 }
 
 impl Pool {
-    pub fn new(name: &'static str, size: PoolSize) -> Self {
-        Self { name, size, shared: Arc::default() }
+    pub fn new(name: &'static str, most_threads: usize) -> Self {
+        Self { name, most_threads, shared: Arc::default() }
     }
 
     pub fn submit(&self, job: Job) -> io::Result<()> {
-        if self.is_full(&lock(&self.shared.queue)) { Err(self.size.overflow()) } else { self.submit_past_limit(job) }
-    }
-
-    pub fn submit_past_limit(&self, job: Job) -> io::Result<()> {
         let Some(wanted) = job.wanted.upgrade() else { return Ok(()) };
         let mut queue = lock(&self.shared.queue);
-        if queue.jobs.len() >= queue.free && queue.threads < self.size.threads {
+        if queue.jobs.len() >= queue.free && queue.threads < self.most_threads {
             let shared = self.shared.clone();
             match thread::Builder::new().name(self.name.into()).spawn(move || shared.work()) {
                 Ok(_) => {
@@ -64,11 +60,6 @@ impl Pool {
         wanted.place.get_or_init(|| Box::new(Place { shared: Arc::downgrade(&self.shared), number }));
         self.shared.changed.notify_one();
         Ok(())
-    }
-
-    fn is_full(&self, queue: &Queue) -> bool {
-        let unstarted_threads = self.size.threads - queue.threads;
-        queue.jobs.len() >= self.size.waiting.saturating_add(queue.free).saturating_add(unstarted_threads)
     }
 }
 
@@ -121,7 +112,7 @@ mod tests {
 
     #[test]
     fn a_stuck_job_delays_no_other_while_there_are_threads() {
-        let pool = Pool::new("test", PoolSize { threads: 2, waiting: 0 });
+        let pool = Pool::new("test", 2);
         let wanted = crate::driver::Wanted::new();
         let submit = |run| pool.submit(Job { wanted: Arc::downgrade(&wanted), run }).unwrap();
         let (_release, stuck) = crossbeam_channel::bounded::<()>(0);

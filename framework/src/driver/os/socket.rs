@@ -1,7 +1,7 @@
 //! Stream sockets, and where the platforms differ about them.
 
 use super::inject::{self, Call};
-use crate::driver::{Binding, SocketOptions};
+use crate::driver::{Binding, Keepalive, SocketOptions};
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Shutdown, SocketAddr};
@@ -12,9 +12,6 @@ use std::time::Duration;
 const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
 #[cfg(windows)]
 const SEND_FLAGS: i32 = 0;
-
-/// Linux takes whole seconds up to this many.
-const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
 
 pub(super) fn listen(address: SocketAddr, binding: Binding, options: &SocketOptions) -> io::Result<Socket> {
     let socket = open(&address.into(), options)?;
@@ -212,19 +209,32 @@ pub(super) fn configure(socket: &Socket, options: &SocketOptions) -> io::Result<
     if let Some(timeout) = options.delivery_timeout {
         set_delivery_timeout(socket, Some(timeout).filter(|&timeout| timeout != Duration::MAX))?;
     }
-    match options.keepalive {
-        None => Ok(()),
-        Some(Duration::MAX) => socket.set_keepalive(false),
-        Some(idle) => {
-            let idle = idle.clamp(Duration::from_secs(1), LONGEST_KEEPALIVE);
-            let keepalive = TcpKeepalive::new().with_time(idle);
-            // Windows sets both at once, and would take a missing interval for zero. This is its default.
-            #[cfg(windows)]
-            let keepalive = keepalive.with_interval(Duration::from_secs(1));
-            socket.set_tcp_keepalive(&keepalive)
-        }
-    }
+    options.keepalive.map_or(Ok(()), |idle| set_keepalive(socket, Keepalive::after(idle)))
 }
+
+fn set_keepalive(socket: &Socket, keepalive: Option<Keepalive>) -> io::Result<()> {
+    set_longest_retransmit_delay(socket, keepalive.map(|keepalive| keepalive.retransmit_delay()));
+    let Some(Keepalive { idle, interval }) = keepalive else { return socket.set_keepalive(false) };
+    // Windows sets both times at once, and would take a missing interval for zero.
+    let times = TcpKeepalive::new().with_time(idle).with_interval(interval);
+    // Older systems and emulators have a fixed count.
+    socket
+        .set_tcp_keepalive(&times.clone().with_retries(Keepalive::PROBES))
+        .or_else(|_| socket.set_tcp_keepalive(&times))
+}
+
+/// No probes go out while data is unacknowledged. This has the retransmissions give up as soon, and unlike a delivery
+/// timeout it spares a live peer that does not read.
+#[cfg(target_os = "linux")]
+fn set_longest_retransmit_delay(socket: &Socket, delay: Option<Duration>) {
+    const TCP_RTO_MAX_MS: i32 = 44;
+    let millis = delay.unwrap_or(Keepalive::LONGEST_RETRANSMIT_DELAY).as_millis() as i32;
+    // It came with Linux 6.15.
+    _ = super::sockopt::set(socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, millis);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_longest_retransmit_delay(_: &Socket, _: Option<Duration>) {}
 
 #[cfg(target_os = "linux")]
 fn set_delivery_timeout(socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use super::{OsDriver, allocator, child, native};
 use crate::base::table::Index;
-use crate::driver::{Child, Isolation, OpenedPipe, PipeEnd, Signal, System, TerminalSize};
+use crate::driver::{Child, Launch, OpenedPipe, PipeEnd, Signal, System, TerminalSize};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::process::Command;
@@ -21,8 +21,8 @@ impl System for OsDriver {
         allocator::trim(&self.lookups);
     }
 
-    fn spawn(&self, command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child> {
-        child::spawn(command, isolation, on_exit)
+    fn spawn(&self, command: &mut Command, launch: Launch, on_exit: Waker) -> io::Result<Child> {
+        child::spawn(command, launch, on_exit)
     }
 
     fn resize_terminal(&self, stream: Index, size: TerminalSize) -> io::Result<()> {

@@ -88,10 +88,8 @@ impl Journal {
         }
     }
 
-    /// `submit` gives a job to the inner driver.
     fn start_job<T: Send + 'static>(
         &self,
-        submit: impl FnOnce(Job) -> io::Result<()>,
         wanted: Weak<Wanted>,
         work: impl FnOnce() -> T + Send + 'static,
         encode: impl FnOnce(&T) -> Result<Encoded, Error> + Send + 'static,
@@ -115,7 +113,7 @@ impl Journal {
                 relay(&outside, source, encode(&result), || deliver(result));
             }),
         };
-        self.open(Op::Job, 0, "", |source| submit(job(source))).map(drop)
+        self.open(Op::Job, 0, "", |source| self.inner.submit(job(source))).map(drop)
     }
 
     /// A handler's job.
@@ -131,7 +129,7 @@ impl Journal {
         };
         let encode = move |result: &_| encode_result(encoding, result);
         let decode = move |encoded| decode_result(encoding, encoded);
-        self.start_job(|job| self.inner.submit(job), wanted, work, encode, decode, deliver)
+        self.start_job(wanted, work, encode, decode, deliver)
     }
 
     /// For work that other code runs. Returns what any thread is to call with its result.
@@ -171,7 +169,7 @@ impl Journal {
             let progress = failure.map_or(Progress::Read(data), |failure| Progress::Failed(failure.into_error()));
             Ok(Chunk { source: ChunkSource::Reader(Box::new(io::empty())), sent: 0, progress })
         };
-        self.start_job(|job| self.inner.submit_past_limit(job), wanted, work, encode, decode, deliver)
+        self.start_job(wanted, work, encode, decode, deliver)
     }
 }
 
@@ -179,10 +177,6 @@ impl Journal {
 impl Blocking for Journal {
     fn submit(&self, job: Job) -> io::Result<()> {
         if self.is_replay() { Ok(()) } else { self.inner.submit(job) }
-    }
-
-    fn submit_past_limit(&self, job: Job) -> io::Result<()> {
-        if self.is_replay() { Ok(()) } else { self.inner.submit_past_limit(job) }
     }
 
     fn resolve(&self, Lookup { name, wanted, answer }: Lookup) -> io::Result<()> {

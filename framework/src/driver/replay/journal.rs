@@ -262,6 +262,8 @@ impl Journal {
         let taken = self.take(op, source);
         let mut player = self.player()?;
         match &taken {
+            // A signal that the recorded program did not watch has never come.
+            None if op == Op::WatchSignal => {}
             None if op.class() == Class::Action && player.options.checks_output => {
                 let got = player.describe_call(op, source, request.as_bytes());
                 player.differ_from_next(got);

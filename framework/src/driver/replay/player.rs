@@ -145,6 +145,7 @@ impl Player {
                 _ if next == Op::Output => !is_checked,
                 _ if op.class() == Class::Query => false,
                 Class::Query => true,
+                _ if next == Op::Control => true,
                 Class::Input | Class::Action => !is_checked,
             };
             if !may_skip {
@@ -194,6 +195,8 @@ impl Player {
                 self.advance(nanos);
             }
             op if op.class() == Class::Query => {}
+            // A setting that has since become the default makes no call.
+            Op::Control if self.options.checks_output => {}
             _ if self.options.checks_output => {
                 let (event, expected) = self.describe(&entry);
                 self.differ(event.unwrap_or(self.callbacks.count), format_args!("expected {expected}, got nothing"));

@@ -5,7 +5,7 @@ use super::{Journal, Op, Outside, Source};
 use crate::base::table::Index;
 use crate::driver::os::{native, recording};
 use crate::driver::{
-    Child, ChildControl, Isolation, OpenedPipe, PipeEnd, ProcessGroup, Readable, Signal, System, TerminalSize, Token,
+    Child, ChildControl, Launch, OpenedPipe, PipeEnd, ProcessGroup, Readable, Signal, System, TerminalSize, Token,
 };
 use std::io;
 use std::process::{Command, ExitStatus};
@@ -79,13 +79,13 @@ impl System for Journal {
         self.inner.trim_memory();
     }
 
-    fn spawn(&self, command: &mut Command, isolation: Isolation, on_exit: Waker) -> io::Result<Child> {
+    fn spawn(&self, command: &mut Command, launch: Launch, on_exit: Waker) -> io::Result<Child> {
         // Without its arguments, which may hold secrets.
         let program = command.get_program().to_string_lossy().into_owned();
         let mut real = None;
         let (source, (pid, has_pipes)) = self.open(Op::Spawn, 0, &program, |source| {
             let on_exit = Arc::new(ExitRelay(self.outside.clone(), source, on_exit.clone()));
-            let child = real.insert(self.inner.spawn(command, isolation, on_exit.into())?);
+            let child = real.insert(self.inner.spawn(command, launch, on_exit.into())?);
             Ok((child.pid, child.pipes.each_ref().map(Option::is_some)))
         })?;
         let (pipes, real) = real.map(|child| (child.pipes, child.control)).unzip();

@@ -8,16 +8,10 @@ use std::net::SocketAddr;
 
 impl Blocking for SimDriver {
     fn submit(&self, job: Job) -> io::Result<()> {
-        let jobs = self.world.borrow().hosts[self.host].process.jobs;
-        let is_full = jobs >= self.jobs.threads.saturating_add(self.jobs.waiting);
-        if is_full { Err(self.jobs.overflow()) } else { self.submit_past_limit(job) }
-    }
-
-    fn submit_past_limit(&self, job: Job) -> io::Result<()> {
         let world = &mut *self.world.borrow_mut();
         let now = world.now();
         let length = world.rng.time(world.faults.job_time.clone());
-        let end = world.hosts[self.host].process.book_job(self.jobs.threads, now, length);
+        let end = world.hosts[self.host].process.book_job(self.job_threads, now, length);
         world.queue.add(end, SimEvent::Job(self.host, job));
         Ok(())
     }

@@ -88,9 +88,13 @@ impl World {
 
     pub(super) fn give_up(&mut self, socket: SocketId, since: Instant) {
         if self.held.iter().any(|(at, packet)| packet.sender == socket && *at == since) {
-            self.lose_packets(|packet| packet.sender == socket);
-            self.break_connection(socket, std::io::ErrorKind::TimedOut);
+            self.time_out(socket);
         }
+    }
+
+    pub(super) fn time_out(&mut self, socket: SocketId) {
+        self.lose_packets(|packet| packet.sender == socket);
+        self.break_connection(socket, std::io::ErrorKind::TimedOut);
     }
 
     fn lose_packets(&mut self, is_lost: impl Fn(&Packet) -> bool) {
@@ -114,6 +118,8 @@ impl World {
         self.cancel_healing(one, other);
         if one != other && self.partitions.insert((one, other)) | self.partitions.insert((other, one)) {
             self.record(one, format_args!("FAULT: cut off from {}", self.hosts[other].name.clone()));
+            self.probe_peers_on(one);
+            self.probe_peers_on(other);
         }
     }
 
@@ -125,6 +131,8 @@ impl World {
         }
         if from != to && self.partitions.insert((from, to)) {
             self.record(from, format_args!("FAULT: cannot reach {}", self.hosts[to].name.clone()));
+            self.probe_peers_on(from);
+            self.probe_peers_on(to);
         }
     }
 
@@ -161,6 +169,7 @@ impl World {
             }
             self.transmit(socket);
         }
+        self.probe_peers_on(host);
     }
 
     pub fn cancel_restart(&mut self, host: HostIndex) {

@@ -22,7 +22,7 @@ pub use faults::Faults;
 pub use timeline::Timeline;
 pub(crate) use world::{SimAction, TESTER, World};
 
-use super::{PoolSize, TimeSource, Token};
+use super::{TimeSource, Token};
 use crate::base::lock::lock;
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
@@ -56,7 +56,7 @@ pub(crate) struct SimDriver {
     host: HostIndex,
     clock: TimeSource,
     event_batch: usize,
-    jobs: PoolSize,
+    job_threads: usize,
 }
 
 fn unsupported<T>(what: &str) -> io::Result<T> {
@@ -64,10 +64,10 @@ fn unsupported<T>(what: &str) -> io::Result<T> {
 }
 
 impl SimDriver {
-    pub fn new(world: &Rc<RefCell<World>>, host: HostIndex, event_batch: usize, jobs: PoolSize) -> Self {
+    pub fn new(world: &Rc<RefCell<World>>, host: HostIndex, event_batch: usize, job_threads: usize) -> Self {
         let World { hosts, rng, clock, .. } = &mut *world.borrow_mut();
         hosts[host].process.is_level = rng.chance(0.5);
-        Self { world: world.clone(), host, clock: clock.clone(), event_batch, jobs }
+        Self { world: world.clone(), host, clock: clock.clone(), event_batch, job_threads }
     }
 
     fn with<T>(&self, token: Token, operation: impl FnOnce(&mut World, SocketId) -> io::Result<T>) -> io::Result<T> {

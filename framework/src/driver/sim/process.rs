@@ -31,7 +31,6 @@ impl Wake for WakeFlag {
 pub(super) struct Process {
     pub descriptors: BTreeMap<Token, SocketId>,
     pub watched_signals: BTreeSet<Signal>,
-    pub jobs: usize,
     /// When each busy job thread will be free.
     job_threads: BinaryHeap<Reverse<Instant>>,
     /// How many seeded shortages of descriptors are under way.
@@ -61,7 +60,6 @@ impl Process {
         let start = busy_thread.map_or(now, |Reverse(free)| free);
         let end = start.checked_add(length).unwrap_or(start);
         self.job_threads.push(Reverse(end));
-        self.jobs += 1;
         end
     }
 

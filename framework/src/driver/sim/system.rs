@@ -2,7 +2,7 @@
 
 use super::{SimDriver, unsupported};
 use crate::base::table::Index;
-use crate::driver::{Child, Isolation, OpenedPipe, PipeEnd, Signal, System, TerminalSize, os};
+use crate::driver::{Child, Launch, OpenedPipe, PipeEnd, Signal, System, TerminalSize, os};
 use std::io;
 use std::process::Command;
 use std::task::Waker;
@@ -18,7 +18,7 @@ impl System for SimDriver {
 
     fn trim_memory(&self) {}
 
-    fn spawn(&self, _: &mut Command, _: Isolation, _: Waker) -> io::Result<Child> {
+    fn spawn(&self, _: &mut Command, _: Launch, _: Waker) -> io::Result<Child> {
         unsupported("a child process")
     }
 

@@ -169,7 +169,6 @@ impl World {
             SimEvent::Unreachable(socket) => self.on_unreachable(socket),
             SimEvent::Turn(host) => return Some(self.begin_turn(host)),
             SimEvent::Job(host, job) => {
-                self.hosts[host].process.jobs -= 1;
                 self.record(host, format_args!("a job {}", if job.is_wanted() { "runs" } else { "is skipped" }));
                 return Some(SimAction::Run(job));
             }

@@ -3,9 +3,11 @@
 use super::Context;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::TaskId;
-use std::fs::{self, File};
+use crate::driver::os::replace::Replacement;
+use crate::source::job::FileUse;
+use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 
 /// # Files
 ///
@@ -13,6 +15,8 @@ use std::path::PathBuf;
 /// see [`write_from`](crate::Scope::write_from) and [`Pipe`](crate::Pipe).
 impl<M: 'static> Context<'_, M> {
     /// Reads a whole file. One of more than `limit` bytes is an error of kind [`Overflow`](ErrorKind::Overflow).
+    ///
+    /// It comes after this loop's earlier writes to the same path.
     pub fn read_file(
         &mut self,
         path: impl Into<PathBuf>,
@@ -20,10 +24,12 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Vec<u8>, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let path = path.into();
+        let place = path::absolute(&path).unwrap_or_else(|_| path.clone());
+        let file = FileUse::Read(place.clone());
         let read = move || {
             let mut bytes = Vec::new();
             let most = (limit as u64).saturating_add(1);
-            match File::open(&path).and_then(|file| file.take(most).read_to_end(&mut bytes)) {
+            match File::open(place).and_then(|file| file.take(most).read_to_end(&mut bytes)) {
                 Ok(len) if len <= limit => Ok(bytes),
                 Ok(_) => {
                     Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes")))
@@ -31,12 +37,17 @@ impl<M: 'static> Context<'_, M> {
                 Err(error) => Err(Error::io(format_args!("cannot read {path:?}"), error)),
             }
         };
-        self.spawn_job(read, |result| done(result.flatten()))
+        self.start_job(Some(file), read, |_| None, |result| done(result.flatten()))
     }
 
-    /// Creates or replaces a file, as [`fs::write`] does. Two writes that are under way together land in any order.
+    /// Creates or replaces a file, whole or not at all. The result comes once it is on the disk.
     ///
-    /// Like any job it may never start if this handler ends first, so wait for its message before stopping.
+    /// Writes to one file take effect in the order of the calls. A write goes on if this handler stops, and `run` waits
+    /// for it. `run` fails if the write then does, or if it outlasts a shutdown's grace period.
+    ///
+    /// The data goes to a new file in the same folder, which then takes the old one's name. So the folder must be
+    /// writable, and other hard links keep the old content. The file keeps its permissions, and its owner if this
+    /// process may set that. A symbolic link is followed. A device or a FIFO is simply written to.
     pub fn write_file(
         &mut self,
         path: impl Into<PathBuf>,
@@ -44,8 +55,21 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let path = path.into();
-        let write =
-            move || fs::write(&path, data).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error));
-        self.spawn_job(write, |result| done(result.flatten()))
+        let place = path::absolute(&path).unwrap_or_else(|_| path.clone());
+        let file = FileUse::Write(place.clone());
+        let memory = self.charge_memory(data.as_ref().len());
+        let replacement = Replacement::new(place);
+        let write = move || {
+            replacement.write(data.as_ref()).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error))
+        };
+        self.start_job(
+            Some(file),
+            write,
+            |result| result.clone().flatten().err(),
+            move |result| {
+                drop(memory);
+                done(result.flatten())
+            },
+        )
     }
 }

@@ -134,9 +134,22 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Stops this handler after the current callback returns.
     ///
     /// Its children stop first. Then `on_close` is called for each of its streams, and then `on_stop`. The loop
-    /// continues to flush those streams. Messages still in the mailbox are dropped.
+    /// continues to flush those streams. Messages still in the mailbox are dropped, except in a graceful shutdown, which
+    /// delivers them first.
     pub fn stop(&mut self) {
         self.stop_handler(self.id());
+    }
+
+    /// Stops this handler once the shutdown has finished the work under way. This is the default
+    /// [`on_shutdown`](Handler::on_shutdown). Outside a shutdown it is [`stop`](Self::stop).
+    ///
+    /// The connections that the handler has accepted are read no more. It keeps running while any loop of its group
+    /// has messages, jobs or requests, or a client that is still being answered.
+    ///
+    /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
+    /// end in a reset.
+    pub fn stop_when_drained(&mut self) {
+        self.state.begin_draining(self.key());
     }
 
     /// Stops `handler`, as if it had called [`stop`](Self::stop).
@@ -153,15 +166,17 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Starts a graceful shutdown of the loop.
     ///
-    /// The loop closes its listeners, except those opened with `open_during_shutdown`, and calls each handler's
-    /// [`on_shutdown`](Handler::on_shutdown). It aborts whatever is left when the [grace period](crate::Builder::grace)
-    /// ends.
+    /// The loop closes its listeners, except those opened with `open_during_shutdown`, and delivers the messages that
+    /// are waiting. It then calls each handler's [`on_shutdown`](Handler::on_shutdown). It aborts whatever is left when
+    /// the [grace period](crate::Builder::grace) ends.
     pub fn shutdown(&mut self) {
         self.note_shutdown_request();
         self.state.shut_down();
     }
 
     /// Like [`shutdown`](Self::shutdown) with no grace time. It also cuts short a shutdown that is under way.
+    ///
+    /// The messages that this drops are logged, and do not make `run` fail.
     pub fn shutdown_now(&mut self) {
         self.note_shutdown_request();
         self.state.shut_down_now();
@@ -212,10 +227,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Counts `bytes` of application memory against the loop's [`MemoryBudget`](crate::MemoryBudget), until the
     /// returned guard is dropped.
     ///
-    /// Use it for memory held on behalf of clients. That much less is then available to streams. Without a budget this
-    /// does nothing.
+    /// Use it for memory held on behalf of clients. That much less is then available to streams.
     pub fn charge_memory(&self, bytes: usize) -> MemoryCharge {
-        self.state.streams.memory_budget().map(|budget| budget.charge(bytes)).unwrap_or_default()
+        self.state.streams.memory_budget().charge(bytes)
     }
 
     /// The same as [`EventLoop::stats`](crate::EventLoop::stats).

@@ -9,13 +9,18 @@ use std::process::Command;
 
 /// # Child processes
 ///
-/// A process is killed when the handler that owns it stops, and `on_exit` is not called. Processes are always reaped.
+/// A process is killed when the handler that owns it stops, and `on_exit` is not called. So are its descendants, even
+/// after its own exit, except for daemons that have left both their parent and their process group.
+/// [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes are always reaped.
+///
 /// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
 /// the handler in `on_exit`.
 ///
 /// A process inherits none of the loop's file descriptors, and no blocked signals. One small thread waits for each
-/// process. Ctrl-C at the terminal also reaches the process, unless it has
-/// [its own process group](ProcessOptions::own_group).
+/// process.
+///
+/// If this program has a terminal, the process shares it: it can prompt there, and Ctrl-C reaches it. Otherwise it
+/// leads a process group. On Windows it is in a job object.
 impl<A: ?Sized> Scope<'_, A> {
     /// Starts `command` as a child process.
     ///
@@ -31,10 +36,10 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.processes.spawn(self.me, command, options, &mut self.state.streams)
     }
 
-    /// Kills the process immediately, as `SIGKILL` does.
+    /// Kills the process and its descendants immediately, as `SIGKILL` does.
     ///
-    /// Killing a process that has already exited succeeds until its `on_exit` is called. If it has
-    /// [its own process group](ProcessOptions::own_group), the call succeeds for as long as the group has members.
+    /// Killing a process that has already exited succeeds until its `on_exit` is called, and after that for as long as
+    /// it has descendants.
     ///
     /// After a kill, `on_exit` waits only 250 ms for a paused output stream, so a slow reader cannot delay it further.
     /// The remaining output is delivered to `on_read` afterwards, unless the stream is closed.

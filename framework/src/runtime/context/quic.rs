@@ -31,7 +31,7 @@ impl<A: ?Sized> Scope<'_, A> {
         tls: Arc<rustls::ServerConfig>,
         options: &QuicOptions,
     ) -> Result<ListenerId, Error> {
-        let budget = self.state.streams.memory_budget().cloned();
+        let budget = self.state.streams.memory_budget().clone();
         self.state.quic.listen(&mut self.state.listeners, self.me, &at.into(), &tls, options, budget).map(ListenerId)
     }
 

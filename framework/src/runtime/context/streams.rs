@@ -95,13 +95,14 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// Small writes are batched and sent together at the end of the turn.
     ///
-    /// Backpressure is automatic in `on_read`. If a write there leaves the write queue above its
-    /// [high-water mark](StreamOptions::marks), the loop stops reading the stream that `on_read` was called for, until
-    /// the queue drains. An outbound stream is never paused for its own write queue, because two peers could then
-    /// deadlock.
+    /// Backpressure is automatic in `on_read`, and for the results of the [tasks](Self#futures-requests-and-jobs) that
+    /// a stream starts. If a write there leaves the write queue above its [high-water mark](StreamOptions::marks), the
+    /// loop stops reading that stream until the queue drains. An outbound stream is never paused for its own write
+    /// queue, because two peers could then deadlock.
     ///
-    /// Other callbacks cannot be paused. A producer should continue from [`on_write`](crate::Handler::on_write), or it
-    /// will reach the [queue limit](StreamOptions::queue_limit).
+    /// Timers and plain messages cannot be paused. If they add to the full queue of an accepted stream, that stream is
+    /// not read until it drains. A producer should continue from [`on_write`](crate::Handler::on_write), or it will
+    /// reach the [queue limit](StreamOptions::queue_limit).
     #[inline]
     pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
         let data = data.as_ref();
@@ -172,7 +173,7 @@ impl<A: ?Sized> Scope<'_, A> {
     pub fn pace(&mut self, code: impl FnOnce(&mut Self)) -> Option<Drained> {
         let outer = self.state.streams.writer().begin_pacing();
         code(self);
-        self.state.streams.writer().end_pacing(outer)
+        self.state.streams.writer().end_pacing(outer).drained()
     }
 
     /// Returns a future that completes when everything written to the stream has been passed to the OS, or can no
@@ -237,15 +238,16 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Returns whether the loop itself has paused reading from the stream.
     ///
-    /// The loop does so for a full write queue or mailbox, for the stream's [rate limit](StreamOptions::read_rate), or
-    /// for the [`MemoryBudget`](crate::MemoryBudget). A lack of input then does not mean that the peer is idle.
+    /// The loop does so for a full write queue or mailbox, for the stream's [tasks](StreamOptions::task_limit) or its
+    /// [rate limit](StreamOptions::read_rate), for the [`MemoryBudget`](crate::MemoryBudget), or for a shutdown. A lack
+    /// of input then does not mean that the peer is idle.
     pub fn has_backpressure(&self, stream: StreamId) -> bool {
         self.state.streams.get(stream.0).is_some_and(|stream| stream.has_backpressure())
     }
 
     /// Reports how many bytes the application currently buffers for this stream, for example inside a protocol library.
     ///
-    /// Until the stream ends, these bytes count like [a layer's buffers](Layer::buffered). They can cause the stream to
+    /// Until its `on_close`, these bytes count like [a layer's buffers](Layer::buffered). They can cause the stream to
     /// be closed when a [`MemoryBudget`](crate::MemoryBudget) reaches its limit.
     pub fn set_buffered(&mut self, stream: StreamId, bytes: usize) {
         self.state.streams.with(stream.0, |conn| conn.set_program_memory(bytes));
@@ -271,7 +273,15 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.streams.command(stream.0, |conn| conn.close());
     }
 
-    /// Like [`close`](Self::close), but `on_close` receives `error`, as if a callback about the stream had returned it.
+    /// Like [`close`](Self::close), once the [tasks](Self#futures-requests-and-jobs) that the stream has started have
+    /// ended. This is the default [`on_eof`](crate::Handler::on_eof).
+    ///
+    /// If they send nothing for the [flush timeout](StreamOptions::flush_timeout), the stream closes without them.
+    pub fn close_after_tasks(&mut self, stream: StreamId) {
+        self.state.streams.with(stream.0, |conn| conn.close_after_tasks());
+    }
+
+    /// Like [`close`](Self::close), but `on_close` receives `error`. The peer still sees a clean end.
     pub fn close_with_error(&mut self, stream: StreamId, error: Error) {
         self.state.driver.note_output(stream, Output::Close, &[]);
         self.state.streams.command(stream.0, |conn| conn.close_with(error));
@@ -335,6 +345,13 @@ impl<A: ?Sized> Scope<'_, A> {
     /// `on_close`.
     pub fn log_close(&self, stream: StreamId, closed: &Closed) {
         closed.log(stream, self.state.streams.peer(stream.0));
+    }
+
+    /// The stream's owner has no `on_close`, so nobody is told if its output was lost.
+    pub(crate) fn note_default_on_close(&mut self, stream: StreamId, closed: &Closed) {
+        if closed.error().is_some() {
+            self.state.streams.with(stream.0, |conn| conn.report_lost_output(closed));
+        }
     }
 
     /// Attaches `state` to the stream, replacing any value of the same type. The value is dropped after `on_close`.

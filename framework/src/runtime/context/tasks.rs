@@ -2,14 +2,16 @@
 
 use super::{Context, Scope};
 use crate::base::endpoint::{Endpoint, Place};
-use crate::base::error::{Error, ErrorKind, Result, catch};
+use crate::base::error::{Error, Result, catch};
 use crate::base::id::{StreamId, TaskId};
 use crate::base::table::Key;
-use crate::driver::{Lookup, Wanted};
+use crate::driver::{Lookup, SharedDriver, Wanted};
 use crate::mailbox::address::{Address, reply_timeout};
 use crate::source::clock::Clock;
-use crate::source::task::{Producer, Work};
+use crate::source::job::FileUse;
+use crate::source::task::{Claims, Work};
 use crate::stream::async_io::AsyncStream;
+use crate::sync::remote::Notice;
 use crate::sync::reply::{Reply, Response, oneshot, reply_dropped};
 use std::any::Any;
 use std::future::poll_fn;
@@ -23,6 +25,13 @@ use std::time::Duration;
 ///
 /// Each of these methods starts a task that belongs to this handler and is dropped with it. The task's result is
 /// delivered to [`on_message`](crate::Handler::on_message), even if the mailbox is full.
+///
+/// A task that starts in a callback about a stream works for that stream, and so do the tasks that its result starts:
+///
+/// - The writes and sends of its result have the stream's [backpressure](Self::write). If they fill a queue, the tasks
+///   that the result starts deliver nothing until that has drained.
+/// - The stream is not read while it has [many tasks](crate::StreamOptions::task_limit).
+/// - After the peer's EOF, the stream [stays open](Self::close_after_tasks) for their answers.
 impl<M: 'static> Context<'_, M> {
     /// Runs `future` on this loop, and delivers its output to this handler as a message.
     ///
@@ -31,9 +40,7 @@ impl<M: 'static> Context<'_, M> {
     /// It may await anything that needs no particular runtime: a [`Clock`], an [`AsyncStream`], a
     /// [`Response`](crate::Response) or a channel.
     pub fn spawn_future(&mut self, future: impl Future<Output = M> + 'static) -> TaskId {
-        let task = self.add_task(future);
-        self.state.tasks.wake(task);
-        TaskId(task)
+        self.spawn_with(future, Claims::default())
     }
 
     /// Delivers each message that `poll_next` yields to this handler, until it yields `None`.
@@ -57,8 +64,8 @@ impl<M: 'static> Context<'_, M> {
         mut poll_next: impl FnMut(&mut task::Context<'_>) -> Poll<Option<M>> + 'static,
     ) -> TaskId {
         let boxed = |message| Box::new(message) as Box<dyn Any>;
-        let producer = Producer::new(Box::new(move |cx| poll_next(cx).map(|next| next.map(boxed))));
-        let task = self.state.tasks.add(self.address.shared().clone(), Work::Producer(producer));
+        let producer = Work::Producer(Box::new(move |cx| poll_next(cx).map(|next| next.map(boxed))));
+        let task = self.state.add_task(self.address.shared(), producer, Claims::default());
         self.state.tasks.wake(task);
         TaskId(task)
     }
@@ -95,7 +102,7 @@ impl<M: 'static> Context<'_, M> {
             Poll::Pending => Pin::new(&mut sleep).poll(cx).map(|()| Err(reply_timeout(responder, timeout))),
             answered => answered,
         });
-        let task = self.add_task(async { answer(outcome.await) });
+        let task = self.add_task(async { answer(outcome.await) }, Claims { is_awaited: true, ..Claims::default() });
         // Waiting before the question goes out, so that it is the reply that wakes it, at the reply's place in the mailbox.
         self.state.tasks.poll(task);
         to.send_request(reply, question);
@@ -106,29 +113,42 @@ impl<M: 'static> Context<'_, M> {
     /// result as a message.
     ///
     /// `done` converts the result into the message. If `job` panics, the result is an error of kind
-    /// [`Panic`](ErrorKind::Panic).
+    /// [`Panic`](crate::ErrorKind::Panic).
     ///
-    /// Returns an error immediately if [too many jobs](crate::Builder::job_limit) are queued. A running job is never
-    /// waited for: the handler, the loop and the program can all end before it does.
+    /// While [many jobs](crate::Builder::job_limit) wait, the stream or the mailbox that this callback is for is
+    /// paused. Other callbacks cannot be paused, and get an error at the limit.
+    ///
+    /// If this handler stops, a job that has not started never runs, and one that has is not waited for. But a
+    /// graceful shutdown finishes all jobs within its grace period, and `run` waits for those from `on_stop`.
     pub fn spawn_job<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(Result<T, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
+        self.start_job(None, job, |_| None, done)
+    }
+
+    /// `loss_in` finds the failure that must not go unnoticed, if the handler never gets the result.
+    pub(super) fn start_job<T: Send + 'static>(
+        &mut self,
+        file: Option<FileUse>,
+        job: impl FnOnce() -> T + Send + 'static,
+        loss_in: fn(&Result<T, Error>) -> Option<Error>,
+        done: impl FnOnce(Result<T, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
         let (reply, response) = oneshot();
-        let wanted = Wanted::new();
-        let work = || catch(job).map_err(|panic| Error::panic("a job", panic));
-        let deliver = move |result| reply.finish(result);
-        self.state.driver.submit_job(Arc::downgrade(&wanted), work, deliver).map_err(|error| match error.kind() {
-            std::io::ErrorKind::QuotaExceeded => {
-                Error::new(ErrorKind::Overflow, format_args!("cannot start a job: {error}"))
-            }
-            _ => Error::io("cannot start a job", error),
-        })?;
-        Ok(self.spawn_future(async move {
-            let _wanted = wanted;
-            done(response.await)
-        }))
+        let remote = self.state.inbox.remote.clone();
+        let submit = Box::new(move |driver: &SharedDriver, wanted, key| {
+            let work = || catch(job).map_err(|panic| Error::panic("a job", panic));
+            let deliver = move |result| {
+                // First, since the destructor of a result that nobody wants may panic.
+                remote.post(Notice::JobEnded(key, loss_in(&result)));
+                reply.finish(result);
+            };
+            driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
+        });
+        let job = self.state.add_job(self.key(), file, submit)?;
+        Ok(self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..Claims::default() }))
     }
 
     /// Resolves `"host:port"`, and delivers the addresses to this handler as a message.
@@ -149,20 +169,24 @@ impl<M: 'static> Context<'_, M> {
             }
             _ => endpoint.resolve_now(&*self.state.driver).map(|addresses| reply.send(Ok(addresses))),
         };
-        self.spawn_future(async move {
+        let answer = async move {
             let _wanted = wanted;
             let found = if let Err(error) = started { Ok(Err(error)) } else { response.await };
-            done(
-                found.and_then(|found| {
-                    found.map_err(|error| Error::io(format_args!("cannot look up {endpoint}"), error))
-                }),
-            )
-        })
+            let explain = |error| Error::io(format_args!("cannot look up {endpoint}"), error);
+            done(found.and_then(|found| found.map_err(explain)))
+        };
+        self.spawn_with(answer, Claims { is_awaited: true, ..Claims::default() })
     }
 
-    fn add_task(&mut self, future: impl Future<Output = M> + 'static) -> Key {
+    fn spawn_with(&mut self, future: impl Future<Output = M> + 'static, claims: Claims) -> TaskId {
+        let task = self.add_task(future, claims);
+        self.state.tasks.wake(task);
+        TaskId(task)
+    }
+
+    fn add_task(&mut self, future: impl Future<Output = M> + 'static, claims: Claims) -> Key {
         let future = Box::pin(async { Box::new(future.await) as Box<dyn Any> });
-        self.state.tasks.add(self.address.shared().clone(), Work::Future(future))
+        self.state.add_task(self.address.shared(), Work::Future(future), claims)
     }
 }
 
@@ -186,7 +210,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The task delivers no more messages. A job that has not started will never run.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
-        self.state.tasks.cancel(task.0)
+        self.state.tasks.remove(task.0).map(|claims| self.state.release(claims)).is_some()
     }
 
     /// Returns a handle to the loop's clock, which a future can keep.

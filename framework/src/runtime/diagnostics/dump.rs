@@ -50,6 +50,7 @@ fn summary(state: &State) -> String {
     let counts = [
         (state.actors.foreground(), "top-level handlers that have not stopped"),
         (state.streams.describe(None).count(), "streams that are still closing"),
+        (state.jobs.detached(), "jobs and file writes of handlers that have stopped"),
         (state.peers_running, "other loops of its group"),
     ];
     let reasons = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what} ({count})"));

@@ -11,11 +11,14 @@ use crate::mailbox::backpressure;
 use crate::mailbox::shared::MailboxShared;
 use crate::runtime::dyn_handler::Call;
 use crate::runtime::handler::ErrorOrigin;
+use crate::runtime::state::Shutdown;
 use crate::source::listener::Accepted;
 use crate::source::quic::Arrival;
 use crate::stream::events::StreamEvent;
+use crate::stream::flow::writer::{Cause, Origin};
 use crate::stream::input::{ReadEvent, Reader};
 use crate::sync::remote::Notice;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 impl Turn<'_> {
@@ -148,7 +151,7 @@ impl Turn<'_> {
     fn deliver(&mut self, key: Key, event: ReadEvent, reader: &Reader) {
         let stream = StreamId(key);
         match event {
-            ReadEvent::Data(payload) => self.as_source(key, |turn| {
+            ReadEvent::Data(payload) => self.as_source(key, payload.len(), |turn| {
                 let data = &reader.lent()[payload];
                 turn.observe_for_stream(key, "on_read", Subject::Input(stream, data));
                 let read =
@@ -157,9 +160,7 @@ impl Turn<'_> {
                     turn.on_read_error(key, error);
                 }
             }),
-            ReadEvent::Datagram(from) => {
-                self.deliver_datagram(key, Call::Datagram(stream, from, reader.datagrams.latest()))
-            }
+            ReadEvent::Datagram(from) => self.deliver_datagram(key, from, reader.datagrams.latest()),
             ReadEvent::Handshake => self.call_for_stream(key, Call::Handshake(stream)),
             ReadEvent::BadFrame(error) => self.deliver_bad_frame(key, error),
             ReadEvent::Eof => {
@@ -174,29 +175,29 @@ impl Turn<'_> {
         if error.kind() == ErrorKind::BadMessage {
             self.deliver_bad_frame(key, error.into_cause());
         } else {
-            self.close_with(key, error);
+            self.cut_short(key, error);
         }
     }
 
     #[cold]
     fn deliver_bad_frame(&mut self, key: Key, error: Error) {
         self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
-        self.close_with(key, error);
+        self.state.streams.command(key, |conn| conn.close_with(error));
     }
 
     /// Makes a callback that pauses the stream if it writes to a full queue or mailbox.
     #[inline(always)]
-    fn as_source(&mut self, key: Key, callback: impl FnOnce(&mut Self)) {
-        self.state.streams.writer().set_source(Some(key));
+    fn as_source(&mut self, key: Key, len: usize, callback: impl FnOnce(&mut Self)) {
+        self.state.streams.writer().cause = Cause::Input(key, len);
         let ((), full_mailboxes) = backpressure::track(|| callback(self));
-        self.state.streams.writer().set_source(None);
+        self.state.streams.writer().cause = Cause::Other;
         if let Some(mailboxes) = full_mailboxes {
             self.hold_for(key, mailboxes);
         }
     }
 
-    #[cold]
-    fn hold_for(&mut self, key: Key, mailboxes: Vec<Arc<MailboxShared>>) {
+    #[inline(never)]
+    pub(super) fn hold_for(&mut self, key: Key, mailboxes: Vec<Arc<MailboxShared>>) {
         for mailbox in mailboxes {
             self.state.streams.with(key, |conn| conn.hold());
             mailbox.wake_when_low(self.state.inbox.remote.waker(Notice::Drained, key));
@@ -204,10 +205,11 @@ impl Turn<'_> {
     }
 
     #[inline(never)]
-    fn deliver_datagram(&mut self, key: Key, call: Call<'_>) {
+    fn deliver_datagram(&mut self, key: Key, from: SocketAddr, data: &[u8]) {
         let Some(owner) = self.state.streams.owner(key) else { return };
+        let call = Call::Datagram(StreamId(key), from, data);
         self.observe(owner, call.name(), Subject::Other(&call));
-        self.as_source(key, |turn| {
+        self.as_source(key, data.len(), |turn| {
             if let Err(error) =
                 turn.invoke(owner, call.name(), Some(StreamId(key)), |dyn_handler, scope| dyn_handler.call(scope, call))
             {
@@ -218,41 +220,47 @@ impl Turn<'_> {
 
     pub(super) fn serve_stream_events(&mut self) {
         self.steps(self.state.streams.work().events.len(), |turn| {
-            turn.deliver_stream_event();
+            if let Some((key, event)) = turn.state.streams.next_event() {
+                turn.deliver_stream_event(key, event);
+            }
             true
         });
     }
 
     #[inline]
-    fn deliver_stream_event(&mut self) {
-        if let Some((key, event)) = self.state.streams.next_event() {
-            let stream = StreamId(key);
-            match event {
-                StreamEvent::Adopted => self.call_for_stream(key, Call::Adopt(stream)),
-                StreamEvent::Connected => self.call_for_stream(key, Call::Connect(stream)),
-                StreamEvent::Written => {
-                    self.observe_for_stream(key, "on_write", Subject::Other(&stream));
-                    self.invoke_for_stream(key, "on_write", |dyn_handler, scope| dyn_handler.write(scope, stream));
+    pub(super) fn deliver_stream_event(&mut self, key: Key, event: StreamEvent) {
+        let stream = StreamId(key);
+        match event {
+            StreamEvent::Adopted => self.call_for_stream(key, Call::Adopt(stream)),
+            StreamEvent::Connected => self.call_for_stream(key, Call::Connect(stream)),
+            StreamEvent::Written => {
+                self.observe_for_stream(key, "on_write", Subject::Other(&stream));
+                let origin = Origin { stream: key, is_request: false };
+                self.invoke_for_stream(origin, "on_write", |dyn_handler, scope| dyn_handler.write(scope, stream));
+            }
+            StreamEvent::Error(error) => {
+                if let Some(owner) = self.state.streams.owner(key) {
+                    self.call(owner, Call::Error(ErrorOrigin::Stream(stream), error));
                 }
-                StreamEvent::Error(error) => {
-                    if let Some(owner) = self.state.streams.owner(key) {
-                        self.call(owner, Call::Error(ErrorOrigin::Stream(stream), error));
-                    }
+            }
+            StreamEvent::Closed(closed) => {
+                tracing::closed(self.state, key, &closed);
+                if let Some(owner) = self.state.streams.owner(key) {
+                    self.call(owner, Call::Close(stream, closed));
                 }
-                StreamEvent::Closed(closed) => {
-                    tracing::closed(self.state, key, &closed);
-                    if let Some(owner) = self.state.streams.owner(key) {
-                        self.call(owner, Call::Close(stream, closed));
-                    }
-                    self.state.disown(key);
-                }
+                self.state.disown(key);
             }
         }
     }
 
     pub(super) fn call_for_stream(&mut self, stream: Key, call: Call<'_>) {
+        let is_new = matches!(call, Call::Accept(..) | Call::Adopt(_));
+        let origin = Origin { stream, is_request: matches!(call, Call::Eof(_)) };
         self.observe_for_stream(stream, call.name(), Subject::Other(&call));
-        self.invoke_for_stream(stream, call.name(), |dyn_handler, scope| dyn_handler.call(scope, call));
+        self.invoke_for_stream(origin, call.name(), |dyn_handler, scope| dyn_handler.call(scope, call));
+        if is_new && self.state.shutdown != Shutdown::No {
+            self.state.note_new_stream(stream);
+        }
     }
 
     #[inline(always)]
@@ -266,9 +274,12 @@ impl Turn<'_> {
 
     /// Makes a callback whose error costs only the stream.
     #[inline(always)]
-    fn invoke_for_stream(&mut self, stream: Key, name: &str, callback: impl Callback) {
-        if let Err(error) = self.invoke_owner(stream, name, callback) {
-            self.close_with(stream, error);
+    fn invoke_for_stream(&mut self, origin: Origin, name: &str, callback: impl Callback) {
+        self.state.streams.writer().cause = Cause::Event(origin);
+        let result = self.invoke_owner(origin.stream, name, callback);
+        self.state.streams.writer().cause = Cause::Other;
+        if let Err(error) = result {
+            self.cut_short(origin.stream, error);
         }
     }
 
@@ -279,7 +290,7 @@ impl Turn<'_> {
     }
 
     #[cold]
-    fn close_with(&mut self, stream: Key, error: Error) {
-        self.state.streams.command(stream, |conn| conn.close_with(error));
+    fn cut_short(&mut self, stream: Key, error: Error) {
+        self.state.streams.command(stream, |conn| conn.cut_short(error));
     }
 }

@@ -13,7 +13,7 @@ use crate::runtime::context::Context;
 use crate::runtime::dyn_handler::{Call, DynHandler, HandlerCell};
 use crate::runtime::state::Shutdown;
 use crate::source::timer::TimerPayload;
-
+use crate::stream::close::OwnerEnd;
 use std::any::Any;
 
 /// How many timers, tasks or messages of a stopping handler are dropped between two looks at a pump's budget.
@@ -33,11 +33,21 @@ impl Turn<'_> {
     fn lifecycle_step(&mut self) {
         if let Some((handler, dyn_handler)) = self.state.pending_start.pop_front() {
             self.start(handler.index(), dyn_handler);
+        } else if self.state.drain.has_just_begun() {
+            self.state.note_backlogs();
+            self.keep_to_grace();
         } else if !self.state.overdue_streams.is_empty() {
             self.state.abort_overdue_stream();
         } else if self.state.actors.is_tearing_down() {
             if let Some(handler) = self.state.actors.next_to_tear_down() {
                 self.tear_down(handler);
+            }
+        } else if self.state.streams.has_memory_to_free() {
+            if let Some((stream, event)) = self.state.streams.next_event_to_free() {
+                self.deliver_stream_event(stream, event);
+            }
+            if !self.state.streams.has_memory_to_free() {
+                self.state.streams.check_memory();
             }
         } else if let Some(handler) = self.state.actors.next_to_shut_down() {
             self.keep_to_grace();
@@ -46,6 +56,7 @@ impl Turn<'_> {
                 return self.state.actors.queue_shutdown(handler);
             }
             self.call(handler.index(), Call::Shutdown);
+            self.state.note_warned(handler);
         }
     }
 
@@ -59,6 +70,10 @@ impl Turn<'_> {
     /// Takes a handler whose children are gone one step further. Every handler ends here.
     fn tear_down(&mut self, handler: Key) {
         let index = handler.index();
+        let is_stopping = self.state.actors.table().get(handler).is_some_and(|actor| actor.stage == Stage::Stopping);
+        if is_stopping && self.state.shutdown != Shutdown::No && self.deliver_last_message(handler) {
+            return;
+        }
         let streams = &mut self.state.streams;
         let Some(actor) = self.state.actors.get_mut(handler) else { return };
         match (actor.stage, streams.first_of(Some(index))) {
@@ -66,14 +81,22 @@ impl Turn<'_> {
                 actor.stage = Stage::Closing { newer: streams.next_key() }
             }
             (stage, Some(stream)) => {
-                let closed = streams.with(stream, |conn| conn.close_for_owner(stage == Stage::Panicked));
+                let end = match &actor.failure {
+                    _ if stage == Stage::Panicked => OwnerEnd::Panicked,
+                    Some(failure) => OwnerEnd::Failed(failure.kind()),
+                    None => OwnerEnd::Stopped,
+                };
+                let closed = streams.with(stream, |conn| conn.close_for_owner(end));
                 let closed = closed.expect("the key was just found");
                 tracing::closed(self.state, stream, &closed);
                 match stage {
                     Stage::Closing { newer } if stream.serial() < newer.serial() => {
                         self.call(index, Call::Close(StreamId(stream), closed));
                     }
-                    _ => closed.log(StreamId(stream), self.state.streams.peer(stream)),
+                    _ => {
+                        closed.log(StreamId(stream), self.state.streams.peer(stream));
+                        self.state.streams.with(stream, |conn| conn.report_lost_output(&closed));
+                    }
                 }
                 self.state.disown(stream);
             }
@@ -95,7 +118,7 @@ impl Turn<'_> {
         {
             return;
         }
-        if (0..DROPS_PER_STEP).all(|_| state.timers.cancel_one_of(index) || state.tasks.cancel_one_of(index)) {
+        if (0..DROPS_PER_STEP).all(|_| state.timers.cancel_one_of(index) || state.end_one_task_of(index)) {
             return;
         }
         state.signals.unwatch(handler, |_| true);
@@ -171,32 +194,48 @@ impl Turn<'_> {
         }
     }
 
-    /// Cuts the present turn short at the end of the grace time, however much each source still has.
-    pub(super) fn keep_to_grace(&mut self) {
+    /// Cuts the present turn short at the cutoff or the end of the grace time, however much each source still has.
+    fn keep_to_grace(&mut self) {
         if let Some(deadline) = self.state.grace_deadline()
             && self.runner.is_in_run
         {
+            let deadline = self.state.drain.cutoff().map_or(deadline, |cutoff| cutoff.min(deadline));
             self.budget.end_at(self.state.driver.now(), deadline);
         }
     }
 
-    /// Once the grace time has ended, that comes before all other work.
+    /// Once the cutoff or the end of the grace time has come, that goes before all other work.
     #[cold]
     pub(super) fn begin_turn_of_shutdown(&mut self) {
+        self.state.drain.membership.begin_turn();
+        let Some(deadline) = self.state.grace_deadline() else { return };
+        let now = self.state.driver.now();
+        if self.state.drain.cutoff().is_some_and(|cutoff| cutoff <= now) {
+            self.state.on_cutoff();
+        }
         self.keep_to_grace();
-        let has_ended = self.state.grace_deadline().is_some_and(|deadline| deadline <= self.state.driver.now());
-        if has_ended {
-            self.settle();
+        if deadline <= now {
             self.end_grace();
         }
     }
 
+    #[cold]
+    pub(super) fn end_turn_of_shutdown(&mut self) {
+        while self.state.advance_shutdown() {
+            self.settle();
+        }
+        self.settle();
+    }
+
     /// Aborts what is left of a shutdown. A stream opened by the last callbacks meets the same end a turn later.
     pub(super) fn end_grace(&mut self) {
+        self.state.on_grace_end();
+        self.settle();
         self.state.streams.flush_all();
         self.state.overdue_streams = self.state.streams.keys();
         self.state.actors.stop_all();
         self.settle();
+        self.state.jobs.abandon_detached();
     }
 
     /// Runs the host's code as if it were one of the handler's callbacks.

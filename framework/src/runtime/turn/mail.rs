@@ -7,13 +7,18 @@ use crate::base::id::StreamId;
 use crate::base::table::{Index, Key};
 use crate::mailbox::backpressure;
 use crate::mailbox::queue::Mail;
-use crate::mailbox::shared::SystemMessage;
+use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
 use crate::source::task::Output;
+use crate::stream::flow::pacing::Pacing;
+use crate::stream::flow::writer::{Cause, Origin};
 use crate::stream::transfer::DetachedStream;
 use crate::sync::remote::Notice;
 use std::any::Any;
+use std::sync::Arc;
+
+type Mailboxes = Vec<Arc<MailboxShared>>;
 
 /// How far a turn has come with its mail.
 #[derive(Default)]
@@ -79,15 +84,17 @@ impl Turn<'_> {
                     state.streams.with(stream, |conn| conn.on_chunk(&mut chunk));
                     drop_guarded(chunk);
                 }
+                Some(Notice::JobEnded(job, failure)) => state.on_job_end(job, failure),
                 Some(Notice::Exited(process)) => state.processes.on_exited(process),
                 Some(Notice::Memory) => {
-                    if state.streams.memory_budget().is_some_and(|budget| budget.loop_count() > 1) {
+                    if state.streams.memory_budget().loop_count() > 1 {
                         state.driver.end_recording("the memory budget is shared with another loop");
                     }
                     state.streams.on_memory_notice();
                 }
                 Some(Notice::Shutdown) => state.shut_down(),
                 Some(Notice::ShutdownNow) => state.shut_down_now(),
+                Some(Notice::Lull(lull)) => state.on_lull(lull),
                 Some(Notice::PeerFinished) => state.peers_running = state.peers_running.saturating_sub(1),
             }
         }
@@ -102,12 +109,9 @@ impl Turn<'_> {
         let index = handler.index();
         self.steps(self.runner.limits.messages, |turn| {
             last =
-                if turn.state.actors.is_running(handler) { turn.dyn_handler(index).next_mail() } else { Mail::Nothing };
+                if turn.state.actors.takes_mail(handler) { turn.dyn_handler(index).next_mail() } else { Mail::Nothing };
             match last {
-                Mail::Message => {
-                    turn.observe(index, "on_message", Subject::Other(&""));
-                    turn.invoke_or_fail(index, "on_message", None, |dyn_handler, scope| dyn_handler.message(scope));
-                }
+                Mail::Message => turn.deliver_message(index),
                 Mail::SystemMessage => turn.handle_system_message(index),
                 Mail::Later | Mail::Nothing => return false,
             }
@@ -121,12 +125,64 @@ impl Turn<'_> {
         progress.is_last_round |= matches!(last, Mail::Later);
     }
 
-    /// Makes a callback that holds its producer back if it writes to a full queue or mailbox.
-    fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>) {
-        let outer = self.state.streams.writer().begin_pacing();
+    #[inline(always)]
+    fn deliver_message(&mut self, handler: Index) {
+        self.observe(handler, "on_message", Subject::Other(&""));
+        self.state.streams.writer().cause = Cause::Mail;
+        self.invoke_or_fail(handler, "on_message", None, |dyn_handler, scope| dyn_handler.message(scope));
+        self.state.streams.writer().cause = Cause::Other;
+    }
+
+    /// In a shutdown, a handler that is stopping first gets the messages that it has accepted. False once it has.
+    pub(super) fn deliver_last_message(&mut self, handler: Key) -> bool {
+        let index = handler.index();
+        let Some(actor) = self.state.actors.get_mut(handler).filter(|actor| actor.failure.is_none()) else {
+            return false;
+        };
+        let Some(dyn_handler) = &self.runner.handlers[index as usize] else { return false };
+        let left = *actor.last_messages.get_or_insert_with(|| dyn_handler.seal_mailbox());
+        if left == 0 || !self.state.has_time_for_mail() {
+            return false;
+        }
+        match self.dyn_handler(index).next_mail() {
+            Mail::Message => {
+                if let Some(actor) = self.state.actors.get_mut(handler) {
+                    actor.last_messages = Some(left - 1);
+                }
+                self.deliver_message(index);
+            }
+            Mail::SystemMessage => drop(self.dyn_handler(index).system_message()),
+            Mail::Later => {}
+            Mail::Nothing => return false,
+        }
+        true
+    }
+
+    /// Delivers a task's message. Returns the full queues and mailboxes that the callback has written to.
+    fn deliver_paced(&mut self, handler: Index, message: Box<dyn Any>, cause: Cause) -> (Pacing, Mailboxes) {
+        let writer = self.state.streams.writer();
+        let outer = writer.begin_pacing();
+        writer.cause = cause;
         let ((), mailboxes) = backpressure::track(|| self.call(handler, Call::BoxedMessage(message)));
-        let queues = self.state.streams.writer().end_pacing(outer);
-        self.state.tasks.resume_after(producer, queues, mailboxes.unwrap_or_default());
+        let writer = self.state.streams.writer();
+        writer.cause = Cause::Other;
+        (writer.end_pacing(outer), mailboxes.unwrap_or_default())
+    }
+
+    fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
+        let (queues, mailboxes) = self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event));
+        self.state.tasks.wait_for(producer, queues.drained(), &mailboxes);
+        self.state.tasks.wake(producer);
+    }
+
+    /// What the result of a stream's task fills holds back that stream, and the tasks that the result starts.
+    fn deliver_result(&mut self, handler: Index, message: Box<dyn Any>, origin: Option<Origin>) {
+        let Some(origin) = origin else { return self.call(handler, Call::BoxedMessage(message)) };
+        let (queues, mailboxes) = self.deliver_paced(handler, message, Cause::Result(origin));
+        while let Some(task) = self.state.tasks.follow_ups.pop() {
+            self.state.tasks.wait_for(task, queues.drained(), &mailboxes);
+        }
+        self.hold_for(origin.stream, mailboxes);
     }
 
     #[inline(never)]
@@ -139,8 +195,13 @@ impl Turn<'_> {
             SystemMessage::Task(task) => {
                 match self.timed(handler, "future", None, |turn| catch(|| turn.state.tasks.poll(task))) {
                     Ok(None) => {}
-                    Ok(Some(Output::Last(message))) => self.call(handler, Call::BoxedMessage(message)),
-                    Ok(Some(Output::Item(message))) => self.deliver_item(handler, task, message),
+                    Ok(Some(Output::Last(message, claims))) => {
+                        if let Some(message) = message {
+                            self.deliver_result(handler, message, claims.origin());
+                        }
+                        self.state.release(claims);
+                    }
+                    Ok(Some(Output::Item(message, origin))) => self.deliver_item(handler, task, message, origin),
                     Err(panic) => self.on_panic(handler, "future", panic),
                 }
             }

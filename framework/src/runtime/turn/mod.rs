@@ -93,8 +93,15 @@ impl Runner {
         }
     }
 
-    pub fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take().inspect(|failure| self.taken_failure = Some(failure.clone()))
+    /// A handler's failure, or else what was lost.
+    pub fn take_failure(&mut self, state: &State) -> Option<Error> {
+        let loss = state.inbox.remote.take_loss();
+        let Some(failure) = self.failure.take() else { return loss };
+        if let Some(loss) = loss {
+            log::error!("{loss}");
+        }
+        self.taken_failure = Some(failure.clone());
+        Some(failure)
     }
 
     fn has_started(&self, handler: Index) -> bool {
@@ -291,6 +298,8 @@ impl<'a> Turn<'a> {
                 DeadlineKind::ProcessRecheck => turn.state.processes.recheck(),
                 DeadlineKind::GroupRecheck => turn.state.processes.recheck_groups(),
                 DeadlineKind::Memory => turn.state.streams.on_memory_deadline(),
+                DeadlineKind::Jobs => turn.state.on_jobs_deadline(),
+                DeadlineKind::Cutoff => turn.state.on_cutoff(),
                 DeadlineKind::Trim => turn.state.on_trim_deadline(),
                 DeadlineKind::Timer => match turn.state.timers.tick(due, now_nanos) {
                     Some(tick) => turn.fire_timer(tick),
@@ -318,6 +327,9 @@ impl<'a> Turn<'a> {
     fn finish_turn(&mut self) {
         if self.runner.is_before_sleep_due || !self.state.sleep_watchers.is_empty() {
             self.call_before_sleep();
+        }
+        if self.state.shutdown != Shutdown::No {
+            self.end_turn_of_shutdown();
         }
         self.flush();
         self.state.streams.settle_memory();

@@ -33,7 +33,7 @@ pub(super) struct Acceptor {
     most_handshakes: usize,
     /// Each handshake holds a clone.
     handshakes: Rc<()>,
-    budget: Option<MemoryBudget>,
+    budget: MemoryBudget,
     charges_handshakes: bool,
 }
 
@@ -66,7 +66,7 @@ impl Acceptor {
     fn judge(&self, client: &Incoming, listeners: &Listeners) -> Verdict {
         let Some((_, is_paused)) = listeners.owner_and_pause(self.listener) else { return Verdict::Refuse };
         let handshakes = Rc::strong_count(&self.handshakes) - 1;
-        let is_short_of_memory = self.budget.as_ref().is_some_and(|budget| budget.used() >= budget.limit());
+        let is_short_of_memory = self.budget.used() >= self.budget.limit();
         if is_paused || handshakes >= self.most_handshakes || is_short_of_memory && handshakes >= 4 {
             return Verdict::Later;
         }
@@ -77,8 +77,7 @@ impl Acceptor {
         if !self.limit.0.try_acquire() {
             return Verdict::Refuse;
         }
-        let charge =
-            self.budget.as_ref().filter(|_| self.charges_handshakes).map(|budget| budget.charge(HANDSHAKE_MEMORY));
+        let charge = self.charges_handshakes.then(|| self.budget.charge(HANDSHAKE_MEMORY));
         let handshake = Some((self.handshakes.clone(), charge));
         let mut admission = Admission { limit: self.limit.clone(), address_limit: None, handshake };
         if let Some(limit) = &self.address_limit {
@@ -124,7 +123,7 @@ impl Quic {
         place: &Place,
         tls: &rustls::ServerConfig,
         options: &QuicOptions,
-        budget: Option<MemoryBudget>,
+        budget: MemoryBudget,
     ) -> Result<Key, Error> {
         let config = server_config(tls, options)
             .map_err(|cause| Error::invalid("QUIC cannot use this TLS configuration").caused_by(cause))?;

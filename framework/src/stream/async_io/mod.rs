@@ -12,6 +12,7 @@ pub use stream::AsyncStream;
 use super::close::CloseReason;
 use super::conn::Conn;
 use super::input::{ReadEvent, Reader};
+use super::output::Payload;
 use crate::base::error::{Error, Result};
 use crate::sync::remote::Notice;
 use shared::{AsyncShared, CloseRequest, Status};
@@ -42,6 +43,7 @@ impl Conn<'_> {
         let shared = AsyncShared::new(self.notifier(), self.stream.input.is_finished(), self.shared.pool.clone());
         let future = Rc::new(RefCell::new(shared));
         self.stream.pipeline.set_future(Some(future.clone()));
+        self.stream.output.stop_gathering();
         // The future is woken by the same event.
         self.set_wants_on_write(true);
         self.set_framing(None);
@@ -76,7 +78,7 @@ impl Conn<'_> {
             let output = future.borrow_mut().take_output();
             if !output.is_empty() {
                 self.shared.driver.note_output(self.id(), crate::driver::Output::Write, output.as_slice());
-                self.write(output.as_slice());
+                self.write_bytes(None, Payload::Borrowed(output.as_slice()));
             }
         }
         let result = operation(self);

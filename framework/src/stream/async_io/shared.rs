@@ -29,6 +29,7 @@ pub(super) struct Status {
 pub(in crate::stream) struct AsyncShared {
     input: Buffer,
     has_eof: bool,
+    has_had_input: bool,
     holds_stream: bool,
     reader: Option<Waker>,
 
@@ -126,6 +127,7 @@ impl AsyncShared {
         Self {
             input: Buffer::default(),
             has_eof,
+            has_had_input: false,
             holds_stream: false,
             reader: None,
             output: Buffer::default(),
@@ -145,6 +147,11 @@ impl AsyncShared {
         self.input.len()
     }
 
+    /// The future has been given input, and is not yet waiting for more.
+    pub fn is_answering(&self) -> bool {
+        self.has_had_input && self.reader.is_none()
+    }
+
     pub(super) fn close_request(&self) -> CloseRequest {
         self.close_request
     }
@@ -162,6 +169,7 @@ impl AsyncShared {
 
     pub(super) fn add_input(&mut self, data: &[u8]) -> Option<Waker> {
         self.input.append(data, &self.pool);
+        self.has_had_input = true;
         self.reader.take()
     }
 

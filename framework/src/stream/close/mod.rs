@@ -2,6 +2,7 @@
 
 mod counts;
 mod outcome;
+mod shutdown;
 
 pub use counts::CloseCounts;
 pub use outcome::{CloseReason, Closed};
@@ -24,8 +25,18 @@ struct Outcome {
     /// `None` stands for a clean close.
     reason: Option<CloseReason>,
     discarded: usize,
+    /// Its output may end in the middle of a reply, so a reset follows it in place of an EOF.
+    is_cut_short: bool,
     /// Where it goes once it is released.
     destination: Option<Arc<MailboxShared>>,
+}
+
+/// How a stream's owner has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OwnerEnd {
+    Stopped,
+    Failed(ErrorKind),
+    Panicked,
 }
 
 #[derive(Default)]
@@ -64,6 +75,27 @@ impl Conn<'_> {
 
     pub(super) fn count_discarded(&mut self, bytes: usize) {
         self.outcome_mut().discarded += bytes;
+    }
+
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.is_cut_short)
+    }
+
+    /// Comes before a close. Output that has been ended already is whole, and so is reported by a closing handshake.
+    fn mark_cut_short(&mut self, cause: ErrorKind) {
+        if !self.stream.output.takes_writes() {
+            return;
+        }
+        self.outcome_mut().is_cut_short = !self.stream.has_closing_handshake();
+        let is_cut_short = self.is_cut_short();
+        if let Some(layers) = self.stream.pipeline.layers_mut() {
+            layers.set_ending(Ending::Failed(cause), is_cut_short);
+        }
+    }
+
+    /// Whether the output is to end in a reset, and the transport has one.
+    pub(super) fn ends_in_reset(&self) -> bool {
+        self.is_cut_short() && matches!(self.stream.kind, Kind::Tcp(_) | Kind::Channel(_))
     }
 
     pub(super) fn set_destination(&mut self, destination: Arc<MailboxShared>) {
@@ -117,16 +149,25 @@ impl Conn<'_> {
         self.close();
     }
 
+    /// Like `close_with`, but the peer sees that its reply is not whole.
+    pub fn cut_short(&mut self, error: Error) {
+        self.mark_cut_short(error.kind());
+        self.close_with(error);
+    }
+
     /// Closes a stream because its owner is stopping, and says what to tell the owner. Follow it with `disown`.
-    pub fn close_for_owner(&mut self, owner_panicked: bool) -> Closed {
+    pub fn close_for_owner(&mut self, owner_end: OwnerEnd) -> Closed {
         if self.is_moving() {
             self.set_reason(CloseReason::Moved);
         } else if self.stream.phase < Phase::Lingering {
             self.set_reason(CloseReason::OwnerStopped);
             // What was closed before the panic is whole.
-            if owner_panicked && self.stream.phase < Phase::Closing {
+            if owner_end == OwnerEnd::Panicked && self.stream.phase < Phase::Closing {
                 self.end(CloseMode::Reset);
             } else {
+                if let OwnerEnd::Failed(cause) = owner_end {
+                    self.mark_cut_short(cause);
+                }
                 self.with_future_in_step(Self::close);
             }
         }
@@ -171,7 +212,7 @@ impl Conn<'_> {
             Some(_) => Ending::OwnerStopped,
         };
         if let Some(layers) = self.stream.pipeline.layers_mut() {
-            layers.set_ending(ending);
+            layers.set_ending(ending, false);
         }
     }
 
@@ -182,7 +223,9 @@ impl Conn<'_> {
 
     /// All output has gone to the OS, so the owner can be told. The socket stays until the peer has finished too.
     pub(super) fn linger(&mut self) {
-        if self.stream.input.has_socket_eof() || !self.stream.kind.is_connection() {
+        // A reset would destroy what the OS has yet to deliver.
+        let is_done = if self.ends_in_reset() { self.in_transit() == 0 } else { self.stream.input.has_socket_eof() };
+        if is_done || !self.stream.kind.is_connection() {
             return self.end(CloseMode::Fin);
         }
         self.stream.phase = Phase::Lingering;
@@ -226,7 +269,8 @@ impl Conn<'_> {
         }
         self.before_end();
         self.stream.phase = Phase::Ended;
-        self.close_transport(if self.stream.queued() > 0 { CloseMode::Reset } else { mode });
+        let is_whole = self.stream.queued() == 0 && !self.ends_in_reset();
+        self.close_transport(if is_whole { mode } else { CloseMode::Reset });
         self.shared.freed_descriptor = true;
         self.stream.settings.leave_limits(|| self.stream.kind.peer());
 
@@ -243,6 +287,23 @@ impl Conn<'_> {
         if closed.error().is_some() || closed.discarded > 0 {
             closed.log(self.id(), self.stream.kind.peer());
         }
+        self.report_lost_output(&closed);
         self.shared.deferred.push(Deferred::Remove(self.key));
+    }
+
+    /// No handler is told how the stream has ended. If that lost the program's results, `run` must fail.
+    pub fn report_lost_output(&self, closed: &Closed) {
+        let Some(place) = self.stream.settings.results else { return };
+        let Some(error) = closed.error() else { return };
+        let is_lost = match error.kind() {
+            // Its reader has had enough.
+            ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
+            ErrorKind::Io(_) | ErrorKind::Panic => true,
+            _ => closed.discarded > 0,
+        };
+        if is_lost {
+            let loss = Error::new(error.kind(), format_args!("output to {place} was lost"));
+            self.shared.remote.report_loss(loss.caused_by(error.clone()));
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod pacing;
 pub(super) mod rate;
+pub(crate) mod tasks;
+pub(crate) mod writer;
 
 use super::conn::{Conn, Deferred};
 use super::output::Queue;
@@ -14,6 +16,7 @@ use pacing::{Drained, Pacing, Permit};
 use std::mem;
 use std::rc::Rc;
 use std::time::Instant;
+use writer::Cause;
 
 /// Why a stream is paused: the lowest bit for its handler's `pause`, and the rest count the loop's own holds.
 #[derive(Clone, Copy, Default)]
@@ -47,17 +50,30 @@ enum Level {
     Stalled,
 }
 
+/// What a full queue does to the input of its own stream.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+enum OwnInput {
+    #[default]
+    Flows,
+    /// It is held once there is some. Until then the peer's silence still counts for the read timeout.
+    ToHold,
+    Held,
+}
+
 /// How full one stream's queue is, and whom that holds back.
 #[derive(Default)]
 pub(super) struct Pressure {
     level: Level,
+    own_input: OwnInput,
+    /// Streams other than its own.
     paused_streams: Vec<Key>,
     paced_writers: Vec<Permit>,
     /// For those two, which in a broadcast grow with the speakers times the members.
     memory: Option<Counted>,
     /// They are dropped with the queue, once that is empty.
     flush_waiters: Vec<Permit>,
-    /// Bytes that do not count against the hard limit: see `StreamOptions::stall_time`.
+    /// Bytes that do not count against the hard limit, since their writers have been held back: the results of the
+    /// stream's own tasks, and what `StreamOptions::stall_time` exempts.
     allowance: usize,
 }
 
@@ -65,35 +81,6 @@ impl Pressure {
     fn count(&mut self, bytes: usize, pool: &Pool) {
         // The lists grow by doubling.
         self.memory.get_or_insert_with(|| Counted::new(0, pool)).add(2 * bytes);
-    }
-}
-
-/// Whoever is writing now, and so is held back if a write finds a full queue.
-#[derive(Default)]
-pub(crate) struct Writer {
-    /// The stream whose input is being handled.
-    source: Option<Key>,
-    pacing: Option<Pacing>,
-}
-
-impl Writer {
-    #[inline]
-    pub fn set_source(&mut self, source: Option<Key>) {
-        self.source = source;
-    }
-
-    #[inline]
-    pub(super) fn is_source(&self, stream: Key) -> bool {
-        self.source == Some(stream)
-    }
-
-    /// Returns what to give to `end_pacing`.
-    pub fn begin_pacing(&mut self) -> Option<Pacing> {
-        self.pacing.replace(Pacing::default())
-    }
-
-    pub fn end_pacing(&mut self, outer: Option<Pacing>) -> Option<Drained> {
-        mem::replace(&mut self.pacing, outer)?.into_future()
     }
 }
 
@@ -139,7 +126,7 @@ impl Conn<'_> {
         let pressure = self.stream.output.queue_mut()?.pressure_mut();
         let mut pacing = Pacing::default();
         sweep_and_push(&mut pressure.flush_waiters, pacing.permit().clone(), |permit| permit.is_wanted());
-        pacing.into_future()
+        pacing.drained()
     }
 
     #[inline]
@@ -184,18 +171,22 @@ impl Conn<'_> {
 
     #[inline(never)]
     fn hold_writer(&mut self, len: usize) {
-        if self.level() == Level::Low {
+        let was_high = self.level() != Level::Low;
+        if !was_high {
             self.start_stall_time();
             self.update_deadline();
         }
-        let is_outbound = self.stream.settings.is_outbound;
+        // If both ends of a connection stopped reading until the other did, they would deadlock.
+        let may_hold_own = !self.stream.settings.is_outbound;
+        let cause = self.shared.writer.cause;
+        let is_own = cause.source() == Some(self.key);
         let Some(pressure) = self.stream.output.queue_mut().map(Queue::pressure_mut) else { return };
         let is_stalled = pressure.level == Level::Stalled;
-        // If both ends of a connection stopped reading until the other did, they would deadlock.
-        let may_pause = |source: &Key| if *source == self.key { !is_outbound } else { !is_stalled };
-        let source = self.shared.writer.source.filter(may_pause);
+        let other = cause.source().filter(|_| !is_own && !is_stalled);
         let pacing = self.shared.writer.pacing.as_mut().filter(|_| !is_stalled);
-        if (source.is_some() || pacing.is_some()) && matches!(pressure.level, Level::High { stalls_at: Some(_) }) {
+        let is_held_back = is_own && may_hold_own || other.is_some() || pacing.is_some();
+        let is_own_result = is_own && may_hold_own && matches!(cause, Cause::Result(_));
+        if is_own_result || is_held_back && matches!(pressure.level, Level::High { stalls_at: Some(_) }) {
             pressure.allowance += len;
         }
         if let Some(permit) = pacing.map(Pacing::permit)
@@ -204,17 +195,48 @@ impl Conn<'_> {
             pressure.paced_writers.push(permit.clone());
             pressure.count(size_of::<Permit>(), &self.shared.pool);
         }
-        // A paused stream gets no further callback, so it can only be repeated at the end.
-        if let Some(source) = source
-            && pressure.paused_streams.last() != Some(&source)
+        if let Some(other) = other
+            && pressure.paused_streams.last() != Some(&other)
         {
-            pressure.paused_streams.push(source);
+            pressure.paused_streams.push(other);
             pressure.count(size_of::<Key>(), &self.shared.pool);
-            if source == self.key {
-                self.hold();
-            } else {
-                self.shared.deferred.push(Deferred::Hold(source));
-            }
+            self.shared.deferred.push(Deferred::Hold(other));
+        }
+        if is_own && may_hold_own {
+            self.hold_own_input();
+        } else if was_high && !is_held_back && cause.origin().is_none_or(|origin| origin.stream != self.key) {
+            self.hold_requests();
+        }
+    }
+
+    /// A full queue grows by writes that nothing holds back. They may be replies that come by plain messages, so no
+    /// more requests are read.
+    fn hold_requests(&mut self) {
+        if !self.stream.is_accepted() {
+            return;
+        }
+        let pressure = self.queue().pressure_mut();
+        if pressure.own_input == OwnInput::Flows {
+            pressure.own_input = OwnInput::ToHold;
+        }
+        if self.stream.will_read() {
+            self.hold_own_input();
+        }
+    }
+
+    /// There is input to read.
+    #[inline]
+    pub(super) fn hold_if_due(&mut self) {
+        let pressure = self.stream.output.queue().and_then(Queue::pressure);
+        if pressure.is_some_and(|pressure| pressure.own_input == OwnInput::ToHold) {
+            self.hold_own_input();
+        }
+    }
+
+    #[inline(never)]
+    fn hold_own_input(&mut self) {
+        if mem::replace(&mut self.queue().pressure_mut().own_input, OwnInput::Held) != OwnInput::Held {
+            self.hold();
         }
     }
 
@@ -265,13 +287,12 @@ impl Conn<'_> {
         let Some(pressure) = self.stream.output.queue_mut().map(Queue::pressure_mut) else { return };
         let released = mem::replace(pressure, Pressure { level, ..Pressure::default() });
         pressure.flush_waiters = released.flush_waiters;
-        for paused in released.paused_streams {
-            if level == Level::Stalled && paused == self.key {
-                pressure.paused_streams.push(paused);
-            } else {
-                self.shared.deferred.push(Deferred::Release(paused));
-            }
+        if level == Level::Stalled {
+            pressure.own_input = released.own_input;
+        } else if released.own_input == OwnInput::Held {
+            self.shared.deferred.push(Deferred::Release(self.key));
         }
+        self.shared.deferred.extend(released.paused_streams.into_iter().map(Deferred::Release));
         self.update_deadline();
     }
 }

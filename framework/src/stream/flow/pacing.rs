@@ -2,6 +2,7 @@
 //! the last ends the future.
 
 use crate::sync::reply::{Reply, Response, oneshot};
+use std::cell::RefCell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -20,23 +21,32 @@ impl Future for Drained {
     }
 }
 
-pub(super) type Permit = Rc<Reply<()>>;
+/// Dropping it ends the futures that wait for it.
+#[derive(Default)]
+pub(super) struct Waiters(RefCell<Vec<Reply<()>>>);
+
+impl Waiters {
+    pub fn is_wanted(&self) -> bool {
+        self.0.borrow().iter().any(Reply::is_wanted)
+    }
+}
+
+pub(super) type Permit = Rc<Waiters>;
 
 /// The permit is made when the first full queue is met.
 #[derive(Default)]
-pub(crate) struct Pacing(Option<(Permit, Response<()>)>);
+pub(crate) struct Pacing(Option<Permit>);
 
 impl Pacing {
     pub(super) fn permit(&mut self) -> &Permit {
-        let (permit, _) = self.0.get_or_insert_with(|| {
-            let (reply, response) = oneshot();
-            (Rc::new(reply), response)
-        });
-        permit
+        self.0.get_or_insert_default()
     }
 
-    /// `None` if no full queue was met.
-    pub(super) fn into_future(self) -> Option<Drained> {
-        self.0.map(|(_, response)| Drained(response))
+    /// `None` if no full queue was met. It does not end before this has been dropped.
+    pub fn drained(&self) -> Option<Drained> {
+        let permit = self.0.as_ref()?;
+        let (reply, response) = oneshot();
+        permit.0.borrow_mut().push(reply);
+        Some(Drained(response))
     }
 }

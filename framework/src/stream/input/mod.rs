@@ -220,7 +220,7 @@ impl Conn<'_> {
     fn on_socket_eof(&mut self) {
         self.stream.input.note_readable(Readable::Eof);
         // A reset is reported only once. If a write took it, this is no EOF, and a partial line is no last line.
-        if self.stream.phase == Phase::Lingering || self.was_reset() {
+        if self.stream.phase == Phase::Lingering && !self.ends_in_reset() || self.was_reset() {
             self.end(CloseMode::Fin);
         }
     }

@@ -192,6 +192,7 @@ impl Conn<'_> {
         match self.stream.kind {
             Kind::Datagram(_) => self.send_datagram(Route::default(), payload.bytes()),
             Kind::Session(_) => self.send_to_session(payload.bytes()),
+            _ if self.stream.pipeline.future().is_some() => self.write_after_future(tag, payload),
             _ => self.write_bytes(tag, payload),
         }
     }

@@ -17,10 +17,16 @@ pub(crate) fn open(streams: &mut Streams, owner: Index, pipe: PipeEnd) -> Result
         PipeEnd::Stdout | PipeEnd::Stderr => StreamOptions::new().flush_timeout(Duration::MAX),
         _ => StreamOptions::new(),
     };
+    let results = match pipe {
+        PipeEnd::Stdout => Some("stdout"),
+        PipeEnd::Writer(_) => Some("a `Pipe::writer`"),
+        _ => None,
+    };
     let opened = streams.driver().open_pipe(streams.next_key().index(), pipe);
     let opened = opened.map_err(|error| Error::io("cannot open a pipe", error))?;
 
-    let mut stream = Stream::new(Arc::new(Settings::new(options, Transport::Pipe)), Kind::Pipe { received: 0 });
+    let settings = Arc::new(Settings { results, ..Settings::new(options, Transport::Pipe) });
+    let mut stream = Stream::new(settings, Kind::Pipe { received: 0 });
     match opened.readable {
         Some(readable) => stream.input.note_readable(readable),
         None => stream.input = Input::FINISHED,

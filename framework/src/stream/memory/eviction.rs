@@ -8,7 +8,9 @@ use crate::buffer::MemoryBudget;
 use crate::driver::{CloseMode, PEEK_SIZE};
 use crate::stream::Streams;
 use crate::stream::conn::{Conn, Phase};
+use crate::stream::events::StreamEvent;
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// A stream is stuck once it has not moved `LEAST_SHARE` bytes for this long.
@@ -32,11 +34,20 @@ pub(super) struct Eviction {
     /// The pool's total after the latest search. Each takes time for every stream, so another needs a reason.
     searched_at: Option<usize>,
     is_recheck_due: bool,
+    /// Streams that have ended near the limit. Only their `on_close` frees what they hold, so it comes before other work.
+    pub ended: VecDeque<Key>,
 }
 
 impl Eviction {
     pub fn new(deadlines: Deadlines) -> Self {
-        Self { deadlines, start: None, progress: Sparse::default(), searched_at: None, is_recheck_due: false }
+        Self {
+            deadlines,
+            start: None,
+            progress: Sparse::default(),
+            searched_at: None,
+            is_recheck_due: false,
+            ended: VecDeque::new(),
+        }
     }
 
     pub fn begin(&mut self, now: Instant) {
@@ -72,19 +83,42 @@ impl Streams {
         self.check_memory();
     }
 
+    #[inline]
+    pub fn has_memory_to_free(&self) -> bool {
+        !self.shared.memory.eviction.ended.is_empty()
+    }
+
+    /// The next event of a stream that ended near the limit. Follow `Closed` with `disown`.
+    pub fn next_event_to_free(&mut self) -> Option<(Key, StreamEvent)> {
+        let key = *self.shared.memory.eviction.ended.front()?;
+        let event = self.with(key, |conn| conn.take_event()).flatten();
+        if matches!(event, None | Some(StreamEvent::Closed(_))) {
+            self.shared.memory.eviction.ended.pop_front_if(|first| *first == key);
+        }
+        Some((key, event?))
+    }
+
+    /// What streams that have ended still hold.
+    fn bytes_to_free(&self) -> usize {
+        let memory = &self.shared.memory;
+        let held = |&key: &Key| Some(memory.input_held(key.index(), self.table.get(key)?));
+        memory.eviction.ended.iter().filter_map(held).sum::<usize>().min(self.bytes_buffered())
+    }
+
     /// The budget is full.
     pub(super) fn make_room(&mut self) {
-        let Some(budget) = self.memory_budget().cloned() else { return };
+        let budget = self.memory_budget().clone();
         let in_use = self.bytes_buffered();
         let is_urgent = is_urgent(&budget, in_use);
+        let kept = in_use - self.bytes_to_free();
         let eviction = &mut self.shared.memory.eviction;
-        let has_grown = |before: usize| in_use >= before.saturating_add(budget.limit() / 16);
+        let has_grown = |before: usize| kept >= before.saturating_add(budget.limit() / 16);
         let may_close_more = std::mem::take(&mut eviction.is_recheck_due)
             || eviction.searched_at.is_none_or(|before| is_urgent && has_grown(before));
         let mut may_have_stuck = eviction.searched_at != Some(in_use);
         if may_close_more {
             may_have_stuck = self.evict(&budget);
-            self.shared.memory.eviction.searched_at = Some(self.bytes_buffered());
+            self.shared.memory.eviction.searched_at = Some(self.bytes_buffered() - self.bytes_to_free());
         }
         if may_have_stuck {
             let next = self.shared.driver.now() + RECHECK;
@@ -110,12 +144,13 @@ impl Streams {
         let is_urgent = is_urgent(budget, in_use);
         // Each loop gives up its part of the excess.
         let goal = (in_use as u128 * marks.target as u128 / budget.used().max(1) as u128) as usize;
+        let mut to_free = self.bytes_to_free();
         for holder in &holders {
-            if self.bytes_buffered() <= goal {
+            if self.bytes_buffered().saturating_sub(to_free) <= goal {
                 break;
             }
             if is_urgent || holder.stuck_for >= PATIENCE {
-                self.with(holder.key, |conn| conn.evict(holder, marks.limit));
+                to_free += self.with(holder.key, |conn| conn.evict(holder, marks.limit)).unwrap_or(0);
             }
         }
         !holders.is_empty() || self.shared.memory.turns.has_waiting()
@@ -219,10 +254,12 @@ impl Conn<'_> {
         (bytes > 0).then_some(Holder { key: self.key, bytes, stuck_for })
     }
 
-    fn evict(&mut self, &Holder { bytes, stuck_for, .. }: &Holder, limit: usize) {
+    /// Returns how much it holds until its `on_close`.
+    fn evict(&mut self, &Holder { bytes, stuck_for, .. }: &Holder, limit: usize) -> usize {
         let state = if stuck_for >= PATIENCE { " and made no progress" } else { "" };
         let message = format_args!("the memory limit of {limit} bytes is reached, and this stream held {bytes}{state}");
         self.fail(Error::new(ErrorKind::MemoryLimit, message), CloseMode::Reset);
         self.stream.pipeline.discard_saved();
+        if self.owner.is_some() { self.shared.memory.input_held(self.key.index(), self.stream) } else { 0 }
     }
 }

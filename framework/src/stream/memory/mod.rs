@@ -25,7 +25,7 @@ pub(super) enum Level {
 }
 
 pub(super) struct Memory {
-    account: Option<Account>,
+    account: Account,
     /// The budget is checked once the pool's total is above this.
     check_above: usize,
     level: Level,
@@ -40,9 +40,9 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub fn new(account: Option<Account>, deadlines: Deadlines) -> Self {
+    pub fn new(account: Account, deadlines: Deadlines) -> Self {
         Self {
-            check_above: if account.is_some() { 0 } else { usize::MAX },
+            check_above: 0,
             account,
             level: Level::Low,
             share: usize::MAX,
@@ -51,10 +51,6 @@ impl Memory {
             turns: Turns::default(),
             eviction: Eviction::new(deadlines),
         }
-    }
-
-    fn budget(&self) -> Option<&MemoryBudget> {
-        self.account.as_ref().map(Account::budget)
     }
 
     #[inline]
@@ -79,6 +75,27 @@ impl Memory {
         self.eviction.fit(extent);
     }
 
+    /// The stream's layers have been dropped.
+    pub fn forget_layers(&mut self, stream: Index, pool: &Pool) {
+        self.forget_program(stream, pool);
+        recount(&mut self.layers, stream, 0, pool);
+    }
+
+    /// The stream's state has been dropped.
+    pub fn forget_program(&mut self, stream: Index, pool: &Pool) {
+        recount(&mut self.program, stream, 0, pool);
+    }
+
+    /// `bytes`, or as much of an absurd claim as cannot wrap a count around.
+    #[inline]
+    fn credible(&self, bytes: usize, pool: &Pool) -> usize {
+        if bytes <= STEP {
+            return bytes;
+        }
+        let most = usize::MAX / 4 / self.account.budget().loop_count();
+        bytes.min(most.saturating_sub(pool.in_use()).max(STEP))
+    }
+
     /// What a stream holds besides its queue.
     fn input_held(&self, index: Index, stream: &Stream) -> usize {
         let counted = |counts: &Sparse<usize>| counts.get(index).copied().unwrap_or(0);
@@ -99,8 +116,8 @@ fn recount(counts: &mut Sparse<usize>, stream: Index, bytes: usize, pool: &Pool)
 }
 
 impl Streams {
-    pub fn memory_budget(&self) -> Option<&MemoryBudget> {
-        self.shared.memory.budget()
+    pub fn memory_budget(&self) -> &MemoryBudget {
+        self.shared.memory.account.budget()
     }
 
     /// The bytes in all buffers of this loop's streams.
@@ -113,8 +130,7 @@ impl Streams {
     #[inline]
     pub fn settle_memory(&mut self) {
         let memory = &self.shared.memory;
-        let Some(account) = &memory.account else { return };
-        if memory.level != Level::Low || account.reported() != self.bytes_buffered() {
+        if memory.level != Level::Low || memory.account.reported() != self.bytes_buffered() {
             self.check_memory();
             self.give_turn_to_read();
         }
@@ -122,14 +138,12 @@ impl Streams {
 
     /// The budget's total has passed one of its marks.
     pub fn on_memory_notice(&mut self) {
-        if let Some(account) = &self.shared.memory.account {
-            account.note_woken();
-        }
+        self.shared.memory.account.note_woken();
         self.check_memory();
     }
 
     #[cold]
-    pub(super) fn check_memory(&mut self) {
+    pub fn check_memory(&mut self) {
         // What follows runs operations on streams, which must not come back here.
         self.shared.memory.check_above = usize::MAX;
         self.update_level();
@@ -143,9 +157,8 @@ impl Streams {
     fn update_level(&mut self) {
         let in_use = self.bytes_buffered();
         let memory = &mut self.shared.memory;
-        let Some(account) = &mut memory.account else { return };
-        account.report(in_use);
-        let budget = account.budget();
+        memory.account.report(in_use);
+        let budget = memory.account.budget();
         let used = budget.used();
         let marks = budget.marks();
         let was_low = memory.level == Level::Low;
@@ -191,21 +204,23 @@ impl Conn<'_> {
 
     #[inline]
     pub(super) fn set_layer_memory(&mut self, bytes: usize) {
+        let bytes = self.shared.memory.credible(bytes, &self.shared.pool);
         recount(&mut self.shared.memory.layers, self.key.index(), bytes, &self.shared.pool);
     }
 
     #[inline]
     pub fn set_program_memory(&mut self, bytes: usize) {
-        let bytes = if self.stream.phase < Phase::Ended { bytes } else { 0 };
+        let bytes = if self.owner.is_some() { self.shared.memory.credible(bytes, &self.shared.pool) } else { 0 };
         recount(&mut self.shared.memory.program, self.key.index(), bytes, &self.shared.pool);
     }
 
-    /// The stream has ended.
+    /// The stream has ended. Its layers and its state count until they are dropped.
     #[inline]
     pub(super) fn leave_budget(&mut self) {
-        self.set_layer_memory(0);
-        self.set_program_memory(0);
         if self.shared.memory.level != Level::Low {
+            if self.owner.is_some() {
+                self.shared.memory.eviction.ended.push_back(self.key);
+            }
             self.shared.memory.turns.forget(self.key);
             self.shared.memory.eviction.forget(self.key.index());
         }

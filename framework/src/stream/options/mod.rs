@@ -11,6 +11,7 @@ use crate::driver::SocketOptions;
 use std::time::Duration;
 
 const KIB: usize = 1024;
+const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// The settings of one stream. For every duration, [`Duration::MAX`] means never.
 ///
@@ -23,6 +24,7 @@ pub struct StreamOptions {
     pub(crate) low_mark: usize,
     pub(crate) high_mark: usize,
     pub(crate) queue_limit: usize,
+    pub(crate) task_limit: Option<usize>,
     pub(crate) stall_time: Duration,
     pub(crate) idle_timeout: Duration,
     pub(crate) read_timeout: Duration,
@@ -36,10 +38,11 @@ pub struct StreamOptions {
 impl Default for StreamOptions {
     fn default() -> Self {
         Self {
-            socket: SocketOptions::default(),
+            socket: SocketOptions { nodelay: Some(true), keepalive: Some(KEEPALIVE), ..SocketOptions::default() },
             low_mark: 32 * KIB,
             high_mark: 64 * KIB,
             queue_limit: 64 * KIB * KIB,
+            task_limit: None,
             stall_time: Duration::MAX,
             idle_timeout: Duration::MAX,
             read_timeout: Duration::MAX,
@@ -58,16 +61,16 @@ impl StreamOptions {
         Self::default()
     }
 
-    /// Sets `TCP_NODELAY`. Default: off.
-    ///
-    /// The loop already batches each turn's writes, so most programs should turn this on. It has no effect on streams
-    /// other than TCP.
+    /// Sets `TCP_NODELAY`. Default: on, since the loop already batches each turn's writes.
     pub fn nodelay(mut self, nodelay: bool) -> Self {
         self.socket.nodelay = Some(nodelay);
         self
     }
 
-    /// Sends TCP keepalive probes after this much silence, in whole seconds from 1 to 32,767. Default: never.
+    /// Sends TCP keepalive probes after this much silence, in whole seconds from 1 to 32,767. Default: 60 s.
+    ///
+    /// Up to six probes follow, a sixth of this time apart, and 1 to 10 s. A peer that answers none is dropped, so by
+    /// default one that has vanished lasts two minutes. A live peer's OS answers them, even if the peer does not read.
     pub fn keepalive(mut self, idle: Duration) -> Self {
         self.socket.keepalive = Some(idle);
         self
@@ -75,8 +78,8 @@ impl StreamOptions {
 
     /// Closes the stream when sent data stays unacknowledged, or the peer's receive window stays full, for this long.
     ///
-    /// A stream that keeps writing is never idle and sends no keepalive probes, so only this timeout detects a dead
-    /// peer quickly. Default: the OS's timeout, about 15 minutes on Linux.
+    /// No keepalive probes are sent while data is unacknowledged. Default: the OS's timeout, which spares a full
+    /// window. With keepalive on it is about two minutes from Linux 6.15, and 15 minutes before.
     ///
     /// macOS and Windows round the time up to whole seconds, and cap it at one day. They count only unacknowledged
     /// data, so a full receive window does not close the stream there. On a system without this socket option, one
@@ -103,8 +106,8 @@ impl StreamOptions {
 
     /// Sets the low-water and high-water marks of the write queue, for backpressure. Default: 32 KiB and 64 KiB.
     ///
-    /// When a write from any stream's `on_read` leaves this queue above `high`, the loop pauses the stream that was
-    /// being read. Reading resumes when the queue has drained to `low`.
+    /// A write that leaves this queue above `high` [pauses the stream that caused it](crate::Scope::write). Reading
+    /// resumes when the queue has drained to `low`.
     ///
     /// A `low` above `high` is treated as `high`. A `high` of `usize::MAX` never pauses any stream.
     pub fn marks(mut self, low: usize, high: usize) -> Self {
@@ -116,9 +119,23 @@ impl StreamOptions {
     /// Sets the hard limit of the write queue, in bytes. Default: 64 MiB.
     ///
     /// A write made while more than this is already queued aborts the stream with
-    /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket drops the datagram instead.
+    /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket drops the datagram instead. The answers of an accepted
+    /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
+        self
+    }
+
+    /// Pauses the stream while this many of the [tasks](crate::Scope#futures-requests-and-jobs) that it has started are
+    /// under way. Default: 64, and 4,096 for a UDP socket. Zero is treated as one.
+    ///
+    /// A task counts once for each 16 KiB of the input that started it.
+    ///
+    /// Tasks may be waiting for later input. So the limit doubles after each second in which the stream is paused and
+    /// none ends, up to 16,384. If none ends for the [flush timeout](Self::flush_timeout) then, the stream fails with
+    /// [`Overflow`](crate::ErrorKind::Overflow).
+    pub fn task_limit(mut self, tasks: usize) -> Self {
+        self.task_limit = Some(tasks.max(1));
         self
     }
 
@@ -137,8 +154,9 @@ impl StreamOptions {
     /// Closes the stream with [`IdleTimeout`](crate::ErrorKind::IdleTimeout) when nothing has been sent or received for
     /// this long. Default: never.
     ///
-    /// Input that is waiting to be read counts as activity, unless the stream is paused while its own output is
-    /// blocked. Output that is stuck in the OS's buffer can take twice this time to detect.
+    /// It also runs while the stream is [paused](crate::Scope::pause). Input that the loop holds back counts as
+    /// activity, unless that is for the stream's own queue. Output that is stuck in the OS's buffer can take twice this
+    /// time to detect.
     pub fn idle_timeout(mut self, time: Duration) -> Self {
         self.idle_timeout = time;
         self
@@ -183,6 +201,9 @@ impl StreamOptions {
 
     /// Aborts a closing stream with [`FlushTimeout`](crate::ErrorKind::FlushTimeout) once its peer has taken nothing
     /// for this long. Default: 30 s.
+    ///
+    /// A stream that [waits for its tasks](crate::Scope::close_after_tasks) closes with the same error once they have
+    /// sent nothing for this long.
     pub fn flush_timeout(mut self, time: Duration) -> Self {
         self.flush_timeout = time;
         self
@@ -193,7 +214,7 @@ impl StreamOptions {
     /// Without this wait, late input would turn the close into a reset, and the peer could lose the last reply.
     ///
     /// The same time applies when a paused stream with undelivered input is reset by its peer. The stream waits this
-    /// long to be resumed.
+    /// long to be resumed. If its handler goes on writing to it, its remaining input is delivered for this long at most.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self

@@ -45,6 +45,8 @@ pub(crate) struct Settings {
     pub transport: Transport,
     /// This end made the connection.
     pub is_outbound: bool,
+    /// Its name, if it takes the program's results, whose loss fails the run.
+    pub results: Option<&'static str>,
     /// For a stream that has just been accepted.
     pub layers: Vec<LayerFactory>,
 }
@@ -58,6 +60,7 @@ impl Settings {
             proxied_limit: None,
             transport,
             is_outbound: false,
+            results: None,
             layers: Vec::new(),
         }
     }

@@ -119,7 +119,9 @@ impl Conn<'_> {
             return self.finish_release();
         }
         let is_closing = self.stream.phase == Phase::Closing;
-        match self.shut_down_transport(is_closing && self.stream.input.has_socket_eof()) {
+        let is_about_to_close = is_closing && self.stream.input.has_socket_eof();
+        let shut_down = if self.ends_in_reset() { Ok(()) } else { self.shut_down_transport(is_about_to_close) };
+        match shut_down {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return self.stream.output.set_writable(false),
             Err(error) => return self.break_output(error),

@@ -45,6 +45,12 @@ impl Conn<'_> {
         self.write_payload(Some(tag), Payload::Borrowed(data));
     }
 
+    /// What the stream's future has written goes first.
+    #[inline(never)]
+    pub(in crate::stream) fn write_after_future(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
+        self.with_future_in_step(|conn| conn.write_bytes(tag, payload));
+    }
+
     #[inline(always)]
     pub(in crate::stream) fn write_bytes(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
         let len = payload.len();
@@ -52,6 +58,7 @@ impl Conn<'_> {
         if !self.stream.output.takes_writes() {
             if self.stream.is_open() {
                 self.count_discarded(len);
+                self.note_write_after_failure();
             }
         } else if self.stream.output.has_waiting() {
             let copy = Buffer::copy_of(payload.bytes(), &self.shared.pool);

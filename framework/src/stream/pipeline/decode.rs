@@ -4,6 +4,7 @@ use super::stack::{Read, Step};
 use crate::base::error::Error;
 use crate::buffer::reset_scratch;
 use crate::stream::conn::Conn;
+use crate::stream::flow::writer::Cause;
 use crate::stream::input::{ReadEvent, Reader};
 use std::ops::Range;
 
@@ -91,6 +92,9 @@ impl Conn<'_> {
             return Decoded::Progress;
         }
         reader.count_frame();
+        if self.stream.awaits_handshake() {
+            self.shared.layer_buffers.links[level].peer = self.stream.kind.peer();
+        }
 
         let Some(layers) = self.stream.pipeline.layers_mut() else { return Decoded::Progress };
         let buffers = &mut self.shared.layer_buffers;
@@ -191,9 +195,9 @@ impl Conn<'_> {
 
     /// A layer answers on its own stream, so a peer that never reads those answers has to be paused too.
     fn limit_answers(&mut self, len: usize) {
-        self.shared.writer.set_source(Some(self.key));
+        self.shared.writer.cause = Cause::Input(self.key, 0);
         self.apply_backpressure(len);
-        self.shared.writer.set_source(None);
+        self.shared.writer.cause = Cause::Other;
         // An outbound stream is never paused by that.
         self.enforce_limit(0);
     }

@@ -31,7 +31,7 @@ impl Conn<'_> {
     #[inline(always)]
     fn write_to_top_layer(&mut self, tag: Option<&dyn Tag>, data: &[u8]) -> Result<(), Error> {
         // An answer to the stream that is being read is seldom one that others get too.
-        let may_repeat = !self.shared.writer.is_source(self.key);
+        let may_repeat = self.shared.writer.cause.source() != Some(self.key);
         match self.stream.pipeline.layers_mut() {
             Some(layers) => layers.write(tag, data, may_repeat, &mut self.shared.layer_buffers),
             None => Ok(()),

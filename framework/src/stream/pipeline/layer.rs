@@ -131,7 +131,16 @@ pub trait Layer: Any {
         }
     }
 
-    /// Called when there will be no more writes. Send any closing message here.
+    /// Returns whether the protocol ends with closing messages that carry a status, as WebSocket does.
+    ///
+    /// [`finish`](Self::finish) is then trusted to tell the peer of a failure, so no reset follows it. And the peer's
+    /// close waits for the stream's tasks only for the [linger time](crate::StreamOptions::linger).
+    fn has_closing_handshake(&self) -> bool {
+        false
+    }
+
+    /// Called when there will be no more writes. Send any closing message here, unless the output is
+    /// [cut short](Link::is_cut_short) and the message would make it look whole.
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         Ok(())
     }
@@ -158,6 +167,8 @@ pub struct Link {
     pub(super) has_empty_message: bool,
     pub(super) input_ended: bool,
     pub(super) requests: Option<Box<Requests>>,
+    pub(super) is_cut_short: bool,
+    pub(super) peer: Option<SocketAddr>,
     pub(super) random: fastrand::Rng,
 }
 
@@ -195,6 +206,17 @@ impl Link {
     /// Reports that the peer has signalled EOF in this layer's protocol. The handler receives `on_eof`.
     pub fn end_input(&mut self) {
         self.input_ended = true;
+    }
+
+    /// In [`finish`](Layer::finish), returns whether the output may end in the middle of a reply.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
+    /// In [`start`](Layer::start), or in [`read`](Layer::read) before the layer is ready, returns the stream's
+    /// [`peer_addr`](crate::Scope::peer_addr), if it has one.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.peer
     }
 
     /// Sets the stream's [`peer_addr`](crate::Scope::peer_addr), for example to the client address reported by a proxy.

@@ -30,6 +30,10 @@ impl Stream {
         self.handshake() == Handshake::Finished && self.is_open() && !self.pending.has(Pending::ARRIVAL)
     }
 
+    pub(in crate::stream) fn has_closing_handshake(&self) -> bool {
+        self.pipeline.layers().is_some_and(Stack::has_closing_handshake)
+    }
+
     pub fn is_handshaking(&self) -> bool {
         self.is_open() && self.handshake() != Handshake::None
     }
@@ -74,7 +78,7 @@ impl Conn<'_> {
     pub(in crate::stream) fn start_layers(&mut self) {
         while !self.stream.kind.is_connecting()
             && let Some(layers) = self.stream.pipeline.layers_mut()
-            && let Some(started) = layers.start_next(&mut self.shared.layer_buffers)
+            && let Some(started) = layers.start_next(self.stream.kind.peer(), &mut self.shared.layer_buffers)
         {
             self.after_layers(started);
         }
@@ -146,7 +150,7 @@ impl Conn<'_> {
     #[cold]
     fn fail_layers(&mut self, error: Error) {
         if let Some(layers) = self.stream.pipeline.layers_mut() {
-            layers.set_ending(Ending::Failed(error.kind()));
+            layers.set_ending(Ending::Failed(error.kind()), false);
         }
         // Any further failure ends this, and only the first is reported.
         while self.try_to_encode_batch().is_ok()

@@ -99,7 +99,7 @@ impl Pipeline {
     /// Whether a plain write can go into the queue's batch as it is.
     #[inline]
     pub fn takes_batches(&self) -> bool {
-        self.layers().is_none_or(|layers| layers.len() == 1 && layers.joins_writes())
+        self.future().is_none() && self.layers().is_none_or(|layers| layers.len() == 1 && layers.joins_writes())
     }
 
     /// The layers, if what the top one delivers goes straight to the owner.

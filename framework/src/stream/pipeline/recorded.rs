@@ -140,6 +140,10 @@ impl Layer for RecordedLayer {
         self.real.joins_writes()
     }
 
+    fn has_closing_handshake(&self) -> bool {
+        self.real.has_closing_handshake()
+    }
+
     fn buffered(&self) -> usize {
         self.buffered
     }

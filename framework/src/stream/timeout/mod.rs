@@ -33,13 +33,15 @@ enum Timeout {
     Reset,
     /// Its rate allows more input.
     Rate,
+    /// The tasks that it waits for have ended, or have stalled.
+    Tasks,
     /// A send is to be tried again.
     Retry,
 }
 
 impl Timeout {
     /// In the order in which they are checked.
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Stall,
         Self::Handshake,
         Self::Connect,
@@ -48,6 +50,7 @@ impl Timeout {
         Self::Read,
         Self::Reset,
         Self::Rate,
+        Self::Tasks,
         Self::Retry,
     ];
 }
@@ -105,14 +108,12 @@ impl Conn<'_> {
             }
             Timeout::Connect => self.stream.kind.connect_deadline(),
             Timeout::Progress if !is_connecting && phase < Phase::Lingering => self.progress_deadline(),
-            Timeout::Linger if phase == Phase::Lingering => match self.times()?.linger_check {
-                Some(checked) => checked.checked_add(self.options().linger.max(SHORTEST_RECHECK)),
-                None => self.times()?.progress?.checked_add(self.options().linger),
-            },
+            Timeout::Linger if phase == Phase::Lingering => self.linger_deadline(),
             Timeout::Handshake | Timeout::Progress | Timeout::Linger => None,
             Timeout::Read => self.read_deadline(),
             Timeout::Reset => self.reset_deadline(),
             Timeout::Rate => self.rate_deadline(),
+            Timeout::Tasks => self.task_deadline(),
             Timeout::Retry => self.retry_deadline(),
         }
     }
@@ -127,6 +128,7 @@ impl Conn<'_> {
             Timeout::Read => self.check_silence(),
             Timeout::Reset => self.on_reset_deadline(),
             Timeout::Rate => self.end_rate_pause(),
+            Timeout::Tasks => self.on_task_deadline(),
             // Each deadline begins with one.
             Timeout::Retry => {}
         }
@@ -159,6 +161,7 @@ impl Conn<'_> {
     /// The stream has ended.
     pub(super) fn cancel_timeouts(&mut self) {
         self.apply_rates();
+        self.forget_tasks();
         self.shared.timeouts.silences.remove(self.key.index());
         self.shared.timeouts.resets.remove(self.key.index());
         self.shared.timeouts.retries.remove(self.key.index());
@@ -201,7 +204,7 @@ impl Conn<'_> {
         if self.options().idle_timeout != Duration::MAX {
             self.restart_progress();
             self.update_deadline();
-        } else if self.stream.is_open() && self.times().is_some() {
+        } else if self.stream.is_open() && self.times().is_some() && !self.awaits_answers() {
             self.change_times(|times| times.progress = None);
         }
     }
@@ -214,7 +217,8 @@ impl Conn<'_> {
     /// How long the stream may go without progress.
     fn progress_timeout(&self) -> (Duration, ErrorKind) {
         let options = self.options();
-        if !self.stream.is_open() && options.flush_timeout < options.idle_timeout {
+        let is_ending = !self.stream.is_open() || self.awaits_answers();
+        if is_ending && options.flush_timeout < options.idle_timeout {
             (options.flush_timeout, ErrorKind::FlushTimeout)
         } else {
             (options.idle_timeout, ErrorKind::IdleTimeout)
@@ -236,19 +240,43 @@ impl Conn<'_> {
         in_transit
     }
 
-    fn check_progress(&mut self, now: Instant) {
+    /// Whether input waits only because the loop has not got to it, or holds it back for something else.
+    fn is_input_waiting_for_loop(&self) -> bool {
+        let flow = self.stream.flow;
+        if !flow.is_paused() {
+            return self.has_input_waiting();
+        }
         // A peer that keeps sending but never reads is paused by its own queue, and must not live for ever by that.
-        let is_stuck = self.stream.flow.is_paused() && self.stream.queued() > 0;
+        let is_loops_doing = !flow.is_paused_by_handler() && self.stream.queued() == 0 && self.stream.is_open();
+        is_loops_doing && (self.stream.pipeline.has_input() || self.unread_in_transport() > 0)
+    }
+
+    fn check_progress(&mut self, now: Instant) {
         let is_advancing = self.stream.kind.channel().is_some_and(|channel| channel.is_nearer_its_turn());
         let has_output = self.stream.queued() > 0 || !self.stream.is_open();
-        if !is_stuck && self.has_input_waiting() || is_advancing && has_output {
+        if self.is_input_waiting_for_loop() || is_advancing && has_output {
             self.change_times(|times| times.progress = Some(now));
         }
-        self.sample_in_transit(now);
-        if self.progress_deadline().is_some_and(|deadline| deadline <= now) {
-            let (timeout, kind) = self.progress_timeout();
-            let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
-            self.fail(Error::new(kind, format_args!("{what} for {timeout:?}")), CloseMode::Fin);
+        let is_delivered = self.sample_in_transit(now) == 0 && !has_output;
+        if self.progress_deadline().is_none_or(|deadline| deadline > now) {
+            return;
+        }
+        let (timeout, kind) = self.progress_timeout();
+        if kind == ErrorKind::FlushTimeout && is_delivered {
+            let problem = format_args!("the peer has finished, and its tasks sent nothing for {timeout:?}");
+            return self.with_future_in_step(|conn| conn.close_with(Error::new(kind, problem)));
+        }
+        let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
+        self.fail(Error::new(kind, format_args!("{what} for {timeout:?}")), CloseMode::Fin);
+    }
+
+    fn linger_deadline(&self) -> Option<Instant> {
+        let times = self.times()?;
+        // It waits only for its output to arrive, and not for the peer to close.
+        let linger = if self.is_cut_short() { SHORTEST_RECHECK } else { self.options().linger };
+        match times.linger_check {
+            Some(checked) => checked.checked_add(linger.max(SHORTEST_RECHECK)),
+            None => times.progress?.checked_add(linger),
         }
     }
 

@@ -14,6 +14,8 @@ pub(super) struct ResetWatch {
     /// The next check or, once the connection is broken, the stream's end.
     due: Option<Instant>,
     is_broken: bool,
+    /// Its handler has written to it since the reset, so what its input causes is work for nobody.
+    is_answered: bool,
 }
 
 impl Conn<'_> {
@@ -32,7 +34,8 @@ impl Conn<'_> {
 
     fn watch_reset(&mut self, delay: Duration, is_broken: bool) {
         let due = self.shared.driver.now().checked_add(delay);
-        *self.shared.timeouts.resets.get_or_default(self.key.index()) = ResetWatch { due, is_broken };
+        *self.shared.timeouts.resets.get_or_default(self.key.index()) =
+            ResetWatch { due, is_broken, is_answered: false };
         self.update_deadline();
     }
 
@@ -96,11 +99,28 @@ impl Conn<'_> {
         }
     }
 
+    /// A write has come after the output failed.
+    #[cold]
+    pub(in crate::stream) fn note_write_after_failure(&mut self) {
+        if !self.was_reset() {
+            return;
+        }
+        if self.is_paused_for_tasks() && self.shared.writer.cause.source() == Some(self.key) {
+            return self.end(CloseMode::Fin);
+        }
+        if !self.reset_watch().is_some_and(|watch| watch.is_broken) {
+            self.watch_reset(self.options().linger, true);
+        }
+        if let Some(watch) = self.shared.timeouts.resets.get_mut(self.key.index()) {
+            watch.is_answered = true;
+        }
+    }
+
     /// A pause may have ended.
     pub(in crate::stream) fn note_resumed(&mut self) {
-        // A stream with a rate is resumed again and again, and a flood that ends in a reset must not outlast it so.
-        let keeps_deadline = || self.has_rate() && self.was_reset();
-        if self.reset_watch().is_some() && !self.stream.flow.is_paused() && !keeps_deadline() {
+        // Such a stream is resumed again and again, and a flood that ends in a reset must not outlast it so.
+        let keeps_deadline = |watch: &ResetWatch| watch.is_answered || self.has_rate() && self.was_reset();
+        if !self.stream.flow.is_paused() && self.reset_watch().is_some_and(|watch| !keeps_deadline(watch)) {
             self.shared.timeouts.resets.remove(self.key.index());
         }
     }

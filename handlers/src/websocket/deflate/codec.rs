@@ -1,6 +1,7 @@
 //! Compressing and inflating messages. A thread keeps one spare of each, since making one costs more than most messages.
 
 use crate::websocket::close::Violation;
+use crate::websocket::message::append;
 use flate2::{Compress, Decompress, FlushCompress, FlushDecompress, Status};
 use maypole::Result;
 use std::cell::Cell;
@@ -121,7 +122,7 @@ impl Inflater {
             let status = self.stream.decompress(input, &mut buffer[..room], FlushDecompress::None);
             let written = (self.stream.total_out() - written_before) as usize;
             input = &input[(self.stream.total_in() - read_before) as usize..];
-            message.extend_from_slice(&buffer[..written]);
+            append(message, &buffer[..written], limit);
             if message.len() > limit {
                 return Err(Violation::TooLong(limit));
             }

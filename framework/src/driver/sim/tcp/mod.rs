@@ -2,15 +2,15 @@
 //!
 //! This file has the state and the program's calls. `tcp/segments.rs` has what goes over the wire.
 
+mod keepalive;
 mod segments;
 
 pub(super) use segments::Segment;
 
-use super::event_queue::SimEvent;
 use super::socket::{Holder, Role};
 use super::world::World;
 use super::{HostIndex, SocketId};
-use crate::driver::{Binding, CloseMode, Readable, SocketOptions};
+use crate::driver::{Binding, CloseMode, Keepalive, Readable, SocketOptions};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem;
@@ -48,7 +48,9 @@ pub(super) struct Connection {
     remote_host: HostIndex,
     /// The first call to meet it takes it.
     pub error: Option<ErrorKind>,
-    keepalive: Option<Duration>,
+    keepalive: Option<Keepalive>,
+    /// How many probes have had no answer. `None` while there is no reason to send any.
+    lost_probes: Option<u32>,
     pub delivery_timeout: Option<Duration>,
 
     output: VecDeque<u8>,
@@ -178,6 +180,7 @@ impl World {
             remote_host,
             error: None,
             keepalive: None,
+            lost_probes: None,
             delivery_timeout: None,
             output: VecDeque::new(),
             unacknowledged: 0,
@@ -203,13 +206,9 @@ impl World {
         if mem::replace(&mut connection.delivery_timeout, timeout) != timeout {
             connection.room_deadline = None;
         }
-        if let Some(idle) = options.keepalive.map(|idle| idle.max(Duration::from_secs(1)))
-            && connection.keepalive != Some(idle)
-        {
-            if connection.keepalive.replace(idle).is_some() {
-                self.queue.cancel(|event| matches!(event, SimEvent::Keepalive(socket) if *socket == id));
-            }
-            self.schedule(idle, SimEvent::Keepalive(id));
+        let keepalive = options.keepalive.map_or(connection.keepalive, Keepalive::after);
+        if mem::replace(&mut connection.keepalive, keepalive) != keepalive {
+            self.restart_probes(id);
         }
         self.wait_for_room(id);
         self.notify(id);

@@ -52,7 +52,7 @@ impl World {
         }
     }
 
-    fn send_to_peer(&mut self, id: SocketId, content: Content) {
+    pub(super) fn send_to_peer(&mut self, id: SocketId, content: Content) {
         if let Ok(Stage::Established(peer)) = self.connection(id).map(|connection| connection.stage) {
             self.send_segment(id, Segment::To(peer, content));
         }
@@ -60,13 +60,6 @@ impl World {
 
     pub(super) fn send_reset(&mut self, id: SocketId) {
         self.send_to_peer(id, Content::Reset);
-    }
-
-    pub(in crate::driver::sim) fn send_keepalive(&mut self, id: SocketId) {
-        if let Some(idle) = self.connection(id).ok().filter(|c| !c.is_broken()).and_then(|c| c.keepalive) {
-            self.send_to_peer(id, Content::Keepalive);
-            self.schedule(idle, SimEvent::Keepalive(id));
-        }
     }
 
     /// Sends what the window allows.

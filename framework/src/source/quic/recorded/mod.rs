@@ -222,7 +222,7 @@ impl QuicSource {
         place: &Endpoint,
         tls: &rustls::ServerConfig,
         options: &QuicOptions,
-        budget: Option<MemoryBudget>,
+        budget: MemoryBudget,
     ) -> Result<Key, Error> {
         self.begin();
         let Some(recorded) = &mut self.recorded else {

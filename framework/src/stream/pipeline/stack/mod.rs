@@ -12,6 +12,7 @@ use output::Held;
 use smallvec::SmallVec;
 use std::any::Any;
 use std::mem;
+use std::net::SocketAddr;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum InputState {
@@ -65,6 +66,7 @@ pub(in crate::stream) struct Stack {
     slots: SmallVec<[Slot; 1]>,
     handshake: Handshake,
     ending: Ending,
+    is_cut_short: bool,
     joins_writes: bool,
     has_empty_message: bool,
     /// Since the last `take_changes`, more has happened than that a layer has consumed or sent bytes.
@@ -109,14 +111,14 @@ impl Stack {
     /// The memory that the layers say they hold. One that panics counts as holding none.
     pub fn buffered(&self) -> usize {
         let sizes = self.slots.iter().map(|slot| catch(|| slot.layer.buffered()).unwrap_or(0));
-        // No allocation is larger, and so a few absurd sizes cannot wrap the pool's count around.
-        sizes.fold(0, usize::saturating_add).min(usize::MAX >> 8)
+        sizes.fold(0, usize::saturating_add)
     }
 
     /// Starts the lowest layer that has not been started. `None` if there is none.
-    pub fn start_next(&mut self, buffers: &mut LayerBuffers) -> Option<Result<(), Error>> {
+    pub fn start_next(&mut self, peer: Option<SocketAddr>, buffers: &mut LayerBuffers) -> Option<Result<(), Error>> {
         let level = self.slots.iter().position(|slot| slot.life == Life::Unstarted)?;
         buffers.make_links(self.len());
+        buffers.links[level].peer = peer;
         self.slots[level].life = Life::Running;
         self.has_changes = true;
         let started = self.call(level, buffers, |layer, link| layer.start(link).map(|()| layer.joins_writes()));
@@ -130,6 +132,7 @@ impl Stack {
         let level = self.slots.iter().rposition(|slot| slot.life == Life::Running)?;
         self.slots[level].life = Life::Finished;
         let ending = self.ending;
+        buffers.links[level].is_cut_short = self.is_cut_short;
         Some(self.call(level, buffers, |layer, link| layer.finish(link, ending)))
     }
 
@@ -155,8 +158,16 @@ impl Stack {
         self.note_input(level);
     }
 
-    pub fn set_ending(&mut self, ending: Ending) {
-        self.ending = ending;
+    /// The first failure stands.
+    pub fn set_ending(&mut self, ending: Ending, is_cut_short: bool) {
+        if !matches!(self.ending, Ending::Failed(_)) {
+            self.ending = ending;
+        }
+        self.is_cut_short |= is_cut_short;
+    }
+
+    pub fn has_closing_handshake(&self) -> bool {
+        self.slots.iter().any(|slot| catch(|| slot.layer.has_closing_handshake()).unwrap_or(false))
     }
 
     #[inline]

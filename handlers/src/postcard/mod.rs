@@ -1,3 +1,6 @@
+mod counted;
+
+use counted::{Allowance, Counted};
 use maypole::framing::{Frame, Framing, LengthPrefix};
 use maypole::{Error, ErrorKind, Result};
 use postcard::de_flavors::{Flavor, Slice};
@@ -5,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// How much of the thread's stack decoding may take. Without a limit, a peer could overflow it with a recursive type.
 const MOST_STACK: usize = 256 * 1024;
+/// How many elements that take no bytes a message may always have.
+const FREE_ELEMENTS: usize = 1024;
 
 /// A framing and codec for serde messages in the compact [postcard](https://docs.rs/postcard) format. It needs the
 /// feature `postcard`.
@@ -12,8 +17,8 @@ const MOST_STACK: usize = 256 * 1024;
 /// Each message has a four-byte, big-endian length prefix. Use this type in the same way as `JsonLines`.
 ///
 /// The format has no field names, so both ends need the same types. A message is rejected if it nests so deeply that
-/// decoding would take 256 KiB of stack. Do not decode a sequence whose elements take no bytes, such as a `Vec<()>`: a
-/// short message can declare any length for it.
+/// decoding would take 256 KiB of stack. It is also rejected if its sequences and maps have 1,024 more elements than it
+/// has bytes, which only elements such as `()` make possible.
 ///
 /// ```
 /// # fn main() -> maypole::Result {
@@ -40,7 +45,10 @@ impl Postcard {
             Error::new(ErrorKind::BadMessage, format_args!("bad postcard message: {problem}"))
         };
         let mut decoder = postcard::Deserializer::from_flavor(Shallow::new(frame));
-        match (T::deserialize(&mut decoder), decoder.finalize()) {
+        let most_elements = frame.len() + FREE_ELEMENTS;
+        let allowance = Allowance::new(most_elements);
+        match (T::deserialize(Counted::new(&mut decoder, &allowance)), decoder.finalize()) {
+            _ if allowance.is_exceeded() => Err(bad(&format_args!("it has over {most_elements} elements"))),
             (_, Err(_)) => Err(bad(&"it nests too deeply")),
             (Err(error), _) => Err(bad(&error)),
             (Ok(message), Ok([])) => Ok(message),

@@ -1,24 +1,35 @@
-//! Reading the certificate again on SIGHUP.
+//! SIGHUP: a request to read the certificate again, or the loss of the terminal.
 
 use maypole::{Context, Error, Handler, Result, Signal};
 use maypole_handlers::tls::ServerCertificate;
+use std::io::{self, IsTerminal};
 
 type Reloaded = Result<(), Error>;
 
-pub(super) struct ReloadOnHangup {
-    certificate: ServerCertificate,
+/// Shuts down gracefully if the program's terminal has gone. Otherwise the program runs on, as it must under `nohup`
+/// or after `systemctl reload`.
+pub(crate) struct OnHangup {
+    had_terminal: bool,
+    certificate: Option<ServerCertificate>,
     /// One reload runs at a time, so that an older pair cannot replace a newer.
     is_reloading: bool,
     is_due_again: bool,
 }
 
-impl ReloadOnHangup {
-    pub fn new(certificate: ServerCertificate) -> Self {
-        Self { certificate, is_reloading: false, is_due_again: false }
+/// A terminal that has hung up no longer counts as one.
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal()
+}
+
+impl OnHangup {
+    pub fn new(certificate: Option<ServerCertificate>) -> Self {
+        Self { had_terminal: has_terminal(), certificate, is_reloading: false, is_due_again: false }
     }
 
     fn reload(&mut self, cx: &mut Context<Reloaded>) {
-        let certificate = self.certificate.clone();
+        let Some(certificate) = self.certificate.clone() else {
+            return log::info!("SIGHUP: there is nothing to reload");
+        };
         match cx.spawn_job(move || certificate.reload(), Result::flatten) {
             Ok(_) => self.is_reloading = true,
             Err(error) => report(Err(error)),
@@ -33,14 +44,16 @@ fn report(result: Reloaded) {
     }
 }
 
-impl Handler<Reloaded> for ReloadOnHangup {
+impl Handler<Reloaded> for OnHangup {
     fn on_start(&mut self, cx: &mut Context<Reloaded>) -> Result {
         cx.run_in_background();
         Ok(cx.watch_signal(Signal::Hangup)?)
     }
 
     fn on_signal(&mut self, cx: &mut Context<Reloaded>, _: Signal) -> Result {
-        if self.is_reloading {
+        if self.had_terminal && !has_terminal() {
+            cx.shutdown();
+        } else if self.is_reloading {
             self.is_due_again = true;
         } else {
             self.reload(cx);

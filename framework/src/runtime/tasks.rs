@@ -1,0 +1,103 @@
+//! Starting and ending tasks, on behalf of whatever the present callback is for.
+
+use super::state::{Shutdown, State};
+use crate::base::error::{Error, Result};
+use crate::base::table::{Index, Key};
+use crate::mailbox::shared::MailboxShared;
+use crate::source::job::{FileUse, Source, Submit};
+use crate::source::task::{Claims, StreamClaim, Work};
+use crate::stream::flow::tasks::TaskShare;
+use crate::stream::flow::writer::Cause;
+use std::sync::Arc;
+
+/// About what the loop allocates for a task.
+const TASK_MEMORY: usize = 512;
+
+impl State {
+    /// Follow it with `Tasks::wake` or `Tasks::poll`.
+    pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
+        claims.stream = self.claim_stream(claims.job.is_some());
+        claims.outlives_owner = !self.actors.is_running(owner.id.0);
+        let task = self.tasks.add(owner.clone(), work, claims);
+        if matches!(self.streams.writer().cause, Cause::Result(_)) {
+            self.tasks.follow_ups.push(task);
+        }
+        task
+    }
+
+    fn claim_stream(&mut self, is_job: bool) -> Option<StreamClaim> {
+        let cause = &mut self.streams.writer().cause;
+        let origin = cause.origin()?;
+        // Only the first of the tasks that some input starts is taken to keep it.
+        let input = if let Cause::Input(_, len) = cause { std::mem::take(len) } else { 0 };
+        let share = TaskShare { input, is_job, is_request: origin.is_request };
+        self.streams.with(origin.stream, |conn| conn.add_task(share)).filter(|&is_added| is_added)?;
+        let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
+        Some(StreamClaim { stream: origin.stream, share, _memory })
+    }
+
+    /// Pauses the job's source if many wait. Follow it with `add_task`.
+    pub fn add_job(&mut self, owner: Key, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
+        let cause = self.streams.writer().cause;
+        let source = match cause.origin() {
+            Some(origin) => {
+                let own = self.streams.with(origin.stream, |conn| conn.job_count()).unwrap_or(0);
+                self.jobs.check_room_for_stream(own, self.streams.len())?;
+                Some(Source::Stream(origin.stream))
+            }
+            None => {
+                self.jobs.check_room()?;
+                matches!(cause, Cause::Mail).then_some(Source::Mailbox(owner))
+            }
+        };
+        let job = self.jobs.add(cause.origin().is_some(), file, submit)?;
+        match source.filter(|&source| self.jobs.pauses(source)) {
+            Some(Source::Stream(stream)) => _ = self.streams.with(stream, |conn| conn.hold()),
+            Some(Source::Mailbox(handler)) => self.actors.set_mail_paused(handler, true),
+            None => {}
+        }
+        Ok(job)
+    }
+
+    /// Gives back what a task had, once its last message has been handled or is not wanted.
+    pub fn release(&mut self, claims: Claims) {
+        if let Some(claim) = claims.stream {
+            self.streams.with(claim.stream, |conn| conn.end_task(claim.share));
+        }
+        if let Some(job) = claims.job {
+            self.jobs.remove(job);
+        }
+        self.resume_job_sources();
+    }
+
+    /// Ends one of the tasks of a handler that has stopped. False if it has none.
+    pub fn end_one_task_of(&mut self, owner: Index) -> bool {
+        let first = self.tasks.keys_of(owner).next();
+        let Some(mut claims) = first.and_then(|task| self.tasks.remove(task)) else { return false };
+        if let Some(job) = claims.job.take() {
+            self.jobs.disown(job, claims.outlives_owner || self.shutdown != Shutdown::No);
+        }
+        self.release(claims);
+        true
+    }
+
+    pub fn on_job_end(&mut self, job: Key, failure: Option<Error>) {
+        self.jobs.on_end(job, failure);
+        self.streams.note_job_end();
+        self.resume_job_sources();
+    }
+
+    pub fn on_jobs_deadline(&mut self) {
+        self.jobs.on_deadline();
+        self.resume_job_sources();
+    }
+
+    fn resume_job_sources(&mut self) {
+        for source in self.jobs.take_resumed() {
+            match source {
+                Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.release_hold()),
+                Source::Mailbox(handler) => self.actors.set_mail_paused(handler, false),
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A reply that has failed never looks whole, and a child's failure never goes unnoticed.
+
+use crate::answering::*;
+use crate::prelude::*;
+
+const RESET: Option<io::ErrorKind> = Some(io::ErrorKind::ConnectionReset);
+
+#[test]
+fn what_was_written_before_an_error_arrives_and_then_a_reset_even_after_a_half_close() {
+    for has_finished in [false, true] {
+        let mut served = Served::new(|cx, stream, _| {
+            cx.write(stream, pattern(MIB));
+            Err("the rest cannot be made".into())
+        });
+        let client = served.client("?\n");
+        client.pause();
+        if has_finished {
+            client.shutdown_write();
+        }
+        served.run_for(5 * SECOND);
+        client.resume();
+        served.run_for(SECOND);
+        assert!(client.take() == pattern(MIB));
+        assert_eq!((client.has_eof(), client.error()), (false, RESET));
+    }
+}
+
+#[test]
+fn a_last_word_has_a_clean_end() {
+    let endings: [fn(&mut Cx, StreamId) -> Result; 4] = [
+        |cx, stream| Ok(cx.close(stream)).and(Err("failed".into())),
+        |cx, stream| Ok(cx.shutdown_write(stream)).and(Err("failed".into())),
+        |cx, stream| Ok(cx.close_with_error(stream, Error::new(ErrorKind::Custom, "failed"))),
+        |_, _| Err(Error::new(ErrorKind::BadMessage, "failed").into()),
+    ];
+    for ending in endings {
+        let mut served = Served::new(move |cx, stream, _| {
+            cx.write(stream, "no");
+            ending(cx, stream)
+        });
+        let client = served.client("?\n");
+        served.run_for(SECOND);
+        assert_eq!((client.take_text(), client.has_eof(), client.error()), ("no".into(), true, None));
+        assert!(served.closes.take()[0].ends_with("failed"));
+    }
+}
+
+#[test]
+fn a_handlers_failure_resets_its_open_streams_and_by_default_fails_the_run() {
+    for is_lenient in [false, true] {
+        let mut served = Served::new(|cx, stream, _| {
+            let child = Probe::new(move |cx, event| match event {
+                Event::Adopt(_) => {
+                    cx.write(stream, "half");
+                    Ok(_ = cx.set_timer(MS))
+                }
+                Event::Timer(_) => Err("the rest cannot be made".into()),
+                _ => Ok(()),
+            });
+            Ok(cx.spawn_for(stream, child).map(drop)?)
+        });
+        if is_lenient {
+            served.sim.set_strict(false);
+        }
+        let client = served.client("?\n");
+        assert_eq!(served.sim.run_for(SECOND).is_ok(), is_lenient);
+        served.run_for(SECOND);
+        assert_eq!((client.take_text(), client.has_eof(), client.error()), ("half".into(), false, RESET));
+    }
+}

@@ -1,0 +1,232 @@
+//! A graceful shutdown finishes what is under way.
+
+use crate::answering::*;
+use crate::prelude::*;
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+fn spawn<H: Handler<Order>>(served: &mut Served, handler: H) -> Address<Order> {
+    served.sim.with("server", |event_loop| event_loop.spawn(handler).address()).unwrap()
+}
+
+fn add_one(count: &Arc<AtomicUsize>) -> Order {
+    let count = count.clone();
+    order(move |_| _ = count.fetch_add(1, SeqCst))
+}
+
+#[test]
+fn requests_under_way_are_answered_and_no_new_ones_are_read() {
+    for task in TASKS {
+        let started = Rc::new(Cell::new(0));
+        let shared = started.clone();
+        let mut served = Served::new(move |cx, stream, _| {
+            shared.update(|count| count + 1);
+            if shared.get() == 10 {
+                cx.shutdown();
+            }
+            task(cx, stream)
+        });
+        let client = served.client("?\n".repeat(1000));
+        served.run_for(SECOND);
+        assert!((10..=64).contains(&started.get()));
+        assert_eq!((client.take_text(), client.has_eof()), ("x".repeat(started.get()), true));
+    }
+}
+
+#[test]
+fn a_reply_that_comes_by_way_of_other_handlers_and_their_jobs_is_sent() {
+    let worker = Rc::new(RefCell::new(None::<Address<Order>>));
+    let shared = worker.clone();
+    let mut served = Served::new(move |cx, stream, _| {
+        let server = cx.address();
+        let done = move |_| order(move |_| server.send(reply(stream, "x")).unwrap());
+        shared.borrow().as_ref().unwrap().send(order(|cx| _ = cx.spawn_job(|| (), done))).unwrap();
+        Ok(cx.shutdown())
+    });
+    worker.replace(Some(spawn(&mut served, Answering::worker())));
+    let client = served.client("?\n");
+    served.run_for(SECOND);
+    assert_eq!((client.take_text(), client.has_eof()), ("x".into(), true));
+}
+
+#[test]
+fn a_download_that_on_write_continues_is_finished() {
+    struct Download(usize);
+    impl Handler<Order> for Download {
+        fn on_start(&mut self, cx: &mut Cx) -> Result {
+            Ok(cx.listen("0.0.0.0:8").map(drop)?)
+        }
+
+        fn on_accept(&mut self, cx: &mut Cx, stream: StreamId, _: ListenerId) -> Result {
+            cx.shutdown();
+            self.on_write(cx, stream)
+        }
+
+        fn on_write(&mut self, cx: &mut Cx, stream: StreamId) -> Result {
+            if self.0 > 0 {
+                self.0 -= 1;
+                cx.write(stream, [0; 64 * KIB]);
+            }
+            Ok(())
+        }
+    }
+    let mut served = Served::new(|_, _, _| Ok(()));
+    spawn(&mut served, Download(100));
+    served.run_for(MS);
+    let client = served.sim.connect("server:8");
+    served.run_for(3 * SECOND);
+    assert_eq!((client.take().len(), client.has_eof()), (100 * 64 * KIB, true));
+}
+
+#[test]
+fn a_request_that_never_ends_holds_up_no_other_client_and_is_reset_at_the_cutoff() {
+    let mut served = Served::new(|cx, stream, _| {
+        cx.write(stream, "half");
+        Ok(_ = cx.spawn_future(pending()))
+    });
+    let idle = served.client("");
+    let waiting = served.client("?\n");
+    served.run_for(SECOND);
+    served.order(|cx| {
+        cx.spawn_future(pending());
+        cx.shutdown();
+    });
+    served.run_for(100 * MS);
+    assert!(idle.has_eof());
+    served.run_for(3800 * MS);
+    assert_eq!((waiting.take_text(), waiting.has_eof(), waiting.error()), ("half".into(), false, None));
+    served.run_for(400 * MS);
+    assert_eq!(waiting.error(), Some(io::ErrorKind::ConnectionReset));
+}
+
+#[test]
+fn a_request_that_needs_more_input_gets_it() {
+    let waiting = RefCell::new(None);
+    let mut served = Served::new(move |cx, stream, line| {
+        if line == b"end" {
+            return Ok(_ = waiting.take());
+        }
+        let (end, wait) = cx.recorded_result::<()>();
+        waiting.replace(Some(end));
+        cx.spawn_future(async move {
+            _ = wait.await;
+            reply(stream, "x")
+        });
+        Ok(cx.shutdown())
+    });
+    let client = served.client("begin\nend\n");
+    served.run_for(2 * SECOND);
+    assert_eq!((client.take_text(), client.has_eof()), ("x".into(), true));
+}
+
+#[test]
+fn messages_are_delivered_along_a_chain_in_either_direction() {
+    fn pass_on(mut rest: Vec<Address<Order>>, last: Order) -> Order {
+        match rest.pop() {
+            None => last,
+            Some(next) => order(move |_| next.send(pass_on(rest, last)).unwrap()),
+        }
+    }
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let [a, b, c] = [(); 3].map(|()| spawn(&mut served, Answering::worker()));
+    let count = Arc::default();
+    for _ in 0..5000 {
+        a.send(pass_on(vec![a.clone(), b.clone(), c.clone(), b.clone()], add_one(&count))).unwrap();
+    }
+    served.order(|cx| cx.shutdown());
+    served.run_for(SECOND);
+    assert_eq!(count.load(SeqCst), 5000);
+    assert!(matches!(a.send(order(|_| ())), Err(SendError::Gone(_))));
+}
+
+#[test]
+fn a_handler_that_stops_in_on_shutdown_has_its_backlog_before_that_and_its_childs_last_word_after() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let count = Arc::<AtomicUsize>::default();
+    let seen = Rc::new(RefCell::new(Vec::new()));
+    let (shared_count, shared_seen) = (count.clone(), seen.clone());
+    let parent = Probe::new(move |cx, event| {
+        match event {
+            Event::Start => {
+                let (parent, count) = (cx.address(), shared_count.clone());
+                cx.spawn(Probe::new(move |_, event| {
+                    Ok(if let Event::Stop = event {
+                        parent.send(add_one(&count)).unwrap()
+                    })
+                }));
+            }
+            Event::Shutdown => cx.stop(),
+            _ => {}
+        }
+        Ok(shared_seen.borrow_mut().push((event.name(), shared_count.load(SeqCst))))
+    });
+    let parent = spawn(&mut served, parent);
+    for _ in 0..5000 {
+        parent.send(add_one(&count)).unwrap();
+    }
+    served.order(|cx| cx.shutdown());
+    served.run_for(SECOND);
+    assert_eq!(seen.take(), [("start".into(), 0), ("shutdown".into(), 5000), ("stop".into(), 5001)]);
+}
+
+#[test]
+fn a_handler_that_waits_for_its_restart_gets_its_messages_or_the_run_fails() {
+    for (delay, expected) in [(SECOND, Some(1)), (60 * SECOND, None)] {
+        let mut served = Served::new(|_, _, _| Ok(()));
+        let child = served.order(|cx| cx.supervise(&Restart::new().backoff(delay, delay), Answering::worker).address());
+        let count = Arc::default();
+        child.send(order(|_| panic!("on purpose"))).unwrap();
+        child.send(add_one(&count)).unwrap();
+        served.run_for(MS);
+        served.order(|cx| cx.shutdown());
+        let run = served.sim.run_for(10 * SECOND);
+        assert_eq!(run.is_ok().then(|| count.load(SeqCst)), expected, "{run:?}");
+    }
+}
+
+#[test]
+fn jobs_are_finished_even_if_their_handler_stops_at_once_or_starts_them_in_on_stop() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let count = Arc::<AtomicUsize>::default();
+    let shared = count.clone();
+    let probe = Probe::new(move |cx, event| {
+        if let Event::Shutdown | Event::Stop = event {
+            let count = shared.clone();
+            cx.spawn_job(move || count.fetch_add(1, SeqCst), |_| unreachable!())?;
+            cx.stop();
+        }
+        Ok(())
+    });
+    spawn(&mut served, probe);
+    served.order(|cx| cx.shutdown());
+    served.run_for(SECOND);
+    assert_eq!(count.load(SeqCst), 2);
+}
+
+#[test]
+fn a_route_can_still_ask_a_handler() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let backend = spawn(&mut served, Answering::worker());
+    let server = maypole_handlers::hyper::Server::per_connection(move |cx, _| {
+        let (clock, backend) = (cx.clock(), backend.clone());
+        ::hyper::service::service_fn(move |_| {
+            let (sleep, backend) = (clock.sleep(2 * SECOND), backend.clone());
+            async move {
+                sleep.await;
+                let answer = backend.request(|reply| order(|_| reply.send("from the backend".to_owned())));
+                answer.await.map(::hyper::Response::new)
+            }
+        })
+    });
+    served.sim.with("server", |event_loop| {
+        let server = event_loop.spawn(server);
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    let client = served.sim.connect("server:80");
+    client.write("GET / HTTP/1.1\r\nHost: server\r\n\r\n");
+    served.run_for(100 * MS);
+    served.order(|cx| cx.shutdown());
+    served.run_for(2500 * MS);
+    assert!(client.take_text().ends_with("from the backend") && client.has_eof());
+}

@@ -1,0 +1,294 @@
+//! The tasks that a stream starts have its backpressure, and hold its end open.
+
+use crate::answering::*;
+use crate::prelude::*;
+use std::future::pending;
+
+fn counter() -> (Rc<Cell<usize>>, impl Fn() + 'static) {
+    let count = Rc::new(Cell::new(0));
+    (count.clone(), move || count.update(|count| count + 1))
+}
+
+#[test]
+fn a_client_that_half_closes_gets_every_answer_and_then_a_clean_end() {
+    for task in TASKS {
+        let mut served = Served::new(move |cx, stream, _| task(cx, stream));
+        let client = served.client("?\n".repeat(500));
+        client.shutdown_write();
+        served.run_for(5 * SECOND);
+        assert_eq!((client.take_text(), client.has_eof()), ("x".repeat(500), true));
+        assert_eq!(served.closes.take(), ["closed"]);
+    }
+}
+
+#[test]
+fn a_task_that_never_ends_holds_the_end_for_the_flush_timeout_and_one_that_is_cancelled_not_at_all() {
+    let task = Rc::new(Cell::new(None));
+    let shared = task.clone();
+    let mut served = Served::new(move |cx, stream, _| Ok(shared.set(Some((stream, cx.spawn_future(pending()))))));
+    let client = served.client("?\n");
+    client.shutdown_write();
+    served.run_for(29 * SECOND);
+    assert!(!client.has_eof());
+    served.run_for(2 * SECOND);
+    assert!(client.has_eof());
+    assert_eq!(served.closes.take(), ["the peer has finished, and its tasks sent nothing for 30s"]);
+
+    let client = served.client("?\n");
+    client.shutdown_write();
+    served.run_for(SECOND);
+    let (stream, task) = task.get().unwrap();
+    served.order(|cx| {
+        cx.cancel_task(task);
+        cx.write(stream, "gave up");
+    });
+    served.run_for(10 * MS);
+    assert_eq!((client.take_text(), client.has_eof()), ("gave up".into(), true));
+}
+
+#[test]
+fn a_client_that_reads_nothing_gets_few_jobs_and_later_all_its_answers() {
+    let (started, count) = counter();
+    let mut served = Served::new(move |cx, stream, _| {
+        count();
+        reply_from_job(cx, stream, 2 * MIB)
+    });
+    let client = served.client("?\n".repeat(100));
+    client.pause();
+    served.run_for(20 * SECOND);
+    assert_eq!(started.get(), 64);
+    client.resume();
+    let mut received = 0;
+    for _ in 0..100 {
+        served.run_for(SECOND);
+        received += client.take().len();
+    }
+    assert_eq!((received, client.error()), (200 * MIB, None));
+}
+
+#[test]
+fn a_chain_of_tasks_waits_for_its_reader() {
+    fn next(cx: &mut Cx, stream: StreamId, left: usize) {
+        let write = move |cx: &mut Cx| {
+            cx.write(stream, [0; 64 * KIB]);
+            if left > 1 {
+                next(cx, stream, left - 1);
+            }
+        };
+        cx.spawn_job(|| (), move |_| order(write)).unwrap();
+    }
+    let mut served = Served::new(|cx, stream, _| Ok(next(cx, stream, 200)));
+    let client = served.client("?\n");
+    client.shutdown_write();
+    client.pause();
+    served.run_for(10 * SECOND);
+    assert!((1..=128 * KIB).contains(&served.order(|cx| cx.stats().bytes_queued)));
+    client.resume();
+    served.run_for(10 * SECOND);
+    assert_eq!((client.take().len(), client.has_eof()), (200 * 64 * KIB, true));
+}
+
+#[test]
+fn busy_clients_make_no_job_fail_and_neither_does_a_busy_mailbox() {
+    let direct = TASKS[0];
+    let by_message: fn(&mut Cx, StreamId) -> Result = |cx, stream| {
+        Ok(cx.address().send(order(move |cx| reply_from_job(cx, stream, 1).unwrap())).map_err(Error::from)?)
+    };
+    for task in [direct, by_message] {
+        let builder = EventLoop::builder().job_limit(16);
+        let mut served = Served::with(builder, StreamOptions::new(), move |cx, stream, _| task(cx, stream));
+        let clients = [(); 40].map(|()| served.client("?\n".repeat(200)));
+        served.run_for(SECOND);
+        served.order(|cx| cx.spawn_job(|| (), |_| order(|_| ()))).unwrap();
+        served.run_for(30 * SECOND);
+        assert_eq!(clients.map(|client| client.take().len()), [200; 40]);
+    }
+}
+
+#[test]
+fn tasks_that_wait_for_later_input_get_it() {
+    let waiting = RefCell::new(Vec::new());
+    let mut served = Served::new(move |cx, stream, line| {
+        if line == b"go" {
+            return Ok(waiting.borrow_mut().clear());
+        }
+        let (go, wait) = cx.recorded_result::<()>();
+        waiting.borrow_mut().push(go);
+        cx.spawn_future(async move {
+            _ = wait.await;
+            reply(stream, "x")
+        });
+        Ok(())
+    });
+    let client = served.client("?\n".repeat(1000) + "go\n");
+    served.run_for(5 * SECOND);
+    assert_eq!(client.take().len(), 1000);
+}
+
+#[test]
+fn a_flood_of_tasks_that_never_end_is_bounded_and_then_refused() {
+    let (started, count) = counter();
+    let mut served = Served::new(move |cx, _, _| {
+        count();
+        Ok(_ = cx.spawn_future(pending()))
+    });
+    let client = served.client("?\n".repeat(100_000));
+    served.run_for(900 * MS);
+    assert_eq!(started.get(), 64);
+    served.run_for(60 * SECOND);
+    assert_eq!((started.get(), client.error()), (16_384, Some(io::ErrorKind::ConnectionReset)));
+    assert_eq!(served.closes.take(), ["it has started 16384 tasks, and none has ended for 30s"]);
+}
+
+#[test]
+fn the_limit_can_be_set_and_large_input_counts_for_more_and_in_the_budget() {
+    for (options, len, expected) in [(StreamOptions::new().task_limit(3), 1, 3), (StreamOptions::new(), 256 * KIB, 4)] {
+        let (started, count) = counter();
+        let budget = MemoryBudget::new(1 << 30);
+        let mut served = Served::with(EventLoop::builder().memory_budget(budget.clone()), options, move |cx, _, _| {
+            count();
+            Ok(_ = cx.spawn_future(pending()))
+        });
+        let _client = served.client(("?".repeat(len) + "\n").repeat(10));
+        served.run_for(900 * MS);
+        assert_eq!(started.get(), expected);
+        assert!(budget.used() > expected * len);
+    }
+}
+
+#[test]
+fn replies_by_plain_messages_pause_a_client_that_reads_nothing() {
+    let (started, count) = counter();
+    let mut served = Served::new(move |cx, stream, _| {
+        count();
+        Ok(cx.address().send(reply(stream, [0; 64 * KIB])).map_err(Error::from)?)
+    });
+    let client = served.client("");
+    client.pause();
+    for _ in 0..500 {
+        client.write("?\n");
+        served.run_for(10 * MS);
+    }
+    assert!(started.get() < 50, "{}", started.get());
+    client.resume();
+    served.run_for(10 * SECOND);
+    assert_eq!(client.take().len(), 500 * 64 * KIB);
+}
+
+#[test]
+fn a_client_that_has_reset_is_not_answered_for_long() {
+    let pause_and_answer: fn(&mut Cx, StreamId) -> Result = |cx, stream| {
+        cx.pause(stream);
+        let answer = order(move |cx| {
+            cx.write(stream, "x");
+            cx.resume(stream);
+        });
+        Ok(_ = cx.send_after(10 * MS, answer))
+    };
+    for task in [TASKS[0], pause_and_answer] {
+        let (started, count) = counter();
+        let mut served = Served::new(move |cx, stream, _| {
+            count();
+            task(cx, stream)
+        });
+        let client = served.client("?\n".repeat(14_000));
+        served.run_for(20 * MS);
+        client.abort();
+        served.run_for(200 * SECOND);
+        assert!(started.get() < 250 && served.closes.take().len() == 1, "{}", started.get());
+    }
+}
+
+#[test]
+fn a_futures_unflushed_write_comes_before_that_of_its_result() {
+    use futures_util::AsyncWriteExt;
+    let mut served = Served::new(|cx, stream, _| {
+        cx.write(stream, "1");
+        let mut socket = cx.async_stream(stream)?;
+        cx.spawn_future(async move {
+            socket.write_all(b"2").await.unwrap();
+            reply(stream, "3")
+        });
+        Ok(())
+    });
+    let client = served.client("?\n");
+    served.run_for(SECOND);
+    assert_eq!(client.take_text(), "123");
+}
+
+#[test]
+fn a_paused_stream_meets_its_idle_timeout_whatever_waits_in_it() {
+    for (input, has_finished) in [("?\n", false), ("?\n", true), ("?\nmore\n", false)] {
+        let options = StreamOptions::new().idle_timeout(SECOND);
+        let mut served = Served::with(EventLoop::builder(), options, |cx, stream, _| Ok(cx.pause(stream)));
+        let client = served.client(input);
+        if has_finished {
+            client.shutdown_write();
+        }
+        served.run_for(1500 * MS);
+        assert_eq!(served.closes.take(), ["idle for 1s"]);
+    }
+}
+
+#[test]
+fn by_default_a_vanished_peer_lasts_two_minutes_and_one_that_does_not_read_for_ever() {
+    for len in [0, 10, 10 * MIB] {
+        let mut served = Served::new(move |cx, stream, _| Ok(cx.write(stream, vec![0; len])));
+        let client = served.client("?\n");
+        client.pause();
+        served.run_for(365 * 86_400 * SECOND);
+        served.sim.partition("server", "tester");
+        served.run_for(115 * SECOND);
+        assert!(served.closes.borrow().is_empty());
+        served.run_for(10 * SECOND);
+        assert!(served.closes.take()[0].contains("timed out"));
+    }
+}
+
+#[test]
+fn absurd_claims_of_memory_cost_only_their_streams() {
+    let budget = MemoryBudget::new(1 << 30);
+    let builder = EventLoop::builder().memory_budget(budget.clone());
+    let streams = Rc::new(RefCell::new(Vec::new()));
+    let shared = streams.clone();
+    let mut served =
+        Served::with(builder, StreamOptions::new(), move |_, stream, _| Ok(shared.borrow_mut().push(stream)));
+    let _clients = [(); 301].map(|()| served.client("?\n"));
+    served.run_for(SECOND);
+    served.order(|cx| {
+        let _charges = [(); 300].map(|()| cx.charge_memory(usize::MAX));
+        for &stream in &streams.borrow()[1..] {
+            cx.set_buffered(stream, usize::MAX);
+        }
+        assert!(budget.used() > usize::MAX / 8);
+    });
+    served.run_for(5 * SECOND);
+    assert!(served.order(|cx| cx.is_open(streams.borrow()[0])));
+    assert!(budget.used() < budget.limit());
+}
+
+#[test]
+fn there_is_a_budget_by_default() {
+    let mut served = Served::new(|cx, stream, _| Ok(cx.set_buffered(stream, 600 * MIB)));
+    let _clients = [(); 2].map(|()| served.client("?\n"));
+    served.run_for(5 * SECOND);
+    let closes = served.closes.take();
+    assert!(closes.len() == 1 && closes[0].starts_with("the memory limit of 1073741824 bytes"), "{closes:?}");
+}
+
+#[test]
+fn a_websockets_close_waits_for_its_tasks_only_for_the_linger_time() {
+    use maypole_handlers::websocket::{Options, WebSocket};
+    let mut served = Served::new(|cx, stream, _| {
+        cx.add_layer(stream, WebSocket::server(Options::new()));
+        let ticks = cx.send_every(100 * MS, move || reply(stream, "tick"));
+        cx.tie_timer(ticks, stream);
+        Ok(_ = cx.spawn_future(pending()))
+    });
+    let key = "Sec-WebSocket-Version: 13\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    let client =
+        served.client(format!("?\nGET / HTTP/1.1\nHost: a\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
+    client.write(b"\x88\x82\0\0\0\0\x03\xe8");
+    served.run_for(2500 * MS);
+    assert!(client.take().ends_with(b"\x88\x02\x03\xe8") && client.has_eof());
+}
