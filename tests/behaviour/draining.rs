@@ -80,3 +80,50 @@ fn a_conversation_that_never_ends_is_ended_at_the_cutoff() {
     }
     assert!((400..450).contains(&frames), "{frames}");
 }
+
+#[test]
+fn a_background_handler_gets_the_last_messages_of_the_others() {
+    let mut event_loop = EventLoop::new().unwrap();
+    let journal = event_loop.spawn(Worker);
+    event_loop.with(&journal, |_, cx| cx.run_in_background()).unwrap();
+    let (log, logged) = mpsc::channel();
+    event_loop.spawn(Probe::new(move |cx, event| {
+        if let Event::Stop = event {
+            for log in std::iter::repeat_n(log.clone(), 5000) {
+                journal.address().send(order(move |_| log.send(()).unwrap())).unwrap();
+            }
+        }
+        Ok(cx.stop())
+    }));
+    event_loop.run().unwrap();
+    assert_eq!(logged.try_iter().count(), 5000);
+}
+
+#[test]
+fn a_pipe_that_can_only_be_read_closes_after_the_results_of_its_input() {
+    struct Tool(mpsc::Sender<usize>);
+    impl Handler<usize> for Tool {
+        fn on_start(&mut self, cx: &mut Context<usize>) -> Result {
+            let input = cx.open_pipe(Pipe::reader(io::Cursor::new("line\n".repeat(1000))))?;
+            Ok(cx.set_framing(input, framing::Lines::new(9)))
+        }
+
+        fn on_read(&mut self, cx: &mut Context<usize>, _: StreamId, line: &[u8]) -> Result {
+            let line = line.to_vec();
+            Ok(cx.spawn_job(move || line.len(), Result::unwrap).map(drop)?)
+        }
+
+        fn on_message(&mut self, _: &mut Context<usize>, len: usize) -> Result {
+            Ok(self.0.send(len)?)
+        }
+
+        fn on_close(&mut self, cx: &mut Context<usize>, _: StreamId, _: Closed) -> Result {
+            Ok(cx.stop())
+        }
+    }
+    let (report, lengths) = mpsc::channel();
+    let mut event_loop = EventLoop::new().unwrap();
+    event_loop.spawn(Tool(report));
+    event_loop.run().unwrap();
+    assert_eq!(lengths.try_iter().sum::<usize>(), 4000);
+}

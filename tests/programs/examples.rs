@@ -2,7 +2,7 @@
 
 use crate::program::Program;
 use crate::{client, world};
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::process::Command;
 use std::time::Instant;
 

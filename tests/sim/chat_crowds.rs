@@ -89,9 +89,9 @@ fn a_member_that_has_reset_gets_no_more_lists_but_its_lines_are_said() {
     let ghost = member(&mut sim, "ghost", "here");
     let before = stats(&mut sim).turns;
     ghost.write("/rooms\n".repeat(300) + "last words\n");
-    sim.run_until(SECOND, |_| ghost.in_transit() == 0).unwrap();
     ghost.abort();
     sim.run_for(10 * SECOND).unwrap();
     assert!(watcher.take_text().ends_with("<ghost> last words\n* ghost left\n"));
-    assert!(stats(&mut sim).turns - before < 50);
+    let turns = stats(&mut sim).turns - before;
+    assert!(turns < 50, "{turns}");
 }

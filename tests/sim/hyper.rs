@@ -229,3 +229,19 @@ fn a_server_that_is_stopped_resets_half_sent_responses() {
     sim.run_for(SECOND).unwrap();
     assert_eq!(client.error(), Some(io::ErrorKind::ConnectionReset));
 }
+
+#[test]
+fn a_client_that_half_closes_gets_its_responses_unless_a_route_takes_long() {
+    let (mut sim, _) = calm(EventLoop::builder());
+    let request = |path: &str| format!("GET {path} HTTP/1.1\r\nHost: server\r\n\r\n");
+    let clients = [request("/wait/1").repeat(5), request("/blocks/500"), request("/wait/9")].map(|requests| {
+        let client = sim.connect("server:80");
+        client.write(requests);
+        client.shutdown_write();
+        client
+    });
+    sim.run_for(6 * SECOND).unwrap();
+    assert!(clients.iter().all(Peer::has_eof));
+    let [quick, large, slow] = clients.map(|client| client.take_text());
+    assert_eq!((quick.matches("done").count(), large.matches('x').count(), slow.len()), (5, 500 * 16 * KIB, 0));
+}

@@ -39,7 +39,7 @@ pub(crate) struct Actor {
     has_mail: bool,
     /// Its messages have started too many jobs.
     is_mail_paused: bool,
-    /// How many more messages it gets, once it is stopping in a shutdown.
+    /// How many more messages it gets, once it is stopping with its loop.
     pub last_messages: Option<u64>,
     /// It is top-level, and the loop runs on for its sake.
     pub keeps_loop_alive: bool,
@@ -205,6 +205,10 @@ impl Actors {
 
     pub fn stop_all(&mut self) {
         self.stops_before = Some(self.table.next_key().serial());
+    }
+
+    pub fn is_stopping_all(&self) -> bool {
+        self.stops_before.is_some()
     }
 
     /// The first failure is the one to report. Later ones are logged.

@@ -261,10 +261,8 @@ impl State {
 
     /// Whether a handler that is stopping still gets the messages that it has accepted.
     pub fn has_time_for_mail(&mut self) -> bool {
-        match self.shutdown {
-            Shutdown::No => return false,
-            Shutdown::Graceful { deadline: Some(deadline) } if deadline <= self.driver.now() => self.on_grace_end(),
-            Shutdown::Graceful { .. } => {}
+        if self.grace_deadline().is_some_and(|deadline| deadline <= self.driver.now()) {
+            self.on_grace_end();
         }
         self.drain.step < Step::PastGrace
     }

@@ -39,7 +39,7 @@ pub(super) enum End {
     Upgraded(Agreed, Vec<u8>),
 }
 
-fn client_has_left() -> Error {
+pub(super) fn client_has_left() -> Error {
     Error::new(ErrorKind::Truncated, "HTTP: the client left before its response")
 }
 
@@ -165,8 +165,8 @@ impl<S: Routes> Connection<S> {
             Ok(Poll::Ready(result)) => return Poll::Ready(self.end_with(result)),
             Ok(Poll::Pending) => {}
         }
-        // hyper misses the EOF while it holds part of a further request.
-        if has_eof && self.is_busy() {
+        // A body that waits may be an event stream, whose end only its client can bring about.
+        if has_eof && self.is_busy() && self.has_unfinished_response() {
             return Poll::Ready(self.fail(client_has_left()));
         }
         if is_blocked {

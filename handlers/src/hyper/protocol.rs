@@ -97,7 +97,7 @@ impl<S: Routes> Protocol<S> {
         } else {
             let mut builder = http1::Builder::new();
             builder.auto_date_header(service.requests.dates.is_none());
-            builder.max_header_size(LONGEST_HEAD).max_buf_size(BUFFER).header_read_timeout(None);
+            builder.max_header_size(LONGEST_HEAD).max_buf_size(BUFFER).header_read_timeout(None).half_close(true);
             Self::Http1(Box::new(builder.serve_connection(io, service)))
         }
     }

@@ -1,6 +1,6 @@
 //! The handler: its connections, their idle timeout, and the shutdown.
 
-use super::connection::{Connection, End, Spares};
+use super::connection::{Connection, End, Spares, client_has_left};
 use super::service::Routes;
 use hyper::body::{Body, Incoming};
 use hyper::service::Service;
@@ -15,6 +15,8 @@ use std::time::Duration;
 const IDLE_CHECKS: u32 = 4;
 /// How long a shutdown waits for the first request of a client that has connected.
 const FIRST_REQUEST_TIME: Duration = Duration::from_secs(1);
+/// How long a route has to answer after the client's EOF. That may be a half-close, or the client may have gone.
+const TIME_AFTER_EOF: Duration = Duration::from_secs(2);
 
 type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
 
@@ -23,7 +25,7 @@ type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
 /// Routes run on the loop, so they need not be `Send` and must not block. They can await a handler's
 /// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio
 /// runtime. If a route fails or panics, the error is logged and the client receives status 500. If the client
-/// disconnects, the route's future is dropped.
+/// disconnects, the route's future is dropped. It first gets 2 s, since a client that only half-closes looks the same.
 ///
 /// During a graceful shutdown, the server finishes the requests in progress and then stops. The handlers that its
 /// routes ask keep running until then, unless their `on_shutdown` stops them.
@@ -43,6 +45,7 @@ pub struct ServerMessage(pub(super) Event);
 pub(super) enum Event {
     Woken(StreamId),
     CheckIdle(StreamId),
+    CheckAfterEof(StreamId),
     ShutDown(StreamId),
 }
 
@@ -173,6 +176,15 @@ fn check_idle<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Sp
     Poll::Ready(End::Failed(Error::new(ErrorKind::IdleTimeout, format_args!("HTTP: no request for {timeout:?}"))))
 }
 
+fn check_after_eof<S: Routes>(client: &mut Client<S>, cx: &mut Scope, _: &mut Spares) -> Poll<End> {
+    if client.connection.take_progress(cx) {
+        client.checks_without_progress = 0;
+    } else if client.connection.is_busy() {
+        return Poll::Ready(End::Failed(client_has_left()));
+    }
+    Poll::Pending
+}
+
 fn forget<S>(server: &mut Server<S>, cx: &mut Scope, stream: StreamId) {
     server.streams.remove(&stream);
     if cx.is_shutting_down() && server.streams.is_empty() {
@@ -208,8 +220,15 @@ where
     fn on_eof(&mut self, cx: &mut Context<ServerMessage>, stream: StreamId) -> Result {
         serve(self, cx, stream, |client, cx, spares| {
             client.connection.end_input();
-            poll(client, cx, spares)
+            let polled = poll(client, cx, spares);
+            // The checks that follow count from here.
+            client.connection.take_progress(cx);
+            polled
         });
+        if cx.is_open(stream) {
+            let timer = cx.send_every(TIME_AFTER_EOF, move || ServerMessage(Event::CheckAfterEof(stream)));
+            cx.tie_timer(timer, stream);
+        }
         Ok(())
     }
 
@@ -232,6 +251,7 @@ where
                 let timeout = self.idle_timeout;
                 serve(self, cx, stream, |client, cx, spares| check_idle(client, cx, spares, timeout));
             }
+            Event::CheckAfterEof(stream) => serve(self, cx, stream, check_after_eof),
             Event::ShutDown(stream) if self.streams.contains(&stream) && cx.is_handshaking(stream) => cx.close(stream),
             Event::ShutDown(stream) => serve(self, cx, stream, |client, cx, spares| {
                 client.connection.shut_down();

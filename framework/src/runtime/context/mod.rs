@@ -159,7 +159,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Marks this handler as a background handler, which does not keep the loop running.
     ///
-    /// It is stopped once all other handlers have stopped and their streams have finished closing.
+    /// It is stopped once all other handlers have stopped and their streams have finished closing. It first gets
+    /// the messages that they have sent.
     pub fn run_in_background(&mut self) {
         self.state.actors.run_in_background(self.key());
     }

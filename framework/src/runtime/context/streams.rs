@@ -46,8 +46,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Makes a stream of standard input or output, a pipe, or anything else that can be read or written.
     ///
-    /// The stream can be used immediately. A read-only stream closes at EOF. A write-only stream never receives
-    /// `on_eof`.
+    /// The stream can be used immediately. A read-only stream closes at EOF, by default
+    /// [after its tasks](Self::close_after_tasks). A write-only stream never receives `on_eof`.
     pub fn open_pipe(&mut self, pipe: impl Into<Pipe>) -> Result<StreamId, Error> {
         pipe::open(&mut self.state.streams, self.me, pipe.into().0).map(StreamId)
     }

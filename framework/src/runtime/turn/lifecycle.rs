@@ -71,7 +71,8 @@ impl Turn<'_> {
     fn tear_down(&mut self, handler: Key) {
         let index = handler.index();
         let is_stopping = self.state.actors.table().get(handler).is_some_and(|actor| actor.stage == Stage::Stopping);
-        if is_stopping && self.state.shutdown != Shutdown::No && self.deliver_last_message(handler) {
+        let is_loop_ending = self.state.shutdown != Shutdown::No || self.state.actors.is_stopping_all();
+        if is_stopping && is_loop_ending && self.deliver_last_message(handler) {
             return;
         }
         let streams = &mut self.state.streams;

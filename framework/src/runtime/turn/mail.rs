@@ -133,7 +133,7 @@ impl Turn<'_> {
         self.state.streams.writer().cause = Cause::Other;
     }
 
-    /// In a shutdown, a handler that is stopping first gets the messages that it has accepted. False once it has.
+    /// A handler that stops with its loop first gets the messages that it has accepted. False once it has.
     pub(super) fn deliver_last_message(&mut self, handler: Key) -> bool {
         let index = handler.index();
         let Some(actor) = self.state.actors.get_mut(handler).filter(|actor| actor.failure.is_none()) else {

@@ -122,6 +122,10 @@ impl Conn<'_> {
         if self.is_paused_for_tasks() {
             self.restart_task_pause();
         }
+        // Its results may go to another stream. Those of a chain of tasks do not count, since that may never end.
+        if share.input > 0 && self.awaits_answers() {
+            self.note_progress();
+        }
         self.apply_task_limit();
         match self.load() {
             Some(Load { tasks: 0, eof: Some(_), .. }) => self.update_deadline(),
@@ -184,7 +188,7 @@ impl Conn<'_> {
 
     /// Closes the stream once its tasks have ended, or once nothing has been sent for the flush timeout.
     pub fn close_after_tasks(&mut self) {
-        if self.load().is_none_or(|load| load.tasks == 0) || !self.stream.output.takes_writes() {
+        if self.load().is_none_or(|load| load.tasks == 0) || !self.stream.is_open() {
             return self.close_as_asked();
         }
         let now = self.shared.driver.now();

@@ -180,7 +180,7 @@ impl Conn<'_> {
 
     /// Follows `on_eof`: a stream closes itself when both directions have ended.
     pub fn after_eof(&mut self) {
-        if !self.stream.output.takes_writes() {
+        if !self.stream.output.takes_writes() && !self.awaits_answers() {
             self.close();
         }
     }
