@@ -6,7 +6,7 @@ use maypole::{Context, EventLoop, Handler, Layer, Link, ListenOptions, ReplayOpt
 use std::net::SocketAddr;
 use std::time::Duration;
 
-const HEADER: &[u8] = b"maypole recording\n\x01\0\0\0";
+const HEADER: &[u8] = b"maypole recording\n\x02\0\0\0";
 
 struct Secret;
 

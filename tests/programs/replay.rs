@@ -153,3 +153,14 @@ fn a_recording_keeps_to_the_limit_that_it_is_given() {
     assert!(stop(server).contains("it has reached its limit of 1048576 bytes"));
     assert!(std::fs::metadata(&path).unwrap().len() <= MIB as u64);
 }
+
+#[cfg(unix)] // The recorded server watched Unix's signals.
+#[test]
+fn a_recording_of_format_1_replays_through_a_shutdown_under_traffic() {
+    if crate::program::is_under_wine() {
+        return;
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/chat-format-1.rec");
+    let (timeline, _) = Program::start(chat(&["--replay", path])).finish(0);
+    assert!(timeline.contains("<ann> hello") && timeline.contains("Hub::on_stop"), "{timeline}");
+}

@@ -119,6 +119,14 @@ impl SharedDriver {
         }
     }
 
+    /// Comes before a shutdown, or the reset of a failed reply.
+    pub fn note_ending(&self) {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            journal.note_ending();
+        }
+    }
+
     pub fn is_recorded(&self) -> bool {
         #[cfg(feature = "record")]
         if self.journal().is_some() {

@@ -99,6 +99,7 @@ impl State {
         self.shutdown = Shutdown::Graceful { deadline };
         self.drain.cutoff = deadline.map(|deadline| deadline - self.drain.grace / LAST_PART);
         self.drain.step = Step::Begun;
+        self.driver.note_ending();
         self.listeners.close_for_shutdown();
     }
 

@@ -295,6 +295,12 @@ impl Journal {
         Some(result)
     }
 
+    pub fn note_ending(&self) {
+        if let Some(mut player) = self.player() {
+            player.allow_for_format_1();
+        }
+    }
+
     pub fn new_source(&self) -> Source {
         self.last_source.update(|last| last + 1);
         self.last_source.get()

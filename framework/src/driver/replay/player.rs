@@ -119,6 +119,15 @@ impl Player {
         }
     }
 
+    /// The loop that wrote format 1 shut down without draining, and ended a failed reply cleanly.
+    pub fn allow_for_format_1(&mut self) {
+        if self.reader.version == 1 && mem::take(&mut self.options.checks_output) {
+            self.print_detail(format_args!(
+                "output is not checked from here, where a recording of format 1 ends otherwise"
+            ));
+        }
+    }
+
     /// The program does something that cannot be replayed. That is an error unless the recorded one did it too.
     pub fn end_where_recording_does(&mut self, reason: &dyn Display) {
         let is_checked = mem::replace(&mut self.options.checks_output, false);

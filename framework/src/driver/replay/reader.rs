@@ -9,6 +9,7 @@ use std::vec;
 
 pub struct Reader {
     file: Box<dyn Read>,
+    pub version: u32,
     block: Vec<u8>,
     at: usize,
     /// Where the block is in the file.
@@ -21,7 +22,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(file: Box<dyn Read>) -> Result<Self, Error> {
-        let mut reader = Self { file, block: Vec::new(), at: 0, offset: 0, is_cut: false, broadcast: None };
+        let mut reader =
+            Self { file, version: VERSION, block: Vec::new(), at: 0, offset: 0, is_cut: false, broadcast: None };
         reader.fill(MAGIC.len() + size_of::<u32>())?;
         let (magic, version) = reader.block.split_at(MAGIC.len().min(reader.block.len()));
         if magic.is_empty() {
@@ -30,10 +32,10 @@ impl Reader {
         if !MAGIC.starts_with(magic) {
             return Err(Error::new(ErrorKind::Protocol, "it is not a maypole recording"));
         }
-        if let Ok(version) = version.try_into().map(u32::from_le_bytes)
-            && version != VERSION
-        {
-            let problem = format_args!("it has format {version}, and this release reads format {VERSION}");
+        reader.version = version.try_into().map_or(VERSION, u32::from_le_bytes);
+        if !(1..=VERSION).contains(&reader.version) {
+            let problem =
+                format_args!("it has format {}, and this release reads formats 1 to {VERSION}", reader.version);
             return Err(Error::new(ErrorKind::Protocol, problem));
         }
         reader.at = reader.block.len();

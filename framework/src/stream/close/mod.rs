@@ -86,6 +86,7 @@ impl Conn<'_> {
         if !self.stream.output.takes_writes() {
             return;
         }
+        self.shared.driver.note_ending();
         self.outcome_mut().is_cut_short = !self.stream.has_closing_handshake();
         let is_cut_short = self.is_cut_short();
         if let Some(layers) = self.stream.pipeline.layers_mut() {
