@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 
 type Reloaded = Result<(), Error>;
 
-/// Shuts down gracefully if the program's terminal has gone. Otherwise the program runs on, as it must under `nohup`
+/// Without a certificate, shuts down gracefully if the program's terminal has gone. Otherwise the program runs on, as it must under `nohup`
 /// or after `systemctl reload`.
 pub(crate) struct OnHangup {
     had_terminal: bool,
@@ -51,7 +51,7 @@ impl Handler<Reloaded> for OnHangup {
     }
 
     fn on_signal(&mut self, cx: &mut Context<Reloaded>, _: Signal) -> Result {
-        if self.had_terminal && !has_terminal() {
+        if self.certificate.is_none() && self.had_terminal && !has_terminal() {
             cx.shutdown();
         } else if self.is_reloading {
             self.is_due_again = true;

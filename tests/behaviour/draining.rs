@@ -127,3 +127,55 @@ fn a_pipe_that_can_only_be_read_closes_after_the_results_of_its_input() {
     event_loop.run().unwrap();
     assert_eq!(lengths.try_iter().sum::<usize>(), 4000);
 }
+
+#[test]
+fn a_job_that_a_late_message_starts_on_another_loop_can_report_back() {
+    for _ in 0..20 {
+        let mut group = Group::new(2).unwrap();
+        let [first, second] = group.each(|_, event_loop| event_loop.spawn(Worker).address()).try_into().unwrap();
+        let (log, logged) = mpsc::channel();
+        let home = first.clone();
+        let report = move || home.send(order(move |_| log.send(()).unwrap())).unwrap();
+        let pass_on = order(move |_| second.send(order(|cx| _ = cx.spawn_job(report, |_| order(|_| ())))).unwrap());
+        first.send(order(|cx| _ = cx.spawn_job(thread::yield_now, |_| pass_on))).unwrap();
+        group.shutdown_handle().shutdown();
+        group.run().unwrap();
+        logged.try_recv().unwrap();
+    }
+}
+
+#[test]
+fn a_recorded_loop_delivers_what_another_thread_sent_just_before_the_shutdown() {
+    struct Counter(mpsc::Sender<u8>);
+    impl Handler<u8> for Counter {
+        fn on_start(&mut self, cx: &mut Context<u8>) -> Result {
+            let address = cx.address();
+            thread::spawn(move || (0..100).for_each(|number| address.send(number).unwrap())).join().unwrap();
+            Ok(cx.shutdown())
+        }
+
+        fn on_message(&mut self, _: &mut Context<u8>, number: u8) -> Result {
+            Ok(self.0.send(number)?)
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.rec");
+    for builder in [EventLoop::builder().record(&path), EventLoop::builder().replay(&path)] {
+        let builder = builder.record_encoding(|number: &u8| Ok(vec![*number]), |bytes| Ok(bytes[0]));
+        let (log, logged) = mpsc::channel();
+        let mut event_loop = builder.build().unwrap();
+        event_loop.spawn(Counter(log));
+        event_loop.run().unwrap();
+        assert_eq!(logged.try_iter().count(), 100);
+    }
+}
+
+#[test]
+fn a_host_can_let_a_handler_drain_between_two_pumps() {
+    let mut event_loop = EventLoop::builder().grace(Duration::MAX).build().unwrap();
+    let probe = event_loop.spawn(Probe::new(ignore));
+    event_loop.shutdown_handle().shutdown();
+    assert_eq!(event_loop.pump(PATIENCE).unwrap(), Status::Idle);
+    event_loop.with(&probe, |_, cx| cx.stop_when_drained()).unwrap();
+    assert_eq!(event_loop.pump(PATIENCE).unwrap(), Status::Finished);
+}

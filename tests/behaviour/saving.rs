@@ -178,3 +178,30 @@ fn lost_output_fails_the_run_unless_a_handler_is_told_or_the_reader_has_left() {
     rig.order(|cx| cx.stop());
     rig.join().0.unwrap();
 }
+
+#[test]
+fn of_a_backlog_that_no_handler_waits_for_the_newest_is_written_first() {
+    /// Reports when a job reads it.
+    struct Data(u8, mpsc::Sender<u8>, thread::ThreadId);
+    impl AsRef<[u8]> for Data {
+        fn as_ref(&self) -> &[u8] {
+            if thread::current().id() != self.2 {
+                self.1.send(self.0).unwrap();
+            }
+            std::slice::from_ref(&self.0)
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    let (log, order) = mpsc::channel();
+    let target = path.clone();
+    let saved = run_once(EventLoop::builder(), move |cx| {
+        for number in 0..100 {
+            cx.write_file(&target, Data(number, log.clone(), thread::current().id()), |_| unreachable!())?;
+        }
+        Ok(())
+    });
+    saved.unwrap();
+    assert_eq!(order.try_iter().take(2).collect::<Vec<_>>(), [0, 99]);
+    assert_eq!(fs::read(path).unwrap(), [99]);
+}

@@ -230,3 +230,75 @@ fn a_route_can_still_ask_a_handler() {
     served.run_for(2500 * MS);
     assert!(client.take_text().ends_with("from the backend") && client.has_eof());
 }
+
+#[test]
+fn a_reply_in_deferred_steps_is_finished() {
+    fn step(cx: &mut Cx, stream: StreamId, left: usize) {
+        cx.write(stream, "x");
+        if left > 1 {
+            cx.defer(order(move |cx| step(cx, stream, left - 1)));
+        }
+    }
+    let mut served = Served::new(|cx, stream, _| {
+        step(cx, stream, 10);
+        Ok(cx.shutdown())
+    });
+    let client = served.client("?\n");
+    served.run_for(SECOND);
+    assert_eq!((client.take().len(), client.has_eof()), (10, true));
+}
+
+#[test]
+fn a_datagrams_task_is_answered_and_no_more_datagrams_are_read() {
+    let mut sim = Sim::new(1);
+    add_probe(&mut sim, "server", |cx, event| {
+        match *event {
+            Event::Start => _ = cx.bind_udp("0.0.0.0:7"),
+            Event::Datagram(socket, from, _) => {
+                after(cx, 100 * MS, order(move |cx| cx.send_to(socket, from, "x")));
+                cx.shutdown();
+            }
+            Event::Shutdown => cx.stop_when_drained(),
+            _ => {}
+        }
+        None
+    });
+    let client = sim.bind_udp(9);
+    for _ in 0..20 {
+        sim.run_for(20 * MS).unwrap();
+        client.send_to("server:7", "?");
+    }
+    assert_eq!((client.take().len(), sim.descriptors("server")), (1, 0));
+}
+
+#[test]
+fn a_supervised_handler_that_fails_on_its_backlog_gets_the_rest() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let count = Arc::default();
+    served.order(|cx| {
+        let child = cx.supervise(&Restart::new(), Answering::worker).address();
+        child.send(order(|_| panic!("on purpose"))).unwrap();
+        child.send(add_one(&count)).unwrap();
+        cx.shutdown();
+    });
+    served.run_for(SECOND);
+    assert_eq!(count.load(SeqCst), 1);
+}
+
+#[test]
+fn a_handler_that_the_grace_time_stops_can_still_send_its_state() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let count = Arc::<AtomicUsize>::default();
+    let shared = count.clone();
+    let saver = Rc::new(RefCell::new(None::<Address<Order>>));
+    let address = saver.clone();
+    let sender = Probe::new(move |_, event| match event {
+        Event::Stop => Ok(address.take().unwrap().send(add_one(&shared)).unwrap()),
+        _ => Ok(()),
+    });
+    spawn(&mut served, sender);
+    saver.replace(Some(spawn(&mut served, Probe::new(ignore))));
+    served.order(|cx| cx.shutdown());
+    served.run_for(6 * SECOND);
+    assert_eq!(count.load(SeqCst), 1);
+}

@@ -292,3 +292,56 @@ fn a_websockets_close_waits_for_its_tasks_only_for_the_linger_time() {
     served.run_for(2500 * MS);
     assert!(client.take().ends_with(b"\x88\x02\x03\xe8") && client.has_eof());
 }
+
+#[test]
+fn neither_a_heartbeat_nor_other_jobs_keep_a_waiting_stream_paused() {
+    fn beat(cx: &mut Cx) {
+        after(cx, 300 * MS, order(beat));
+    }
+    fn work(cx: &mut Cx) {
+        cx.spawn_job(|| (), |_| order(work)).unwrap();
+    }
+    for chain in [beat, work] {
+        let (started, count) = counter();
+        let mut served = Served::new(move |cx, _, line| {
+            count();
+            Ok(if line == b"begin" { chain(cx) } else { _ = cx.spawn_future(pending()) })
+        });
+        let _client = served.client("begin\n".to_owned() + &"?\n".repeat(200));
+        served.run_for(3 * SECOND);
+        assert_eq!(started.get(), 201);
+    }
+}
+
+#[test]
+fn chains_that_keep_the_job_queue_full_stop_no_other_client() {
+    fn work(cx: &mut Cx) {
+        cx.spawn_job(|| (), |_| order(work)).unwrap();
+    }
+    let builder = EventLoop::builder().job_limit(16);
+    let mut served = Served::with(builder, StreamOptions::new(), |cx, stream, line| match line {
+        b"chains" => Ok((0..40).for_each(|_| work(cx))),
+        _ => reply_from_job(cx, stream, 1),
+    });
+    let _busy = served.client("chains\n");
+    served.run_for(SECOND);
+    let client = served.client("?\n".repeat(10));
+    served.run_for(SECOND);
+    assert_eq!(client.take().len(), 10);
+}
+
+#[test]
+fn once_a_stream_has_stalled_a_chain_of_tasks_meets_its_limit() {
+    fn next(cx: &mut Cx, stream: StreamId) {
+        cx.write(stream, [0; 64 * KIB]);
+        if cx.is_open(stream) {
+            after(cx, MS, order(move |cx| next(cx, stream)));
+        }
+    }
+    let options = StreamOptions::new().stall_time(SECOND).queue_limit(MIB);
+    let mut served = Served::with(EventLoop::builder(), options, |cx, stream, _| Ok(next(cx, stream)));
+    let client = served.client("?\n");
+    client.pause();
+    served.run_for(2 * SECOND);
+    assert!(served.closes.take()[0].starts_with("the peer fell too far behind"));
+}

@@ -19,7 +19,7 @@ pub(crate) trait ChildControl {
 }
 
 pub(crate) trait ProcessGroup {
-    /// `None` kills its members.
+    /// `None` kills its members. `NotFound` if it turns out to have none.
     fn signal(&self, signal: Option<Signal>) -> io::Result<()>;
     /// For once its leader has been reaped.
     fn has_members(&self) -> bool;

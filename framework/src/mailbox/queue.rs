@@ -268,6 +268,8 @@ impl<M> Mailbox<M> {
     pub fn seal(&self) -> u64 {
         let _queue = lock(&self.sender.queue);
         self.shared.admit_only(Senders::Itself);
+        #[cfg(feature = "record")]
+        self.sender.report_unrecorded(_queue.from_outside.len());
         self.shared.depth()
     }
 

@@ -2,7 +2,7 @@
 
 use super::address::SendError;
 use super::queue::MailboxSender;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
 use crate::base::threading::lock;
 use crate::driver::replay::{Encoding, Inlet, Journal, Op, Outside};
 use std::any::type_name;
@@ -63,6 +63,16 @@ impl<M: 'static> MailboxSender<M> {
     fn push_admitted(&self, message: M) {
         if let (Err(closed), _) = self.push_under_lock(message, false) {
             crate::base::error::drop_guarded(closed);
+        }
+    }
+}
+
+impl<M> MailboxSender<M> {
+    /// The handler stops before the wait that would have admitted these.
+    pub(super) fn report_unrecorded(&self, count: usize) {
+        if count > 0 {
+            let problem = format_args!("{} stopped before {count} of its messages could be recorded", self.shared.id);
+            self.shared.remote.report_loss(Error::new(ErrorKind::Gone, problem));
         }
     }
 }

@@ -44,7 +44,7 @@ pub(crate) enum SystemMessage {
 /// Whose messages a mailbox accepts. A shutdown goes down this list.
 #[derive(Clone, Copy)]
 pub(crate) enum Senders {
-    /// Callbacks and futures of any loop.
+    /// Callbacks and futures of any loop, and other threads until the loop is sealed.
     Loops = 1,
     /// Those on the handler's own thread, where only the handler runs by then.
     Itself = 2,
@@ -216,7 +216,8 @@ impl MailboxShared {
     pub(super) fn admits_caller(&self) -> bool {
         match self.senders.load(Relaxed) {
             0 => true,
-            senders => is_in_loop() && (senders == Senders::Loops as u8 || self.remote.is_on_this_thread()),
+            senders if senders == Senders::Loops as u8 => is_in_loop() || !self.remote.is_sealed(),
+            _ => is_in_loop() && self.remote.is_on_this_thread(),
         }
     }
 

@@ -8,6 +8,7 @@ use crate::mailbox::shared::MailboxShared;
 use std::any::{TypeId, type_name};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -46,10 +47,9 @@ pub(crate) struct Actor {
 }
 
 impl Actor {
-    /// False if it waits for a restart that never comes.
-    pub fn will_run(&self) -> bool {
-        self.stage != Stage::AwaitingRestart
-            || self.supervision.as_ref().is_some_and(|supervision| supervision.has_restart_time)
+    /// `None` unless it waits for a restart that will come.
+    pub fn restart_time(&self) -> Option<Instant> {
+        self.supervision.as_ref().filter(|_| self.stage == Stage::AwaitingRestart)?.restart_time
     }
 
     /// False if it was on its way already.

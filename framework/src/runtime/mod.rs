@@ -8,7 +8,7 @@ pub(crate) mod dyn_handler;
 pub(crate) mod handle;
 pub(crate) mod handler;
 pub(crate) mod restart;
-mod shutdown;
+pub(crate) mod shutdown;
 pub(crate) mod state;
 mod tasks;
 mod trim;

@@ -67,18 +67,18 @@ pub(crate) struct Supervision {
     /// In a row.
     pub restarts: u32,
     pub started: Instant,
-    /// False if the latest delay is for ever.
-    pub has_restart_time: bool,
+    /// The end of the latest delay, unless that is for ever.
+    pub restart_time: Option<Instant>,
 }
 
 impl Supervision {
     pub fn new(policy: &Restart, now: Instant) -> Self {
-        Self { policy: policy.clone(), restarts: 0, started: now, has_restart_time: true }
+        Self { policy: policy.clone(), restarts: 0, started: now, restart_time: None }
     }
 
     pub fn next_delay(&mut self, now: Instant) -> Option<Duration> {
         let delay = self.policy.next_delay(&mut self.restarts, now - self.started)?;
-        self.has_restart_time = now.checked_add(delay).is_some();
+        self.restart_time = now.checked_add(delay);
         Some(delay)
     }
 }

@@ -14,27 +14,39 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
 use crate::mailbox::shared::Senders;
+use crate::stream::flow::writer::Origin;
 use crate::sync::lull::{Activity, Board, Lull, Membership};
 use crate::sync::remote::{Notice, Remote};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The cutoff leaves this part of the grace time.
 const LAST_PART: u32 = 5;
+/// The time for messages after the grace time, unless the loop is behind: those from `on_close` and `on_stop`, and those
+/// that a busy handler has under way at any moment.
+const OVERTIME: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
     Unbegun,
+    /// A recorded loop gets messages from outside only when it waits, so it takes one more turn first.
+    Admitting,
     /// The present turn has yet to be told of the time that is left.
     Begun,
     Backlogs,
     Draining,
-    /// Threads that run no loop are refused, or one of them could keep a mailbox from ever draining.
-    Sealed,
     PastCutoff,
-    PastGrace,
+}
+
+/// What a shutdown needs at the end of a turn.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Next {
+    /// Another look, once the handlers have had `on_shutdown`.
+    Again,
+    Turn,
+    Sleep,
 }
 
 pub(crate) struct Drain {
@@ -44,12 +56,15 @@ pub(crate) struct Drain {
     cutoff: Option<Instant>,
     /// The program has given up the grace time, so messages that this drops are no failure.
     is_cut_short: bool,
+    overtime: Duration,
+    /// A recorded loop has found nothing left, and has since waited once more.
+    has_admitted_all: bool,
     /// Handlers that had messages at the start, and how many they will have taken after the last of those.
     backlogs: Vec<(Key, u64)>,
     /// By their serial numbers.
     handlers: BTreeMap<u64, Key>,
-    /// Their clients.
-    clients: Vec<Key>,
+    /// Their clients, and their other streams whose input has started tasks.
+    clients: BTreeSet<Key>,
     /// Handlers that neither stopped nor began to drain in `on_shutdown`.
     continuing: Vec<Key>,
 }
@@ -62,9 +77,11 @@ impl Drain {
             step: Step::Unbegun,
             cutoff: None,
             is_cut_short: false,
+            overtime: OVERTIME,
+            has_admitted_all: false,
             backlogs: Vec::new(),
             handlers: BTreeMap::new(),
-            clients: Vec::new(),
+            clients: BTreeSet::new(),
             continuing: Vec::new(),
         }
     }
@@ -77,6 +94,14 @@ impl Drain {
     #[inline]
     pub fn has_just_begun(&self) -> bool {
         self.step == Step::Begun
+    }
+
+    /// The loop has looked for events.
+    #[inline]
+    pub fn note_wait(&mut self) {
+        if self.step == Step::Admitting {
+            self.step = Step::Begun;
+        }
     }
 
     /// The cutoff, until it has been acted on.
@@ -98,7 +123,7 @@ impl State {
         let deadline = self.driver.now().checked_add(self.drain.grace);
         self.shutdown = Shutdown::Graceful { deadline };
         self.drain.cutoff = deadline.map(|deadline| deadline - self.drain.grace / LAST_PART);
-        self.drain.step = Step::Begun;
+        self.drain.step = if self.driver.is_recorded() { Step::Admitting } else { Step::Begun };
         self.driver.note_ending();
         self.listeners.close_for_shutdown();
     }
@@ -107,7 +132,7 @@ impl State {
     pub fn note_backlogs(&mut self) {
         self.drain.step = Step::Backlogs;
         let actors = self.actors.table();
-        let with_mail = actors.keys_where(|_, actor| actor.mailbox.depth() > 0 && actor.will_run()).into_iter();
+        let with_mail = actors.keys_where(|_, actor| actor.mailbox.depth() > 0).into_iter();
         let place = |key| actors.get(key).map(|actor| (key, actor.mailbox.taken_in_all() + actor.mailbox.depth()));
         self.drain.backlogs = with_mail.filter_map(place).collect();
         if self.drain.backlogs.is_empty() {
@@ -120,6 +145,7 @@ impl State {
         self.inbox.remote.shut_down_all(Notice::ShutdownNow);
         self.shutdown = Shutdown::Graceful { deadline: Some(self.driver.now()) };
         self.drain.is_cut_short = true;
+        self.drain.overtime = Duration::ZERO;
         self.announce_shutdown();
     }
 
@@ -128,9 +154,12 @@ impl State {
             return;
         }
         self.drain.step = Step::Draining;
-        for (handler, _) in mem::take(&mut self.drain.backlogs) {
-            if self.actors.table().get(handler).is_some_and(|actor| actor.stage == Stage::AwaitingRestart) {
+        for (handler, end) in mem::take(&mut self.drain.backlogs) {
+            let Some(actor) = self.actors.table().get(handler) else { continue };
+            if actor.restart_time().is_some() {
                 self.report_lost_mail(handler, "the shutdown could not wait for a restart");
+            } else if actor.stage == Stage::Running && actor.mailbox.taken_in_all() < end {
+                self.drain.overtime = Duration::ZERO;
             }
         }
         self.actors.queue_shutdown_for_all();
@@ -148,8 +177,11 @@ impl State {
             return self.actors.stop(handler);
         }
         if self.drain.handlers.insert(handler.serial(), handler).is_none() {
-            for client in self.streams.clients_of(handler.index()).collect::<Vec<_>>() {
-                self.drain_client(client);
+            if let Some(actor) = self.actors.table().get(handler).filter(|actor| actor.stage == Stage::Running) {
+                actor.mailbox.admit_only(Senders::Loops);
+            }
+            for stream in self.streams.keys_of(handler.index()) {
+                self.drain_client(stream);
             }
         }
         if self.drain.step >= Step::PastCutoff {
@@ -157,7 +189,15 @@ impl State {
         }
     }
 
-    /// A handler has got a stream during the shutdown.
+    #[cold]
+    pub fn note_new_task(&mut self, origin: Option<Origin>) {
+        self.drain.membership.note_work();
+        if let Some(origin) = origin {
+            self.note_new_stream(origin.stream);
+        }
+    }
+
+    /// A handler has got a stream during the shutdown, or a stream has got a task.
     #[cold]
     pub fn note_new_stream(&mut self, stream: Key) {
         if self.streams.owner(stream).is_some_and(|owner| self.drain.has(self.actors.key_at(owner))) {
@@ -167,38 +207,51 @@ impl State {
 
     fn drain_client(&mut self, stream: Key) {
         if self.streams.with(stream, |conn| conn.begin_draining()) == Some(true) {
-            self.drain.clients.push(stream);
+            self.drain.clients.insert(stream);
         }
     }
 
-    /// Ends each turn. Returns whether to call it again, once the handlers have had `on_shutdown`.
+    /// Ends each turn.
     #[cold]
-    pub fn advance_shutdown(&mut self) -> bool {
-        if self.drain.step == Step::Backlogs {
-            let actors = self.actors.table();
-            let is_behind = |&(key, end): &(Key, u64)| actors.get(key).is_some_and(|a| a.mailbox.taken_in_all() < end);
-            if !self.drain.backlogs.iter().any(is_behind) {
-                self.announce_shutdown();
-                return true;
-            }
+    pub fn advance_shutdown(&mut self) -> Next {
+        if self.drain.step == Step::Admitting {
+            return Next::Turn;
+        }
+        if self.drain.step == Step::Backlogs && !self.drain.backlogs.iter().any(|&backlog| self.is_behind(backlog)) {
+            self.announce_shutdown();
+            return Next::Again;
         }
         let activity = self.activity();
-        if let Some(lull) = self.drain.membership.report(activity) {
-            self.on_lull(lull);
+        let lull = self.drain.membership.report(activity);
+        let has_admitted_all = mem::replace(&mut self.drain.has_admitted_all, lull == Some(Lull::Nothing));
+        match lull {
+            Some(Lull::Nothing) if self.driver.is_recorded() && !has_admitted_all => return Next::Turn,
+            Some(lull) => self.on_lull(lull),
+            None => {}
         }
         let is_waiting = !self.drain.is_announced() || !self.drain.handlers.is_empty();
         if let Some(cutoff) = self.drain.cutoff.filter(|_| is_waiting) {
             self.deadlines.set_no_later_than(DeadlineKind::Cutoff, cutoff);
         }
-        false
+        Next::Sleep
+    }
+
+    /// Whether the handler has yet to take that many messages, and can before the cutoff.
+    fn is_behind(&self, (handler, end): (Key, u64)) -> bool {
+        let Some(actor) = self.actors.table().get(handler) else { return false };
+        let is_in_time = |restart: Instant| self.drain.cutoff.is_none_or(|cutoff| restart < cutoff);
+        let will_run = actor.stage != Stage::AwaitingRestart || actor.restart_time().is_some_and(is_in_time);
+        will_run && actor.mailbox.taken_in_all() < end
     }
 
     fn activity(&mut self) -> Activity {
-        self.drain.clients.retain(|&client| self.streams.get(client).is_some_and(|stream| stream.is_open()));
+        self.drain
+            .clients
+            .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
         let is_answering = |&&client: &&Key| self.streams.with(client, |conn| conn.is_answering()) == Some(true);
         let answering = self.drain.clients.iter().filter(is_answering).count();
         Activity {
-            has_mail: self.actors.mail_waiting() > 0 || !self.inbox.is_empty(),
+            has_mail: self.actors.mail_waiting() > 0 || !self.inbox.is_empty() || self.timers.has_deferred(),
             has_work: !self.drain.is_announced()
                 || !self.is_settled()
                 || !self.jobs.is_empty()
@@ -225,13 +278,6 @@ impl State {
 
     pub fn on_lull(&mut self, lull: Lull) {
         match lull {
-            Lull::OnlyMail if self.drain.step < Step::Sealed => {
-                self.drain.step = Step::Sealed;
-                for actor in self.drain.handlers.values().filter_map(|&handler| self.actors.table().get(handler)) {
-                    actor.mailbox.admit_only(Senders::Loops);
-                }
-            }
-            Lull::OnlyMail => {}
             Lull::OnlyClients => self.close_clients(false),
             Lull::Nothing => self.stop_draining(),
         }
@@ -248,7 +294,7 @@ impl State {
     fn stop_draining(&mut self) {
         self.deadlines.remove(DeadlineKind::Cutoff, 0);
         self.close_clients(true);
-        self.drain.clients = Vec::new();
+        self.drain.clients.clear();
         for handler in mem::take(&mut self.drain.handlers).into_values().rev() {
             self.actors.stop(handler);
         }
@@ -256,29 +302,25 @@ impl State {
 
     pub fn on_cutoff(&mut self) {
         self.announce_shutdown();
-        self.drain.step = self.drain.step.max(Step::PastCutoff);
+        self.drain.step = Step::PastCutoff;
         self.stop_draining();
     }
 
-    /// Whether a handler that is stopping still gets the messages that it has accepted.
-    pub fn has_time_for_mail(&mut self) -> bool {
-        if self.grace_deadline().is_some_and(|deadline| deadline <= self.driver.now()) {
-            self.on_grace_end();
+    /// Comes before one of the last messages of a handler that is stopping. Without time for it, the rest are lost.
+    /// Otherwise it returns the time, for `charge_overtime`.
+    pub fn begin_last_message(&mut self, handler: Key) -> Option<Instant> {
+        let now = self.driver.now();
+        if self.grace_deadline().is_some_and(|deadline| deadline <= now) && self.drain.overtime.is_zero() {
+            self.report_lost_mail(handler, "the shutdown's grace time ended");
+            return None;
         }
-        self.drain.step < Step::PastGrace
+        Some(now)
     }
 
-    /// No more messages are delivered.
-    pub fn on_grace_end(&mut self) {
-        if self.drain.step == Step::PastGrace {
-            return;
-        }
-        self.on_cutoff();
-        self.drain.step = Step::PastGrace;
-        let actors = self.actors.table();
-        let is_receiving = |stage| matches!(stage, Stage::Running | Stage::Stopping);
-        for key in actors.keys_where(|_, actor| is_receiving(actor.stage) && actor.mailbox.depth() > 0) {
-            self.report_lost_mail(key, "the shutdown's grace time ended");
+    pub fn charge_overtime(&mut self, start: Instant) {
+        if let Some(deadline) = self.grace_deadline() {
+            let late = self.driver.now().saturating_duration_since(start.max(deadline));
+            self.drain.overtime = self.drain.overtime.saturating_sub(late);
         }
     }
 

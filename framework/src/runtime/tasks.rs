@@ -17,6 +17,9 @@ impl State {
     /// Follow it with `Tasks::wake` or `Tasks::poll`.
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
         claims.stream = self.claim_stream(claims.job.is_some());
+        if self.shutdown != Shutdown::No {
+            self.note_new_task(claims.origin());
+        }
         claims.outlives_owner = !self.actors.is_running(owner.id.0);
         let task = self.tasks.add(owner.clone(), work, claims);
         if matches!(self.streams.writer().cause, Cause::Result(_)) {
@@ -30,7 +33,7 @@ impl State {
         let origin = cause.origin()?;
         // Only the first of the tasks that some input starts is taken to keep it.
         let input = if let Cause::Input(_, len) = cause { std::mem::take(len) } else { 0 };
-        let share = TaskShare { input, is_job, is_request: origin.is_request };
+        let share = TaskShare { input, job: is_job.then(|| self.jobs.added() - 1), is_request: origin.is_request };
         self.streams.with(origin.stream, |conn| conn.add_task(share)).filter(|&is_added| is_added)?;
         let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
         Some(StreamClaim { stream: origin.stream, share, _memory })
@@ -45,12 +48,17 @@ impl State {
                 self.jobs.check_room_for_stream(own, self.streams.len())?;
                 Some(Source::Stream(origin.stream))
             }
+            None if !self.actors.is_running(owner) => self.jobs.check_room_at_stop().map(|()| None)?,
             None => {
                 self.jobs.check_room()?;
                 matches!(cause, Cause::Mail).then_some(Source::Mailbox(owner))
             }
         };
+        if self.shutdown != Shutdown::No {
+            self.drain.membership.note_work();
+        }
         let job = self.jobs.add(cause.origin().is_some(), file, submit)?;
+        self.streams.note_pool(self.jobs.running_below());
         match source.filter(|&source| self.jobs.pauses(source)) {
             Some(Source::Stream(stream)) => _ = self.streams.with(stream, |conn| conn.hold()),
             Some(Source::Mailbox(handler)) => self.actors.set_mail_paused(handler, true),
@@ -63,6 +71,9 @@ impl State {
     pub fn release(&mut self, claims: Claims) {
         if let Some(claim) = claims.stream {
             self.streams.with(claim.stream, |conn| conn.end_task(claim.share));
+            if self.streams.with(claim.stream, |conn| conn.job_count()).unwrap_or(0) == 0 {
+                self.jobs.resume(claim.stream);
+            }
         }
         if let Some(job) = claims.job {
             self.jobs.remove(job);
@@ -83,7 +94,7 @@ impl State {
 
     pub fn on_job_end(&mut self, job: Key, failure: Option<Error>) {
         self.jobs.on_end(job, failure);
-        self.streams.note_job_end();
+        self.streams.note_pool(self.jobs.running_below());
         self.resume_job_sources();
     }
 

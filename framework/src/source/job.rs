@@ -8,7 +8,7 @@ use crate::base::table::{Key, Table};
 use crate::driver::{SharedDriver, Wanted};
 use crate::stream::flow::tasks::{MOST_TASKS, STALL_TIME};
 use crate::sync::remote::{Notice, Remote};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -27,7 +27,7 @@ impl PoolSize {
 }
 
 /// What stops giving the loop jobs while it is paused.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
     Stream(Key),
     Mailbox(Key),
@@ -71,7 +71,7 @@ struct Job {
 #[derive(Default)]
 struct Queue {
     len: usize,
-    paused: Vec<Source>,
+    paused: BTreeSet<Source>,
 }
 
 pub(crate) struct Jobs {
@@ -84,6 +84,7 @@ pub(crate) struct Jobs {
     queues: [Queue; 2],
     /// For each file that is being written, its jobs in the order of the calls. The first has been submitted.
     files: BTreeMap<PathBuf, VecDeque<Key>>,
+    added: u64,
     detached: usize,
     /// Sources that may go on.
     resumed: Vec<Source>,
@@ -99,6 +100,7 @@ impl Jobs {
             table: Table::new(),
             queues: Default::default(),
             files: BTreeMap::new(),
+            added: 0,
             detached: 0,
             resumed: Vec::new(),
         }
@@ -116,6 +118,12 @@ impl Jobs {
     /// For a job that no stream has started.
     pub fn check_room(&self) -> Result<(), Error> {
         check_limit(self.queues[0].len, self.size.capacity(), self.size.waiting)
+    }
+
+    /// For a handler that is stopping, whose last messages cannot be paused.
+    pub fn check_room_at_stop(&self) -> Result<(), Error> {
+        let most = self.size.capacity().saturating_add(4 * MOST_TASKS);
+        check_limit(self.queues[0].len, most, most)
     }
 
     /// For a stream that has `own` jobs, among `streams`. Pausing keeps it far from these limits, unless one callback
@@ -143,6 +151,7 @@ impl Jobs {
             }
         };
         self.queues[usize::from(is_for_stream)].len += 1;
+        self.added += 1;
         Ok(self.table.insert(None, Job { wanted, stage, file, is_for_stream, is_detached: false }))
     }
 
@@ -150,16 +159,31 @@ impl Jobs {
     pub fn pauses(&mut self, source: Source) -> bool {
         let high_mark = self.high_mark();
         let queue = &mut self.queues[usize::from(matches!(source, Source::Stream(_)))];
-        if queue.len < high_mark || queue.paused.last() == Some(&source) {
+        if queue.len < high_mark || !queue.paused.insert(source) {
             return false;
         }
-        queue.paused.push(source);
         self.deadlines.set_no_later_than(DeadlineKind::Jobs, self.driver.now() + STALL_TIME);
         true
     }
 
     fn high_mark(&self) -> usize {
         self.size.threads.saturating_add(self.size.waiting / 2)
+    }
+
+    /// The stream has no job left. However busy the others keep the pool, it may start more.
+    pub fn resume(&mut self, stream: Key) {
+        self.resumed.extend(self.queues[1].paused.take(&Source::Stream(stream)));
+    }
+
+    /// How many jobs there have been.
+    pub fn added(&self) -> u64 {
+        self.added
+    }
+
+    /// Jobs start in their order, so those with lower numbers have a thread or have ended.
+    pub fn running_below(&self) -> u64 {
+        let unfinished: usize = self.queues.iter().map(|queue| queue.len).sum();
+        self.added - unfinished.saturating_sub(self.size.threads) as u64
     }
 
     pub fn take_resumed(&mut self) -> Vec<Source> {
@@ -170,7 +194,7 @@ impl Jobs {
     pub fn on_deadline(&mut self) {
         self.deadlines.remove(DeadlineKind::Jobs, 0);
         for queue in &mut self.queues {
-            self.resumed.append(&mut queue.paused);
+            self.resumed.extend(mem::take(&mut queue.paused));
         }
     }
 
@@ -193,7 +217,7 @@ impl Jobs {
         let queue = &mut self.queues[usize::from(job.is_for_stream)];
         queue.len -= 1;
         if queue.len < low_mark {
-            self.resumed.append(&mut queue.paused);
+            self.resumed.extend(mem::take(&mut queue.paused));
         }
         if let Some(path) = job.file.as_ref().map(FileUse::path).cloned() {
             self.submit_next(&path);
@@ -202,19 +226,25 @@ impl Jobs {
 
     fn submit_next(&mut self, path: &PathBuf) {
         let Some(in_order) = self.files.get_mut(path) else { return };
-        while let Some(&key) = in_order.front() {
-            let Some(job) = self.table.get_mut(key).filter(|job| !matches!(job.stage, Stage::Ended(_))) else {
-                in_order.pop_front();
-                continue;
-            };
-            if let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
-                && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
-            {
-                self.remote.post(Notice::JobEnded(key, Some(error)));
-            }
+        let has_ended = |key: &mut Key| self.table.get(*key).is_none_or(|job| matches!(job.stage, Stage::Ended(_)));
+        while in_order.pop_front_if(has_ended).is_some() {}
+        // Of writes that no handler waits for, the newest goes first. The others then have nothing to do, so a backlog
+        // cannot use up the grace time.
+        let is_unawaited_write = |job: &Job| {
+            job.is_detached && matches!((&job.file, &job.stage), (Some(FileUse::Write(_)), Stage::Behind(_)))
+        };
+        let run = in_order.iter().take_while(|&&key| self.table.get(key).is_some_and(is_unawaited_write)).count();
+        let Some(key) = in_order.remove(run.saturating_sub(1)) else {
+            self.files.remove(path);
             return;
+        };
+        in_order.push_front(key);
+        if let Some(job) = self.table.get_mut(key)
+            && let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
+            && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
+        {
+            self.remote.post(Notice::JobEnded(key, Some(error)));
         }
-        self.files.remove(path);
     }
 
     /// Its result is being delivered, or is not wanted. If it has not started, it never does.

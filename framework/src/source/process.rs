@@ -9,6 +9,7 @@ use crate::stream::Streams;
 use crate::stream::kind::pipe;
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -171,6 +172,7 @@ impl Orphans {
         if !self.is_detached
             && self.group.has_members()
             && let Err(error) = self.group.signal(None)
+            && error.kind() != io::ErrorKind::NotFound
         {
             log::warn!("cannot kill what is left of a process group: {error}");
         }
@@ -260,7 +262,10 @@ impl Processes {
         let orphans =
             self.orphans.values().find_map(|groups| groups.get(&key)).filter(|orphans| orphans.group.has_members());
         let signalled = orphans.ok_or_else(|| Error::gone(ProcessId(key)))?.group.signal(signal);
-        signalled.map_err(|error| Error::io(format_args!("cannot reach the group of {}", ProcessId(key)), error))
+        signalled.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Error::gone(ProcessId(key)),
+            _ => Error::io(format_args!("cannot reach the group of {}", ProcessId(key)), error),
+        })
     }
 
     pub fn recheck_groups(&mut self) {

@@ -35,6 +35,8 @@ type Timer = Option<Box<Details>>;
 struct Details {
     period: Option<NonZeroU64>,
     payload: Option<TimerPayload>,
+    /// It is a message without a delay.
+    is_deferred: bool,
 }
 
 pub(crate) struct Tick {
@@ -50,11 +52,12 @@ pub(crate) struct Timers {
     fresh: Option<Deadline>,
     /// The time of the round that is under way, or else zero. A fresh deadline before it would hold up those that are due.
     floor: u64,
+    deferred: usize,
 }
 
 impl Timers {
     pub fn new(deadlines: Deadlines) -> Self {
-        Self { table: Table::new(), deadlines, fresh: None, floor: 0 }
+        Self { table: Table::new(), deadlines, fresh: None, floor: 0, deferred: 0 }
     }
 
     /// Adds a timer that is due `delay` after `start`.
@@ -68,7 +71,9 @@ impl Timers {
         payload: Option<TimerPayload>,
     ) -> Key {
         let period = period.map(|period| NonZeroU64::new(nanos(period)).unwrap_or(NonZeroU64::MIN));
-        let timer = (period.is_some() || payload.is_some()).then(|| Box::new(Details { period, payload }));
+        let is_deferred = delay.is_zero() && matches!(payload, Some(TimerPayload::Once(_)));
+        self.deferred += usize::from(is_deferred);
+        let timer = (period.is_some() || payload.is_some()).then(|| Box::new(Details { period, payload, is_deferred }));
         let key = self.table.insert(Some(owner), timer);
         self.schedule(key, start, delay);
         key
@@ -95,6 +100,7 @@ impl Timers {
         self.deadlines.remove(DeadlineKind::Timer, key.index());
         self.deadlines.fit(DeadlineKind::Timer, self.table.extent());
         if let Some(details) = timer {
+            self.deferred -= usize::from(details.is_deferred);
             drop_guarded(details);
         }
         true
@@ -103,6 +109,10 @@ impl Timers {
     /// Cancels one of the owner's timers. False if it has none.
     pub fn cancel_one_of(&mut self, owner: Index) -> bool {
         self.table.first_of(Some(owner)).is_some_and(|key| self.cancel(key))
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        self.deferred > 0
     }
 
     pub fn is_live(&self, key: Key) -> bool {
@@ -139,7 +149,11 @@ impl Timers {
             None => None,
             Some(TimerPayload::Each(make)) => Some(TimerPayload::Each(make.clone())),
             // With its message gone, there is nothing left to reset.
-            Some(TimerPayload::Once(_) | TimerPayload::Restart) => self.table.remove(key)??.payload,
+            Some(TimerPayload::Once(_) | TimerPayload::Restart) => {
+                let details = self.table.remove(key)??;
+                self.deferred -= usize::from(details.is_deferred);
+                details.payload
+            }
         };
         Some(Tick { timer: key, owner, payload })
     }

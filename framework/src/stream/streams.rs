@@ -246,6 +246,10 @@ impl Streams {
         self.table.first_of(owner)
     }
 
+    pub fn keys_of(&self, owner: Index) -> Vec<Key> {
+        self.table.keys_of(Some(owner)).collect()
+    }
+
     pub fn fit_owners(&mut self, extent: usize) {
         self.table.fit_owners(extent);
     }

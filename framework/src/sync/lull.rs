@@ -30,7 +30,6 @@ impl Activity {
 /// What is left in the whole group.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lull {
-    OnlyMail,
     OnlyClients,
     Nothing,
 }
@@ -74,7 +73,15 @@ impl Membership {
         }
     }
 
-    /// `None` while there is work. The other loops are told of a lull that they can act on.
+    /// Comes before a task starts, whose thread may have to send.
+    pub fn note_work(&self) {
+        for member in lock(&self.board.0).iter_mut() {
+            member.activity.has_work |= self.is_me(member);
+            member.remote.set_sealed(false);
+        }
+    }
+
+    /// `None` while there is mail or work. The other loops are told of a lull that they can act on.
     pub fn report(&self, activity: Activity) -> Option<Lull> {
         let mut members = lock(&self.board.0);
         if let Some(me) = members.iter_mut().find(|member| self.is_me(member)) {
@@ -92,11 +99,12 @@ impl Membership {
     fn look_for_lull(&self, members: &[Member]) -> Option<Lull> {
         let has_mail = members.iter().any(|member| member.activity.has_mail || member.remote.has_posts());
         let is_serving = members.iter().any(|member| member.activity.is_serving);
-        if members.iter().any(|member| member.activity.has_work) || has_mail && is_serving {
-            return None;
+        let has_work = members.iter().any(|member| member.activity.has_work);
+        for member in members {
+            member.remote.set_sealed(!has_work && !is_serving);
         }
-        if has_mail {
-            return Some(Lull::OnlyMail);
+        if has_work || has_mail {
+            return None;
         }
         let lull = if is_serving { Lull::OnlyClients } else { Lull::Nothing };
         for member in members.iter().filter(|member| !self.is_me(member)) {

@@ -71,6 +71,9 @@ pub(crate) struct Remote {
     asleep: AtomicBool,
     /// How many of `Shutdown` and `ShutdownNow` it has been sent.
     shutdowns: AtomicU8,
+    /// Its group has only mail left. Draining handlers then refuse threads that run no loop, or one of those could keep
+    /// a mailbox from ever draining.
+    is_sealed: AtomicBool,
     /// Every loop of its group, itself too.
     group: OnceLock<Arc<[Weak<Remote>]>>,
     waker: Waker,
@@ -183,6 +186,14 @@ impl Remote {
         self.has_posts.load(SeqCst)
     }
 
+    pub fn set_sealed(&self, is_sealed: bool) {
+        self.is_sealed.store(is_sealed, SeqCst);
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed.load(SeqCst)
+    }
+
     pub fn has_shutdown_request(&self) -> bool {
         self.shutdowns.load(SeqCst) > 0
     }
@@ -267,6 +278,7 @@ impl Inbox {
             has_posts: AtomicBool::default(),
             asleep: AtomicBool::default(),
             shutdowns: AtomicU8::new(0),
+            is_sealed: AtomicBool::default(),
             group: OnceLock::new(),
             waker,
             thread,

@@ -150,17 +150,15 @@ pub(crate) enum Group {
 impl Group {
     /// `None` kills its members.
     pub fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
-        match (self, signal) {
-            (Self::Own { leader, .. }, _) => process::kill_process_group(*leader, os_signal(signal)?)?,
+        let number = os_signal(signal)?;
+        let has_members = match (self, signal) {
+            (Self::Own { leader, .. }, _) => return Ok(process::kill_process_group(*leader, number)?),
             (Self::Marked(mark), None) => mark.kill_bearers(),
             (Self::Marked(mark), Some(_)) => {
-                for member in mark.bearers() {
-                    // It may have just exited.
-                    _ = process::kill_process(member, os_signal(signal)?);
-                }
+                mark.bearers().into_iter().filter(|&member| process::kill_process(member, number).is_ok()).count() > 0
             }
-        }
-        Ok(())
+        };
+        if has_members { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     /// For once the leader has been reaped.
@@ -171,7 +169,7 @@ impl Group {
                 process::test_kill_process_group(leader).is_ok()
                     && process::test_kill_process(leader) == Err(Errno::SRCH)
             }
-            Self::Marked(ref mark) => mark.bearers().next().is_some(),
+            Self::Marked(ref mark) => mark.may_have_bearers(),
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Finding a child's descendants on Unix, where no process group of its own holds them all.
 
 use rustix::process::{self, Pid, Signal};
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 /// Each is stopped before its children are listed, so that it can neither start another nor free their ids.
@@ -46,6 +48,17 @@ pub(crate) struct Mark {
     /// It has our id, since a descendant may use this library too.
     name: String,
     value: String,
+    /// When it was first asked for its bearers, which is at the child's exit.
+    first_asked: OnceCell<Instant>,
+}
+
+/// A process shows no environment while it starts a program, as one that was left behind by a child often just does.
+const DOUBT: Duration = Duration::from_millis(1500);
+/// All marks are checked together, and one search serves them.
+const SEARCH_LIFE: Duration = Duration::from_millis(250);
+
+thread_local! {
+    static LATEST_SEARCH: RefCell<Option<(Instant, HashSet<String>)>> = const { RefCell::new(None) };
 }
 
 impl Mark {
@@ -54,6 +67,7 @@ impl Mark {
         Self {
             name: format!("MAYPOLE_CHILD_OF_{}", std::process::id()),
             value: COUNT.fetch_add(1, Relaxed).to_string(),
+            first_asked: OnceCell::new(),
         }
     }
 
@@ -63,29 +77,48 @@ impl Mark {
         child
     }
 
-    /// Only those in our process group, as a daemon leaves its group in order to be left alone. This needs `/proc`.
-    pub(super) fn bearers(&self) -> impl Iterator<Item = Pid> {
-        let entry = format!("{}={}", self.name, self.value);
+    /// The bearers of all our marks, with their values. Only those in our process group count, as a daemon leaves its
+    /// group in order to be left alone. This needs `/proc`.
+    fn search(&self) -> impl Iterator<Item = (Pid, String)> {
+        let prefix = format!("{}=", self.name);
         let our_group = process::getpgrp().as_raw_pid();
-        let bears_mark = move |pid: &Pid| {
-            let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_pid())).unwrap_or_default();
-            environment.split(|&byte| byte == 0).any(|other| other == entry.as_bytes())
+        let with_value = move |pid: Pid| {
+            let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_pid())).ok()?;
+            let value = environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
+            Some((pid, String::from_utf8_lossy(value).into_owned()))
         };
         let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
         let all = folders.filter_map(|folder| parse_pid(folder.file_name().to_str()?));
-        all.filter(move |&pid| group_of(pid) == our_group).filter(bears_mark)
+        all.filter(move |&pid| group_of(pid) == our_group).filter_map(with_value)
     }
 
-    pub(super) fn kill_bearers(&self) {
+    pub(super) fn bearers(&self) -> Vec<Pid> {
+        self.search().filter(|(_, value)| *value == self.value).map(|(pid, _)| pid).collect()
+    }
+
+    pub(super) fn may_have_bearers(&self) -> bool {
+        if self.first_asked.get_or_init(Instant::now).elapsed() < DOUBT {
+            return true;
+        }
+        LATEST_SEARCH.with_borrow_mut(|latest| {
+            latest.take_if(|(time, _)| time.elapsed() > SEARCH_LIFE);
+            let (_, values) =
+                latest.get_or_insert_with(|| (Instant::now(), self.search().map(|(_, value)| value).collect()));
+            values.contains(&self.value)
+        })
+    }
+
+    /// False if there were none.
+    pub(super) fn kill_bearers(&self) -> bool {
         // One that exits during a search may leave a child that the search has passed.
         let mut killed = HashSet::new();
         loop {
             let count = killed.len();
-            for pid in self.bearers().filter(|&pid| killed.insert(pid)) {
+            for pid in self.bearers().into_iter().filter(|&pid| killed.insert(pid)) {
                 kill_with_descendants(pid);
             }
             if killed.len() == count {
-                return;
+                return count > 0;
             }
         }
     }

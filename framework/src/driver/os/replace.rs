@@ -21,7 +21,12 @@ static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers { next: 0, unfinished: BTree
 
 /// The number that each file was last replaced under, while an earlier one is unfinished. A loop keeps the writes to
 /// one path in order. This does it for a file that has two names, or that two loops write.
-static LATEST: Mutex<BTreeMap<PathBuf, u64>> = Mutex::new(BTreeMap::new());
+static LATEST: Mutex<BTreeMap<PathBuf, Latest>> = Mutex::new(BTreeMap::new());
+
+struct Latest {
+    number: u64,
+    is_durable: bool,
+}
 
 pub(crate) struct Replacement {
     path: PathBuf,
@@ -45,17 +50,24 @@ impl Replacement {
         };
         let target = if old.as_ref().is_none_or(Metadata::is_file) { follow_links(&self.path)? } else { None };
         let Some(target) = target else { return fs::write(&self.path, data) };
+        if lock(&LATEST).get(&target).is_some_and(|latest| latest.number > self.number && latest.is_durable) {
+            return Ok(());
+        }
         if old.is_some() {
             // A rename would replace a file that is read-only.
             OpenOptions::new().write(true).open(&target)?;
         }
         let folder = target.parent().unwrap_or(&target);
         let (draft, file) = self.create_draft(folder, old.is_some())?;
-        let replaced = fill(file, data, old.as_ref()).and_then(|()| self.rename_unless_late(&draft, &target));
+        let replaced = fill(file, data, &target, old.as_ref()).and_then(|()| self.rename_unless_late(&draft, &target));
         if !matches!(replaced, Ok(true)) {
             _ = fs::remove_file(&draft);
         }
-        replaced.and_then(|_| sync_folder(folder))
+        replaced.and_then(|_| sync_folder(folder))?;
+        if let Some(latest) = lock(&LATEST).get_mut(&target).filter(|latest| latest.number == self.number) {
+            latest.is_durable = true;
+        }
+        Ok(())
     }
 
     fn create_draft(&self, folder: &Path, is_private: bool) -> io::Result<(PathBuf, File)> {
@@ -81,14 +93,14 @@ impl Replacement {
     /// False if a later call has replaced the file already.
     fn rename_unless_late(&self, draft: &Path, target: &Path) -> io::Result<bool> {
         let mut latest = lock(&LATEST);
-        if latest.get(target).is_some_and(|&number| number > self.number) {
+        if latest.get(target).is_some_and(|latest| latest.number > self.number) {
             return Ok(false);
         }
         fs::rename(draft, target)?;
-        latest.insert(target.into(), self.number);
+        latest.insert(target.into(), Latest { number: self.number, is_durable: false });
         if latest.len().is_power_of_two() {
             let oldest = lock(&NUMBERS).unfinished.first().copied();
-            latest.retain(|_, number| Some(*number) > oldest);
+            latest.retain(|_, latest| Some(latest.number) > oldest);
         }
         Ok(true)
     }
@@ -119,16 +131,36 @@ fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
     Err(io::Error::other("it has too many levels of symbolic links"))
 }
 
-fn fill(mut file: File, data: &[u8], old: Option<&Metadata>) -> io::Result<()> {
+fn fill(mut file: File, data: &[u8], target: &Path, old: Option<&Metadata>) -> io::Result<()> {
     file.write_all(data)?;
     if let Some(old) = old {
         keep_owner(&file, old);
+        keep_access_list(&file, target)?;
         // Some file systems have one mode for all files, and refuse to set it.
         if file.metadata()?.permissions() != old.permissions() {
             file.set_permissions(old.permissions())?;
         }
     }
     file.sync_all()
+}
+
+/// With an ACL, the mode's bits for the group are the most that any entry may have, and not what the group has.
+#[cfg(target_os = "linux")]
+fn keep_access_list(file: &File, old: &Path) -> io::Result<()> {
+    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
+    const NAME: &str = "system.posix_acl_access";
+    let mut list = vec![0; 64 * 1024];
+    match getxattr(old, NAME, &mut list[..]) {
+        Ok(len) => fsetxattr(file, NAME, &list[..len], XattrFlags::empty())?,
+        // The new file may have inherited one from its folder.
+        Err(_) => _ = fremovexattr(file, NAME),
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn keep_access_list(_: &File, _: &Path) -> io::Result<()> {
+    Ok(())
 }
 
 #[cfg(unix)]

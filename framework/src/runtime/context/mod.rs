@@ -121,8 +121,8 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The child keeps its id, its address and its queued messages across a restart. It loses the message that it
     /// failed on, and everything that it owned. Every failure is logged, but only the final failure is passed to
-    /// [`on_child_stop`](Handler::on_child_stop). A child is not restarted if it stops normally, or if it fails during
-    /// a shutdown.
+    /// [`on_child_stop`](Handler::on_child_stop). A child is not restarted if it stops normally, or if it fails once
+    /// a shutdown has reached `on_shutdown`.
     pub fn supervise<H: Handler<M>, M: 'static>(
         &mut self,
         policy: &Restart,
@@ -144,7 +144,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// [`on_shutdown`](Handler::on_shutdown). Outside a shutdown it is [`stop`](Self::stop).
     ///
     /// The connections that the handler has accepted are read no more. It keeps running while any loop of its group
-    /// has messages, jobs or requests, or a client that is still being answered.
+    /// has messages (deferred ones too), jobs or requests, or a client that is still being answered.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
     /// end in a reset.

@@ -30,7 +30,7 @@ impl Turn<'_> {
     /// Whatever the budget says, like the flush that it stands for.
     #[cold]
     pub(super) fn call_before_sleep(&mut self) {
-        self.runner.is_before_sleep_due = false;
+        self.runner.is_turn_due = false;
         let mut last: Option<Key> = None;
         while let Some(&handler) = self.state.sleep_watchers.range((last.map_or(Unbounded, Excluded), Unbounded)).next()
         {

@@ -11,6 +11,7 @@ use crate::mailbox::shared::{ChildExit, SystemMessage};
 use crate::runtime::actors::Stage;
 use crate::runtime::context::Context;
 use crate::runtime::dyn_handler::{Call, DynHandler, HandlerCell};
+use crate::runtime::shutdown::Next;
 use crate::runtime::state::Shutdown;
 use crate::source::timer::TimerPayload;
 use crate::stream::close::OwnerEnd;
@@ -152,7 +153,7 @@ impl Turn<'_> {
     /// Arranges a restart, if the handler is supervised and within its limit.
     fn schedule_restart(&mut self, handler: Key) -> bool {
         let now = self.state.driver.now();
-        let Some(actor) = self.state.actors.get_mut(handler).filter(|_| self.state.shutdown == Shutdown::No) else {
+        let Some(actor) = self.state.actors.get_mut(handler).filter(|_| !self.state.drain.is_announced()) else {
             return false;
         };
         let Some(supervision) = &mut actor.supervision else { return false };
@@ -222,15 +223,19 @@ impl Turn<'_> {
 
     #[cold]
     pub(super) fn end_turn_of_shutdown(&mut self) {
-        while self.state.advance_shutdown() {
+        loop {
+            let next = self.state.advance_shutdown();
             self.settle();
+            if next != Next::Again {
+                self.runner.is_turn_due |= next == Next::Turn;
+                return;
+            }
         }
-        self.settle();
     }
 
     /// Aborts what is left of a shutdown. A stream opened by the last callbacks meets the same end a turn later.
     pub(super) fn end_grace(&mut self) {
-        self.state.on_grace_end();
+        self.state.on_cutoff();
         self.settle();
         self.state.streams.flush_all();
         self.state.overdue_streams = self.state.streams.keys();
@@ -262,7 +267,7 @@ impl Turn<'_> {
                 Err(Error::panic("the closure given to `with`", panic))
             }
         };
-        self.runner.is_before_sleep_due = !self.state.sleep_watchers.is_empty();
+        self.runner.is_turn_due = !self.state.sleep_watchers.is_empty() || self.state.shutdown != Shutdown::No;
         self.flush();
         result
     }

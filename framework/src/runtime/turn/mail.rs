@@ -141,15 +141,14 @@ impl Turn<'_> {
         };
         let Some(dyn_handler) = &self.runner.handlers[index as usize] else { return false };
         let left = *actor.last_messages.get_or_insert_with(|| dyn_handler.seal_mailbox());
-        if left == 0 || !self.state.has_time_for_mail() {
-            return false;
-        }
+        let Some(start) = (left > 0).then(|| self.state.begin_last_message(handler)).flatten() else { return false };
         match self.dyn_handler(index).next_mail() {
             Mail::Message => {
                 if let Some(actor) = self.state.actors.get_mut(handler) {
                     actor.last_messages = Some(left - 1);
                 }
                 self.deliver_message(index);
+                self.state.charge_overtime(start);
             }
             Mail::SystemMessage => drop(self.dyn_handler(index).system_message()),
             Mail::Later => {}

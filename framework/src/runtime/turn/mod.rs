@@ -56,8 +56,8 @@ pub(crate) struct Runner {
     phase: Phase,
     /// The last wait may have left events behind.
     batch_was_full: bool,
-    /// The host has run a callback since the last `on_before_sleep`.
-    is_before_sleep_due: bool,
+    /// For `on_before_sleep` after a callback of the host's, or for the next step of a shutdown.
+    is_turn_due: bool,
     /// In `EventLoop::run`, which has a budget only during a shutdown.
     is_in_run: bool,
     /// The rest of the turn then calls no handler.
@@ -82,7 +82,7 @@ impl Runner {
             limits,
             phase,
             batch_was_full: false,
-            is_before_sleep_due: false,
+            is_turn_due: false,
             is_in_run: false,
             has_replay_ended: false,
             flush_cost,
@@ -117,7 +117,7 @@ impl Runner {
         has_queues
             || waiting > 0
             || has_quic
-            || self.is_before_sleep_due
+            || self.is_turn_due
             || !state.is_settled()
             || state.only_background_is_left()
     }
@@ -257,6 +257,7 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     fn note_events(&mut self) {
         self.state.inbox.wake_up();
+        self.state.drain.note_wait();
         for event in self.runner.events.drain(..) {
             match event {
                 Event::Ready { token: Token::Stream(index), readable, writable } => {
@@ -325,7 +326,7 @@ impl<'a> Turn<'a> {
 
     /// Sends what the last callbacks wrote.
     fn finish_turn(&mut self) {
-        if self.runner.is_before_sleep_due || !self.state.sleep_watchers.is_empty() {
+        if self.runner.is_turn_due || !self.state.sleep_watchers.is_empty() {
             self.call_before_sleep();
         }
         if self.state.shutdown != Shutdown::No {

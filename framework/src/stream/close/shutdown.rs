@@ -19,30 +19,34 @@ impl Streams {
 }
 
 impl Conn<'_> {
-    /// False if it is no client.
+    /// Returns whether the shutdown has to follow it. An outbound stream is still read, since it may bring replies.
     pub fn begin_draining(&mut self) -> bool {
-        let is_client = is_client(self.stream);
-        if is_client {
+        let is_followed = self.is_followed_by_shutdown();
+        if is_followed && !self.stream.settings.is_outbound {
             self.stop_taking_requests();
         }
-        is_client
+        is_followed
+    }
+
+    pub fn is_followed_by_shutdown(&self) -> bool {
+        is_client(self.stream) || self.stream.is_open() && self.has_requests()
     }
 
     /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
     pub fn is_answering(&self) -> bool {
         let stream = &*self.stream;
-        let awaits_on_write = stream.output.has_queue() || stream.pending.has(Pending::WRITTEN);
+        let is_sending = stream.output.has_queue() || stream.pending.has(Pending::WRITTEN);
         let has_more = match stream.pipeline.future() {
-            Some(future) => future.borrow().is_answering(),
-            None => stream.output.wants_on_write() && awaits_on_write,
+            Some(future) => is_sending || future.borrow().is_answering(),
+            None => is_sending && (stream.output.wants_on_write() || self.has_tasks()),
         };
-        stream.output.takes_writes() && (has_more || self.has_requests())
+        has_more && stream.output.takes_writes() || self.has_requests()
     }
 
     pub fn close_for_shutdown(&mut self) {
         if self.is_answering() {
             self.cut_short(Error::new(ErrorKind::ShutdownTimeout, "the shutdown could not wait for the reply"));
-        } else if self.stream.is_open() {
+        } else if is_client(self.stream) {
             self.set_reason(CloseReason::OwnerStopped);
             self.close();
         }

@@ -185,7 +185,7 @@ impl Conn<'_> {
         let other = cause.source().filter(|_| !is_own && !is_stalled);
         let pacing = self.shared.writer.pacing.as_mut().filter(|_| !is_stalled);
         let is_held_back = is_own && may_hold_own || other.is_some() || pacing.is_some();
-        let is_own_result = is_own && may_hold_own && matches!(cause, Cause::Result(_));
+        let is_own_result = is_own && may_hold_own && !is_stalled && matches!(cause, Cause::Result(_));
         if is_own_result || is_held_back && matches!(pressure.level, Level::High { stalls_at: Some(_) }) {
             pressure.allowance += len;
         }

@@ -25,7 +25,8 @@ pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct TaskShare {
     /// The length of the input that started it.
     pub input: usize,
-    pub is_job: bool,
+    /// If it is a job, how many the loop had started before it.
+    pub job: Option<u64>,
     pub is_request: bool,
 }
 
@@ -37,16 +38,18 @@ impl TaskShare {
 
 #[derive(Clone, Copy)]
 struct Pause {
-    /// The start of the pause, or the latest end of a task.
+    /// The start of the pause, or when the load last fell to a new low. A task that only replaces itself does not do that.
     since: Instant,
-    /// `Loads::jobs_ended` at that time.
-    jobs_ended: u64,
+    weight: usize,
+    /// `Loads::jobs_running_below` at that time.
+    jobs_running_below: u64,
 }
 
 #[derive(Default)]
 struct Load {
     tasks: usize,
     jobs: usize,
+    latest_job: u64,
     requests: usize,
     weight: usize,
     doublings: u32,
@@ -60,7 +63,8 @@ struct Load {
 #[derive(Default)]
 pub(in crate::stream) struct Loads {
     by_stream: Sparse<Load>,
-    jobs_ended: u64,
+    /// Jobs with lower numbers have a thread, or have ended.
+    jobs_running_below: u64,
 }
 
 impl Loads {
@@ -71,9 +75,9 @@ impl Loads {
 }
 
 impl Streams {
-    /// The pool is getting on, so a stream whose jobs wait there is not stalled.
-    pub fn note_job_end(&mut self) {
-        self.shared.loads.jobs_ended += 1;
+    /// While the pool is getting on, a stream whose jobs wait there is not stalled.
+    pub fn note_pool(&mut self, jobs_running_below: u64) {
+        self.shared.loads.jobs_running_below = jobs_running_below;
     }
 }
 
@@ -90,6 +94,10 @@ impl Conn<'_> {
         self.load().map_or(0, |load| load.jobs)
     }
 
+    pub(in crate::stream) fn has_tasks(&self) -> bool {
+        self.load().is_some_and(|load| load.tasks > 0)
+    }
+
     /// Whether tasks that its input has started are under way.
     pub(in crate::stream) fn has_requests(&self) -> bool {
         self.load().is_some_and(|load| load.requests > 0)
@@ -102,7 +110,8 @@ impl Conn<'_> {
         }
         let load = self.shared.loads.by_stream.get_or_default(self.key.index());
         load.tasks += 1;
-        load.jobs += usize::from(share.is_job);
+        load.jobs += usize::from(share.job.is_some());
+        load.latest_job = share.job.unwrap_or(load.latest_job);
         load.requests += usize::from(share.is_request);
         load.weight += share.weight();
         self.apply_task_limit();
@@ -113,13 +122,13 @@ impl Conn<'_> {
         let Some(limit) = self.load().map(|load| self.task_limit(load)) else { return };
         let Some(load) = self.load_mut() else { return };
         load.tasks -= 1;
-        load.jobs -= usize::from(share.is_job);
+        load.jobs -= usize::from(share.job.is_some());
         load.requests -= usize::from(share.is_request);
         load.weight -= share.weight();
         if load.weight <= limit / 4 {
             load.doublings = load.doublings.saturating_sub(1);
         }
-        if self.is_paused_for_tasks() {
+        if load.pause.is_some_and(|pause| load.weight < pause.weight) {
             self.restart_task_pause();
         }
         // Its results may go to another stream. Those of a chain of tasks do not count, since that may never end.
@@ -141,9 +150,10 @@ impl Conn<'_> {
     /// Reads no more requests, unless the tasks under way turn out to need more input.
     pub(in crate::stream) fn stop_taking_requests(&mut self) {
         let load = self.shared.loads.by_stream.get_or_default(self.key.index());
-        load.is_draining = true;
-        load.doublings = 0;
-        self.apply_task_limit();
+        if !std::mem::replace(&mut load.is_draining, true) {
+            load.doublings = 0;
+            self.apply_task_limit();
+        }
     }
 
     pub(in crate::stream) fn is_paused_for_tasks(&self) -> bool {
@@ -180,9 +190,10 @@ impl Conn<'_> {
     }
 
     fn restart_task_pause(&mut self) {
-        let pause = Pause { since: self.shared.driver.now(), jobs_ended: self.shared.loads.jobs_ended };
+        let since = self.shared.driver.now();
+        let jobs_running_below = self.shared.loads.jobs_running_below;
         if let Some(load) = self.load_mut() {
-            load.pause = Some(pause);
+            load.pause = Some(Pause { since, weight: load.weight, jobs_running_below });
         }
     }
 
@@ -213,7 +224,9 @@ impl Conn<'_> {
         match load.eof {
             Some(eof) if load.tasks == 0 => Some(eof),
             // The peer has not half-closed: it waits for the end of the handshake.
-            Some(eof) if self.stream.has_closing_handshake() => eof.checked_add(self.options().linger),
+            Some(eof) if self.stream.input.is_finished() && self.stream.has_closing_handshake() => {
+                eof.checked_add(self.options().linger)
+            }
             Some(_) => None,
             // Jobs end without more input, unless they are written to wait for it.
             None if load.is_draining && load.tasks == load.jobs => None,
@@ -227,8 +240,9 @@ impl Conn<'_> {
         if load.eof.is_some() {
             return self.close_as_asked();
         }
-        let is_pool_moving = load.pause.is_some_and(|pause| pause.jobs_ended != self.shared.loads.jobs_ended);
-        if load.jobs > 0 && is_pool_moving {
+        let running_below = self.shared.loads.jobs_running_below;
+        let is_pool_moving = load.pause.is_some_and(|pause| pause.jobs_running_below != running_below);
+        if load.jobs > 0 && load.latest_job >= running_below && is_pool_moving {
             return self.restart_task_pause();
         }
         if self.task_limit(load) >= MOST_TASKS {

@@ -264,7 +264,10 @@ impl Conn<'_> {
         let (timeout, kind) = self.progress_timeout();
         if kind == ErrorKind::FlushTimeout && is_delivered {
             let problem = format_args!("the peer has finished, and its tasks sent nothing for {timeout:?}");
-            return self.with_future_in_step(|conn| conn.close_with(Error::new(kind, problem)));
+            let error = Error::new(kind, problem);
+            // A job would have answered. A future may be one that never ends.
+            let end = if self.job_count() > 0 { Self::cut_short } else { Self::close_with };
+            return self.with_future_in_step(|conn| end(conn, error));
         }
         let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
         self.fail(Error::new(kind, format_args!("{what} for {timeout:?}")), CloseMode::Fin);
