@@ -45,10 +45,18 @@ focus() {
 }
 
 picture() { xwd -silent -id "$window" | xwdtopnm -quiet | pnmdepth -quiet 255; }
-# Whether the window has a pixel of the colour "R G B".
-shows() { picture | ppmhist -noheader | awk '{ print $1, $2, $3 }' | grep -x "$1" >/dev/null; }
-lacks() { ! shows "$1"; }
-differs_from() { [ "$(picture | cksum)" != "$1" ]; }
+# shows "R G B" [LEFT TOP]: whether the window has a pixel of that colour, from that point to its lower right corner.
+shows() { picture | pnmcut -left "${2:-0}" -top "${3:-0}" | ppmhist -noheader | awk '{ print $1, $2, $3 }' | grep -x "$1" >/dev/null; }
+lacks() { ! shows "$@"; }
+
+# Steers the game's player, of the colour "R G B", into a corner where none starts. Only the server can move it.
+steer_to_corner() {
+    eventually shows "$1"
+    lacks "$1" 630 390
+    xdotool keydown Right keydown Down
+    eventually shows "$1" 630 390
+    xdotool keyup Right keyup Down
+}
 
 start display Xvfb -displayfd 1 -screen 0 800x600x24 -nolisten tcp -noreset
 eventually test -s "$scratch/display"

@@ -6,7 +6,7 @@ use maypole::sim::Sim;
 use maypole::{Closed, Context, Error, ErrorKind, Handler, ListenOptions, Result, StreamId};
 use maypole_handlers::websocket::{Compression, Options, WebSocket};
 
-const REQUEST: &[u8] = b"GET / HTTP/1.1\nConnection: upgrade\nUpgrade: websocket\nSec-WebSocket-Version: 13\n\
+const REQUEST: &[u8] = b"GET / HTTP/1.1\nHost: a\nConnection: upgrade\nUpgrade: websocket\nSec-WebSocket-Version: 13\n\
     Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\nSec-WebSocket-Extensions: permessage-deflate\n";
 
 struct Echo;

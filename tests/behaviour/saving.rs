@@ -123,6 +123,37 @@ fn a_file_keeps_its_mode_and_its_links_and_a_device_is_written_to() {
     assert!(save(&rig, folder.path(), "no file").is_err());
 }
 
+#[cfg(target_os = "linux")] // Only there does an ACL change what the mode means.
+#[test]
+fn a_file_keeps_its_access_list_and_gains_none_from_its_folder() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    const NAME: &str = "system.posix_acl_access";
+    // The kernel's form of `user::rw- user:0:rw- group::--- mask::rw- other::---`.
+    let entries = [(1, 6, u32::MAX), (2, 6, 0), (4, 0, u32::MAX), (16, 6, u32::MAX), (32, 0, u32::MAX)];
+    let mut list = 2u32.to_le_bytes().to_vec();
+    for (tag, rights, user) in entries {
+        list.extend([tag, 0, rights, 0].into_iter().chain(user.to_le_bytes()));
+    }
+    let list_of = |path: &Path| {
+        let mut found = [0; 256];
+        getxattr(path, NAME, &mut found[..]).ok().map(|len| found[..len].to_vec())
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let [shared, plain] = ["shared", "plain"].map(|name| folder.path().join(name));
+    fs::write(&shared, "old").unwrap();
+    fs::write(&plain, "old").unwrap();
+    if let Err(error) = setxattr(&shared, NAME, &list, XattrFlags::empty()) {
+        return eprintln!("NOT TESTED: the temporary folder takes no ACL: {error}");
+    }
+    let rig = Rig::new(ignore);
+    save(&rig, &shared, "new").unwrap();
+    assert_eq!(list_of(&shared).as_ref(), Some(&list));
+
+    setxattr(folder.path(), "system.posix_acl_default", &list, XattrFlags::empty()).unwrap();
+    save(&rig, &plain, "new").unwrap();
+    assert_eq!(list_of(&plain), None);
+}
+
 #[cfg(unix)] // Windows cannot give up its privileges so.
 #[test]
 fn a_read_only_file_is_not_replaced() {

@@ -35,23 +35,24 @@ def test_curl_keeps_its_connection(serve):
 
 
 def test_a_pipeline_is_answered_in_order_and_a_body_is_never_taken_for_a_request(serve):
-    port, get = serve("http"), b"GET / HTTP/1.1\r\n\r\n"
-    post = b"POST / HTTP/1.1\r\n%b\r\n\r\n" + get
+    port, get = serve("http"), b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
+    post = b"POST / HTTP/1.1\r\nHost: a\r\n%b\r\n\r\n" + get
     cases = [
-        (get * 1000 + b"GET /x HTTP/1.1\n\n", ["200"] * 1000 + ["404"]),
-        (post % b"content-LENGTH: 18" + get, ["405", "200"]),
-        (post % b"Content-Length: 0\r\nContent-Length: 18", ["400"]),
-        (post % b"Content-Length: +18", ["400"]),
+        (get * 1000 + b"GET /x HTTP/1.1\nHost: a\n\n", ["200"] * 1000 + ["404"]),
+        (post % b"content-LENGTH: 27" + get, ["405", "200"]),
+        (post % b"Content-Length: 0\r\nContent-Length: 27", ["400"]),
+        (post % b"Content-Length: +27", ["400"]),
         (post % b"Content-Length: 2000000", ["413"]),
         (post % b"Transfer-Encoding: chunked", ["411"]),
         (b"GET / HTTP/1.0\r\n\r\n" + get, ["200"]),
-        (b"GET / HTTP/1.1\r\nConnection: Close\r\n\r\n" + get, ["200"]),
+        (b"GET / HTTP/1.1\r\nHost: a\r\nConnection: Close\r\n\r\n" + get, ["200"]),
+        (b"GET / HTTP/1.1\r\n\r\n", ["400"]),
         (b"\x00\r\n", ["400"]),
         (b"GET /" + b"a" * 20_000, ["431"]),
     ]
     for data, statuses in cases:
         assert re.findall(r"HTTP/1\.1 (\d+)", exchange(port, data)) == statuses, data[:80]
-    assert exchange(port, b"HEAD / HTTP/1.1\r\n\r\n") + HELLO == exchange(port, get)
+    assert exchange(port, b"HEAD / HTTP/1.1\r\nHost: a\r\n\r\n") + HELLO == exchange(port, get)
 
 
 def test_wrk_meets_no_error(serve):

@@ -67,7 +67,7 @@ def browse(server, dice, name):
     if not server.is_chat:
         return behave(server, dice, name)
     with server.connect(server.web) as client, client.makefile("rb") as reader:
-        client.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert reader.read().endswith(b"</html>\n")
     asyncio.run(chat_on_websocket(server, dice, name))
 

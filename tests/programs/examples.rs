@@ -2,7 +2,7 @@
 
 use crate::program::Program;
 use crate::{client, world};
-use std::io::{BufReader, Write};
+use std::io::Write;
 use std::process::Command;
 use std::time::Instant;
 
@@ -98,7 +98,8 @@ fn send_file_sends_10_gb_in_under_16_mib() {
     let (file, len) = (tempfile::NamedTempFile::new().unwrap(), 10_000_000_000);
     file.as_file().set_len(len).unwrap();
     let (server, client) = download(file.path());
-    assert_eq!(std::io::copy(&mut BufReader::with_capacity(1 << 20, client), &mut std::io::sink()).unwrap(), len);
+    let mut client = std::io::BufReader::with_capacity(1 << 20, client);
+    assert_eq!(std::io::copy(&mut client, &mut std::io::sink()).unwrap(), len);
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
     let peak_kib: u32 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
     println!("the peak was {peak_kib} KiB");
