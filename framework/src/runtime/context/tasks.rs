@@ -2,7 +2,7 @@
 
 use super::{Context, Scope};
 use crate::base::endpoint::{Endpoint, Place};
-use crate::base::error::{Error, Result, catch};
+use crate::base::error::{Error, Result, catch, run_guarded};
 use crate::base::id::{StreamId, TaskId};
 use crate::base::table::Key;
 use crate::driver::{Lookup, SharedDriver, Wanted};
@@ -141,9 +141,11 @@ impl<M: 'static> Context<'_, M> {
         let submit = Box::new(move |driver: &SharedDriver, wanted, key| {
             let work = || catch(job).map_err(|panic| Error::panic("a job", panic));
             let deliver = move |result| {
-                // First, since the destructor of a result that nobody wants may panic.
-                remote.post(Notice::JobEnded(key, loss_in(&result)));
-                reply.finish(result);
+                let loss = loss_in(&result);
+                // The destructor of a result that nobody wants may panic.
+                run_guarded(|| reply.finish(result));
+                // Last, since it starts the file's next job, whose result must not overtake this one.
+                remote.post(Notice::JobEnded(key, loss));
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
