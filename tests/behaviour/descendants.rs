@@ -32,6 +32,15 @@ fn assert_descendants_end() {
             shell.args(["-c", script]);
             assert_all_end(shell, false);
         }
+        // These are nearly always in an `exec` or a `fork` when they are killed.
+        let restarts = r#"again='[ $1 -gt 0 ] && exec sh -c "$0" "$0" $(($1 - 1)); exec sleep 120'
+            (sh -c "echo; $again" "$again" 300 &); sleep 120"#;
+        let forks = "setsid env -i bash -c 'for i in {1..200}; do sleep 120 & [ $i = 5 ] && echo; done; wait'; true";
+        for script in [restarts, forks].repeat(10) {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", script]);
+            assert_all_end(shell, false);
+        }
     }
 }
 

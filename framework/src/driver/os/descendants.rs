@@ -3,17 +3,24 @@
 use rustix::process::{self, Pid, Signal};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::{fs, io, thread};
+
+/// The longest that one kill or search waits for processes that are in the middle of a `fork` or an `exec`.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Each is stopped before its children are listed, so that it can neither start another nor free their ids.
 pub(super) fn kill_with_descendants(root: Pid) {
+    let deadline = Instant::now() + PATIENCE;
     let mut unlisted = vec![root];
     let mut stopped = Vec::new();
     while let Some(pid) = unlisted.pop() {
         if process::kill_process(pid, Signal::STOP).is_ok() {
+            // A `fork` that has begun goes on in spite of the signal.
+            retry_until(deadline, || threads_of(pid).all(|thread| has_stopped(&thread)).then_some(()));
             unlisted.extend(children_of(pid));
             stopped.push(pid);
         }
@@ -23,10 +30,54 @@ pub(super) fn kill_with_descendants(root: Pid) {
     }
 }
 
+fn retry_until<T>(deadline: Instant, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    loop {
+        let result = attempt();
+        if result.is_some() || Instant::now() >= deadline {
+            return result;
+        }
+        thread::sleep(Duration::from_micros(50));
+    }
+}
+
+fn folder_of(pid: Pid) -> PathBuf {
+    format!("/proc/{}", pid.as_raw_pid()).into()
+}
+
+fn threads_of(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder_of(pid).join("task")).into_iter().flatten().flatten().map(|thread| thread.path())
+}
+
+/// The fields of a process's or thread's `stat` with these numbers in proc(5), which must be 3 or more.
+fn stat_fields<const N: usize>(folder: &Path, numbers: [usize; N]) -> Option<[String; N]> {
+    let stat = fs::read(folder.join("stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (_, after_name) = stat.rsplit_once(')')?;
+    let fields: Vec<_> = after_name.split_whitespace().collect();
+    Some(numbers.map(|number| fields.get(number - 3).copied().unwrap_or_default().to_owned()))
+}
+
+/// Also true if it has ended.
+fn has_stopped(thread: &Path) -> bool {
+    stat_fields(thread, [3]).is_none_or(|[state]| !matches!(state.as_str(), "R" | "S" | "D"))
+}
+
+/// Empty if it cannot be read, and `None` if the process was starting a program, which hides it for a moment.
+fn environment_of(pid: Pid) -> Option<Vec<u8>> {
+    let folder = folder_of(pid);
+    // Where its code and its stack start. The kernel sets the first after the environment.
+    let layout = || stat_fields(&folder, [26, 28]);
+    let before = layout();
+    let Ok(environment) = fs::read(folder.join("environ")) else { return Some(Vec::new()) };
+    let has_memory = || stat_fields(&folder, [23]).is_some_and(|[size]| size != "0");
+    let is_loading = before.as_ref().is_some_and(|[code, _]| code == "0") && has_memory();
+    (!is_loading && layout() == before).then_some(environment)
+}
+
 #[cfg(not(target_vendor = "apple"))]
 fn children_of(parent: Pid) -> Vec<Pid> {
-    let threads = fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())).into_iter().flatten().flatten();
-    let lists: Vec<_> = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let lists = threads_of(parent).filter_map(|thread| fs::read_to_string(thread.join("children")).ok());
+    let lists: Vec<_> = lists.collect();
     lists.iter().flat_map(|list| list.split_whitespace()).filter_map(parse_pid).collect()
 }
 
@@ -52,7 +103,7 @@ pub(crate) struct Mark {
     first_asked: OnceCell<Instant>,
 }
 
-/// A process shows no environment while it starts a program, as one that was left behind by a child often just does.
+/// A mark is taken to have bearers for this long, so that a child's exit costs no search of its own.
 const DOUBT: Duration = Duration::from_millis(1500);
 /// All marks are checked together, and one search serves them.
 const SEARCH_LIFE: Duration = Duration::from_millis(250);
@@ -82,8 +133,9 @@ impl Mark {
     fn search(&self) -> impl Iterator<Item = (Pid, String)> {
         let prefix = format!("{}=", self.name);
         let our_group = process::getpgrp().as_raw_pid();
+        let deadline = Instant::now() + PATIENCE;
         let with_value = move |pid: Pid| {
-            let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_pid())).ok()?;
+            let environment = retry_until(deadline, || environment_of(pid))?;
             let value = environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
             Some((pid, String::from_utf8_lossy(value).into_owned()))
         };

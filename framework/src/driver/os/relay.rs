@@ -11,10 +11,13 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 /// The most that one read or write of the thread's moves.
 const CHUNK: usize = 64 * 1024;
+/// How long the thread may need to wake and to read bytes that are already there.
+const READ_TIME: Duration = Duration::from_millis(200);
 /// One of the ways in which Windows says that a pipe's reader has gone, and the one that `std` has no kind for.
 const ERROR_PIPE_NOT_CONNECTED: i32 = 233;
 
@@ -46,7 +49,8 @@ impl Notifier {
 #[derive(PartialEq, Eq)]
 enum Stage {
     Idle,
-    Busy,
+    /// With the time of the request.
+    Busy(Instant),
     /// A read has returned zero.
     Ended,
 }
@@ -123,16 +127,17 @@ impl Relay {
         if self.stage == Stage::Idle {
             let mut buffer = mem::take(&mut self.done);
             fill(&mut buffer);
-            self.stage = Stage::Busy;
+            self.stage = Stage::Busy(Instant::now());
             self.reported = 0;
             self.requests.send(buffer).map_err(|_| ErrorKind::BrokenPipe)?;
         }
         if self.stage == Stage::Ended { Ok(0) } else { Err(ErrorKind::WouldBlock.into()) }
     }
 
-    /// Only a read that is waiting shows that the source has nothing.
+    /// Only a read that has been waiting for a while shows that the source has nothing.
     pub fn may_have_input(&self) -> bool {
-        self.is_reader && (self.stage != Stage::Busy || !self.results.is_empty())
+        let is_blocked = matches!(self.stage, Stage::Busy(since) if since.elapsed() >= READ_TIME);
+        self.is_reader && (!is_blocked || !self.results.is_empty())
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -161,5 +166,23 @@ impl Relay {
                 buffer.extend_from_slice(&slice[..slice.len().min(CHUNK - buffer.len())]);
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_that_has_only_just_begun_does_not_show_that_the_source_is_empty() {
+        let (source, _writer) = io::pipe().unwrap();
+        let notifier = Arc::new(Notifier::new(Waker::noop().clone()));
+        let mut relay = Relay::reading(Box::new(source), notifier, 0).unwrap();
+        let start = Instant::now();
+        assert_eq!(relay.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        while relay.may_have_input() {
+            thread::sleep(READ_TIME / 10);
+        }
+        assert!(start.elapsed() >= READ_TIME);
     }
 }
