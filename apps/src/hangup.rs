@@ -6,8 +6,8 @@ use std::io::{self, IsTerminal};
 
 type Reloaded = Result<(), Error>;
 
-/// Without a certificate, shuts down gracefully if the program's terminal has gone. Otherwise the program runs on, as it must under `nohup`
-/// or after `systemctl reload`.
+/// Without a certificate, shuts down gracefully if the program's terminal has gone. Otherwise the program runs on, as it
+/// must under `nohup` or after `systemctl reload`.
 pub(crate) struct OnHangup {
     had_terminal: bool,
     certificate: Option<ServerCertificate>,

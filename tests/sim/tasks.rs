@@ -293,13 +293,15 @@ fn a_websockets_close_waits_for_its_tasks_only_for_the_linger_time() {
     assert!(client.take().ends_with(b"\x88\x02\x03\xe8") && client.has_eof());
 }
 
+/// A chain of jobs that never ends.
+fn work(cx: &mut Cx) {
+    cx.spawn_job(|| (), |_| order(work)).unwrap();
+}
+
 #[test]
 fn neither_a_heartbeat_nor_other_jobs_keep_a_waiting_stream_paused() {
     fn beat(cx: &mut Cx) {
         after(cx, 300 * MS, order(beat));
-    }
-    fn work(cx: &mut Cx) {
-        cx.spawn_job(|| (), |_| order(work)).unwrap();
     }
     for chain in [beat, work] {
         let (started, count) = counter();
@@ -315,9 +317,6 @@ fn neither_a_heartbeat_nor_other_jobs_keep_a_waiting_stream_paused() {
 
 #[test]
 fn chains_that_keep_the_job_queue_full_stop_no_other_client() {
-    fn work(cx: &mut Cx) {
-        cx.spawn_job(|| (), |_| order(work)).unwrap();
-    }
     let builder = EventLoop::builder().job_limit(16);
     let mut served = Served::with(builder, StreamOptions::new(), |cx, stream, line| match line {
         b"chains" => Ok((0..40).for_each(|_| work(cx))),

@@ -4,7 +4,7 @@ pub(crate) mod address;
 pub(crate) mod backpressure;
 pub(crate) mod local;
 pub(crate) mod queue;
-#[cfg(feature = "record")]
+#[cfg_attr(not(feature = "record"), path = "no_record.rs")]
 mod recorded;
 mod room;
 pub(crate) mod shared;

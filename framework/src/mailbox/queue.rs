@@ -266,10 +266,9 @@ impl<M: 'static> Mailbox<M> {
 impl<M> Mailbox<M> {
     /// Refuses all senders but the handler itself, and returns how many messages it has accepted.
     pub fn seal(&self) -> u64 {
-        let _queue = lock(&self.sender.queue);
+        let queue = lock(&self.sender.queue);
         self.shared.admit_only(Senders::Itself);
-        #[cfg(feature = "record")]
-        self.sender.report_unrecorded(_queue.from_outside.len());
+        self.sender.report_unrecorded(&queue);
         self.shared.depth()
     }
 
@@ -278,11 +277,7 @@ impl<M> Mailbox<M> {
         self.local_queue.close();
         lock(&self.sender.queue).is_closed = true;
         self.shared.close();
-        #[cfg(feature = "record")]
-        {
-            let unrecorded = mem::take(&mut lock(&self.sender.queue).from_outside);
-            unrecorded.into_iter().for_each(drop_guarded);
-        }
+        self.sender.discard_unrecorded();
         for _ in 0..most {
             if self.batch.is_empty() {
                 mem::swap(&mut self.batch, &mut lock(&self.sender.queue).messages);

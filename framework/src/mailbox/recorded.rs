@@ -1,8 +1,8 @@
 //! Messages that come to a recorded loop from outside. They wait apart until its next wait, where they are recorded.
 
 use super::address::SendError;
-use super::queue::MailboxSender;
-use crate::base::error::{Error, ErrorKind};
+use super::queue::{MailboxSender, Queue};
+use crate::base::error::{Error, ErrorKind, drop_guarded};
 use crate::base::threading::lock;
 use crate::driver::replay::{Encoding, Inlet, Journal, Op, Outside};
 use std::any::type_name;
@@ -62,18 +62,24 @@ impl<M: 'static> MailboxSender<M> {
     /// Its sender has been told that it was sent.
     fn push_admitted(&self, message: M) {
         if let (Err(closed), _) = self.push_under_lock(message, false) {
-            crate::base::error::drop_guarded(closed);
+            drop_guarded(closed);
         }
     }
 }
 
 impl<M> MailboxSender<M> {
-    /// The handler stops before the wait that would have admitted these.
-    pub(super) fn report_unrecorded(&self, count: usize) {
+    /// The handler stops before the wait that would have admitted its messages from outside.
+    pub(super) fn report_unrecorded(&self, queue: &Queue<M>) {
+        let count = queue.from_outside.len();
         if count > 0 {
             let problem = format_args!("{} stopped before {count} of its messages could be recorded", self.shared.id);
             self.shared.remote.report_loss(Error::new(ErrorKind::Gone, problem));
         }
+    }
+
+    pub(super) fn discard_unrecorded(&self) {
+        let unrecorded = mem::take(&mut lock(&self.queue).from_outside);
+        unrecorded.into_iter().for_each(drop_guarded);
     }
 }
 

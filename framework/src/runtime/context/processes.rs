@@ -20,7 +20,8 @@ use std::process::Command;
 /// process.
 ///
 /// If this program has a terminal, the process shares it: it can prompt there, and Ctrl-C reaches it. Otherwise it
-/// leads a process group, which takes a `fork`: that is slow in a program with gigabytes of memory. On Windows it is in a job object.
+/// leads a process group, which takes a `fork`: that is slow in a program with gigabytes of memory. On Windows it is in
+/// a job object.
 impl<A: ?Sized> Scope<'_, A> {
     /// Starts `command` as a child process.
     ///

@@ -1,0 +1,9 @@
+//! Without the `record` feature, no message waits to be recorded.
+
+use super::queue::{MailboxSender, Queue};
+
+impl<M> MailboxSender<M> {
+    pub(super) fn report_unrecorded(&self, _: &Queue<M>) {}
+
+    pub(super) fn discard_unrecorded(&self) {}
+}
