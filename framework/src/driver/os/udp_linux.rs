@@ -10,9 +10,10 @@ use super::sockopt;
 use crate::driver::datagrams::{Origin, Outgoing, Received, SEND_BATCH, SLOT};
 use libc::{c_int, iovec, mmsghdr, sockaddr_in, sockaddr_in6};
 use socket2::Socket;
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, SocketAddrV6};
-use std::os::fd::AsRawFd;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::os::fd::{AsRawFd, RawFd};
 use std::{mem, ptr};
 
 /// The most slots that one call fills.
@@ -21,6 +22,8 @@ const UDP_SEGMENT: c_int = 103;
 const UDP_GRO: c_int = 104;
 /// A run must fit in one datagram of either family.
 const LONGEST_RUN: usize = 65_507;
+/// The most routes whose limits a loop remembers. One that is forgotten costs one more failed call.
+const MOST_LIMITS: usize = 1024;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -79,65 +82,101 @@ struct Calls {
     receive: Call<RECEIVE_BATCH>,
 }
 
+/// The longest datagrams that may go as a run, on each route that has refused one.
+#[derive(Default)]
+struct SegmentLimits(BTreeMap<(RawFd, Option<IpAddr>), usize>);
+
+impl SegmentLimits {
+    /// The port plays no part, since the limit comes from the path to the host.
+    fn key(socket: &Socket, datagram: &Outgoing<'_>) -> (RawFd, Option<IpAddr>) {
+        (socket.as_raw_fd(), datagram.route.to.map(|to| to.ip()))
+    }
+
+    fn allows(&self, socket: &Socket, datagram: &Outgoing<'_>) -> bool {
+        self.0.get(&Self::key(socket, datagram)).is_none_or(|&longest| datagram.bytes.len() <= longest)
+    }
+
+    fn set(&mut self, socket: &Socket, datagram: &Outgoing<'_>, longest: usize) {
+        if self.0.len() == MOST_LIMITS {
+            self.0.clear();
+        }
+        self.0.insert(Self::key(socket, datagram), longest);
+    }
+
+    fn forget(&mut self, socket: &Socket) {
+        self.0.retain(|&(descriptor, _), _| descriptor != socket.as_raw_fd());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Batching {
-    /// Datagrams up to this size may be sent as a run. Zero unless the kernel has shown that it knows GSO, since an older
-    /// one would send a run as one long datagram.
-    longest_segment: usize,
+    /// The kernel has shown that it knows GSO. An older one would send a run as one long datagram.
+    has_gso: bool,
+    limits: SegmentLimits,
     /// Kept, since clearing them for each call would cost more than a small batch.
     calls: Option<Box<Calls>>,
 }
 
 /// How many of the first datagrams can go as one run. The last of a run may be shorter, but not empty.
-fn run_len(datagrams: &[Outgoing<'_>], longest_segment: usize) -> usize {
-    let Outgoing { route, bytes: first } = datagrams[0];
-    if !(1..=longest_segment).contains(&first.len()) {
-        return 1;
+fn run_len(datagrams: &[Outgoing<'_>]) -> usize {
+    let first = &datagrams[0];
+    let segment = first.bytes.len();
+    let mut len = 1;
+    for next in &datagrams[1..] {
+        if !(1..=segment).contains(&next.bytes.len()) || (len + 1) * segment > LONGEST_RUN || next.route != first.route
+        {
+            break;
+        }
+        len += 1;
+        if next.bytes.len() < segment {
+            break;
+        }
     }
-    let candidates = &datagrams[..datagrams.len().min(LONGEST_RUN / first.len())];
-    let whole = candidates.iter().take_while(|next| next.route == route && next.bytes.len() == first.len()).count();
-    let has_tail =
-        candidates.get(whole).is_some_and(|next| next.route == route && (1..first.len()).contains(&next.bytes.len()));
-    whole + usize::from(has_tail)
+    len
 }
 
 fn count_or_error(result: c_int) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-impl Batching {
-    fn calls(&mut self) -> &mut Calls {
-        // SAFETY: they hold only integers and raw pointers, for which zeroes are valid.
-        self.calls.get_or_insert_with(|| Box::new(unsafe { mem::zeroed() }))
-    }
+fn made(calls: &mut Option<Box<Calls>>) -> &mut Calls {
+    // SAFETY: they hold only integers and raw pointers, for which zeroes are valid.
+    calls.get_or_insert_with(|| Box::new(unsafe { mem::zeroed() }))
+}
 
+impl Batching {
     /// Turns on what the kernel has for a new socket.
     pub fn prepare(&mut self, socket: &Socket) {
         let set = |option, value| sockopt::set(socket, libc::SOL_UDP, option, value).is_ok();
         set(UDP_GRO, 1);
-        self.longest_segment = if set(UDP_SEGMENT, 0) { LONGEST_RUN } else { 0 };
+        self.has_gso |= set(UDP_SEGMENT, 0);
+        // A closed socket may have had its descriptor.
+        self.limits.forget(socket);
     }
 
     pub fn send(&mut self, socket: &Socket, datagrams: &[Outgoing<'_>]) -> io::Result<usize> {
         let datagrams = &datagrams[..datagrams.len().min(SEND_BATCH)];
-        let result = self.send_runs(socket, datagrams, self.longest_segment);
+        let result = self.send_runs(socket, datagrams, self.has_gso);
         let Err(error) = &result else { return result };
-        let is_passing = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionRefused);
-        if is_passing || run_len(datagrams, self.longest_segment) == 1 {
+        // The call fails only if its first run does.
+        let run = &datagrams[..run_len(datagrams)];
+        let first = &run[0];
+        let was_run = self.has_gso && run.len() > 1 && self.limits.allows(socket, first);
+        if !was_run || matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionRefused) {
             return result;
         }
         // A run cannot be sent in fragments, and some devices take none at all.
-        let count = self.send_runs(socket, datagrams, 0)?;
+        let count = self.send_runs(socket, run, false)?;
         match error.raw_os_error() {
-            Some(libc::EIO) => self.longest_segment = 0,
-            Some(libc::EINVAL | libc::EMSGSIZE) => self.longest_segment = datagrams[0].bytes.len() - 1,
+            Some(libc::EIO) => self.limits.set(socket, first, 0),
+            Some(libc::EINVAL | libc::EMSGSIZE) => self.limits.set(socket, first, first.bytes.len() - 1),
             _ => {}
         }
         Ok(count)
     }
 
-    fn send_runs(&mut self, socket: &Socket, datagrams: &[Outgoing<'_>], longest_segment: usize) -> io::Result<usize> {
-        let Call { headers, addresses, controls, slices } = &mut self.calls().send;
+    fn send_runs(&mut self, socket: &Socket, datagrams: &[Outgoing<'_>], may_join: bool) -> io::Result<usize> {
+        let Call { headers, addresses, controls, slices } = &mut made(&mut self.calls).send;
         for (slice, datagram) in slices.iter_mut().zip(datagrams) {
             *slice = iovec { iov_base: datagram.bytes.as_ptr().cast_mut().cast(), iov_len: datagram.bytes.len() };
         }
@@ -146,7 +185,8 @@ impl Batching {
         for ((header, address), control) in headers.iter_mut().zip(addresses).zip(controls) {
             let rest = &datagrams[datagrams.len() - unplaced.len()..];
             let Some(first) = rest.first() else { break };
-            let (run, later) = unplaced.split_at_mut(run_len(rest, longest_segment));
+            let len = if may_join && self.limits.allows(socket, first) { run_len(rest) } else { 1 };
+            let (run, later) = unplaced.split_at_mut(len);
             unplaced = later;
             runs += 1;
 
@@ -174,7 +214,7 @@ impl Batching {
     pub fn receive(&mut self, socket: &Socket, received: &mut Received, most: usize) -> io::Result<()> {
         received.reset(RECEIVE_BATCH);
         let most = most.min(RECEIVE_BATCH);
-        let Call { headers, addresses, controls, slices } = &mut self.calls().receive;
+        let Call { headers, addresses, controls, slices } = &mut made(&mut self.calls).receive;
         let parts = addresses.iter_mut().zip(controls.iter_mut()).zip(slices).zip(received.buffer.chunks_mut(SLOT));
         for (header, (((address, control), slice), slot)) in headers[..most].iter_mut().zip(parts) {
             *slice = iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: slot.len() };
@@ -214,25 +254,78 @@ impl Batching {
 mod tests {
     use super::*;
     use crate::driver::Route;
+    use std::net::UdpSocket;
 
     #[test]
     fn a_run_has_one_peer_and_one_size_but_for_a_shorter_last() {
         let bytes = [0; 40_000];
-        let run_of = |sizes: &[usize], longest| {
+        let run_of = |sizes: &[usize]| {
             let datagrams: Vec<_> =
                 sizes.iter().map(|&size| Outgoing { route: Route::default(), bytes: &bytes[..size] }).collect();
-            run_len(&datagrams, longest)
+            run_len(&datagrams)
         };
-        assert_eq!(run_of(&[9, 9, 5, 5], 100), 3);
-        assert_eq!(run_of(&[9, 9, 10], 100), 2);
-        assert_eq!(run_of(&[9, 0], 100), 1);
-        assert_eq!(run_of(&[0, 0], 100), 1);
-        assert_eq!(run_of(&[9, 9], 8), 1);
-        assert_eq!(run_of(&[40_000, 40_000], LONGEST_RUN), 1);
+        assert_eq!(run_of(&[9, 9, 5, 5]), 3);
+        assert_eq!(run_of(&[9, 9, 10]), 2);
+        assert_eq!(run_of(&[9, 0]), 1);
+        assert_eq!(run_of(&[0, 0]), 1);
+        assert_eq!(run_of(&[40_000, 40_000]), 1);
         let plain = Outgoing { route: Route::default(), bytes: &bytes[..9] };
         let address = SocketAddr::from(([127, 0, 0, 1], 1));
         for route in [Route::to(address), Route { from: Some(address.ip()), ..Route::default() }] {
-            assert_eq!(run_len(&[plain, Outgoing { route, ..plain }], 100), 1);
+            assert_eq!(run_len(&[plain, Outgoing { route, ..plain }]), 1);
+        }
+    }
+
+    fn bind(batching: &mut Batching, host: &str) -> Socket {
+        let socket = UdpSocket::bind((host, 0)).unwrap().into();
+        batching.prepare(&socket);
+        socket
+    }
+
+    /// Sends two datagrams, and returns whether they arrive as one run.
+    fn goes_as_run(batching: &mut Batching, from: &Socket, to: &Socket, size: usize) -> bool {
+        let to = UdpSocket::from(to.try_clone().unwrap());
+        let datagram = Outgoing { route: Route::to(to.local_addr().unwrap()), bytes: &[0; 100][..size] };
+        assert_eq!(batching.send(from, &[datagram; 2]).unwrap(), 2);
+        let is_run = to.recv(&mut [0; 200]).unwrap() == 2 * size;
+        if !is_run {
+            assert_eq!(to.recv(&mut [0; 200]).unwrap(), size);
+        }
+        is_run
+    }
+
+    #[test]
+    fn a_refused_run_limits_only_its_socket_and_destination() {
+        let batching = &mut Batching::default();
+        let [sender, narrow, wide] = ["127.0.0.1", "127.0.0.1", "127.0.0.2"].map(|host| bind(batching, host));
+        if !batching.has_gso {
+            return;
+        }
+        // The kernel refuses a run that would have no checksums.
+        sockopt::set(&sender, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
+        assert!(!goes_as_run(batching, &sender, &narrow, 100));
+        sockopt::set(&sender, libc::SOL_SOCKET, libc::SO_NO_CHECK, 0).unwrap();
+        assert!(goes_as_run(batching, &sender, &wide, 100));
+        assert!(goes_as_run(batching, &wide, &narrow, 100));
+
+        let _later = bind(batching, "127.0.0.1");
+        assert!(!goes_as_run(batching, &sender, &narrow, 100));
+        assert!(goes_as_run(batching, &sender, &narrow, 99));
+
+        // As for a new socket with the same descriptor.
+        batching.prepare(&sender);
+        assert!(goes_as_run(batching, &sender, &narrow, 100));
+    }
+
+    #[test]
+    fn only_so_many_limits_are_remembered() {
+        let socket = bind(&mut Batching::default(), "127.0.0.1");
+        let mut limits = SegmentLimits::default();
+        for host in 0..3 * MOST_LIMITS as u32 {
+            let datagram = Outgoing { route: Route::to(((127 << 24 | host).to_be_bytes(), 1).into()), bytes: &[0] };
+            limits.set(&socket, &datagram, 0);
+            assert!(!limits.allows(&socket, &datagram));
+            assert!(limits.0.len() <= MOST_LIMITS);
         }
     }
 }
