@@ -1,7 +1,9 @@
 //! Which works to run. The peers and the loads are this same program, run again in another role.
 
 use super::figures::Row;
-use super::{chart, flatness, http, in_process, latency, load, nats, nats_chat, peers, quic, servers};
+use super::{
+    chart, flatness, http, in_process, latency, load, nats, nats_chat, peers, protocol_load, protocols, quic, servers,
+};
 use clap::{Parser, ValueEnum};
 use maypole::Result;
 use std::time::Duration;
@@ -28,6 +30,21 @@ pub enum Work {
     EmptyPump,
     Latency,
     Flatness,
+    WsSmall,
+    WsBurst,
+    WsLarge,
+    WsIdle,
+    WsChat,
+    TlsSmall,
+    TlsLarge,
+    TlsIdle,
+    TlsChat,
+    UdpCrowd,
+    UdpBurst,
+    ProxySmall,
+    File,
+    RecordSmall,
+    RecordChat,
 }
 
 impl Work {
@@ -45,6 +62,10 @@ impl Work {
         )
     }
 
+    pub fn unit(self) -> &'static str {
+        if matches!(self, Self::Idle | Self::WsIdle | Self::TlsIdle) { "bytes" } else { "ns" }
+    }
+
     pub fn name(self) -> String {
         self.to_possible_value().expect("no work is hidden").get_name().into()
     }
@@ -54,12 +75,15 @@ impl Work {
 pub struct Flags {
     /// All of them, if none is named
     works: Vec<Work>,
-    /// Each figure is the median of this many
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
-    pub rounds: u16,
-    /// How long a server is under load in each round
-    #[arg(long, default_value_t = 2000)]
-    millis: u64,
+    /// Only the protocols and the cost of recording
+    #[arg(long, conflicts_with = "works")]
+    protocols: bool,
+    /// Each figure is the median of this many [default: 9, and 5 for the protocols and recording]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// How long a server is under load in each round [default: 2000]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    millis: Option<u64>,
 
     /// Cargo passes it.
     #[arg(long, hide = true)]
@@ -72,7 +96,35 @@ pub struct Flags {
 
 impl Flags {
     pub fn time(&self) -> Duration {
-        Duration::from_millis(self.millis)
+        Duration::from_millis(self.millis.unwrap_or(2000))
+    }
+
+    pub fn rounds(&self) -> u16 {
+        self.rounds.unwrap_or(9)
+    }
+
+    pub fn protocol_rounds(&self) -> u16 {
+        self.rounds.unwrap_or(5)
+    }
+
+    fn chosen_works(&self) -> Vec<Work> {
+        if self.protocols {
+            protocols::works().collect()
+        } else if self.works.is_empty() {
+            Work::value_variants().to_vec()
+        } else {
+            self.works.clone()
+        }
+    }
+
+    /// Only a run with the documented method replaces a chart in the docs.
+    fn write_chart(&self, name: &str, chart: &str) -> Result {
+        let has_defaults = self.rounds.is_none() && self.millis.is_none();
+        let folder = if has_defaults { concat!(env!("CARGO_MANIFEST_DIR"), "/../docs") } else { servers::SCRATCH };
+        let path = std::fs::canonicalize(folder)?.join(name);
+        std::fs::write(&path, chart)?;
+        println!("a chart is in {}", path.display());
+        Ok(())
     }
 }
 
@@ -84,13 +136,25 @@ pub fn main() -> Result {
         (_, &[port, pid], &[work @ (Work::QuicSmall | Work::QuicBulk)]) => {
             return quic::run_load(work, load::Server { port: port.try_into()?, pid }, flags.time());
         }
+        (_, &[port, pid], &[work]) if protocols::includes(work) => {
+            return protocol_load::run(work, load::Server { port: port.try_into()?, pid }, flags.time());
+        }
         (_, &[port, pid], &[work]) => {
             return load::run(work, load::Server { port: port.try_into()?, pid }, flags.time());
         }
         _ => {}
     }
+    let works = flags.chosen_works();
+    protocols::prepare(&works)?;
     let mut charted = Vec::new();
-    for &work in if flags.works.is_empty() { Work::value_variants() } else { &flags.works } {
+    let mut tables = protocols::Tables::default();
+    for work in works {
+        if protocols::includes(work) {
+            let row = protocols::compare(work, &flags)?;
+            print!("{row}");
+            tables.add(work, row);
+            continue;
+        }
         let rows: Vec<Row> = match work {
             Work::Timers | Work::Lateness | Work::CrossThread | Work::SameThread | Work::EmptyPump => {
                 in_process::compare(work, &flags)?
@@ -108,10 +172,12 @@ pub fn main() -> Result {
         }
         charted.extend(rows.into_iter().take(1).filter(|_| work.is_charted()));
     }
+    print!("{tables}");
     if flags.works.is_empty() {
-        let path = format!("{}/performance.svg", env!("CARGO_TARGET_TMPDIR"));
-        std::fs::write(&path, chart::draw(&charted))?;
-        println!("the chart is in {path}");
+        flags.write_chart("protocols.svg", &chart::draw(tables.charted(), &chart::NARROW))?;
+        if !flags.protocols {
+            flags.write_chart("performance.svg", &chart::draw(&charted, &chart::WIDE))?;
+        }
     }
     Ok(())
 }

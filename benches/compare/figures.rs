@@ -49,6 +49,11 @@ impl Row {
         self.costs[contestant].1.push(cost);
     }
 
+    /// The median of the rounds.
+    pub fn cost(&self, contestant: usize) -> f64 {
+        median(&sorted(self.costs[contestant].1.iter().copied()))
+    }
+
     /// For each of the others, the first's cost divided by that one's in each round, sorted.
     pub fn ratios(&self) -> impl Iterator<Item = (&'static str, Vec<f64>)> {
         let ours = &self.costs[0].1;
@@ -61,10 +66,11 @@ impl Row {
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let first = self.costs[0].0;
+        let width = self.costs.iter().map(|(name, _)| name.len() + 1).fold(10, usize::max);
         let mut ratios = self.ratios();
-        for (index, (name, costs)) in self.costs.iter().enumerate() {
+        for (index, (name, _)) in self.costs.iter().enumerate() {
             let work = if index == 0 { self.work.as_str() } else { "" };
-            write!(f, "{work:<24}{name:<10}{:>10.1} {:<6}", median(&sorted(costs.iter().copied())), self.unit)?;
+            write!(f, "{work:<24}{name:<width$}{:>10.1} {:<6}", self.cost(index), self.unit)?;
             if let Some((_, ratios)) = (index > 0).then(|| ratios.next()).flatten() {
                 let least = ratios[0];
                 let most = ratios[ratios.len() - 1];

@@ -15,7 +15,7 @@ pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
         Row::in_turns(
             work,
             "ns",
-            flags.rounds,
+            flags.rounds(),
             &[("1,000,000", &|| cost(MILLION)), ("100,000", &|| cost(MILLION / 10))],
         )
     };
@@ -30,7 +30,7 @@ pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
     rows.push(Row::in_turns(
         "a turn",
         "ns",
-        flags.rounds,
+        flags.rounds(),
         &[("crowded", &|| turns(&full)), ("bare", &|| turns(&bare))],
     )?);
     Ok(rows)

@@ -36,7 +36,7 @@ fn count_requests(work: Work, load: Child) -> Result<f64> {
 pub fn compare(work: Work, flags: &Flags) -> Result<Row> {
     let [_, core] = cores()?;
     let mut row = Row::new(work.name(), "ns", NAMES);
-    for _ in 0..flags.rounds {
+    for _ in 0..flags.rounds() {
         let order = row.new_order();
         let servers = order.iter().map(|&index| start_server(NAMES[index], work, &core)).collect::<Result<Vec<_>>>()?;
         let mut loads = Vec::new();

@@ -17,7 +17,7 @@ const BOUND: usize = 1024;
 
 pub fn compare(work: Work, flags: &Flags) -> Result<Vec<Row>> {
     let row = |name: &str, unit, ours: &dyn Fn() -> _, peer, theirs: &dyn Fn() -> _| {
-        Row::in_turns(name, unit, flags.rounds, &[("maypole", ours), (peer, theirs)])
+        Row::in_turns(name, unit, flags.rounds(), &[("maypole", ours), (peer, theirs)])
     };
     let name = &work.name();
     Ok(match work {

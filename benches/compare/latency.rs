@@ -20,7 +20,7 @@ pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
     let [load_core, core] = cores()?;
     let mut rows = Vec::from(PERCENTILES.map(|(name, _)| Row::new(format!("latency, {name}"), "µs", names.clone())));
     rows.push(Row::new("the neighbour's MiB", "µs", names.clone()));
-    for _ in 0..flags.rounds {
+    for _ in 0..flags.rounds() {
         for index in rows[0].new_order() {
             let server = start_server(names[index], Work::Latency, &core)?;
             let mut load = Load::start(names[index], Work::Latency, &server, &load_core, flags)?;

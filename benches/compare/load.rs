@@ -34,14 +34,14 @@ impl Server {
         time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
     }
 
-    fn resident_bytes(&self) -> f64 {
+    pub fn resident_bytes(&self) -> f64 {
         let statm = std::fs::read_to_string(format!("/proc/{}/statm", self.pid)).unwrap();
         let pages: Vec<f64> = statm.split_whitespace().map(|field| field.parse().unwrap()).collect();
         (pages[1] - pages[2]) * rustix::param::page_size() as f64
     }
 
     /// Repeats `step`, which returns the operations it finished, and prints the server's CPU nanoseconds for each.
-    fn measure(&self, time: Duration, mut step: impl FnMut() -> usize) {
+    pub fn measure(&self, time: Duration, mut step: impl FnMut() -> usize) {
         let mut run = |time: Duration| {
             let start = Instant::now();
             let cpu = self.cpu_ns();

@@ -1,6 +1,6 @@
-//! maypole beside libuv, tokio, mio and raw epoll: `cargo bench -p maypole-benches --bench compare [-- WORK...]`.
+//! maypole beside libuv, tokio, mio and others: `cargo bench -p maypole-benches --bench compare [-- WORK...]`.
 //!
-//! `docs/performance.md` has the method. It needs Linux, and for libuv a C compiler and `libuv1-dev`.
+//! `docs/performance.md` has the method, and lists what the peers need. It runs only on Linux.
 
 #[cfg(target_os = "linux")]
 #[path = "."]
@@ -16,6 +16,8 @@ mod linux {
     mod nats;
     mod nats_chat;
     mod peers;
+    mod protocol_load;
+    mod protocols;
     mod quic;
     mod servers;
 }

@@ -109,7 +109,7 @@ pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
     for under_way in [1, 256] {
         let mut pair = ["time", "CPU"]
             .map(|cost| Row::new(format!("nats {cost}, {under_way} at once"), "ns", ["maypole", "bare"]));
-        for _ in 0..flags.rounds {
+        for _ in 0..flags.rounds() {
             for index in pair[0].new_order() {
                 let (peer, ask) = contestants[index];
                 let costs = measure(peer, ask, port, under_way, flags.time())?;

@@ -57,7 +57,7 @@ pub fn compare(flags: &Flags) -> Result<Vec<Row>> {
         let name = |cost| format!("room of {}, {cost}", room.members);
         let mut chat = Row::new(name("chat"), "ns", CONTESTANTS.map(|(name, _)| name));
         let mut nats = Row::new(name("NATS"), "ns", CONTESTANTS[1..].iter().map(|(name, _)| *name));
-        for _ in 0..flags.rounds {
+        for _ in 0..flags.rounds() {
             for index in chat.new_order() {
                 let [chat_cost, nats_cost] = measure(room, CONTESTANTS[index].1, flags.time())?;
                 chat.add(index, chat_cost);

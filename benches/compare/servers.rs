@@ -22,12 +22,19 @@ impl Drop for Running {
     }
 }
 
-/// The programs as users get them, with none of the features that tests turn on.
-pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+/// Builds one package alone, so that it has none of the features that the others turn on. Returns the release folder.
+fn build(package: &str, targets: &[&str]) -> PathBuf {
     let mut build = Command::new(env!("CARGO"));
-    let status = build.args(["build", "--release", "--quiet", "--package", "maypole-apps"]).status();
-    assert!(status.is_ok_and(|status| status.success()), "cannot build the programs");
+    let status = build.args(["build", "--release", "--quiet", "--package", package]).args(targets).status();
+    assert!(status.is_ok_and(|status| status.success()), "cannot build {package}");
     PathBuf::from(SCRATCH).with_file_name("release")
+}
+
+/// The programs as users get them.
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| build("maypole-apps", &[]));
+
+pub static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
+    build("maypole-examples", &["--example=websocket", "--example=proxy", "--example=send_file"]).join("examples")
 });
 
 static HAS_LIBUV: LazyLock<bool> = LazyLock::new(|| {
@@ -133,17 +140,26 @@ pub fn compare(work: Work, flags: &Flags) -> Result<Row> {
 
 pub fn compare_servers(names: Vec<&'static str>, work: Work, flags: &Flags) -> Result<Row> {
     let [_, core] = cores()?;
-    let mut row = Row::new(work.name(), if work == Work::Idle { "bytes" } else { "ns" }, names.clone());
-    for _ in 0..flags.rounds {
-        let mut round = Vec::new();
-        for index in row.new_order() {
+    let mut row = Row::new(work.name(), work.unit(), names.clone());
+    for _ in 0..flags.rounds() {
+        run_round(&mut row, |index| {
             let server = start_server(names[index], work, &core)?;
-            round.push((index, Load::start(names[index], work, &server, &core, flags)?, server));
-        }
-        round.iter_mut().try_for_each(|(_, load, _)| load.go())?;
-        for (index, load, _) in &mut round {
-            row.add(*index, load.figures()?[0]);
-        }
+            Ok((Load::start(names[index], work, &server, &core, flags)?, server))
+        })?;
     }
     Ok(row)
+}
+
+/// Runs all loads at the same time. `start` returns a contestant's load, and its servers, which end with the round.
+pub fn run_round<Servers>(row: &mut Row, start: impl Fn(usize) -> Result<(Load, Servers)>) -> Result {
+    let mut round = Vec::new();
+    for index in row.new_order() {
+        let (load, servers) = start(index)?;
+        round.push((index, load, servers));
+    }
+    round.iter_mut().try_for_each(|(_, load, _)| load.go())?;
+    for (index, load, _) in &mut round {
+        row.add(*index, load.figures()?[0]);
+    }
+    Ok(())
 }

@@ -71,6 +71,17 @@ fn bulk(bytes: &[u8]) -> Vec<u8> {
     [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()
 }
 
+fn refusal(command: &[u8]) -> String {
+    // Escaped, so that the answer stays one line.
+    let command = command[..command.len().min(32)].to_ascii_lowercase().escape_ascii().to_string();
+    match command.as_str() {
+        "ping" | "get" | "set" | "del" | "expire" => {
+            format!("-ERR wrong number of arguments for '{command}' command\r\n")
+        }
+        _ => format!("-ERR unknown command '{command}'\r\n"),
+    }
+}
+
 impl Handler<Expired> for Store {
     fn on_start(&mut self, cx: &mut Context) -> Result {
         let listener = cx.listen(&self.address)?;
@@ -86,23 +97,28 @@ impl Handler<Expired> for Store {
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, frame: &[u8]) -> Result {
         let words = resp::words(frame)?;
         let Some((command, arguments)) = words.split_first() else { return Ok(()) };
-        // Escaped, so that an answer that quotes it stays one line.
-        let command = command[..command.len().min(32)].to_ascii_lowercase().escape_ascii().to_string();
-        let answer: Vec<u8> = match (command.as_str(), arguments) {
-            ("ping", []) => "+PONG\r\n".into(),
-            ("ping", [text]) => bulk(text),
-            ("get", [key]) => self.entries.get(*key).map_or_else(|| "$-1\r\n".into(), |entry| bulk(&entry.value)),
-            ("set", [key, value]) => self.set(cx, key, value).into(),
-            ("del", keys @ [_, ..]) => {
-                format!(":{}\r\n", keys.iter().filter(|key| self.remove(cx, key)).count()).into()
+        let is = |name: &str| command.eq_ignore_ascii_case(name.as_bytes());
+        match arguments {
+            [] if is("ping") => cx.write(stream, "+PONG\r\n"),
+            [text] if is("ping") => cx.write_owned(stream, bulk(text)),
+            [key] if is("get") => match self.entries.get(*key) {
+                Some(entry) => cx.write_owned(stream, bulk(&entry.value)),
+                None => cx.write(stream, "$-1\r\n"),
+            },
+            [key, value] if is("set") => {
+                let answer = self.set(cx, key, value);
+                cx.write(stream, answer);
             }
-            ("expire", [key, seconds]) => self.expire(cx, key, seconds).into(),
-            ("ping" | "get" | "set" | "del" | "expire", _) => {
-                format!("-ERR wrong number of arguments for '{command}' command\r\n").into()
+            [key, seconds] if is("expire") => {
+                let answer = self.expire(cx, key, seconds);
+                cx.write(stream, answer);
             }
-            _ => format!("-ERR unknown command '{command}'\r\n").into(),
-        };
-        cx.write_owned(stream, answer);
+            keys @ [_, ..] if is("del") => {
+                let count = keys.iter().filter(|key| self.remove(cx, key)).count();
+                cx.write(stream, format!(":{count}\r\n"));
+            }
+            _ => cx.write(stream, refusal(command)),
+        }
         Ok(())
     }
 

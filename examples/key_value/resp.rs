@@ -5,9 +5,10 @@
 
 use maypole::framing::{Frame, Framing};
 use maypole::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
 const LARGEST_COMMAND: usize = 1024 * 1024;
-const LONGEST_NUMBER_LINE: usize = 16;
+const MOST_DIGITS: usize = 9;
 
 #[derive(Default)]
 pub struct Commands {
@@ -20,25 +21,40 @@ fn malformed(problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Protocol, format_args!("Protocol error: {problem}"))
 }
 
-/// The number in the line at `start`, and where the next line starts.
-fn number(input: &[u8], start: usize, mark: char) -> Result<Option<(usize, usize)>, Error> {
-    let rest = &input[start..input.len().min(start + LONGEST_NUMBER_LINE)];
-    let line = match rest.iter().position(|&byte| byte == b'\n') {
-        None if rest.len() < LONGEST_NUMBER_LINE => return Ok(None),
-        end => &rest[..end.unwrap_or(0)],
-    };
-    match str::from_utf8(line).ok().and_then(|line| line.strip_prefix(mark)?.strip_suffix('\r')?.parse().ok()) {
-        Some(number) if number <= LARGEST_COMMAND => Ok(Some((number, start + line.len() + 1))),
-        _ => Err(malformed(format_args!("expected '{mark}' and a number up to {LARGEST_COMMAND}"))),
+#[cold]
+fn bad_number(mark: u8) -> Error {
+    malformed(format_args!("expected '{}' and a number up to {LARGEST_COMMAND}", char::from(mark)))
+}
+
+/// The number in the first line of `input`, and what follows that line.
+fn number(input: &[u8], mark: u8) -> Result<Option<(usize, &[u8])>, Error> {
+    let Some((&first, mut rest)) = input.split_first() else { return Ok(None) };
+    let mut number = 0;
+    let mut digits = 0;
+    while let [digit @ b'0'..=b'9', after @ ..] = rest
+        && digits < MOST_DIGITS
+    {
+        number = 10 * number + usize::from(digit - b'0');
+        digits += 1;
+        rest = after;
+    }
+    match rest {
+        _ if first != mark || number > LARGEST_COMMAND => Err(bad_number(mark)),
+        [b'\r', b'\n', after @ ..] if digits > 0 => Ok(Some((number, after))),
+        [] | [b'\r'] => Ok(None),
+        _ => Err(bad_number(mark)),
     }
 }
 
-/// The word at `start`, and where the next starts.
-fn word(input: &[u8], start: usize) -> Result<Option<(&[u8], usize)>, Error> {
-    let Some((len, start)) = number(input, start, '$')? else { return Ok(None) };
-    match input.get(start + len..start + len + 2) {
-        None => Ok(None),
-        Some(b"\r\n") => Ok(Some((&input[start..start + len], start + len + 2))),
+/// A word, and what follows it.
+type Split<'a> = (&'a [u8], &'a [u8]);
+
+#[inline(always)]
+fn first_word(input: &[u8]) -> Result<Option<Split<'_>>, Error> {
+    let Some((len, rest)) = number(input, b'$')? else { return Ok(None) };
+    match rest.split_at_checked(len) {
+        Some((word, [b'\r', b'\n', after @ ..])) => Ok(Some((word, after))),
+        None | Some((_, [] | [_])) => Ok(None),
         Some(_) => Err(malformed("a word is longer than its length says")),
     }
 }
@@ -53,16 +69,20 @@ impl Framing for Commands {
             let end = input[seen..].iter().position(|&byte| byte == b'\n').map(|offset| seen + offset);
             return Ok(end.map(|end| Frame::new(0..end, end + 1)));
         }
-        let Some((count, first)) = number(input, 0, '*')? else { return Ok(None) };
-        let (mut at, left) = self.resume.take().filter(|_| seen > 0).unwrap_or((first, count));
-        for left in (1..=left).rev() {
-            let Some((_, next)) = word(input, at)? else {
-                self.resume = Some((at, left));
+        let Some((mut count, mut rest)) = number(input, b'*')? else { return Ok(None) };
+        if let Some((at, left)) = self.resume.take().filter(|_| seen > 0) {
+            rest = &input[at..];
+            count = left;
+        }
+        for done in 0..count {
+            let Some((_, after)) = first_word(rest)? else {
+                self.resume = Some((input.len() - rest.len(), count - done));
                 return Ok(None);
             };
-            at = next;
+            rest = after;
         }
-        Ok(Some(Frame::new(0..at, at)))
+        let len = input.len() - rest.len();
+        Ok(Some(Frame::new(0..len, len)))
     }
 
     fn find_last(&mut self, rest: &[u8]) -> Result<Frame> {
@@ -74,16 +94,18 @@ impl Framing for Commands {
     }
 }
 
-/// The words of a frame that `Commands` found.
-pub fn words(frame: &[u8]) -> Result<Vec<&[u8]>, Error> {
+/// The words of a frame that `Commands` found. Most commands have so few that they need no allocation.
+pub fn words(frame: &[u8]) -> Result<SmallVec<[&[u8]; 4]>, Error> {
     if !frame.starts_with(b"*") {
         return Ok(frame.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect());
     }
-    let mut words = Vec::new();
-    let mut at = number(frame, 0, '*')?.map_or(frame.len(), |(_, first)| first);
-    while let Some((word, next)) = word(frame, at)? {
+    let (_, mut rest) = number(frame, b'*')?.unwrap_or_default();
+    let mut words = SmallVec::new();
+    while !rest.is_empty()
+        && let Some((word, after)) = first_word(rest)?
+    {
         words.push(word);
-        at = next;
+        rest = after;
     }
     Ok(words)
 }

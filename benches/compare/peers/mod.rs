@@ -2,9 +2,12 @@
 
 mod chat;
 mod echo;
+mod file;
 mod http;
 pub mod nats;
 pub mod quic;
+mod tls;
+mod udp;
 
 use maypole::Result;
 use socket2::{Domain, Socket, Type};
@@ -34,6 +37,11 @@ pub fn serve(name: &str, port: u16) -> Result {
         "tokio-http" => http::tokio,
         "maypole-quic" => quic::maypole,
         "quinn-quic" => quic::quinn,
+        "tokio-tls-echo" => tls::echo,
+        "tokio-tls-chat" => tls::chat,
+        "mmsg-udp" => udp::batched,
+        "gso-udp" => udp::segmented,
+        "sendfile" => file::sendfile,
         _ => return Err(format!("no peer is called {name}").into()),
     };
     serve(socket.into());
