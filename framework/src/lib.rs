@@ -79,11 +79,11 @@ pub use source::process::{Process, ProcessOptions};
 #[cfg(feature = "quic")]
 pub use source::quic::{QuicInfo, QuicOptions};
 pub use source::watch::{Readiness, Trigger};
-pub use stream::async_io::AsyncStream;
-pub use stream::close::{CloseCounts, CloseReason, Closed};
-pub use stream::flow::pacing::Drained;
-pub use stream::options::{AddressLimit, ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions, UdpOptions};
-pub use stream::pipeline::framing;
-pub use stream::pipeline::layer::{Ending, Layer, Link};
+pub use stream::AsyncStream;
+pub use stream::Drained;
+pub use stream::framing;
+pub use stream::{AddressLimit, ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions, UdpOptions};
+pub use stream::{CloseCounts, CloseReason, Closed};
+pub use stream::{Decoded, Ending, Layer, Link};
 pub use sync::remote::ShutdownHandle;
 pub use sync::reply::{Reply, Response};

@@ -1,6 +1,7 @@
 //! The methods with which a layer saves work: reading in place, joining writes, and sharing an encoding.
 
 use crate::prelude::*;
+use maypole::Decoded;
 use maypole::framing::{Frame, Lines};
 use std::any::Any;
 use std::cell::Cell;
@@ -20,18 +21,16 @@ fn flip_case(bytes: &mut [u8]) {
 }
 
 impl Layer for Records {
-    fn read_in_place(&mut self, _: &mut Link, input: &mut [u8]) -> Result<Option<Frame>> {
-        let end = 1 + usize::from(input[0]);
+    fn decode(&mut self, _: &mut Link, input: &mut [u8]) -> Result<Decoded> {
+        let Some(&len) = input.first() else { return Ok(Decoded::Consumed(0)) };
+        let end = 1 + usize::from(len);
         match input.get_mut(1..end) {
             Some(payload) => flip_case(payload),
-            None if end == 255 => return Ok(Some(Frame::new(0..end, end))),
-            None => return Ok(None),
+            None if len == 254 => return Ok(Decoded::Message(Frame::new(0..end, end))),
+            None if len == 255 => return Err("a bad length".into()),
+            None => return Ok(Decoded::Consumed(0)),
         }
-        Ok(Some(Frame::new(1..end, end)))
-    }
-
-    fn read(&mut self, _: &mut Link, input: &[u8]) -> Result<usize> {
-        if input.starts_with(&[255]) { Err("a bad length".into()) } else { Ok(0) }
+        Ok(Decoded::Message(Frame::new(1..end, end)))
     }
 
     fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
@@ -183,5 +182,66 @@ fn a_broadcast_is_encoded_once_for_each_key() {
     assert_eq!(encoded, [2, 0, 0, 2, 0, 2, 2]);
     for client in clients {
         assert_eq!(read_exactly(&client, 8), b"\x03ONE\x03TWO");
+    }
+}
+
+/// Doubles each byte in the loop's own buffer. It fails halfway at a `!`, and panics there at a `?`.
+struct Doubling;
+
+impl Layer for Doubling {
+    fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+        link.send_with(3 * data.len(), |output| {
+            for (pair, &byte) in output.chunks_mut(2).zip(data) {
+                assert!(byte != b'?', "a bug in the layer");
+                if byte == b'!' {
+                    return Err("cannot encode that".into());
+                }
+                pair.fill(byte);
+            }
+            Ok(2 * data.len())
+        })
+    }
+}
+
+#[test]
+fn output_that_a_layer_leaves_half_written_is_not_sent() {
+    for bad in ["cd!", "cd?"] {
+        let rig = Rig::new(ignore);
+        let (client, stream) = rig.accept();
+        let (other_client, other) = rig.accept();
+        rig.order(move |cx| {
+            cx.add_layer(stream, Doubling);
+            cx.write(stream, "ab");
+            cx.write(stream, bad);
+            cx.write(other, "plain");
+            cx.close(other);
+        });
+        assert_eq!(read_all(client), b"aabb");
+        assert_eq!(read_all(other_client), b"plain");
+    }
+}
+
+#[test]
+fn streams_that_encode_into_one_buffer_each_get_their_own_bytes_in_order() {
+    let rig = Rig::new(ignore);
+    let (clients, streams): (Vec<_>, Vec<_>) = (0..3).map(|_| rig.accept()).unzip();
+    let expected = rig.order(move |cx| {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut expected = vec![Vec::new(); 3];
+        cx.add_layer(streams[0], Doubling);
+        cx.add_layer(streams[1], Doubling);
+        // Together they pass the size of that buffer. Some become large only once they are encoded.
+        for _ in 0..400 {
+            let data = vec![random.u8(b'a'..=b'c'); [0, 1, 1, 7, 5000, 8191, 8192, 20_000][random.usize(..8)]];
+            for place in (0..3).filter(|_| random.u8(..4) > 0) {
+                cx.write(streams[place], &data);
+                expected[place].extend(data.repeat(if place < 2 { 2 } else { 1 }));
+            }
+        }
+        streams.iter().for_each(|&stream| cx.close(stream));
+        expected
+    });
+    for (client, expected) in clients.into_iter().zip(expected) {
+        assert!(read_all(client) == expected);
     }
 }

@@ -1,5 +1,6 @@
 //! The rules for the framework's folders, from docs/architecture.md.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 const FOLDERS: [&str; 10] =
@@ -24,6 +25,47 @@ fn each_folder_uses_only_those_before_it() {
                 assert!(is_allowed, "{} uses crate::{path}", file.display());
             }
         }
+    }
+}
+
+fn stream_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../framework/src/stream")
+}
+
+#[test]
+fn each_module_of_a_stream_uses_only_those_before_it() {
+    let root = stream_folder();
+    let list = std::fs::read_to_string(root.join("mod.rs")).unwrap();
+    let modules: Vec<_> = list.lines().filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';')).collect();
+    assert_eq!(root.read_dir().unwrap().count(), modules.len() + 1);
+    for file in files_in(&root).into_iter().filter(|file| *file != root.join("mod.rs")) {
+        let path = file.strip_prefix(&root).unwrap().with_extension("");
+        let place = modules.iter().position(|module| path.starts_with(module)).unwrap();
+        let text = std::fs::read_to_string(&file).unwrap();
+        for later in &modules[place + 1..] {
+            // In a module's top file, `super` is the folder `stream`.
+            let is_top = path.with_file_name(modules[place]) == path || path == Path::new(modules[place]).join("mod");
+            let is_used =
+                text.contains(&format!("stream::{later}")) || is_top && text.contains(&format!("super::{later}"));
+            assert!(!is_used, "{} uses {later}", file.display());
+        }
+    }
+}
+
+#[test]
+fn no_type_of_a_stream_has_methods_in_more_than_five_files() {
+    let mut places = BTreeMap::<String, BTreeSet<PathBuf>>::new();
+    for file in files_in(&stream_folder()) {
+        for line in std::fs::read_to_string(&file).unwrap().lines().filter(|line| line.starts_with("impl")) {
+            let header = line.trim_end_matches(" {");
+            let without_generics = if header.ends_with('>') { header.rsplit_once('<').unwrap().0 } else { header };
+            let name = without_generics.rsplit(' ').next().unwrap();
+            places.entry(name.into()).or_default().insert(file.clone());
+        }
+    }
+    assert!(places["Conn"].len() > 1, "the blocks were not found");
+    for (name, files) in places {
+        assert!(files.len() <= 5, "{name} is in {files:?}");
     }
 }
 

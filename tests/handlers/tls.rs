@@ -217,20 +217,192 @@ fn a_silent_client_meets_the_handshake_timeout() {
     assert_eq!(closed.to_string(), "TLS: the handshake did not finish within 20ms");
 }
 
+fn client_of(config: &Arc<rustls::ClientConfig>) -> rustls::ClientConnection {
+    rustls::ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap()
+}
+
+/// All that `connection` has to send.
+fn wire_of<Side>(connection: &mut rustls::ConnectionCommon<Side>) -> Vec<u8> {
+    let mut wire = Vec::new();
+    while connection.wants_write() {
+        connection.write_tls(&mut wire).unwrap();
+    }
+    wire
+}
+
+fn feed<Side>(connection: &mut rustls::ConnectionCommon<Side>, mut wire: &[u8]) {
+    while !wire.is_empty() {
+        connection.read_tls(&mut wire).unwrap();
+        connection.process_new_packets().unwrap();
+    }
+}
+
+/// Returns once the loop has read all of `wire`, so that the next bytes come in another read.
+fn send_alone(rig: &Rig, mut socket: &TcpStream, wire: &[u8]) {
+    let read = || rig.order(|cx| cx.stats().bytes_read);
+    let before = read();
+    socket.write_all(wire).unwrap();
+    wait_until(|| read() == before + wire.len() as u64);
+}
+
 #[test]
 fn early_data_is_declined_so_that_none_is_lost() {
     let (rig, certificates) = (Rig::new(echo), Certificates::default());
     let (mut server_config, mut config) = ((*certificates.server()).clone(), (*certificates.client()).clone());
     (server_config.max_early_data_size, config.enable_early_data) = (1024, true);
-    let (address, config) = (listen(&rig, server_config.into()), Arc::new(config));
-    for is_resumed in [false, true] {
-        let mut connection = rustls::ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap();
-        assert_eq!(connection.early_data().map(|mut early| early.write_all(b"early").unwrap()).is_some(), is_resumed);
-        let mut client = TlsClient::new(connection, connect(address));
-        client.write_all(b"late").unwrap();
-        assert_eq!(read_exactly(&mut client, 4), b"late");
-        assert!(!client.conn.is_early_data_accepted());
+    let (server_config, config) = (Arc::new(server_config), Arc::new(config));
+
+    // The layer's own tickets offer no early data, so this one is from plain rustls with the same sessions.
+    let mut issuer = rustls::ServerConnection::new(server_config.clone()).unwrap();
+    let mut first = client_of(&config);
+    while first.wants_write() {
+        feed(&mut issuer, &wire_of(&mut first));
+        feed(&mut first, &wire_of(&mut issuer));
     }
+
+    let mut connection = client_of(&config);
+    connection.early_data().unwrap().write_all(b"early").unwrap();
+    let mut client = TlsClient::new(connection, connect(listen(&rig, server_config)));
+    client.write_all(b"late").unwrap();
+    assert_eq!(read_exactly(&mut client, 4), b"late");
+    assert_eq!(client.conn.handshake_kind(), Some(rustls::HandshakeKind::Resumed));
+    assert!(!client.conn.is_early_data_accepted());
+}
+
+#[test]
+fn a_server_knows_the_name_that_was_asked_for_also_in_a_resumed_session() {
+    let certificates = Certificates::default();
+    let server_config = certificates.server();
+    let config = certificates.client();
+    for kind in [rustls::HandshakeKind::Full, rustls::HandshakeKind::Resumed] {
+        let rig = Rig::new(echo);
+        let mut client = TlsClient::new(client_of(&config), connect(listen(&rig, server_config.clone())));
+        client.write_all(b"?").unwrap();
+        assert_eq!(read_exactly(&mut client, 1), b"?");
+        let stream = expect!(rig, Event::Accept(stream, _) => stream);
+        let known = rig.order(move |cx| {
+            let tls = cx.layer::<Tls>(stream)?;
+            Some((tls.server_name()?.to_owned(), tls.connection()?.handshake_kind()?))
+        });
+        assert_eq!(known, Some(("localhost".into(), kind)));
+    }
+}
+
+#[test]
+fn a_hello_may_span_records_and_reads() {
+    let rig = Rig::new(echo);
+    let certificates = Certificates::default();
+    let mut config = (*certificates.client()).clone();
+    config.max_fragment_size = Some(32);
+    let mut connection = client_of(&config.into());
+    let socket = connect(listen(&rig, certificates.server()));
+    let hello = wire_of(&mut connection);
+    for piece in [&hello[..3], &hello[3..32], &hello[32..100], &hello[100..]] {
+        send_alone(&rig, &socket, piece);
+    }
+    let mut client = TlsClient::new(connection, socket);
+    client.write_all(&pattern(KIB)).unwrap();
+    assert_eq!(read_exactly(&mut client, KIB), pattern(KIB));
+}
+
+#[test]
+fn a_client_can_write_while_it_has_half_a_ticket() {
+    let certificates = Certificates::default();
+    let mut server_config = (*certificates.server()).clone();
+    server_config.max_fragment_size = Some(32);
+    let mut server = rustls::ServerConnection::new(server_config.into()).unwrap();
+    let (listener, address) = listener();
+    let config = certificates.client();
+    let options = ConnectOptions::new().layer(move || Tls::client(config.clone(), "localhost"));
+    let rig = Rig::new(ignore);
+    let stream = rig.order(move |cx| cx.connect_with(address, &options));
+    let mut socket = patient(listener.accept().unwrap().0);
+    while server.is_handshaking() {
+        socket.write_all(&wire_of(&mut server)).unwrap();
+        assert!(server.read_tls(&mut socket).unwrap() > 0);
+        server.process_new_packets().unwrap();
+    }
+    expect!(rig, Event::Connect(_));
+    expect!(rig, Event::Handshake(_));
+
+    let tickets = wire_of(&mut server);
+    let (first_record, rest) = tickets.split_at(5 + usize::from(tickets[4]));
+    send_alone(&rig, &socket, first_record);
+    rig.order(move |cx| cx.write(stream, "ping"));
+    let mut server = rustls::StreamOwned::new(server, socket);
+    assert_eq!(read_exactly(&mut server, 4), b"ping");
+    server.sock.write_all(rest).unwrap();
+    server.write_all(b"pong").unwrap();
+    assert_eq!(rig.read(4), b"pong");
+}
+
+#[test]
+fn a_hello_in_endless_fragments_is_counted_and_then_refused() {
+    let rig = Rig::new(ignore);
+    let mut socket = connect(listen(&rig, Certificates::default().server()));
+    let stream = expect!(rig, Event::Accept(stream, _) => stream);
+    send_alone(&rig, &socket, b"\x16\x03\x01\0\x04\x01\0\xff\0");
+    let fragments = b"\x16\x03\x01\0\x01x".repeat(6000);
+    send_alone(&rig, &socket, &fragments);
+    assert!(rig.order(|cx| cx.stats().bytes_buffered) >= fragments.len() as _);
+    socket.write_all(&fragments).unwrap();
+    let too_long = rustls::Error::from(rustls::InvalidMessage::HandshakePayloadTooLarge);
+    assert_eq!(rig.closed(stream).error().unwrap().downcast_ref(), Some(&too_long));
+}
+
+#[test]
+fn data_flows_across_key_updates() {
+    let (_rig, mut client, _) = secured(echo);
+    for text in [b"one", b"two", b"six"] {
+        client.conn.refresh_traffic_keys().unwrap();
+        client.write_all(text).unwrap();
+        assert_eq!(read_exactly(&mut client, 3), text);
+    }
+}
+
+#[test]
+fn a_server_with_small_records_writes_after_the_peers_close_notify() {
+    let rig = Rig::new(|cx, event| {
+        if let Event::Eof(stream) = *event {
+            cx.write(stream, pattern(100 * KIB));
+            cx.close(stream);
+        }
+        Ok(())
+    });
+    let certificates = Certificates::default();
+    let mut config = (*certificates.server()).clone();
+    config.max_fragment_size = Some(500);
+    let mut client = certificates.secure(connect(listen(&rig, config.into())));
+    client.flush().unwrap();
+    say_goodbye(&mut client);
+    assert!(read_all(client) == pattern(100 * KIB));
+}
+
+#[test]
+fn a_layer_that_wraps_it_can_call_read() {
+    struct Wrapper(Tls);
+
+    impl Layer for Wrapper {
+        fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
+            self.0.read(link, input)
+        }
+
+        fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+            self.0.write(link, data)
+        }
+
+        fn is_ready(&self) -> bool {
+            self.0.is_ready()
+        }
+    }
+
+    let rig = Rig::new(echo);
+    let certificates = Certificates::default();
+    let config = certificates.server();
+    let address = rig.listen_with(ListenOptions::new().layer(move || Wrapper(Tls::server(config.clone()))));
+    let mut client = certificates.secure(connect(address));
+    client.write_all(&pattern(40 * KIB)).unwrap();
+    assert!(read_exactly(&mut client, 40 * KIB) == pattern(40 * KIB));
 }
 
 #[test]

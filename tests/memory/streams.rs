@@ -2,8 +2,9 @@
 
 use crate::{USAGE, Usage};
 use maypole::framing::Lines;
-use maypole::{Closed, Context, ErrorKind, EventLoop, Handle, Handler, ListenerId, Result, StreamId};
-use maypole_tests::{KIB, MIB, PATIENCE, any_port, assert_echoes, connect, pattern, read_exactly};
+use maypole::{Closed, Context, ErrorKind, EventLoop, Handle, Handler, ListenOptions, ListenerId, Result, StreamId};
+use maypole_handlers::tls::Tls;
+use maypole_tests::{Certificates, KIB, MIB, PATIENCE, any_port, assert_echoes, connect, pattern, read_exactly};
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::mpsc;
@@ -39,6 +40,14 @@ impl Handler<Question> for Server {
 }
 
 fn serve(line_limit: Option<usize>, client: impl FnOnce(SocketAddr, &dyn Fn() -> (Usage, Option<ErrorKind>)) + Send) {
+    serve_with(&ListenOptions::new(), line_limit, client);
+}
+
+fn serve_with(
+    options: &ListenOptions,
+    line_limit: Option<usize>,
+    client: impl FnOnce(SocketAddr, &dyn Fn() -> (Usage, Option<ErrorKind>)) + Send,
+) {
     struct ShutdownOnDrop(maypole::ShutdownHandle);
     impl Drop for ShutdownOnDrop {
         fn drop(&mut self) {
@@ -47,7 +56,8 @@ fn serve(line_limit: Option<usize>, client: impl FnOnce(SocketAddr, &dyn Fn() ->
     }
     let mut event_loop = EventLoop::new().unwrap();
     let server: Handle<_, _> = event_loop.spawn(Server { line_limit, failure: None });
-    let listen = |_: &mut _, cx: &mut Context<_>| cx.listen(any_port()).and_then(|id| cx.listener_addr(id));
+    let listen =
+        |_: &mut _, cx: &mut Context<_>| cx.listen_with(any_port(), options).and_then(|id| cx.listener_addr(id));
     let address = event_loop.with(&server, listen).unwrap().unwrap();
     let guard = ShutdownOnDrop(event_loop.shutdown_handle());
     thread::scope(|scope| {
@@ -124,6 +134,27 @@ fn an_idle_stream_is_small() {
         // All but epoll have `polling` keep a record of each socket too.
         let is_epoll = cfg!(all(target_os = "linux", not(polling_test_poll_backend)));
         assert!(each <= if is_epoll { 96 } else { 600 }, "{each} bytes");
+    });
+}
+
+#[test]
+fn an_idle_tls_stream_gives_its_buffers_back() {
+    let certificates = Certificates::default();
+    let config = certificates.server();
+    serve_with(&ListenOptions::new().layer(move || Tls::server(config.clone())), None, |address, ask| {
+        let carry_full_records = || {
+            let mut client = certificates.secure(connect(address));
+            client.write_all(&pattern(32 * KIB)).unwrap();
+            read_exactly(&mut client, 32 * KIB);
+            client
+        };
+        // The first makes the buffers that the loop's streams share.
+        let _first = carry_full_records();
+        let (before, _) = ask();
+        let clients: Vec<_> = (0..128).map(|_| carry_full_records()).collect();
+        let each = (ask().0.bytes - before.bytes) / clients.len() as isize;
+        // That is rustls's state and two tickets. Its smallest buffer would add 4 KiB.
+        assert!(each < 5 * KIB as isize, "{each} bytes");
     });
 }
 

@@ -344,3 +344,25 @@ fn once_a_stream_has_stalled_a_chain_of_tasks_meets_its_limit() {
     served.run_for(2 * SECOND);
     assert!(served.closes.take()[0].starts_with("the peer fell too far behind"));
 }
+
+#[test]
+fn a_budget_that_grows_tight_does_not_pause_a_stream_for_tasks_that_it_has_already() {
+    let (reads, count) = counter();
+    let builder = EventLoop::builder().memory_budget(MemoryBudget::new(4 * MIB));
+    let seen = reads.clone();
+    let mut served = Served::with(builder, StreamOptions::new(), move |cx, _, _| {
+        if seen.get() < 10 {
+            cx.spawn_future(pending());
+        }
+        Ok(count())
+    });
+    let client = served.client("?\n".repeat(10));
+    served.run_for(100 * MS);
+    let charge = Rc::new(Cell::new(None));
+    let kept = charge.clone();
+    served.order(move |cx| kept.set(Some(cx.charge_memory(4 * MIB - 32 * KIB))));
+    served.run_for(100 * MS);
+    client.write("?\n");
+    served.run_for(100 * MS);
+    assert_eq!(reads.get(), 11);
+}

@@ -65,3 +65,41 @@ fn a_stream_of_tiny_frames_takes_only_its_share_of_a_turn() {
     });
     assert_eq!((log.len(), log.iter().position(|line| line == "x")), (1001, Some(10)));
 }
+
+#[test]
+fn a_small_reply_is_sent_before_a_bulk_client_is_read() {
+    let mut sim = Sim::new(1);
+    let (log, heard) = mpsc::channel();
+    sim.host("server", move |event_loop| {
+        let log = log.clone();
+        let mut streams = Vec::new();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            match *event {
+                Event::Start => _ = (cx.listen("0.0.0.0:7")?, cx.set_interval(SECOND)),
+                Event::Accept(stream, _) => {
+                    cx.pause(stream);
+                    streams.push(stream);
+                }
+                Event::Timer(_) => streams.iter().for_each(|&stream| cx.resume(stream)),
+                Event::Read(stream, _) if stream == streams[0] => cx.write(stream, "pong"),
+                Event::Read(..) => log.send(cx.queued(streams[0])).unwrap(),
+                _ => {}
+            }
+            if let Event::Read(stream, _) = *event {
+                cx.pause(stream);
+            }
+            Ok(())
+        }));
+    });
+    sim.run_for(MS).unwrap();
+    let small = sim.connect("server:7");
+    sim.run_for(100 * MS).unwrap();
+    let other = sim.connect("server:7");
+    for len in [1, 32 * 1024, 32 * 1024, 1, 1] {
+        small.write(b"ping");
+        other.write(vec![0; len]);
+        sim.run_for(SECOND).unwrap();
+    }
+    // Only a client whose previous read was large counts as bulk.
+    assert_eq!(heard.try_iter().collect::<Vec<_>>(), [4, 4, 0, 0, 4]);
+}

@@ -230,6 +230,7 @@ fn text_of(payload: Box<dyn std::any::Any + Send>) -> Panic {
 }
 
 /// Runs a framing, whose error or panic costs only its stream.
+#[inline(always)]
 pub(crate) fn catch_as<T>(place: &str, code: impl FnOnce() -> Result<T>) -> Result<T, Error> {
     match catch(code) {
         Ok(Ok(value)) => Ok(value),

@@ -26,11 +26,6 @@ impl Buffer {
     }
 
     #[inline]
-    pub fn as_mut_slice(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.start..]
-    }
-
-    #[inline]
     pub fn len(&self) -> usize {
         self.bytes.len() - self.start
     }
@@ -49,6 +44,12 @@ impl Buffer {
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.start += count;
+    }
+
+    /// Its bytes, and the count to add to in order to consume some.
+    #[inline]
+    pub fn split(&mut self) -> (&mut [u8], &mut usize) {
+        (&mut self.bytes[self.start..], &mut self.start)
     }
 
     /// How much it holds, with what has been consumed but not yet overwritten.

@@ -33,6 +33,27 @@ impl Gather {
         self.unsent = None;
     }
 
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// For layers to append to. What they add must be given to `Batch::claim`, or taken with `take_tail`.
+    pub fn bytes_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+
+    /// Lends the whole buffer, for the bytes at its end. No batch can be read until `drop_tail`.
+    pub fn take_tail(&mut self) -> Vec<u8> {
+        mem::take(&mut self.bytes)
+    }
+
+    /// Takes the buffer back, without the bytes from `start` on.
+    pub fn drop_tail(&mut self, mut bytes: Vec<u8>, start: usize) {
+        bytes.truncate(start);
+        bytes.shrink_to(2 * LIMIT);
+        self.bytes = bytes;
+    }
+
     /// A copy that ends in the bytes of `batch`. After a broadcast, the members that are behind get the same one.
     pub fn share(&mut self, batch: &mut Batch) -> Rc<Buffer> {
         let data = batch.contiguous(self);
@@ -93,14 +114,49 @@ impl Batch {
     #[inline(always)]
     pub fn append(&mut self, data: &[u8], gather: &mut Gather) {
         match gather.place(data, self.range.end) {
-            Some(place) if place.start == self.range.end => self.range.end = place.end,
-            Some(place) if self.range.is_empty() => self.range = place,
-            Some(place) => {
-                self.copy_range(gather);
-                self.range = place;
-            }
+            Some(place) => self.extend(place, gather),
             None => self.append_copy(data, gather),
         }
+    }
+
+    /// Like `append`, for bytes that many streams get. `place` saves comparing them again: it must be `None` at first, and
+    /// once `gather` has been cleared.
+    #[inline(always)]
+    pub fn append_again(&mut self, data: &[u8], place: &mut Option<usize>, gather: &mut Gather) {
+        if *place == Some(gather.latest) && self.range.end as usize != gather.len() {
+            return self.extend(gather.latest as u32..gather.len() as u32, gather);
+        }
+        self.append(data, gather);
+        *place = (!data.is_empty() && !self.range.is_empty()).then_some(gather.latest);
+    }
+
+    /// Like `append`, for the bytes of `gather` from `start` on. With `may_repeat`, other streams may have had the same.
+    #[inline(always)]
+    pub fn claim(&mut self, start: usize, may_repeat: bool, gather: &mut Gather) {
+        let is_repeat = may_repeat && self.range.end as usize != start && {
+            let (earlier, tail) = gather.bytes.split_at(start);
+            earlier[gather.latest..] == *tail
+        };
+        if is_repeat {
+            gather.bytes.truncate(start);
+        } else if gather.len() > LIMIT {
+            self.append_copy(&gather.bytes[start..], gather);
+            return gather.bytes.truncate(start);
+        } else {
+            gather.latest = start;
+        }
+        self.extend(gather.latest as u32..gather.len() as u32, gather);
+    }
+
+    #[inline(always)]
+    fn extend(&mut self, place: Range<u32>, gather: &Gather) {
+        if place.start != self.range.end {
+            if !self.range.is_empty() {
+                self.copy_range(gather);
+            }
+            self.range.start = place.start;
+        }
+        self.range.end = place.end;
     }
 
     #[cold]
@@ -113,6 +169,20 @@ impl Batch {
     fn copy_range(&mut self, gather: &Gather) {
         let range = mem::take(&mut self.range);
         self.copied.append(gather.get(&range), &gather.pool);
+    }
+
+    /// Its bytes, if it has never had to copy any.
+    #[inline(always)]
+    pub fn only_range<'a>(&self, gather: &'a Gather) -> Option<&'a [u8]> {
+        if self.copied.is_allocated() {
+            None
+        } else {
+            gather.bytes.get(self.range.start as usize..self.range.end as usize)
+        }
+    }
+
+    pub fn clear_range(&mut self) {
+        self.range = 0..0;
     }
 
     /// Its bytes in order. Either part may be empty.

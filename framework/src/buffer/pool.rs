@@ -92,12 +92,6 @@ impl Pool {
         Charge { pool: self.clone(), buffer }
     }
 
-    /// Changes the count of memory that is allocated elsewhere.
-    pub fn recount(&self, old: usize, new: usize) {
-        self.uncount(old);
-        self.count(new);
-    }
-
     fn count(&self, bytes: usize) {
         self.0.in_use.set(self.in_use() + bytes);
     }
@@ -117,6 +111,10 @@ impl Counted {
     pub fn new(bytes: usize, pool: &Pool) -> Self {
         pool.count(bytes);
         Self { pool: pool.clone(), bytes }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn add(&mut self, bytes: usize) {

@@ -127,6 +127,15 @@ impl SharedDriver {
         }
     }
 
+    /// False in the replay of a loop that flushed only after all of a turn's reads.
+    pub fn may_flush_early(&self) -> bool {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            return journal.flushes_early();
+        }
+        true
+    }
+
     pub fn is_recorded(&self) -> bool {
         #[cfg(feature = "record")]
         if self.journal().is_some() {

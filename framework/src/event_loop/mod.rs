@@ -23,7 +23,7 @@ use crate::runtime::restart::Restart;
 use crate::runtime::state::{Shutdown, State};
 use crate::runtime::turn::observer::Observer;
 use crate::runtime::turn::{Runner, Turn};
-use crate::stream::input::Reader;
+use crate::stream::Reader;
 use crate::sync::remote::{Remote, ShutdownHandle};
 use builder::Builder;
 use due::DueFlag;
@@ -77,13 +77,12 @@ impl EventLoop {
         observer: Option<Box<dyn Observer>>,
     ) -> Result<Self, Error> {
         let (journal, driver, observer) = JournalHandle::open(driver, config, observer)?;
-        let mut runner = Runner::new(config);
-        runner.observer = observer;
+        let runner = Runner::new(config, observer);
         Ok(Self {
             journal,
             runner,
             state: State::new(driver, config),
-            reader: Reader::new(),
+            reader: Reader::new(config.limits.read, config.limits.frames),
             host_wake: None,
             due: None,
         })

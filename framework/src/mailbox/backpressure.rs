@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Tracking {
+enum Mode {
     Off,
     On,
     Found,
@@ -15,13 +15,13 @@ enum Tracking {
 
 thread_local! {
     // Apart from the list, because a thread-local with no destructor is cheaper to reach.
-    static TRACKING: Cell<Tracking> = const { Cell::new(Tracking::Off) };
+    static MODE: Cell<Mode> = const { Cell::new(Mode::Off) };
     static FOUND: RefCell<Vec<Arc<MailboxShared>>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) fn report(mailbox: &Arc<MailboxShared>) {
-    if TRACKING.get() != Tracking::Off {
-        TRACKING.set(Tracking::Found);
+    if MODE.get() != Mode::Off {
+        MODE.set(Mode::Found);
         FOUND.with_borrow_mut(|found| {
             if !found.last().is_some_and(|last| Arc::ptr_eq(last, mailbox)) {
                 found.push(mailbox.clone());
@@ -30,10 +30,26 @@ pub(super) fn report(mailbox: &Arc<MailboxShared>) {
     }
 }
 
-/// Runs `callback`, which must not unwind, and also returns the full mailboxes that it sent to, if any.
-#[inline]
-pub(crate) fn track<T>(callback: impl FnOnce() -> T) -> (T, Option<Vec<Arc<MailboxShared>>>) {
-    let outer = TRACKING.replace(Tracking::On);
-    let result = callback();
-    (result, (TRACKING.replace(outer) == Tracking::Found).then(|| FOUND.take()))
+/// It lasts for one callback, which must not unwind.
+#[must_use]
+pub(crate) struct Tracking {
+    outer: Mode,
+}
+
+impl Tracking {
+    #[inline(always)]
+    pub fn begin() -> Self {
+        Self { outer: MODE.replace(Mode::On) }
+    }
+
+    /// True if the callback has sent to full mailboxes. Follow that with `take_found`.
+    #[inline(always)]
+    pub fn end(self) -> bool {
+        MODE.replace(self.outer) == Mode::Found
+    }
+}
+
+#[cold]
+pub(crate) fn take_found() -> Vec<Arc<MailboxShared>> {
+    FOUND.take()
 }

@@ -292,8 +292,9 @@ impl Actors {
         Some(key)
     }
 
+    /// Zero unless handlers wait to be warned or torn down.
     #[inline]
-    pub fn is_settled(&self) -> bool {
-        !self.is_tearing_down() && self.pending_shutdown.is_empty()
+    pub fn unsettled(&self) -> usize {
+        self.stopping.len() | self.pending_shutdown.len()
     }
 }

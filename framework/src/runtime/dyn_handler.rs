@@ -10,7 +10,7 @@ use crate::mailbox::queue::{Mail, Mailbox};
 use crate::mailbox::shared::{ChildExit, MailboxShared, SystemMessage};
 use crate::source::timer::TimerPayload;
 use crate::source::watch::Readiness;
-use crate::stream::close::Closed;
+use crate::stream::Closed;
 use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;

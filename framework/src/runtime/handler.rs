@@ -5,7 +5,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{HandlerId, ListenerId, ProcessId, StreamId, TimerId, WatchId};
 use crate::driver::Signal;
 use crate::source::watch::Readiness;
-use crate::stream::close::Closed;
+use crate::stream::Closed;
 use std::any::TypeId;
 use std::net::SocketAddr;
 use std::process::ExitStatus;

@@ -14,7 +14,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
 use crate::mailbox::shared::Senders;
-use crate::stream::flow::writer::Origin;
+use crate::stream::Origin;
 use crate::sync::lull::{Activity, Board, Lull, Membership};
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, BTreeSet};
@@ -132,7 +132,7 @@ impl State {
     pub fn note_backlogs(&mut self) {
         self.drain.step = Step::Backlogs;
         let actors = self.actors.table();
-        let with_mail = actors.keys_where(|_, actor| actor.mailbox.depth() > 0).into_iter();
+        let with_mail = actors.keys_where(|actor| actor.mailbox.depth() > 0).into_iter();
         let place = |key| actors.get(key).map(|actor| (key, actor.mailbox.taken_in_all() + actor.mailbox.depth()));
         self.drain.backlogs = with_mail.filter_map(place).collect();
         if self.drain.backlogs.is_empty() {

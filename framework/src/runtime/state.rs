@@ -26,8 +26,8 @@ use crate::source::signal::Signals;
 use crate::source::task::Tasks;
 use crate::source::timer::Timers;
 use crate::source::watch::Watches;
+use crate::stream::CloseReason;
 use crate::stream::Streams;
-use crate::stream::close::CloseReason;
 use crate::sync::remote::Inbox;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
@@ -202,7 +202,12 @@ impl State {
         }
     }
 
+    /// False only if there is no `next_deadline`.
     #[inline(always)]
+    pub fn has_deadlines(&self) -> bool {
+        !self.deadlines.is_empty() || self.shutdown != Shutdown::No
+    }
+
     pub fn next_deadline(&self) -> Option<Instant> {
         match (self.deadlines.next(), self.grace_deadline()) {
             (Some(next), Some(grace)) => Some(next.min(grace)),
@@ -211,13 +216,11 @@ impl State {
     }
 
     /// No handler is waiting to be started, warned or stopped, and no stream to be aborted or freed.
-    #[inline]
+    #[inline(always)]
     pub fn is_settled(&self) -> bool {
-        self.pending_start.is_empty()
-            && !self.drain.has_just_begun()
-            && self.actors.is_settled()
-            && self.overdue_streams.is_empty()
-            && !self.streams.has_memory_to_free()
+        // One branch for all the queues, since this follows every callback.
+        let queued = self.pending_start.len() | self.overdue_streams.len() | self.streams.waiting_to_be_freed();
+        (queued | self.actors.unsettled()) == 0 && !self.actors.is_stopping_all() && !self.drain.has_just_begun()
     }
 
     /// Only background handlers are left, or none, and they have nothing to outlast.

@@ -6,8 +6,8 @@ use crate::base::table::{Index, Key};
 use crate::mailbox::shared::MailboxShared;
 use crate::source::job::{FileUse, Source, Submit};
 use crate::source::task::{Claims, StreamClaim, Work};
-use crate::stream::flow::tasks::TaskShare;
-use crate::stream::flow::writer::Cause;
+use crate::stream::Cause;
+use crate::stream::TaskShare;
 use std::sync::Arc;
 
 /// About what the loop allocates for a task.

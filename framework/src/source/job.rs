@@ -6,7 +6,7 @@ use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, ErrorKind, Result, drop_guarded};
 use crate::base::table::{Key, Table};
 use crate::driver::{SharedDriver, Wanted};
-use crate::stream::flow::tasks::{MOST_TASKS, STALL_TIME};
+use crate::stream::{MOST_TASKS, STALL_TIME};
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;

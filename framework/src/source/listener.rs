@@ -7,10 +7,9 @@ use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key, Table};
 use crate::driver::{CloseMode, Interest, SharedDriver, Token};
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
+use crate::stream::DetachedStream;
 use crate::stream::Streams;
-use crate::stream::kind::socket;
-use crate::stream::options::{ConnectionLimit, ListenOptions, Settings, Transport};
-use crate::stream::transfer::DetachedStream;
+use crate::stream::{ConnectionLimit, ListenOptions, Settings, Transport};
 use crate::sync::remote::{Notice, Remote};
 use socket2::Socket;
 use std::any::Any;
@@ -155,7 +154,7 @@ impl Listeners {
     #[cfg(feature = "quic")]
     pub fn add_quic(&mut self, owner: Index, quic: QuicListener) -> Key {
         let listener = Listener {
-            settings: Arc::new(Settings::new(Default::default(), Transport::QuicConnection)),
+            settings: Arc::new(Settings::new(Default::default(), Transport::Carried("QUIC connection"))),
             targets: VecDeque::new(),
             status: Status::Idle,
             paused: false,
@@ -185,7 +184,7 @@ impl Listeners {
     }
 
     pub fn close_for_shutdown(&mut self) {
-        for key in self.table.keys_where(|_, listener| !listener.stays_open) {
+        for key in self.table.keys_where(|listener| !listener.stays_open) {
             self.close(key);
         }
     }
@@ -229,7 +228,7 @@ impl Listeners {
     fn check_is_tcp(&self, key: Key) -> Result<(), Error> {
         match self.table.get(key).ok_or_else(|| Error::gone(ListenerId(key)))?.settings.transport {
             Transport::Tcp => Ok(()),
-            Transport::QuicConnection => Err(Error::unsupported(format_args!("{} is for QUIC", ListenerId(key)))),
+            Transport::Carried(_) => Err(Error::unsupported(format_args!("{} is for QUIC", ListenerId(key)))),
             _ => Err(Error::unsupported(format_args!("{} is a Unix socket", ListenerId(key)))),
         }
     }
@@ -293,9 +292,9 @@ impl Listeners {
             return self.suspend(key, Status::Full);
         }
         let accepted = if listener.targets.is_empty() {
-            socket::accept(streams, owner, token(key), &listener.settings).map(Accepted::Stream)
+            streams.accept(owner, key, &listener.settings).map(Accepted::Stream)
         } else {
-            DetachedStream::accept(streams, key, &listener.settings).map(|stream| listener.dispatch(stream))
+            streams.accept_detached(key, &listener.settings).map(|stream| listener.dispatch(stream))
         };
         let error = match accepted {
             Ok(accepted) => {

@@ -6,7 +6,6 @@ use crate::base::id::{ProcessId, StreamId};
 use crate::base::table::{Index, Key, Table};
 use crate::driver::{Child, Isolation, Launch, ProcessGroup, SharedDriver, Signal, TerminalSize};
 use crate::stream::Streams;
-use crate::stream::kind::pipe;
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -229,7 +228,7 @@ impl Processes {
             Some(owner),
             Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new() },
         );
-        let opened = pipes.map(|pipe| pipe.map(|pipe| pipe::open(streams, owner, pipe).map(StreamId)).transpose());
+        let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe).map(StreamId)).transpose());
         let [Ok(stdin), Ok(stdout), Ok(stderr), Ok(terminal)] = opened else {
             for stream in opened.iter().flatten().flatten() {
                 streams.abandon(stream.0);

@@ -1,24 +1,44 @@
 //! Streams: their state and their rules. Nothing here calls a handler; it queues work for the turn to pick up.
 //!
-//! `streams.rs` holds the table, and looks a stream up once for each operation. The operation then runs on a `Conn`,
-//! which `conn.rs` describes. Each of the other modules owns one part of a stream's state.
+//! Each module uses only those that are declared before it. A stream's parts keep their fields to themselves, `conn/`
+//! makes them act together, and `table/` finds the stream.
 
-pub(crate) mod async_io;
-pub(crate) mod close;
-mod conn;
-mod describe;
-pub(crate) mod events;
-mod extensions;
-pub(crate) mod flow;
-pub(crate) mod input;
-pub(crate) mod kind;
-mod memory;
-pub(crate) mod options;
+pub mod framing;
+
+mod layer;
+
+mod options;
+
+mod state;
+
+mod transport;
+
 mod output;
-pub(crate) mod pipeline;
-mod schedule;
-mod streams;
-mod timeout;
-pub(crate) mod transfer;
 
-pub(crate) use streams::Streams;
+mod async_io;
+
+mod codec;
+
+mod limits;
+
+mod outcome;
+
+mod conn;
+
+mod table;
+
+pub use async_io::AsyncStream;
+pub use layer::{Decoded, Ending, Layer, Link};
+pub use limits::Drained;
+pub use options::{AddressLimit, ConnectOptions, ConnectionLimit, ListenOptions, StreamOptions, UdpOptions};
+pub use outcome::{CloseCounts, CloseReason, Closed};
+
+pub(crate) use codec::Reader;
+pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent};
+pub(crate) use limits::{Cause, MOST_TASKS, Origin, Pacing, STALL_TIME, TaskShare};
+pub(crate) use options::{Settings, Transport};
+pub(crate) use state::Work;
+pub(crate) use table::{Input, Streams};
+pub(crate) use transport::DetachedStream;
+#[cfg(feature = "quic")]
+pub(crate) use transport::{Channel, Kind, Session};

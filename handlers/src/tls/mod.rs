@@ -20,9 +20,11 @@
 
 #[cfg(feature = "tls-config")]
 mod config;
+mod connection;
 #[cfg(feature = "tls-keys")]
 mod key;
 mod pem;
+mod server_name;
 
 #[cfg(feature = "tls-config")]
 pub use config::{ServerCertificate, client_config, client_config_trusting, server_config};
@@ -31,17 +33,24 @@ pub use key::{Fingerprint, ServerKey, client_config_pinned};
 pub use pem::{read_certificates, read_key};
 pub use rustls;
 
-use maypole::{Ending, Error, ErrorKind, Layer, Link, Result};
+use connection::{Connection, FULL_RECORD, Outgoing, Progress};
+use maypole::{Decoded, Ending, Error, ErrorKind, Layer, Link, Result};
+use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
-use std::io::{self, BufRead, Write};
+use rustls::server::UnbufferedServerConnection;
+use rustls::{ClientConfig, CommonState, InvalidMessage, ServerConfig};
+use server_name::{NameKeeper, SharedName};
+use std::io;
 use std::sync::Arc;
 
-/// How much input one step decrypts, so that a pause takes effect soon.
-const STEP: usize = 64 * 1024;
-/// The most input that rustls holds, for a message of the handshake.
+/// How much input one step decrypts, so that a pause takes effect soon. It fits four full records, or the longest that
+/// a header can announce.
+const READ_STEP: usize = 65 * 1024;
+const WRITE_STEP: usize = 4 * FULL_RECORD;
+/// The most input that is kept for an unfinished message of the handshake.
 const LONGEST_MESSAGE: usize = 64 * 1024;
-const IDLE_BUFFER: usize = 4 * 1024;
+const HEADER_LEN: usize = 5;
+const NOT_SET_UP: &str = "the connection could not be set up";
 
 /// A layer that implements the client or server side of a TLS connection.
 ///
@@ -50,7 +59,7 @@ const IDLE_BUFFER: usize = 4 * 1024;
 /// For STARTTLS, add the layer to a stream that is already in use. Any further input that the peer has already sent is
 /// treated as TLS, so plaintext cannot be mistaken for encrypted data.
 ///
-/// Closing or half-closing the stream sends `close_notify`. When the peer's `close_notify` arrives, the loop calls
+/// After the handshake, closing or half-closing sends `close_notify`. When the peer's `close_notify` arrives, the loop calls
 /// `on_eof`. A connection that ends without `close_notify` fails with [`Truncated`](ErrorKind::Truncated), after the
 /// data that did arrive has been delivered. Any other TLS failure is a [`Protocol`](ErrorKind::Protocol) error, with a
 /// [`rustls::Error`] as its [cause](Error::downcast_ref).
@@ -59,18 +68,21 @@ pub struct Tls {
     connection: Option<Connection>,
     /// It is raised at the next call, once what came before it has been delivered.
     failure: Option<Error>,
-    /// How much rustls has taken since it last gave plaintext, which it may still hold as part of a record.
-    undecrypted: usize,
+    /// The records of a handshake message whose end has not arrived. rustls needs them in every call, also to write.
+    unfinished: Vec<u8>,
+    server_name: Option<SharedName>,
 }
 
 impl Tls {
     /// Creates the server side. It rejects early data (0-RTT), even if `config` allows it.
     pub fn server(config: Arc<ServerConfig>) -> Self {
-        Self::new(ServerConnection::new(config).map_err(failure).map(|mut connection| {
-            // It can be replayed, and a handler could not tell it from the rest. The client sends it again.
-            connection.reject_early_data();
-            connection.into()
-        }))
+        let mut config = Arc::unwrap_or_clone(config);
+        // It can be replayed, and a handler could not tell it from the rest. The client sends it again.
+        config.max_early_data_size = 0;
+        let name = SharedName::default();
+        config.cert_resolver = Arc::new(NameKeeper { resolver: config.cert_resolver, name: name.clone() });
+        let connection = UnbufferedServerConnection::new(config.into()).map(Connection::Server).map_err(failure);
+        Self { server_name: Some(name), ..Self::new(connection) }
     }
 
     /// Creates the client side.
@@ -81,28 +93,75 @@ impl Tls {
             let message = format_args!("TLS: {host:?} is neither a host name nor an IP address");
             Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), message)
         });
-        Self::new(name.and_then(|name| ClientConnection::new(config, name).map(Into::into).map_err(failure)))
+        let connect = |name| UnbufferedClientConnection::new(config, name).map(Connection::Client).map_err(failure);
+        Self::new(name.and_then(connect))
     }
 
     fn new(connection: Result<Connection, Error>) -> Self {
-        match connection {
-            Ok(connection) => Self { connection: Some(connection), failure: None, undecrypted: 0 },
-            Err(error) => Self { connection: None, failure: Some(error), undecrypted: 0 },
-        }
+        let (connection, failure) = match connection {
+            Ok(connection) => (Some(connection), None),
+            Err(error) => (None, Some(error)),
+        };
+        Self { connection, failure, unfinished: Vec::new(), server_name: None }
     }
 
-    /// Returns the rustls connection, which has the negotiated ALPN protocol, the version, the peer's certificates and
-    /// more.
+    /// Returns the state of the rustls connection, which has the negotiated ALPN protocol, the version, the peer's
+    /// certificates and more.
     ///
     /// It is available from [`on_handshake`](maypole::Handler::on_handshake) on. Get the layer with
     /// [`Scope::layer`](maypole::Scope::layer).
-    pub fn connection(&self) -> Option<&Connection> {
-        self.connection.as_ref().filter(|connection| !connection.is_handshaking())
+    pub fn connection(&self) -> Option<&CommonState> {
+        self.connection.as_deref().filter(|connection| !connection.is_handshaking())
     }
 
-    fn usable(&mut self) -> Result<&mut Connection> {
-        self.failure.take().map_or(Ok(()), Err)?;
-        self.connection.as_mut().ok_or_else(|| "the connection could not be set up".into())
+    /// At a server, returns the host name that the client asked for (SNI), in lower case.
+    ///
+    /// It is available from [`on_handshake`](maypole::Handler::on_handshake) on, if the client sent one.
+    pub fn server_name(&self) -> Option<&str> {
+        Some(self.server_name.as_ref()?.get()?)
+    }
+
+    fn raise_failure(&mut self) -> Result {
+        Ok(self.failure.take().map_or(Ok(()), Err)?)
+    }
+
+    /// Gives rustls some whole records, and keeps those that it has not finished with.
+    fn receive(&mut self, link: &mut Link, records: &mut [u8]) -> Result {
+        let connection = self.connection.as_mut().ok_or(NOT_SET_UP)?;
+        let mut progress;
+        if self.unfinished.is_empty() {
+            progress = connection.run(link, records, Outgoing::Nothing);
+            self.unfinished.extend_from_slice(&records[progress.used..]);
+        } else {
+            self.unfinished.extend_from_slice(records);
+            progress = connection.run(link, &mut self.unfinished, Outgoing::Nothing);
+            if progress.used > 0 {
+                self.unfinished = self.unfinished[progress.used..].to_vec();
+            }
+        }
+        if self.unfinished.len() > LONGEST_MESSAGE {
+            progress.failure.get_or_insert(InvalidMessage::HandshakePayloadTooLarge.into());
+        }
+        if progress.has_peer_closed {
+            link.end_input();
+        }
+        self.failure = progress.failure.map(failure);
+        if progress.has_delivered { Ok(()) } else { self.raise_failure() }
+    }
+
+    /// Has rustls refuse a bad header at once, and not when the rest of its record has arrived.
+    fn check_header(&mut self, link: &mut Link, input: &mut [u8]) -> Result {
+        // Amid a message, the limit on its length is check enough.
+        if input.is_empty() || !self.unfinished.is_empty() {
+            return Ok(());
+        }
+        let connection = self.connection.as_mut().ok_or(NOT_SET_UP)?;
+        outcome(connection.run(link, input, Outgoing::Nothing))
+    }
+
+    fn send(&mut self, link: &mut Link, outgoing: Outgoing<'_>) -> Result {
+        let connection = self.connection.as_mut().ok_or(NOT_SET_UP)?;
+        outcome(connection.run(link, &mut self.unfinished, outgoing))
     }
 }
 
@@ -125,26 +184,20 @@ fn failure(error: rustls::Error) -> Error {
     Error::new(ErrorKind::Protocol, message).caused_by(error)
 }
 
-fn send(connection: &mut Connection, link: &mut Link) -> Result {
-    while connection.wants_write() {
-        connection.write_tls(link)?;
-    }
-    Ok(())
+fn outcome(progress: Progress) -> Result {
+    progress.failure.map_or(Ok(()), |error| Err(failure(error).into()))
 }
 
-/// Returns whether the peer has finished.
-fn deliver(connection: &mut Connection, link: &mut Link) -> bool {
-    let mut reader = connection.reader();
-    loop {
-        let Ok(plain) = reader.fill_buf() else { return false };
-        if plain.is_empty() {
-            link.end_input();
-            return true;
-        }
-        link.deliver(plain);
-        let len = plain.len();
-        reader.consume(len);
+/// The length of the whole records at the start of `input`, for one step.
+fn whole_records(input: &[u8]) -> usize {
+    let step = &input[..input.len().min(READ_STEP)];
+    let mut rest = step;
+    while let &[_, _, _, high, low, ..] = rest
+        && let Some(after) = rest.get(HEADER_LEN + usize::from(u16::from_be_bytes([high, low]))..)
+    {
+        rest = after;
     }
+    step.len() - rest.len()
 }
 
 impl Layer for Tls {
@@ -153,58 +206,38 @@ impl Layer for Tls {
     }
 
     fn start(&mut self, link: &mut Link) -> Result {
-        let connection = self.usable()?;
-        // The loop's queue has the limits.
-        connection.set_buffer_limit(None);
-        send(connection, link)
+        self.raise_failure()?;
+        self.send(link, Outgoing::Nothing)
     }
 
-    fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
-        let mut undecrypted = self.undecrypted;
-        let connection = self.usable()?;
-        let step = &input[..input.len().min(STEP)];
-        let mut rest = step;
-        let mut has_plain = false;
-        while !rest.is_empty() {
-            let too_long = |error| Error::new(ErrorKind::Protocol, "TLS").caused_by(error);
-            let state = connection.read_tls(&mut rest).map_err(too_long).and_then(|count| {
-                let was_handshaking = connection.is_handshaking();
-                let state = connection.process_new_packets().map_err(failure);
-                let has_more_plain = connection.reader().fill_buf().is_ok_and(|plain| !plain.is_empty());
-                let has_used_input = has_more_plain || was_handshaking != connection.is_handshaking();
-                undecrypted = if has_used_input { 0 } else { LONGEST_MESSAGE.min(undecrypted + count) };
-                has_plain |= has_more_plain;
-                state
-            });
-            let has_ended = deliver(connection, link);
-            send(connection, link)?;
-            match state {
-                Err(error) if !has_plain => return Err(error.into()),
-                Err(error) => {
-                    self.failure = Some(error);
-                    break;
-                }
-                Ok(_) if has_ended => break,
-                Ok(_) => {}
-            }
+    fn decode(&mut self, link: &mut Link, input: &mut [u8]) -> Result<Decoded> {
+        self.raise_failure()?;
+        let len = whole_records(input);
+        if len > 0 {
+            self.receive(link, &mut input[..len])?;
+        } else {
+            self.check_header(link, input)?;
         }
-        self.undecrypted = undecrypted;
-        Ok(step.len() - rest.len())
+        Ok(Decoded::Consumed(len))
+    }
+
+    // The loop does not call this, but a layer that wraps this one may, and the default would not decrypt.
+    fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
+        let len = whole_records(input);
+        let mut copy = input[..len.max(HEADER_LEN).min(input.len())].to_vec();
+        self.decode(link, &mut copy).map(|_| len)
     }
 
     fn buffered(&self) -> usize {
-        // Up to that, it fits the buffer that rustls keeps even while it is idle.
-        self.undecrypted.saturating_sub(IDLE_BUFFER)
+        self.unfinished.capacity()
     }
 
     fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
         // The peer has had a fatal alert, and the stream is about to close.
-        let Some(connection) = self.connection.as_mut().filter(|_| self.failure.is_none()) else { return Ok(()) };
-        for piece in data.chunks(STEP) {
-            connection.writer().write_all(piece)?;
-            send(connection, link)?;
+        if self.failure.is_some() {
+            return Ok(());
         }
-        Ok(())
+        data.chunks(WRITE_STEP).try_for_each(|piece| self.send(link, Outgoing::Data(piece)))
     }
 
     fn joins_writes(&self) -> bool {
@@ -220,19 +253,17 @@ impl Layer for Tls {
     }
 
     fn read_eof(&mut self, _: &mut Link, _: &[u8]) -> Result {
-        let message = if self.usable()?.is_handshaking() {
-            "TLS: the connection ended during the handshake"
-        } else {
+        self.raise_failure()?;
+        let message = if self.is_ready() {
             "TLS: the connection ended without close_notify, so its data may be cut short"
+        } else {
+            "TLS: the connection ended during the handshake"
         };
         Err(Error::new(ErrorKind::Truncated, message).into())
     }
 
     fn finish(&mut self, link: &mut Link, _: Ending) -> Result {
-        let connection = self.usable()?;
-        if !link.is_cut_short() {
-            connection.send_close_notify();
-        }
-        send(connection, link)
+        self.raise_failure()?;
+        if link.is_cut_short() { Ok(()) } else { self.send(link, Outgoing::CloseNotify) }
     }
 }

@@ -10,6 +10,8 @@ const FINAL: u8 = 0x80;
 const COMPRESSED: u8 = 0x40;
 const RESERVED: u8 = 0x30;
 const MASKED: u8 = 0x80;
+const TEXT: u8 = 1;
+const BINARY: u8 = 2;
 
 pub(super) type Mask = [u8; 4];
 
@@ -33,8 +35,8 @@ impl Opcode {
     fn parse(bits: u8) -> Option<Self> {
         Some(match bits {
             0 => Self::Continuation,
-            1 => Self::Data(Kind::Text),
-            2 => Self::Data(Kind::Binary),
+            TEXT => Self::Data(Kind::Text),
+            BINARY => Self::Data(Kind::Binary),
             8 => Self::Close,
             9 => Self::Ping,
             10 => Self::Pong,
@@ -46,8 +48,8 @@ impl Opcode {
     fn bits(self) -> u8 {
         match self {
             Self::Continuation => 0,
-            Self::Data(Kind::Text) => 1,
-            Self::Data(Kind::Binary) => 2,
+            Self::Data(Kind::Text) => TEXT,
+            Self::Data(Kind::Binary) => BINARY,
             Self::Close => 8,
             Self::Ping => 9,
             Self::Pong => 10,
@@ -90,57 +92,126 @@ impl Header {
         if opcode.is_control() && (!is_final || usize::from(short_len) > LONGEST_CONTROL) {
             return Err("a control frame is in fragments, or is longer than 125 bytes");
         }
-        let length = match short_len {
-            126 => rest.split_first_chunk().map(|(len, rest)| (u16::from_be_bytes(*len).into(), rest)),
-            127 => rest.split_first_chunk().map(|(len, rest)| (u64::from_be_bytes(*len), rest)),
-            len => Some((len.into(), rest)),
-        };
-        let Some((payload_len, rest)) = length else { return Ok(None) };
-        let (mask, rest) = match (receiver, rest.split_first_chunk()) {
-            (Role::Client, _) => (None, rest),
-            (Role::Server, Some((mask, rest))) => (Some(*mask), rest),
-            (Role::Server, None) => return Ok(None),
-        };
+        let Some((payload_len, mask, rest)) = length_and_mask(second, rest) else { return Ok(None) };
         Ok(Some(Self { opcode, is_final, is_compressed, mask, len: input.len() - rest.len(), payload_len }))
     }
 }
 
-/// Masks or unmasks `bytes`, and returns the mask for those that follow them.
+/// A message that is one uncompressed frame, and has all arrived.
+pub(super) struct WholeMessage<'a> {
+    pub kind: Kind,
+    pub mask: Option<Mask>,
+    pub header_len: usize,
+    pub payload: &'a mut [u8],
+}
+
+impl<'a> WholeMessage<'a> {
+    /// Finds one at the start of `input`. All else, and every fault, is left to [`Header::parse`].
+    #[inline(always)]
+    pub fn find(input: &'a mut [u8], receiver: Role) -> Option<Self> {
+        let (&[first, second], rest) = input.split_first_chunk()?;
+        // Any other flag leaves no valid opcode.
+        let kind = match first ^ FINAL {
+            TEXT => Kind::Text,
+            BINARY => Kind::Binary,
+            _ => return None,
+        };
+        let (payload_len, mask, rest) = match (receiver, second & MASKED != 0) {
+            (Role::Server, true) | (Role::Client, false) => length_and_mask(second, rest)?,
+            _ => return None,
+        };
+        let header_len = input.len() - rest.len();
+        let payload = input.get_mut(header_len..)?.get_mut(..usize::try_from(payload_len).ok()?)?;
+        Some(Self { kind, mask, header_len, payload })
+    }
+}
+
+/// Reads the rest of a header whose second byte is `second`, and also returns what follows it.
 #[inline]
+fn length_and_mask(second: u8, input: &[u8]) -> Option<(u64, Option<Mask>, &[u8])> {
+    let (payload_len, rest) = match second & !MASKED {
+        len @ ..126 => (len.into(), input),
+        126 => input.split_first_chunk().map(|(len, rest)| (u16::from_be_bytes(*len).into(), rest))?,
+        _ => input.split_first_chunk().map(|(len, rest)| (u64::from_be_bytes(*len), rest))?,
+    };
+    if second & MASKED == 0 {
+        return Some((payload_len, None, rest));
+    }
+    let (mask, rest) = rest.split_first_chunk()?;
+    Some((payload_len, Some(*mask), rest))
+}
+
+/// Masks or unmasks `bytes`, and returns the mask for those that follow them.
 pub(super) fn apply_mask(bytes: &mut [u8], mask: Mask) -> Mask {
-    // Whole words, which the compiler turns into vector instructions.
+    mask_and_check(bytes, mask);
+    u32::from_le_bytes(mask).rotate_right(8 * (bytes.len() % 4) as u32).to_le_bytes()
+}
+
+/// Masks or unmasks `bytes`, and returns whether they are then ASCII. That saves most texts a second pass.
+#[inline(always)]
+pub(super) fn mask_and_check(bytes: &mut [u8], mask: Mask) -> bool {
     let word = u32::from_ne_bytes(mask);
-    let (words, rest) = bytes.as_chunks_mut();
-    for bytes in words {
-        *bytes = (u32::from_ne_bytes(*bytes) ^ word).to_ne_bytes();
+    // The compiler turns each block into vector instructions.
+    let (blocks, rest) = bytes.as_chunks_mut::<32>();
+    let mut lanes = [0; 4];
+    for block in blocks {
+        for (at, bytes) in block.as_chunks_mut().0.iter_mut().enumerate() {
+            let masked = u32::from_ne_bytes(*bytes) ^ word;
+            *bytes = masked.to_ne_bytes();
+            lanes[at % 4] |= masked;
+        }
     }
-    for (byte, mask) in rest.iter_mut().zip(mask) {
-        *byte ^= mask;
+    let mut seen = lanes[0] | lanes[1] | lanes[2] | lanes[3];
+    if !rest.is_empty() {
+        let (words, rest) = rest.as_chunks_mut();
+        for bytes in words {
+            let masked = u32::from_ne_bytes(*bytes) ^ word;
+            *bytes = masked.to_ne_bytes();
+            seen |= masked;
+        }
+        for (byte, mask) in rest.iter_mut().zip(mask) {
+            *byte ^= mask;
+            seen |= u32::from(*byte);
+        }
     }
-    u32::from_le_bytes(mask).rotate_right(8 * rest.len() as u32).to_le_bytes()
+    seen & 0x8080_8080 == 0
 }
 
 /// Sends one frame, which is the last of its message.
-#[inline]
+#[inline(always)]
 pub(super) fn send(link: &mut Link, sender: Role, opcode: Opcode, is_compressed: bool, payload: &[u8]) {
     let first = FINAL | opcode.bits() | if is_compressed { COMPRESSED } else { 0 };
-    let masked = if sender == Role::Client { MASKED } else { 0 };
-    match u16::try_from(payload.len()) {
-        Ok(len @ ..126) => link.send(&[first, masked | len as u8]),
-        Ok(len) => link.send(&[first, masked | 126, (len >> 8) as u8, len as u8]),
-        Err(_) => {
-            link.send(&[first, masked | 127]);
-            link.send(&(payload.len() as u64).to_be_bytes());
-        }
-    }
     match sender {
-        Role::Server => link.send(payload),
-        Role::Client => send_masked(link, payload),
+        Role::Server => {
+            send_start(link, first, 0, payload.len());
+            link.send(payload);
+        }
+        Role::Client => send_masked(link, first, payload),
+    }
+}
+
+/// Sends a header as far as its mask.
+#[inline(always)]
+fn send_start(link: &mut Link, first: u8, masked: u8, payload_len: usize) {
+    match payload_len {
+        ..126 => link.send(&[first, masked | payload_len as u8]),
+        _ => send_long_start(link, first, masked, payload_len),
     }
 }
 
 #[inline(never)]
-fn send_masked(link: &mut Link, payload: &[u8]) {
+fn send_long_start(link: &mut Link, first: u8, masked: u8, payload_len: usize) {
+    if let Ok(len) = u16::try_from(payload_len) {
+        link.send(&[first, masked | 126, (len >> 8) as u8, len as u8]);
+    } else {
+        link.send(&[first, masked | 127]);
+        link.send(&(payload_len as u64).to_be_bytes());
+    }
+}
+
+#[inline(never)]
+fn send_masked(link: &mut Link, first: u8, payload: &[u8]) {
+    send_start(link, first, MASKED, payload.len());
     // The RFC wants a mask that whoever supplies the payload cannot predict.
     let mut mask: Mask = rand::random();
     link.send(&mask);
@@ -150,5 +221,23 @@ fn send_masked(link: &mut Link, payload: &[u8]) {
         masked.copy_from_slice(piece);
         mask = apply_mask(masked, mask);
         link.send(masked);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masking_finds_a_byte_that_is_not_ascii_at_any_place() {
+        let mask = [0x81, 0x02, 0xf3, 0x44];
+        for len in 0..100 {
+            for place in 0..=len {
+                let text: Vec<u8> = (0..len).map(|at| if at == place { 0x80 } else { at }).collect();
+                let mut bytes: Vec<u8> = text.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask).collect();
+                assert_eq!(mask_and_check(&mut bytes, mask), place == len);
+                assert_eq!(bytes, text);
+            }
+        }
     }
 }

@@ -3,8 +3,7 @@ use super::frame::Role;
 use super::handshake::{self, Answer, Asked};
 use super::session::Session;
 use super::{Control, Kind, Options};
-use maypole::framing::Frame;
-use maypole::{Ending, Error, ErrorKind, Layer, Link, Result};
+use maypole::{Decoded, Ending, Error, ErrorKind, Layer, Link, Result};
 use std::any::Any;
 use std::mem;
 
@@ -147,6 +146,24 @@ impl WebSocket {
     }
 }
 
+/// With a tag of an unknown type, it is a plain write.
+#[inline(never)]
+fn write_control(session: &mut Session, link: &mut Link, tag: &dyn Any, data: &[u8]) -> Result {
+    match tag.downcast_ref() {
+        None => session.write(link, data)?,
+        Some(Control::Ping) => session.send_ping(link),
+        Some(&Control::Close { code, reason, len }) if close::may_be_sent(code) => {
+            session.end_line(link)?;
+            session.send_close(link, &CloseFrame { code, reason: str::from_utf8(&reason[..len])?.into() });
+        }
+        Some(Control::Close { code, .. }) => {
+            let problem = format!("the status code {code} may not be sent");
+            return Err(session.fail(link, close::INTERNAL_ERROR, problem.into()));
+        }
+    }
+    Ok(())
+}
+
 impl Layer for WebSocket {
     fn name(&self) -> &'static str {
         "WebSocket"
@@ -168,13 +185,16 @@ impl Layer for WebSocket {
         Ok(())
     }
 
-    fn read_in_place(&mut self, link: &mut Link, input: &mut [u8]) -> Result<Option<Frame>> {
-        match &mut self.state {
-            State::Open(session) => session.read_in_place(link, input),
-            State::Opening(_) => Ok(None),
+    fn decode(&mut self, link: &mut Link, input: &mut [u8]) -> Result<Decoded> {
+        if let State::Open(session) = &mut self.state
+            && let Some(frame) = session.decode_whole(link, input)?
+        {
+            return Ok(Decoded::Message(frame));
         }
+        self.read(link, input).map(Decoded::Consumed)
     }
 
+    #[inline(never)]
     fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
         match &mut self.state {
             _ if input.is_empty() => Ok(0),
@@ -189,22 +209,10 @@ impl Layer for WebSocket {
 
     fn write_tagged(&mut self, link: &mut Link, tag: &dyn Any, data: &[u8]) -> Result {
         let session = self.session_to_write()?;
-        if let Some(&kind) = tag.downcast_ref() {
-            return session.send_message(link, kind, data);
-        }
         match tag.downcast_ref() {
-            None => session.write(link, data)?,
-            Some(Control::Ping) => session.send_ping(link),
-            Some(&Control::Close { code, reason, len }) if close::may_be_sent(code) => {
-                session.end_line(link)?;
-                session.send_close(link, &CloseFrame { code, reason: str::from_utf8(&reason[..len])?.into() });
-            }
-            Some(Control::Close { code, .. }) => {
-                let problem = format!("the status code {code} may not be sent");
-                return Err(session.fail(link, close::INTERNAL_ERROR, problem.into()));
-            }
+            Some(&kind) => session.send_message(link, kind, data),
+            None => write_control(session, link, tag, data),
         }
-        Ok(())
     }
 
     fn encoding_key(&self, tag: Option<&dyn Any>, data: &[u8]) -> Option<u64> {

@@ -3,7 +3,7 @@
 use super::Kind;
 use super::close::{self, CloseFrame, Violation};
 use super::deflate::{Deflater, Inflater};
-use super::frame::{self, Header, LONGEST_CONTROL, Opcode, Role, apply_mask};
+use super::frame::{self, Header, LONGEST_CONTROL, Opcode, Role, WholeMessage, apply_mask, mask_and_check};
 use super::message::Message;
 use super::terms::{Key, Terms};
 use maypole::framing::Frame;
@@ -20,10 +20,25 @@ const FEWEST_WINDOW_BITS: u8 = 9;
 const DEFLATER_SIZE: usize = 384 * 1024;
 const INFLATER_SIZE: usize = 128 * 1024;
 
-#[inline]
+#[inline(always)]
 fn is_utf_8(bytes: &[u8]) -> bool {
     // For a short text, setting the vector code up costs more than it saves.
-    bytes.len() < 256 && bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok()
+    bytes.len() < 256 && is_ascii(bytes) || simdutf8::basic::from_utf8(bytes).is_ok()
+}
+
+/// Unlike the method of slices, this takes the last bytes as one block too.
+#[inline(always)]
+fn is_ascii(bytes: &[u8]) -> bool {
+    let Some(&last) = bytes.last_chunk::<16>() else { return bytes.is_ascii() };
+    let mut seen = last;
+    let mut rest = bytes;
+    while let Some((block, after @ [_, ..])) = rest.split_first_chunk::<16>() {
+        for (seen, byte) in seen.iter_mut().zip(block) {
+            *seen |= byte;
+        }
+        rest = after;
+    }
+    seen.iter().fold(true, |is_ascii, byte| is_ascii & byte.is_ascii())
 }
 
 /// What an idle connection does not have.
@@ -113,20 +128,17 @@ impl Session {
 
     /// Takes a message that is one whole, uncompressed frame.
     #[inline]
-    pub fn read_in_place(&mut self, link: &mut Link, input: &mut [u8]) -> Result<Option<Frame>> {
-        let Ok(Some(header)) = Header::parse(input, self.terms.role) else { return Ok(None) };
-        let Header { opcode: Opcode::Data(kind), is_final: true, is_compressed: false, len: start, .. } = header else {
+    pub fn decode_whole(&mut self, link: &mut Link, input: &mut [u8]) -> Result<Option<Frame>> {
+        let Some(WholeMessage { kind, mask, header_len: start, payload }) = WholeMessage::find(input, self.terms.role)
+        else {
             return Ok(None);
         };
-        if header.payload_len > self.terms.message_limit.min(input.len() - start) as u64 || self.message().is_some() {
+        let end = start + payload.len();
+        if payload.len() > self.terms.message_limit || self.message().is_some() {
             return Ok(None);
         }
-        let end = start + header.payload_len as usize;
-        let payload = &mut input[start..end];
-        if let Some(mask) = header.mask {
-            apply_mask(payload, mask);
-        }
-        if kind == Kind::Text && !is_utf_8(payload) {
+        let is_ascii = mask.is_some_and(|mask| mask_and_check(payload, mask));
+        if !is_ascii && kind == Kind::Text && !is_utf_8(payload) {
             return Err(self.refuse(link, Violation::NOT_UTF_8));
         }
         self.kind = kind;
@@ -213,14 +225,14 @@ impl Session {
 
 /// Output.
 impl Session {
-    #[inline]
+    #[inline(always)]
     fn send_frame(&self, link: &mut Link, opcode: Opcode, is_compressed: bool, payload: &[u8]) {
         if !self.has_sent_close {
             frame::send(link, self.terms.role, opcode, is_compressed, payload);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_message(&mut self, link: &mut Link, kind: Kind, message: &[u8]) -> Result {
         if kind == Kind::Text && !is_utf_8(message) {
             return Err(self.refuse_text(link, message));
@@ -327,5 +339,20 @@ impl Session {
     pub fn send_close(&mut self, link: &mut Link, frame: &CloseFrame) {
         self.send_frame(link, Opcode::Close, false, &frame.payload());
         self.has_sent_close = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_that_is_not_utf_8_is_found_at_any_place() {
+        for len in 0..100 {
+            for place in 0..=len {
+                let text: Vec<u8> = (0..len).map(|at| if at == place { 0x80 } else { at }).collect();
+                assert_eq!(is_utf_8(&text), place == len);
+            }
+        }
     }
 }

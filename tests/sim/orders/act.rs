@@ -19,9 +19,12 @@ struct Sieve {
 }
 
 impl Layer for Sieve {
-    fn read_in_place(&mut self, _: &mut Link, input: &mut [u8]) -> Result<Option<maypole::framing::Frame>> {
-        let taken = input.len().min(3000);
-        Ok((self.takes_shortcuts && input[0].is_multiple_of(2)).then(|| maypole::framing::Frame::new(0..taken, taken)))
+    fn decode(&mut self, link: &mut Link, input: &mut [u8]) -> Result<maypole::Decoded> {
+        if self.takes_shortcuts && input.first().is_some_and(|byte| byte.is_multiple_of(2)) {
+            let taken = input.len().min(3000);
+            return Ok(maypole::Decoded::Message(maypole::framing::Frame::new(0..taken, taken)));
+        }
+        self.read(link, input).map(maypole::Decoded::Consumed)
     }
 
     fn joins_writes(&self) -> bool {

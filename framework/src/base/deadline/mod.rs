@@ -54,6 +54,33 @@ pub(crate) struct Deadline {
     pub index: Index,
 }
 
+/// A time by the loop's count. The default is one that never comes, so a timeout that counts from it is never due.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(pub u64);
+
+impl Default for Moment {
+    fn default() -> Self {
+        Self::NEVER
+    }
+}
+
+impl Moment {
+    pub const NEVER: Self = Self(NEVER);
+
+    pub fn is_set(self) -> bool {
+        self != Self::NEVER
+    }
+
+    pub fn after(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(time)))
+    }
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
 /// A handle to the queue. Each source of deadlines keeps a clone.
 #[derive(Clone)]
 pub(crate) struct Deadlines {
@@ -101,6 +128,11 @@ impl Deadlines {
     #[inline]
     pub fn fit(&self, kind: DeadlineKind, extent: usize) {
         self.heap.borrow_mut().fit(kind, extent);
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.heap.borrow_mut().first().is_none()
     }
 
     #[inline]

@@ -17,21 +17,32 @@ pub(crate) type Index = u32;
 /// The index of the handler that owns an entry, or `None` for the loop itself.
 pub(crate) type Owner = Option<Index>;
 
+/// It has two words, so that it is passed in registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     serial: NonZeroU64,
-    index: Index,
-    table: u32,
+    /// The table's number in the high half, and the index in the low.
+    place: u64,
 }
 
 impl Key {
+    #[inline]
+    fn new(serial: NonZeroU64, index: Index, table: u32) -> Self {
+        Self { serial, place: u64::from(table) << 32 | u64::from(index) }
+    }
+
+    #[inline]
+    fn table(self) -> u32 {
+        (self.place >> 32) as u32
+    }
+
     /// Counts the table's insertions, from 1.
     pub fn serial(self) -> u64 {
         self.serial.get()
     }
 
     pub fn index(self) -> Index {
-        self.index
+        self.place as Index
     }
 }
 
@@ -110,21 +121,21 @@ impl<T> Table<T> {
 
     /// The key that the next insertion will return.
     pub fn next_key(&self) -> Key {
-        Key { serial: self.next_serial, index: self.entries.next_index(), table: self.number }
+        Key::new(self.next_serial, self.entries.next_index(), self.number)
     }
 
     pub fn insert(&mut self, owner: Owner, value: T) -> Key {
         let key = self.next_key();
         self.next_serial = key.serial.saturating_add(1);
-        self.entries.insert(Entry { serial: key.serial, ring: 0, previous: key.index, next: key.index, value });
-        self.link(key.index, owner);
+        self.entries.insert(Entry { serial: key.serial, ring: 0, previous: key.index(), next: key.index(), value });
+        self.link(key.index(), owner);
         key
     }
 
     pub fn remove(&mut self, key: Key) -> Option<T> {
         self.entry(key)?;
-        self.unlink(key.index);
-        Some(self.entries.remove(key.index).value)
+        self.unlink(key.index());
+        Some(self.entries.remove(key.index()).value)
     }
 
     #[inline]
@@ -134,14 +145,14 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let entry = self.entries.get_mut(key.index)?;
-        (entry.serial == key.serial && self.number == key.table).then_some(&mut entry.value)
+        let entry = self.entries.get_mut(key.index())?;
+        (entry.serial == key.serial && self.number == key.table()).then_some(&mut entry.value)
     }
 
     #[inline]
     pub fn get_mut_with_owner(&mut self, key: Key) -> Option<(&mut T, Owner)> {
-        let entry = self.entries.get_mut(key.index)?;
-        let is_current = entry.serial == key.serial && self.number == key.table;
+        let entry = self.entries.get_mut(key.index())?;
+        let is_current = entry.serial == key.serial && self.number == key.table();
         is_current.then_some((&mut entry.value, entry.ring.checked_sub(1)))
     }
 
@@ -154,7 +165,13 @@ impl<T> Table<T> {
     /// The key of whatever is at `index` now.
     #[inline]
     pub fn key_at(&self, index: Index) -> Option<Key> {
-        self.entries.get(index).map(|entry| Key { serial: entry.serial, index, table: self.number })
+        self.entries.get(index).map(|entry| Key::new(entry.serial, index, self.number))
+    }
+
+    #[inline]
+    pub fn entry_at(&mut self, index: Index) -> Option<(Key, &mut T)> {
+        let entry = self.entries.get_mut(index)?;
+        Some((Key::new(entry.serial, index, self.number), &mut entry.value))
     }
 
     /// Every key, oldest first.
@@ -165,8 +182,8 @@ impl<T> Table<T> {
     }
 
     /// The keys of the entries that `is_wanted` picks, by their indices.
-    pub fn keys_where(&self, is_wanted: impl Fn(Index, &T) -> bool) -> Vec<Key> {
-        let wanted = self.entries.iter().filter(|(index, entry)| is_wanted(*index, &entry.value));
+    pub fn keys_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Key> {
+        let wanted = self.entries.iter().filter(|(_, entry)| is_wanted(&entry.value));
         wanted.filter_map(|(index, _)| self.key_at(index)).collect()
     }
 
@@ -192,8 +209,8 @@ impl<T> Table<T> {
 
     pub fn set_owner(&mut self, key: Key, owner: Owner) {
         if self.entry(key).is_some() {
-            self.unlink(key.index);
-            self.link(key.index, owner);
+            self.unlink(key.index());
+            self.link(key.index(), owner);
         }
     }
 
@@ -204,7 +221,7 @@ impl<T> Table<T> {
 
     #[inline]
     fn entry(&self, key: Key) -> Option<&Entry<T>> {
-        self.entries.get(key.index).filter(|entry| entry.serial == key.serial && self.number == key.table)
+        self.entries.get(key.index()).filter(|entry| entry.serial == key.serial && self.number == key.table())
     }
 
     fn at(&mut self, index: Index) -> &mut Entry<T> {

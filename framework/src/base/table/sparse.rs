@@ -33,12 +33,6 @@ impl<T> Sparse<T> {
         self.pages.get(number)?.as_ref()?.slots[slot].as_ref()
     }
 
-    #[inline]
-    pub fn get_mut(&mut self, index: Index) -> Option<&mut T> {
-        let (number, slot) = split(index);
-        self.pages.get_mut(number)?.as_mut()?.slots[slot].as_mut()
-    }
-
     pub fn get_or_default(&mut self, index: Index) -> &mut T
     where
         T: Default,

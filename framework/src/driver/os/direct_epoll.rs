@@ -50,12 +50,12 @@ impl Batch {
         Self { events: Vec::with_capacity(capacity), deadline: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn drain(&mut self, mut report: impl FnMut(usize, Readable, bool)) {
         const BROKEN: EventFlags = EventFlags::HUP.union(EventFlags::ERR);
         // A read also stops short at the mark of urgent data.
         const MORE_THAN_DATA: EventFlags = BROKEN.union(EventFlags::RDHUP).union(EventFlags::PRI);
-        for epoll::Event { flags, data, .. } in self.events.drain(..) {
+        for &epoll::Event { flags, data, .. } in &self.events {
             if data.u64() == TIMER_KEY {
                 self.deadline = None;
             }
@@ -68,6 +68,7 @@ impl Batch {
             };
             report(data.u64() as usize, readable, flags.intersects(BROKEN | EventFlags::OUT));
         }
+        self.events.clear();
     }
 }
 

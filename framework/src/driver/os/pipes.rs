@@ -140,11 +140,12 @@ impl Pipes {
         })
     }
 
-    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     pub fn collect(&self, events: &mut Vec<Event>) {
-        if !self.open.is_empty()
-            && let Some(streams) = self.notifier.take()
-        {
+        if let Some(streams) = self.notifier.take() {
             let event = |stream| Event::Ready {
                 token: Token::Stream(stream),
                 readable: Readable::UntilBlocked,

@@ -34,6 +34,7 @@ impl Source {
         }
     }
 
+    #[inline(never)]
     fn from_key(key: usize) -> Option<Self> {
         let index = (key >> 3) as Index;
         match key & 7 {
@@ -65,10 +66,13 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    #[inline]
+    #[inline(always)]
     pub fn drain(&mut self, mut report: impl FnMut(Source, Readable, bool)) {
-        let mut report = |key, readable, writable| {
-            if let Some(source) = Source::from_key(key) {
+        let mut report = |key: usize, readable, writable| {
+            // Most events are streams', and they are spared the jump by the key's kind.
+            if key & 7 == 0 {
+                report(Source::Token(Token::Stream((key >> 3) as Index)), readable, writable);
+            } else if let Some(source) = Source::from_key(key) {
                 report(source, readable, writable);
             }
         };

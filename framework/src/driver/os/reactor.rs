@@ -35,7 +35,11 @@ impl Reactor for OsDriver {
     fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         let mut batch = self.batch.borrow_mut();
         self.poll.wait(&mut batch, self.clock.before_wait(wait))?;
-        self.collect(events, |collector| batch.drain(collector.report()));
+        self.collect(
+            events,
+            #[inline(always)]
+            |collector| batch.drain(collector.report()),
+        );
         self.clock.after_wait(wait, events);
         Ok(())
     }
@@ -85,7 +89,10 @@ impl OsDriver {
     fn collect(&self, events: &mut Vec<Event>, gather: impl FnOnce(&mut Collector)) {
         let mut collector = Collector { events, signalled: false };
         gather(&mut collector);
-        self.signals.borrow().collect(collector.signalled, events);
-        self.pipes.borrow().collect(events);
+        self.signals.borrow_mut().collect(collector.signalled, events);
+        let pipes = self.pipes.borrow_mut();
+        if !pipes.is_empty() {
+            pipes.collect(events);
+        }
     }
 }

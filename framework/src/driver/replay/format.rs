@@ -3,7 +3,7 @@
 use super::Source;
 
 pub const MAGIC: &[u8] = b"maypole recording\n";
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 pub const BLOCK_HEADER: usize = 12;
 /// The most data in an entry of output.

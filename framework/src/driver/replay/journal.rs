@@ -295,6 +295,10 @@ impl Journal {
         Some(result)
     }
 
+    pub fn flushes_early(&self) -> bool {
+        self.player().is_none_or(|player| player.format() >= 3)
+    }
+
     pub fn note_ending(&self) {
         if let Some(mut player) = self.player() {
             player.allow_for_format_1();

@@ -119,6 +119,10 @@ impl Player {
         }
     }
 
+    pub fn format(&self) -> u32 {
+        self.reader.version
+    }
+
     /// The loop that wrote format 1 shut down without draining, and ended a failed reply cleanly.
     pub fn allow_for_format_1(&mut self) {
         if self.reader.version == 1 && mem::take(&mut self.options.checks_output) {

@@ -5,8 +5,7 @@ use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::StreamId;
 use crate::driver::{Interface, Output, Route, UdpCommand};
-use crate::stream::kind::datagram;
-use crate::stream::options::UdpOptions;
+use crate::stream::UdpOptions;
 use std::net::{IpAddr, SocketAddr};
 
 /// # UDP
@@ -24,7 +23,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`bind_udp`](Self::bind_udp), with options.
     pub fn bind_udp_with(&mut self, at: impl Into<Endpoint>, options: &UdpOptions) -> Result<StreamId, Error> {
-        datagram::bind(&mut self.state.streams, self.me, &at.into(), options).map(StreamId)
+        self.state.streams.bind_udp(self.me, &at.into(), options).map(StreamId)
     }
 
     /// Connects the socket to `peer`, so that it receives datagrams from that address only.
@@ -58,7 +57,7 @@ impl<A: ?Sized> Scope<'_, A> {
     #[inline]
     fn send_datagram(&mut self, socket: StreamId, to: SocketAddr, route: Route, data: &[u8]) {
         self.state.driver.note_output(socket, Output::Datagram(to), data);
-        self.state.streams.with(socket.0, |conn| conn.send_datagram(route, data));
+        self.state.streams.send_datagram(socket.0, route, data);
     }
 
     /// Returns the destination address of the last datagram delivered from `peer`.

@@ -4,7 +4,7 @@ use super::Scope;
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::ListenerId;
-use crate::stream::options::{ListenOptions, Transport};
+use crate::stream::{ListenOptions, Transport};
 use std::net::{SocketAddr, TcpListener};
 
 /// # Listeners

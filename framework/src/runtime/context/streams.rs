@@ -8,12 +8,11 @@ use crate::buffer::{LARGE, Owned};
 use crate::driver::{ChunkSource, Output, Pipe, TerminalSize};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::SystemMessage;
-use crate::stream::close::Closed;
-use crate::stream::flow::pacing::Drained;
-use crate::stream::kind::{self, pipe, socket};
-use crate::stream::options::{ConnectOptions, StreamOptions};
-use crate::stream::pipeline::framing::{Framer, Framing};
-use crate::stream::pipeline::layer::Layer;
+use crate::stream::Closed;
+use crate::stream::Drained;
+use crate::stream::Layer;
+use crate::stream::framing::{Framer, Framing};
+use crate::stream::{ConnectOptions, StreamOptions};
 use std::any::{Any, TypeId};
 use std::fs::File;
 use std::io::Read;
@@ -33,7 +32,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`connect`](Self::connect), with options.
     pub fn connect_with(&mut self, to: impl Into<Endpoint>, options: &ConnectOptions) -> StreamId {
-        StreamId(kind::connect(&mut self.state.streams, self.me, to.into(), options))
+        StreamId(self.state.streams.connect(self.me, to.into(), options))
     }
 
     /// Adds an already connected socket to the loop, as a stream of this handler.
@@ -41,7 +40,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The handler receives [`on_adopt`](crate::Handler::on_adopt). The stream counts as inbound for
     /// [backpressure](Self::write).
     pub fn adopt(&mut self, socket: TcpStream) -> Result<StreamId, Error> {
-        socket::adopt(&mut self.state.streams, self.me, socket).map(StreamId)
+        self.state.streams.adopt(self.me, socket).map(StreamId)
     }
 
     /// Makes a stream of standard input or output, a pipe, or anything else that can be read or written.
@@ -49,7 +48,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The stream can be used immediately. A read-only stream closes at EOF, by default
     /// [after its tasks](Self::close_after_tasks). A write-only stream never receives `on_eof`.
     pub fn open_pipe(&mut self, pipe: impl Into<Pipe>) -> Result<StreamId, Error> {
-        pipe::open(&mut self.state.streams, self.me, pipe.into().0).map(StreamId)
+        self.state.streams.open_pipe(self.me, pipe.into().0).map(StreamId)
     }
 
     /// Sets the size of the pseudo-terminal whose master is this stream, such as a process's
@@ -105,9 +104,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// reach the [queue limit](StreamOptions::queue_limit).
     #[inline]
     pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
-        let data = data.as_ref();
-        self.state.driver.note_output(stream, Output::Write, data);
-        self.state.streams.write(stream.0, data);
+        self.state.streams.write(stream.0, data.as_ref());
     }
 
     /// Like [`write`](Self::write), but takes ownership of `data`, and does not copy a buffer of 16 KiB or more.
@@ -137,9 +134,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// If there is no layer, or the layer does not recognize the tag's type, this is a plain write.
     pub fn write_tagged(&mut self, stream: StreamId, tag: impl Any + Copy, data: impl AsRef<[u8]>) {
-        let data = data.as_ref();
-        self.state.driver.note_output(stream, Output::Write, data);
-        self.state.streams.with(stream.0, |conn| conn.write_tagged(&tag, data));
+        self.state.streams.write_tagged(stream.0, &tag, data.as_ref());
     }
 
     /// Sends everything that `reader` yields, such as a file's contents, in order with the stream's other writes.
@@ -189,7 +184,7 @@ impl<A: ?Sized> Scope<'_, A> {
     pub(crate) fn note_default_on_write(&mut self, handler: TypeId, stream: StreamId) {
         let owner = self.state.streams.owner(stream.0).map(|owner| self.state.actors.key_at(owner));
         if owner.and_then(|owner| self.state.actors.table().get(owner)).is_some_and(|owner| owner.kind == handler) {
-            self.state.streams.with(stream.0, |conn| conn.set_wants_on_write(false));
+            self.state.streams.with(stream.0, |conn| conn.note_no_on_write());
         }
     }
 

@@ -10,7 +10,7 @@ use crate::mailbox::address::{Address, reply_timeout};
 use crate::source::clock::Clock;
 use crate::source::job::FileUse;
 use crate::source::task::{Claims, Work};
-use crate::stream::async_io::AsyncStream;
+use crate::stream::AsyncStream;
 use crate::sync::remote::Notice;
 use crate::sync::reply::{Reply, Response, oneshot, reply_dropped};
 use std::any::Any;

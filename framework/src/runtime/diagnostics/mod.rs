@@ -3,7 +3,7 @@
 mod dump;
 
 use super::state::State;
-use crate::stream::close::CloseCounts;
+use crate::stream::CloseCounts;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -91,23 +91,23 @@ impl State {
         });
         let depths = self.actors.table().values().map(|actor| actor.mailbox.depth() as usize);
         let (messages, deepest_mailbox) = depths.fold((0, 0), |(sum, most), depth| (sum + depth, depth.max(most)));
-        let totals = self.streams.totals();
+        let counts = self.streams.counts();
         Stats {
             turns: self.meter.turns,
             busy,
             idle,
-            bytes_read: totals.bytes_read,
-            bytes_written: totals.bytes_written,
+            bytes_read: counts.bytes_read,
+            bytes_written: counts.bytes_written,
             accepts: self.listeners.accepts,
-            closes: totals.closes,
-            pauses: totals.pauses,
+            closes: counts.closes,
+            pauses: counts.pauses,
             restarts: self.meter.restarts,
-            bytes_queued: totals.bytes_queued,
-            bytes_buffered: totals.bytes_buffered,
+            bytes_queued: self.streams.bytes_queued(),
+            bytes_buffered: self.streams.bytes_buffered(),
             messages,
             deepest_mailbox,
             handlers: self.actors.table().len(),
-            streams: totals.streams,
+            streams: self.streams.len(),
             timers: self.timers.len(),
         }
     }

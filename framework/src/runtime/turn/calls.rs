@@ -74,7 +74,29 @@ impl Turn<'_> {
         if self.has_replay_ended() {
             return Ok(());
         }
-        match self.enter(handler, name, stream, callback) {
+        let outcome = self.enter(handler, name, stream, callback);
+        self.take_outcome(handler, name, outcome)
+    }
+
+    /// Like `invoke`, for a loop that is not `is_watched`.
+    #[inline(always)]
+    pub(super) fn invoke_unwatched(
+        &mut self,
+        handler: Index,
+        name: &str,
+        stream: Option<StreamId>,
+        callback: impl Callback,
+    ) -> Result<(), Error> {
+        let outcome = {
+            let _span = tracing::enter_callback(self.state, handler, name, stream);
+            self.guard(handler, callback)
+        };
+        self.take_outcome(handler, name, outcome)
+    }
+
+    #[inline(always)]
+    fn take_outcome(&mut self, handler: Index, name: &str, outcome: Result<Result, Panic>) -> Result<(), Error> {
+        match outcome {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) => Err(self.callback_error(handler, name, error)),
             Err(panic) => {
@@ -97,11 +119,18 @@ impl Turn<'_> {
         stream: Option<StreamId>,
         code: impl FnOnce(&mut dyn DynHandler, Scope<'_, ()>) -> T,
     ) -> Result<T, Panic> {
-        self.timed(handler, name, stream, |turn| {
-            let dyn_handler =
-                turn.runner.handlers[handler as usize].as_deref_mut().expect("only started handlers are called");
-            catch(|| code(dyn_handler, Scope::new(turn.state, turn.host.as_deref_mut(), handler)))
-        })
+        self.timed(handler, name, stream, |turn| turn.guard(handler, code))
+    }
+
+    #[inline(always)]
+    fn guard<T>(
+        &mut self,
+        handler: Index,
+        code: impl FnOnce(&mut dyn DynHandler, Scope<'_, ()>) -> T,
+    ) -> Result<T, Panic> {
+        let dyn_handler =
+            self.runner.handlers[handler as usize].as_deref_mut().expect("only started handlers are called");
+        catch(|| code(dyn_handler, Scope::new(self.state, self.host.as_deref_mut(), handler)))
     }
 
     #[inline(always)]

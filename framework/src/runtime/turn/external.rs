@@ -7,7 +7,7 @@ use crate::source::process::Exit;
 use std::ops::Bound::{Excluded, Unbounded};
 
 impl Turn<'_> {
-    #[inline]
+    #[inline(never)]
     pub(super) fn serve_watches(&mut self) {
         self.steps(self.state.watches.waiting().min(self.runner.limits.events), |turn| {
             if let Some((owner, watch, ready)) = turn.state.watches.next_ready() {
@@ -17,7 +17,7 @@ impl Turn<'_> {
         });
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn serve_exits(&mut self) {
         self.steps(self.state.processes.waiting().min(self.runner.limits.events), |turn| {
             if let Some(Exit { owner, process, status }) = turn.state.processes.next_exit(&mut turn.state.streams) {

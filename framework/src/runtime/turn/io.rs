@@ -7,21 +7,22 @@ use super::tracing;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::{ListenerId, StreamId};
 use crate::base::table::{Index, Key};
-use crate::mailbox::backpressure;
+use crate::mailbox::backpressure::{self, Tracking};
 use crate::mailbox::shared::MailboxShared;
 use crate::runtime::dyn_handler::Call;
 use crate::runtime::handler::ErrorOrigin;
 use crate::runtime::state::Shutdown;
 use crate::source::listener::Accepted;
 use crate::source::quic::Arrival;
-use crate::stream::events::StreamEvent;
-use crate::stream::flow::writer::{Cause, Origin};
-use crate::stream::input::{ReadEvent, Reader};
+use crate::stream::StreamEvent;
+use crate::stream::{Cause, Origin};
+use crate::stream::{Input, ReadEvent, Reader, Steady, Work};
 use crate::sync::remote::Notice;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 impl Turn<'_> {
+    #[inline(never)]
     pub(super) fn serve_listeners(&mut self) {
         for _ in 0..self.state.listeners.waiting() {
             if !self.budget.is_spent
@@ -58,7 +59,7 @@ impl Turn<'_> {
         // First, so that a flood of packets that uses up a pump's budget keeps no new stream waiting.
         self.serve_quic_arrivals();
         // With nothing else to do, short turns cost little, and each connection is answered while it is in the CPU's cache.
-        let is_alone = self.state.streams.work().reads.is_empty() && self.state.actors.mail_waiting() == 0;
+        let is_alone = self.state.streams.work().len(Work::Read) == 0 && self.state.actors.mail_waiting() == 0;
         self.state.quic.begin_receiving(is_alone);
         self.steps(self.runner.limits.frames, |turn| {
             turn.state.quic.receive_one(&mut turn.state.streams, &turn.state.listeners)
@@ -80,56 +81,120 @@ impl Turn<'_> {
         });
     }
 
+    #[inline(never)]
     pub(super) fn serve_streams(&mut self, reader: &mut Reader) {
-        self.steps(self.state.streams.work().reads.len().min(self.runner.limits.events), |turn| {
-            if let Some(key) = turn.state.streams.next_readable() {
-                reader.begin(turn.runner.limits.read, turn.runner.limits.frames);
-                if turn.state.streams.limits_input() {
-                    turn.read_within_allowance(key, reader);
-                } else {
-                    turn.read_stream(key, reader, usize::MAX);
+        let expects_bulk = self.state.streams.expects_bulk() && self.state.driver.may_flush_early();
+        for _ in 0..self.state.streams.work().len(Work::Read).min(self.runner.limits.events) {
+            let Some(key) = self.state.streams.next_readable() else { break };
+            if expects_bulk && self.state.streams.has_others_waiting(key) {
+                self.flush_streams();
+            }
+            reader.begin();
+            if self.state.streams.limits_input(key) {
+                self.read_within_allowance(key, reader);
+            } else {
+                self.read_stream(key, reader);
+            }
+            if self.budget.is_spent {
+                break;
+            }
+        }
+        self.state.streams.end_work(Work::Read);
+    }
+
+    #[inline(always)]
+    fn read_stream(&mut self, key: Key, reader: &mut Reader) {
+        loop {
+            match self.state.streams.next_frame(key, reader) {
+                Steady::Frame(owner, data) => self.deliver_frame(key, owner, data),
+                Steady::End => return,
+                Steady::Unknown => {
+                    if self.deliver_next(key, reader).is_none() {
+                        return self.end_step();
+                    }
                 }
             }
-            true
-        });
+            let is_over =
+                if self.is_step_done() { self.state.streams.is_visit_over() } else { self.ends_reading(key, reader) };
+            if is_over {
+                return;
+            }
+        }
+    }
+
+    /// Ends a step. If that was the last for the budget, it ends the stream's part of the turn too.
+    #[inline(never)]
+    fn ends_reading(&mut self, key: Key, reader: &mut Reader) -> bool {
+        self.end_step();
+        if self.budget.is_spent {
+            self.state.streams.end_reading(key, reader);
+        }
+        self.budget.is_spent || self.state.streams.is_visit_over()
     }
 
     #[inline(never)]
     fn read_within_allowance(&mut self, key: Key, reader: &mut Reader) {
         let Some(allowance) = self.state.streams.with(key, |conn| conn.allowance()) else { return };
         reader.limit_bytes(allowance.bytes);
-        let frames = self.read_stream(key, reader, allowance.frames);
-        self.state.streams.with(key, |conn| conn.use_allowance(allowance, frames));
-    }
-
-    /// Makes up to `most` callbacks. Returns how many brought input.
-    #[inline(always)]
-    fn read_stream(&mut self, key: Key, reader: &mut Reader, most: usize) -> usize {
         let mut frames = 0;
-        self.steps(most, |turn| {
-            let Some(event) = turn.state.streams.next_input(key, reader) else {
-                return false;
-            };
-            frames += usize::from(matches!(event, ReadEvent::Data(_) | ReadEvent::Datagram(_)));
-            turn.deliver(key, event, reader);
-            true
-        });
-        self.state.streams.with(key, |conn| conn.end_reading(reader));
-        reader.end();
-        frames
+        for callback in 0.. {
+            if callback == allowance.frames {
+                self.state.streams.end_reading(key, reader);
+                break;
+            }
+            if let Steady::Frame(owner, data) = self.state.streams.next_frame(key, reader) {
+                self.deliver_frame(key, owner, data);
+                frames += 1;
+            } else if let Some(is_input) = self.deliver_next(key, reader) {
+                frames += usize::from(is_input);
+            } else {
+                break;
+            }
+            if self.ends_reading(key, reader) {
+                break;
+            }
+        }
+        self.state.streams.with(key, |conn| conn.use_allowance(allowance, frames));
+        self.end_step();
     }
 
+    /// Returns whether the callback has brought input, or `None` at the end of the stream's part of the turn.
+    #[inline(never)]
+    fn deliver_next(&mut self, key: Key, reader: &mut Reader) -> Option<bool> {
+        let stream = StreamId(key);
+        match self.state.streams.next_input(key, reader) {
+            Input::End => return None,
+            Input::Frame(owner, data) => {
+                self.deliver_frame(key, owner, data);
+                return Some(true);
+            }
+            Input::Event(ReadEvent::Datagram(from)) => {
+                self.deliver_datagram(key, from, reader.datagrams().latest());
+                return Some(true);
+            }
+            Input::Event(ReadEvent::Handshake) => self.call_for_stream(key, Call::Handshake(stream)),
+            Input::Event(ReadEvent::BadFrame(error)) => self.deliver_bad_frame(key, error),
+            Input::Event(ReadEvent::Eof) => {
+                self.call_for_stream(key, Call::Eof(stream));
+                self.state.streams.command(key, |conn| conn.after_eof());
+            }
+        }
+        Some(false)
+    }
+
+    #[inline(never)]
     pub(super) fn serve_backlogs(&mut self) {
-        self.steps(self.state.streams.work().backlogs.len(), |turn| {
+        self.steps(self.state.streams.work().len(Work::Backlog), |turn| {
             turn.state.streams.serve_backlog();
             true
         });
+        self.state.streams.end_work(Work::Backlog);
     }
 
     /// Sends what has been written, whatever the budget says.
     #[inline(always)]
     pub(super) fn flush(&mut self) {
-        if !self.state.streams.work().flushes.is_empty() {
+        if self.state.streams.work().has(Work::Flush) {
             self.flush_streams();
         }
         if self.state.quic.has_output() {
@@ -137,37 +202,41 @@ impl Turn<'_> {
         }
     }
 
+    #[inline(always)]
     fn flush_streams(&mut self) {
-        let streams = self.state.streams.work().flushes.len();
-        let start = self.budget.deadline.is_some().then(|| self.state.driver.now());
-        self.state.streams.flush_all();
-        if let Some(start) = start {
-            let time = self.state.driver.now() - start;
-            self.runner.flush_cost = self.budget.note_flush(streams, time, self.runner.flush_cost);
-        }
+        if self.budget.deadline.is_some() { self.flush_within_budget() } else { self.state.streams.flush_all() }
     }
 
-    #[inline]
-    fn deliver(&mut self, key: Key, event: ReadEvent, reader: &Reader) {
+    #[inline(never)]
+    fn flush_within_budget(&mut self) {
+        let streams = self.state.streams.work().len(Work::Flush);
+        let start = self.state.driver.now();
+        self.state.streams.flush_all();
+        let time = self.state.driver.now() - start;
+        self.runner.flush_cost = self.budget.note_flush(streams, time, self.runner.flush_cost);
+    }
+
+    #[inline(always)]
+    fn deliver_frame(&mut self, key: Key, owner: Index, data: &[u8]) {
         let stream = StreamId(key);
-        match event {
-            ReadEvent::Data(payload) => self.as_source(key, payload.len(), |turn| {
-                let data = &reader.lent()[payload];
-                turn.observe_for_stream(key, "on_read", Subject::Input(stream, data));
-                let read =
-                    turn.invoke_owner(key, "on_read", |dyn_handler, scope| dyn_handler.read(scope, stream, data));
-                if let Err(error) = read {
-                    turn.on_read_error(key, error);
-                }
-            }),
-            ReadEvent::Datagram(from) => self.deliver_datagram(key, from, reader.datagrams.latest()),
-            ReadEvent::Handshake => self.call_for_stream(key, Call::Handshake(stream)),
-            ReadEvent::BadFrame(error) => self.deliver_bad_frame(key, error),
-            ReadEvent::Eof => {
-                self.call_for_stream(key, Call::Eof(stream));
-                self.state.streams.command(key, |conn| conn.after_eof());
-            }
+        let tracking = self.begin_as_source(key, data.len());
+        let read = if self.runner.is_watched {
+            self.read_watched(owner, stream, data)
+        } else {
+            self.invoke_unwatched(owner, "on_read", Some(stream), |dyn_handler, scope| {
+                dyn_handler.read(scope, stream, data)
+            })
+        };
+        if let Err(error) = read {
+            self.on_read_error(key, error);
         }
+        self.end_as_source(key, tracking);
+    }
+
+    #[inline(never)]
+    fn read_watched(&mut self, owner: Index, stream: StreamId, data: &[u8]) -> Result<(), Error> {
+        self.observe(owner, "on_read", Subject::Input(stream, data));
+        self.invoke(owner, "on_read", Some(stream), |dyn_handler, scope| dyn_handler.read(scope, stream, data))
     }
 
     #[cold]
@@ -185,14 +254,18 @@ impl Turn<'_> {
         self.state.streams.command(key, |conn| conn.close_with(error));
     }
 
-    /// Makes a callback that pauses the stream if it writes to a full queue or mailbox.
+    /// Until `end_as_source`, a write to a full queue or mailbox pauses the stream.
     #[inline(always)]
-    fn as_source(&mut self, key: Key, len: usize, callback: impl FnOnce(&mut Self)) {
+    fn begin_as_source(&mut self, key: Key, len: usize) -> Tracking {
         self.state.streams.writer().cause = Cause::Input(key, len);
-        let ((), full_mailboxes) = backpressure::track(|| callback(self));
+        Tracking::begin()
+    }
+
+    #[inline(always)]
+    fn end_as_source(&mut self, key: Key, tracking: Tracking) {
         self.state.streams.writer().cause = Cause::Other;
-        if let Some(mailboxes) = full_mailboxes {
-            self.hold_for(key, mailboxes);
+        if tracking.end() {
+            self.hold_for(key, backpressure::take_found());
         }
     }
 
@@ -204,27 +277,28 @@ impl Turn<'_> {
         }
     }
 
-    #[inline(never)]
     fn deliver_datagram(&mut self, key: Key, from: SocketAddr, data: &[u8]) {
         let Some(owner) = self.state.streams.owner(key) else { return };
         let call = Call::Datagram(StreamId(key), from, data);
         self.observe(owner, call.name(), Subject::Other(&call));
-        self.as_source(key, data.len(), |turn| {
-            if let Err(error) =
-                turn.invoke(owner, call.name(), Some(StreamId(key)), |dyn_handler, scope| dyn_handler.call(scope, call))
-            {
-                turn.call(owner, Call::Error(ErrorOrigin::Stream(StreamId(key)), error));
-            }
-        });
+        let tracking = self.begin_as_source(key, data.len());
+        let result =
+            self.invoke(owner, call.name(), Some(StreamId(key)), |dyn_handler, scope| dyn_handler.call(scope, call));
+        if let Err(error) = result {
+            self.call(owner, Call::Error(ErrorOrigin::Stream(StreamId(key)), error));
+        }
+        self.end_as_source(key, tracking);
     }
 
+    #[inline(never)]
     pub(super) fn serve_stream_events(&mut self) {
-        self.steps(self.state.streams.work().events.len(), |turn| {
+        self.steps(self.state.streams.work().len(Work::Event), |turn| {
             if let Some((key, event)) = turn.state.streams.next_event() {
                 turn.deliver_stream_event(key, event);
             }
             true
         });
+        self.state.streams.end_work(Work::Event);
     }
 
     #[inline]

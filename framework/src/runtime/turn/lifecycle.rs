@@ -14,15 +14,22 @@ use crate::runtime::dyn_handler::{Call, DynHandler, HandlerCell};
 use crate::runtime::shutdown::Next;
 use crate::runtime::state::Shutdown;
 use crate::source::timer::TimerPayload;
-use crate::stream::close::OwnerEnd;
+use crate::stream::OwnerEnd;
 use std::any::Any;
 
 /// How many timers, tasks or messages of a stopping handler are dropped between two looks at a pump's budget.
 const DROPS_PER_STEP: usize = 64;
 
 impl Turn<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self) {
+        if !self.state.is_settled() {
+            self.take_lifecycle_steps();
+        }
+    }
+
+    #[cold]
+    fn take_lifecycle_steps(&mut self) {
         while !self.state.is_settled() && !self.budget.is_spent {
             self.lifecycle_step();
             self.check_budget();
@@ -43,11 +50,11 @@ impl Turn<'_> {
             if let Some(handler) = self.state.actors.next_to_tear_down() {
                 self.tear_down(handler);
             }
-        } else if self.state.streams.has_memory_to_free() {
+        } else if self.state.streams.waiting_to_be_freed() > 0 {
             if let Some((stream, event)) = self.state.streams.next_event_to_free() {
                 self.deliver_stream_event(stream, event);
             }
-            if !self.state.streams.has_memory_to_free() {
+            if self.state.streams.waiting_to_be_freed() == 0 {
                 self.state.streams.check_memory();
             }
         } else if let Some(handler) = self.state.actors.next_to_shut_down() {

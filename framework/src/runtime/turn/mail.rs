@@ -5,15 +5,15 @@ use super::observer::Subject;
 use crate::base::error::{catch, drop_guarded};
 use crate::base::id::StreamId;
 use crate::base::table::{Index, Key};
-use crate::mailbox::backpressure;
+use crate::mailbox::backpressure::{self, Tracking};
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
 use crate::source::task::Output;
-use crate::stream::flow::pacing::Pacing;
-use crate::stream::flow::writer::{Cause, Origin};
-use crate::stream::transfer::DetachedStream;
+use crate::stream::DetachedStream;
+use crate::stream::Pacing;
+use crate::stream::{Cause, Origin};
 use crate::sync::remote::Notice;
 use std::any::Any;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ struct MailProgress {
 
 impl Turn<'_> {
     /// Goes round again up to the turn's limit, so that a conversation between handlers does not poll once a message.
+    #[inline(never)]
     pub(super) fn serve_mail(&mut self) {
         let TurnLimits { events, messages, .. } = self.runner.limits;
         let mut progress = MailProgress::default();
@@ -162,10 +163,12 @@ impl Turn<'_> {
         let writer = self.state.streams.writer();
         let outer = writer.begin_pacing();
         writer.cause = cause;
-        let ((), mailboxes) = backpressure::track(|| self.call(handler, Call::BoxedMessage(message)));
+        let tracking = Tracking::begin();
+        self.call(handler, Call::BoxedMessage(message));
+        let mailboxes = if tracking.end() { backpressure::take_found() } else { Vec::new() };
         let writer = self.state.streams.writer();
         writer.cause = Cause::Other;
-        (writer.end_pacing(outer), mailboxes.unwrap_or_default())
+        (writer.end_pacing(outer), mailboxes)
     }
 
     fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
@@ -206,8 +209,8 @@ impl Turn<'_> {
             }
             SystemMessage::Stream(detached) => {
                 let mut detached = detached.downcast::<DetachedStream>().expect("only detached streams are sent so");
-                if let Some(stream) = detached.attach(&mut self.state.streams, handler)
-                    && let Some(listener) = detached.listener
+                if let Some(stream) = self.state.streams.attach(handler, &mut detached)
+                    && let Some(listener) = detached.listener()
                 {
                     self.call_for_stream(stream, Call::Accept(StreamId(stream), listener));
                 }

@@ -17,14 +17,14 @@ mod tracing;
 
 use super::dyn_handler::{Call, DynHandler};
 use super::state::{Shutdown, State};
-use crate::base::deadline::DeadlineKind;
+use crate::base::deadline::{DeadlineKind, Moment};
 use crate::base::error::{Error, Result};
 use crate::base::id::TimerId;
 use crate::base::table::Index;
 use crate::driver::{Event, Readable, Token, Wait};
 use crate::runtime::config::{Config, TurnLimits};
 use crate::source::timer::{Tick, TimerPayload};
-use crate::stream::input::Reader;
+use crate::stream::{Reader, Work};
 use budget::Budget;
 use observer::Observer;
 use std::any::Any;
@@ -69,11 +69,13 @@ pub(crate) struct Runner {
     pub failure: Option<Error>,
     /// A copy, once the host has taken that.
     pub taken_failure: Option<Error>,
-    pub observer: Option<Box<dyn Observer>>,
+    observer: Option<Box<dyn Observer>>,
+    /// Callbacks are observed or timed.
+    is_watched: bool,
 }
 
 impl Runner {
-    pub fn new(&Config { limits, slow_callback, .. }: &Config) -> Self {
+    pub fn new(&Config { limits, slow_callback, .. }: &Config, observer: Option<Box<dyn Observer>>) -> Self {
         let phase = Phase::Waiting;
         let flush_cost = budget::FIRST_FLUSH_COST;
         Self {
@@ -89,7 +91,8 @@ impl Runner {
             slow_callback,
             failure: None,
             taken_failure: None,
-            observer: None,
+            is_watched: observer.is_some() || slow_callback.is_some(),
+            observer,
         }
     }
 
@@ -108,15 +111,14 @@ impl Runner {
         self.handlers.get(handler as usize).is_some_and(Option::is_some)
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_work(&self, state: &State) -> bool {
-        let has_queues =
-            !state.streams.work().is_empty() || state.listeners.waiting() > 0 || !state.signals.due.is_empty();
-        let waiting = state.actors.mail_waiting() + state.watches.waiting() + state.processes.waiting();
-        let has_quic = state.quic.has_input() || state.quic.has_output();
-        has_queues
-            || waiting > 0
-            || has_quic
+        let sources =
+            state.listeners.waiting() | state.signals.due.len() | state.watches.waiting() | state.processes.waiting();
+        (sources | state.actors.mail_waiting()) > 0
+            || !state.streams.work().is_empty()
+            || state.quic.has_input()
+            || state.quic.has_output()
             || self.is_turn_due
             || !state.is_settled()
             || state.only_background_is_left()
@@ -177,26 +179,24 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     fn serve(&mut self, reader: &mut Reader) {
         self.settle();
-        self.phase(Phase::Signals, Self::serve_signals);
-        self.phase(Phase::Listeners, Self::serve_listeners);
-        if self.state.quic.has_input() {
-            self.phase(Phase::Quic, Self::serve_quic);
-        }
-        self.phase(Phase::Streams, |turn| turn.serve_streams(reader));
-        self.phase(Phase::Watches, Self::serve_watches);
-        self.phase(Phase::Mail, Self::serve_mail);
-        self.phase(Phase::Deadlines, Self::serve_deadlines);
-        self.phase(Phase::Backlogs, Self::serve_backlogs);
+        self.phase(Phase::Signals, !self.state.signals.due.is_empty(), Self::serve_signals);
+        self.phase(Phase::Listeners, self.state.listeners.waiting() > 0, Self::serve_listeners);
+        self.phase(Phase::Quic, self.state.quic.has_input(), Self::serve_quic);
+        self.phase(Phase::Streams, self.state.streams.work().has(Work::Read), |turn| turn.serve_streams(reader));
+        self.phase(Phase::Watches, self.state.watches.waiting() > 0, Self::serve_watches);
+        self.phase(Phase::Mail, self.state.actors.mail_waiting() > 0 || !self.state.inbox.is_empty(), Self::serve_mail);
+        self.phase(Phase::Deadlines, self.state.has_deadlines(), Self::serve_deadlines);
+        self.phase(Phase::Backlogs, self.state.streams.work().has(Work::Backlog), Self::serve_backlogs);
         // After all the reads, so that each stream's replies take one system call.
         self.flush();
-        self.phase(Phase::StreamEvents, Self::serve_stream_events);
-        self.phase(Phase::Exits, Self::serve_exits);
+        self.phase(Phase::StreamEvents, self.state.streams.work().has(Work::Event), Self::serve_stream_events);
+        self.phase(Phase::Exits, self.state.processes.waiting() > 0, Self::serve_exits);
         self.finish_turn();
     }
 
     #[inline(always)]
-    fn phase(&mut self, phase: Phase, serve: impl FnOnce(&mut Self)) {
-        if self.runner.phase < phase && !self.budget.is_spent {
+    fn phase(&mut self, phase: Phase, has_work: bool, serve: impl FnOnce(&mut Self)) {
+        if has_work && self.runner.phase < phase && !self.budget.is_spent {
             self.runner.phase = phase;
             serve(self);
         }
@@ -220,20 +220,32 @@ impl<'a> Turn<'a> {
         self.settle();
     }
 
+    /// Whether `end_step` would do nothing.
+    #[inline(always)]
+    fn is_step_done(&self) -> bool {
+        self.budget.deadline.is_none() && self.state.is_settled()
+    }
+
     #[inline]
     fn check_budget(&mut self) {
         if self.budget.deadline.is_some() {
-            self.budget.check(self.state.driver.now(), self.state.streams.work().flushes.len(), self.runner.flush_cost);
+            self.budget.check(
+                self.state.driver.now(),
+                self.state.streams.work().len(Work::Flush),
+                self.runner.flush_cost,
+            );
         }
     }
 
     /// How long the loop may sleep. From now on a notice wakes it.
-    #[inline]
+    #[inline(always)]
     fn prepare_to_sleep(&mut self) -> Wait {
         if self.runner.has_work(self.state) || !self.state.inbox.may_sleep() {
             Wait::No
-        } else {
+        } else if self.state.has_deadlines() {
             self.state.next_deadline().map_or(Wait::Forever, Wait::Until)
+        } else {
+            Wait::Forever
         }
     }
 
@@ -258,23 +270,33 @@ impl<'a> Turn<'a> {
     fn note_events(&mut self) {
         self.state.inbox.wake_up();
         self.state.drain.note_wait();
-        for event in self.runner.events.drain(..) {
-            match event {
+        for event in &self.runner.events {
+            match *event {
                 Event::Ready { token: Token::Stream(index), readable, writable } => {
                     self.state.streams.on_ready(index, readable, writable);
                 }
-                Event::Ready { token: Token::Listener(index), .. } => self.state.listeners.on_event(index),
-                Event::Ready { token: Token::Watch(index), readable, writable } => {
-                    self.state.watches.on_event(index, readable != Readable::No, writable);
-                }
-                Event::Ready { token: Token::Quic(index), readable, writable } => {
-                    self.state.quic.on_event(index, readable != Readable::No, writable);
-                }
-                Event::Signal(signal) => self.state.signals.on_signal(signal),
+                _ => Self::note_other_event(self.state, event),
             }
+        }
+        self.runner.events.clear();
+    }
+
+    #[inline(never)]
+    fn note_other_event(state: &mut State, event: &Event) {
+        match *event {
+            Event::Ready { token: Token::Stream(_), .. } => {}
+            Event::Ready { token: Token::Listener(index), .. } => state.listeners.on_event(index),
+            Event::Ready { token: Token::Watch(index), readable, writable } => {
+                state.watches.on_event(index, readable != Readable::No, writable);
+            }
+            Event::Ready { token: Token::Quic(index), readable, writable } => {
+                state.quic.on_event(index, readable != Readable::No, writable);
+            }
+            Event::Signal(signal) => state.signals.on_signal(signal),
         }
     }
 
+    #[inline(never)]
     fn serve_signals(&mut self) {
         self.steps(usize::MAX, |turn| {
             let due = turn.state.signals.next_due();
@@ -282,6 +304,7 @@ impl<'a> Turn<'a> {
         });
     }
 
+    #[inline(never)]
     fn serve_deadlines(&mut self) {
         if self.state.next_deadline().is_none() {
             return;
@@ -292,7 +315,7 @@ impl<'a> Turn<'a> {
         self.steps(self.runner.limits.timers, |turn| {
             let Some(due) = turn.state.deadlines.first_due(now_nanos) else { return false };
             match due.kind {
-                DeadlineKind::Stream => turn.state.streams.on_deadline(due.index, now),
+                DeadlineKind::Stream => turn.state.streams.on_deadline(due.index, Moment(now_nanos)),
                 DeadlineKind::Quic => turn.state.quic.on_deadline(due.index, now, &mut turn.state.streams),
                 DeadlineKind::Sleep => turn.state.clock.wake(due.index),
                 DeadlineKind::ListenerRetry => turn.state.listeners.retry(),
@@ -325,8 +348,12 @@ impl<'a> Turn<'a> {
     }
 
     /// Sends what the last callbacks wrote.
+    #[inline(always)]
     fn finish_turn(&mut self) {
         if self.runner.is_turn_due || !self.state.sleep_watchers.is_empty() {
+            if !self.budget.is_spent {
+                self.runner.phase = Phase::Exits;
+            }
             self.call_before_sleep();
         }
         if self.state.shutdown != Shutdown::No {

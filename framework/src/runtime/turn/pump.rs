@@ -3,7 +3,7 @@
 use super::{Phase, Turn};
 use crate::base::error::{Error, Result};
 use crate::driver::Wait;
-use crate::stream::input::Reader;
+use crate::stream::Reader;
 
 /// What to do when there is no work, but there is time left.
 #[derive(Clone, Copy, PartialEq, Eq)]

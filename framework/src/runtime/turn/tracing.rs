@@ -4,7 +4,7 @@ use crate::base::error::Error;
 use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::{Index, Key};
 use crate::runtime::state::State;
-use crate::stream::close::Closed;
+use crate::stream::Closed;
 use tracing::span::EnteredSpan;
 
 const TARGET: &str = "maypole";

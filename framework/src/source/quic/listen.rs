@@ -13,7 +13,7 @@ use crate::base::table::{Index, Key};
 use crate::buffer::{MemoryBudget, MemoryCharge};
 use crate::driver::Token;
 use crate::source::listener::{Listeners, QuicListener};
-use crate::stream::options::{AddressLimit, ConnectionLimit};
+use crate::stream::{AddressLimit, ConnectionLimit};
 use quinn_proto::crypto::rustls::QuicServerConfig;
 use quinn_proto::{Incoming, ServerConfig};
 use std::net::IpAddr;

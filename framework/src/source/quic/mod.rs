@@ -15,6 +15,7 @@ mod receive;
 #[cfg(feature = "record")]
 mod recorded;
 mod report;
+mod seam;
 mod send;
 mod socket;
 mod stream;

@@ -1,8 +1,8 @@
 //! The settings of QUIC, and what quinn is given for them.
 
 use super::congestion;
-use crate::stream::kind::multiplexed::ChannelSettings;
-use crate::stream::options::{AddressLimit, ConnectionLimit, StreamOptions};
+use crate::source::quic::seam::ChannelSettings;
+use crate::stream::{AddressLimit, ConnectionLimit, StreamOptions};
 use quinn_proto::{IdleTimeout, TransportConfig, VarInt};
 use std::sync::Arc;
 use std::time::Duration;

@@ -4,9 +4,13 @@ use super::connection::Connection;
 use super::stream::Stream;
 use crate::base::error::Error;
 use crate::base::table::{Index, Key};
-use crate::driver::Readable;
+use crate::driver::{CloseMode, Readable};
+use crate::source::quic::seam;
+use crate::source::quic::seam::ChannelSettings;
+use crate::source::quic::seam::Directions;
+use crate::stream::Channel;
+use crate::stream::Session;
 use crate::stream::Streams;
-use crate::stream::kind::multiplexed::{self, Channel, ChannelSettings, Directions, Session};
 use std::rc::Rc;
 
 pub(super) enum Change {
@@ -36,9 +40,10 @@ impl Change {
             Self::Ready { readable, writable } => {
                 streams.on_ready(key.index(), if readable { Readable::UntilBlocked } else { Readable::No }, writable);
             }
-            Self::Memory { held, freed } => _ = streams.with(key, |conn| conn.count_session_memory(held, freed)),
+            Self::Memory { held, freed } => _ = streams.with(key, |conn| conn.set_transport_memory(held, freed)),
             Self::Close => _ = streams.command(key, |conn| conn.close()),
-            Self::End(error) => _ = streams.with(key, |conn| conn.end_multiplexed(error)),
+            Self::End(Some(error)) => _ = streams.with(key, |conn| conn.fail(error, CloseMode::Reset)),
+            Self::End(None) => _ = streams.with(key, |conn| conn.end(CloseMode::Fin)),
         }
     }
 }
@@ -46,7 +51,7 @@ impl Change {
 pub(super) fn open_session(streams: &mut Streams, owner: Index, connection: Rc<Connection>) -> Key {
     #[cfg(feature = "record")]
     let connection = super::recorded::wrap_session(streams, connection);
-    multiplexed::open_session(streams, owner, connection as Rc<dyn Session>)
+    seam::open_session(streams, owner, connection as Rc<dyn Session>)
 }
 
 pub(super) fn open_channel(
@@ -58,5 +63,5 @@ pub(super) fn open_channel(
 ) -> Key {
     #[cfg(feature = "record")]
     let stream = super::recorded::wrap_channel(streams, stream, directions);
-    multiplexed::open_channel(streams, owner, stream as Rc<dyn Channel>, settings, directions)
+    seam::open_channel(streams, owner, stream as Rc<dyn Channel>, settings, directions)
 }

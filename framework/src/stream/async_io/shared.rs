@@ -8,7 +8,7 @@ use std::{io, mem};
 const INPUT_MARK: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum CloseRequest {
+pub(crate) enum CloseRequest {
     None,
     ShutdownWrite,
     Close,
@@ -16,7 +16,7 @@ pub(super) enum CloseRequest {
 
 /// What the stream was like when the loop last looked.
 #[derive(Default)]
-pub(super) struct Status {
+pub(crate) struct Status {
     pub queued: usize,
     pub high_mark: usize,
     pub takes_writes: bool,
@@ -26,7 +26,7 @@ pub(super) struct Status {
     pub failure: Option<(io::ErrorKind, String)>,
 }
 
-pub(in crate::stream) struct AsyncShared {
+pub(crate) struct AsyncShared {
     input: Buffer,
     has_eof: bool,
     has_had_input: bool,
@@ -123,7 +123,7 @@ impl AsyncShared {
 
 /// The loop's side. A waker that is returned must be woken.
 impl AsyncShared {
-    pub(super) fn new(notifier: Waker, has_eof: bool, pool: Pool) -> Self {
+    pub fn new(notifier: Waker, has_eof: bool, pool: Pool) -> Self {
         Self {
             input: Buffer::default(),
             has_eof,
@@ -139,7 +139,7 @@ impl AsyncShared {
         }
     }
 
-    pub(super) fn set_notifier(&mut self, notifier: Waker) {
+    pub fn set_notifier(&mut self, notifier: Waker) {
         self.notifier = Some(notifier);
     }
 
@@ -152,44 +152,44 @@ impl AsyncShared {
         self.has_had_input && self.reader.is_none()
     }
 
-    pub(super) fn close_request(&self) -> CloseRequest {
+    pub fn close_request(&self) -> CloseRequest {
         self.close_request
     }
 
-    pub(super) fn take_output(&mut self) -> Buffer {
+    pub fn take_output(&mut self) -> Buffer {
         mem::take(&mut self.output)
     }
 
-    pub(super) fn set_status(&mut self, mut status: Status) -> impl Iterator<Item = Waker> + use<> {
+    pub fn set_status(&mut self, mut status: Status) -> impl Iterator<Item = Waker> + use<> {
         status.failure = status.failure.or(self.status.failure.take());
         self.status = status;
         let reader = self.reader.take_if(|_| self.status.is_closed);
         reader.into_iter().chain(self.writer.take())
     }
 
-    pub(super) fn add_input(&mut self, data: &[u8]) -> Option<Waker> {
+    pub fn add_input(&mut self, data: &[u8]) -> Option<Waker> {
         self.input.append(data, &self.pool);
         self.has_had_input = true;
         self.reader.take()
     }
 
-    pub(super) fn end_input(&mut self) -> Option<Waker> {
+    pub fn end_input(&mut self) -> Option<Waker> {
         self.has_eof = true;
         self.reader.take()
     }
 
     /// True if the stream is to be paused now.
-    pub(super) fn take_hold_if_full(&mut self) -> bool {
+    pub fn take_hold_if_full(&mut self) -> bool {
         self.input.len() >= INPUT_MARK && !mem::replace(&mut self.holds_stream, true)
     }
 
     /// True if that pause is to end now.
-    pub(super) fn take_hold_if_drained(&mut self) -> bool {
+    pub fn take_hold_if_drained(&mut self) -> bool {
         self.input.len() < INPUT_MARK && mem::take(&mut self.holds_stream)
     }
 
     /// Follows the last `set_status`.
-    pub(super) fn detach(&mut self, has_lost_output: bool) {
+    pub fn detach(&mut self, has_lost_output: bool) {
         self.notifier = None;
         self.status.queued = 0;
         self.status.is_finishing_late = false;

@@ -21,7 +21,7 @@ pub struct AsyncStream {
 }
 
 impl AsyncStream {
-    pub(super) fn new(id: StreamId, shared: AsyncHandle) -> Self {
+    pub(crate) fn new(id: StreamId, shared: AsyncHandle) -> Self {
         Self { id, shared, chunk: Buffer::default() }
     }
 

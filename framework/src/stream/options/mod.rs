@@ -6,7 +6,6 @@ mod settings;
 pub use opening::{AddressLimit, ConnectOptions, ConnectionLimit, ListenOptions, UdpOptions};
 pub(crate) use settings::{Settings, Transport};
 
-use super::flow::rate::Rate;
 use crate::driver::SocketOptions;
 use std::time::Duration;
 
@@ -226,7 +225,20 @@ impl StreamOptions {
             Transport::Unix | Transport::Udp => {
                 SocketOptions { nodelay: None, keepalive: None, delivery_timeout: None, ..self.socket }
             }
-            Transport::Pipe | Transport::Quic | Transport::QuicConnection => SocketOptions::default(),
+            Transport::Pipe | Transport::Carried(_) => SocketOptions::default(),
         }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Rate {
+    pub per_second: u64,
+    pub burst: u64,
+}
+
+impl Rate {
+    /// `None` for no limit.
+    fn new(per_second: u64, burst: u64) -> Option<Self> {
+        (per_second != u64::MAX).then_some(Self { per_second: per_second.max(1), burst: burst.max(1) })
     }
 }

@@ -4,7 +4,7 @@ use super::StreamOptions;
 use crate::driver::{Binding, Interface, UdpBinding};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::MailboxShared;
-use crate::stream::pipeline::layer::{Layer, LayerFactory};
+use crate::stream::layer::{Layer, LayerFactory};
 use crate::sync::address_counts::AddressCounts;
 use crate::sync::semaphore::Semaphore;
 use std::net::SocketAddr;

@@ -3,7 +3,7 @@
 use super::{AddressLimit, ConnectionLimit, StreamOptions};
 use crate::base::endpoint::Endpoint;
 use crate::driver::SocketOptions;
-use crate::stream::pipeline::layer::LayerFactory;
+use crate::stream::layer::LayerFactory;
 use std::net::SocketAddr;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,13 +12,19 @@ pub(crate) enum Transport {
     Unix,
     Udp,
     Pipe,
-    Quic,
-    QuicConnection,
+    /// By other code on the loop, which gives it this name.
+    #[cfg_attr(not(feature = "quic"), expect(dead_code))]
+    Carried(&'static str),
 }
 
 impl Transport {
     pub fn of(endpoint: &Endpoint) -> Self {
         if endpoint.as_unix().is_some() { Self::Unix } else { Self::Tcp }
+    }
+
+    /// For one that carries datagrams.
+    pub fn noun(self) -> String {
+        format!("a {}", if self == Self::Udp { "UDP socket" } else { self.name() })
     }
 
     pub fn name(self) -> &'static str {
@@ -27,8 +33,7 @@ impl Transport {
             Self::Unix => "Unix socket",
             Self::Udp => "UDP",
             Self::Pipe => "pipe",
-            Self::Quic => "QUIC stream",
-            Self::QuicConnection => "QUIC connection",
+            Self::Carried(name) => name,
         }
     }
 }

@@ -2,18 +2,15 @@
 //!
 //! 1. segments that the OS has not taken yet;
 //! 2. the batch: this turn's small writes, which are in the loop's gather buffer;
-//! 3. what is waiting: a reader and the writes that follow it, or datagrams.
+//! 3. what is waiting: a reader, and the writes that follow it.
 
-use super::write_from::{self, Source};
+use super::{Payload, Source};
 use crate::base::error::drop_guarded;
-use crate::buffer::{Batch, Buffer, Gather, Owned, Pool, Segments};
-use crate::driver::Route;
-use crate::stream::flow::Pressure;
-use crate::stream::pipeline::Tag;
+use crate::buffer::{Batch, Buffer, Gather, LARGE, Pool, Segments};
+use crate::stream::layer::Tag;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
-
 use std::ops::RangeInclusive;
 
 /// The most queues that a loop keeps for reuse. Each is 64 bytes.
@@ -23,26 +20,18 @@ const MOST_SPARES: usize = 16 * 1024;
 const SHARED_SIZES: RangeInclusive<usize> = 512..=256 * 1024;
 
 /// Output that cannot join the bytes that are ready for the socket.
-pub(in crate::stream) enum Waiting {
-    Datagram(Route, Buffer),
+pub(crate) enum Waiting {
     Source(Source),
     /// A write that came after a source.
     Write(Option<Box<dyn Tag>>, Buffer),
 }
 
 impl Waiting {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Datagram(_, bytes) | Self::Write(_, bytes) => bytes.len(),
-            Self::Source(_) => 0,
-        }
-    }
-
     /// What it counts as in the queue, so that a flood of empty ones is bounded too.
     pub fn weight(&self) -> usize {
         match self {
-            Self::Source(_) => write_from::CHUNK,
-            _ => self.len() + 64,
+            Self::Source(_) => Source::CHUNK,
+            Self::Write(_, bytes) => bytes.len() + 64,
         }
     }
 }
@@ -53,81 +42,50 @@ struct Backlog {
     segments: Segments,
     waiting: VecDeque<Waiting>,
     waiting_weight: usize,
-    /// Output that the stream's layers cannot encode yet, and hold themselves.
+    /// Output that is kept elsewhere: by layers that cannot encode it yet, or as datagrams.
     held: usize,
-    pressure: Pressure,
 }
 
 /// It fills one cache line, which is all that a small write touches.
 #[derive(Default)]
 #[repr(align(64))]
-pub(in crate::stream) struct Queue {
-    /// A write shorter than this needs nothing but appending: no layer, no pause and no limit, and a flush is coming.
+pub(crate) struct Queue {
+    /// Fewer bytes than this can join the batch unchecked: they reach no mark and no limit, and a flush is coming.
     room: usize,
     batch: Batch,
     backlog: Option<Box<Backlog>>,
 }
 
+/// The batch.
 impl Queue {
-    /// All that counts against the stream's marks and limit.
-    #[inline]
-    pub fn total(&self) -> usize {
-        let backlog = |backlog: &Backlog| backlog.segments.len() + backlog.waiting_weight + backlog.held;
-        self.batch.len() + self.backlog.as_deref().map_or(0, backlog)
-    }
-
-    /// The bytes of the segments and the batch.
-    #[inline]
-    pub fn ready(&self) -> usize {
-        self.batch.len() + self.backlog.as_ref().map_or(0, |backlog| backlog.segments.len())
-    }
-
-    #[inline]
-    pub fn held(&self) -> usize {
-        self.backlog.as_ref().map_or(0, |backlog| backlog.held)
-    }
-
-    pub fn set_held(&mut self, held: usize) {
-        self.backlog_mut().held = held;
-    }
-
-    #[inline]
-    pub fn pressure(&self) -> Option<&Pressure> {
-        self.backlog.as_ref().map(|backlog| &backlog.pressure)
-    }
-
-    pub fn pressure_mut(&mut self) -> &mut Pressure {
-        &mut self.backlog_mut().pressure
-    }
-
-    #[inline]
-    fn backlog_mut(&mut self) -> &mut Backlog {
-        self.room = 0;
-        self.backlog.get_or_insert_default()
-    }
-
-    #[inline]
     pub fn set_room(&mut self, room: usize) {
         self.room = room;
     }
 
-    #[inline(always)]
-    pub fn try_gather(&mut self, data: &[u8], gather: &mut Gather) -> bool {
-        let fits = data.len() < self.room;
-        if fits {
-            self.room -= data.len();
-            self.batch.append(data, gather);
-        }
-        fits
+    pub fn has_room(&self, len: usize) -> bool {
+        len < self.room && len < LARGE
     }
 
     #[inline(always)]
     pub fn push_to_batch(&mut self, data: &[u8], gather: &mut Gather) {
-        self.room = 0;
+        self.room = self.room.saturating_sub(data.len());
         self.batch.append(data, gather);
     }
 
-    #[inline]
+    /// Like `push_to_batch`. `place` is for `Batch::append_again`.
+    #[inline(always)]
+    pub fn push_again(&mut self, data: &[u8], place: &mut Option<usize>, gather: &mut Gather) {
+        self.room = self.room.saturating_sub(data.len());
+        self.batch.append_again(data, place, gather);
+    }
+
+    /// Adds what layers have put at the end of `gather`, from `start` on.
+    #[inline(always)]
+    pub fn claim(&mut self, start: usize, may_repeat: bool, gather: &mut Gather) {
+        self.room = self.room.saturating_sub(gather.len() - start);
+        self.batch.claim(start, may_repeat, gather);
+    }
+
     pub fn has_batch(&self) -> bool {
         !self.batch.is_empty()
     }
@@ -136,16 +94,27 @@ impl Queue {
         mem::take(&mut self.batch)
     }
 
+    /// All that it holds, if that is one range of `gather`.
+    #[inline(always)]
+    pub fn only_batch<'a>(&self, gather: &'a Gather) -> Option<&'a [u8]> {
+        if self.backlog.is_none() { self.batch.only_range(gather) } else { None }
+    }
+
+    /// The first bytes of `only_batch` have gone out.
+    pub fn consume_batch(&mut self, count: usize) {
+        self.batch.consume(count);
+    }
+
     /// Makes segments of the batch, which then refers to `gather` no longer.
     pub fn store_batch(&mut self, gather: &mut Gather, pool: &Pool) {
         let mut batch = self.take_batch();
         let len = batch.len();
         if SHARED_SIZES.contains(&len) {
             let shared = gather.share(&mut batch);
-            return self.backlog_mut().segments.push_shared(shared, len, pool);
+            return self.backlog().segments.push_shared(shared, len, pool);
         }
         for part in batch.parts(gather) {
-            self.push_copy(part, pool);
+            self.push_segment(Payload::Borrowed(part), 0, pool);
         }
     }
 
@@ -155,21 +124,43 @@ impl Queue {
             self.batch.clear();
         }
     }
+}
 
-    /// Adds a segment, which is sent before the batch.
-    pub fn push_copy(&mut self, data: &[u8], pool: &Pool) {
-        if !data.is_empty() {
-            self.backlog_mut().segments.push_copy(data, pool);
+/// The whole of it.
+impl Queue {
+    fn backlog(&mut self) -> &mut Backlog {
+        self.backlog.get_or_insert_default()
+    }
+
+    /// All that counts against the stream's marks and limit.
+    pub fn total(&self) -> usize {
+        let backlog = |backlog: &Backlog| backlog.segments.len() + backlog.waiting_weight + backlog.held;
+        self.batch.len() + self.backlog.as_deref().map_or(0, backlog)
+    }
+
+    /// The bytes of the segments and the batch.
+    pub fn ready(&self) -> usize {
+        self.batch.len() + self.backlog.as_ref().map_or(0, |backlog| backlog.segments.len())
+    }
+
+    pub fn held(&self) -> usize {
+        self.backlog.as_ref().map_or(0, |backlog| backlog.held)
+    }
+
+    pub fn set_held(&mut self, held: usize) {
+        self.backlog().held = held;
+    }
+
+    /// Adds a segment, which is sent before the batch. Its first `sent` bytes have gone out already.
+    pub fn push_segment(&mut self, payload: Payload<'_>, sent: usize, pool: &Pool) {
+        match payload {
+            Payload::Borrowed([]) => {}
+            Payload::Borrowed(bytes) => self.backlog().segments.push_copy(&bytes[sent..], pool),
+            Payload::Owned(bytes) => self.backlog().segments.push_owned(bytes, sent, pool),
         }
     }
 
-    /// Like `push_copy`. The first `sent` bytes have gone out already.
-    pub fn push_owned(&mut self, data: Owned, sent: usize, pool: &Pool) {
-        self.backlog_mut().segments.push_owned(data, sent, pool);
-    }
-
     /// Offers `write` up to `most` of the bytes that are ready, and removes as many as it took.
-    #[inline(always)]
     pub fn send(
         &mut self,
         most: usize,
@@ -180,33 +171,28 @@ impl Queue {
             return backlog.segments.send(&mut self.batch, gather, most, write);
         }
         let bytes = self.batch.contiguous(gather);
-        let count = write(&[IoSlice::new(&bytes[..bytes.len().min(most)])])?;
-        self.batch.consume(count);
-        Ok(count)
+        write(&[IoSlice::new(&bytes[..bytes.len().min(most)])]).inspect(|&count| self.batch.consume(count))
     }
 
-    #[inline]
+    /// The reader or file that all later writes wait for.
+    pub fn source(&self) -> Option<&Source> {
+        if let Waiting::Source(source) = self.backlog.as_ref()?.waiting.front()? { Some(source) } else { None }
+    }
+
+    pub fn source_mut(&mut self) -> Option<&mut Source> {
+        if let Waiting::Source(source) = self.backlog.as_mut()?.waiting.front_mut()? { Some(source) } else { None }
+    }
+
     pub fn has_waiting(&self) -> bool {
-        self.first_waiting().is_some()
+        self.backlog.as_ref().is_some_and(|backlog| !backlog.waiting.is_empty())
     }
 
-    #[inline]
-    pub fn first_waiting(&self) -> Option<&Waiting> {
-        self.backlog.as_ref()?.waiting.front()
-    }
-
-    pub fn first_waiting_mut(&mut self) -> Option<&mut Waiting> {
-        self.backlog.as_mut()?.waiting.front_mut()
-    }
-
-    #[inline]
     pub fn push_waiting(&mut self, waiting: Waiting) {
-        let backlog = self.backlog_mut();
+        let backlog = self.backlog();
         backlog.waiting_weight += waiting.weight();
         backlog.waiting.push_back(waiting);
     }
 
-    #[inline]
     pub fn pop_waiting(&mut self) -> Option<Waiting> {
         let backlog = self.backlog.as_mut()?;
         let waiting = backlog.waiting.pop_front()?;
@@ -214,21 +200,14 @@ impl Queue {
         Some(waiting)
     }
 
-    #[inline]
-    pub fn waiting_len(&self) -> usize {
-        self.backlog.as_ref().map_or(0, |backlog| backlog.waiting.len())
-    }
-
-    pub fn waiting(&self) -> impl Iterator<Item = &Waiting> {
-        self.backlog.iter().flat_map(|backlog| &backlog.waiting)
-    }
-
     /// Returns how many written bytes that lost.
     pub fn discard_waiting(&mut self) -> usize {
         let mut lost = 0;
         while let Some(waiting) = self.pop_waiting() {
-            lost += waiting.len();
-            drop_guarded(waiting);
+            match waiting {
+                Waiting::Write(_, bytes) => lost += bytes.len(),
+                Waiting::Source(source) => drop_guarded(source),
+            }
         }
         lost
     }
@@ -237,20 +216,26 @@ impl Queue {
 /// Empty queues, so that steady traffic allocates nothing.
 #[derive(Default)]
 #[allow(clippy::vec_box)] // Streams hold them boxed.
-pub(in crate::stream) struct SpareQueues(Vec<Box<Queue>>);
+pub(crate) struct SpareQueues(Vec<Box<Queue>>);
 
 impl SpareQueues {
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Box<Queue> {
         self.0.pop().unwrap_or_default()
     }
 
-    #[inline(always)]
     pub fn give(&mut self, mut queue: Box<Queue>) {
+        queue.batch.clear();
+        queue.backlog = None;
+        self.give_sent(queue);
+    }
+
+    /// For one whose `only_batch` has been sent.
+    #[inline(always)]
+    pub fn give_sent(&mut self, mut queue: Box<Queue>) {
         if self.0.len() < MOST_SPARES {
             queue.room = 0;
-            queue.batch.clear();
-            queue.backlog = None;
+            queue.batch.clear_range();
             self.0.push(queue);
         }
     }
@@ -297,9 +282,10 @@ mod tests {
                     _ => {
                         queue.store_batch(&mut gather, &pool);
                         if random.bool() {
-                            queue.push_copy(data, &pool);
+                            queue.push_segment(Payload::Borrowed(data), 0, &pool);
                         } else {
-                            queue.push_owned(Owned::new(Box::<[u8]>::from(data), drop), 0, &pool);
+                            let owned = crate::buffer::Owned::new(Box::<[u8]>::from(data), drop);
+                            queue.push_segment(Payload::Owned(owned), 0, &pool);
                         }
                         unsent.extend_from_slice(data);
                     }

@@ -94,6 +94,12 @@ impl Recorded {
         result
     }
 
+    #[inline(never)]
+    fn has_output(&self, quic: &Quic) -> bool {
+        self.journal.call(Op::QuicDue, 1, "", || quic.has_output()) == Some(true)
+    }
+
+    #[inline(never)]
     fn has_input(&self, quic: &Quic) -> bool {
         let journal = &*self.journal;
         let real = || {
@@ -130,15 +136,14 @@ impl QuicSource {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_input(&self) -> bool {
-        self.recorded.as_ref().map_or_else(|| self.quic.has_input(), |recorded| recorded.has_input(&self.quic))
+        if let Some(recorded) = &self.recorded { recorded.has_input(&self.quic) } else { self.quic.has_input() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_output(&self) -> bool {
-        let Some(recorded) = &self.recorded else { return self.quic.has_output() };
-        recorded.journal.call(Op::QuicDue, 1, "", || self.quic.has_output()) == Some(true)
+        if let Some(recorded) = &self.recorded { recorded.has_output(&self.quic) } else { self.quic.has_output() }
     }
 
     pub fn on_event(&mut self, index: Index, readable: bool, writable: bool) {

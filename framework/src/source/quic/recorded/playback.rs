@@ -11,8 +11,9 @@ use crate::base::table::{Index, Key};
 use crate::driver::Token;
 use crate::driver::replay::{Failure, Journal, Op, Source};
 use crate::source::listener::Listeners;
+use crate::source::quic::seam;
+use crate::source::quic::seam::Directions;
 use crate::stream::Streams;
-use crate::stream::kind::multiplexed::{self, Directions};
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -38,7 +39,7 @@ fn open_session(
     listener: Option<ListenerId>,
 ) -> Key {
     let session = RecordedSession { place, real: None, settings, listener, peer: Cell::default() };
-    multiplexed::open_session(streams, owner, Rc::new(session))
+    seam::open_session(streams, owner, Rc::new(session))
 }
 
 impl Playback {
@@ -91,7 +92,7 @@ impl Playback {
                 let settings = session.settings.accepted.clone();
                 let channel = RecordedChannel { place: Place::next(journal, streams, channel), real: None, session };
                 let directions = if is_two_way { Directions::Both } else { Directions::ReadOnly };
-                multiplexed::open_channel(streams, owner, Rc::new(channel), &settings, directions);
+                seam::open_channel(streams, owner, Rc::new(channel), &settings, directions);
                 return Some(());
             }
             Step::Announce(source) => {
@@ -150,7 +151,7 @@ impl Playback {
         let settings = session.settings.opened.clone();
         let channel = RecordedChannel { place: Place::next(journal, streams, source), real: None, session };
         let directions = if is_two_way { Directions::Both } else { Directions::WriteOnly };
-        let key = multiplexed::open_channel(streams, owner, Rc::new(channel), &settings, directions);
+        let key = seam::open_channel(streams, owner, Rc::new(channel), &settings, directions);
         self.play(journal, streams, None);
         Ok(key)
     }

@@ -1,0 +1,329 @@
+//! Pausing a stream: for its handler, for full queues, for its tasks, for its rates and for the memory budget.
+
+use super::{Allowance, Conn, Deferred};
+use crate::base::deadline::Moment;
+use crate::base::error::{Error, ErrorKind};
+use crate::buffer::Counted;
+use crate::driver::{CloseMode, Output, PEEK_SIZE};
+use crate::stream::limits::{Holder, LEAST_SHARE, Level, Load, PATIENCE, ResetWatch, TaskLimit, TaskShare};
+use crate::stream::state::{Flags, Work};
+use std::mem;
+use std::time::Duration;
+
+impl Conn<'_> {
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.stream.state.assign(Flags::PAUSED, is_paused);
+        self.schedule(Work::Read);
+    }
+
+    /// Pauses the stream until a matching `release_hold`.
+    pub fn hold(&mut self) {
+        self.stream.rare().holds += 1;
+    }
+
+    /// The stream's place among those to read counts from its first release.
+    pub fn release_hold(&mut self) {
+        self.stream.rare().holds -= 1;
+        self.schedule(Work::Read);
+    }
+
+    /// The part of `settle` that lets writers go, and finds whether the loop holds the stream back.
+    pub(super) fn settle_holds(&mut self) {
+        let own_holds = self.count_own_holds();
+        if own_holds < mem::replace(&mut self.stream.rare().own_holds, own_holds) {
+            self.schedule(Work::Read);
+        }
+        let was_reset = self.was_reset();
+        let Self { key, stream, shared, .. } = self;
+        let Some(rare) = stream.rare.as_deref_mut() else { return };
+        let is_held = rare.holds > 0 || own_holds > 0;
+        let has_changed = stream.state.assign(Flags::HELD, is_held);
+        if let Some(silence) = &mut rare.silence {
+            silence.set_counting(!is_held, || shared.clock.now());
+            if has_changed && !is_held {
+                rare.rearm();
+            }
+        }
+        if has_changed && is_held {
+            shared.counts.pauses += 1;
+            // Otherwise the end of the stream's part of the turn sees to that.
+            if shared.visiting != Some(*key) && rare.reset == ResetWatch::Off && !shared.driver.reports_resets() {
+                rare.reset = ResetWatch::check_from(shared.clock.now());
+            }
+        }
+        // Such a stream is resumed again and again, and a flood that ends in a reset must not outlast it so.
+        let keeps_watch =
+            matches!(rare.reset, ResetWatch::Broken { is_answered: true, .. }) || rare.usage.is_some() && was_reset;
+        if stream.state.delivers() && !stream.state.has(Flags::DELIVERED) && !keeps_watch {
+            rare.reset = ResetWatch::Off;
+        }
+    }
+
+    /// How many of its own queue, its rates and its tasks hold it back. Drops those of them that have nothing to keep.
+    fn count_own_holds(&mut self) -> u8 {
+        let Self { stream, shared, .. } = self;
+        let low_mark = stream.options().low_mark.min(shared.memory.share() / 4);
+        let is_relieved = stream.queued() <= low_mark || !stream.is_open();
+        let Some(rare) = stream.rare.as_deref_mut() else { return 0 };
+        if let Some(pressure) = rare.pressure.as_mut().filter(|pressure| is_relieved && !pressure.is_low()) {
+            shared.deferred.extend(pressure.relieve().into_iter().map(Deferred::Release));
+            rare.rearm();
+        }
+        rare.pressure.take_if(|_| stream.queue.is_none());
+        rare.load.take_if(|load| load.is_blank());
+        let has_input = stream.state.has(Work::Read.flag());
+        u8::from(rare.pressure.as_mut().is_some_and(|pressure| pressure.holds_own_input(has_input)))
+            + u8::from(rare.usage.as_ref().is_some_and(|usage| usage.resumes_at().is_set()))
+            + u8::from(rare.load.as_deref().is_some_and(Load::is_paused))
+    }
+
+    /// The stream has ended. Its layers and its state count against the budget until they are dropped.
+    pub(super) fn leave_limits(&mut self) {
+        if let Some(rare) = &mut self.stream.rare {
+            rare.load = None;
+        }
+        if self.shared.memory.is_tight() {
+            self.shared.eviction.note_ended(self.key, self.owner.is_some());
+            self.shared.turns.forget(self.key);
+        }
+    }
+
+    /// Whether its owner has input or an EOF to come without the peer doing more.
+    pub fn has_input_waiting(&self) -> bool {
+        let stream = &*self.stream;
+        if !stream.is_open() || stream.state.has(Flags::INPUT_FINISHED) {
+            return false;
+        }
+        // Otherwise what it holds is the start of a frame.
+        let may_hold_a_frame = stream.state.is_paused() || stream.state.has(Work::Read.flag());
+        stream.state.has_socket_eof()
+            || may_hold_a_frame && (stream.codec.has_input() || stream.kind.has_undelivered())
+            || stream.kind.has_input(&self.shared.driver, self.token())
+    }
+
+    /// How many bytes there are to read, as far as `PEEK_SIZE`.
+    pub(super) fn unread(&self) -> usize {
+        self.stream.kind.unread(&self.shared.driver, self.token())
+    }
+}
+
+/// The tasks that it has started.
+impl Conn<'_> {
+    pub(super) fn task_limit(&self) -> TaskLimit {
+        TaskLimit::new(self.stream.options(), self.stream.kind.has_one_peer(), self.shared.memory.share())
+    }
+
+    /// Follows a change in its tasks or its options. A budget that grows tight does not by itself pause it for them.
+    pub(super) fn apply_task_limit(&mut self) {
+        let limit = self.task_limit();
+        if let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut()) {
+            load.update_pause(limit, self.shared.jobs_running_below, || self.shared.clock.now());
+        }
+    }
+
+    pub fn job_count(&self) -> usize {
+        self.stream.load().map_or(0, Load::jobs)
+    }
+
+    /// False if the stream has ended. Otherwise follow it with `end_task`.
+    pub fn add_task(&mut self, share: TaskShare) -> bool {
+        if !self.stream.has_ended() {
+            self.stream.rare().load.get_or_insert_default().add(share);
+            self.apply_task_limit();
+        }
+        !self.stream.has_ended()
+    }
+
+    pub fn end_task(&mut self, share: TaskShare) {
+        let limit = self.task_limit();
+        let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut()) else { return };
+        load.remove(share, limit);
+        // Its results may go to another stream. Those of a chain of tasks do not count, since that may never end.
+        if share.input > 0 && load.awaits_answers() {
+            self.stream.note_progress(&self.shared.clock);
+        }
+        self.apply_task_limit();
+    }
+
+    /// Closes the stream once its tasks have ended, or once nothing has been sent for the flush timeout.
+    pub fn close_after_tasks(&mut self) {
+        if !self.stream.load().is_some_and(Load::has_tasks) || !self.stream.is_open() {
+            return self.close_as_asked();
+        }
+        let now = self.shared.clock.now();
+        let rare = self.stream.rare();
+        if let Some(load) = rare.load.as_mut().filter(|load| !load.awaits_answers()) {
+            load.await_answers(now);
+            rare.progress.restart(now);
+        }
+    }
+
+    pub(super) fn close_as_asked(&mut self) {
+        self.shared.driver.note_output(self.id(), Output::Close, &[]);
+        self.with_future_in_step(Self::close);
+    }
+}
+
+/// How much it may read.
+impl Conn<'_> {
+    /// Follow the stream's part of the turn with `use_allowance`.
+    pub fn allowance(&mut self) -> Allowance {
+        let bytes_read = self.shared.counts.bytes_read;
+        // What a closing stream reads is discarded.
+        if !self.stream.is_open() {
+            return Allowance { bytes: usize::MAX, frames: usize::MAX, bytes_read };
+        }
+        self.note_fresh_start();
+        let for_memory = self.memory_allowance();
+        // A handshake is read even while the stream is paused, so it cannot be made to wait.
+        let is_handshake = self.stream.awaits_handshake();
+        let usage = self.stream.rare.as_mut().and_then(|rare| rare.usage.as_mut());
+        let (bytes, frames) = usage.map_or((usize::MAX, usize::MAX), |usage| {
+            usage.allowance(&self.stream.settings.options, self.shared.clock.now())
+        });
+        let bytes = if is_handshake { for_memory } else { for_memory.min(bytes) };
+        Allowance { bytes, frames: frames.max(usize::from(is_handshake)), bytes_read }
+    }
+
+    /// Counts what was read, and pauses the stream if it wants more than it may have.
+    pub fn use_allowance(&mut self, allowance: Allowance, frames: usize) {
+        let bytes = (self.shared.counts.bytes_read - allowance.bytes_read) as usize;
+        if !self.stream.is_blocked() && self.stream.is_open() && bytes > 0 {
+            self.note_moved(bytes);
+        }
+        let wants_more = self.stream.is_about_to_read() && !self.stream.awaits_handshake();
+        if let Some(usage) = self.stream.rare.as_mut().and_then(|rare| rare.usage.as_mut()) {
+            usage.spend(&self.stream.settings.options, bytes, frames, wants_more);
+            self.settle();
+        }
+        if !self.shared.memory.is_tight() {
+            return;
+        }
+        self.shared.turns.note_read(self.key, frames > 0);
+        if frames > 0 && !self.stream.is_blocked() {
+            self.note_moved(LEAST_SHARE);
+        } else if frames == 0 && self.stream.is_about_to_read() && self.memory_allowance() == 0 {
+            self.shared.turns.wait(self.key, self.stream.input_held(), self.shared.clock.now());
+            self.hold();
+        }
+    }
+
+    fn memory_allowance(&self) -> usize {
+        let memory = &self.shared.memory;
+        // Reading its datagrams adds nothing to what its substreams hold.
+        if !memory.is_tight() || self.shared.turns.current() == Some(self.key) || self.stream.kind.has_substreams() {
+            usize::MAX
+        } else if self.shared.turns.has_extra_read(self.key) {
+            PEEK_SIZE
+        } else if self.stream.awaits_handshake() {
+            // It reads even while it is paused.
+            memory.share()
+        } else {
+            memory.share().saturating_sub(self.stream.input_held())
+        }
+    }
+
+    pub fn keeps_turn(&self) -> bool {
+        let needs_turn = self.stream.state.delivers() && self.stream.input_held() >= LEAST_SHARE;
+        let is_moving =
+            || self.shared.eviction.time_without_progress(self.key.index(), self.shared.clock.now()) < PATIENCE;
+        // At the limit it keeps its turn while it waits for its peer, or each in turn would take more.
+        needs_turn && (self.stream.is_about_to_read() || self.shared.memory.level() == Level::Full && is_moving())
+    }
+}
+
+/// Its memory.
+impl Conn<'_> {
+    /// Follows calls to the stream's layers.
+    pub(super) fn count_layers(&mut self) {
+        if let Some(layers) = self.stream.codec.layers().filter(|_| !self.stream.has_ended()) {
+            self.set_layer_memory(layers.buffered());
+        }
+    }
+
+    pub(super) fn set_layer_memory(&mut self, bytes: usize) {
+        self.claim_memory(bytes, |rare| &mut rare.layer_memory);
+    }
+
+    pub fn set_program_memory(&mut self, bytes: usize) {
+        self.claim_memory(if self.owner.is_some() { bytes } else { 0 }, |rare| &mut rare.program_memory);
+    }
+
+    fn claim_memory(&mut self, bytes: usize, claim: fn(&mut super::stream::Rare) -> &mut Option<Counted>) {
+        if bytes > 0 || self.stream.rare.is_some() {
+            let claim = claim(self.stream.rare());
+            *claim = None;
+            *claim = self.shared.memory.count_claim(bytes, &self.shared.pool);
+        }
+    }
+
+    /// Its transport holds `bytes` for its substreams, and has passed `moved` on since it last said so.
+    #[cfg(feature = "quic")]
+    pub fn set_transport_memory(&mut self, bytes: usize, moved: usize) {
+        if !self.stream.has_ended() {
+            self.note_fresh_start();
+            self.set_layer_memory(bytes);
+            self.note_moved(moved);
+            if moved > 0 {
+                self.stream.note_progress(&self.shared.clock);
+            }
+        }
+    }
+
+    /// Bytes have been sent, or read while the output is not stuck.
+    pub(super) fn note_moved(&mut self, bytes: usize) {
+        if self.shared.memory.is_tight() && !self.stream.has_ended() {
+            self.shared.eviction.add_progress(self.key.index(), bytes, || self.shared.clock.now());
+        }
+    }
+
+    /// Comes before a read. A stream that holds nothing has not been stuck, however long it has been quiet.
+    fn note_fresh_start(&mut self) {
+        if self.shared.memory.is_tight() && self.stream.queued() + self.stream.input_held() == 0 {
+            self.note_moved(LEAST_SHARE);
+        }
+    }
+
+    /// Whether it is for want of its peer, if the stream does not move.
+    fn depends_on_peer(&mut self) -> bool {
+        if !self.shared.turns.is_waiting(self.key) {
+            return !self.stream.kind.is_connecting() && (self.stream.is_blocked() || !self.stream.state.is_paused());
+        }
+        if self.unread() == PEEK_SIZE {
+            return self.stream.is_blocked();
+        }
+        // That little is the end of its frame, or else its peer sends a byte now and then, and no turn would help.
+        let has_a_chance = self.shared.eviction.take_extra_read(self.key.index());
+        if has_a_chance {
+            self.shared.turns.allow_extra_read(self.key);
+            self.release_hold();
+        }
+        !has_a_chance
+    }
+
+    /// First offers the peer its output, since what it takes is progress and may be room enough.
+    pub fn as_holder(&mut self, now: Moment) -> Option<Holder> {
+        self.retry_output();
+        self.settle();
+        if let Some(queue) = &mut self.stream.queue {
+            queue.free_sent_batch();
+        }
+        let bytes = self.stream.queued() + self.stream.input_held();
+        let is_its_fault = self.depends_on_peer();
+        let stuck_for = if is_its_fault {
+            self.shared.eviction.time_without_progress(self.key.index(), now)
+        } else {
+            Duration::ZERO
+        };
+        (bytes > 0).then_some(Holder { key: self.key, bytes, stuck_for })
+    }
+
+    /// Returns how much it holds until its `on_close`.
+    pub fn evict(&mut self, &Holder { bytes, stuck_for, .. }: &Holder, limit: usize) -> usize {
+        let state = if stuck_for >= PATIENCE { " and made no progress" } else { "" };
+        let message = format_args!("the memory limit of {limit} bytes is reached, and this stream held {bytes}{state}");
+        self.fail(Error::new(ErrorKind::MemoryLimit, message), CloseMode::Reset);
+        self.stream.codec.discard_saved();
+        if self.owner.is_some() { self.stream.input_held() } else { 0 }
+    }
+}

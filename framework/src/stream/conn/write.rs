@@ -1,0 +1,412 @@
+//! Output: checking a write against the limits, queueing it, and sending what is queued.
+
+use super::{Conn, Deferred, Unwritten, timeouts};
+use crate::base::error::{self, Error, Result, drop_guarded};
+use crate::buffer::{Buffer, LARGE, Owned, Unreadable};
+use crate::driver::{Chunk, ChunkSource, CloseMode, Progress, Route, UdpCommand};
+use crate::stream::layer::Tag;
+use crate::stream::limits::{Drained, Level, Target};
+use crate::stream::output::{Payload, Queue, Source, Waiting};
+use crate::stream::state::{Flags, Work, WriteState};
+use crate::stream::transport::{Sent, UdpSocket};
+use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// How soon to send again after the OS had no memory for it.
+const RETRY: Duration = Duration::from_millis(10);
+
+/// Taking writes.
+impl Conn<'_> {
+    /// Goes on from where `Stream::try_write` has stopped.
+    pub fn finish_write(&mut self, tag: Option<&dyn Tag>, data: &[u8], rest: Unwritten) {
+        let Unwritten::Encoded(result, start) = rest else { return self.write(tag, Payload::Borrowed(data)) };
+        self.after_encoding(result, start);
+        self.apply_backpressure(data.len());
+    }
+
+    pub fn write_owned(&mut self, data: Owned) {
+        self.write(None, Payload::Owned(data));
+    }
+
+    fn write(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
+        if self.stream.kind.carries_bytes() {
+            self.with_future_in_step(|conn| conn.write_bytes(tag, payload));
+        } else {
+            self.send_datagram(Route::default(), payload.bytes());
+        }
+    }
+
+    pub(super) fn write_bytes(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
+        let len = payload.len();
+        self.enforce_limit(len);
+        if !self.stream.takes_writes() {
+            if self.stream.is_open() {
+                self.count_discarded(len);
+                timeouts::note_write_after_failure(self);
+            }
+        } else if self.stream.has_waiting() {
+            let copy = Buffer::copy_of(payload.bytes(), &self.shared.pool);
+            self.defer(Waiting::Write(tag.map(Tag::boxed), copy));
+        } else {
+            self.emit(tag, payload);
+            self.apply_backpressure(len);
+        }
+    }
+
+    /// The stream's queue, in order to add to it.
+    pub(super) fn queue(&mut self) -> &mut Queue {
+        self.schedule(Work::Flush);
+        self.stream.queue.get_or_insert_with(|| self.shared.spare_queues.take())
+    }
+
+    fn defer(&mut self, waiting: Waiting) {
+        let weight = waiting.weight();
+        self.queue().push_waiting(waiting);
+        self.apply_backpressure(weight);
+    }
+
+    /// Passes a write that is next in order through the layers, and into the queue.
+    fn emit(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
+        if self.stream.codec.layers().is_some() {
+            self.write_to_layers(tag, payload.bytes());
+        } else if payload.len() < LARGE {
+            self.add_to_batch(payload.bytes());
+        } else {
+            self.store_batch();
+            self.send_or_store(payload, self.stream.queue.is_none());
+        }
+    }
+
+    pub(super) fn add_to_batch(&mut self, data: &[u8]) {
+        self.queue();
+        if let Some(queue) = &mut self.stream.queue {
+            queue.push_to_batch(data, &mut self.shared.gather);
+        }
+    }
+
+    pub(super) fn store_batch(&mut self) {
+        if let Some(queue) = &mut self.stream.queue {
+            queue.store_batch(&mut self.shared.gather, &self.shared.pool);
+        }
+    }
+
+    /// Adds a segment. With `may_send` it goes out at once if nothing is ahead, so that only its remainder is kept.
+    pub(super) fn send_or_store(&mut self, payload: Payload<'_>, may_send: bool) {
+        let bytes = payload.bytes();
+        let mut sent = 0;
+        if may_send && !self.stream.state.has(Flags::FULL) && self.ready() == 0 {
+            let offered = IoSlice::new(&bytes[..bytes.len().min(self.shared.write_limit)]);
+            let result = self.stream.kind.write(&self.shared.driver, self.token(), &[offered]);
+            let Some(count) = self.after_send(result, bytes.len()) else { return };
+            sent = count;
+        }
+        if sent < bytes.len() {
+            let pool = self.shared.pool.clone();
+            self.queue().push_segment(payload, sent, &pool);
+        } else if self.stream.queue.is_none() {
+            self.stream.state.note_written();
+        }
+    }
+
+    fn is_past_limit(&self) -> bool {
+        let pressure = self.stream.rare.as_ref().and_then(|rare| rare.pressure.as_ref());
+        let limit =
+            self.stream.options().queue_limit.saturating_add(pressure.map_or(0, |pressure| pressure.allowance()));
+        self.stream.queued() > limit && self.stream.takes_writes()
+    }
+
+    /// Aborts the stream if a write of `len` bytes finds its queue past the hard limit.
+    pub(super) fn enforce_limit(&mut self, len: usize) {
+        if !self.is_past_limit() {
+            return;
+        }
+        // What was gathered in this turn has not been offered to the peer yet.
+        self.send_queued();
+        if self.is_past_limit() {
+            self.count_discarded(len);
+            let limit = self.stream.options().queue_limit;
+            let problem = format!("the peer fell too far behind: the queue's limit is {limit} bytes");
+            self.fail(Error::new(error::ErrorKind::Overflow, problem), CloseMode::Reset);
+        }
+    }
+
+    /// Follows a write of `len` bytes: if it left the queue above its high mark, holds the writer back.
+    pub(super) fn apply_backpressure(&mut self, len: usize) {
+        let Self { key, stream, shared, .. } = self;
+        if stream.queued() <= shared.high_mark(stream.options()) {
+            return;
+        }
+        let target = Target { key: *key, is_outbound: stream.settings.is_outbound, is_accepted: stream.is_accepted() };
+        let stall_time = stream.options().stall_time;
+        let stalls_at = || shared.clock.now().after(stall_time);
+        let rare = stream.rare();
+        if rare.pressure.as_ref().is_none_or(|pressure| pressure.is_low()) {
+            rare.rearm();
+        }
+        let pressure = rare.pressure.get_or_insert_default();
+        let other = pressure.hold_writer(&target, len, &mut shared.writer, &shared.pool, stalls_at);
+        shared.deferred.extend(other.map(Deferred::Hold));
+    }
+
+    /// A future that ends once the queue is empty or the stream has ended. `None` if nothing is queued.
+    pub fn flushed(&mut self) -> Option<Drained> {
+        self.stream.queue.as_ref()?;
+        self.stream.rare().pressure.get_or_insert_default().flushed()
+    }
+}
+
+/// Sending.
+impl Conn<'_> {
+    fn ready(&self) -> usize {
+        self.stream.queue.as_deref().map_or(0, Queue::ready)
+    }
+
+    /// The turn's limit has left output behind, for which the socket has room.
+    pub(super) fn has_backlog_to_send(&self) -> bool {
+        let has_more = || if self.stream.kind.carries_bytes() { self.ready() > 0 } else { self.stream.queued() > 0 };
+        self.stream.queue.is_some() && !self.stream.state.has(Flags::FULL | Work::Flush.flag()) && has_more()
+    }
+
+    /// Sends older output for which there is room again, unless a flush is about to.
+    pub fn serve_backlog(&mut self) {
+        self.stream.state.take(Work::Backlog.flag());
+        if self.stream.state.assign(Work::Flush.flag(), true) {
+            self.flush(None);
+        }
+    }
+
+    /// Goes on from where `Stream::try_flush` has stopped. Afterwards the stream refers to the gather buffer no longer.
+    pub fn flush(&mut self, first_send: Option<io::Result<usize>>) {
+        if let Some(result) = first_send {
+            self.after_send(result, 0);
+        }
+        if self.stream.state.output() == WriteState::Finishing {
+            self.finish_layers();
+        }
+        self.send_queued();
+        self.stream.state.take(Work::Flush.flag());
+        self.count_layers();
+        if let Some(queue) = self.stream.queue.take_if(|queue| queue.total() == 0) {
+            self.shared.spare_queues.give(queue);
+            self.stream.state.note_written();
+        }
+        if self.stream.queue.is_some() {
+            self.store_batch();
+        } else if self.stream.state.output() == WriteState::Finishing {
+            self.finish_output();
+        }
+    }
+
+    /// Sends until the queue is empty, the socket is full or the turn's limit is reached.
+    fn send_queued(&mut self) {
+        self.encode_batch(true);
+        self.send_datagrams();
+        let token = self.token();
+        let mut room = self.shared.write_limit;
+        while room > 0
+            && !self.stream.state.has(Flags::FULL)
+            && let Some(queue) = self.stream.queue.as_mut().filter(|queue| queue.ready() > 0)
+        {
+            let result = queue
+                .send(room, &self.shared.gather, |slices| self.stream.kind.write(&self.shared.driver, token, slices));
+            room -= self.after_send(result, 0).unwrap_or(room);
+        }
+        self.request_chunk();
+    }
+
+    /// Returns how much has gone out, or `None` if the output is broken. Then `unqueued` bytes are lost with the queue.
+    fn after_send(&mut self, result: io::Result<usize>, unqueued: usize) -> Option<usize> {
+        let error = match result {
+            Ok(0) => ErrorKind::WriteZero.into(),
+            Ok(count) => {
+                self.note_sent(count);
+                return Some(count);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted || self.waits_for_room(&error) => return Some(0),
+            Err(error) => error,
+        };
+        self.count_discarded(unqueued);
+        if error.get_ref().is_some_and(|cause| cause.is::<Unreadable>()) {
+            self.fail(Error::new(error::ErrorKind::Panic, error), CloseMode::Reset);
+        } else {
+            self.break_output(Error::plain_io("cannot write", error));
+        }
+        None
+    }
+
+    fn note_sent(&mut self, count: usize) {
+        self.shared.counts.bytes_written += count as u64;
+        self.stream.note_progress(&self.shared.clock);
+        self.note_moved(count);
+    }
+
+    /// Whether the error of a send means only "later". If so, the stream now waits for that.
+    fn waits_for_room(&mut self, error: &io::Error) -> bool {
+        if self.stream.kind.is_out_of_buffers(error) {
+            self.stream.rare().retry_at = self.shared.clock.now().after(RETRY);
+        } else if error.kind() != ErrorKind::WouldBlock {
+            return false;
+        }
+        self.stream.state.set(Flags::FULL);
+        true
+    }
+
+    /// Comes before a timeout, since the peer may have made room that is too small, or too recent, for an event.
+    pub(super) fn retry_output(&mut self) {
+        if self.stream.queue.is_some() && !self.stream.kind.is_connecting() {
+            self.stream.state.take(Flags::FULL);
+            self.schedule(Work::Flush);
+            self.send_queued();
+        }
+    }
+}
+
+/// Readers and files. Each keeps its place among the stream's writes: those that follow it wait until it has ended.
+impl Conn<'_> {
+    pub fn write_from(&mut self, source: ChunkSource) {
+        self.enforce_limit(0);
+        if self.accepts("a reader") && self.stream.takes_writes() {
+            self.defer(Waiting::Source(Source::Idle(source)));
+        }
+    }
+
+    /// Starts on the next chunk, if there is a source and room.
+    fn request_chunk(&mut self) {
+        let token = self.token();
+        let Self { key, stream, shared, .. } = self;
+        let Some(queue) = stream.queue.as_deref_mut() else { return };
+        let ahead = queue.ready() + queue.held();
+        let Some(source @ Source::Idle(_)) = queue.source_mut() else { return };
+        let may_send_directly = matches!(source, Source::Idle(ChunkSource::File(_))) && stream.codec.layers().is_none();
+        // A job that sends must have the socket to itself.
+        let must_wait =
+            if may_send_directly { ahead > 0 || stream.state.has(Flags::FULL) } else { ahead > Source::CHUNK };
+        if must_wait {
+            return;
+        }
+        let sender = may_send_directly.then(|| shared.driver.file_sender(token)).flatten();
+        if sender.is_some() {
+            // So that an event that comes before the job's result is not lost.
+            stream.state.set(Flags::FULL);
+        }
+        if let Err(error) = source.start_job(sender, *key, &shared.driver, shared.remote.clone()) {
+            self.fail(Error::io("cannot start a job to read what is to be sent", error), CloseMode::Reset);
+        }
+    }
+
+    /// Takes what a job has read, unless the stream no longer wants it.
+    pub fn on_chunk(&mut self, chunk: &mut Option<Box<Chunk>>) {
+        self.schedule(Work::Flush);
+        let Some(place) = self.stream.queue.as_mut().and_then(|queue| queue.source_mut()) else { return };
+        let Some(Chunk { source, sent, progress }) = chunk.take().map(|chunk| *chunk) else { return };
+        if mem::replace(place, Source::Idle(source)).is_sending() {
+            if !matches!(progress, Progress::SocketIsFull) {
+                self.stream.state.take(Flags::FULL);
+            }
+            // An EOF may have been held back.
+            self.schedule(Work::Read);
+        }
+        if sent > 0 {
+            self.note_sent(sent);
+        }
+        match progress {
+            Progress::Read(bytes) if bytes.is_empty() => self.end_source(),
+            Progress::Read(bytes) if bytes.len() < LARGE => self.emit(None, Payload::Borrowed(&bytes)),
+            Progress::Read(mut bytes) => {
+                bytes.shrink_to_fit();
+                self.emit(None, Payload::Owned(Owned::new(bytes, drop)));
+            }
+            Progress::Failed(error) => self.fail(error, CloseMode::Reset),
+            Progress::Paused | Progress::SocketIsFull => {}
+        }
+    }
+
+    /// Lets the writes that waited for the source go, as far as the next one.
+    fn end_source(&mut self) {
+        drop_guarded(self.queue().pop_waiting());
+        while let Some(queue) = self.stream.queue.as_mut().filter(|queue| queue.source().is_none())
+            && let Some(Waiting::Write(tag, bytes)) = queue.pop_waiting()
+        {
+            self.emit(tag.as_deref(), Payload::Borrowed(bytes.as_slice()));
+        }
+    }
+}
+
+/// Datagrams. The socket has them, and the queue only counts them.
+impl Conn<'_> {
+    pub fn control_udp(&mut self, command: UdpCommand) -> Result<(), Error> {
+        self.check_open()?;
+        // They were checked against the socket as it is now.
+        self.send_datagrams();
+        let (id, token) = (self.id(), self.token());
+        let socket = self.stream.kind.udp().ok_or_else(|| Error::invalid(format_args!("{id} is not a UDP socket")))?;
+        socket.control(&self.shared.driver, token, command)
+    }
+
+    pub fn local_addr_for(&mut self, peer: SocketAddr) -> Option<SocketAddr> {
+        let token = self.token();
+        self.stream.kind.udp()?.local_addr_for(&self.shared.driver, token, peer)
+    }
+
+    pub fn send_datagram(&mut self, route: Route, data: &[u8]) {
+        if !self.stream.takes_writes() {
+            return;
+        }
+        let queued = match self.stream.kind.send_directly(data) {
+            Some(sent) => sent.map(|()| self.note_sent(data.len())),
+            None => UdpSocket::check_families(route, data.len()).and_then(|()| {
+                self.queue_datagram(route, data).or_else(|_| {
+                    // That may make room, and it keeps errors in the order of the calls.
+                    self.send_datagrams();
+                    self.queue_datagram(route, data)
+                })
+            }),
+        };
+        if let Err(error) = queued {
+            self.report_error(error);
+        }
+    }
+
+    fn queue_datagram(&mut self, route: Route, data: &[u8]) -> Result<(), Error> {
+        // At the limit of the memory budget there is room for only one batch.
+        let most = if self.shared.memory.level() == Level::Full { UdpSocket::LONGEST_BATCH } else { usize::MAX };
+        let limit = self.stream.options().queue_limit.min(most);
+        let Some(socket) = self.stream.kind.udp() else {
+            let kind = error::ErrorKind::Io(ErrorKind::InvalidInput);
+            return Err(UdpSocket::refusal(route, data.len(), kind, format_args!("the stream is not a UDP socket")));
+        };
+        // Datagrams that wait only for the end of the turn are no backlog.
+        let may_wait = !socket.would_fill_batch(data.len()) && !self.stream.state.has(Flags::FULL);
+        socket.push(route, data, limit, &self.shared.pool)?;
+        let queued = socket.queued();
+        self.queue().set_held(queued);
+        if !may_wait {
+            self.send_datagrams();
+            self.apply_backpressure(data.len());
+        }
+        Ok(())
+    }
+
+    /// Sends until there are none, the socket is full or the turn's limit is reached.
+    pub(super) fn send_datagrams(&mut self) {
+        let token = self.token();
+        let mut room = self.shared.write_limit;
+        while room > 0
+            && !self.stream.state.has(Flags::FULL)
+            && let Some(socket) = self.stream.kind.udp().filter(|socket| socket.queued() > 0)
+            && let Some(queue) = &mut self.stream.queue
+        {
+            let sent = socket.send(&self.shared.driver, token, room);
+            room = room.saturating_sub(queue.held() - socket.queued());
+            queue.set_held(socket.queued());
+            match sent {
+                Sent::Bytes(count) => self.note_sent(count),
+                Sent::Failed(Some(error)) => self.report_error(error),
+                Sent::Failed(None) => {}
+                Sent::Later(error) => _ = self.waits_for_room(&error),
+            }
+        }
+    }
+}

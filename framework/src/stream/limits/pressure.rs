@@ -1,0 +1,153 @@
+//! How full one stream's queue is, and whom that holds back.
+
+use super::pacing::{Drained, Pacing, Permit};
+use super::writer::{Cause, Writer};
+use crate::base::deadline::Moment;
+use crate::base::sweep::sweep_and_push;
+use crate::base::table::Key;
+use crate::buffer::{Counted, Pool};
+use std::mem;
+use std::rc::Rc;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+enum Level {
+    #[default]
+    Low,
+    /// It has passed the high mark, and has not drained since.
+    High { stalls_at: Moment },
+    /// It has been high for the stall time, and pauses only itself.
+    Stalled,
+}
+
+/// What a full queue does to the input of its own stream.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+enum OwnInput {
+    #[default]
+    Flows,
+    /// It is held once there is some. Until then the peer's silence still counts for the read timeout.
+    ToHold,
+    Held,
+}
+
+/// The stream whose queue is full.
+pub(crate) struct Target {
+    pub key: Key,
+    pub is_outbound: bool,
+    pub is_accepted: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Pressure {
+    level: Level,
+    own_input: OwnInput,
+    /// Streams other than its own.
+    paused_streams: Vec<Key>,
+    paced_writers: Vec<Permit>,
+    /// For those two, which in a broadcast grow with the speakers times the members.
+    memory: Option<Counted>,
+    /// They are dropped with all this, once the queue is empty.
+    flush_waiters: Vec<Permit>,
+    /// Bytes that do not count against the hard limit, since their writers have been held back: the results of the
+    /// stream's own tasks, and what `StreamOptions::stall_time` exempts.
+    allowance: usize,
+}
+
+impl Pressure {
+    pub fn is_low(&self) -> bool {
+        self.level == Level::Low
+    }
+
+    pub fn allowance(&self) -> usize {
+        self.allowance
+    }
+
+    pub fn stalls_at(&self) -> Moment {
+        if let Level::High { stalls_at } = self.level { stalls_at } else { Moment::NEVER }
+    }
+
+    /// For a queue that was full before it had a stall time.
+    pub fn start_stall_time(&mut self, stalls_at: impl FnOnce() -> Moment) {
+        if self.level == (Level::High { stalls_at: Moment::NEVER }) {
+            self.level = Level::High { stalls_at: stalls_at() };
+        }
+    }
+
+    pub fn holds_own_input(&mut self, has_input: bool) -> bool {
+        if has_input && self.own_input == OwnInput::ToHold {
+            self.own_input = OwnInput::Held;
+        }
+        self.own_input == OwnInput::Held
+    }
+
+    /// A future that ends once this is dropped.
+    pub fn flushed(&mut self) -> Option<Drained> {
+        let mut pacing = Pacing::default();
+        sweep_and_push(&mut self.flush_waiters, pacing.permit().clone(), |permit| permit.is_wanted());
+        pacing.drained()
+    }
+
+    /// A write of `len` bytes has left the queue above its high mark. Returns another stream to hold for it.
+    pub fn hold_writer(
+        &mut self,
+        target: &Target,
+        len: usize,
+        writer: &mut Writer,
+        pool: &Pool,
+        stalls_at: impl FnOnce() -> Moment,
+    ) -> Option<Key> {
+        let was_high = !self.is_low();
+        if !was_high {
+            self.level = Level::High { stalls_at: stalls_at() };
+        }
+        let cause = writer.cause;
+        let is_own = cause.source() == Some(target.key);
+        // If both ends of a connection stopped reading until the other did, they would deadlock.
+        let holds_own = is_own && !target.is_outbound;
+        let is_stalled = self.level == Level::Stalled;
+        let other = cause.source().filter(|_| !is_own && !is_stalled);
+        let pacing = writer.pacing.as_mut().filter(|_| !is_stalled);
+        let is_held_back = holds_own || other.is_some() || pacing.is_some();
+        let is_own_result = holds_own && !is_stalled && matches!(cause, Cause::Result(_));
+        if is_own_result || is_held_back && self.stalls_at().is_set() {
+            self.allowance += len;
+        }
+        if let Some(permit) = pacing.map(Pacing::permit)
+            && !self.paced_writers.last().is_some_and(|last| Rc::ptr_eq(last, permit))
+        {
+            self.paced_writers.push(permit.clone());
+            self.count(size_of::<Permit>(), pool);
+        }
+        // Writes that nothing holds back may be replies that come by plain messages, so no more requests are read.
+        let may_be_reply = !is_held_back && cause.origin().is_none_or(|origin| origin.stream != target.key);
+        if holds_own {
+            self.own_input = OwnInput::Held;
+        } else if was_high && may_be_reply && target.is_accepted {
+            self.own_input = self.own_input.max(OwnInput::ToHold);
+        }
+        let other = other.filter(|other| self.paused_streams.last() != Some(other))?;
+        self.paused_streams.push(other);
+        self.count(size_of::<Key>(), pool);
+        Some(other)
+    }
+
+    fn count(&mut self, bytes: usize, pool: &Pool) {
+        // The lists grow by doubling.
+        self.memory.get_or_insert_with(|| Counted::new(0, pool)).add(2 * bytes);
+    }
+
+    /// The queue has drained, or will take no more writes. Returns the streams that it held.
+    pub fn relieve(&mut self) -> Vec<Key> {
+        let old = mem::take(self);
+        self.flush_waiters = old.flush_waiters;
+        old.paused_streams
+    }
+
+    /// Like `relieve`, but its own input stays as it is.
+    pub fn stall(&mut self) -> Vec<Key> {
+        let own_input = self.own_input;
+        let released = self.relieve();
+        self.level = Level::Stalled;
+        self.own_input = own_input;
+        released
+    }
+}

@@ -1,0 +1,71 @@
+//! What a stream has used of its rates. Each is a token bucket, whose debt is counted in billionths of a token, so that
+//! no rounding adds up.
+
+use crate::base::deadline::Moment;
+use crate::stream::options::{Rate, StreamOptions};
+use std::time::Duration;
+
+const NANOS_PER_SECOND: u128 = 1_000_000_000;
+/// A stream that has used up its burst waits for this part of a second's worth, so that it is not woken for each byte.
+const STEPS_PER_SECOND: u64 = 50;
+
+#[derive(Default)]
+struct Debt(u128);
+
+impl Debt {
+    /// Pays off what `time` allows. Returns how many tokens there are then.
+    fn refill(&mut self, rate: Option<Rate>, time: Duration) -> usize {
+        let Some(rate) = rate else {
+            self.0 = 0;
+            return usize::MAX;
+        };
+        self.0 = self.0.saturating_sub(time.as_nanos().saturating_mul(rate.per_second.into()));
+        u128::from(rate.burst).saturating_sub(self.0.div_ceil(NANOS_PER_SECOND)).try_into().unwrap_or(usize::MAX)
+    }
+
+    /// Returns how long it is until reading again is worth it.
+    fn spend(&mut self, rate: Option<Rate>, tokens: usize) -> Duration {
+        let Some(rate) = rate else { return Duration::ZERO };
+        self.0 += tokens as u128 * NANOS_PER_SECOND;
+        let step = (rate.per_second / STEPS_PER_SECOND).clamp(1, rate.burst);
+        let excess = self.0.saturating_sub(u128::from(rate.burst - step) * NANOS_PER_SECOND);
+        Duration::from_nanos(excess.div_ceil(rate.per_second.into()).try_into().unwrap_or(u64::MAX))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    bytes: Debt,
+    frames: Debt,
+    updated: Moment,
+    /// The stream is held until then.
+    resumes_at: Moment,
+}
+
+impl Usage {
+    /// The bytes and the frames that the stream may take now.
+    pub fn allowance(&mut self, options: &StreamOptions, now: Moment) -> (usize, usize) {
+        let time = now.since(self.updated);
+        self.updated = now;
+        (self.bytes.refill(options.byte_rate, time), self.frames.refill(options.frame_rate, time))
+    }
+
+    /// Follows `allowance`. A stream that `wants_more` than it may have is paused.
+    pub fn spend(&mut self, options: &StreamOptions, bytes: usize, frames: usize, wants_more: bool) {
+        if !self.updated.is_set() {
+            return;
+        }
+        let delay = self.bytes.spend(options.byte_rate, bytes).max(self.frames.spend(options.frame_rate, frames));
+        if wants_more && !delay.is_zero() {
+            self.resumes_at = self.updated.after(delay);
+        }
+    }
+
+    pub fn resumes_at(&self) -> Moment {
+        self.resumes_at
+    }
+
+    pub fn resume(&mut self) {
+        self.resumes_at = Moment::NEVER;
+    }
+}

@@ -1,0 +1,190 @@
+//! The tasks that a stream has started. Many of them pause it, and they hold its end open after the peer's EOF.
+//!
+//! A task may be waiting for later input of the same stream, or may never end, and the loop cannot tell. So while the
+//! stream is paused and none of its tasks ends, its limit doubles every second.
+
+use crate::base::deadline::Moment;
+use crate::stream::options::StreamOptions;
+use std::time::Duration;
+
+/// A task counts as one for each this many bytes of the input that started it.
+const TASK_SIZE: usize = 16 * 1024;
+const CONNECTION_LIMIT: usize = 64;
+/// A UDP socket has all its peers' requests.
+const UDP_LIMIT: usize = 4096;
+/// The limit doubles no further than this.
+pub(crate) const MOST_TASKS: usize = 16 * 1024;
+/// How long a source stays paused for tasks of which none ends.
+pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
+
+/// What one task adds to its stream's load.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskShare {
+    /// The length of the input that started it.
+    pub input: usize,
+    /// If it is a job, how many the loop had started before it.
+    pub job: Option<u64>,
+    pub is_request: bool,
+}
+
+impl TaskShare {
+    fn weight(self) -> usize {
+        self.input.div_ceil(TASK_SIZE).max(1)
+    }
+}
+
+/// How many tasks a stream may have before its limit doubles.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskLimit {
+    chosen: usize,
+    within_budget: usize,
+}
+
+impl TaskLimit {
+    pub fn new(options: &StreamOptions, has_one_peer: bool, memory_share: usize) -> Self {
+        let chosen = options.task_limit.unwrap_or(if has_one_peer { CONNECTION_LIMIT } else { UDP_LIMIT });
+        Self { chosen, within_budget: chosen.min(memory_share / TASK_SIZE).max(1) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Pause {
+    /// The start of the pause, or when the load last fell to a new low. A task that only replaces itself does not do that.
+    since: Moment,
+    weight: usize,
+    /// Jobs with lower numbers had a thread at that time, or had ended.
+    jobs_running_below: u64,
+}
+
+/// What is to be done about tasks of which none ends.
+pub(crate) enum Stall {
+    Wait,
+    Close,
+    Overflow { tasks: usize },
+}
+
+#[derive(Default)]
+pub(crate) struct Load {
+    tasks: usize,
+    jobs: usize,
+    latest_job: u64,
+    requests: usize,
+    weight: usize,
+    doublings: u32,
+    pause: Option<Pause>,
+    /// When the peer finished, if the stream is to close once its tasks have ended.
+    eof: Moment,
+    /// The loop is shutting down, and wants no new requests.
+    is_draining: bool,
+}
+
+impl Load {
+    pub fn is_blank(&self) -> bool {
+        self.tasks == 0 && !self.awaits_answers() && !self.is_draining
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.jobs
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        self.tasks > 0
+    }
+
+    /// Whether tasks that its input has started are under way.
+    pub fn has_requests(&self) -> bool {
+        self.requests > 0
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    /// It waits for its tasks, in order to close.
+    pub fn awaits_answers(&self) -> bool {
+        self.eof.is_set()
+    }
+
+    pub fn await_answers(&mut self, now: Moment) {
+        self.eof = now;
+    }
+
+    pub fn add(&mut self, share: TaskShare) {
+        self.tasks += 1;
+        self.jobs += usize::from(share.job.is_some());
+        self.latest_job = share.job.unwrap_or(self.latest_job);
+        self.requests += usize::from(share.is_request);
+        self.weight += share.weight();
+    }
+
+    pub fn remove(&mut self, share: TaskShare, limit: TaskLimit) {
+        self.tasks -= 1;
+        self.jobs -= usize::from(share.job.is_some());
+        self.requests -= usize::from(share.is_request);
+        self.weight -= share.weight();
+        if self.weight <= self.limit(limit) / 4 {
+            self.doublings = self.doublings.saturating_sub(1);
+        }
+    }
+
+    /// Reads no more requests, unless the tasks under way turn out to need more input.
+    pub fn begin_draining(&mut self) {
+        if !std::mem::replace(&mut self.is_draining, true) {
+            self.doublings = 0;
+        }
+    }
+
+    fn limit(&self, limit: TaskLimit) -> usize {
+        if self.is_draining && self.doublings == 0 {
+            return 0;
+        }
+        limit.within_budget.saturating_mul(1 << self.doublings).min(MOST_TASKS.max(limit.chosen))
+    }
+
+    /// Pauses the stream at its limit, and resumes it at three quarters of that.
+    pub fn update_pause(&mut self, limit: TaskLimit, jobs_running_below: u64, now: impl FnOnce() -> Moment) {
+        let limit = self.limit(limit);
+        if self.pause.map_or(self.weight >= limit, |pause| self.weight < pause.weight) {
+            self.pause = Some(Pause { since: now(), weight: self.weight, jobs_running_below });
+        }
+        if self.weight < limit - limit / 4 {
+            self.pause = None;
+        }
+    }
+
+    /// `is_in_closing_handshake` is asked only of a stream that waits for answers.
+    pub fn deadline(
+        &self,
+        limit: TaskLimit,
+        options: &StreamOptions,
+        is_in_closing_handshake: impl Fn() -> bool,
+    ) -> Moment {
+        let since = self.pause.map_or(Moment::NEVER, |pause| pause.since);
+        match self.eof {
+            // Jobs end without more input, unless they are written to wait for it.
+            Moment::NEVER if self.is_draining && self.tasks == self.jobs => Moment::NEVER,
+            Moment::NEVER if self.limit(limit) >= MOST_TASKS => since.after(options.flush_timeout),
+            Moment::NEVER => since.after(STALL_TIME),
+            eof if self.tasks == 0 => eof,
+            // The peer has not half-closed: it waits for the end of the handshake.
+            eof if is_in_closing_handshake() => eof.after(options.linger),
+            _ => Moment::NEVER,
+        }
+    }
+
+    /// Follow it with `update_pause`.
+    pub fn on_deadline(&mut self, limit: TaskLimit, jobs_running_below: u64, now: Moment) -> Stall {
+        let is_pool_moving = self.pause.is_some_and(|pause| pause.jobs_running_below != jobs_running_below);
+        if self.awaits_answers() {
+            return Stall::Close;
+        } else if self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
+            self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
+        } else if self.limit(limit) >= MOST_TASKS {
+            return Stall::Overflow { tasks: self.tasks };
+        } else {
+            self.doublings += 1;
+            self.pause = None;
+        }
+        Stall::Wait
+    }
+}
