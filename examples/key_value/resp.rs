@@ -70,7 +70,9 @@ impl Framing for Commands {
             return Ok(end.map(|end| Frame::new(0..end, end + 1)));
         }
         let Some((mut count, mut rest)) = number(input, b'*')? else { return Ok(None) };
-        if let Some((at, left)) = self.resume.take().filter(|_| seen > 0) {
+        if seen > 0
+            && let Some((at, left)) = self.resume.take()
+        {
             rest = &input[at..];
             count = left;
         }
