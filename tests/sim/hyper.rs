@@ -12,9 +12,10 @@ use std::convert::Infallible;
 type Body = StreamBody<stream::LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// `/wait/N` answers after N seconds, `/ticks/N` streams a dot every 100 s, and `/blocks/N` 16 KiB at a time.
-/// `/` never ends.
+/// `/late/` drops its upload and answers later. `/` never ends.
 async fn route(request: Request<Incoming>, clock: Clock, made: Rc<Cell<usize>>) -> Result<Response<Body>> {
-    let (name, count) = request.uri().path().rsplit_once('/').ok_or("no path")?;
+    let path = request.uri().path().to_owned();
+    let (name, count) = path.rsplit_once('/').ok_or("no path")?;
     let count = count.parse().unwrap_or(usize::MAX);
     let data = match name {
         "/wait" => {
@@ -25,6 +26,11 @@ async fn route(request: Request<Incoming>, clock: Clock, made: Rc<Cell<usize>>) 
             stream::repeat(()).then(move |()| clock.sleep(100 * SECOND)).map(|()| ".".into()).take(count).boxed_local()
         }
         "/echo" => request.into_body().into_data_stream().map(Result::unwrap_or_default).boxed_local(),
+        "/late" => {
+            drop(request);
+            clock.sleep(SECOND).await;
+            stream::iter([Bytes::from("done")]).boxed_local()
+        }
         "/length" => {
             let length = request.into_body().collect().await?.to_bytes().len();
             stream::iter([Bytes::from(format!("<{length}>"))]).boxed_local()
@@ -56,14 +62,14 @@ fn add_server(sim: &mut Sim, builder: Builder) -> Rc<Cell<usize>> {
     made
 }
 
-fn calm(builder: Builder) -> (Sim, Rc<Cell<usize>>) {
+pub fn calm(builder: Builder) -> (Sim, Rc<Cell<usize>>) {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::none());
     let made = add_server(&mut sim, builder);
     (sim, made)
 }
 
-fn get(sim: &mut Sim, path: &str) -> Peer {
+pub fn get(sim: &mut Sim, path: &str) -> Peer {
     let client = sim.connect("server:80");
     client.write(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"));
     client
@@ -81,7 +87,7 @@ fn stall_http2(sim: &mut Sim) -> Peer {
 
 const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0pingping";
 
-fn has_ended(client: &Peer) -> bool {
+pub fn has_ended(client: &Peer) -> bool {
     client.has_eof() || client.error().is_some()
 }
 

@@ -10,23 +10,25 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-pin_project_lite::pin_project! {
-    pub(super) struct WatchedBody<B> {
-        // `None` is the empty body of a response that the server makes itself.
-        #[pin]
-        body: Option<B>,
-        activity: Rc<Activity>,
-        _open: Share,
-        _request: Option<OpenRequest>,
-        deadline: Option<Sleep>,
-        waited_for: Option<Share>,
-    }
+type Next<B> = Option<Result<Frame<Counted<<B as Body>::Data>>, BoxError>>;
+
+pub(super) struct WatchedBody<B: Body> {
+    /// `None` is the empty body of a response that the server makes itself.
+    body: Option<Pin<Box<B>>>,
+    /// What [`start`](Self::start) has got, and the size of the body before that.
+    first: Option<Box<(Next<B>, SizeHint)>>,
+    activity: Rc<Activity>,
+    _open: Share,
+    _request: Option<OpenRequest>,
+    deadline: Option<Sleep>,
+    waited_for: Option<Share>,
 }
 
-impl<B> WatchedBody<B> {
+impl<B: Body<Error: Into<BoxError>>> WatchedBody<B> {
     pub fn new(body: Option<B>, activity: Rc<Activity>, request: Option<OpenRequest>) -> Self {
         Self {
-            body,
+            body: body.map(Box::pin),
+            first: None,
             _open: activity.open_bodies.share(1),
             activity,
             _request: request,
@@ -34,23 +36,27 @@ impl<B> WatchedBody<B> {
             waited_for: None,
         }
     }
-}
 
-impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
-    type Data = Counted<B::Data>;
-    type Error = BoxError;
+    /// Polls the body ahead of hyper. If it is made from the request's body, that asks the client for the upload.
+    pub fn start(&mut self, cx: &mut Context<'_>) {
+        let size = self.size_hint();
+        if !self.is_end_stream()
+            && let Poll::Ready(next) = self.poll_next(cx)
+        {
+            self.first = Some(Box::new((next, size)));
+        }
+    }
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Self::Data>, BoxError>>> {
-        let this = self.project();
-        let Some(body) = this.body.as_pin_mut() else { return Poll::Ready(None) };
-        let polled = match catch_unwind(AssertUnwindSafe(|| body.poll_frame(cx))) {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next<B>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let polled = match catch_unwind(AssertUnwindSafe(|| body.as_mut().poll_frame(cx))) {
             Ok(Poll::Pending) => {
-                let timeout = this.activity.timeout;
-                let expired = this.activity.poll_timeout(this.deadline, cx);
+                let timeout = self.activity.timeout;
+                let expired = self.activity.poll_timeout(&mut self.deadline, cx);
                 expired.map(|()| Some(Err(format!("it gave nothing for {timeout:?}").into())))
             }
             Ok(ready) => {
-                *this.deadline = None;
+                self.deadline = None;
                 ready.map_err(Into::into)
             }
             Err(panic) => Poll::Ready(Some(Err(panic_error("it", &*panic).into()))),
@@ -58,21 +64,36 @@ impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
         if let Poll::Ready(Some(Err(error))) = &polled {
             log::warn!("the body of a response failed: {error}");
         }
-        *this.waited_for = polled.is_pending().then(|| this.activity.waited_for.share(1));
+        self.waited_for = polled.is_pending().then(|| self.activity.waited_for.share(1));
         let count = |data: B::Data| Counted {
-            _unsent: this.activity.unsent.share(data.remaining()),
-            activity: this.activity.clone(),
+            _unsent: self.activity.unsent.share(data.remaining()),
+            activity: self.activity.clone(),
             data,
         };
         polled.map_ok(|frame| frame.map_data(count))
     }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Body for WatchedBody<B> {
+    type Data = Counted<B::Data>;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next<B>> {
+        match self.first.take() {
+            Some(first) => Poll::Ready(first.0),
+            None => self.poll_next(cx),
+        }
+    }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(B::is_end_stream)
+        self.first.is_none() && self.body.as_deref().is_none_or(B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), B::size_hint)
+        match &self.first {
+            Some(first) => first.1,
+            None => self.body.as_deref().map_or(SizeHint::with_exact(0), B::size_hint),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::service::{Dates, Guarded, Requests, Routes};
 use super::upgrade::Agreed;
 use super::wake::Wakeup;
 use crate::panic::panic_error;
-use maypole::{Context, Drained, Error, ErrorKind, Scope, StreamId};
+use maypole::{Context, Drained, Error, ErrorKind, Scope, Sleep, StreamId};
 use std::future::poll_fn;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,6 +21,8 @@ use tokio::task::coop::unconstrained;
 
 /// How much hyper may put in the stream's queue.
 const MOST_QUEUED: usize = 64 * 1024;
+
+const REQUEST_TIMED_OUT: &str = "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 /// Buffers that a server lends to the connection that it polls, so that an idle one has none.
 #[derive(Default)]
@@ -54,6 +56,12 @@ pub(super) struct Connection<S: Routes> {
     flushed: Option<Drained>,
     is_paused: bool,
     is_shutting_down: bool,
+    /// What the close is to report, though hyper ends without an error.
+    failure: Option<Error>,
+    /// The end of the time for the rest of an upload that has been answered.
+    discard_deadline: Option<Sleep>,
+    /// How often input has counted as progress.
+    input_steps: u64,
     /// Input that hyper has taken and may still hold.
     taken: usize,
     /// What the memory budget was last told.
@@ -68,7 +76,8 @@ pub(super) struct Connection<S: Routes> {
 impl<S: Routes> Connection<S> {
     pub fn new(cx: &Context<ServerMessage>, stream: StreamId, service: S, request_timeout: Duration) -> Self {
         let activity = Rc::new(Activity::new(cx.clock(), request_timeout));
-        let requests = Rc::new(Requests { activity, upgrade: None.into(), dates: Dates::new(cx) });
+        let requests =
+            Rc::new(Requests { activity, has_upload: false.into(), upgrade: None.into(), dates: Dates::new(cx) });
         let io = Io::default();
         let wakeup = Wakeup::new(cx.address(), stream);
         Self {
@@ -81,6 +90,9 @@ impl<S: Routes> Connection<S> {
             flushed: None,
             is_paused: false,
             is_shutting_down: false,
+            failure: None,
+            discard_deadline: None,
+            input_steps: 0,
             taken: 0,
             counted: 0,
             written: 0,
@@ -90,6 +102,14 @@ impl<S: Routes> Connection<S> {
     }
 
     pub fn add_input(&mut self, data: &[u8], spares: &mut Spares) {
+        if self.is_discarding() {
+            self.input_steps += 1;
+            return;
+        }
+        // A head that begins just before the idle timeout must have time to end.
+        if !self.protocol.is_http2() && !self.holds_input() {
+            self.input_steps += 1;
+        }
         let mut buffers = self.io.0.borrow_mut();
         if buffers.input.is_empty() {
             buffers.input = mem::take(&mut spares.input);
@@ -101,11 +121,41 @@ impl<S: Routes> Connection<S> {
         self.io.0.borrow_mut().has_eof = true;
     }
 
-    /// Takes effect at the next `poll`.
-    pub fn shut_down(&mut self) {
-        if !mem::replace(&mut self.is_shutting_down, true) {
+    pub fn is_shutting_down(&self) -> bool {
+        self.is_shutting_down
+    }
+
+    fn holds_input(&self) -> bool {
+        self.taken > 0 || !self.io.0.borrow().unread().is_empty()
+    }
+
+    fn is_discarding(&self) -> bool {
+        self.discard_deadline.is_some()
+    }
+
+    /// Takes no more requests, and ends if there is none under way. A client of HTTP/2 may have sent one that crosses
+    /// the notice, so its connection ends when it has confirmed the notice, or at the next call.
+    pub fn shut_down(&mut self, cx: &mut Scope, spares: &mut Spares) -> Poll<End> {
+        let is_first_call = !mem::replace(&mut self.is_shutting_down, true);
+        if is_first_call {
             self.protocol.shut_down();
         }
+        let polled = self.poll(cx, spares);
+        let is_crossing = is_first_call && self.protocol.is_http2();
+        if polled.is_ready() || is_crossing || self.is_busy() || self.has_unfinished_response() {
+            return polled;
+        }
+        // hyper would wait on for the rest of a head, or for the answer to its ping.
+        Poll::Ready(self.close())
+    }
+
+    /// Shuts down because the client has made no request.
+    pub fn time_out(&mut self, cx: &mut Scope, spares: &mut Spares, error: Error) -> Poll<End> {
+        self.failure.get_or_insert(error);
+        if !self.protocol.is_http2() && !self.requests.has_upload.get() && self.holds_input() {
+            cx.write(self.stream, REQUEST_TIMED_OUT);
+        }
+        self.shut_down(cx, spares)
     }
 
     /// Whether the client is waiting for a route or a body.
@@ -121,7 +171,7 @@ impl<S: Routes> Connection<S> {
     /// Whether the client has made a request or taken part of a response since the last call. Pings do not count.
     pub fn take_progress(&mut self, cx: &Scope) -> bool {
         let delivered = self.written.saturating_sub((cx.queued(self.stream) + cx.in_transit(self.stream)) as u64);
-        let progress = (self.requests.activity.steps(), delivered.min(self.responses_end));
+        let progress = (self.requests.activity.steps() + self.input_steps, delivered.min(self.responses_end));
         let has_progress = progress > self.progress;
         self.progress = progress.max(self.progress);
         has_progress
@@ -129,6 +179,9 @@ impl<S: Routes> Connection<S> {
 
     /// Lets hyper do all that it can.
     pub fn poll(&mut self, cx: &mut Scope, spares: &mut Spares) -> Poll<End> {
+        if self.is_discarding() {
+            return self.poll_discard(cx);
+        }
         // A paused stream stays open after its peer has gone, and a body would be made for nobody.
         if !cx.can_write(self.stream) {
             return Poll::Ready(End::Broken(client_has_left()));
@@ -162,7 +215,7 @@ impl<S: Routes> Connection<S> {
 
         match polled {
             Err(panic) => return Poll::Ready(End::Broken(panic_error("a connection", &*panic))),
-            Ok(Poll::Ready(result)) => return Poll::Ready(self.end_with(result)),
+            Ok(Poll::Ready(result)) => return self.finish(cx, result),
             Ok(Poll::Pending) => {}
         }
         // A body that waits may be an event stream, whose end only its client can bring about.
@@ -204,8 +257,39 @@ impl<S: Routes> Connection<S> {
         if self.has_unfinished_response() { End::Broken(error) } else { End::Failed(error) }
     }
 
-    fn end_with(&self, result: hyper::Result<()>) -> End {
-        let Err(error) = result else { return End::Closed };
+    fn close(&mut self) -> End {
+        self.failure.take().map_or(End::Closed, End::Failed)
+    }
+
+    /// hyper has ended. A client that reads only after it has sent everything would lose its response if the socket
+    /// closed now (RFC 9112, section 9.6), so the rest of its request is discarded first.
+    fn finish(&mut self, cx: &mut Scope, result: hyper::Result<()>) -> Poll<End> {
+        let is_refused = result.as_ref().is_err_and(hyper::Error::is_parse) && !self.protocol.is_http2();
+        let may_be_sending = (is_refused || self.requests.has_upload.get()) && !self.io.0.borrow().has_eof;
+        match self.end_with(result) {
+            End::Closed if may_be_sending => {}
+            End::Failed(error) if may_be_sending => self.failure = Some(error),
+            end => return Poll::Ready(end),
+        }
+        self.protocol = Protocol::Ended;
+        self.io.0.take();
+        self.taken = 0;
+        cx.set_buffered(self.stream, 0);
+        cx.resume(self.stream);
+        cx.shutdown_write(self.stream);
+        self.poll_discard(cx)
+    }
+
+    fn poll_discard(&mut self, cx: &Scope) -> Poll<End> {
+        if self.is_shutting_down || cx.is_shutting_down() || self.io.0.borrow().has_eof {
+            return Poll::Ready(self.close());
+        }
+        let cx = &mut task::Context::from_waker(&self.waker);
+        self.requests.activity.poll_timeout(&mut self.discard_deadline, cx).map(|()| self.close())
+    }
+
+    fn end_with(&mut self, result: hyper::Result<()>) -> End {
+        let Err(error) = result else { return self.close() };
         let kind = if error.is_user() {
             ErrorKind::Custom
         } else if error.is_incomplete_message() || self.io.0.borrow().has_eof {

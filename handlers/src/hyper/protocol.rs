@@ -18,6 +18,8 @@ const LONGEST_HEAD: usize = 16 * 1024;
 /// What hyper may buffer in each direction: for a connection of HTTP/1, and for each response in HTTP/2.
 const BUFFER: usize = 64 * 1024;
 const HTTP2_STREAMS: u32 = 100;
+/// Requests that arrive together with their cancellation. A browser that leaves one page after another sends hundreds.
+const HTTP2_CANCELLED: usize = 1000;
 /// What a client of HTTP/2 may send before the routes read it.
 const HTTP2_WINDOW: usize = 1024 * 1024;
 
@@ -55,6 +57,7 @@ impl<S: Routes> Http2<S> {
             .auto_date_header(service.requests.dates.is_none())
             .max_header_list_size(LONGEST_HEAD as u32)
             .max_concurrent_streams(HTTP2_STREAMS)
+            .max_pending_accept_reset_streams(HTTP2_CANCELLED)
             .max_send_buf_size(BUFFER)
             .initial_connection_window_size(HTTP2_WINDOW as u32)
             // One upload that nobody reads must not stop the others.
@@ -111,9 +114,13 @@ impl<S: Routes> Protocol<S> {
         }
     }
 
+    pub fn is_http2(&self) -> bool {
+        matches!(self, Self::Http2(_))
+    }
+
     /// The most input that hyper can be holding.
     pub fn input_limit(&self, has_uploads: bool) -> usize {
-        if has_uploads && matches!(self, Self::Http2(_)) { HTTP2_WINDOW } else { BUFFER }
+        if has_uploads && self.is_http2() { HTTP2_WINDOW } else { BUFFER }
     }
 
     /// Ends it, and returns the input after the present request.

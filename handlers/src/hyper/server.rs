@@ -15,6 +15,8 @@ use std::time::Duration;
 const IDLE_CHECKS: u32 = 4;
 /// How long a shutdown waits for the first request of a client that has connected.
 const FIRST_REQUEST_TIME: Duration = Duration::from_secs(1);
+/// How long an idle client of HTTP/2 has to confirm that its connection is closing.
+const GOAWAY_TIME: Duration = Duration::from_secs(5);
 /// How long a route has to answer after the client's EOF. That may be a half-close, or the client may have gone.
 const TIME_AFTER_EOF: Duration = Duration::from_secs(2);
 
@@ -53,7 +55,6 @@ pub(super) enum Event {
 struct Client<S: Routes> {
     connection: Connection<S>,
     idle_timer: TimerId,
-
     checks_without_progress: u32,
 }
 
@@ -81,8 +82,9 @@ impl<S> Server<S> {
 
     /// Sets how long a connection may be idle before it is closed. Default: 60 s.
     ///
-    /// A connection is idle while the client neither completes a request head nor reads any output. Time spent waiting
-    /// for a route or a streamed body does not count. The close can come up to a quarter of the timeout late.
+    /// A connection is idle while the client does not begin a request, complete its head, or read any output. Time
+    /// spent waiting for a route or a streamed body does not count. The close can come up to a quarter of the timeout
+    /// late, and a client of HTTP/2 then has 5 s to confirm it.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
@@ -92,7 +94,8 @@ impl<S> Server<S> {
     /// Sets how long a route has to begin its response, counted from the request head. Default: 300 s.
     ///
     /// The time includes any upload. On timeout, the route's future is dropped and the client receives status 503. A
-    /// streamed body that produces no data for this long also fails.
+    /// streamed body that produces no data for this long also fails. After an early response, the rest of an upload is
+    /// discarded for at most this long.
     #[must_use]
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
@@ -103,7 +106,7 @@ impl<S> Server<S> {
 fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, stream: StreamId) -> Result {
     server.streams.insert(stream);
     if cx.is_shutting_down() {
-        shut_down_soon(cx, stream);
+        shut_down_every(FIRST_REQUEST_TIME, cx, stream);
     }
     if cx.is_handshaking(stream) || !cx.is_open(stream) {
         return Ok(());
@@ -117,8 +120,8 @@ fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, strea
     Ok(())
 }
 
-fn shut_down_soon(cx: &mut Context<ServerMessage>, stream: StreamId) {
-    let timer = cx.send_every(FIRST_REQUEST_TIME, move || ServerMessage(Event::ShutDown(stream)));
+fn shut_down_every(period: Duration, cx: &mut Context<ServerMessage>, stream: StreamId) {
+    let timer = cx.send_every(period, move || ServerMessage(Event::ShutDown(stream)));
     cx.tie_timer(timer, stream);
 }
 
@@ -157,7 +160,13 @@ fn poll<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Spares) 
     client.connection.poll(cx, spares)
 }
 
-fn check_idle<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Spares, timeout: Duration) -> Poll<End> {
+fn check_idle<S: Routes>(
+    client: &mut Client<S>,
+    cx: &mut Scope,
+    spares: &mut Spares,
+    timeout: Duration,
+    has_timed_out: &mut bool,
+) -> Poll<End> {
     if client.connection.take_progress(cx) || client.connection.is_busy() {
         client.checks_without_progress = 0;
         return Poll::Pending;
@@ -170,10 +179,14 @@ fn check_idle<S: Routes>(client: &mut Client<S>, cx: &mut Scope, spares: &mut Sp
         let problem = format_args!("HTTP: the client took none of its response for {timeout:?}");
         return Poll::Ready(End::Broken(Error::new(ErrorKind::IdleTimeout, problem)));
     }
-    // So that a client of HTTP/2 is told.
-    client.connection.shut_down();
-    let _ = client.connection.poll(cx, spares);
-    Poll::Ready(End::Failed(Error::new(ErrorKind::IdleTimeout, format_args!("HTTP: no request for {timeout:?}"))))
+    // `Event::ShutDown` takes it from here.
+    if client.connection.is_shutting_down() {
+        return Poll::Pending;
+    }
+    let error = Error::new(ErrorKind::IdleTimeout, format_args!("HTTP: no request for {timeout:?}"));
+    let polled = client.connection.time_out(cx, spares, error);
+    *has_timed_out = polled.is_pending();
+    polled
 }
 
 fn check_after_eof<S: Routes>(client: &mut Client<S>, cx: &mut Scope, _: &mut Spares) -> Poll<End> {
@@ -249,17 +262,19 @@ where
             Event::Woken(stream) => serve(self, cx, stream, poll),
             Event::CheckIdle(stream) => {
                 let timeout = self.idle_timeout;
-                serve(self, cx, stream, |client, cx, spares| check_idle(client, cx, spares, timeout));
+                let mut has_timed_out = false;
+                serve(self, cx, stream, |client, cx, spares| {
+                    check_idle(client, cx, spares, timeout, &mut has_timed_out)
+                });
+                if has_timed_out {
+                    shut_down_every(GOAWAY_TIME, cx, stream);
+                }
             }
             Event::CheckAfterEof(stream) => serve(self, cx, stream, check_after_eof),
             Event::ShutDown(stream) if self.streams.contains(&stream) && cx.is_handshaking(stream) => cx.close(stream),
-            Event::ShutDown(stream) => serve(self, cx, stream, |client, cx, spares| {
-                client.connection.shut_down();
-                let polled = poll(client, cx, spares);
-                // hyper would wait on for the rest of a head, or for the answer to its ping.
-                let is_idle = !client.connection.is_busy() && !client.connection.has_unfinished_response();
-                if polled.is_pending() && is_idle { Poll::Ready(End::Closed) } else { polled }
-            }),
+            Event::ShutDown(stream) => {
+                serve(self, cx, stream, |client, cx, spares| client.connection.shut_down(cx, spares))
+            }
         }
         Ok(())
     }
@@ -269,7 +284,7 @@ where
             cx.stop();
         }
         for stream in self.streams.clone() {
-            shut_down_soon(cx, stream);
+            shut_down_every(FIRST_REQUEST_TIME, cx, stream);
             serve(self, cx, stream, poll);
         }
         Ok(())

@@ -5,11 +5,11 @@ use super::body::WatchedBody;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_LENGTH, DATE, HeaderMap, HeaderValue, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, DATE, EXPECT, HeaderMap, HeaderValue, UPGRADE};
 use hyper::service::Service;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use maypole::{BoxError, Clock, Scope, Sleep};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -39,7 +39,8 @@ where
 /// What a connection shares with its requests.
 pub(super) struct Requests {
     pub activity: Rc<Activity>,
-
+    /// Whether the latest request of HTTP/1 has a body.
+    pub has_upload: Cell<bool>,
     /// Set by a response that asks for it. hyper never gets that response.
     pub upgrade: RefCell<Option<Agreed>>,
     /// Only in a recorded loop, where hyper must not read the wall clock.
@@ -70,18 +71,21 @@ pub(super) struct Guarded<S> {
 impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
     type Response = Response<WatchedBody<S::Body>>;
     type Error = Infallible;
-    type Future = Responding<S::Future>;
+    type Future = Responding<S::Future, S::Body>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let activity = &self.requests.activity;
         activity.note_step();
         let upgrade_head = upgrade::head_of(&request);
+        let has_body = !request.body().is_end_stream();
         let open = OpenRequest {
-            _upload: (!request.body().is_end_stream()).then(|| activity.uploads.share(1)),
+            _upload: has_body.then(|| activity.uploads.share(1)),
             _memory: activity.request_memory.share(memory_of(&request) + size_of::<Self::Future>()),
         };
         let is_http2 = request.version() == Version::HTTP_2;
         let is_head = request.method() == Method::HEAD;
+        let expects_continue = has_body && !is_http2 && request.headers().contains_key(EXPECT);
+        self.requests.has_upload.set(has_body && !is_http2);
         let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
         Responding {
             route: called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok(),
@@ -89,6 +93,8 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             upgrade_head,
             is_http2,
             is_head,
+            expects_continue,
+            held: None,
             is_upgrading: false,
             deadline: None,
             _waited_for: activity.waited_for.share(1),
@@ -105,14 +111,17 @@ fn memory_of<B>(request: &Request<B>) -> usize {
 }
 
 pin_project_lite::pin_project! {
-    pub(super) struct Responding<F> {
-        // `None` if calling the service has panicked.
+    pub(super) struct Responding<F, B: Body> {
+        // `None` if calling the service has panicked, or the response is held.
         #[pin]
         route: Option<F>,
         requests: Rc<Requests>,
         upgrade_head: Option<Vec<u8>>,
         is_http2: bool,
         is_head: bool,
+        expects_continue: bool,
+        // A response to an upload, while hyper has one more look at the request's body.
+        held: Option<Box<Response<WatchedBody<B>>>>,
         is_upgrading: bool,
         deadline: Option<Sleep>,
         _waited_for: Share,
@@ -120,7 +129,7 @@ pin_project_lite::pin_project! {
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Responding<F> {
+impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Responding<F, B> {
     /// The error is the status to answer with.
     fn poll_route(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Response<B>, StatusCode>> {
         let this = self.project();
@@ -140,15 +149,23 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Respondin
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Future for Responding<F> {
+impl<F, B, E> Future for Responding<F, B>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: Body<Error: Into<BoxError>>,
+    E: Into<BoxError>,
+{
     type Output = Result<Response<WatchedBody<B>>, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if self.is_upgrading {
             return Poll::Pending;
         }
+        if let Some(response) = self.as_mut().project().held.take() {
+            return Poll::Ready(Ok(*response));
+        }
         let outcome = ready!(self.as_mut().poll_route(cx));
-        let this = self.project();
+        let mut this = self.project();
         let mut response = match outcome {
             Err(status) => empty_response(status),
             Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
@@ -177,7 +194,19 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Fut
         }
         let activity = &this.requests.activity;
         activity.note_step();
-        Poll::Ready(Ok(response.map(|body| WatchedBody::new(body, activity.clone(), this.open.take()))))
+        let mut response = response.map(|body| WatchedBody::new(body, activity.clone(), this.open.take()));
+        if !this.requests.has_upload.get() {
+            return Poll::Ready(Ok(response));
+        }
+        // Before it writes the head, hyper must learn what has become of the upload. If that is dropped, the head says
+        // that the connection closes. If the response's body waits for it, `100 Continue` goes first.
+        this.route.set(None);
+        if *this.expects_continue {
+            response.body_mut().start(cx);
+        }
+        *this.held = Some(Box::new(response));
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 
