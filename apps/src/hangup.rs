@@ -1,5 +1,6 @@
 //! SIGHUP: a request to read the certificate again, or the loss of the terminal.
 
+use crate::systemd::{Reload, Service};
 use maypole::{Context, Error, Handler, Result, Signal};
 use maypole_handlers::tls::ServerCertificate;
 use std::io::{self, IsTerminal};
@@ -13,7 +14,10 @@ pub(crate) struct OnHangup {
     certificate: Option<ServerCertificate>,
     /// One reload runs at a time, so that an older pair cannot replace a newer.
     is_reloading: bool,
-    is_due_again: bool,
+    is_due: bool,
+    service: Option<Service>,
+    /// Until the last reload that was asked for has ended.
+    notice: Option<Reload>,
 }
 
 /// A terminal that has hung up no longer counts as one.
@@ -23,7 +27,28 @@ fn has_terminal() -> bool {
 
 impl OnHangup {
     pub fn new(certificate: Option<ServerCertificate>) -> Self {
-        Self { had_terminal: has_terminal(), certificate, is_reloading: false, is_due_again: false }
+        Self {
+            had_terminal: has_terminal(),
+            certificate,
+            is_reloading: false,
+            is_due: false,
+            service: None,
+            notice: None,
+        }
+    }
+
+    /// Tells `service` when each reload begins and ends.
+    pub fn reporting_to(self, service: Service) -> Self {
+        Self { service: Some(service), ..self }
+    }
+
+    fn advance(&mut self, cx: &mut Context<Reloaded>) {
+        if !self.is_reloading && std::mem::take(&mut self.is_due) {
+            self.reload(cx);
+        }
+        if !self.is_reloading {
+            self.notice = None;
+        }
     }
 
     fn reload(&mut self, cx: &mut Context<Reloaded>) {
@@ -53,20 +78,18 @@ impl Handler<Reloaded> for OnHangup {
     fn on_signal(&mut self, cx: &mut Context<Reloaded>, _: Signal) -> Result {
         if self.certificate.is_none() && self.had_terminal && !has_terminal() {
             cx.shutdown();
-        } else if self.is_reloading {
-            self.is_due_again = true;
-        } else {
-            self.reload(cx);
+            return Ok(());
         }
+        self.notice = self.service.as_ref().map(Service::reloading);
+        self.is_due = true;
+        self.advance(cx);
         Ok(())
     }
 
     fn on_message(&mut self, cx: &mut Context<Reloaded>, result: Reloaded) -> Result {
         report(result);
         self.is_reloading = false;
-        if std::mem::take(&mut self.is_due_again) {
-            self.reload(cx);
-        }
+        self.advance(cx);
         Ok(())
     }
 

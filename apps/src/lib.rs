@@ -9,5 +9,11 @@ mod program;
 #[doc(hidden)]
 pub mod server;
 mod stderr;
+#[cfg(not(unix))]
+#[path = "no_systemd.rs"]
+mod systemd;
 #[doc(hidden)]
 pub mod values;
+
+#[cfg(unix)]
+use maypole_handlers::systemd;

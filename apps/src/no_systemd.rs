@@ -1,7 +1,22 @@
-//! What stands in for `maypole_handlers::systemd` on Windows, where no socket is ever passed.
+//! What stands in for `maypole_handlers::systemd` on Windows, where no socket is ever passed and nobody is told anything.
 
 use maypole::{Endpoint, Error, ListenOptions, ListenerId, Scope};
 use std::io;
+
+#[derive(Debug, Clone)]
+pub struct Service;
+
+pub struct Reload;
+
+impl Service {
+    pub fn from_env() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn reloading(&self) -> Reload {
+        Reload
+    }
+}
 
 #[derive(Debug)]
 pub enum PassedListener {}

@@ -5,6 +5,9 @@ use std::net::SocketAddr;
 
 const V1_START: &[u8] = b"PROXY ";
 const LONGEST_V1: usize = 107;
+const V2_FIXED_LEN: usize = 16;
+/// The version and the command of a connection that the proxy makes for itself.
+const V2_LOCAL: u8 = 0x20;
 
 /// A layer that reads the PROXY protocol header, version 1 or 2, which HAProxy and other proxies send at the start of a
 /// connection. It needs the feature `proxy-protocol`.
@@ -62,16 +65,18 @@ fn parse(input: &[u8]) -> Result<Option<Header>> {
 }
 
 fn parse_v1(input: &[u8]) -> Result<Option<Header>> {
-    let Some(end) = input.iter().take(LONGEST_V1).position(|&byte| byte == b'\n') else {
+    // After this word anything may follow, even a bare line feed.
+    let is_unknown = input.starts_with(b"PROXY UNKNOWN ");
+    let is_end = |pair: &[u8]| pair[1] == b'\n' && (pair[0] == b'\r' || !is_unknown);
+    let Some(end) = input[..input.len().min(LONGEST_V1)].windows(2).position(is_end) else {
         return if input.len() < LONGEST_V1 {
             Ok(None)
         } else {
             Err(malformed(format_args!("it has over {LONGEST_V1} bytes")))
         };
     };
-    let line = &input[..=end];
-    // After this word anything may follow, in any number of parts.
-    if line.starts_with(b"PROXY UNKNOWN ") && line.ends_with(b"\r\n") {
+    let line = &input[..end + 2];
+    if is_unknown {
         return Ok(Some(Header { len: line.len(), source: None }));
     }
     let source = match v1::Header::try_from(line).map_err(malformed)?.addresses {
@@ -83,12 +88,17 @@ fn parse_v1(input: &[u8]) -> Result<Option<Header>> {
 }
 
 fn parse_v2(input: &[u8]) -> Result<Option<Header>> {
+    // The family of a local connection and all that follows are to be ignored, which `ppp` does not do.
+    if let Some([V2_LOCAL, rest @ ..]) = input.get(v2::PROTOCOL_PREFIX.len()..) {
+        let &[_family, high, low, ..] = rest else { return Ok(None) };
+        let len = V2_FIXED_LEN + usize::from(u16::from_be_bytes([high, low]));
+        return Ok((input.len() >= len).then_some(Header { len, source: None }));
+    }
     let header = match v2::Header::try_from(input) {
         Err(error) if error.is_incomplete() => return Ok(None),
         result => result.map_err(malformed)?,
     };
     let source = match header.addresses {
-        _ if header.command == v2::Command::Local => None,
         v2::Addresses::IPv4(ends) => Some((ends.source_address, ends.source_port).into()),
         v2::Addresses::IPv6(ends) => Some((ends.source_address, ends.source_port).into()),
         v2::Addresses::Unspecified | v2::Addresses::Unix(_) => None,

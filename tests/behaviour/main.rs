@@ -24,6 +24,8 @@ mod layout;
 mod lifecycle;
 mod listening;
 mod messages;
+#[cfg(target_os = "linux")] // Only there can a test take options away.
+mod missing_options;
 #[cfg(target_os = "linux")] // Only there can a test make a network of its own.
 mod multicast;
 mod overload;

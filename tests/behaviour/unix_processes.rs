@@ -143,3 +143,37 @@ fn a_child_on_a_terminal_is_typed_to_resized_and_hung_up() {
     let (_client, stream) = rig.accept();
     assert!(rig.order(move |cx| cx.resize_terminal(stream, 1, 1)).unwrap_err().to_string().contains("as a terminal"));
 }
+
+fn on_terminal(rig: &Rig, script: &str) -> StreamId {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", script]);
+    let options = ProcessOptions::new().terminal(24, 80);
+    rig.order(move |cx| cx.spawn_process_with(&mut command, &options)).unwrap().terminal.unwrap()
+}
+
+#[test]
+fn backspace_on_a_terminal_erases_a_whole_character() {
+    let rig = Rig::new(ignore);
+    let terminal = on_terminal(&rig, r#"stty -echo; printf '>'; read -r word; printf '<%s>' "$word"; read line"#);
+    assert_eq!(rig.read(1), b">");
+    rig.order(move |cx| cx.write(terminal, "café\x7fe\r"));
+    assert_eq!(rig.read(6), b"<cafe>");
+}
+
+#[test]
+fn a_child_on_a_terminal_gets_the_signals_that_its_parent_ignores() {
+    let status = in_own_process(|| {
+        for (signal, key) in [(libc::SIGINT, Some("\x03")), (libc::SIGHUP, None)] {
+            set_signal_action(signal, libc::SIG_IGN);
+            let rig = Rig::new(ignore);
+            let terminal = on_terminal(&rig, "printf '>'; while :; do sleep 0.01; done");
+            assert_eq!(rig.read(1), b">");
+            rig.order(move |cx| match key {
+                Some(key) => cx.write(terminal, key),
+                None => cx.close(terminal),
+            });
+            assert_eq!(until_exit(&rig).1.signal(), Some(signal));
+        }
+    });
+    assert!(status.success());
+}

@@ -167,3 +167,37 @@ fn a_link_anywhere_in_the_path_is_followed_when_it_is_pointed_elsewhere() {
     fs::write(at("v1/three"), "").unwrap();
     assert_follows("three");
 }
+
+#[test]
+fn a_file_that_is_written_under_another_name_is_reported() {
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [path, other_name] = folders.each_ref().map(|folder| folder.path().join("settings"));
+    fs::write(&other_name, "1").unwrap();
+    fs::hard_link(&other_name, &path).unwrap();
+    let watched = Watched::new(&path);
+    for text in ["2", "3"] {
+        fs::write(&other_name, text).unwrap();
+        watched.until("settings");
+    }
+}
+
+#[cfg(unix)] // The test maps the file with `mmap`.
+#[test]
+#[allow(unsafe_code)]
+fn a_file_that_is_written_through_memory_is_reported() {
+    use std::os::fd::AsRawFd;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("table");
+    fs::write(&path, "1").unwrap();
+    let file = fs::File::options().read(true).write(true).open(&path).unwrap();
+    let watched = Watched::new(&path);
+    // SAFETY: the file has the one byte that is mapped, and the map is checked before it is used.
+    unsafe {
+        let map = libc::mmap(std::ptr::null_mut(), 1, libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd(), 0);
+        assert_ne!(map, libc::MAP_FAILED);
+        map.cast::<u8>().write_volatile(b'2');
+        libc::msync(map, 1, libc::MS_SYNC);
+        libc::munmap(map, 1);
+    }
+    watched.until("table");
+}

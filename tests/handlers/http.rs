@@ -36,6 +36,8 @@ fn a_target_is_a_path_or_a_url() {
         ("GET http:///a", None),
         ("GET http://a:65536/", None),
         ("GET http://a:+1/", None),
+        ("GET http://user@a/", None),
+        ("GET http://a\\b/", None),
     ];
     for (start, expected) in cases {
         let target = parsed(&format!("{start} HTTP/1.1\r\nHost: a"), Target::of).ok();
@@ -145,6 +147,8 @@ fn a_browser_on_loopback_needs_a_local_name_or_an_allowed_one() {
         (request(""), Options::new(), 101),
         (browser("a.example"), Options::new().allow_host("a.example"), 101),
         (browser("a.example"), Options::new().allow_origin("http://a.example"), 101),
+        (browser("xn--bcher-kva.example"), Options::new().allow_host("Bücher.example"), 101),
+        (browser("xn--bcher-kva.example"), Options::new().allow_origin("http://bücher.example/"), 101),
         (browser("a.example"), Options::new(), 421),
         (browser("a.example"), Options::new().allow_origin("http://b.example"), 421),
     ];

@@ -59,8 +59,12 @@ fn files_that_were_joined_or_edited_lose_no_certificate() {
         format!("Bag Attributes\n    localKeyID: 01\nsubject=CN = é\n{one}Certificate:\n    Data:\n{other}\x1a"),
     ];
     for text in forms {
-        fs::write(files[0].path("both"), &text).unwrap();
-        assert!(tls::read_certificates(files[0].path("both")).unwrap() == expected, "{text}");
+        let marked = format!("\u{feff}{text}");
+        let utf_16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+        for bytes in [text.clone().into_bytes(), utf_16(u16::to_le_bytes), utf_16(u16::to_be_bytes)] {
+            fs::write(files[0].path("both"), bytes).unwrap();
+            assert!(tls::read_certificates(files[0].path("both")).unwrap() == expected, "{text}");
+        }
     }
 }
 
@@ -72,6 +76,7 @@ fn a_file_in_another_format_is_refused_with_the_way_to_convert_it() {
     let labelled = |label| cert.replace("CERTIFICATE", label).into_bytes();
     let cases = [
         ([cert.as_bytes(), &utf_16].concat(), "save it as UTF-8"),
+        ([&utf_16, cert.as_bytes()].concat(), "save it as UTF-8"),
         (tls::read_certificates(files.path("cert")).unwrap()[0].to_vec(), "-inform DER"),
         ([cert.as_bytes(), &labelled("TRUSTED CERTIFICATE")].concat(), "openssl x509"),
         (labelled("CERTIFICATE REQUEST"), "have it signed"),

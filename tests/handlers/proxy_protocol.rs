@@ -28,6 +28,14 @@ fn the_header_sets_the_peer_however_it_is_split_and_the_layer_steps_aside() {
         (v2(1, 0x21, &ends_v6), Some("[::7]:4321")),
         (v2(0, 0x11, &ends), None),
         (v2(0, 0, &[]), None),
+        (v2(0, 0x11, &[]), None),
+        (v2(0, 0x31, &ends), None),
+        (v2(0, 0xff, &[1]), None),
+        (v2(1, 0, &ends), None),
+        (v2(1, 0x31, &[0; 216]), None),
+        (b"PROXY UNKNOWN \xff\n\r \r\n".to_vec(), None),
+        (b"PROXY TCP4 192.0.2.7 192.0.2.1 0 0\r\n".to_vec(), Some("192.0.2.7:0")),
+        (b"PROXY TCP6 2001:DB8:0:0:0:0:0:7 ::ffff:192.0.2.1 1 2\r\n".to_vec(), Some("[2001:db8::7]:1")),
     ];
     for (header, peer) in cases {
         for piece in [1, 1000] {

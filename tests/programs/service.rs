@@ -2,10 +2,12 @@
 
 use crate::program::{Program, chat, echo, is_under_wine};
 use maypole_tests::*;
+use rustix::time::{ClockId, clock_gettime};
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 /// A program that was given a socket as systemd gives it, and the line that it printed.
 struct Activated(Child, String);
@@ -70,8 +72,13 @@ fn a_passed_socket_may_be_a_unix_one_or_named_for_the_page_but_must_be_a_listene
     assert!(read_all(browser).starts_with(b"HTTP/1.1 200 "));
 
     let (_listener, address) = listener();
-    for no_listener in [OwnedFd::from(udp_socket().0), connect(address).into()] {
-        let mut server = activate(echo(&[]), no_listener, "");
+    let cases: [(_, OwnedFd); 3] = [
+        (chat(&[]), udp_socket().0.into()),
+        (chat(&[]), connect(address).into()),
+        (echo(&[]), UnixDatagram::unbound().unwrap().into()),
+    ];
+    for (program, no_listener) in cases {
+        let mut server = activate(program, no_listener, "");
         assert_eq!(server.1, "");
         let stderr = std::io::read_to_string(server.0.stderr.take().unwrap()).unwrap();
         assert!(
@@ -136,5 +143,90 @@ fn sighup_reads_the_certificate_again_and_keeps_connections_and_a_good_pair() {
         send_signal(server.child.id(), libc::SIGHUP);
         assert!(log.any(|line| line.contains(said)));
         assert!(echoes(&mut trusted.secure(connect(address))) && echoes(&mut early));
+    }
+}
+
+#[test]
+fn the_echo_serves_a_passed_udp_socket_and_what_was_sent_before_it_started() {
+    if is_under_wine() {
+        return;
+    }
+    let (socket, address) = udp_socket();
+    let (client, _) = udp_socket();
+    client.send_to(b"early", address).unwrap();
+    let server = activate(echo(&[]), socket, "echo.socket");
+    assert_eq!(server.1, format!("listening on {address}"));
+    assert_eq!(receive(&client), b"early");
+}
+
+#[test]
+fn the_echo_serves_a_passed_socket_with_quic_and_after_a_crash_resets_its_client() {
+    if is_under_wine() || !cfg!(target_os = "linux") {
+        return;
+    }
+    let files = Certificates::default();
+    let (socket, address) = udp_socket();
+    let start = || activate(crate::tls::with_tls(echo(&[]), &files), socket.try_clone().unwrap(), "quic");
+    let server = start();
+    let mut tls = std::sync::Arc::unwrap_or_clone(files.client());
+    tls.alpn_protocols = vec![b"echo".into()];
+    let options = maypole::QuicOptions::new().server_name("localhost");
+    let rig = Rig::new(ignore);
+    let connection = rig.order(move |cx| cx.connect_quic(address, tls.into(), &options));
+    expect!(rig, Event::Connect(_));
+    let stream = rig.order(move |cx| cx.open_quic_stream(connection).inspect(|&stream| cx.write(stream, "one")));
+    assert_eq!(rig.read(3), b"one");
+
+    drop(server);
+    let _server = start();
+    let stream = stream.unwrap();
+    rig.order(move |cx| cx.write(stream, "two"));
+    let closed = rig.closed(stream).to_string();
+    assert!(closed.contains("the peer no longer knows the connection"), "{closed}");
+}
+
+#[test]
+fn the_echo_serves_one_passed_client_and_ends_with_it() {
+    if is_under_wine() {
+        return;
+    }
+    let (listener, address) = listener();
+    let mut client = connect(address);
+    client.write_all(b"PROXY UNKNOWN\r\nhello").unwrap();
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    let mut server = activate(echo(&["--proxy-protocol"]), listener.accept().unwrap().0, "connection");
+    assert_eq!(read_all(client), b"hello");
+    assert_eq!((server.1.as_str(), server.0.wait().unwrap().code()), ("", Some(0)));
+}
+
+#[test]
+fn each_sighup_is_a_reload_to_systemd_whether_it_succeeds_fails_or_has_nothing_to_do() {
+    if is_under_wine() {
+        return;
+    }
+    let files = Certificates::default();
+    for (index, mut command) in [echo(&[]), crate::tls::with_tls(echo(&[]), &files)].into_iter().enumerate() {
+        let path = files.path(&format!("notify-{index}"));
+        let manager = UnixDatagram::bind(&path).unwrap();
+        manager.set_read_timeout(Some(PATIENCE)).unwrap();
+        let next = || {
+            let mut message = [0; 64];
+            let len = manager.recv(&mut message).unwrap();
+            String::from_utf8_lossy(&message[..len]).into_owned()
+        };
+        command.env("NOTIFY_SOCKET", &path);
+        let (server, _) = Program::serve(command);
+        assert_eq!(next(), "READY=1");
+        for _ in 0..2 {
+            let before = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap();
+            send_signal(server.child.id(), libc::SIGHUP);
+            let time: u128 = next().strip_prefix("RELOADING=1\nMONOTONIC_USEC=").unwrap().parse().unwrap();
+            let after = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap();
+            assert!((before.as_micros()..=after.as_micros()).contains(&time));
+            assert_eq!(next(), "READY=1");
+            if index == 1 {
+                std::fs::write(files.path("key"), "no key").unwrap();
+            }
+        }
     }
 }

@@ -20,6 +20,8 @@ mod handlers;
 mod harness;
 mod hosts;
 mod hyper;
+mod hyper_endings;
+mod layer_requests;
 mod layered;
 mod orders;
 mod producers;

@@ -1,7 +1,7 @@
 //! QUIC streams and connections that end, time out or wait while data is on its way.
 
 use crate::prelude::*;
-use crate::quic::{Host, client_tls, connected};
+use crate::quic::{Host, client_tls, connected, server_tls};
 
 const MIB: usize = 1024 * 1024;
 
@@ -206,4 +206,48 @@ fn a_new_owner_gets_the_connection_before_its_first_stream() {
     client.send(&mut sim, connection, "early");
     sim.run_for(SECOND).unwrap();
     assert_eq!(*calls.borrow(), ["connection", "stream"]);
+}
+
+#[test]
+fn pings_keep_within_the_peers_idle_timeout() {
+    let impatient = QuicOptions::new().idle_timeout(2 * SECOND).keepalive(Duration::MAX);
+    for (server, client) in [(impatient.clone(), QuicOptions::new()), (QuicOptions::new(), impatient)] {
+        let (mut sim, server, client, _) = connected_with(server, client, 10 * MS);
+        sim.run_for(60 * SECOND).unwrap();
+        assert_eq!(server.all("connect").len(), 1);
+        assert!(server.all("close").is_empty() && client.all("close").is_empty());
+    }
+}
+
+#[test]
+fn a_restarted_server_resets_all_its_former_clients_unless_its_secret_is_another() {
+    let with_secret = |secret: u8| QuicOptions::new().reset_secret([secret; 32]);
+    let cases = [
+        (QuicOptions::new(), QuicOptions::new(), true),
+        (with_secret(1), with_secret(1), true),
+        (with_secret(1), with_secret(2), false),
+    ];
+    for (before, after, is_reset) in cases {
+        let mut sim = Sim::new(1);
+        sim.set_faults(Faults::none());
+        Host::server(&mut sim, before);
+        let client = Host::client(&mut sim);
+        let connections = [(); 20].map(|()| client.connect(&mut sim, "server:443"));
+        sim.run_for(SECOND).unwrap();
+        sim.crash("server");
+        sim.restart("server");
+        let listen = |event_loop: &mut EventLoop| {
+            let echo = event_loop.spawn(maypole_handlers::Echo);
+            event_loop.with(&echo, |_, cx| cx.listen_quic("0.0.0.0:443", server_tls(), &after))
+        };
+        sim.with("server", listen).unwrap().unwrap().unwrap();
+        for connection in connections {
+            client.send(&mut sim, connection, "still there?");
+        }
+        sim.run_for(50 * MS).unwrap();
+        for connection in connections {
+            assert_eq!(client.has_closed(connection), is_reset);
+            assert!(!is_reset || client.error(connection) == Some(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+        }
+    }
 }

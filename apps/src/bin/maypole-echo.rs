@@ -31,12 +31,14 @@ fn main() -> ExitCode {
     let Command { flags, udp, quic } = Command::parse();
     server::run(&flags, |server| {
         let echoes = server.group.each(|_, event_loop| event_loop.spawn(Echo));
-        let places = server.main_places(&flags, DEFAULT_ADDRESS);
+        let (udp, quic) = server.udp_places(&udp, &quic);
         // A client that does not read is slowed down and never dropped, even once it has half-closed.
         let options = StreamOptions::new().flush_timeout(Duration::MAX);
+        #[cfg(unix)]
+        server.adopt_client(&echoes[0], options.clone())?;
+        let places = server.main_places(&flags, DEFAULT_ADDRESS);
         server.listen(places, &echoes, options.clone())?;
-        server.note_udp_addresses(&[&udp[..], &quic].concat());
-        server.bind_udp(&udp, &echoes[0])?;
-        server.listen_quic(&quic, &echoes[0], "echo", options)
+        server.bind_udp(udp, &echoes[0])?;
+        server.listen_quic(quic, &echoes[0], "echo", options)
     })
 }

@@ -1,19 +1,19 @@
 //! What both servers do around their handler: flags, listeners, TLS, metrics and signals.
 
+mod datagrams;
+#[cfg(unix)]
+mod one_client;
 mod recording;
-#[cfg(not(unix))]
-#[path = "no_systemd.rs"]
-mod systemd;
+
+pub use datagrams::UdpPlaces;
 
 use crate::hangup::OnHangup;
-use crate::{program, values};
+use crate::{program, systemd, values};
 use maypole::{
     AddressLimit, ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions,
-    MemoryBudget, QuicOptions, Result, Signal, StreamOptions, UdpOptions,
+    MemoryBudget, QuicOptions, Result, Signal, StreamOptions,
 };
 use maypole_handlers::metrics::{self, Metrics};
-#[cfg(unix)]
-use maypole_handlers::systemd;
 use maypole_handlers::tls::{ServerCertificate, Tls};
 use maypole_handlers::{Monitor, ProxyProtocol, ShutdownOnCtrlC};
 use std::io::{self, Write};
@@ -115,11 +115,14 @@ pub struct Server {
     options: ListenOptions,
     /// With their real ports.
     bound: Vec<Endpoint>,
-    /// The addresses of all flags for TCP, and of all for UDP.
+    /// The addresses of all flags for TCP.
     tcp_addresses: Vec<Endpoint>,
-    udp_addresses: Vec<Endpoint>,
     /// Those that no protocol has claimed yet.
     passed: Vec<systemd::PassedListener>,
+    /// A passed UDP socket or connection has been claimed.
+    has_other_place: bool,
+    #[cfg(unix)]
+    has_proxy: bool,
     budget: Option<MemoryBudget>,
     certificate: Option<ServerCertificate>,
     /// With the same limits as `options`.
@@ -132,7 +135,9 @@ pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>)
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             log::warn!("cannot raise the limit on open files: {error}");
         }
-        let mut server = Server::new(flags, systemd::take_listeners()?)?;
+        let passed = systemd::take_listeners()?;
+        let service = systemd::Service::from_env()?;
+        let mut server = Server::new(flags, passed, &service)?;
         let metrics = server.places_named("metrics", flags.metrics.as_slice());
         match set_up(&mut server).and_then(|()| server.serve_metrics(metrics)) {
             // A handler has stopped already, and `run` says why.
@@ -141,10 +146,7 @@ pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>)
         }
 
         #[cfg(unix)]
-        {
-            let service = systemd::Service::from_env()?;
-            server.group.each(move |_, event_loop| event_loop.spawn(service.reporter()));
-        }
+        server.group.each(move |_, event_loop| event_loop.spawn(service.reporter()));
         if flags.recording.is_replay() {
             server.bound.clear();
         }
@@ -157,7 +159,7 @@ pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>)
 }
 
 impl Server {
-    fn new(flags: &Flags, passed: Vec<systemd::PassedListener>) -> Result<Self, Error> {
+    fn new(flags: &Flags, passed: Vec<systemd::PassedListener>, service: &systemd::Service) -> Result<Self, Error> {
         let mut options = ListenOptions::new();
         let mut quic = QuicOptions::new();
         if let Some(limit) = flags.max_connections.map(|most| ConnectionLimit::new(most.get())) {
@@ -197,7 +199,7 @@ impl Server {
         }
         group.first().spawn(ShutdownOnCtrlC);
         if cfg!(unix) {
-            group.first().spawn(OnHangup::new(certificate.clone()));
+            group.first().spawn(OnHangup::new(certificate.clone()).reporting_to(service.clone()));
         }
         Ok(Self {
             group,
@@ -205,8 +207,10 @@ impl Server {
             options,
             bound: Vec::new(),
             tcp_addresses: Vec::new(),
-            udp_addresses: Vec::new(),
+            has_other_place: false,
             passed,
+            #[cfg(unix)]
+            has_proxy: flags.proxy_protocol,
             budget,
             certificate,
             quic,
@@ -227,17 +231,13 @@ impl Server {
         }
     }
 
-    /// Those of `--listen` and all passed sockets that are left, or else `default`.
+    /// Those of `--listen` and all passed sockets that are left. With no such flag, and no passed socket for the
+    /// program's own protocol, `default`.
     pub fn main_places(&mut self, flags: &Flags, default: &str) -> Places {
-        let has_none = flags.listen.is_empty() && self.passed.is_empty();
+        let has_none = flags.listen.is_empty() && self.passed.is_empty() && !self.has_other_place;
         let addresses = if has_none { vec![default.into()] } else { flags.listen.clone() };
         self.tcp_addresses.extend_from_slice(&addresses);
         Places { addresses, passed: std::mem::take(&mut self.passed) }
-    }
-
-    /// Comes before `bind_udp` and `listen_quic`, with the addresses of both.
-    pub fn note_udp_addresses(&mut self, addresses: &[Endpoint]) {
-        self.udp_addresses.extend_from_slice(addresses);
     }
 
     fn serve_metrics(&mut self, places: Places) -> Result<(), Error> {
@@ -286,40 +286,6 @@ impl Server {
             }
             Ok(())
         })?
-    }
-
-    /// Gives the QUIC connections of `addresses` to `handler`, which is on the first loop. Their streams have `options`.
-    pub fn listen_quic<H: Handler>(
-        &mut self,
-        addresses: &[Endpoint],
-        handler: &Handle<H>,
-        protocol: &str,
-        options: StreamOptions,
-    ) -> Result<(), Error> {
-        let Some(certificate) = &self.certificate else { return Ok(()) };
-        let mut config = certificate.server_config()?;
-        config.alpn_protocols = vec![protocol.into()];
-        let config = Arc::new(config);
-        let options = self.quic.clone().stream(options.idle_timeout(self.idle_timeout));
-        for address in addresses {
-            let options = options.clone().v6_only(is_v6_only(address, &self.udp_addresses));
-            self.bound.push(self.group.first().with(handler, |_, cx| {
-                let listener = cx.listen_quic(address.clone(), config.clone(), &options)?;
-                cx.listener_addr(listener).map(Into::into)
-            })??);
-        }
-        Ok(())
-    }
-
-    /// Gives the datagrams of `addresses` to `handler`, which is on the first loop.
-    pub fn bind_udp<H: Handler>(&mut self, addresses: &[Endpoint], handler: &Handle<H>) -> Result<(), Error> {
-        for address in addresses {
-            let options = UdpOptions::new().v6_only(is_v6_only(address, &self.udp_addresses));
-            self.bound.push(self.group.first().with(handler, |_, cx| {
-                cx.bind_udp_with(address.clone(), &options).and_then(|socket| cx.local_addr(socket)).map(Into::into)
-            })??);
-        }
-        Ok(())
     }
 }
 

@@ -21,6 +21,7 @@ mod retry;
 pub(crate) mod sim;
 mod system;
 mod time;
+mod udp_source;
 
 pub(crate) use blocking::{Blocking, Job, Lookup, Wanted};
 pub(crate) use chunk::{Chunk, ChunkSource, Progress};
@@ -36,6 +37,7 @@ pub(crate) use reactor::{Event, Interest, Reactor, Readable, Token, Wait};
 pub use system::Signal;
 pub(crate) use system::{Isolation, Launch, System, TerminalSize};
 pub(crate) use time::TimeSource;
+pub(crate) use udp_source::UdpSource;
 
 use crate::base::id::StreamId;
 use std::fmt::Display;

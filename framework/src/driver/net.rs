@@ -45,6 +45,7 @@ pub(crate) trait Net {
     fn shutdown_write(&self, token: Token) -> io::Result<()>;
 
     fn bind_udp(&self, token: Token, at: SocketAddr, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()>;
+    fn adopt_udp(&self, token: Token, socket: Socket, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()>;
     fn control_udp(&self, token: Token, command: UdpCommand) -> io::Result<()>;
     /// Returns how many of the first `datagrams` were sent, which is at least one. An error is about the first.
     fn send(&self, token: Token, datagrams: &[Outgoing<'_>]) -> io::Result<usize>;

@@ -1,11 +1,12 @@
 //! What the OS's thread notes, until the handler reports it.
 
 use super::links::Resolved;
+use super::stamps::Stamp;
 use maypole::Address;
 use notify::event::ModifyKind;
 use notify::{Event, EventKind};
 use std::any::Any;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::{io, mem};
@@ -17,6 +18,8 @@ type Filter = Box<dyn Fn(&Path) -> bool + Send>;
 #[derive(Default)]
 pub(super) struct Changes {
     pub roots: BTreeSet<PathBuf>,
+    /// Each root as it was when it was last reported, or found changed.
+    pub stamps: BTreeMap<PathBuf, Option<Stamp>>,
     /// The links on the way to the roots.
     links: BTreeSet<PathBuf>,
     /// One of them, or a root, may have been replaced.
@@ -48,6 +51,11 @@ pub(super) struct Stale {
 impl Changes {
     pub fn set_paths(&mut self, paths: &[Resolved]) {
         self.roots = paths.iter().map(|path| path.root.clone()).collect();
+        self.stamps = self
+            .roots
+            .iter()
+            .map(|root| (root.clone(), self.stamps.remove(root).unwrap_or_else(|| Stamp::of(root))))
+            .collect();
         self.links = paths.iter().flat_map(|path| path.links.keys().cloned()).collect();
     }
 
@@ -83,6 +91,23 @@ impl Changes {
         let is_change = noted.map_err(|panic| self.panic = Some(panic)).unwrap_or(true);
         if let Some(waiter) = self.waiter.take_if(|_| is_change) {
             let _ = waiter.send(());
+        }
+    }
+
+    /// Does nothing if a report has covered the change since `old` was read.
+    pub fn on_new_stamp(&mut self, root: PathBuf, old: Option<Stamp>, new: Option<Stamp>) {
+        if let Some(stamp) = self.stamps.get_mut(&root).filter(|stamp| **stamp == old) {
+            *stamp = new;
+            self.on_event(Ok(Event::new(EventKind::Modify(ModifyKind::Any)).add_path(root)));
+        }
+    }
+
+    /// Comes before a report of `paths`, so that their changes are not found again.
+    pub fn renew_stamps(&mut self, paths: &[PathBuf]) {
+        for path in paths {
+            if let Some(stamp) = self.stamps.get_mut(path) {
+                *stamp = Stamp::of(path);
+            }
         }
     }
 

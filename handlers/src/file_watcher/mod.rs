@@ -1,10 +1,12 @@
 mod changes;
 mod links;
+mod stamps;
 
 use changes::Changes;
 use links::Resolved;
 use maypole::{Address, Context, Handler, Result, SendError, TimerId};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use stamps::Checker;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,6 +23,8 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 /// - A folder is watched recursively. Symbolic links inside it are not followed.
 /// - Each path is watched by name. The watch survives when the path is replaced, as when an editor saves a file. It
 ///   does not survive when the parent folder is replaced.
+/// - A file that you name is also checked twice a second, on a thread. That finds writes of which the OS says nothing:
+///   through a hard link, a bind mount, a memory map or a network file system.
 /// - If a symbolic link anywhere in a watched path gets a new target, the watch follows the link and reports a change.
 /// - Reported paths are absolute and sorted, with links resolved.
 /// - If more than 4,096 paths change at once, or the OS loses events, the report lists the watched paths instead.
@@ -36,6 +40,7 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 /// ```
 pub struct FileWatcher {
     watcher: RecommendedWatcher,
+    _checker: Checker,
     paths: Vec<Resolved>,
     changes: Arc<Mutex<Changes>>,
     report: Report,
@@ -108,7 +113,8 @@ impl FileWatcher {
                 _ => SendError::Gone(()),
             })
         });
-        Ok(Self { watcher, paths, changes, report, debounce: Duration::from_millis(100), pending: None })
+        let _checker = Checker::start(changes.clone())?;
+        Ok(Self { watcher, _checker, paths, changes, report, debounce: Duration::from_millis(100), pending: None })
     }
 
     /// Sets how long the files must stay unchanged before a report is sent. Default: 100 ms.
@@ -198,6 +204,7 @@ impl Handler for FileWatcher {
         self.renew_watches();
         let mut changes = lock(&self.changes);
         let paths = changes.list();
+        changes.renew_stamps(&paths);
         match if paths.is_empty() { Ok(()) } else { (self.report)(paths) } {
             Ok(()) => changes.on_reported(),
             Err(SendError::Full(())) => _ = self.pending.get_or_insert_with(|| (cx.set_timer(self.debounce), cx.now())),

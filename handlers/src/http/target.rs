@@ -1,6 +1,6 @@
 //! What a request asks for, and of whom.
 
-use super::authority::{Authority, decode_unreserved, default_port};
+use super::authority::{Authority, default_port};
 use maypole::{Error, ErrorKind};
 use std::net::SocketAddr;
 
@@ -40,12 +40,10 @@ impl Target {
             authority = Some(Authority::parse(rest).ok_or_else(|| malformed("CONNECT needs a host and a port"))?);
             rest = "";
         } else if !rest.starts_with('/') && (request.method, rest) != (Some("OPTIONS"), "*") {
-            let url = rest.split_once("://").and_then(|(scheme, rest)| Some((default_port(scheme)?, rest)));
-            let (port, after_scheme) = url.ok_or_else(|| malformed("the target is neither a path nor an HTTP URL"))?;
-            let (name, path) = after_scheme.split_at(after_scheme.find(['/', '?']).unwrap_or(after_scheme.len()));
-            let named = Authority::parse(name).ok_or_else(|| malformed("the target's host is malformed"))?;
+            let url = Authority::of_url(rest).filter(|(scheme, ..)| default_port(scheme).is_some());
+            let (_, named, path) = url.ok_or_else(|| malformed("the target is neither a path nor an HTTP URL"))?;
             // The URL's host takes the place of the header's.
-            authority = Some(Authority { port: named.port.or(Some(port)), ..named });
+            authority = Some(named);
             rest = path;
         }
         let (path, query) = rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query.to_owned())));
@@ -102,4 +100,27 @@ fn host_header(request: &httparse::Request<'_, '_>) -> Result<Option<Authority>,
         .and_then(Authority::parse)
         .map(Some)
         .ok_or_else(|| malformed("the Host header is malformed"))
+}
+
+fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
+}
+
+/// Undoes the escapes that mean nothing, such as `%7E` for `~`. The others stay, since `%2F` is not `/`.
+fn decode_unreserved(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut decoded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let digits = part.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        // After a stray percent sign, decoding could make a new escape.
+        let is_safe = !decoded.as_bytes()[decoded.len().saturating_sub(2)..].contains(&b'%');
+        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) if is_unreserved(byte) && is_safe => {
+                decoded.push(byte.into());
+                decoded.push_str(&part[2..]);
+            }
+            _ => decoded.extend(["%", part]),
+        }
+    }
+    decoded
 }

@@ -1,7 +1,7 @@
 use listenfd::ListenFd;
-use maypole::{Endpoint, Error, ListenOptions, ListenerId, Scope};
-use socket2::SockRef;
-use std::net::TcpListener;
+use maypole::{Endpoint, Error, ErrorKind, ListenOptions, ListenerId, Scope};
+use socket2::{SockRef, Socket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::{env, io};
 
@@ -9,33 +9,31 @@ const FIRST_DESCRIPTOR: usize = 3;
 /// Far more than any unit has. The count comes from the environment, and sizes a list.
 const MOST_LISTENERS: usize = 4096;
 
-/// A listening socket that was passed to the process at startup.
+/// A socket that was passed to the process at startup.
 #[derive(Debug)]
 pub struct PassedListener {
     name: String,
-    socket: Socket,
+    descriptor: usize,
+    socket: PassedSocket,
 }
 
+/// The kinds of socket that a loop can serve.
 #[derive(Debug)]
-enum Socket {
+#[non_exhaustive]
+pub enum PassedSocket {
+    /// From `ListenStream=` with a port.
     Tcp(TcpListener),
+    /// From `ListenStream=` with a path or an abstract name.
     Unix(UnixListener),
+    /// From `ListenDatagram=` with a port. Give it to [`Scope::adopt_udp`], or to `adopt_quic_listener`.
+    Udp(UdpSocket),
+    /// One TCP client, from `Accept=yes`. Give it to [`Scope::adopt`].
+    Connection(TcpStream),
 }
 
-impl Socket {
-    /// `Accept=yes` passes a connection, which `listenfd` takes for a listener.
-    fn is_connected(&self) -> bool {
-        let socket = match self {
-            Self::Tcp(listener) => SockRef::from(listener),
-            Self::Unix(listener) => SockRef::from(listener),
-        };
-        socket.peer_addr().is_ok()
-    }
-}
-
-/// Takes the TCP and Unix listeners that were passed to this process through `LISTEN_FDS` and `LISTEN_PID`.
+/// Takes the sockets that were passed to this process through `LISTEN_FDS` and `LISTEN_PID`.
 ///
-/// Fails if there are more than 4,096 descriptors, or if any of them is not such a listener.
+/// Fails if there are more than 4,096 descriptors, or if any of them is not a [`PassedSocket`].
 ///
 /// This removes both variables from the environment, so call it before starting any thread.
 pub fn take_listeners() -> io::Result<Vec<PassedListener>> {
@@ -48,24 +46,36 @@ pub fn take_listeners() -> io::Result<Vec<PassedListener>> {
     let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
     let mut names = names.split(':');
     let mut passed = ListenFd::from_env();
-    (0..passed.len())
-        .map(|index| {
-            Ok(PassedListener { socket: take(&mut passed, index)?, name: names.next().unwrap_or_default().into() })
-        })
-        .collect()
+    let mut all = Vec::new();
+    for index in 0..passed.len() {
+        let descriptor = FIRST_DESCRIPTOR + index;
+        let Some(socket) = take(&mut passed, index) else {
+            let problem = format!(
+                "descriptor {descriptor} of LISTEN_FDS is neither a TCP or UDP socket nor a Unix stream listener"
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        };
+        all.push(PassedListener { name: names.next().unwrap_or_default().into(), descriptor, socket });
+    }
+    Ok(all)
 }
 
-fn take(passed: &mut ListenFd, index: usize) -> io::Result<Socket> {
-    let socket = match passed.take_tcp_listener(index) {
-        Ok(listener) => listener.map(Socket::Tcp),
-        Err(_) => passed.take_unix_listener(index).ok().flatten().map(Socket::Unix),
-    };
-    socket.filter(|socket| !socket.is_connected()).ok_or_else(|| {
-        let descriptor = FIRST_DESCRIPTOR + index;
-        let problem =
-            format!("descriptor {descriptor} of LISTEN_FDS is no TCP or Unix listener; the unit needs ListenStream= and Accept=no");
-        io::Error::new(io::ErrorKind::InvalidInput, problem)
-    })
+fn take(passed: &mut ListenFd, index: usize) -> Option<PassedSocket> {
+    // `listenfd` takes a connection for a listener.
+    if let Ok(Some(listener)) = passed.take_tcp_listener(index) {
+        let socket = Socket::from(listener);
+        let is_listener = socket.peer_addr().is_err();
+        return Some(if is_listener {
+            PassedSocket::Tcp(socket.into())
+        } else {
+            PassedSocket::Connection(socket.into())
+        });
+    }
+    if let Ok(Some(socket)) = passed.take_udp_socket(index) {
+        return Some(PassedSocket::Udp(socket));
+    }
+    let listener = passed.take_unix_listener(index).ok()??;
+    SockRef::from(&listener).peer_addr().is_err().then_some(PassedSocket::Unix(listener))
 }
 
 impl PassedListener {
@@ -75,21 +85,37 @@ impl PassedListener {
         &self.name
     }
 
+    /// Returns the socket, to look at its kind.
+    pub fn socket(&self) -> &PassedSocket {
+        &self.socket
+    }
+
+    /// Returns the socket, for the kinds that [`adopt`](Self::adopt) does not take.
+    pub fn into_socket(self) -> PassedSocket {
+        self.socket
+    }
+
     /// Returns the socket's local address. A Unix socket with no file has an empty path.
     pub fn endpoint(&self) -> io::Result<Endpoint> {
         Ok(match &self.socket {
-            Socket::Tcp(listener) => listener.local_addr()?.into(),
-            Socket::Unix(listener) => Endpoint::unix(listener.local_addr()?.as_pathname().unwrap_or("".as_ref())),
+            PassedSocket::Tcp(listener) => listener.local_addr()?.into(),
+            PassedSocket::Unix(listener) => Endpoint::unix(listener.local_addr()?.as_pathname().unwrap_or("".as_ref())),
+            PassedSocket::Udp(socket) => socket.local_addr()?.into(),
+            PassedSocket::Connection(socket) => socket.local_addr()?.into(),
         })
     }
 
-    /// Adds the socket to the loop as a listener of the calling handler.
+    /// Adds a TCP or Unix listener to the loop, for the calling handler. Fails for any other kind of socket.
     ///
     /// After that listener closes, new clients wait until the program starts again.
     pub fn adopt(self, cx: &mut Scope, options: &ListenOptions) -> Result<ListenerId, Error> {
-        match self.socket {
-            Socket::Tcp(listener) => cx.adopt_listener(listener, options),
-            Socket::Unix(listener) => cx.adopt_unix_listener(listener, options),
-        }
+        let problem = match self.socket {
+            PassedSocket::Tcp(listener) => return cx.adopt_listener(listener, options),
+            PassedSocket::Unix(listener) => return cx.adopt_unix_listener(listener, options),
+            PassedSocket::Udp(_) => "a UDP socket; the unit needs ListenStream=",
+            PassedSocket::Connection(_) => "one client's connection; the unit needs Accept=no",
+        };
+        let message = format_args!("descriptor {} of LISTEN_FDS is no listener, but {problem}", self.descriptor);
+        Err(Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), message))
     }
 }

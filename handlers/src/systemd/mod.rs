@@ -1,5 +1,5 @@
-//! Support for systemd services: socket activation, readiness notification and the watchdog. It needs the feature
-//! `systemd`.
+//! Support for systemd services: socket activation, notices of readiness and reloads, and the watchdog. It needs the
+//! feature `systemd`.
 //!
 //! Outside systemd, there are no passed sockets and no notifications are sent.
 //!
@@ -21,5 +21,5 @@
 mod listeners;
 mod service;
 
-pub use listeners::{PassedListener, take_listeners};
-pub use service::{Reporter, Service};
+pub use listeners::{PassedListener, PassedSocket, take_listeners};
+pub use service::{Reload, Reporter, Service};

@@ -1,5 +1,6 @@
-use maypole::{Context, Handler, Result, TimerId};
-use std::collections::{BTreeSet, VecDeque};
+use maypole::{Address, Context, Handler, Result, TimerId};
+use rustix::time::{ClockId, clock_gettime};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,8 +11,9 @@ use std::{env, io};
 const REPORTS_PER_PERIOD: u32 = 4;
 /// The wait after the manager's queue was full.
 const RETRY: Duration = Duration::from_millis(50);
+const READY: &str = "READY=1";
 
-/// Sends systemd the readiness, watchdog and stopping notifications for a program's loops.
+/// Sends systemd the readiness, reload, watchdog and stopping notifications for a program's loops.
 ///
 /// It reports when all loops are ready, that all are still running, and when they are stopping. Clones refer to the
 /// same service.
@@ -35,8 +37,11 @@ struct State {
     silent: BTreeSet<usize>,
     is_ready: bool,
     is_stopping: bool,
+    reloads: usize,
     /// What is said only once, and so must not be lost.
-    unsent: VecDeque<&'static str>,
+    unsent: VecDeque<String>,
+    /// Of the reporters that are running, to have one try those again.
+    addresses: BTreeMap<usize, Address<()>>,
 }
 
 fn address(name: &OsStr) -> io::Result<SocketAddr> {
@@ -84,6 +89,32 @@ impl Service {
         Reporter { service: self.clone(), number, retry: None }
     }
 
+    /// Tells systemd that a reload has begun. Dropping the result tells it that the reload is over, however it went.
+    ///
+    /// With `Type=notify-reload`, call this for every SIGHUP, or `systemctl reload` waits and then fails.
+    pub fn reloading(&self) -> Reload {
+        let mut state = self.state();
+        state.reloads += 1;
+        if state.is_ready && !state.is_stopping {
+            // The time shows systemd that this follows its signal.
+            let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+            // The end of this reload stands for all that has not been sent.
+            state.unsent = [format!("RELOADING=1\nMONOTONIC_USEC={}", now.as_micros())].into();
+        }
+        drop(state);
+        self.send_soon();
+        Reload(self.clone())
+    }
+
+    fn send_soon(&self) {
+        if !self.send_unsent()
+            && let Some(reporter) = self.state().addresses.values().next()
+        {
+            // A full mailbox has such a message already.
+            let _ = reporter.send(());
+        }
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -114,11 +145,28 @@ impl Service {
         if state.silent.is_empty() {
             state.silent = state.reporters.clone();
             if !std::mem::replace(&mut state.is_ready, true) {
-                state.unsent.push_back("READY=1");
+                state.unsent.push_back(READY.into());
             } else if state.unsent.is_empty() {
                 self.send("WATCHDOG=1");
             }
         }
+    }
+}
+
+/// A reload that is under way. Made by [`Service::reloading`].
+#[derive(Debug)]
+#[must_use = "dropping it ends the reload"]
+pub struct Reload(Service);
+
+impl Drop for Reload {
+    fn drop(&mut self) {
+        let mut state = self.0.state();
+        state.reloads -= 1;
+        if state.reloads == 0 && state.is_ready && !state.is_stopping {
+            state.unsent.push_back(READY.into());
+        }
+        drop(state);
+        self.0.send_soon();
     }
 }
 
@@ -147,7 +195,13 @@ impl Handler for Reporter {
         if let Some(period) = self.service.0.watchdog {
             cx.set_interval(period / REPORTS_PER_PERIOD);
         }
+        self.service.state().addresses.insert(self.number, cx.address());
         self.service.report(self.number);
+        self.send_unsent(cx);
+        Ok(())
+    }
+
+    fn on_message(&mut self, cx: &mut Context, (): ()) -> Result {
         self.send_unsent(cx);
         Ok(())
     }
@@ -166,7 +220,7 @@ impl Handler for Reporter {
     fn on_shutdown(&mut self, cx: &mut Context) -> Result {
         let mut state = self.service.state();
         if !std::mem::replace(&mut state.is_stopping, true) {
-            state.unsent.push_back("STOPPING=1");
+            state.unsent.push_back("STOPPING=1".into());
         }
         drop(state);
         self.send_unsent(cx);
@@ -179,5 +233,6 @@ impl Drop for Reporter {
         let mut state = self.service.state();
         state.reporters.remove(&self.number);
         state.silent.remove(&self.number);
+        state.addresses.remove(&self.number);
     }
 }

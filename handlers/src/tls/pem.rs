@@ -8,6 +8,11 @@ use std::io::{self, Read};
 use std::path::Path;
 
 const LARGEST_FILE: usize = 4 * 1024 * 1024;
+/// A PEM file has none of these. They are UTF-16's zeros and two tags of DER when read as UTF-8, and two ASCII dashes and
+/// a reversed byte order mark when read as UTF-16.
+const NOT_TEXT: [char; 5] = ['\0', '\x02', '\x06', '\u{2d2d}', '\u{fffe}'];
+const NOT_TEXT_ADVICE: &str = "it is binary, or mixes encodings, and so is not PEM; if it is text, save it as UTF-8, \
+    and otherwise convert it with `openssl x509 -inform DER`, `openssl pkey -inform DER` or `openssl pkcs12 -nodes`";
 
 /// Reads all certificates from a PEM file of at most 4 MiB, in order. Fails if there are none. This blocks.
 pub fn read_certificates(path: impl AsRef<Path>) -> Result<Vec<CertificateDer<'static>>, Error> {
@@ -32,11 +37,12 @@ fn read<T>(path: &Path, what: &str, parse: impl FnOnce(&[u8]) -> Result<T, pem::
         return Err(failure(io::ErrorKind::FileTooLarge).caused_by(format!("the limit is {LARGEST_FILE} bytes")));
     }
     let invalid = |problem| failure(io::ErrorKind::InvalidData).caused_by(problem);
+    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     // Part of such a file may be PEM, and reading only that would lose the rest in silence.
-    if let Some(problem) = explain_binary(&bytes) {
-        return Err(invalid(problem.to_owned()));
+    if text.contains(NOT_TEXT) {
+        return Err(invalid(NOT_TEXT_ADVICE.to_owned()));
     }
-    let text = tidy(&String::from_utf8_lossy(&bytes));
+    let text = tidy(&text);
     if what == "certificate" && labels(&text).any(|label| label == "TRUSTED CERTIFICATE") {
         return Err(invalid("it has a TRUSTED CERTIFICATE; `openssl x509 -in FILE` prints the plain one".into()));
     }
@@ -57,20 +63,6 @@ fn tidy(text: &str) -> String {
 
 fn labels(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter_map(|line| line.strip_prefix("-----BEGIN ")?.strip_suffix("-----"))
-}
-
-fn explain_binary(bytes: &[u8]) -> Option<&'static str> {
-    // The tags of an integer and of an object identifier, which no text has and all DER does.
-    let is_der = |byte: &u8| matches!(byte, 2 | 6);
-    if bytes.windows(6).any(|part| part == b"-\0-\0-\0") {
-        Some("it is UTF-16, as PowerShell's `>` writes; save it as UTF-8")
-    } else if bytes.iter().any(is_der) {
-        Some(
-            "it is binary, or has a binary part, and so is not PEM; `openssl x509 -inform DER`, `openssl pkey -inform DER` or `openssl pkcs12 -nodes` converts it",
-        )
-    } else {
-        None
-    }
 }
 
 fn explain(error: &pem::Error, what: &str, text: &str) -> String {

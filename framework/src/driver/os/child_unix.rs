@@ -17,6 +17,7 @@ use std::{io, mem, ptr, thread};
 
 /// How often a child that is stopped is checked, where waiting returns for that too.
 const WHILE_STOPPED: Duration = Duration::from_millis(50);
+const LAST_SIGNAL: libc::c_int = 64;
 
 /// What the child does between `fork` and `exec`.
 struct SetUp {
@@ -62,7 +63,7 @@ fn blocks_signals() -> bool {
     unsafe {
         let mut blocked = mem::zeroed();
         libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &raw mut blocked);
-        (1..=64).any(|signal| libc::sigismember(&raw const blocked, signal) == 1)
+        (1..=LAST_SIGNAL).any(|signal| libc::sigismember(&raw const blocked, signal) == 1)
     }
 }
 
@@ -88,6 +89,10 @@ fn add_set_up(command: &mut Command, set_up: Weak<SetUp>) {
                 Isolation::Session | Isolation::Terminal(_) => check(libc::setsid())?,
             }
             if let Some(terminal) = &set_up.terminal {
+                // Under `nohup` or a shell's `&` it would inherit ignored signals, and survive Ctrl-C and a hang-up.
+                for signal in 1..=LAST_SIGNAL {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
                 process::ioctl_tiocsctty(terminal)?;
                 for standard in 0..3 {
                     check(libc::dup2(terminal.as_raw_fd(), standard))?;

@@ -111,6 +111,14 @@ impl Net for OsDriver {
         Ok(())
     }
 
+    fn adopt_udp(&self, token: Token, socket: Socket, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()> {
+        let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::Unsupported)?;
+        udp::prepare(&socket, address, binding, options)?;
+        self.batching.borrow_mut().prepare(&socket);
+        self.insert(token, socket, true);
+        Ok(())
+    }
+
     fn control_udp(&self, token: Token, command: UdpCommand) -> io::Result<()> {
         self.with(token, |entry| udp::command(&entry.socket, command))
     }

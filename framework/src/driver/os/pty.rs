@@ -4,7 +4,7 @@ use crate::driver::TerminalSize;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -22,6 +22,10 @@ pub(super) fn open(size: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let name = pty::ptsname(&master, Vec::new())?;
     let slave = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     resize(&slave, size)?;
+    let mut modes = tcgetattr(&slave)?;
+    // Otherwise backspace erases only the last byte of a character.
+    modes.input_modes |= InputModes::IUTF8;
+    tcsetattr(&slave, OptionalActions::Now, &modes)?;
     // Above the standard streams, which are replaced in the child before it is used.
     Ok((master, fcntl_dupfd_cloexec(slave, 3)?))
 }

@@ -1,10 +1,12 @@
 //! Stream sockets, and where the platforms differ about them.
 
 use super::inject::{self, Call};
+use super::sockopt::optional;
 use crate::driver::{Binding, Keepalive, SocketOptions};
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Shutdown, SocketAddr};
+use std::sync::Once;
 use std::time::Duration;
 
 /// A host written in C does not ignore SIGPIPE. Apple's older systems need a socket option too: see `prepare`.
@@ -17,7 +19,7 @@ pub(super) fn listen(address: SocketAddr, binding: Binding, options: &SocketOpti
     let socket = open(&address.into(), options)?;
     // Windows rebinds at once anyway, and there the option would let a second server steal the port.
     if cfg!(unix) {
-        socket.set_reuse_address(true)?;
+        optional(socket.set_reuse_address(true))?;
     }
     if address.is_ipv6() {
         socket.set_only_v6(binding.v6_only)?;
@@ -194,7 +196,7 @@ pub(super) fn prepare(socket: &Socket, options: &SocketOptions) -> io::Result<()
 
 fn set_stream_options(socket: &Socket, options: &SocketOptions) -> io::Result<()> {
     // Otherwise a peer's urgent byte is lost, or waits unread and keeps a level-triggered poller firing.
-    socket.set_out_of_band_inline(true)?;
+    optional(socket.set_out_of_band_inline(true))?;
     #[cfg(target_vendor = "apple")]
     socket.set_nosigpipe(true)?;
     configure(socket, options)
@@ -203,13 +205,18 @@ fn set_stream_options(socket: &Socket, options: &SocketOptions) -> io::Result<()
 pub(super) fn configure(socket: &Socket, options: &SocketOptions) -> io::Result<()> {
     inject::before(Call::Configure)?;
     let fitted = |size: usize| size.min(i32::MAX as usize);
-    options.nodelay.map_or(Ok(()), |nodelay| socket.set_tcp_nodelay(nodelay))?;
-    options.send_buffer.map_or(Ok(()), |size| socket.set_send_buffer_size(fitted(size)))?;
-    options.receive_buffer.map_or(Ok(()), |size| socket.set_recv_buffer_size(fitted(size)))?;
+    optional(options.nodelay.map_or(Ok(()), |nodelay| socket.set_tcp_nodelay(nodelay)))?;
+    optional(options.send_buffer.map_or(Ok(()), |size| socket.set_send_buffer_size(fitted(size))))?;
+    optional(options.receive_buffer.map_or(Ok(()), |size| socket.set_recv_buffer_size(fitted(size))))?;
     if let Some(timeout) = options.delivery_timeout {
-        set_delivery_timeout(socket, Some(timeout).filter(|&timeout| timeout != Duration::MAX))?;
+        // The stream works without it, and a warning for each would let peers flood the log.
+        static WARNING: Once = Once::new();
+        let result = set_delivery_timeout(socket, Some(timeout).filter(|&timeout| timeout != Duration::MAX));
+        if let Err(error) = unless_peer_has_closed(result) {
+            WARNING.call_once(|| log::warn!("`delivery_timeout` has no effect on this system: {error}"));
+        }
     }
-    options.keepalive.map_or(Ok(()), |idle| set_keepalive(socket, Keepalive::after(idle)))
+    optional(options.keepalive.map_or(Ok(()), |idle| set_keepalive(socket, Keepalive::after(idle))))
 }
 
 fn set_keepalive(socket: &Socket, keepalive: Option<Keepalive>) -> io::Result<()> {
@@ -250,19 +257,13 @@ fn set_delivery_timeout(socket: &Socket, timeout: Option<Duration>) -> io::Resul
     const TCP_RXT_CONNDROPTIME: i32 = 0x80;
     const TCP_MAXRT: i32 = 5;
     let seconds = timeout.map_or(0, |timeout| timeout.as_millis().div_ceil(1000).clamp(1, 86_400) as i32);
-    let result = if cfg!(target_vendor = "apple") {
+    if cfg!(target_vendor = "apple") {
         super::sockopt::set(socket, IPPROTO_TCP, TCP_RXT_CONNDROPTIME, seconds)
     } else if cfg!(windows) {
         super::sockopt::set(socket, IPPROTO_TCP, TCP_MAXRT, seconds)
     } else {
         Err(ErrorKind::Unsupported.into())
-    };
-    // The stream works without it, and a warning for each would let peers flood the log.
-    static WARNING: std::sync::Once = std::sync::Once::new();
-    if let Err(error) = unless_peer_has_closed(result) {
-        WARNING.call_once(|| log::warn!("`delivery_timeout` has no effect on this system: {error}"));
     }
-    Ok(())
 }
 
 pub(super) fn reset_on_close(socket: &Socket) {

@@ -1,9 +1,27 @@
-//! Socket options that `socket2` lacks.
+//! Socket options that `socket2` lacks, or that a system may.
 
 #![allow(unsafe_code)]
 
 use socket2::Socket;
 use std::io;
+
+/// For an option that a socket works without. Old kernels, emulators and sandboxes lack some.
+pub(super) fn optional(result: io::Result<()>) -> io::Result<()> {
+    #[cfg(unix)]
+    const UNKNOWN: &[i32] = &[libc::ENOPROTOOPT, libc::EOPNOTSUPP, libc::ENOSYS, libc::EINVAL];
+    #[cfg(windows)]
+    const UNKNOWN: &[i32] = {
+        use windows_sys::Win32::Networking::WinSock::{WSAEINVAL, WSAENOPROTOOPT, WSAEOPNOTSUPP};
+        &[WSAENOPROTOOPT, WSAEOPNOTSUPP, WSAEINVAL]
+    };
+    match result {
+        Err(error) if error.raw_os_error().is_some_and(|code| UNKNOWN.contains(&code)) => {
+            log::debug!("a socket goes without an option that this system lacks: {error}");
+            Ok(())
+        }
+        result => result,
+    }
+}
 
 /// Sets an option that takes an integer.
 #[cfg(unix)]

@@ -1,20 +1,21 @@
 //! UDP sockets.
 
+use super::sockopt::optional;
 use super::{control, socket};
 use crate::driver::{Interface, SocketOptions, UdpBinding, UdpCommand};
 use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+/// That of every system. An option is set only if it differs, so that a system without it fails only those who ask.
+const DEFAULT_MULTICAST_TTL: u8 = 1;
+
 pub(super) fn bind(address: SocketAddr, binding: &UdpBinding, options: &SocketOptions) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    socket.set_nonblocking(true)?;
-    // macOS sends no datagram that is larger than the buffer, which starts at 9 KiB.
-    if cfg!(target_vendor = "apple") {
-        socket.set_send_buffer_size(128 * 1024)?;
+    prepare(&socket, address, binding, options)?;
+    if binding.broadcast {
+        socket.set_broadcast(true)?;
     }
-    socket::configure(&socket, options)?;
-    socket.set_broadcast(binding.broadcast)?;
     if binding.is_shared {
         socket.set_reuse_address(true)?;
         // There the first option is not enough for two sockets to receive one broadcast.
@@ -22,33 +23,54 @@ pub(super) fn bind(address: SocketAddr, binding: &UdpBinding, options: &SocketOp
         socket.set_reuse_port(true)?;
     }
     if address.is_ipv4() { configure_v4(&socket, binding) } else { configure_v6(&socket, binding) }?;
-    #[cfg(target_os = "linux")]
-    if binding.is_unfragmented {
-        forbid_fragments(&socket, address.is_ipv6())?;
-    }
-    if address.ip().to_canonical().is_unspecified() {
-        control::ask_for_destinations(&socket, address.is_ipv6());
-    }
     socket.bind(&address.into()).map_err(|error| socket::explain(error, address))?;
     Ok(socket)
+}
+
+/// What every UDP socket of the loop needs, whoever has bound it.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub(super) fn prepare(
+    socket: &Socket,
+    address: SocketAddr,
+    binding: &UdpBinding,
+    options: &SocketOptions,
+) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    // macOS sends no datagram that is larger than the buffer, which starts at 9 KiB.
+    if cfg!(target_vendor = "apple") {
+        socket.set_send_buffer_size(128 * 1024)?;
+    }
+    socket::configure(socket, options)?;
+    #[cfg(target_os = "linux")]
+    if binding.is_unfragmented {
+        forbid_fragments(socket, address.is_ipv6())?;
+    }
+    if address.ip().to_canonical().is_unspecified() {
+        control::ask_for_destinations(socket, address.is_ipv6());
+    }
+    Ok(())
 }
 
 /// An IPv6 socket can send over IPv4 too.
 #[cfg(target_os = "linux")]
 fn forbid_fragments(socket: &Socket, is_v6: bool) -> io::Result<()> {
     if is_v6 {
-        super::sockopt::set(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
+        optional(super::sockopt::set(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE))?;
     }
-    super::sockopt::set(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
+    optional(super::sockopt::set(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE))
 }
 
 fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
     binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.into()))?;
-    socket.set_multicast_ttl_v4(binding.multicast_ttl.into())?;
-    socket.set_multicast_loop_v4(binding.multicast_loop)?;
+    if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
+        socket.set_multicast_ttl_v4(binding.multicast_ttl.into())?;
+    }
+    if !binding.multicast_loop {
+        socket.set_multicast_loop_v4(false)?;
+    }
     // Otherwise it would receive every group that any socket of the machine has joined.
     #[cfg(target_os = "linux")]
-    socket.set_multicast_all_v4(false)?;
+    optional(socket.set_multicast_all_v4(false))?;
     match binding.multicast_interface {
         Interface::Any => Ok(()),
         interface => socket.set_multicast_if_v4(&v4(interface)?),
@@ -58,11 +80,14 @@ fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
 fn configure_v6(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
     socket.set_only_v6(binding.v6_only)?;
     binding.ttl.map_or(Ok(()), |hops| socket.set_unicast_hops_v6(hops.into()))?;
-    socket.set_multicast_hops_v6(binding.multicast_ttl.into())?;
-    socket.set_multicast_loop_v6(binding.multicast_loop)?;
-    // Kernels before 4.20 lack the option.
+    if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
+        socket.set_multicast_hops_v6(binding.multicast_ttl.into())?;
+    }
+    if !binding.multicast_loop {
+        socket.set_multicast_loop_v6(false)?;
+    }
     #[cfg(target_os = "linux")]
-    let _ = socket.set_multicast_all_v6(false);
+    optional(socket.set_multicast_all_v6(false))?;
     match binding.multicast_interface {
         Interface::Any => Ok(()),
         interface => socket.set_multicast_if_v6(v6(interface)?),

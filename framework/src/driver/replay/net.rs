@@ -199,6 +199,10 @@ impl Net for Journal {
         self.open_socket(Op::Bind, token, || self.inner.bind_udp(token, at, binding, options))
     }
 
+    fn adopt_udp(&self, token: Token, socket: Socket, binding: &UdpBinding, options: &SocketOptions) -> io::Result<()> {
+        self.open_socket(Op::Bind, token, || self.inner.adopt_udp(token, socket, binding, options))
+    }
+
     fn control_udp(&self, token: Token, command: UdpCommand) -> io::Result<()> {
         self.control(token, || self.inner.control_udp(token, command))
     }

@@ -83,6 +83,10 @@ impl Net for SimDriver {
         self.open(token, |world| world.bind_udp(self.host, at, binding, options))
     }
 
+    fn adopt_udp(&self, _: Token, _: Socket, _: &UdpBinding, _: &SocketOptions) -> io::Result<()> {
+        unsupported("a real socket")
+    }
+
     fn control_udp(&self, token: Token, command: UdpCommand) -> io::Result<()> {
         self.with(token, |world, id| world.control_udp(id, command))
     }

@@ -4,9 +4,9 @@ use super::Scope;
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::StreamId;
-use crate::driver::{Interface, Output, Route, UdpCommand};
+use crate::driver::{Interface, Output, Route, UdpCommand, UdpSource};
 use crate::stream::UdpOptions;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 /// # UDP
 ///
@@ -23,7 +23,12 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`bind_udp`](Self::bind_udp), with options.
     pub fn bind_udp_with(&mut self, at: impl Into<Endpoint>, options: &UdpOptions) -> Result<StreamId, Error> {
-        self.state.streams.bind_udp(self.me, &at.into(), options).map(StreamId)
+        self.state.streams.open_udp(self.me, UdpSource::Bind(at.into()), options).map(StreamId)
+    }
+
+    /// Adds an already bound UDP socket to the loop. Of `options`, only the [stream's](UdpOptions::stream) apply.
+    pub fn adopt_udp(&mut self, socket: UdpSocket, options: &UdpOptions) -> Result<StreamId, Error> {
+        self.state.streams.open_udp(self.me, UdpSource::Adopt(socket), options).map(StreamId)
     }
 
     /// Connects the socket to `peer`, so that it receives datagrams from that address only.

@@ -4,7 +4,9 @@ use super::Scope;
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::{ListenerId, StreamId};
+use crate::driver::UdpSource;
 use crate::source::quic::{Quic, QuicInfo, QuicOptions, QuicSource};
+use std::net::UdpSocket;
 use std::sync::Arc;
 
 /// # QUIC
@@ -31,8 +33,27 @@ impl<A: ?Sized> Scope<'_, A> {
         tls: Arc<rustls::ServerConfig>,
         options: &QuicOptions,
     ) -> Result<ListenerId, Error> {
+        self.open_quic_listener(UdpSource::Bind(at.into()), &tls, options)
+    }
+
+    /// Like [`listen_quic`](Self::listen_quic), on an already bound UDP socket.
+    pub fn adopt_quic_listener(
+        &mut self,
+        socket: UdpSocket,
+        tls: Arc<rustls::ServerConfig>,
+        options: &QuicOptions,
+    ) -> Result<ListenerId, Error> {
+        self.open_quic_listener(UdpSource::Adopt(socket), &tls, options)
+    }
+
+    fn open_quic_listener(
+        &mut self,
+        source: UdpSource,
+        tls: &rustls::ServerConfig,
+        options: &QuicOptions,
+    ) -> Result<ListenerId, Error> {
         let budget = self.state.streams.memory_budget().clone();
-        self.state.quic.listen(&mut self.state.listeners, self.me, &at.into(), &tls, options, budget).map(ListenerId)
+        self.state.quic.listen(&mut self.state.listeners, self.me, source, tls, options, budget).map(ListenerId)
     }
 
     /// Starts a QUIC connection, and returns at once. It gets `on_connect`, or else `on_close` with the reason.

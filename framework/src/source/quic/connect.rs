@@ -9,11 +9,11 @@ use super::socket::Socket;
 use crate::base::endpoint::{Endpoint as Place, Place as PlaceKind};
 use crate::base::error::{BoxError, ErrorKind, Result};
 use crate::base::table::{Index, Key};
-use crate::driver::{Lookup, Token, Wanted};
+use crate::driver::{Lookup, Token, UdpSource, Wanted};
 use crate::stream::Streams;
 use crate::sync::remote::{Notice, Remote};
-use quinn_proto::ClientConfig;
 use quinn_proto::crypto::rustls::QuicClientConfig;
+use quinn_proto::{ClientConfig, EndpointConfig};
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -134,8 +134,9 @@ impl Quic {
         address.set_ip(if address.ip().to_canonical() == any { loopback } else { address.ip().to_canonical() });
         let key = self.endpoints.next_key();
         // It stays unconnected, so that the machine's own address can change.
-        let socket = Socket::bind(&self.driver, Token::Quic(key.index()), (any, 0).into(), true)?;
-        let mut endpoint = Endpoint::new(socket, None, self.next_seed());
+        let source = UdpSource::Bind(SocketAddr::new(any, 0).into());
+        let socket = Socket::open(&self.driver, Token::Quic(key.index()), source, true)?;
+        let mut endpoint = Endpoint::new(socket, EndpointConfig::default(), None, self.next_seed());
         let now = self.driver.now();
         let attempt = connection.with_dialer(|dialer| -> Result<_> {
             let config = dialer.config.clone().ok_or("there is no TLS configuration")?;

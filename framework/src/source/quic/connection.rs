@@ -5,6 +5,7 @@
 use super::Agenda;
 use super::connect::Dialer;
 use super::info::{Loss, QuicInfo};
+use super::keepalive::Keepalive;
 use super::listen::Admission;
 use super::memory::Memory;
 use super::options::{ConnectionSettings, DATAGRAM_BUFFER};
@@ -103,6 +104,7 @@ pub(super) struct Connection {
     pub has_reported_loss: Cell<bool>,
     pub close_code: RefCell<Option<(VarInt, Bytes)>>,
     pub memory: Memory,
+    pub keepalive: Keepalive,
     agenda: Rc<Agenda>,
     /// It is in the agenda.
     pub is_scheduled: Cell<bool>,
@@ -130,6 +132,7 @@ impl Connection {
             has_reported_loss: Cell::new(false),
             close_code: RefCell::new(None),
             memory: Memory::default(),
+            keepalive: Keepalive::new(now),
             agenda: agenda.clone(),
             is_scheduled: Cell::new(false),
             has_arrivals: Cell::new(false),

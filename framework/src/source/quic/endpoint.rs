@@ -27,11 +27,10 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     /// `seed` makes a simulation repeatable. It must be `None` anywhere else, since quinn's secrets come from it.
-    pub fn new(socket: Socket, server: Option<ServerConfig>, seed: Option<u64>) -> Self {
+    pub fn new(socket: Socket, config: EndpointConfig, server: Option<ServerConfig>, seed: Option<u64>) -> Self {
         let seed = seed.map(|seed| std::array::from_fn(|index| seed.to_le_bytes()[index % 8]));
-        let config = Arc::new(EndpointConfig::default());
         Self {
-            protocol: quinn_proto::Endpoint::new(config, server.map(Arc::new), socket.can_probe(), seed),
+            protocol: quinn_proto::Endpoint::new(Arc::new(config), server.map(Arc::new), socket.can_probe(), seed),
             socket,
             connections: BTreeMap::new(),
             acceptor: None,

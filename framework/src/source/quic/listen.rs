@@ -5,13 +5,12 @@ use super::endpoint::Endpoint;
 use super::info::Loss;
 use super::options::{ConnectionSettings, QuicOptions};
 use super::socket::Socket;
-use super::{Agenda, Quic};
-use crate::base::endpoint::Endpoint as Place;
+use super::{Agenda, Quic, resets};
 use crate::base::error::{Error, Result, catch};
 use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
 use crate::buffer::{MemoryBudget, MemoryCharge};
-use crate::driver::Token;
+use crate::driver::{Token, UdpSource};
 use crate::source::listener::{Listeners, QuicListener};
 use crate::stream::{AddressLimit, ConnectionLimit};
 use quinn_proto::crypto::rustls::QuicServerConfig;
@@ -120,7 +119,7 @@ impl Quic {
         &mut self,
         listeners: &mut Listeners,
         owner: Index,
-        place: &Place,
+        source: UdpSource,
         tls: &rustls::ServerConfig,
         options: &QuicOptions,
         budget: MemoryBudget,
@@ -130,17 +129,14 @@ impl Quic {
         // A listener that has just been closed may still have the port.
         self.close_listeners();
         let key = self.endpoints.next_key();
-        let mut socket = None;
-        let bind = |at| {
-            Socket::bind(&self.driver, Token::Quic(key.index()), at, options.v6_only).map(|bound| socket = Some(bound))
-        };
-        let bound = place.bind_first(&*self.driver, bind);
-        let socket = bound.and_then(|_| socket.ok_or(std::io::ErrorKind::NotConnected.into()));
+        let place = source.to_string();
+        let socket = Socket::open(&self.driver, Token::Quic(key.index()), source, options.v6_only);
         let socket = socket.map_err(|error| Error::io(format_args!("cannot listen for QUIC on {place}"), error))?;
 
         let open = Box::new(Open { agenda: self.agenda.clone(), endpoint: key });
         let listener = listeners.add_quic(owner, QuicListener { address: socket.address, _open: open });
-        let mut endpoint = Endpoint::new(socket, Some(config), self.next_seed());
+        let keys = resets::endpoint_config(options.reset_secret.as_ref(), &self.driver, socket.address);
+        let mut endpoint = Endpoint::new(socket, keys, Some(config), self.next_seed());
         endpoint.acceptor = Some(Acceptor {
             listener,
             settings: options.for_connections(),

@@ -8,6 +8,7 @@ mod connect;
 mod connection;
 mod endpoint;
 mod info;
+mod keepalive;
 mod listen;
 mod memory;
 mod options;
@@ -15,6 +16,7 @@ mod receive;
 #[cfg(feature = "record")]
 mod recorded;
 mod report;
+mod resets;
 mod seam;
 mod send;
 mod socket;

@@ -1,6 +1,8 @@
 //! The settings of QUIC, and what quinn is given for them.
 
 use super::congestion;
+use super::keepalive::PINGS_PER_TIMEOUT;
+use super::resets::Secret;
 use crate::source::quic::seam::ChannelSettings;
 use crate::stream::{AddressLimit, ConnectionLimit, StreamOptions};
 use quinn_proto::{IdleTimeout, TransportConfig, VarInt};
@@ -27,6 +29,7 @@ pub struct QuicOptions {
     pub(super) address_limit: Option<AddressLimit>,
     pub(super) handshakes: usize,
     pub(super) v6_only: bool,
+    pub(super) reset_secret: Option<Secret>,
 }
 
 impl Default for QuicOptions {
@@ -43,6 +46,7 @@ impl Default for QuicOptions {
             address_limit: None,
             handshakes: 256,
             v6_only: false,
+            reset_secret: None,
         }
     }
 }
@@ -60,8 +64,8 @@ impl QuicOptions {
         self
     }
 
-    /// Sends a ping after this long without a packet, or after a third of the idle timeout if that is less.
-    /// Default: 10 s.
+    /// Sends a ping after this long without a packet, or after a third of either end's idle timeout if that is
+    /// less. Default: 10 s.
     ///
     /// With pings, only a dead peer times out, and routers keep the path open. [`Duration::MAX`] disables them.
     pub fn keepalive(mut self, interval: Duration) -> Self {
@@ -132,16 +136,22 @@ impl QuicOptions {
         self
     }
 
+    /// For a listener: the secret with which, after a restart on the same address, it tells its former clients at once
+    /// that their connections are gone. Use at least 16 random bytes, and give no two running servers the same.
+    ///
+    /// On Linux the default lasts until the machine is rebooted or renamed. Elsewhere there is none, and those clients
+    /// wait for their idle timeout.
+    pub fn reset_secret(mut self, secret: impl AsRef<[u8]>) -> Self {
+        self.reset_secret = Some(Secret::new(secret.as_ref()));
+        self
+    }
+
     pub(super) fn transport(&self) -> Arc<TransportConfig> {
-        // To QUIC, zero means never.
-        let finite = |time: Duration| (time < LONGEST_TIME).then(|| time.max(Duration::from_millis(1)));
-        let keepalive = finite(self.keepalive).and_then(|interval| finite(interval.min(self.idle_timeout / 3)));
         // quinn tells the peer of free places only once they are over an eighth of its limit. The loop keeps the exact one.
         let streams = VarInt::from_u32(self.streams + self.streams / 7);
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(finite(self.idle_timeout).and_then(|time| IdleTimeout::try_from(time).ok()))
-            .keep_alive_interval(keepalive)
             .congestion_controller_factory(Arc::new(congestion::Factory::default()))
             .max_concurrent_bidi_streams(streams)
             .max_concurrent_uni_streams(streams)
@@ -160,6 +170,7 @@ impl QuicOptions {
             window: self.window as usize,
             stream_limit: self.streams,
             handshake_timeout: self.handshake_timeout,
+            keepalive: finite(self.keepalive).and_then(|time| finite(time.min(self.idle_timeout / PINGS_PER_TIMEOUT))),
         }
     }
 }
@@ -172,4 +183,10 @@ pub(super) struct ConnectionSettings {
     pub window: usize,
     pub stream_limit: u32,
     pub handshake_timeout: Duration,
+    pub keepalive: Option<Duration>,
+}
+
+/// Never zero, which to QUIC means never.
+fn finite(time: Duration) -> Option<Duration> {
+    (time < LONGEST_TIME).then(|| time.max(Duration::from_millis(1)))
 }

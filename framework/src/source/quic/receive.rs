@@ -45,6 +45,7 @@ impl Quic {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 let connection = endpoint.connections.get(&handle).and_then(|&key| self.connections.get(key));
                 if let Some(connection) = connection.cloned() {
+                    connection.keepalive.restart(now);
                     connection.on_packet(event, len);
                     self.report_events(&connection, streams);
                 }
@@ -94,6 +95,9 @@ impl Quic {
             match event {
                 Event::Connected => {
                     connection.handshake.set(Handshake::Finished);
+                    if let Some(interval) = connection.settings.keepalive {
+                        connection.with_protocol(|protocol| connection.keepalive.start(interval, protocol));
+                    }
                     if let Role::Client(dialer) = &mut *connection.role.borrow_mut() {
                         *dialer = None;
                     }
@@ -185,6 +189,10 @@ impl Connection {
 
     pub fn on_timer(&self, now: Instant) {
         self.guard(|protocol| protocol.handle_timeout(now));
+        if self.keepalive.next_ping().is_some_and(|due| due <= now) {
+            self.keepalive.restart(now);
+            self.with_protocol(quinn_proto::Connection::ping);
+        }
         self.schedule();
     }
 

@@ -136,7 +136,8 @@ impl Connection {
         let drain = if let Stage::Draining(until) = self.stage.get() { Some(until) } else { None };
         let attempt = self.with_dialer(|dialer| dialer.next_attempt).flatten();
         let protocol = self.with_protocol(quinn_proto::Connection::poll_timeout).flatten();
-        [protocol, self.handshake_deadline(), attempt, drain].into_iter().flatten().min()
+        let ping = self.keepalive.next_ping().filter(|_| !self.is_lost() && !self.has_ended());
+        [protocol, self.handshake_deadline(), attempt, drain, ping].into_iter().flatten().min()
     }
 
     fn count_memory(&self, streams: &mut Streams) {

@@ -1,6 +1,8 @@
 //! An endpoint's UDP socket, and the packets that wait for it.
 
-use crate::driver::{CloseMode, Interest, Outgoing, Route, SEND_BATCH, SharedDriver, SocketOptions, Token, UdpBinding};
+use crate::driver::{
+    CloseMode, Interest, Outgoing, Route, SEND_BATCH, SharedDriver, SocketOptions, Token, UdpBinding, UdpSource,
+};
 use quinn_proto::Transmit;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -38,10 +40,10 @@ impl Socket {
         cfg!(target_os = "linux") && !self.driver.is_simulated()
     }
 
-    pub fn bind(driver: &SharedDriver, token: Token, at: SocketAddr, v6_only: bool) -> io::Result<Self> {
+    pub fn open(driver: &SharedDriver, token: Token, source: UdpSource, v6_only: bool) -> io::Result<Self> {
         let binding = UdpBinding { v6_only, is_unfragmented: true, ..UdpBinding::default() };
         let options = SocketOptions { receive_buffer: Some(RECEIVE_BUFFER), ..SocketOptions::default() };
-        driver.bind_udp(token, at, &binding, &options)?;
+        let at = source.open(&**driver, token, &binding, &options)?;
         let mut socket = Self {
             driver: driver.clone(),
             token,

@@ -121,6 +121,8 @@ impl Conn<'_> {
         if self.stream.codec.layers_mut().is_some_and(Stack::take_changes) {
             self.take_requests();
             self.update_handshake();
+            // A visit carries out the other requests, and no input may come to cause one.
+            self.schedule(Work::Read);
         }
         Some(value)
     }
@@ -146,7 +148,6 @@ impl Conn<'_> {
             return;
         }
         self.schedule(Work::Flush);
-        self.schedule(Work::Read);
     }
 
     /// Finishes the layers under the one that failed, and then removes them all.

@@ -88,6 +88,9 @@ impl<'a, 'b> Visit<'a, 'b> {
                 }
             }
             if !self.conn.stream.reads() {
+                if self.conn.stream.is_open() && self.remove_layer() {
+                    continue;
+                }
                 return None;
             }
             if self.reader.take_spared_call() {
@@ -235,7 +238,11 @@ impl Visit<'_, '_> {
     /// The level of a layer that is to be removed before any other is called.
     fn removable(&mut self) -> Option<usize> {
         let layers = self.conn.stream.codec.layers()?;
-        layers.removable().filter(|level| (level + 1..=layers.len()).all(|above| self.reader.stage(above).is_empty()))
+        let state = &self.conn.stream.state;
+        let is_input_over = state.has_socket_eof() && state.has(Flags::INPUT_FINISHED);
+        layers
+            .removable(is_input_over)
+            .filter(|level| (level + 1..=layers.len()).all(|above| self.reader.stage(above).is_empty()))
     }
 
     /// False if there is none to remove.

@@ -5,7 +5,7 @@ use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
-use crate::driver::{CloseMode, PipeEnd, Readable, Token};
+use crate::driver::{CloseMode, PipeEnd, Readable, Token, UdpSource};
 use crate::stream::conn::{Conn, Stream};
 use crate::stream::options::{ConnectOptions, Settings, StreamOptions, Transport, UdpOptions};
 use crate::stream::state::{Flags, State};
@@ -84,12 +84,11 @@ impl Streams {
         Ok(self.insert(owner, Stream::new(settings, kind, adopted()), |conn| conn.begin(&[], &[])))
     }
 
-    pub fn bind_udp(&mut self, owner: Index, endpoint: &Endpoint, options: &UdpOptions) -> Result<Key, Error> {
+    pub fn open_udp(&mut self, owner: Index, source: UdpSource, options: &UdpOptions) -> Result<Key, Error> {
         let settings = Arc::new(Settings::new(options.stream.clone(), Transport::Udp));
-        let driver = &self.shared.driver;
-        let bound = endpoint
-            .bind_first(&**driver, |at| driver.bind_udp(self.next_token(), at, &options.binding, &settings.socket()));
-        let local = bound.map_err(|error| Error::io(format_args!("cannot bind UDP to {endpoint}"), error))?;
+        let place = source.to_string();
+        let opened = source.open(&*self.shared.driver, self.next_token(), &options.binding, &settings.socket());
+        let local = opened.map_err(|error| Error::io(format_args!("cannot bind UDP to {place}"), error))?;
         let stream = Stream::new(settings, Kind::Udp(UdpSocket::new(local)), State::new());
         Ok(self.insert(owner, stream, |conn| conn.begin(&[], &[])))
     }

@@ -224,7 +224,7 @@ impl QuicSource {
         &mut self,
         listeners: &mut Listeners,
         owner: Index,
-        place: &Endpoint,
+        place: crate::driver::UdpSource,
         tls: &rustls::ServerConfig,
         options: &QuicOptions,
         budget: MemoryBudget,

@@ -163,9 +163,11 @@ impl Stack {
     }
 
     /// The level of a layer that has asked to be removed, and has nothing left to do.
-    pub fn removable(&self) -> Option<usize> {
+    pub fn removable(&self, is_input_over: bool) -> Option<usize> {
         let is_done = |slot: &Slot| {
-            slot.is_ready && slot.held.is_none() && slot.life == Life::Running && slot.input != InputState::Ended
+            // Without the layer, input that it has ended would go on.
+            let holds_eof = slot.input == InputState::Ended && !is_input_over;
+            slot.is_ready && slot.held.is_none() && slot.life == Life::Running && !holds_eof
         };
         let level = self.slots.iter().position(|slot| slot.wants_removal && is_done(slot))?;
         // The last layer stays until the owner has been told of the handshake.
