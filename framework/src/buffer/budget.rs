@@ -1,4 +1,4 @@
-//! The limit on memory that loops share, and its count. `stream/memory/` acts on it.
+//! The limit on memory that loops share, and its count. `stream/table/budget.rs` acts on it.
 
 use crate::base::lock::lock;
 use std::fmt;

@@ -86,13 +86,17 @@ pub(super) struct LatestEncoding {
 impl LatestEncoding {
     /// The length of the encoding, if `layer` says that this write would come out the same.
     pub fn repeats(&self, layer: &dyn Layer, tag: Option<&dyn Tag>, data: &[u8]) -> Option<usize> {
-        (self.key == Some(key_of(layer, tag, data)?) && self.data == data).then_some(self.encoded.len())
+        self.is_of(key_of(layer, tag, data), data).then_some(self.encoded.len())
+    }
+
+    fn is_of(&self, key: Option<EncodingKey>, data: &[u8]) -> bool {
+        key.is_some() && self.key == key && self.data == data
     }
 
     /// Has `layer` encode a write, unless it says that it would come out as the latest did.
     pub fn encode(&mut self, layer: &mut dyn Layer, link: &mut Link, tag: Option<&dyn Tag>, data: &[u8]) -> Result {
         let key = key_of(layer, tag, data);
-        if key.is_some() && self.key == key && self.data == data {
+        if self.is_of(key, data) {
             link.send(&self.encoded);
             return Ok(());
         }

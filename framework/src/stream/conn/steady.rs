@@ -52,6 +52,7 @@ pub(crate) enum Unwritten {
 impl Stream {
     /// The part of `settle` that says which of these steps the stream may take.
     pub(super) fn note_if_steady(&mut self) {
+        let has_waiting = self.has_waiting();
         let state = &mut self.state;
         let has_input = state.delivers() && !state.has_socket_eof() && state.output() != WriteState::Broken;
         let is_steady = has_input && self.kind.is_tcp() && self.codec.is_single_step();
@@ -68,7 +69,6 @@ impl Stream {
         state.assign(Flags::ONE_LAYER, has_one_layer);
         state.assign(Flags::FLUSHES_PLAINLY, has_room && is_wire && self.kind.is_tcp());
 
-        let has_waiting = self.queue.as_deref().is_some_and(Queue::has_waiting);
         let takes_bytes =
             state.takes_writes() && self.kind.carries_bytes() && self.codec.future().is_none() && !has_waiting;
         let is_direct = self.codec.layers().is_none_or(|layers| layers.len() == 1 && layers.joins_writes());
