@@ -1,35 +1,69 @@
 //! What members type, made safe to show to others.
 
+use icu_properties::props::{BidiClass, BidiControl, DefaultIgnorableCodePoint, GeneralCategory, Script};
+use icu_properties::{CodePointMapData, CodePointSetData};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 const LONGEST_NAME: usize = 32;
 
+/// The Braille pattern without dots and the notehead that is not drawn. No property of Unicode marks them as blank.
+const BLANK_SYMBOLS: [char; 2] = ['\u{2800}', '\u{1d159}'];
+/// Unicode does not call these ignorable, but the keys that are stored in NATS leave them out.
+const ANNOTATION_MARKS: RangeInclusive<char> = '\u{fff9}'..='\u{fffb}';
+const FIRST_SPECIAL: char = '\u{fff0}';
+
+fn category(c: char) -> GeneralCategory {
+    CodePointMapData::<GeneralCategory>::new().get(c)
+}
+
+fn is_ignorable(c: char) -> bool {
+    CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c)
+}
+
+fn is_bidi_control(c: char) -> bool {
+    CodePointSetData::new::<BidiControl>().contains(c)
+}
+
+/// Whether `c` sets the direction of the text after it. A mere mark counts as one letter of its direction.
+fn reorders(c: char) -> bool {
+    let letters = [BidiClass::LeftToRight, BidiClass::RightToLeft, BidiClass::ArabicLetter];
+    is_bidi_control(c) && !letters.contains(&CodePointMapData::<BidiClass>::new().get(c))
+}
+
 /// Whether a terminal might act on `c`, or rearrange the line for it, instead of showing it.
 fn is_unsafe(c: char) -> bool {
-    let breaks_or_reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    (c.is_control() && c != '\t') || breaks_or_reorders
+    // Every line passes through here, and most need no table.
+    if c.is_ascii() {
+        return c.is_control() && c != '\t';
+    }
+    match category(c) {
+        GeneralCategory::Control | GeneralCategory::LineSeparator | GeneralCategory::ParagraphSeparator => true,
+        GeneralCategory::Format => reorders(c),
+        _ => false,
+    }
 }
 
 /// Whether `c` shows as nothing, so that two names could look the same. Those that scripts need are `is_modifier`.
 fn is_invisible(c: char) -> bool {
-    let is_filler = matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}' | '\u{1d159}');
-    is_filler
-        || matches!(
-            c,
-            '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
-        )
+    if !is_ignorable(c) {
+        return BLANK_SYMBOLS.contains(&c);
+    }
+    let is_filler = category(c) == GeneralCategory::OtherLetter;
+    let script = CodePointMapData::<Script>::new().get(c);
+    // Those from the specials on are for flags, music and shorthand, or are reserved. Stored names may have them.
+    let serves_no_script = c < FIRST_SPECIAL && matches!(script, Script::Common | Script::Unknown);
+    is_filler || serves_no_script || is_bidi_control(c)
 }
 
 /// The rest of Unicode's default-ignorable characters, such as joiners and variation selectors. They show at most in
 /// their neighbours, so they make no other name.
 fn is_modifier(c: char) -> bool {
-    matches!(c, '\u{34f}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}')
-        || matches!(c, '\u{fe00}'..='\u{fe0f}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}')
-        || matches!(c, '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+    (is_ignorable(c) && !is_invisible(c)) || ANNOTATION_MARKS.contains(&c)
 }
 
 /// Text with U+FFFD in place of whatever is unsafe.
@@ -127,6 +161,22 @@ mod tests {
         }
         assert_eq!(Name::new("a\u{200d}nn\u{fe0f}").unwrap().key, Name::new("ann").unwrap().key);
         assert_eq!(Name::new("👩‍💻").unwrap().to_string(), "👩‍💻");
+    }
+
+    #[test]
+    fn what_scripts_and_emoji_need_is_allowed_in_a_name_and_left_out_of_its_key() {
+        for c in "\u{34f}\u{17b4}\u{180e}\u{200c}\u{fe00}\u{fff0}\u{fffb}\u{1bca0}\u{1d173}\u{e0067}\u{e0fff}".chars() {
+            assert_eq!(&*Name::new(&format!("a{c}")).unwrap().key, "a", "{c:?}");
+        }
+    }
+
+    #[test]
+    fn marks_and_invisible_spacing_are_allowed_in_text_but_not_in_a_name() {
+        for c in "\u{ad}\u{61c}\u{200b}\u{200e}\u{200f}\u{2060}\u{2065}\u{206f}\u{feff}\u{1d159}".chars() {
+            let text = format!("a{c}");
+            assert_eq!(printable(&text), text);
+            assert!(Name::new(&text).is_err(), "{c:?}");
+        }
     }
 
     #[test]
