@@ -76,6 +76,47 @@ fn a_line_that_is_too_long_is_an_error_after_the_lines_before_it() {
     bob.hears("* ann joined\n<ann> short\n* ann left");
 }
 
+fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
+}
+
+#[test]
+fn text_that_windows_saved_is_read() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    for ending in ["", "\r\n", "\x1a", "\r\n\x1a"] {
+        let text = format!("\u{feff}café\r\n/me 🙂{ending}");
+        for bytes in [utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes), text.into_bytes()] {
+            run(0, join(address, "ann"), file_with(bytes));
+            bob.hears("* ann joined\n<ann> café\n~ ann 🙂\n* ann left");
+        }
+    }
+}
+
+#[test]
+fn input_that_is_no_text_is_refused_and_not_posted() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    let without_mark = ["hi\r\n", "你好\r\n", "привет"].map(|text| utf16(text, u16::to_le_bytes));
+    let big_endian = utf16("hi\r\n", u16::to_be_bytes);
+    let windows_1252 = [&b"caf\xe9\r\n"[..], b"caf\xe9"];
+    let others = [&big_endian[..], b"\xff\xfeh\0i", b"\xff\xfe\0\0h\0\0\0", b"one\x1atwo\r\n"];
+    for bytes in without_mark.iter().map(Vec::as_slice).chain(windows_1252).chain(others) {
+        let (_, stderr) = run(1, join(address, "ann"), file_with(bytes));
+        assert!(stderr.starts_with("error: stdin: ") && stderr.ends_with("save it as UTF-8\n"), "{stderr}");
+        bob.hears("* ann joined\n* ann left");
+    }
+}
+
+#[test]
+fn input_ends_at_a_join_that_is_refused() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    let (_, stderr) = run(1, join(address, "ann"), file_with("before\n/join book club\nfor the club\n"));
+    assert_eq!(stderr, "error: stopped at a /join that was refused: a name has no spaces\n");
+    bob.hears("* ann joined\n<ann> before\n* ann left");
+}
+
 #[test]
 fn a_server_that_goes_away_is_one_message_and_its_words_stay_text() {
     let ((server, address), (stdin, _still_open)) = (listener(), std::io::pipe().unwrap());

@@ -101,3 +101,21 @@ fn half_a_line_and_a_taken_name_are_survived_and_lines_in_doubt_are_a_failure() 
     assert!(String::from_utf8_lossy(&output.stdout).contains("! this may not have been delivered: hi\n"));
     assert_eq!(output.status.code(), Some(1));
 }
+
+#[test]
+fn lines_behind_a_join_wait_for_its_answer_and_fail_with_it() {
+    let (server, address) = listener();
+    let mut command = join(address, "ann");
+    command.arg("--reconnect").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut ann = command.spawn().unwrap();
+    ann.stdin.take().unwrap().write_all(b"/join club\nfor the club\n").unwrap();
+    let (mut client, _) = serve(&server, "= session 1 0\n* welcome\n= at 170\n");
+    assert_eq!(next_line(&mut client), "/send 1 /join club");
+    client.get_mut().write_all(b"= refused 1 not now\n").unwrap();
+    assert_eq!(next_line(&mut client), "/send 3 /quit");
+    client.get_mut().write_all(b"* goodbye\n").unwrap();
+    drop(client);
+    let output = ann.wait_with_output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("the /join before it failed: for the club\n"));
+    assert_eq!(output.status.code(), Some(1));
+}

@@ -142,6 +142,15 @@ fn a_paste_waits_for_enter_and_goes_line_by_line() {
 }
 
 #[test]
+fn a_private_paste_stays_private_even_if_it_is_mistyped() {
+    let (_server, mut bob, ann) = lobby("");
+    ann.types("\x1b[200~/msg: bob one\ntwo\x1b[201~\r");
+    ann.shows("! unknown command /msg:; try /help\n>");
+    ann.types("\x1b[200~/msg bob three\nfour\x1b[201~\r");
+    bob.hears("[ann] three\n[ann] four");
+}
+
+#[test]
 fn a_dumb_terminal_gets_plain_lines() {
     let (_server, address) = Program::serve(chat(&[]));
     let (mut bob, mut ann) = (Member::join(address, "bob"), Terminal::join(address, "dumb", ""));

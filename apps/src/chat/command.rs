@@ -1,6 +1,6 @@
 //! What a named member's line asks for.
 
-use super::text::{Name, printable};
+use super::text::{Name, is_unseen, printable};
 
 pub const HELP: &str = "\
 * /say TEXT       speak, even if the text starts with /
@@ -16,6 +16,8 @@ pub const HELP: &str = "\
 
 /// For a `/history` with no number.
 const USUAL_HISTORY: usize = 20;
+/// What keyboards give in place of a slash.
+const SLASHES: [char; 3] = ['/', '\\', '／'];
 
 /// Every text in one is printable.
 #[derive(Debug, PartialEq)]
@@ -43,7 +45,12 @@ impl Command {
     /// `line` is not blank. The error is for the member to read.
     pub fn parse(line: &str) -> Result<Self, String> {
         // A stray space before `/msg` must not tell the whole room.
-        let Some(command) = line.trim().strip_prefix('/') else { return Ok(Self::Say(printable(line))) };
+        let Some(command) = line.trim().strip_prefix('/') else {
+            if looks_private(line) {
+                return Err("not sent: for one member, type /msg NAME TEXT; for the room, put /say before it".into());
+            }
+            return Ok(Self::Say(printable(line)));
+        };
         let (word, rest) = first_word(command);
         let usage = |form: &str| Err(format!("usage: {form}"));
         match (word.to_lowercase().as_str(), rest) {
@@ -78,6 +85,23 @@ impl Command {
     }
 }
 
+/// Whether `line` is a `/msg`, or was meant as one.
+pub fn looks_private(line: &str) -> bool {
+    let Some((before, after)) = line.split_once(SLASHES) else { return false };
+    let mut words = after.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    if !words.next().is_some_and(|word| word.eq_ignore_ascii_case("msg")) {
+        return false;
+    }
+    // `nc` and `telnet` pass on Backspace and the arrow keys, so the member may think that the start is gone.
+    let was_edited = before.contains(['\x08', '\x1b', '\x7f']);
+    was_edited || before.chars().all(is_unseen)
+}
+
+/// Whether `line` is a `/join`, even one that will be refused.
+pub fn is_join(line: &str) -> bool {
+    first_word(line.trim()).0.eq_ignore_ascii_case("/join")
+}
+
 pub fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
@@ -94,6 +118,20 @@ mod tests {
         assert_eq!(Command::parse(" /Say   /bin is here"), Ok(Command::Say("  /bin is here".into())));
         assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX)));
         assert_eq!(Command::parse("  indented"), Ok(Command::Say("  indented".into())));
+    }
+
+    #[test]
+    fn a_mistyped_msg_is_never_speech() {
+        let punctuated = ["/msg: bob", "/msg,bob", "/ msg bob", "//msg bob", "/mgs bob"];
+        let disguised =
+            ["\\msg bob", "／MSG bob", "\u{200b}/msg bob", "\u{feff}/msg bob", "x\x08/msg bob", "\x1b[A/msg bob"];
+        for start in punctuated.into_iter().chain(disguised) {
+            assert!(Command::parse(&format!("{start} secret")).is_err(), "{start:?}");
+        }
+        for text in ["try /msg bob hi", "src/msg.rs", "\\msgs", "\\o/"] {
+            assert_eq!(Command::parse(text), Ok(Command::Say(text.into())));
+        }
+        assert_eq!(Command::parse("/say \\msg"), Ok(Command::Say("\\msg".into())));
     }
 
     #[test]

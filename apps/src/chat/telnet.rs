@@ -5,7 +5,7 @@ use maypole::{Error, ErrorKind, Result};
 use std::borrow::Cow;
 
 /// "Interpret as command". It is in no UTF-8 text.
-pub const IAC: u8 = 255;
+const IAC: u8 = 255;
 const DONT: u8 = 254;
 const DO: u8 = 253;
 const WONT: u8 = 252;

@@ -66,6 +66,11 @@ fn is_modifier(c: char) -> bool {
     (is_ignorable(c) && !is_invisible(c)) || ANNOTATION_MARKS.contains(&c)
 }
 
+/// Whether a member cannot tell that it has typed or pasted `c`.
+pub fn is_unseen(c: char) -> bool {
+    c.is_whitespace() || is_unsafe(c) || is_invisible(c) || is_modifier(c)
+}
+
 /// Text with U+FFFD in place of whatever is unsafe.
 pub fn printable(text: &str) -> String {
     text.replace(is_unsafe, "\u{fffd}")

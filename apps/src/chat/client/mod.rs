@@ -1,16 +1,20 @@
 //! `maypole-chat join`: a line editor on a terminal, and plain lines anywhere else.
 
 mod colour;
+mod decode;
+mod paste;
 mod server;
 mod session;
 mod terminal;
 
+use super::command::{Command, is_join};
 use super::shard::LONGEST_LINE;
 use super::telnet::TelnetLines;
 use super::text::{Name, printable};
 use crate::hangup::OnHangup;
 use crate::{program, values};
 
+use decode::Decode;
 use maypole::{Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, TimerId};
 use maypole_handlers::ShutdownOnCtrlC;
 use maypole_handlers::tls::{self, Tls};
@@ -165,6 +169,7 @@ impl Client {
         } else {
             let stdin = cx.open_pipe(Pipe::stdin())?;
             let stdout = cx.open_pipe(Pipe::stdout())?;
+            cx.add_layer(stdin, Decode::new());
             cx.set_framing(stdin, TelnetLines::without_commands(LONGEST_LINE));
             User::Piped { stdin, stdout: Some(stdout) }
         });
@@ -194,7 +199,7 @@ impl Client {
     fn on_refusal(&mut self, cx: &mut Context, reason: &str) {
         // The name has been checked, so only a server without sessions refuses it for its form.
         if self.stage == Stage::Joining && reason.starts_with("a name ") && self.server.session.take().is_some() {
-            return self.server.write(cx, self.name.to_string().as_bytes());
+            return self.server.write(cx, &self.name.to_string());
         }
         if let Some(outage) = &mut self.outage
             && let Some(stream) = self.server.stream
@@ -224,6 +229,7 @@ impl Client {
     fn show_from_server(&mut self, cx: &mut Context, line: &str) {
         let Some(session) = &mut self.server.session else { return self.show(cx, line) };
         let lines = session.receive(line);
+        let refused_join = session.refused_join.take();
         if session.doubtful > 0 && !self.is_interactive {
             self.failure
                 .borrow_mut()
@@ -236,6 +242,9 @@ impl Client {
         }
         for line in lines {
             self.show(cx, &line);
+        }
+        if let Some(reason) = refused_join {
+            self.stop_at_join(cx, &reason);
         }
         self.server.send_waiting(cx);
     }
@@ -260,7 +269,7 @@ impl Client {
     /// The server's goodbye will show that it has taken every line.
     fn leave(&mut self, cx: &mut Context) {
         self.stage = Stage::Leaving;
-        self.server.say(cx, b"/quit");
+        self.server.say(cx, "/quit");
     }
 
     fn show(&mut self, cx: &mut Context, line: &str) {
@@ -278,12 +287,37 @@ impl Client {
         }
     }
 
-    fn say_typed(&mut self, cx: &mut Context, line: &str) {
-        // The server would hang up on it.
-        if line.len() > LONGEST_LINE {
-            return self.show(cx, &format!("! not sent: the limit of a line is {LONGEST_LINE} bytes"));
+    fn say_typed(&mut self, cx: &mut Context, text: &str) {
+        match paste::lines(text) {
+            Ok(lines) => {
+                for line in lines {
+                    self.server.say(cx, &line);
+                }
+            }
+            Err(refusal) => self.show(cx, &format!("! {refusal}")),
         }
-        self.server.say(cx, line.as_bytes());
+    }
+
+    fn say_piped(&mut self, cx: &mut Context, stdin: StreamId, line: &str) {
+        // Each of several files that were joined may have a byte order mark.
+        let line = line.trim_start_matches('\u{feff}');
+        if is_join(line)
+            && let Err(reason) = Command::parse(line)
+        {
+            return self.stop_at_join(cx, &reason);
+        }
+        self.server.say(cx, line);
+        if self.server.session.as_ref().is_some_and(|session| session.waiting() >= MOST_WAITING) {
+            cx.pause(stdin);
+        }
+    }
+
+    /// The rest of piped input is for a room that the client has not reached.
+    fn stop_at_join(&mut self, cx: &mut Context, reason: &str) {
+        if let Some(User::Piped { stdin, .. }) = self.user {
+            self.note_failure(format!("stopped at a /join that was refused: {reason}"));
+            cx.close(stdin);
+        }
     }
 
     fn note_failure(&self, failure: String) {
@@ -337,10 +371,7 @@ impl Handler<Message> for Client {
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, line: &[u8]) -> Result {
         if Some(stream) != self.server.stream {
-            self.server.say(cx, line);
-            if self.server.session.as_ref().is_some_and(|session| session.waiting() >= MOST_WAITING) {
-                cx.pause(stream);
-            }
+            self.say_piped(cx, stream, &String::from_utf8_lossy(line));
         } else if self.stage == Stage::Joining && line.starts_with(TLS_ALERT) {
             self.fail(cx, format!("the server at {} speaks TLS: add --tls", self.server.address));
         } else if let Err(error) = self.on_server_line(cx, &printable(&String::from_utf8_lossy(line))) {
@@ -356,15 +387,11 @@ impl Handler<Message> for Client {
                     cx.resume(server);
                 }
             }
-            Message::Ping => self.server.write(cx, b"/mark"),
+            Message::Ping => self.server.write(cx, "/mark"),
             Message::Reconnect if self.stage == Stage::Done => {}
             Message::Reconnect => self.server.connect(cx, &self.name.to_string()),
             Message::StillAway => self.show(cx, "* the connection is lost, and your lines wait for the next one"),
-            Message::Typed(Ok(Typed::Text(text))) => {
-                for line in text.lines() {
-                    self.say_typed(cx, line);
-                }
-            }
+            Message::Typed(Ok(Typed::Text(text))) => self.say_typed(cx, &text),
             Message::Typed(Ok(Typed::Interrupt)) => self.show(cx, "* Ctrl-D leaves"),
             Message::Typed(Ok(Typed::End)) => match self.server.session.as_ref().map(Session::undelivered) {
                 None | Some(0) => self.finish(cx),

@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use super::{Context, Message};
-use crate::chat::telnet::{IAC, TelnetLines};
+use crate::chat::telnet::TelnetLines;
 use maypole::framing::Lines;
 use maypole::{ConnectOptions, Endpoint, Error, ErrorKind, StreamId};
 use std::io;
@@ -41,7 +41,7 @@ impl Server {
         self.stream = Some(stream);
         self.set_framing(cx, stream);
         let hello = self.session.as_mut().map_or(name.into(), Session::hello);
-        self.write(cx, hello.as_bytes());
+        self.write(cx, &hello);
     }
 
     /// A session gets a line that was cut off again, and whole.
@@ -70,16 +70,14 @@ impl Server {
         self.delay = (2 * self.delay).min(LONGEST_DELAY);
     }
 
-    pub fn write(&self, cx: &mut Context, line: &[u8]) {
+    pub fn write(&self, cx: &mut Context, line: &str) {
         if let Some(stream) = self.stream {
-            // Doubled, so that the server takes it for no command.
-            let escaped = line.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == IAC)));
-            cx.write(stream, escaped.chain([b'\n']).collect::<Vec<_>>());
+            cx.write(stream, format!("{line}\n"));
         }
     }
 
     /// A session keeps the line until the server has taken it.
-    pub fn say(&mut self, cx: &mut Context, line: &[u8]) {
+    pub fn say(&mut self, cx: &mut Context, line: &str) {
         match &mut self.session {
             Some(session) => session.add(line),
             None => self.write(cx, line),

@@ -1,5 +1,7 @@
 //! A client's side of a session: which lines the server has taken, and which it has sent. It does no I/O.
 
+use crate::chat::command::{Command, is_join};
+use crate::chat::text::printable;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::collections::VecDeque;
@@ -9,7 +11,7 @@ const MOST_UNANSWERED: usize = 32;
 
 struct Outgoing {
     number: u64,
-    line: Vec<u8>,
+    line: String,
     /// Some connection has carried it, so it may have been said.
     was_sent: bool,
 }
@@ -22,6 +24,8 @@ pub(super) struct Session {
     start: Option<String>,
     /// How many lines it has given up.
     pub doubtful: usize,
+    /// Why the server refused a `/join`, until the client has seen to that.
+    pub refused_join: Option<String>,
     /// It has every line up to this id.
     latest: Option<u64>,
     outbox: VecDeque<Outgoing>,
@@ -32,9 +36,8 @@ pub(super) struct Session {
     is_catching_up: bool,
 }
 
-fn is_speech(line: &[u8]) -> bool {
-    let line = line.trim_ascii_start().to_ascii_lowercase();
-    !line.starts_with(b"/") || [&b"/say "[..], b"/me ", b"/msg "].iter().any(|command| line.starts_with(command))
+fn is_speech(line: &str) -> bool {
+    Command::parse(line).is_ok_and(|command| command.is_speech())
 }
 
 fn local_time(seconds: &str) -> Option<String> {
@@ -50,6 +53,7 @@ impl Session {
             room: "lobby".into(),
             start: None,
             doubtful: 0,
+            refused_join: None,
             latest: None,
             outbox: VecDeque::new(),
             next_number: 1,
@@ -74,9 +78,8 @@ impl Session {
         format!("/hello {} {} {}{latest}", self.token, self.name, self.room)
     }
 
-    pub fn add(&mut self, line: &[u8]) {
-        if !String::from_utf8_lossy(line).trim_start_matches('\u{feff}').trim().is_empty() {
-            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    pub fn add(&mut self, line: &str) {
+        if !line.trim().is_empty() {
             self.outbox.push_back(Outgoing { number: self.next_number, line: line.into(), was_sent: false });
             self.next_number += 1;
         }
@@ -92,29 +95,47 @@ impl Session {
         self.outbox.iter().filter(|outgoing| is_speech(&outgoing.line)).count()
     }
 
-    pub fn next_to_send(&mut self) -> Option<Vec<u8>> {
+    pub fn next_to_send(&mut self) -> Option<String> {
         let sent = self.sent.as_mut().filter(|sent| **sent < MOST_UNANSWERED)?;
+        // If it is refused, the lines behind it would be said in the old room.
+        if self.outbox.iter().take(*sent).any(|outgoing| is_join(&outgoing.line)) {
+            return None;
+        }
         let outgoing = self.outbox.get_mut(*sent)?;
         // It ends the session, and with that the server's memory of the lines before it.
-        if *sent > 0 && outgoing.line.trim_ascii().eq_ignore_ascii_case(b"/quit") {
+        if *sent > 0 && outgoing.line.trim().eq_ignore_ascii_case("/quit") {
             return None;
         }
         *sent += 1;
         outgoing.was_sent = true;
-        Some([format!("/send {} ", outgoing.number).as_bytes(), &outgoing.line].concat())
+        Some(format!("/send {} {}", outgoing.number, outgoing.line))
     }
 
-    /// False if that line was not waiting.
-    fn settle(&mut self, number: &str) -> bool {
-        let number = number.parse().ok();
-        let Some(place) = self.outbox.iter().take(MOST_UNANSWERED).position(|line| Some(line.number) == number) else {
-            return false;
-        };
-        self.outbox.remove(place);
+    /// `None` if that line was not waiting.
+    fn settle(&mut self, number: &str) -> Option<Outgoing> {
+        let number: u64 = number.parse().ok()?;
+        let place = self.outbox.iter().take(MOST_UNANSWERED).position(|line| line.number == number)?;
         if let Some(sent) = self.sent.as_mut().filter(|sent| **sent > place) {
             *sent -= 1;
         }
-        true
+        self.outbox.remove(place)
+    }
+
+    /// A `/join` takes with it what was to be said in its room.
+    fn on_refusal(&mut self, number: &str, reason: &str) -> Vec<String> {
+        let mut complaints = vec![format!("! {reason}")];
+        let Some(join) = self.settle(number).filter(|refused| is_join(&refused.line)) else { return complaints };
+        self.refused_join = Some(reason.into());
+        let next_join = self.outbox.iter().find(|later| is_join(&later.line)).map_or(u64::MAX, |later| later.number);
+        self.outbox.retain(|Outgoing { number, line, .. }| {
+            let is_for_room = matches!(Command::parse(line), Ok(Command::Say(_) | Command::Me(_)));
+            let is_stranded = is_for_room && (join.number..next_join).contains(number);
+            if is_stranded {
+                complaints.push(format!("! not sent, since the /join before it failed: {}", printable(line)));
+            }
+            !is_stranded
+        });
+        complaints
     }
 
     /// A server that does not know the session cannot tell which lines it has said.
@@ -123,8 +144,7 @@ impl Session {
         self.outbox.retain(|outgoing| {
             let is_in_doubt = outgoing.was_sent && is_speech(&outgoing.line);
             if is_in_doubt {
-                let text = crate::chat::text::printable(&String::from_utf8_lossy(&outgoing.line));
-                complaints.push(format!("! this may not have been delivered: {text}"));
+                complaints.push(format!("! this may not have been delivered: {}", printable(&outgoing.line)));
             }
             !is_in_doubt
         });
@@ -147,15 +167,12 @@ impl Session {
                 self.sent.get_or_insert(0);
             }
             ["=", "ok", number] => _ = self.settle(number),
-            ["=", "refused", number, reason] => {
-                self.settle(number);
-                return vec![format!("! {reason}")];
-            }
+            ["=", "refused", number, reason] => return self.on_refusal(number, reason),
             ["=", ..] | [""] => {}
             [id, seconds, number, text] if id.starts_with('#') => {
                 self.latest = self.latest.max(id[1..].parse().ok());
                 // Its speaker has seen it already, in typing it.
-                if !self.settle(number) {
+                if self.settle(number).is_none() {
                     let time = local_time(seconds).filter(|_| self.is_catching_up);
                     return vec![time.map_or(text.into(), |time| format!("* {time} {text}"))];
                 }

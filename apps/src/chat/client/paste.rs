@@ -1,0 +1,44 @@
+//! What is entered at once on a terminal. A paste has several lines, and each must reach only those it is meant for.
+
+use crate::chat::command::{Command, looks_private};
+use crate::chat::shard::LONGEST_LINE;
+
+/// The lines for the server, or why none is to be sent.
+pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {
+    let mut lines = Vec::new();
+    let mut recipient = None;
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let line = match &recipient {
+            Some(name) if !looks_private(line) => format!("/msg {name} {line}"),
+            _ => line.to_owned(),
+        };
+        // The server would hang up on it.
+        if line.len() > LONGEST_LINE {
+            return Err(format!("not sent: the limit of a line is {LONGEST_LINE} bytes"));
+        }
+        // The lines after a `/join` or `/msg` that is refused would go to the room.
+        if let Command::Msg(name, _) = Command::parse(&line)? {
+            recipient = Some(name);
+        }
+        lines.push(line);
+    }
+    Ok(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lines_after_a_msg_go_to_that_member() {
+        let sent = lines("hi\n/msg bob one\n\ntwo\n/msg cat three\n/four").unwrap();
+        assert_eq!(sent, ["hi", "/msg bob one", "/msg bob two", "/msg cat three", "/msg cat /four"]);
+    }
+
+    #[test]
+    fn one_bad_command_holds_back_all_lines() {
+        for first in ["/join two words", "/msg: bob one", "/msg bob", "/mgs bob one"] {
+            assert!(lines(&format!("{first}\nsecret")).is_err(), "{first}");
+        }
+    }
+}
