@@ -119,3 +119,21 @@ fn lines_behind_a_join_wait_for_its_answer_and_fail_with_it() {
     assert!(String::from_utf8_lossy(&output.stdout).contains("the /join before it failed: for the club\n"));
     assert_eq!(output.status.code(), Some(1));
 }
+
+#[test]
+fn an_old_line_shows_its_day_and_the_next_hello_says_that_the_shutdown_was_seen() {
+    let (server, address) = listener();
+    let mut command = join(address, "ann");
+    let mut ann = command.arg("--reconnect").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    drop(serve(
+        &server,
+        "= session 1 0\n* welcome\n#7 1000000000 0 <bob> old\n= at 7\n* the server is shutting down\n",
+    ));
+    let (mut client, hello) = serve(&server, "= session 2 0\n* welcome\n= at 900\n");
+    assert!(hello.ends_with(" ann lobby +7"), "{hello}");
+    client.get_mut().write_all(b"* goodbye\n").unwrap();
+    drop(client);
+    let _still_open = ann.stdin.take();
+    let output = String::from_utf8(ann.wait_with_output().unwrap().stdout).unwrap();
+    assert!(output.lines().any(|line| line.starts_with("* 2001-09-0") && line.ends_with(" <bob> old")), "{output}");
+}

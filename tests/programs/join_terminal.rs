@@ -145,7 +145,7 @@ fn a_paste_waits_for_enter_and_goes_line_by_line() {
 fn a_private_paste_stays_private_even_if_it_is_mistyped() {
     let (_server, mut bob, ann) = lobby("");
     ann.types("\x1b[200~/msg: bob one\ntwo\x1b[201~\r");
-    ann.shows("! unknown command /msg:; try /help\n>");
+    ann.shows("! no line was sent: unknown command /msg:; try /help\n>");
     ann.types("\x1b[200~/msg bob three\nfour\x1b[201~\r");
     bob.hears("[ann] three\n[ann] four");
 }

@@ -59,6 +59,55 @@ fn history_has_the_rooms_last_speech_and_actions_and_comes_only_when_asked() {
 }
 
 #[test]
+fn history_names_each_day_once_if_it_reaches_back_a_whole_one() {
+    let mut sim = with_chat(200);
+    let (bob, _) = enter(&mut sim, "bob");
+    ask(&mut sim, &bob, &format!("{}\n", "x".repeat(4000)).repeat(10));
+    sim.run_for(SECOND * (50 * 3600)).unwrap();
+    ask(&mut sim, &bob, "new");
+    assert_eq!(ask(&mut sim, &bob, "/history 1"), "* 02:00 <bob> new\n");
+    let old = "* 00:00 <bob> \n".repeat(10);
+    assert_eq!(
+        ask(&mut sim, &bob, "/history").replace('x', ""),
+        format!("* on 2030-01-01, in UTC:\n{old}* on 2030-01-03, in UTC:\n* 02:00 <bob> new\n")
+    );
+    let (ann, _) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby"));
+    assert_eq!(ask(&mut sim, &ann, "/send 1 /past 1"), "= past 1893636000 <bob> new\n= ok 1\n");
+}
+
+#[test]
+fn a_session_that_rejoins_a_room_gets_what_it_missed_there_or_a_gap() {
+    for (missed, has_gap) in [(0, false), (60, false), (61, true)] {
+        let mut sim = with_chat(60);
+        let (bob, _) = enter(&mut sim, "bob");
+        ask(&mut sim, &bob, "seen");
+        let (ann, first) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby"));
+        ask(&mut sim, &ann, "/send 1 /join garden");
+        ask(&mut sim, &bob, &format!("{}/msg ann seen", "missed\n".repeat(missed)));
+        ann.take_text();
+        let back = ask(&mut sim, &ann, &format!("/send 2 /rejoin LOBBY {}", last_id(&first)));
+        assert_eq!(back.matches("missed").count(), missed.min(60));
+        assert_eq!(back.contains("= gap"), has_gap);
+        assert!(!back.contains("seen"), "{back}");
+    }
+}
+
+#[test]
+fn a_session_that_saw_the_shutdown_is_told_of_a_gap_only_in_the_new_servers_lines() {
+    for (missed, has_gap) in [(0, false), (3, false), (4, true)] {
+        let mut sim = with_chat(3);
+        let (_, first) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby"));
+        sim.run_for(SECOND).unwrap();
+        sim.restart("server");
+        let (bob, _) = enter(&mut sim, "bob");
+        ask(&mut sim, &bob, &"missed\n".repeat(missed));
+        let (_, back) = enter(&mut sim, &format!("/hello {TOKEN} ann lobby +{}", last_id(&first)));
+        assert_eq!(back.matches("missed").count(), missed.min(3));
+        assert_eq!(back.contains("= gap"), has_gap);
+    }
+}
+
+#[test]
 fn a_long_history_is_sent_as_it_is_read() {
     let mut sim = with_chat(2000);
     let (ann, _) = enter(&mut sim, "ann");

@@ -1,5 +1,6 @@
 //! What a named member's line asks for.
 
+use super::message::Form;
 use super::text::{Name, is_unseen, printable};
 
 pub const HELP: &str = "\
@@ -25,9 +26,10 @@ pub enum Command {
     Say(String),
     Me(String),
     Msg(Name, String),
-    Join(Name),
+    /// With the id up to which a session has the room's lines.
+    Join(Name, Option<u64>),
     Nick(Name),
-    History(usize),
+    History(usize, Form),
     /// Asks for the id of the latest line.
     Mark,
     Who,
@@ -66,14 +68,10 @@ impl Command {
                 (name, text) => Ok(Self::Msg(Name::new(name)?, printable(text))),
             },
             ("join", "") => usage("/join ROOM"),
-            ("join", room) => Name::new(room).map(Self::Join),
+            ("join", room) => Ok(Self::Join(Name::new(room)?, None)),
             ("nick", "") => usage("/nick NAME"),
             ("nick", name) => Name::new(name).map(Self::Nick),
-            ("history", "") => Ok(Self::History(USUAL_HISTORY)),
-            ("history", count) if count.bytes().all(|byte| byte.is_ascii_digit()) => {
-                Ok(Self::History(count.parse().unwrap_or(usize::MAX)))
-            }
-            ("history", _) => usage("/history N"),
+            ("history", count) => Self::history(count, Form::Plain),
             ("mark", "") => Ok(Self::Mark),
             ("who", "") => Ok(Self::Who),
             ("who", _) => usage("/who"),
@@ -81,6 +79,30 @@ impl Command {
             ("help", _) => Ok(Self::Help),
             ("quit", _) => Ok(Self::Quit),
             _ => Err(format!("unknown command /{:.32}; try /help", printable(word))),
+        }
+    }
+
+    /// As `parse`, with the commands that only `/send` can carry.
+    pub fn parse_numbered(line: &str) -> Result<Self, String> {
+        let (word, rest) = first_word(line.trim());
+        match word.to_lowercase().as_str() {
+            "/past" => Self::history(rest, Form::Numbered),
+            "/rejoin" => {
+                let (room, after) = first_word(rest);
+                let after = after.parse().map_err(|_| "usage: /rejoin ROOM ID")?;
+                Ok(Self::Join(Name::new(room)?, Some(after)))
+            }
+            _ => Self::parse(line),
+        }
+    }
+
+    fn history(count: &str, form: Form) -> Result<Self, String> {
+        if count.is_empty() {
+            Ok(Self::History(USUAL_HISTORY, form))
+        } else if count.bytes().all(|byte| byte.is_ascii_digit()) {
+            Ok(Self::History(count.parse().unwrap_or(usize::MAX), form))
+        } else {
+            Err("usage: /history N".into())
         }
     }
 }
@@ -116,7 +138,7 @@ mod tests {
         assert_eq!(Command::parse(" /MSG\tBob   Hi  there "), Ok(Command::Msg(bob.clone(), "Hi  there".into())));
         assert_eq!(Command::parse("/Nick Bob "), Ok(Command::Nick(bob)));
         assert_eq!(Command::parse(" /Say   /bin is here"), Ok(Command::Say("  /bin is here".into())));
-        assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX)));
+        assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX, Form::Plain)));
         assert_eq!(Command::parse("  indented"), Ok(Command::Say("  indented".into())));
     }
 

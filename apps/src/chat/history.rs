@@ -4,6 +4,9 @@
 
 use super::message::RoomKey;
 use super::sessions::SessionId;
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
@@ -48,6 +51,17 @@ impl Line {
         let minutes = self.seconds / 60;
         format!("* {:02}:{:02} {}", minutes / 60 % 24, minutes % 60, self.text)
     }
+
+    /// As `/past` shows it.
+    pub fn as_past(&self) -> String {
+        format!("= past {} {}", self.seconds, self.text)
+    }
+
+    /// In UTC. `None` for a time beyond the calendar.
+    pub fn day(&self) -> Option<Date> {
+        let time = Timestamp::from_second(self.seconds.try_into().ok()?).ok()?;
+        Some(Offset::UTC.to_datetime(time).date())
+    }
 }
 
 #[derive(Debug)]
@@ -80,6 +94,8 @@ pub(super) struct History {
     /// The logs, by the ids of their first lines.
     oldest: BTreeMap<u64, LogKey>,
     bytes: usize,
+    /// The id before the first line of this run. `None` where ids are given elsewhere, and outlast a restart.
+    start_id: Option<u64>,
     latest: u64,
     /// Logs that are gone may have had lines up to this id.
     forgotten: u64,
@@ -98,6 +114,11 @@ impl History {
     pub fn start(&mut self, now: SystemTime) {
         self.latest = since_1970(now).as_micros() as u64;
         self.forgotten = self.latest;
+        self.start_id = Some(self.latest);
+    }
+
+    pub fn start_id(&self) -> Option<u64> {
+        self.start_id
     }
 
     /// For ids that are given elsewhere: the next line gets the one after `id`.

@@ -140,13 +140,15 @@ impl Hub {
         };
         match (request.command(), request) {
             (Some(Command::Say(_) | Command::Me(_)), _) => Work::Speech(room.key.clone()),
-            (Some(Command::Join(new)), _) if self.chat.rooms.size(new) > self.chat.rooms.size(room) => {
+            (Some(Command::Join(new, _)), _) if self.chat.rooms.size(new) > self.chat.rooms.size(room) => {
                 Work::Change(new.key.clone())
             }
-            (Some(Command::Join(_) | Command::Nick(_) | Command::Quit), _) | (_, Request::Disconnect) => {
+            (Some(Command::Join(..) | Command::Nick(_) | Command::Quit), _) | (_, Request::Disconnect) => {
                 Work::Change(room.key.clone())
             }
-            (Some(Command::Who | Command::Rooms | Command::History(_)), _) | (_, Request::NextPage(_)) => Work::Listing,
+            (Some(Command::Who | Command::Rooms | Command::History(..)), _) | (_, Request::NextPage(_)) => {
+                Work::Listing
+            }
             _ => Work::Direct,
         }
     }

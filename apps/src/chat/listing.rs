@@ -3,6 +3,7 @@
 
 use super::KIB;
 use super::message::RoomKey;
+use jiff::civil::Date;
 use std::fmt::{Display, Write};
 
 /// A list is broken into notices of this many items, which keeps each under the longest line.
@@ -17,11 +18,22 @@ pub(super) enum Listing {
     Members(u64),
     Rooms(RoomKey),
     /// The lines of the asker's room after the first id, up to the second.
-    History(u64, u64),
+    History(u64, u64, Stamps),
     /// What a session is to get before it gets lines as they are said.
     Missed(Position),
     /// The same, after the first page.
     MoreMissed(Position),
+}
+
+/// How kept lines tell when they were said.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Stamps {
+    /// For lines of the last 24 hours, whose time leaves no doubt of the day.
+    Time,
+    /// A notice names each day too. This is the last that one has named.
+    Day(Option<Date>),
+    /// As Unix time, for a client that shows it in its own way.
+    Seconds,
 }
 
 /// The ids after which a session's lines go on.

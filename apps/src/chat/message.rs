@@ -88,7 +88,7 @@ impl Request {
     pub fn is_question(&self) -> bool {
         use Command::{Help, History, Mark, Rooms, Who};
         matches!(self, Self::NextPage(_) | Self::Refuse(_) | Self::Numbered(_, Err(_)))
-            || matches!(self.command(), Some(Help | History(_) | Mark | Rooms | Who))
+            || matches!(self.command(), Some(Help | History(..) | Mark | Rooms | Who))
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Hello {
     pub room: Name,
     /// The client has every line up to this id.
     pub after: Option<u64>,
+    /// It was there when the server that gave that id shut down, so it has that server's last line.
+    pub saw_shutdown: bool,
 }
 
 fn arguments_of<'a>(command: &str, line: &'a str) -> Option<&'a str> {
@@ -52,14 +54,16 @@ impl Hello {
         let usage = || "usage: /hello TOKEN NAME ROOM [ID], with a TOKEN of 16 to 64 letters and digits".to_owned();
         let (token, name, room, after) = match arguments.split_whitespace().collect::<Vec<_>>()[..] {
             [token, name, room] => (token, name, room, None),
-            [token, name, room, after] => (token, name, room, Some(after.parse().map_err(|_| usage())?)),
+            [token, name, room, after] => (token, name, room, Some(after)),
             _ => return Err(usage()),
         };
+        let saw_shutdown = after.is_some_and(|after| after.starts_with('+'));
+        let after = after.map(str::parse).transpose().map_err(|_| usage())?;
         if !(16..=64).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(usage());
         }
         let name = Name::new(name).map_err(|rule| format!("{rule}; try another"))?;
-        Ok(Self { session: Digest::of(token), name, room: Name::new(room)?, after })
+        Ok(Self { session: Digest::of(token), name, room: Name::new(room)?, after, saw_shutdown })
     }
 }
 
@@ -72,7 +76,7 @@ pub(super) fn parse_send(line: &str) -> Option<(u64, Result<Command, String>)> {
     } else if line.strip_prefix("/say ").unwrap_or(line).len() > LONGEST_LINE {
         Err(format!("line too long: the limit is {LONGEST_LINE} bytes"))
     } else {
-        Command::parse(line)
+        Command::parse_numbered(line)
     };
     Some((number, command))
 }

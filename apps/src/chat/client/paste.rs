@@ -5,6 +5,7 @@ use crate::chat::shard::LONGEST_LINE;
 
 /// The lines for the server, or why none is to be sent.
 pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {
+    let is_paste = text.trim().contains('\n');
     let mut lines = Vec::new();
     let mut recipient = None;
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
@@ -16,9 +17,12 @@ pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {
         if line.len() > LONGEST_LINE {
             return Err(format!("not sent: the limit of a line is {LONGEST_LINE} bytes"));
         }
-        // The lines after a `/join` or `/msg` that is refused would go to the room.
-        if let Command::Msg(name, _) = Command::parse(&line)? {
-            recipient = Some(name);
+        match Command::parse(&line) {
+            Ok(Command::Msg(name, _)) => recipient = Some(name),
+            // The lines after a `/join` or `/msg` that is refused would go to the room.
+            Err(reason) if is_paste => return Err(format!("no line was sent: {reason}")),
+            // A line on its own is for the server to judge, which may know more commands.
+            _ => {}
         }
         lines.push(line);
     }

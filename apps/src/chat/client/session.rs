@@ -2,8 +2,8 @@
 
 use crate::chat::command::{Command, is_join};
 use crate::chat::text::printable;
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{Timestamp, Zoned};
 use std::collections::VecDeque;
 
 /// The server remembers twice as many.
@@ -28,6 +28,8 @@ pub(super) struct Session {
     pub refused_join: Option<String>,
     /// It has every line up to this id.
     latest: Option<u64>,
+    /// The server that gave that id has stopped, and had no more lines for the session.
+    saw_shutdown: bool,
     outbox: VecDeque<Outgoing>,
     next_number: u64,
     /// How many of the outbox this connection has carried. `None` until it has caught up.
@@ -40,9 +42,12 @@ fn is_speech(line: &str) -> bool {
     Command::parse(line).is_ok_and(|command| command.is_speech())
 }
 
+/// With its day, unless that is today.
 fn local_time(seconds: &str) -> Option<String> {
     let time = Timestamp::from_second(seconds.parse().ok()?).ok()?;
-    Some(time.to_zoned(TimeZone::system()).strftime("%H:%M").to_string())
+    let time = time.to_zoned(TimeZone::system());
+    let format = if time.date() == Zoned::now().date() { "%H:%M" } else { "%Y-%m-%d %H:%M" };
+    Some(time.strftime(format).to_string())
 }
 
 impl Session {
@@ -55,6 +60,7 @@ impl Session {
             doubtful: 0,
             refused_join: None,
             latest: None,
+            saw_shutdown: false,
             outbox: VecDeque::new(),
             next_number: 1,
             sent: None,
@@ -74,7 +80,8 @@ impl Session {
     pub fn hello(&mut self) -> String {
         self.sent = None;
         self.is_catching_up = true;
-        let latest = self.latest.map_or(String::new(), |latest| format!(" {latest}"));
+        let sign = if self.saw_shutdown { "+" } else { "" };
+        let latest = self.latest.map_or(String::new(), |latest| format!(" {sign}{latest}"));
         format!("/hello {} {} {}{latest}", self.token, self.name, self.room)
     }
 
@@ -163,6 +170,7 @@ impl Session {
             ["=", "gap"] => return vec!["* some lines from here are no longer kept".into()],
             ["=", "at", id] => {
                 self.latest = id.parse().ok();
+                self.saw_shutdown = false;
                 self.is_catching_up = false;
                 self.sent.get_or_insert(0);
             }
@@ -191,6 +199,8 @@ impl Session {
             self.is_catching_up = true;
         } else if let Some(name) = notice.strip_prefix("* you are now known as ") {
             self.name = name.into();
+        } else if notice == "* the server is shutting down" {
+            self.saw_shutdown = true;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Audience, Change, Chat, Entry, Member, Speech};
 use crate::chat::command::{Command, HELP};
-use crate::chat::history::{LogKey, since_1970};
+use crate::chat::history::since_1970;
 use crate::chat::listing::Listing;
 use crate::chat::message::Request;
 use crate::chat::rooms::MemberId;
@@ -87,11 +87,17 @@ impl Chat {
         Ok(Some(Change::Enter(entry)))
     }
 
-    fn open_session(&self, Hello { session, name, room, after }: &Hello, now: SystemTime) -> Decision {
+    fn open_session(&self, hello: &Hello, now: SystemTime) -> Decision {
+        let Hello { session, name, room, after, saw_shutdown } = hello;
         let own = self.sessions.member_of(*session);
         self.check_is_free(name, own).map_err(|refusal| format!("{refusal}; try another"))?;
         let session = Some(self.sessions.resume_or_start(*session, now));
-        Ok(Some(Change::Enter(Entry { name: name.clone(), room: room.clone(), session, after: *after })))
+        let mut after = *after;
+        if *saw_shutdown {
+            // Nothing was said between that shutdown and this server's start.
+            after = after.max(self.history.start_id());
+        }
+        Ok(Some(Change::Enter(Entry { name: name.clone(), room: room.clone(), session, after })))
     }
 
     fn run(
@@ -112,14 +118,11 @@ impl Chat {
             Command::Say(text) => return say(Audience::Room(room.key.clone()), format!("<{name}> {text}\n")),
             Command::Me(text) => return say(Audience::Room(room.key.clone()), format!("~ {name} {text}\n")),
             Command::Msg(target, text) => return say(self.audience_of(target)?, format!("[{name}] {text}\n")),
-            Command::Join(new) if new.key == room.key => self.send(id, format!("* you are already in {room}\n")),
-            Command::Join(new) => return Ok(Some(Change::Join(new.clone()))),
+            Command::Join(new, _) if new.key == room.key => self.send(id, format!("* you are already in {room}\n")),
+            Command::Join(new, after) => return Ok(Some(Change::Join(new.clone(), *after))),
             Command::Nick(new) => return self.check_is_free(new, Some(id)).map(|()| Some(Change::Rename(new.clone()))),
             Command::Quit => return Ok(Some(Change::Quit)),
-            Command::History(count) => {
-                let after = self.history.before_last(&LogKey::Room(room.key.clone()), *count);
-                self.send_page(id, Listing::History(after, self.history.latest()));
-            }
+            Command::History(count, form) => self.send_page(id, self.last_lines(room, *count, *form, now)),
             Command::Mark if session.is_none() => return Err("unknown command /mark; try /help".into()),
             Command::Mark => self.send_mark(id),
             Command::Who => self.send_page(id, Listing::Members(0)),

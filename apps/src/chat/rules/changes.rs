@@ -15,7 +15,7 @@ impl Chat {
     pub fn apply(&mut self, id: MemberId, change: Change) {
         match change {
             Change::Enter(entry) => self.enter(id, entry),
-            Change::Join(room) => self.join(id, &room),
+            Change::Join(room, after) => self.join(id, &room, after),
             Change::Rename(name) => self.rename(id, name),
             Change::Leave => self.leave(id),
             Change::Quit => self.quit(id),
@@ -136,7 +136,7 @@ impl Chat {
         }
     }
 
-    fn join(&mut self, id: MemberId, room: &Name) {
+    fn join(&mut self, id: MemberId, room: &Name, after: Option<u64>) {
         let Some(mut member) = self.members.get(&id).cloned() else { return };
         self.rooms.leave(&member.place, id, &member.name);
         member.place = self.rooms.enter(room, id, &member.name);
@@ -147,7 +147,12 @@ impl Chat {
         }
         self.members.insert(id, member);
         if has_session {
-            self.send_page(id, Listing::Missed(self.recent_lines(room)));
+            let mut position = self.recent_lines(room);
+            if let Some(after) = after {
+                // As in a hello, an id from the future says nothing of what the session has.
+                position.room = if after > self.history.latest() { 0 } else { after };
+            }
+            self.send_page(id, Listing::Missed(position));
         }
     }
 

@@ -27,7 +27,8 @@ pub(super) struct Member {
 #[derive(Debug)]
 pub(super) enum Change {
     Enter(Entry),
-    Join(Name),
+    /// With the id up to which a session has the room's lines.
+    Join(Name, Option<u64>),
     Rename(Name),
     Leave,
     /// As `Leave`, and its session ends too.
@@ -81,6 +82,15 @@ impl Chat {
     /// Those connected to this server. Their ids sort before all remote ones.
     pub fn local_members(&self) -> impl Iterator<Item = (&MemberId, &Member)> {
         self.members.iter().take_while(|(id, _)| id.connection().is_some())
+    }
+
+    /// Sends a notice to each session that is connected to this server.
+    pub fn tell_sessions(&mut self, notice: &str) {
+        let sessions = self.local_members().filter(|(_, member)| member.session.is_some());
+        let ids: Vec<_> = sessions.map(|(&id, _)| id).collect();
+        for id in ids {
+            self.send(id, notice.into());
+        }
     }
 
     pub fn send(&mut self, id: MemberId, text: String) {

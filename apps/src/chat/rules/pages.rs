@@ -1,14 +1,16 @@
 //! Answers that can be long, a page at a time.
 
 use super::{Chat, Member};
-use crate::chat::history::LogKey;
-use crate::chat::listing::{self, Listing, PAGE_SIZE, Position};
+use crate::chat::history::{LogKey, since_1970};
+use crate::chat::listing::{self, Listing, PAGE_SIZE, Position, Stamps};
 use crate::chat::message::Form;
 use crate::chat::rooms::MemberId;
 use crate::chat::text::Name;
 use std::fmt;
+use std::time::SystemTime;
 
 const LINES_IN_ANY_PAGE: usize = 4;
+const SECONDS_IN_DAY: u64 = 24 * 60 * 60;
 
 /// Its text, and how the list goes on.
 type Page = (String, Option<Listing>);
@@ -30,7 +32,7 @@ impl Chat {
                 let (text, next) = listing::page("rooms", rooms);
                 (text, next.cloned().map(Listing::Rooms))
             }
-            Listing::History(after, last) => self.history_page(room, after, last),
+            Listing::History(after, last, stamps) => self.history_page(room, after, last, stamps),
             Listing::Missed(position) => self.missed_page(member, position, usize::MAX),
             // A session that is slower than the lines come would otherwise never catch up.
             Listing::MoreMissed(position) => self.missed_page(member, position, LINES_IN_ANY_PAGE / 2),
@@ -43,13 +45,32 @@ impl Chat {
         }
     }
 
-    fn history_page(&self, room: &Name, mut after: u64, last: u64) -> Page {
+    pub(super) fn last_lines(&self, room: &Name, count: usize, form: Form, now: SystemTime) -> Listing {
+        let key = LogKey::Room(room.key.clone());
+        let after = self.history.before_last(&key, count);
+        let first = self.history.after(&key, after).next();
+        let age = first.map_or(0, |line| since_1970(now).as_secs().saturating_sub(line.seconds));
+        let stamps = match form {
+            Form::Numbered => Stamps::Seconds,
+            Form::Plain if age < SECONDS_IN_DAY => Stamps::Time,
+            Form::Plain => Stamps::Day(None),
+        };
+        Listing::History(after, self.history.latest(), stamps)
+    }
+
+    fn history_page(&self, room: &Name, mut after: u64, last: u64, mut stamps: Stamps) -> Page {
         let mut text = String::new();
         for line in self.history.after(&LogKey::Room(room.key.clone()), after).take_while(|line| line.id <= last) {
             if text.len() >= PAGE_SIZE {
-                return (text, Some(Listing::History(after, last)));
+                return (text, Some(Listing::History(after, last, stamps)));
             }
-            text += &line.as_notice();
+            if let Stamps::Day(named) = &mut stamps
+                && let Some(day) = line.day()
+                && named.replace(day) != Some(day)
+            {
+                text += &format!("* on {day}, in UTC:\n");
+            }
+            text += &if matches!(stamps, Stamps::Seconds) { line.as_past() } else { line.as_notice() };
             after = line.id;
         }
         if text.is_empty() {

@@ -1,6 +1,6 @@
 //! Turns records into changes, in the stream's order.
 
-use super::{Backbone, Claim, Finished, Restore, Wait};
+use super::{Backbone, Claim, Finished, NATS_AWAY, NATS_BACK, Restore, Wait};
 use crate::chat::history::Line;
 use crate::chat::nats::backlog::Backlog;
 use crate::chat::nats::record::{Body, Holder, Lines, Log, Record};
@@ -17,12 +17,15 @@ impl Backbone {
         let mut finished = Vec::new();
         match news {
             News::Up(id) => {
-                self.outage = None;
+                if self.outage.take().is_some() {
+                    chat.tell_sessions(NATS_BACK);
+                }
                 chat.history.advance_to(id);
                 finished = self.end_waits(|wait| matches!(wait, Wait::Outage));
             }
             News::Down => {
                 self.outage = Some(0);
+                chat.tell_sessions(NATS_AWAY);
                 self.tickets.retain(|_, member| !matches!(self.waits.get(member), Some(Wait::Sync)));
                 finished = self.end_waits(|wait| matches!(wait, Wait::Sync));
             }
@@ -126,7 +129,7 @@ impl Backbone {
                     chat.apply(member, Change::Rename(name));
                 }
                 if known.place.room.key != room.key {
-                    chat.apply(member, Change::Join(room));
+                    chat.apply(member, Change::Join(room, None));
                 }
             }
         }

@@ -20,6 +20,8 @@ use std::time::Duration;
 const TICK: Duration = Duration::from_secs(1);
 /// Requests wait for NATS this many ticks. After that they are refused, until it is back.
 const TICKS_TO_WAIT: u32 = 10;
+const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivered until it is back\n";
+const NATS_BACK: &str = "* this server has reached NATS again\n";
 
 /// The record that holds a name.
 #[derive(Debug, Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Turns the requests of this server's members into records.
 
-use super::{Backbone, Restore, TICKS_TO_WAIT, Wait};
+use super::{Backbone, NATS_AWAY, Restore, TICKS_TO_WAIT, Wait};
 use crate::chat::KIB;
 use crate::chat::command::Command;
 use crate::chat::message::Request;
@@ -25,7 +25,7 @@ pub fn logs_for(room: &Name, session: Option<Session>) -> Vec<Log> {
 pub fn logs_needed_by(change: &Change) -> Vec<Log> {
     match change {
         Change::Enter(Entry { room, session, .. }) => logs_for(room, *session),
-        Change::Join(room) => logs_for(room, None),
+        Change::Join(room, _) => logs_for(room, None),
         Change::Say(Speech { audience: Audience::Room(key), .. }) => vec![Log::Room(key.clone())],
         _ => Vec::new(),
     }
@@ -36,7 +36,7 @@ fn needs_sync(chat: &Chat, request: &Request) -> bool {
     let is_taken = |name: &Name| chat.names.contains_key(&name.key);
     match (request, request.command()) {
         (Request::Register(name), _) | (_, Some(Command::Nick(name))) => is_taken(name),
-        (Request::Hello(_), _) | (_, Some(Command::Who | Command::Rooms | Command::History(_))) => true,
+        (Request::Hello(_), _) | (_, Some(Command::Who | Command::Rooms | Command::History(..))) => true,
         (_, Some(Command::Msg(name, _))) => !is_taken(name),
         _ => false,
     }
@@ -85,6 +85,9 @@ impl Backbone {
             return self.release(chat, id, change);
         }
         if let Some(ticks) = self.outage {
+            if matches!(request, Request::Hello(_)) {
+                chat.send(id, NATS_AWAY.into());
+            }
             if ticks < TICKS_TO_WAIT {
                 return Some(Wait::Outage);
             }
@@ -118,7 +121,7 @@ impl Backbone {
         let mut count = 1;
         match (&change, chat.members.get(&id)) {
             (Change::Enter(Entry { name, room, session, .. }), _) => self.claim(chat, id, name, room, *session),
-            (Change::Join(room), Some(member)) => self.claim(chat, id, &member.name, room, member.session),
+            (Change::Join(room, _), Some(member)) => self.claim(chat, id, &member.name, room, member.session),
             (Change::Rename(name), Some(member)) => self.claim(chat, id, name, &member.place.room, member.session),
             (Change::Say(speech), Some(member)) => {
                 let speaker = member.name.key.clone();
