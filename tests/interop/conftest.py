@@ -88,7 +88,30 @@ def spawn():
         process.communicate()
 
 
+class NatsServer:
+    """It starts again with the same port and data."""
+
+    def __init__(self, spawn, folder):
+        self.spawn = spawn
+        self.folder = folder
+        self.port = "-1"
+        self.start()
+
+    def start(self):
+        self.process = self.spawn("nats-server", "--addr", "127.0.0.1", "--port", self.port, "-js", "-sd", self.folder)
+        self.url = next(line.split()[-1] for line in self.process.stdout if "client connections on" in line)
+        self.port = self.url.split(":")[-1]
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
 @pytest.fixture
-def nats_url(spawn, tmp_path):
-    server = spawn("nats-server", "--addr", "127.0.0.1", "--port", "-1", "-js", "-sd", tmp_path / "jetstream")
-    return next(line.split()[-1] for line in server.stdout if "client connections on" in line)
+def nats_server(spawn, tmp_path):
+    return NatsServer(spawn, tmp_path / "jetstream")
+
+
+@pytest.fixture
+def nats_url(nats_server):
+    return nats_server.url

@@ -32,6 +32,8 @@ class Relay:
     def __init__(self, target):
         self.target = target
         self.is_open = True
+        self.is_swallowing = False
+        self.swallowed = []
         self.links = []
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
@@ -41,6 +43,9 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self.listener.accept()
+                if self.is_swallowing:
+                    self.swallowed.append(client)
+                    continue
                 try:
                     if not self.is_open:
                         raise ConnectionRefusedError
@@ -54,6 +59,11 @@ class Relay:
         for link in self.links:
             link.loses.update(dict.fromkeys(ways, True))
 
+    def swallow(self):
+        """The present connections go silent, and new ones never get an answer."""
+        self.is_swallowing = True
+        self.lose("up", "down")
+
     def cut(self):
         """The present connections are closed, and new ones fail."""
         self.is_open = False
@@ -61,9 +71,12 @@ class Relay:
             link.close()
 
     def mend(self):
+        self.is_swallowing = False
         self.is_open = True
 
     def close(self):
         self.cut()
+        for client in self.swallowed:
+            client.close()
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()

@@ -55,7 +55,7 @@ def open_tab(browser, chat):
             contexts.append(browser.new_context(**device or {"viewport": {"width": 840, "height": 560}}))
         page = contexts[-1].new_page()
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda note: "WebSocket connection" in note.text or faults.append(note.text))
+        page.on("console", lambda note: is_about_outage(note) or faults.append(note.text))
         page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
         page.goto(home)
         give_name(page, name)
@@ -65,6 +65,10 @@ def open_tab(browser, chat):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+def is_about_outage(note):
+    return "WebSocket connection" in note.text or "net::ERR_CONNECTION_" in note.text
 
 
 def give_name(page, name):

@@ -1,16 +1,16 @@
 """What the chat's page promises, in Chromium over HTTPS and in Firefox over HTTP, on a server with two threads."""
 
+import itertools
 import json
 import os
 import re
 import shutil
-import ssl
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from conftest import PATIENCE, TARGET, connect, run
-from relay import Relay
+from conftest import PATIENCE, run
+from tabs import Chat, give_name, said, say, skip_ahead, take_screenshot
 
 expect.set_options(timeout=PATIENCE * 1000)
 # Its own background traffic goes to a closed port on loopback.
@@ -46,72 +46,6 @@ def certificate(tmp_path_factory):
     return path
 
 
-class Member:
-    """One who uses nc."""
-
-    def __init__(self, socket, name):
-        self.socket = socket
-        self.lines = socket.makefile(encoding="utf-8")
-        self.say(name)
-        self.until(f"* welcome, {name}: you are in lobby, and /help lists the commands")
-
-    def say(self, *lines):
-        self.socket.sendall("".join(f"{line}\n" for line in lines).encode())
-
-    def until(self, last):
-        """The lines before that one."""
-        heard = []
-        while (line := self.lines.readline()) != f"{last}\n":
-            assert line
-            heard.append(line[:-1])
-        return heard
-
-    def news(self):
-        """What has come so far. All that it has said has then been taken."""
-        self.say("/msg nobody x")
-        return self.until("! nobody is called nobody")
-
-
-class Chat:
-    """A server, and tabs that reach it through a relay."""
-
-    def __init__(self, start, browser, certificate):
-        self.start_program = start
-        self.certificate = certificate if browser.is_chromium else None
-        self.context = browser.new_context(ignore_https_errors=True, viewport={"width": 840, "height": 560})
-        self.relay = Relay(None)
-        self.errors = []
-        self.start()
-
-    def start(self, *flags):
-        tls = ["--tls-cert", self.certificate, "--tls-key", self.certificate] if self.certificate else []
-        self.server = self.start_program(
-            "maypole-chat", "serve", "--listen", 0, "--web", 0, "--threads", 2, *tls, *flags
-        )
-        self.port = self.server.port()
-        self.relay.target = self.server.port()
-
-    def member(self, name):
-        socket = connect(self.port)
-        if self.certificate:
-            socket = ssl.create_default_context(cafile=self.certificate).wrap_socket(
-                socket, server_hostname="127.0.0.1"
-            )
-        return Member(socket, name)
-
-    def open(self):
-        page = self.context.new_page()
-        page.on("pageerror", lambda error: self.errors.append(error))
-        page.goto(f"{'https' if self.certificate else 'http'}://127.0.0.1:{self.relay.port}/")
-        return page
-
-    def tab(self, name):
-        page = self.open()
-        give_name(page, name)
-        expect(page.locator("#members small", has_text="you")).to_have_count(1)
-        return page
-
-
 @pytest.fixture
 def chat(start, browser, certificate):
     chat = Chat(start, browser, certificate)
@@ -119,27 +53,8 @@ def chat(start, browser, certificate):
     chat.context.close()
     chat.relay.close()
     # Firefox reports a connection that the test has cut as the page's error.
-    assert [error for error in chat.errors if "establish a connection" not in error.message] == []
-
-
-def give_name(page, name):
-    page.locator("#name").fill(name)
-    page.keyboard.press("Enter")
-
-
-def say(page, text):
-    page.locator("#text").fill(text)
-    page.keyboard.press("Enter")
-
-
-def take_screenshot(page, browser, name):
-    # In Firefox it takes an inline style, which the page forbids.
-    if browser.is_chromium:
-        page.screenshot(path=TARGET / f"screenshots/{name}.png")
-
-
-def said(page):
-    return page.locator("#log p:is(.speech, .action, .private, .gap):not(.waiting, .failed) span")
+    cut = re.compile("establish a connection|was interrupted")
+    assert [error for error in chat.errors if not cut.search(error.message)] == []
 
 
 def test_a_paste_is_its_lines_and_a_slash_loses_nothing(chat):
@@ -161,12 +76,159 @@ def test_a_refused_line_shows_as_failed_and_can_be_edited(chat):
     say(page, "/msg nobody hi")
     expect(page.locator("#log .failed")).to_contain_text("not sent: nobody is called nobody")
     expect(said(page)).to_have_count(0)
-    page.get_by_role("button", name="Edit").click()
-    expect(page.locator("#text")).to_have_value("/msg nobody hi")
+    say(page, "/msg nobody again")
+    expect(page.locator("#log .failed")).to_have_count(2)
+    page.get_by_role("button", name="Edit").last.dblclick()
+    expect(page.locator("#text")).to_have_value("/msg nobody again")
+    nobody = chat.member("nobody")
+    say(page, "/msg nobody again, edited")
+    expect(page.locator("#log .failed span")).to_have_text(["ann → nobody hi"])
+    say(page, "/msg nobody hi")
+    nobody.until("[ann] hi")
+    expect(page.locator("#log .failed")).to_have_count(0)
+
+
+def test_lines_behind_a_refused_join_fail_with_their_text_kept(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    failed = page.locator("#log .failed span")
+    say(page, "/join two words\npasted")
+    expect(failed).to_have_text(["/join two words", "ann pasted"])
+    chat.relay.cut()
+    bob.until("* ann left")
+    page.locator("#room-name").fill("book club")
+    page.keyboard.press("Enter")
+    for line in ["for the club", "/me reads", "/msg bob in any room", "/join garden", "for the garden"]:
+        say(page, line)
+    chat.relay.mend()
+    expect(said(page)).to_have_text(["ann → bob in any room", "ann for the garden"])
+    expect(failed).to_have_text(["/join two words", "ann pasted", "/join book club", "ann for the club", "ann reads"])
+    expect(page.locator("#room-name")).to_have_value("book club")
+    assert bob.news() == ["* ann joined", "[ann] in any room", "* ann left"]
+
+
+def test_what_may_be_a_mistyped_msg_is_held_back(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    starts = ["/msg: bob", "/msg,bob", "/ msg bob", "//msg bob", "/msg/bob", "/mgs: bob", "\\msg bob", "／MSG bob"]
+    for count, start in enumerate([*starts, "hello\n/msg bob", "/msg bob hi\n/msg cat"], 1):
+        say(page, f"{start} secret")
+        expect(page.locator("#log .error")).to_have_count(count)
+        expect(page.locator("#text")).to_have_value(f"{start} secret")
+    for line in ["\u200b/msg bob unseen", "/msg ANN to myself", "// a comment", "/say /msg: is a typo"]:
+        say(page, line)
+    assert bob.until("<ann> /msg: is a typo") == ["* ann joined", "[ann] unseen", "<ann> // a comment"]
+    shown = ["ann → bob unseen", "ann → ann to myself", "ann // a comment", "ann /msg: is a typo"]
+    expect(said(page)).to_have_text(shown)
+
+
+def test_back_in_a_room_each_missed_line_comes_once(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    bob.say("seen", "/msg ann private")
+    shown = ["bob seen", "bob → ann private"]
+    expect(said(page)).to_have_text(shown)
+    for count, gap in [(60, []), (201, ["some lines from here are no longer kept"])]:
+        say(page, "/join garden")
+        expect(page.locator("#room")).to_have_text("garden")
+        lines = [f"{number} of {count}" for number in range(count)]
+        bob.say(*lines)
+        bob.news()
+        page.reload()
+        say(page, "/join LOBBY")
+        shown += gap + [f"bob {line}" for line in lines[-200:]]
+        expect(said(page)).to_have_text(shown)
+
+
+def test_a_duplicated_tab_leaves_the_first_its_log_and_a_way_back(chat):
+    bob = chat.member("bob")
+    first = chat.tab("ann")
+    say(first, "one")
+    expect(said(first)).to_have_text(["ann one"])
+    first.locator("#text").fill("draft")
+    saved = first.evaluate("JSON.stringify(Object.entries(sessionStorage))")
+    second = chat.open(f"if (location.host) for (const [key, value] of {saved}) sessionStorage.setItem(key, value)")
+    expect(first.get_by_role("status")).to_have_text("in another tab")
+    expect(first.locator("#log .notice").last).to_contain_text("open in another tab")
+    expect(first.locator("#text")).to_have_value("draft")
+    say(second, "two")
+    assert bob.until("<ann> two") == ["* ann joined", "<ann> one"]
+    first.get_by_role("button", name="Chat in this tab instead").click()
+    say(first, "three")
+    expect(said(first)).to_have_text(["ann one", "ann two", "ann three"])
+    expect(second.get_by_role("status")).to_have_text("in another tab")
+    assert bob.news() == ["<ann> three"]
+
+
+def test_a_line_of_another_day_shows_that_day_and_one_time(chat):
+    chat.context.clock.install()
+    page = chat.tab("ann")
+    say(page, "hello")
+    expect(said(page)).to_have_count(1)
+    page.clock.fast_forward(3 * 24 * 3600 * 1000)
+    stamp = page.locator("#log .speech time")
+    expect(stamp).to_have_text(re.compile(r"^[A-Z][a-z]+ \d+, .*\d\d:\d\d$"))
+    say(page, "/history")
+    expect(page.locator("#log .notice", has_text="<ann>")).to_have_text(f"{stamp.text_content()}<ann> hello")
+
+
+def test_a_restart_in_which_nothing_was_missed_shows_no_gap(chat):
+    page = chat.tab("ann")
+    say(page, "before")
+    expect(said(page)).to_have_count(1)
+    chat.server.stop()
+    chat.start()
+    expect(page.locator("#log .notice").last).to_contain_text("you are now in lobby")
+    say(page, "after")
+    expect(said(page)).to_have_text(["ann before", "ann after"])
+
+
+def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat):
+    chat.context.clock.pause_at(0)
+    bob = chat.member("bob")
+    page = chat.open()
+    give_name(page, "ann")
+    expect(page.locator("#send")).to_be_enabled()
+    # Its answer is the last that is under way, so the silence begins now.
+    say(page, "here")
+    expect(said(page)).to_have_count(1)
+    page.evaluate("""() => {
+        window.times = [];
+        window.WebSocket = class extends WebSocket {
+            constructor(url) {
+                super(url);
+                times.push(performance.now());
+            }
+        };
+    }""")
+    chat.relay.swallow()
+    skip_ahead(page, 10)
+    expect(page.get_by_role("status")).to_have_text("reconnecting…")
+    skip_ahead(page, 60)
+    # Whenever the network returns, the next socket is that close.
+    times = page.evaluate("[...times, performance.now()]")
+    assert len(times) > 12 and max(later - earlier for earlier, later in itertools.pairwise(times)) < 4500
+    chat.relay.mend()
+    page.clock.resume()
+    say(page, "back")
+    bob.until("<ann> back")
+
+
+def test_the_page_says_when_nats_is_away(chat, nats_server):
+    chat.start("--nats", nats_server.url)
+    page = chat.tab("ann")
+    nats_server.stop()
+    expect(page.get_by_role("status")).to_have_text("NATS is away")
+    expect(page.get_by_role("status")).not_to_have_class("online")
+    page.reload()
+    expect(page.get_by_role("status")).to_have_text("NATS is away")
+    nats_server.start()
+    expect(page.get_by_role("status")).to_have_text("ann")
 
 
 @pytest.mark.parametrize("ways", [["up", "down"], ["down"]], ids=["both", "down"])
 def test_after_a_silent_outage_every_line_comes_once(chat, ways):
+    chat.context.clock.install()
     bob = chat.member("bob")
     page = chat.tab("ann")
     chat.relay.lose(*ways)
@@ -174,13 +236,18 @@ def test_after_a_silent_outage_every_line_comes_once(chat, ways):
     assert bob.news() == ["* ann joined"]
     say(page, "mine")
     say(page, "/msg bob private")
+    if "up" not in ways:
+        assert bob.until("[ann] private") == ["<ann> mine"]
+    skip_ahead(page, 10)
     expect(page.locator("#log .waiting small")).to_have_text(["not delivered yet"] * 2)
     chat.relay.mend()
     expect(said(page)).to_have_text(["bob first", "bob → ann second", "bob is third", "ann mine", "ann → bob private"])
     expect(page.locator("#log .waiting")).to_have_count(0)
     # The server takes the page's close for a leave, where that reaches it.
     presence = [] if "up" in ways else ["* ann left", "* ann joined"]
-    assert [line for line in bob.news() if line not in presence] == ["<ann> mine", "[ann] private"]
+    assert [line for line in bob.news() if line not in presence] == (
+        ["<ann> mine", "[ann] private"] if "up" in ways else []
+    )
 
 
 def test_lines_wait_while_offline_and_the_tab_goes_straight_back_to_its_room(chat):
@@ -215,7 +282,7 @@ def test_a_line_whose_fate_a_restarted_server_cannot_know_is_not_sent_twice(chat
     chat.start()
     bob = chat.member("bob")
     chat.relay.mend()
-    expect(said(page)).to_have_text(["some lines from here are no longer kept", "ann never sent"])
+    expect(said(page)).to_have_text(["the server lost its state, so lines may be missing here", "ann never sent"])
     expect(page.locator("#log .failed")).to_contain_text("in doubt")
     assert bob.news() == ["* ann joined", "<ann> never sent"]
 
@@ -275,6 +342,28 @@ def test_a_name_that_was_taken_during_an_outage_is_asked_for_at_once(chat):
     assert thief.until("<anna> still me") == ["* anna joined"]
 
 
+@pytest.mark.parametrize("is_typing", [True, False], ids=["typing", "idle"])
+def test_a_name_that_comes_free_lets_no_key_reach_the_draft(chat, is_typing):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    page.locator("#text").fill("draft")
+    chat.relay.cut()
+    bob.until("* ann left")
+    thief = chat.member("ann")
+    chat.relay.mend()
+    expect(page.get_by_role("alert")).to_contain_text("the name ann is taken")
+    page.keyboard.type("an" if is_typing else "")
+    thief.say("/quit")
+    expect(page.locator("#status")).to_have_text("ann")
+    expect(page.locator("#door")).to_be_visible(visible=is_typing)
+    page.keyboard.type("na")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_have_text("anna" if is_typing else "ann")
+    expect(page.locator("#door")).to_be_hidden()
+    expect(page.locator("#text")).to_have_value("draft")
+    assert [line for line in bob.news() if not line.startswith("* ")] == []
+
+
 def test_a_name_that_cannot_be_used_gets_a_reason(chat):
     page = chat.open()
     for name, reason in [("\u3164", "a name has no control characters"), ("a b", "no spaces")]:
@@ -321,9 +410,36 @@ def test_the_view_stays_where_it_was_scrolled_to_while_lines_arrive(chat, browse
     expect(page.locator("#new-lines")).to_have_text(re.compile(r"3\d\d new lines"))
     expect(said(page).last).to_have_text("bob new 299")
     assert "old" in before and page.evaluate(TOP_LINE) == before
+    page.reload()
+    expect(page.locator("#new-lines")).to_have_text(re.compile(r"3\d\d new lines"))
+    assert page.evaluate(TOP_LINE) == before
     page.locator("#new-lines").click()
     expect(said(page).last).to_be_in_viewport()
     expect(page.locator("#log p")).to_have_count(1000)
+
+
+def test_the_view_follows_again_after_a_touch_on_a_line_that_has_gone(chat, browser):
+    if not browser.is_chromium:
+        pytest.skip("only Chromium can be touched")
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    bob.say(*[f"old {number}" for number in range(50)])
+    expect(said(page)).to_have_count(50)
+    chat.relay.cut()
+    say(page, "pending")
+    expect(page.locator("#log .waiting")).to_be_in_viewport(ratio=1)
+    box = page.locator("#log .waiting span").bounding_box()
+    touch = chat.context.new_cdp_session(page)
+    point = {"x": box["x"] + 50, "y": box["y"] + 5}
+    touch.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [point]})
+    chat.relay.mend()
+    bob.until("<ann> pending")
+    bob.say(*[f"held {number}" for number in range(30)])
+    expect(page.locator("#new-lines")).to_have_text("31 new lines")
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    bob.say("last")
+    expect(said(page).last).to_have_text("bob last")
+    expect(said(page).last).to_be_in_viewport()
 
 
 def test_right_to_left_names_keep_their_places_in_a_notice(chat):
@@ -395,6 +511,10 @@ def test_the_keyboards_focus_stays_put(chat):
     page.locator("#menu").focus()
     page.keyboard.press("Enter")
     expect(garden).to_be_focused()
+    page.keyboard.press("Shift+Tab")
+    expect(page.get_by_role("button", name="dee")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(garden).to_be_focused()
     page.keyboard.press("Escape")
     expect(page.locator("#menu")).to_be_focused()
 
@@ -409,17 +529,18 @@ LEAST_CONTRAST = """() => {
         return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
     };
     const name = document.querySelector(".name");
-    const grounds = ["page", "panel", "line", "private"].map((ground) => getComputedStyle(name).getPropertyValue(`--${ground}`));
-    const ratios = Array.from({ length: 360 }, (_, hue) => {
+    const grounds = ["page", "panel", "line", "private", "chosen"].map((ground) => getComputedStyle(name).getPropertyValue(`--${ground}`));
+    const inks = Array.from({ length: 360 }, (_, hue) => {
         name.style.setProperty("--hue", hue);
-        const ink = luminance(getComputedStyle(name).color);
-        return grounds.map(luminance).map((ground) => Math.max(ink / ground, ground / ink));
+        return getComputedStyle(name).color;
     });
+    inks.push(getComputedStyle(document.querySelector("[aria-current=true] small")).color);
+    const ratios = inks.map(luminance).map((ink) => grounds.map(luminance).map((ground) => Math.max(ink / ground, ground / ink)));
     return Math.min(...ratios.flat());
 }"""
 
 
-def test_every_name_has_aa_contrast(chat, browser):
+def test_every_name_and_count_has_aa_contrast(chat, browser):
     page = chat.tab("ann")
     assert page.evaluate(LEAST_CONTRAST) >= 4.5
     if browser.is_chromium:
@@ -440,6 +561,8 @@ def test_titles_fit_at_320_pixels_and_many_rooms_leave_the_members_in_view(chat,
     say(page, f"/join {'M' * 32}")
     expect(page.locator("#room")).to_have_text("M" * 32)
     assert page.evaluate("[document.body, room].every(box => box.scrollWidth <= box.clientWidth)")
+    header, title = (page.locator(part).bounding_box() for part in ["header", "#room"])
+    assert title["height"] < header["height"] == 56
     say(page, "/msg nobody see https://example.com/a")
     expect(page.locator("#log .failed")).to_be_in_viewport()
     take_screenshot(page, browser, "web_narrow")

@@ -1,28 +1,29 @@
 // The page: it joins the session to the log, the lists and the forms, and keeps them for a reload.
 
-import { find, make, onceAFrame } from "./dom.js";
+import { find, make, onceAFrame, onSubmit } from "./dom.js";
+import { Door } from "./door.js";
 import { List } from "./lists.js";
 import { Log } from "./log.js";
+import { showMenu } from "./menu.js";
 import { Session } from "./session.js";
 import * as storage from "./storage.js";
-import { nameTag, sentence } from "./text.js";
+import { nameTag } from "./text.js";
 import { parseTyped } from "./typed.js";
 
 const SAVE_MS = 1000;
 
 const status = find("status", HTMLElement);
-const menu = find("menu", HTMLElement);
-const sidebar = find("sidebar", HTMLElement);
-const refusal = find("refusal", HTMLElement);
+const heading = find("room", HTMLElement);
+const logBox = find("log", HTMLElement);
+const takeBack = find("take-back", HTMLElement);
 const text = find("text", HTMLTextAreaElement);
-const nameInput = find("name", HTMLInputElement);
 const roomInput = find("room-name", HTMLInputElement);
-const door = find("door", HTMLDialogElement);
 
-const log = new Log(find("log", HTMLElement), find("new-lines", HTMLElement), (typed) => {
-  setDraft(text.value ? `${text.value}\n${typed}` : typed);
-  text.focus();
+const door = new Door((name) => {
+  if (session.stage === "online" && name === session.name) update();
+  else session.join(name);
 });
+const log = new Log(logBox, find("new-lines", HTMLElement), edit);
 const rooms = new List(find("rooms", HTMLElement), (room) => make("bdi", room), (room) => {
   showMenu(false);
   if (room !== session.room) send(`/join ${room}`);
@@ -37,6 +38,10 @@ const url = new URL("chat", location.href);
 url.protocol = url.protocol.replace("http", "ws");
 const drawSoon = onceAFrame(draw);
 let saveTimer = 0;
+/** What was last submitted as a room's name. It is given back if the server refuses it. */
+let askedRoom = "";
+/** The failed lines that the draft was made from. @type {Set<string>} */
+const edited = new Set();
 let session = newSession();
 
 /** @returns {Session} */
@@ -44,6 +49,7 @@ function newSession() {
   return new Session(url, {
     show(entry) {
       log.add(entry);
+      if (entry.failure?.typed === `/join ${askedRoom}`) roomInput.value ||= askedRoom;
       saveSoon();
     },
     showWaiting({ number, says, typed }) {
@@ -53,38 +59,44 @@ function newSession() {
     removeWaiting: ({ number }) => log.removeWaiting(number),
     beforeSending: saveSession,
     update,
-    askName,
+    askName: (reason) => door.ask(reason, session.name),
     end,
   });
 }
 
 function labelWaiting() {
-  log.labelWaiting(session.stage === "online" ? "sending…" : "not delivered yet");
+  log.labelWaiting(session.stage === "online" && !session.isNatsAway ? "sending…" : "not delivered yet");
 }
 
 function update() {
-  find("send", HTMLButtonElement).disabled = !session.hasJoined;
-  if (session.stage === "online" && door.open) {
-    door.close();
-    if (!document.activeElement?.closest("main, aside")) text.focus();
-  }
+  find("send", HTMLButtonElement).disabled = !session.takesLines;
+  takeBack.hidden = session.stage !== "replaced";
+  if (session.stage === "online") door.admit(session.name, text, logBox);
   saveSoon();
   drawSoon();
 }
 
+/** @returns {string} */
+function statusWords() {
+  if (session.isNatsAway) return "NATS is away";
+  const words = { outside: "not joined", connecting: "connecting…", reconnecting: "reconnecting…", replaced: "in another tab" };
+  return session.stage === "online" ? session.name : words[session.stage];
+}
+
 function draw() {
-  const { stage, name, room } = session;
-  const words = { outside: "not joined", connecting: "connecting…", reconnecting: "reconnecting…", online: name };
+  const { stage, name, room, roster } = session;
+  const words = statusWords();
   // A screen reader speaks it at each change.
-  if (status.textContent !== words[stage]) status.replaceChildren(make("bdi", words[stage]));
-  status.className = stage;
-  find("room", HTMLElement).textContent = room;
+  if (status.textContent !== words) status.replaceChildren(make("bdi", words));
+  status.className = session.isNatsAway ? "stalled" : stage;
+  heading.textContent = room;
+  heading.title = room;
   document.title = stage === "online" ? `${room} · maypole chat` : "maypole chat";
   labelWaiting();
-  if (session.isListing) return;
-  const sizes = stage === "online" ? new Map(session.rooms).set(room, session.members.size) : session.rooms;
+  if (roster.isListing) return;
+  const sizes = stage === "online" ? new Map(roster.rooms).set(room, roster.members.size) : roster.rooms;
   rooms.show(new Map([...sizes].map(([other, size]) => [other, String(size)])), room);
-  members.show(new Map([...session.members].map((member) => [member, member === name ? "you" : ""])));
+  members.show(new Map([...roster.members].map((member) => [member, member === name ? "you" : ""])));
 }
 
 function saveSession() {
@@ -100,8 +112,9 @@ function saveAll() {
   storage.save("draft", text.value);
   if (!session.hasJoined) return;
   saveSession();
+  const rest = { ...session.bookmarks.toJSON(), place: log.place };
   let entries = log.entries;
-  while (!storage.save("log", { latest: session.latest, entries }) && entries.length > 0) {
+  while (!storage.save("log", { ...rest, entries }) && entries.length > 0) {
     entries = entries.slice(Math.ceil(entries.length / 2));
   }
 }
@@ -110,35 +123,46 @@ function saveSoon() {
   saveTimer ||= setTimeout(saveAll, SAVE_MS);
 }
 
-/** @param {string} reason */
-function askName(reason) {
-  if (refusal.textContent !== reason) refusal.replaceChildren(...sentence(reason));
-  if (!door.open) {
-    nameInput.value ||= session.name;
-    door.showModal();
-    nameInput.select();
-  }
-}
-
 // Whoever uses the tab next must find nothing of this member's.
 function end() {
-  nameInput.value = session.name;
+  const { name } = session;
   session = newSession();
   log.clear();
   setDraft("");
   storage.remove("session");
   storage.remove("log");
   update();
-  askName("");
+  door.ask("", name);
 }
 
 /** Returns whether it has been taken. If not, the log says why. @param {string} typed @returns {boolean} */
 function send(typed) {
   log.follow();
   const lines = parseTyped(typed);
-  if (typeof lines !== "string" && session.send(lines)) return true;
-  log.add({ kind: "error", text: typeof lines === "string" ? lines : "not sent: too many lines would be waiting" });
+  if (typeof lines === "string") return holdBack(lines);
+  if (session.stage === "replaced") return holdBack("not sent: this chat is open in another tab");
+  if (!session.send(lines)) return holdBack("not sent: too many lines would be waiting");
+  for (const line of lines) log.removeFailed(line.typed);
+  return true;
+}
+
+/** @param {string} hint @returns {false} */
+function holdBack(hint) {
+  log.add({ kind: "error", text: hint });
   return false;
+}
+
+function sendDraft() {
+  if (!send(text.value)) return;
+  for (const typed of edited) log.removeFailed(typed);
+  setDraft("");
+}
+
+/** @param {string} typed A failed line. */
+function edit(typed) {
+  if (!text.value.split("\n").includes(typed)) setDraft(text.value ? `${text.value}\n${typed}` : typed);
+  edited.add(typed);
+  text.focus();
 }
 
 /** @param {string} draft */
@@ -148,39 +172,15 @@ function setDraft(draft) {
 }
 
 function onDraftChange() {
+  if (!text.value) edited.clear();
   text.rows = Math.min(text.value.split("\n").length, 6);
   saveSoon();
 }
 
-/** The focus goes into the menu, and back to its button. @param {boolean} isShown */
-function showMenu(isShown) {
-  if (menu.ariaExpanded === String(isShown)) return;
-  const hadFocus = sidebar.contains(document.activeElement);
-  document.body.classList.toggle("shows-menu", isShown);
-  menu.ariaExpanded = String(isShown);
-  if (isShown) sidebar.querySelector("button")?.focus();
-  else if (hadFocus) menu.focus();
-}
-
-/** @param {string} id @param {() => void} act */
-function onSubmit(id, act) {
-  find(id, HTMLFormElement).addEventListener("submit", (event) => {
-    event.preventDefault();
-    act();
-  });
-}
-
-onSubmit("naming", () => {
-  const name = nameInput.value.trim();
-  // The session's first line has spaces between its parts.
-  if (/[\s\u0085]/.test(name)) return askName("a name has no spaces; try another");
-  if (!name) return;
-  askName("");
-  session.join(name);
-});
-onSubmit("composer", () => send(text.value) && setDraft(""));
+onSubmit("composer", sendDraft);
 onSubmit("new-room", () => {
-  if (!send(`/join ${roomInput.value}`)) return;
+  askedRoom = roomInput.value.trim();
+  if (!send(`/join ${askedRoom}`)) return;
   roomInput.value = "";
   showMenu(false);
   text.focus();
@@ -189,26 +189,28 @@ text.addEventListener("input", onDraftChange);
 text.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  text.form?.requestSubmit();
+  // An Enter that is held down may have begun in the dialog.
+  if (!event.repeat) text.form?.requestSubmit();
 });
-door.addEventListener("cancel", (event) => event.preventDefault());
-menu.addEventListener("click", () => showMenu(true));
-find("shade", HTMLElement).addEventListener("click", () => showMenu(false));
-addEventListener("keydown", (event) => event.key === "Escape" && showMenu(false));
+takeBack.addEventListener("click", () => {
+  session.join(session.name);
+  text.focus();
+});
 addEventListener("online", () => session.retryNow());
 addEventListener("pagehide", saveAll);
 document.addEventListener("visibilitychange", () => (document.hidden ? saveAll() : session.retryNow()));
 
 /** @type {import("./session.js").Saved | null} */
 const savedSession = storage.load("session");
-/** @type {{ latest: number | null, entries: import("./session.js").Entry[] } | null} */
+/** @type {import("./bookmarks.js").Saved & { entries: import("./session.js").Entry[], place?: import("./log.js").Place } | null} */
 const savedLog = storage.load("log");
 setDraft(storage.load("draft") ?? "");
 if (savedSession) {
   for (const entry of savedLog?.entries ?? []) log.add(entry);
-  session.resume(savedSession, savedLog?.latest ?? null);
+  session.resume(savedSession, savedLog ?? undefined);
+  if (savedLog?.place) log.returnTo(savedLog.place);
   text.focus();
 } else {
-  askName("");
+  door.ask("", "");
 }
 draw();

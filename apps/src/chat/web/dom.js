@@ -24,3 +24,11 @@ export function onceAFrame(work) {
     });
   };
 }
+
+/** @param {string} id A form's. @param {() => void} act */
+export function onSubmit(id, act) {
+  find(id, HTMLFormElement).addEventListener("submit", (event) => {
+    event.preventDefault();
+    act();
+  });
+}

@@ -14,14 +14,20 @@ const LONGEST_MESSAGE: usize = 64 * KIB;
 const UNKNOWN_HOST: &str = "this server does not answer to that name; --web-host adds one\n";
 
 /// Each file's path, type and content.
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 18] = [
     ("/", "text/html", include_str!("index.html")),
+    ("/bookmarks.js", "text/javascript", include_str!("bookmarks.js")),
     ("/chat.css", "text/css", include_str!("chat.css")),
     ("/chat.js", "text/javascript", include_str!("chat.js")),
+    ("/connection.js", "text/javascript", include_str!("connection.js")),
     ("/dom.js", "text/javascript", include_str!("dom.js")),
+    ("/door.js", "text/javascript", include_str!("door.js")),
     ("/lists.js", "text/javascript", include_str!("lists.js")),
     ("/log.js", "text/javascript", include_str!("log.js")),
+    ("/menu.js", "text/javascript", include_str!("menu.js")),
     ("/outbox.js", "text/javascript", include_str!("outbox.js")),
+    ("/roster.js", "text/javascript", include_str!("roster.js")),
+    ("/stamp.js", "text/javascript", include_str!("stamp.js")),
     ("/storage.js", "text/javascript", include_str!("storage.js")),
     ("/text.js", "text/javascript", include_str!("text.js")),
     ("/typed.js", "text/javascript", include_str!("typed.js")),

@@ -1,11 +1,18 @@
 // The lines that the server has not taken yet. Each has a number, by which the server knows one that is sent again.
 
+import { roomToJoin } from "./typed.js";
+
 const MOST_WAITING = 1000;
 // The server remembers twice as many.
 const MOST_UNANSWERED = 32;
 
 /** @typedef {import("./typed.js").Line & { number: number, wasSent: boolean }} Outgoing */
 /** @typedef {{ nextNumber: number, lines: Outgoing[] }} Saved */
+
+/** @param {Outgoing} line @returns {boolean} */
+function isJoin(line) {
+  return roomToJoin(line) !== undefined;
+}
 
 export class Outbox {
   /** @type {Saved} */
@@ -36,7 +43,7 @@ export class Outbox {
     return added;
   }
 
-    /**
+  /**
    * A copy of this tab may have used numbers since this one was saved.
    * @param {number} highest The highest that the server has taken.
    * @returns {Outgoing[]} The lines that are to be added again, with new numbers.
@@ -47,19 +54,31 @@ export class Outbox {
     return unsent.some(({ number }) => number <= highest) ? unsent : [];
   }
 
-/** All are to be sent again. */
+  /** All are to be sent again. */
   restart() {
     this.#sent = 0;
   }
 
   /** Those that may go now, which then count as sent. @returns {Outgoing[]} */
   takeSendable() {
-    const sendable = this.lines.slice(0, MOST_UNANSWERED).filter(({ number }) => number > this.#sent);
+    const first = this.lines.slice(0, MOST_UNANSWERED);
+    // If a /join is refused, the lines behind it would be said in the old room.
+    const join = first.findIndex(isJoin);
+    const sendable = first.slice(0, join < 0 ? undefined : join + 1).filter(({ number }) => number > this.#sent);
     for (const line of sendable) {
       line.wasSent = true;
       this.#sent = line.number;
     }
     return sendable;
+  }
+
+  /** If that line is a /join, those that are to be said in its room. @param {number} number @returns {Outgoing[]} */
+  dependingOn(number) {
+    const place = this.lines.findIndex((line) => line.number === number && isJoin(line));
+    if (place < 0) return [];
+    const behind = this.lines.slice(place + 1);
+    const nextJoin = behind.findIndex(isJoin);
+    return behind.slice(0, nextJoin < 0 ? undefined : nextJoin).filter(({ says }) => says && !says.to);
   }
 
   /** @param {number} number @returns {Outgoing | undefined} */

@@ -1,13 +1,15 @@
 // One member's side of the chat protocol, kept up across lost connections. It knows nothing of the page.
 
+import { Bookmarks } from "./bookmarks.js";
+import { Connection } from "./connection.js";
 import { Outbox } from "./outbox.js";
+import { Roster } from "./roster.js";
+import { keyOf, roomToJoin } from "./typed.js";
 
-const FIRST_DELAY_MS = 500;
-const LONGEST_DELAY_MS = 10_000;
-// The server says nothing of other rooms unless asked. Its answer also shows that the connection is alive.
+// The server says nothing of other rooms unless asked.
 const REFRESH_MS = 10_000;
-// A connection that is silent for this long after a question is taken for lost.
-const ANSWER_MS = 6000;
+const NATS_AWAY = "this server cannot reach NATS, so nothing is delivered until it is back";
+const NATS_BACK = "this server has reached NATS again";
 
 /**
  * @typedef {object} Entry
@@ -15,10 +17,11 @@ const ANSWER_MS = 6000;
  * @property {string} text
  * @property {string} [who]
  * @property {string} [to]
+ * @property {string} [quote] A member's own words, at the end of a notice.
  * @property {number} [time] In milliseconds since 1970. By default, now.
  * @property {{ reason: string, typed: string }} [failure] For one of this member's that was not delivered.
  */
-/** @typedef {"outside" | "connecting" | "reconnecting" | "online"} Stage */
+/** @typedef {"outside" | "connecting" | "reconnecting" | "online" | "replaced"} Stage */
 /** @typedef {import("./outbox.js").Outgoing} Outgoing */
 /** @typedef {{ token: string, start: string, name: string, room: string, outbox: import("./outbox.js").Saved }} Saved */
 /**
@@ -29,7 +32,7 @@ const ANSWER_MS = 6000;
  * @property {() => void} beforeSending The outbox has changed, and must be saved now.
  * @property {() => void} update The stage, the name, the room or a list has changed.
  * @property {(reason: string) => void} askName
- * @property {() => void} end The member has quit, or gone on in another tab.
+ * @property {() => void} end The member has quit.
  */
 
 /** @returns {string} */
@@ -42,14 +45,9 @@ export class Session {
   stage = "outside";
   name = "";
   room = "lobby";
-  /** It has every line up to this id. @type {number | null} */
-  latest = null;
-  /** @type {Set<string>} */
-  members = new Set();
-  /** @type {Map<string, number>} */
-  rooms = new Map();
-  /** Those two are only partly there, until the mark that is asked for after them. */
-  isListing = false;
+  isNatsAway = false;
+  roster = new Roster();
+  bookmarks = new Bookmarks();
 
   #token = newToken();
   /** When the server says that the session began. */
@@ -57,29 +55,28 @@ export class Session {
   /** How many of its hellos have had no answer. One of those may yet reach the server. */
   #unansweredHellos = 0;
   #outbox = new Outbox();
-  /** @type {WebSocket | undefined} */
-  #socket;
-  #url;
+  #connection;
   #listener;
   #hasCaughtUp = false;
-  #failures = 0;
-  /** For the next attempt, or the next refresh. */
-  #timer = 0;
-  #answerTimer = 0;
-  /** The list that the last line belonged to. A long one takes several. */
-  #listing = "";
-  /** The lists that the member asked for, which are shown as well as noted. @type {Set<string>} */
-  #wanted = new Set();
-  #showsListing = false;
+  #refreshTimer = 0;
 
   /** @param {URL} url @param {Listener} listener */
   constructor(url, listener) {
-    this.#url = url;
     this.#listener = listener;
+    this.#connection = new Connection(url, {
+      open: () => this.#sayHello(),
+      receive: (line) => this.#receive(line),
+      lose: () => this.#onLoss(),
+    });
   }
 
-  /** Whether it has had a welcome, and so takes lines even without a connection. @returns {boolean} */
+  /** Whether it has had a welcome, and so has something to keep. @returns {boolean} */
   get hasJoined() {
+    return this.takesLines || this.stage === "replaced";
+  }
+
+  /** It does so even without a connection. @returns {boolean} */
+  get takesLines() {
     return this.stage === "online" || this.stage === "reconnecting";
   }
 
@@ -88,35 +85,34 @@ export class Session {
     return { token: this.#token, start: this.#start, name: this.name, room: this.room, outbox: this.#outbox.toJSON() };
   }
 
-  /** Goes on after a reload. @param {Saved} saved @param {number | null} latest */
-  resume({ token, start, name, room, outbox }, latest) {
+  /** Goes on after a reload. @param {Saved} saved @param {import("./bookmarks.js").Saved} [bookmarks] */
+  resume({ token, start, name, room, outbox }, bookmarks) {
     this.#token = token;
     this.#start = start;
     this.name = name;
     this.room = room;
-    this.latest = latest;
+    this.bookmarks = new Bookmarks(bookmarks);
     this.#outbox = new Outbox(outbox);
     for (const line of this.#outbox.lines) this.#listener.showWaiting(line);
-    this.#setStage("reconnecting");
-    this.#connect();
+    this.#disconnect("reconnecting");
+    this.#connection.open();
   }
 
   /** Enters, or comes back, under this name. @param {string} name */
   join(name) {
     this.name = name;
-    this.#failures = 0;
-    if (!this.hasJoined) this.#setStage("connecting");
-    this.#connect();
+    this.#disconnect(this.hasJoined ? "reconnecting" : "connecting");
+    this.#connection.open();
   }
 
   /** Cuts short the wait for the next attempt. */
   retryNow() {
-    if (this.stage === "reconnecting" && !this.#socket) this.#connect();
+    this.#connection.retryNow();
   }
 
   /** Sends the lines, now or after a reconnect. @param {import("./typed.js").Line[]} lines @returns {boolean} */
   send(lines) {
-    const added = this.hasJoined && this.#outbox.add(lines);
+    const added = this.takesLines && this.#outbox.add(lines);
     if (!added) return false;
     for (const line of added) this.#listener.showWaiting(line);
     this.#sendWaiting();
@@ -126,107 +122,79 @@ export class Session {
   #sendWaiting() {
     const lines = this.#hasCaughtUp ? this.#outbox.takeSendable() : [];
     this.#listener.beforeSending();
-    for (const { number, command } of lines) {
-      const [, list] = /^\s*\/(who|rooms)\s*$/i.exec(command) ?? [];
+    for (const line of lines) {
+      const [, list] = /^\/(who|rooms)$/.exec(line.command) ?? [];
       if (list) {
-        this.#wanted.add(list.toLowerCase());
+        this.roster.want(list);
         this.#askForLists();
       }
-      this.#ask(`/send ${number} ${list ? "/mark" : command}`);
+      this.#connection.send(`/send ${line.number} ${list ? "/mark" : this.#sessionForm(line)}`);
     }
   }
 
-  /** @param {Stage} stage */
-  #setStage(stage) {
+  /** Two commands have forms that tell a session more. @param {Outgoing} line @returns {string} */
+  #sessionForm(line) {
+    const room = roomToJoin(line);
+    const bookmark = room && this.bookmarks.of(room);
+    if (bookmark) return `/rejoin ${room} ${bookmark}`;
+    return line.command.replace(/^\/history(?=( \d+)?$)/, "/past");
+  }
+
+  #sayHello() {
+    this.#unansweredHellos++;
+    this.#connection.send(`/hello ${this.#token} ${this.name} ${this.room} ${this.bookmarks.forHello(this.room)}`);
+  }
+
+  /** @param {Stage} stage The next one. */
+  #disconnect(stage) {
+    clearTimeout(this.#refreshTimer);
+    this.#connection.close();
+    this.#hasCaughtUp = false;
+    this.#outbox.restart();
+    if (this.stage === "online" || stage === "outside") this.isNatsAway = false;
     this.stage = stage;
     this.#listener.update();
   }
 
-  /** @param {string} lines */
-  #ask(lines) {
-    this.#socket?.send(lines);
-    this.#expectAnswer();
-  }
-
-  // A slow network gets longer with each failure.
-  #expectAnswer() {
-    this.#answerTimer ||= setTimeout(() => this.#onLoss(), ANSWER_MS * Math.min(1 + this.#failures, 5));
-  }
-
-  #connect() {
-    this.#disconnect();
-    const socket = new WebSocket(this.#url);
-    this.#socket = socket;
-    socket.onopen = () => {
-      this.#unansweredHellos++;
-      this.#ask(`/hello ${this.#token} ${this.name} ${this.room} ${this.latest ?? ""}`);
-    };
-    socket.onclose = () => this.#onLoss();
-    socket.onmessage = (/** @type {MessageEvent<string>} */ event) => {
-      clearTimeout(this.#answerTimer);
-      this.#answerTimer = 0;
-      this.#receive(event.data);
-      if (this.#socket === socket && (!this.#hasCaughtUp || this.#outbox.lines.length > 0)) this.#expectAnswer();
-    };
-    this.#expectAnswer();
-  }
-
-  #disconnect() {
-    clearTimeout(this.#timer);
-    clearTimeout(this.#answerTimer);
-    this.#answerTimer = 0;
-    if (this.#socket) {
-      this.#socket.onopen = this.#socket.onclose = this.#socket.onmessage = null;
-      this.#socket.close();
-    }
-    this.#socket = undefined;
-    this.#hasCaughtUp = false;
-    this.#outbox.restart();
-  }
-
   #onLoss() {
     if (this.hasJoined) this.#retry();
-    else this.#onRefusal("the server cannot be reached; try again");
+    else this.#onRefusal(this.isNatsAway ? "this server cannot reach NATS; try again later" : "the server cannot be reached; try again");
   }
 
   #retry() {
-    this.#disconnect();
-    // With jitter, so that a server that restarts does not get everyone back at once.
-    const longest = Math.min(FIRST_DELAY_MS * 2 ** this.#failures++, LONGEST_DELAY_MS);
-    this.#timer = setTimeout(() => this.#connect(), longest * (1 - Math.random() / 2));
-    this.#setStage("reconnecting");
+    this.#disconnect("reconnecting");
+    this.#connection.reopen();
   }
 
   /** @param {string} reason */
   #onRefusal(reason) {
     // The name may be free again before the member has chosen another.
-    if (this.hasJoined) {
-      this.#retry();
-    } else {
-      this.#disconnect();
-      this.#setStage("outside");
-    }
+    if (this.hasJoined) this.#retry();
+    else this.#disconnect("outside");
     this.#listener.askName(reason);
   }
 
-  #end() {
-    this.#disconnect();
-    this.stage = "outside";
-    this.#listener.end();
+  #onReplaced() {
+    if (this.#unansweredHellos > 0) {
+      this.#unansweredHellos--;
+      return this.#retry();
+    }
+    this.#disconnect("replaced");
+    // A duplicate of this tab has a copy of them, so sending them later could say them twice.
+    for (const { number } of [...this.#outbox.lines]) this.#fail(number, "another tab took over, and may have sent it");
+    this.#listener.show({ kind: "notice", text: "disconnected, since this chat is now open in another tab" });
   }
 
-  #refreshLater() {
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => {
-      this.#failures = 0;
-      this.#askForLists();
-    }, REFRESH_MS);
+  #end() {
+    this.#disconnect("outside");
+    this.#listener.end();
   }
 
   // Always both, so that one list is never taken for the rest of the one before.
   #askForLists() {
-    this.#ask("/who\n/rooms\n/mark");
-    this.#refreshLater();
+    this.#connection.send("/who\n/rooms\n/mark");
+    clearTimeout(this.#refreshTimer);
+    this.#refreshTimer = setTimeout(() => this.#askForLists(), REFRESH_MS);
   }
 
   // A name has no spaces, so no name can make one kind of line look like another.
@@ -248,50 +216,44 @@ export class Session {
       this.#unansweredHellos--;
       return this.#onRefusal(line.slice(2));
     }
+    if (line === `* ${NATS_AWAY}`) {
+      this.isNatsAway = true;
+      return this.#listener.update();
+    }
     const welcome = /^\* welcome, (\S+): you are in (\S+),/.exec(line);
     if (!welcome) return;
-    this.#listing = "";
     [, this.name, this.room] = welcome;
     this.#listener.show({ kind: "notice", text: this.hasJoined ? `you are now in ${this.room}` : line.slice(2) });
-    this.#setStage("online");
+    this.stage = "online";
+    this.isNatsAway = false;
+    this.#listener.update();
+    this.roster.restartLists();
     this.#askForLists();
   }
 
   /** @param {number} id @param {number} time @param {number} number Not 0 for its own. @param {string} line */
   #onLine(id, time, number, line) {
-    this.latest = Math.max(id, this.latest ?? 0);
-    let part;
-    if ((part = /^<(\S+)> (.*)$/s.exec(line))) this.#listener.show({ kind: "speech", who: part[1], text: part[2], time });
-    else if ((part = /^~ (\S+) (.*)$/s.exec(line))) this.#listener.show({ kind: "action", who: part[1], text: part[2], time });
-    else if ((part = /^\[(\S+)\] (.*)$/s.exec(line))) {
-      this.#listener.show({ kind: "private", who: part[1], to: this.name, text: part[2], time });
+    const [, sender, whisper] = /^\[(\S+)\] (.*)$/s.exec(line) ?? [];
+    if (sender) {
+      if (this.bookmarks.notePrivateLine(id)) this.#listener.show({ kind: "private", who: sender, to: this.name, text: whisper, time });
+      return;
     }
+    this.bookmarks.noteRoomLine(this.room, id);
+    const [, who, text] = /^<(\S+)> (.*)$/s.exec(line) ?? /^~ (\S+) (.*)$/s.exec(line) ?? [];
+    if (who) this.#listener.show({ kind: line.startsWith("<") ? "speech" : "action", who, text, time });
     if (number && this.#settle(number)) this.#sendWaiting();
   }
 
   /** @param {string} control */
   #onControl(control) {
     const [, word, argument, rest] = /^(\S+) ?(\S*) ?(.*)$/s.exec(control) ?? [];
-    if (word === "session") {
-      this.#onSession(argument, Number(rest));
-    } else if (word === "replaced" && this.#unansweredHellos > 0) {
-      this.#unansweredHellos--;
-      this.#retry();
-    } else if (word === "replaced") {
-      this.#end();
-    } else if (word === "gap") {
-      this.#listener.show({ kind: "gap", text: "some lines from here are no longer kept" });
-    } else if (word === "at") {
-      this.latest = Number(argument);
-      this.#hasCaughtUp = true;
-      this.isListing = false;
-      this.#listener.update();
-    } else if (word === "ok") {
-      const says = this.#settle(Number(argument))?.says;
-      if (says) this.#listener.show({ ...says, who: this.name });
-    } else if (word === "refused") {
-      this.#fail(Number(argument), rest);
-    }
+    if (word === "session") this.#onSession(argument, Number(rest));
+    else if (word === "replaced") this.#onReplaced();
+    else if (word === "gap") this.#onGap();
+    else if (word === "past") this.#onPast(Number(argument) * 1000, rest);
+    else if (word === "at") this.#onMark(Number(argument));
+    else if (word === "ok") this.#onTaken(Number(argument));
+    else if (word === "refused") this.#onRefused(Number(argument), rest);
     if (this.hasJoined) this.#sendWaiting();
   }
 
@@ -299,6 +261,7 @@ export class Session {
   #onSession(start, highest) {
     this.#unansweredHellos--;
     if (start !== this.#start) {
+      this.bookmarks.noteRestart();
       // The server has restarted, and cannot tell which of these it has said.
       for (const { number } of this.#outbox.lines.filter(({ wasSent, says }) => wasSent && says)) {
         this.#fail(number, "the server lost its state, so this may not have arrived");
@@ -308,6 +271,43 @@ export class Session {
     const renumbered = this.#outbox.skipPast(highest);
     for (const { number } of renumbered) this.#settle(number);
     this.send(renumbered);
+  }
+
+  #onGap() {
+    // A server that has lost its state cannot know whether anything was said.
+    const isInDoubt = this.bookmarks.isFromBeforeRestart(this.room);
+    const text = isInDoubt ? "the server lost its state, so lines may be missing here" : "some lines from here are no longer kept";
+    this.#listener.show({ kind: "gap", text });
+  }
+
+  /** @param {number} time @param {string} line */
+  #onPast(time, line) {
+    const [, text, quote] = /^(<\S+> |~ \S+ )(.*)$/s.exec(line) ?? [];
+    if (text) this.#listener.show({ kind: "notice", text, quote, time });
+  }
+
+  /** @param {number} id */
+  #onMark(id) {
+    this.bookmarks.noteMark(this.room, id);
+    this.#hasCaughtUp = true;
+    // Most marks are only signs of life.
+    if (!this.roster.isListing) return;
+    this.roster.endLists();
+    this.#listener.update();
+  }
+
+  /** @param {number} number */
+  #onTaken(number) {
+    const says = this.#settle(number)?.says;
+    // One to itself comes as any private line does.
+    if (says && keyOf(says.to ?? "") !== keyOf(this.name)) this.#listener.show({ ...says, who: this.name });
+  }
+
+  /** @param {number} number @param {string} reason */
+  #onRefused(number, reason) {
+    const stranded = this.#outbox.dependingOn(number);
+    this.#fail(number, reason);
+    for (const line of stranded) this.#fail(line.number, "the /join before it failed");
   }
 
   /** @param {number} number @returns {Outgoing | undefined} */
@@ -327,46 +327,19 @@ export class Session {
 
   /** @param {string} notice */
   #onNotice(notice) {
-    this.#note(notice);
-    const isListing = /^(members of \S+|rooms): /.test(notice);
-    if (!isListing || this.#showsListing) this.#listener.show({ kind: "notice", text: notice });
-    this.#listener.update();
-  }
-
-  /** @param {string} notice */
-  #note(notice) {
     let part;
-    if ((part = /^(\S+) joined$/.exec(notice))) this.members.add(part[1]);
-    else if ((part = /^(\S+) left$/.exec(notice))) this.members.delete(part[1]);
-    else if ((part = /^(\S+) is now known as (\S+)$/.exec(notice))) this.#rename(part[1], part[2]);
-    else if ((part = /^you are now known as (\S+)$/.exec(notice))) {
-      this.#rename(this.name, part[1]);
+    if ((part = /^you are now known as (\S+)$/.exec(notice))) {
+      this.roster.rename(this.name, part[1]);
       this.name = part[1];
     } else if ((part = /^you are now in (\S+)$/.exec(notice))) {
       this.room = part[1];
       this.#askForLists();
-    } else if ((part = /^members of \S+: (.*)$/.exec(notice))) {
-      this.#continueList("who", this.members);
-      for (const name of part[1].split(", ")) this.members.add(name);
-    } else if ((part = /^rooms: (.*)$/.exec(notice))) {
-      this.#continueList("rooms", this.rooms);
-      for (const [, room, size] of part[1].matchAll(/(\S+) \((\d+)\)(?:, |$)/g)) this.rooms.set(room, Number(size));
+    } else if (notice === NATS_AWAY || notice === NATS_BACK) {
+      this.isNatsAway = notice === NATS_AWAY;
+    } else if (notice === "the server is shutting down") {
+      this.bookmarks.noteShutdown();
     }
-  }
-
-  // Other lines can come between those of a long list.
-  /** @param {string} list @param {{ clear(): void }} items */
-  #continueList(list, items) {
-    if (list === this.#listing) return;
-    this.#listing = list;
-    this.isListing = true;
-    items.clear();
-    this.#showsListing = this.#wanted.delete(list);
-  }
-
-  /** @param {string} before @param {string} after */
-  #rename(before, after) {
-    this.members.delete(before);
-    this.members.add(after);
+    if (this.roster.note(notice)) this.#listener.show({ kind: "notice", text: notice });
+    this.#listener.update();
   }
 }

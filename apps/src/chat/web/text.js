@@ -64,8 +64,5 @@ export function speech(text) {
  * @returns {(Node | string)[]}
  */
 export function sentence(text) {
-  // A line of /history ends in a member's own words.
-  const [, start, said] = /^(\d\d:\d\d (?:<\S+>|~ \S+) )(.+)$/s.exec(text) ?? [];
-  if (said) return [...sentence(start), speech(said)];
   return text.split(/([,:;]?(?: |$))/).map((part) => (/[^ -~]/.test(part) ? make("bdi", part) : part));
 }

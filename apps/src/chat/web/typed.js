@@ -2,6 +2,13 @@
 
 const LONGEST_LINE = 4096;
 const COMMANDS = ["say", "me", "msg", "join", "nick", "history", "who", "rooms", "help", "quit"];
+// What a member cannot tell that it has typed or pasted.
+const UNSEEN = /^[\s\p{Cc}\p{Default_Ignorable_Code_Point}\u2800]+/u;
+// With any slash that a keyboard may give, and any punctuation around the word.
+const LIKE_MSG = /^[/\\／][^\p{L}\p{N}]*msg(?![\p{L}\p{N}])/iu;
+const LIKE_JOIN = /^[/\\／][^\p{L}\p{N}]*join(?![\p{L}\p{N}])/iu;
+// Such as /usr/bin/foo, and the comments of code.
+const PATH_OR_COMMENT = /^\/(?:[\p{L}\p{N}._~-]+\/|[/*]+(?:\s|$))/u;
 
 /**
  * @typedef {object} Line
@@ -10,10 +17,32 @@ const COMMANDS = ["say", "me", "msg", "join", "nick", "history", "who", "rooms",
  * @property {{ kind: "speech" | "action" | "private", to?: string, text: string }} [says] If it is for others to read.
  */
 
+/** Two names are the same to the server if their keys are. @param {string} name @returns {string} */
+export function keyOf(name) {
+  const letters = name.replace(/\p{Default_Ignorable_Code_Point}/gu, "").normalize("NFKD");
+  return letters.toLowerCase().toUpperCase().toLowerCase().normalize("NFKC");
+}
+
+/** Undefined unless it is a /join. @param {Line} line @returns {string | undefined} */
+export function roomToJoin({ command }) {
+  return /^\/join(?: |$)(.*)/s.exec(command)?.[1];
+}
+
+/** @param {string} line @returns {boolean} */
+function looksPrivate(line) {
+  return LIKE_MSG.test(line.replace(UNSEEN, ""));
+}
+
+/** Whether it may have been meant as one, and so must not be said to the room. @param {string} line @returns {boolean} */
+function looksLikeCommand(line) {
+  const seen = line.replace(UNSEEN, "");
+  return looksPrivate(line) || LIKE_JOIN.test(seen) || (seen.startsWith("/") && !PATH_OR_COMMENT.test(seen));
+}
+
 /** @param {string} text @returns {Line} */
 function spoken(text) {
   const command = `/say ${text}`;
-  return { command, typed: text.trimStart().startsWith("/") ? command : text, says: { kind: "speech", text } };
+  return { command, typed: looksLikeCommand(text) ? command : text, says: { kind: "speech", text } };
 }
 
 /** @param {string} to @param {string} text @returns {Line} */
@@ -24,17 +53,20 @@ function whispered(to, text) {
 
 /** Returns a hint if the line cannot be sent. @param {string} line @returns {Line | string} */
 function parseFirst(line) {
-  // A path such as /usr/bin/foo is no command.
-  const [, word, rest] = /^\s*\/(\p{L}+)(?:\s(.*))?$/su.exec(line) ?? [];
-  if (!word) return spoken(line);
-  const name = word.toLowerCase();
-  const text = rest?.trim();
-  // It may be a mistyped /msg, which the room must not see.
-  if (!COMMANDS.includes(name)) return `unknown command /${word.slice(0, 32)}; to say this, put /say before it`;
+  if (!looksLikeCommand(line)) return spoken(line);
+  const [, word, rest = ""] = /^(\S+)(?:\s(.*))?$/s.exec(line.replace(UNSEEN, "")) ?? [];
+  const name = COMMANDS.find((known) => word.toLowerCase() === `/${known}`);
+  if (!name && looksPrivate(line)) return "not sent: for one member, type /msg NAME TEXT; for the room, put /say before it";
+  if (!name) return `unknown command ${word.slice(0, 33)}; to say this, put /say before it`;
+  const text = rest.trim();
   if (name === "say" && text) return spoken(rest);
-  if (name === "me" && text) return { command: line, typed: line, says: { kind: "action", text } };
-  const [, to, message] = (name === "msg" && /^(\S+)\s+(.+)$/s.exec(text ?? "")) || [];
-  return to ? whispered(to, message) : { command: line, typed: line };
+  if (name === "msg") {
+    const [, to, message] = /^(\S+)\s+(.+)$/s.exec(text) ?? [];
+    return to ? whispered(to, message) : "usage: /msg NAME TEXT";
+  }
+  const command = `/${name} ${text}`.trimEnd();
+  if (name === "me" && text) return { command, typed: command, says: { kind: "action", text } };
+  return { command, typed: command };
 }
 
 /**
@@ -48,7 +80,9 @@ export function parseTyped(text) {
   const first = parseFirst(firstText);
   if (typeof first === "string") return first;
   const to = first.says?.to;
-  if (!to && /^\s*\/msg(\s|$)/i.test(firstText)) return "usage: /msg NAME TEXT";
+  if (others.some(looksPrivate) && !/^\s*\/say\s/i.test(firstText)) {
+    return "not sent: only the first line can be a /msg; to say it all to the room, put /say before the first";
+  }
   const lines = [first, ...others.map((line) => (to ? whispered(to, line) : spoken(line)))];
   const isTooLong = lines.some(({ command }) => new TextEncoder().encode(command.replace(/^\/say /, "")).length > LONGEST_LINE);
   return isTooLong ? `not sent: the limit of a line is ${LONGEST_LINE} bytes` : lines;
