@@ -38,14 +38,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     }
     Name::new(line.trim()).iter().for_each(check_name);
-    match Command::parse(&line) {
+    match Command::parse_numbered(&line) {
         Ok(Command::Say(text) | Command::Me(text)) | Err(text) => check_shown(&text),
         Ok(Command::Msg(name, text)) => {
             check_name(&name);
             check_shown(&text);
         }
-        Ok(Command::Join(name) | Command::Nick(name)) => check_name(&name),
-        Ok(Command::History(_) | Command::Mark) => {}
+        Ok(Command::Join(name, _) | Command::Nick(name)) => check_name(&name),
+        Ok(Command::History(..) | Command::Mark) => {}
         Ok(Command::Who | Command::Rooms | Command::Help | Command::Quit) => {}
     }
 });

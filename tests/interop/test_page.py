@@ -19,6 +19,8 @@ FIREFOX_SETTINGS = {"network.proxy.type": 1, "network.dns.disabled": True} | {
     for scheme in ["http", "ssl"]
     for part, value in [("", "127.0.0.1"), ("_port", 1)]
 }
+# For what is the same in any browser, and for touch, which Firefox cannot be given.
+only_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
@@ -122,6 +124,7 @@ def test_what_may_be_a_mistyped_msg_is_held_back(chat):
     expect(said(page)).to_have_text(shown)
 
 
+@only_chromium
 def test_back_in_a_room_each_missed_line_comes_once(chat):
     bob = chat.member("bob")
     page = chat.tab("ann")
@@ -172,6 +175,7 @@ def test_a_line_of_another_day_shows_that_day_and_one_time(chat):
     expect(page.locator("#log .notice", has_text="<ann>")).to_have_text(f"{stamp.text_content()}<ann> hello")
 
 
+@only_chromium
 def test_a_restart_in_which_nothing_was_missed_shows_no_gap(chat):
     page = chat.tab("ann")
     say(page, "before")
@@ -214,6 +218,7 @@ def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat):
     bob.until("<ann> back")
 
 
+@only_chromium
 def test_the_page_says_when_nats_is_away(chat, nats_server):
     chat.start("--nats", nats_server.url)
     page = chat.tab("ann")
@@ -418,9 +423,8 @@ def test_the_view_stays_where_it_was_scrolled_to_while_lines_arrive(chat, browse
     expect(page.locator("#log p")).to_have_count(1000)
 
 
-def test_the_view_follows_again_after_a_touch_on_a_line_that_has_gone(chat, browser):
-    if not browser.is_chromium:
-        pytest.skip("only Chromium can be touched")
+@only_chromium
+def test_the_view_follows_again_after_a_touch_on_a_line_that_has_gone(chat):
     bob = chat.member("bob")
     page = chat.tab("ann")
     bob.say(*[f"old {number}" for number in range(50)])

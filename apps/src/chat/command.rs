@@ -1,6 +1,5 @@
 //! What a named member's line asks for.
 
-use super::message::Form;
 use super::text::{Name, is_unseen, printable};
 
 pub const HELP: &str = "\
@@ -20,6 +19,13 @@ const USUAL_HISTORY: usize = 20;
 /// What keyboards give in place of a slash.
 const SLASHES: [char; 3] = ['/', '\\', '／'];
 
+/// How kept lines are to tell when they were said.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Times {
+    Utc,
+    Unix,
+}
+
 /// Every text in one is printable.
 #[derive(Debug, PartialEq)]
 pub enum Command {
@@ -29,7 +35,7 @@ pub enum Command {
     /// With the id up to which a session has the room's lines.
     Join(Name, Option<u64>),
     Nick(Name),
-    History(usize, Form),
+    History(usize, Times),
     /// Asks for the id of the latest line.
     Mark,
     Who,
@@ -71,7 +77,7 @@ impl Command {
             ("join", room) => Ok(Self::Join(Name::new(room)?, None)),
             ("nick", "") => usage("/nick NAME"),
             ("nick", name) => Name::new(name).map(Self::Nick),
-            ("history", count) => Self::history(count, Form::Plain),
+            ("history", count) => Self::history(count, Times::Utc),
             ("mark", "") => Ok(Self::Mark),
             ("who", "") => Ok(Self::Who),
             ("who", _) => usage("/who"),
@@ -86,7 +92,7 @@ impl Command {
     pub fn parse_numbered(line: &str) -> Result<Self, String> {
         let (word, rest) = first_word(line.trim());
         match word.to_lowercase().as_str() {
-            "/past" => Self::history(rest, Form::Numbered),
+            "/past" => Self::history(rest, Times::Unix),
             "/rejoin" => {
                 let (room, after) = first_word(rest);
                 let after = after.parse().map_err(|_| "usage: /rejoin ROOM ID")?;
@@ -96,11 +102,11 @@ impl Command {
         }
     }
 
-    fn history(count: &str, form: Form) -> Result<Self, String> {
+    fn history(count: &str, times: Times) -> Result<Self, String> {
         if count.is_empty() {
-            Ok(Self::History(USUAL_HISTORY, form))
+            Ok(Self::History(USUAL_HISTORY, times))
         } else if count.bytes().all(|byte| byte.is_ascii_digit()) {
-            Ok(Self::History(count.parse().unwrap_or(usize::MAX), form))
+            Ok(Self::History(count.parse().unwrap_or(usize::MAX), times))
         } else {
             Err("usage: /history N".into())
         }
@@ -138,7 +144,7 @@ mod tests {
         assert_eq!(Command::parse(" /MSG\tBob   Hi  there "), Ok(Command::Msg(bob.clone(), "Hi  there".into())));
         assert_eq!(Command::parse("/Nick Bob "), Ok(Command::Nick(bob)));
         assert_eq!(Command::parse(" /Say   /bin is here"), Ok(Command::Say("  /bin is here".into())));
-        assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX, Form::Plain)));
+        assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX, Times::Utc)));
         assert_eq!(Command::parse("  indented"), Ok(Command::Say("  indented".into())));
     }
 

@@ -122,7 +122,7 @@ impl Chat {
             Command::Join(new, after) => return Ok(Some(Change::Join(new.clone(), *after))),
             Command::Nick(new) => return self.check_is_free(new, Some(id)).map(|()| Some(Change::Rename(new.clone()))),
             Command::Quit => return Ok(Some(Change::Quit)),
-            Command::History(count, form) => self.send_page(id, self.last_lines(room, *count, *form, now)),
+            Command::History(count, times) => self.send_page(id, self.last_lines(room, *count, *times, now)),
             Command::Mark if session.is_none() => return Err("unknown command /mark; try /help".into()),
             Command::Mark => self.send_mark(id),
             Command::Who => self.send_page(id, Listing::Members(0)),

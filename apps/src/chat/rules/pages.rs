@@ -1,6 +1,7 @@
 //! Answers that can be long, a page at a time.
 
 use super::{Chat, Member};
+use crate::chat::command::Times;
 use crate::chat::history::{LogKey, since_1970};
 use crate::chat::listing::{self, Listing, PAGE_SIZE, Position, Stamps};
 use crate::chat::message::Form;
@@ -45,15 +46,15 @@ impl Chat {
         }
     }
 
-    pub(super) fn last_lines(&self, room: &Name, count: usize, form: Form, now: SystemTime) -> Listing {
+    pub(super) fn last_lines(&self, room: &Name, count: usize, times: Times, now: SystemTime) -> Listing {
         let key = LogKey::Room(room.key.clone());
         let after = self.history.before_last(&key, count);
         let first = self.history.after(&key, after).next();
         let age = first.map_or(0, |line| since_1970(now).as_secs().saturating_sub(line.seconds));
-        let stamps = match form {
-            Form::Numbered => Stamps::Seconds,
-            Form::Plain if age < SECONDS_IN_DAY => Stamps::Time,
-            Form::Plain => Stamps::Day(None),
+        let stamps = match times {
+            Times::Unix => Stamps::Seconds,
+            Times::Utc if age < SECONDS_IN_DAY => Stamps::Time,
+            Times::Utc => Stamps::Day(None),
         };
         Listing::History(after, self.history.latest(), stamps)
     }
