@@ -187,7 +187,7 @@ def test_a_restart_in_which_nothing_was_missed_shows_no_gap(chat):
     expect(said(page)).to_have_text(["ann before", "ann after"])
 
 
-def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat):
+def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat, browser):
     chat.context.clock.pause_at(0)
     bob = chat.member("bob")
     page = chat.open()
@@ -197,11 +197,16 @@ def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat):
     say(page, "here")
     expect(said(page)).to_have_count(1)
     page.evaluate("""() => {
-        window.times = [];
+        window.times = { sockets: [], probes: [] };
+        const realFetch = fetch;
+        window.fetch = (...request) => {
+            times.probes.push(performance.now());
+            return realFetch(...request);
+        };
         window.WebSocket = class extends WebSocket {
             constructor(url) {
                 super(url);
-                times.push(performance.now());
+                times.sockets.push(performance.now());
             }
         };
     }""")
@@ -209,8 +214,8 @@ def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat):
     skip_ahead(page, 10)
     expect(page.get_by_role("status")).to_have_text("reconnecting…")
     skip_ahead(page, 60)
-    # Whenever the network returns, the next socket is that close.
-    times = page.evaluate("[...times, performance.now()]")
+    # Whenever the network returns, the next try is that close.
+    times = page.evaluate(f"[...times.{'sockets' if browser.is_chromium else 'probes'}, performance.now()]")
     assert len(times) > 12 and max(later - earlier for earlier, later in itertools.pairwise(times)) < 4500
     chat.relay.mend()
     page.clock.resume()

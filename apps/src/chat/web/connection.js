@@ -7,8 +7,12 @@ const QUIET_MS = 3000;
 const ANSWER_MS = 6000;
 // The least time that a socket gets to open. It is short, since one that was tried during an outage may never open.
 const OPENING_MS = 3500;
-const HEAD_START_MS = 300;
+// Short enough that the probes under way never take all six connections that a browser allows.
 const PROBE_MS = 10_000;
+// Chromium goes on connecting for requests that were given up, and new ones wait behind those long after an outage. Its
+// sockets do not, so there a probe that is silent for its head start is not waited for.
+const PROBES_CAN_STICK = navigator.userAgent.includes("Chrome/");
+const HEAD_START_MS = 300;
 
 /**
  * @typedef {object} Listener
@@ -101,19 +105,22 @@ export class Connection {
     this.#delay = Math.min(2 * this.#delay, LONGEST_DELAY_MS);
   }
 
-  // Firefox holds back a WebSocket for longer after each refusal, up to a minute. So a plain request goes first, and
-  // takes the refusal. Its silence proves nothing: it may be waiting behind those that an outage has swallowed.
+  // A plain request goes first, and a socket only when that has come back. Firefox holds back a socket for longer after
+  // each refusal, and one that is given up keeps one of its six connections to the host.
   async #attempt() {
-    // A slow network gets longer.
-    const open = () => this.open(Math.max(OPENING_MS, 3 * this.#probeTime));
-    this.#after(HEAD_START_MS, open);
-    const headStart = this.#timer;
+    this.#attemptLater();
+    const blindly = PROBES_CAN_STICK ? setTimeout(() => this.#openIfWanted(), HEAD_START_MS) : 0;
     const start = performance.now();
     const request = fetch("icon.svg", { method: "HEAD", cache: "no-store", signal: AbortSignal.timeout(PROBE_MS) });
     const response = await request.catch(() => null);
-    if (response?.ok) this.#probeTime = performance.now() - start;
-    if (!this.#isBetween || this.#timer !== headStart) return;
-    if (response?.ok) open();
-    else this.#attemptLater();
+    clearTimeout(blindly);
+    if (!response?.ok) return;
+    this.#probeTime = performance.now() - start;
+    this.#openIfWanted();
+  }
+
+  #openIfWanted() {
+    // A slow network gets longer.
+    if (this.#isBetween) this.open(Math.max(OPENING_MS, 3 * this.#probeTime));
   }
 }
