@@ -5,6 +5,7 @@
 #[allow(dead_code)]
 #[path = "../../apps/src/chat/command.rs"]
 mod command;
+#[allow(dead_code)]
 #[path = "../../apps/src/chat/text.rs"]
 mod text;
 

@@ -1,4 +1,4 @@
-//! The rules for the framework's folders, from docs/architecture.md.
+//! The rules for the framework's folders, from docs/architecture.md, and for the chat's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -50,6 +50,26 @@ fn each_module_of_a_stream_uses_only_those_before_it() {
             assert!(!is_used, "{} uses {later}", file.display());
         }
     }
+}
+
+#[test]
+fn the_chats_modules_use_each_other_without_a_cycle() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../apps/src/chat");
+    let mut uses = BTreeMap::<String, BTreeSet<String>>::new();
+    for file in files_in(&root).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "rs")) {
+        let path = file.strip_prefix(&root).unwrap().with_extension("");
+        let module = path.iter().next().unwrap().to_str().unwrap();
+        let is_top = path == Path::new(module) || path == Path::new(module).join("mod");
+        let text = std::fs::read_to_string(&file).unwrap();
+        let text = if is_top { text.replace("super::", "crate::chat::") } else { text };
+        let used = text.split("crate::chat::").skip(1).filter_map(|path| Some(path.split_once("::")?.0.to_owned()));
+        uses.entry(module.into()).or_default().extend(used.filter(|used| used != module));
+    }
+    assert!(uses["hub"].contains("nats") && uses["nats"].contains("rules"), "the imports were not found");
+    while let Some((leaf, _)) = uses.iter().find(|(_, used)| !used.iter().any(|module| uses.contains_key(module))) {
+        uses.remove(&leaf.clone());
+    }
+    assert!(uses.is_empty(), "{uses:?}");
 }
 
 #[test]

@@ -8,6 +8,8 @@ use std::thread;
 pub struct NatsServer {
     process: Child,
     pub port: u16,
+    /// For the other nodes of a cluster.
+    pub route_port: Option<u16>,
 }
 
 impl NatsServer {
@@ -17,9 +19,13 @@ impl NatsServer {
         command.args(["--addr", "127.0.0.1", "--port", &port.to_string()]).args(flags).stderr(Stdio::piped());
         let mut process = command.spawn().expect("nats-server is installed");
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let port = log.find_map(|line| line.split_once("client connections on 127.0.0.1:")?.1.parse().ok());
+        let mut port_for = |kind: &str| {
+            log.find_map(|line| line.split_once(&format!("{kind} connections on 127.0.0.1:"))?.1.parse().ok())
+        };
+        let port = port_for("client");
+        let route_port = if flags.contains(&"--cluster") { port_for("route") } else { None };
         thread::spawn(move || log.count());
-        Self { process, port: port.expect("nats-server has started") }
+        Self { process, port: port.expect("nats-server has started"), route_port }
     }
 
     #[cfg(unix)]

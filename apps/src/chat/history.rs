@@ -2,8 +2,8 @@
 //!
 //! All lines take their ids from one count, so one id says how far a member has come.
 
-use super::message::RoomKey;
-use super::sessions::SessionId;
+use super::digest::SessionId;
+use super::text::RoomKey;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -129,21 +129,8 @@ impl History {
     /// Any log may lack lines up to `id`.
     pub fn forget_up_to(&mut self, id: u64) {
         self.forgotten = self.forgotten.max(id);
-    }
-
-    /// Puts `lines`, which are all of the log's after `whole_after`, in place of what it has.
-    pub fn restore(&mut self, key: &LogKey, whole_after: u64, lines: impl Iterator<Item = Line>) {
-        self.remove(key);
-        let mut lines = lines.peekable();
-        let first = lines.peek().map(|line| line.id);
-        for line in lines {
-            self.keep(key.clone(), line);
-        }
-        // Unless the limits have taken its first line already.
-        if let Some(log) = self.logs.get_mut(key)
-            && log.lines.front().map(|line| line.id) == first
-        {
-            log.whole_after = whole_after;
+        for log in self.logs.values_mut() {
+            log.whole_after = log.whole_after.max(id);
         }
     }
 
@@ -179,7 +166,7 @@ impl History {
     fn drop_first(&mut self, key: &LogKey) {
         let Some(log) = self.logs.get_mut(key) else { return };
         let Some(line) = log.lines.pop_front() else { return };
-        log.whole_after = line.id;
+        log.whole_after = log.whole_after.max(line.id);
         if log.lines.capacity() > 3 * log.lines.len() {
             log.lines.shrink_to_fit();
         }
@@ -217,7 +204,8 @@ impl History {
     /// The id after which its last `count` lines come, or all that it has.
     pub fn before_last(&self, key: &LogKey, count: usize) -> u64 {
         let Some(log) = self.logs.get(key) else { return self.latest };
-        log.lines.iter().rev().nth(count).map_or(log.whole_after, |line| line.id)
+        let before_all = log.lines.front().map_or(u64::MAX, |first| first.id - 1).min(log.whole_after);
+        log.lines.iter().rev().nth(count).map_or(before_all, |line| line.id)
     }
 }
 

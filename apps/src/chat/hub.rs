@@ -1,14 +1,15 @@
 //! The one place on a server that knows every name and room. It decides when each request is served, and `rules` how.
 
 use super::command::Command;
-use super::credit::{Credit, Load};
 use super::history::HistoryLimits;
-use super::message::{Bundle, HubMail, Request, Run, ShardMail, ToHub, ToShard};
+use super::member::MemberId;
+use super::message::{Bundle, Credit, HubMail, Load, Request, Run, ShardMail, ToHub, ToShard};
 use super::nats::{Backbone, Finished};
-use super::rooms::{MemberId, Place};
+use super::rooms::Place;
 use super::rules::{Chat, Member};
 use super::schedule::{Pending, Schedule, Work};
-use maypole::{Address, Context, Handler, Result};
+use maypole::{Address, Context, Error, Handler, Result};
+use maypole_handlers::nats::Servers;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -35,7 +36,7 @@ pub struct Hub {
 impl Handler<ToHub> for Hub {
     fn on_start(&mut self, cx: &mut Context<ToHub>) -> Result {
         match &mut self.nats {
-            Some(nats) => nats.start(cx)?,
+            Some(nats) => nats.start(cx),
             None => self.chat.history.start(cx.system_time()),
         }
         Ok(())
@@ -56,9 +57,9 @@ impl Handler<ToHub> for Hub {
                 self.will_resume = false;
                 self.serve(cx.system_time());
             }
-            HubMail::Nats(events) => {
+            HubMail::Nats => {
                 if let Some(nats) = &mut self.nats {
-                    nats.receive(events);
+                    nats.receive();
                 }
                 self.apply_events();
             }
@@ -77,6 +78,9 @@ impl Handler<ToHub> for Hub {
         for (shard, (bundles, work)) in std::mem::take(&mut self.batches) {
             // A shard is gone only during a shutdown.
             let _ = self.shards[&shard].send(ToShard(ShardMail::Deliveries(bundles, Load { hub: cx.address(), work })));
+        }
+        if let Some(nats) = &mut self.nats {
+            nats.count_memory();
         }
         if self.closing_shards >= self.shards.len().max(1) && self.schedule.is_empty() {
             cx.stop();
@@ -103,8 +107,10 @@ impl Hub {
         Self { chat: Chat::new(limits), ..Self::default() }
     }
 
-    pub(super) fn with_nats(self, nats: Backbone) -> Self {
-        Self { nats: Some(nats), ..self }
+    pub(super) fn with_nats(servers: &Servers, limits: HistoryLimits) -> Result<Self, Error> {
+        let mut hub = Self::new(limits);
+        hub.nats = Some(Backbone::connect(servers, limits, &mut hub.chat)?);
+        Ok(hub)
     }
 
     fn take(&mut self, shard: usize, Run { member, requests, permit }: Run, now: SystemTime) {

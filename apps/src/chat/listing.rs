@@ -2,7 +2,7 @@
 //! crowd that asks and does not read costs a page each.
 
 use super::KIB;
-use super::message::RoomKey;
+use super::text::RoomKey;
 use jiff::civil::Date;
 use std::fmt::{Display, Write};
 

@@ -1,16 +1,12 @@
 //! What the hub and the shards say to each other.
 
 use super::command::Command;
-use super::credit::{Credit, Load, Permit};
 use super::listing::Listing;
-use super::nats;
 use super::sessions::Hello;
-use super::text::Name;
-use maypole::{Address, StreamId};
+use super::text::{Name, RoomKey};
+use maypole::{Address, MemoryCharge, StreamId};
+use std::fmt::Debug;
 use std::sync::Arc;
-
-/// A room, by the key of its name.
-pub type RoomKey = Arc<str>;
 
 /// The hub's message.
 #[derive(Debug)]
@@ -32,7 +28,8 @@ pub(super) enum HubMail {
     Done(usize),
     /// The requests of this turn have been answered, and those that waited can go on.
     Resume,
-    Nats(Vec<nats::Event>),
+    /// The link has news.
+    Nats,
     /// Comes each second, with NATS.
     Tick,
 }
@@ -126,4 +123,38 @@ pub(super) enum Delivery {
     /// The list that was just written has another page.
     MorePages(StreamId, Listing),
     Close(StreamId),
+}
+
+/// Dropping it releases its credit.
+#[derive(Debug)]
+pub(super) struct Permit {
+    pub shard: Address<ToShard>,
+    pub member: StreamId,
+    pub cost: usize,
+    /// For the lines, which no stream holds any longer.
+    pub memory: MemoryCharge,
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        // A shard that has stopped needs no credit.
+        let _ = self.shard.send(ToShard(ShardMail::Released { member: self.member, cost: self.cost }));
+    }
+}
+
+/// What a bundle holds until its members have taken it: a speaker's permit, or a count of what NATS has sent.
+pub(super) type Credit = Arc<dyn Debug + Send + Sync>;
+
+/// Work that the hub has given a shard. Dropping it tells the hub that it is done.
+#[derive(Debug)]
+pub(super) struct Load {
+    pub hub: Address<ToHub>,
+    pub work: usize,
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        // The hub is gone only during a shutdown.
+        let _ = self.hub.send(ToHub(HubMail::Done(self.work)));
+    }
 }

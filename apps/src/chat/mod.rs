@@ -11,6 +11,7 @@ mod digest;
 mod history;
 mod hub;
 mod listing;
+mod member;
 mod message;
 mod nats;
 mod rooms;
@@ -65,9 +66,8 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = HistoryLimits::default().lines, allow_negative_numbers = true)]
     history: usize,
 
-    /// Be one chat with all servers on this NATS, which needs JetStream: nats://HOST:PORT or tls://USER:PASSWORD@HOST
-    #[arg(long, value_name = "URL", value_parser = nats::UrlParser, conflicts_with_all = ["record", "replay"])]
-    nats: Option<String>,
+    #[command(flatten)]
+    nats: nats::Flags,
 }
 
 /// The settings that a member's stream needs: the policy for slow members is all here.
@@ -80,10 +80,10 @@ pub fn serve(flags: Flags) -> ExitCode {
     server::run(&flags.server, |server| {
         let bytes = HistoryLimits::default().bytes.min(server.memory_limit() / 16);
         let limits = HistoryLimits { lines: flags.history, bytes };
-        let mut hub = Hub::new(limits);
-        if let Some(url) = &flags.nats {
-            hub = hub.with_nats(nats::Backbone::connect(url, limits)?);
-        }
+        let hub = match flags.nats.servers()? {
+            Some(servers) => Hub::with_nats(&servers, limits)?,
+            None => Hub::new(limits),
+        };
         let hub = server.group.first().spawn(hub).address();
         let hosts = flags.web_host.clone();
         let handlers = server.group.each(move |index, event_loop| {

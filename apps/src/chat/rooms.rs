@@ -1,8 +1,9 @@
 //! Who is in which room, and so which shards must get what.
 
 use super::listing::Listing;
-use super::message::{Delivery, Form, RoomKey, Texts};
-use super::text::Name;
+use super::member::MemberId;
+use super::message::{Delivery, Form, Texts};
+use super::text::{Name, RoomKey};
 use maypole::StreamId;
 use std::collections::BTreeMap;
 
@@ -11,26 +12,6 @@ const WRITE_WORK: usize = 64;
 /// A text for one member is also put together for it alone, and takes a system call of its own.
 const DIRECT_WORK: usize = 4096;
 const DIRECT_WORK_PER_BYTE: usize = 16;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum MemberId {
-    Local {
-        shard: usize,
-        stream: StreamId,
-    },
-    /// It has no connection to this server, and what is sent to it here is dropped: its own server sends the same.
-    Remote {
-        server: u64,
-        number: u64,
-    },
-}
-
-impl MemberId {
-    /// Its shard and stream.
-    pub fn connection(self) -> Option<(usize, StreamId)> {
-        if let Self::Local { shard, stream } = self { Some((shard, stream)) } else { None }
-    }
-}
 
 /// Deliveries that are yet to be sent.
 #[derive(Debug, Default)]

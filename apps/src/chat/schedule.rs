@@ -3,9 +3,9 @@
 //! A line for a room of thousands is as much work as thousands of other lines. So requests wait in one queue for each
 //! kind of work, and the queues take turns. One member's requests always keep their order.
 
-use super::credit::Permit;
-use super::message::{Request, RoomKey};
-use super::rooms::MemberId;
+use super::member::MemberId;
+use super::message::{Permit, Request};
+use super::text::RoomKey;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 

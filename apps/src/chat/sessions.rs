@@ -1,10 +1,10 @@
 //! Sessions: what the hub remembers of a client from one connection to the next. `docs/chat.md` has their lines.
 
 use super::command::{Command, first_word};
-use super::digest::Digest;
+use super::digest::{Digest, SessionId};
 use super::history::since_1970;
-use super::rooms::MemberId;
-use super::shard::LONGEST_LINE;
+use super::member::MemberId;
+use super::telnet::LONGEST_LINE;
 use super::text::Name;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -16,9 +16,6 @@ const MOST_AWAY: usize = 10_000;
 const WINDOW: u64 = u64::BITS as u64;
 /// What a session's line may have beyond a plain one, for `/send N /say `.
 pub(super) const LINE_SLACK: usize = 32;
-
-/// The digest of its token, so that the token is never stored.
-pub(super) type SessionId = Digest;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Session {
@@ -117,12 +114,21 @@ impl Sessions {
     /// Returns whether the session was known.
     pub fn attach(&mut self, Session { id, start }: Session, member: MemberId) -> bool {
         let presence = Presence::Here(member);
-        let is_known = self.by_id.get(&id).is_some_and(|state| state.start == start);
+        let is_known = self.is_current(Session { id, start });
         self.set_presence(id, presence);
         if !is_known {
             self.by_id.insert(id, State { start, presence, highest_said: 0, said: 0 });
         }
         is_known
+    }
+
+    pub fn is_known(&self, id: SessionId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    /// Whether the session that is known by its id is this one, and no earlier or later one with the same token.
+    pub fn is_current(&self, Session { id, start }: Session) -> bool {
+        self.by_id.get(&id).is_some_and(|state| state.start == start)
     }
 
     pub fn highest_said(&self, id: SessionId) -> u64 {

@@ -1,19 +1,16 @@
 //! The members on one loop: their lines go to the hub, and what the hub decides is written to them.
 
-use super::KIB;
 use super::command::Command;
-use super::credit::{Credit, LINE_COST, Permit, member_credit};
-use super::message::{Bundle, Delivery, Form, HubMail, Request, RoomKey, Run, ShardMail, ToHub, ToShard};
+use super::credit::{LINE_COST, member_credit};
+use super::message::{Bundle, Credit, Delivery, Form, HubMail, Permit, Request, Run, ShardMail, ToHub, ToShard};
 use super::sessions::{self, Hello, LINE_SLACK};
-use super::telnet::{self, TelnetLines};
-use super::text::Name;
+use super::telnet::{self, LONGEST_LINE, TelnetLines};
+use super::text::{Name, RoomKey};
 
 use maypole::{Address, Closed, Error, Handler, ListenerId, MemoryCharge, Result, Scope, StreamId};
 use maypole_handlers::Broadcast;
 use maypole_handlers::websocket::WebSocket;
 use std::collections::BTreeMap;
-
-pub(super) const LONGEST_LINE: usize = 4 * KIB;
 
 type Context<'a> = maypole::Context<'a, ToShard>;
 

@@ -4,6 +4,8 @@ use maypole::framing::{Frame, Framing};
 use maypole::{Error, ErrorKind, Result};
 use std::borrow::Cow;
 
+pub(super) const LONGEST_LINE: usize = 4096;
+
 /// "Interpret as command". It is in no UTF-8 text.
 const IAC: u8 = 255;
 const DONT: u8 = 254;

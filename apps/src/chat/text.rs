@@ -9,6 +9,9 @@ use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+/// A room, by the key of its name.
+pub type RoomKey = Arc<str>;
+
 const LONGEST_NAME: usize = 32;
 
 /// The Braille pattern without dots and the notehead that is not drawn. No property of Unicode marks them as blank.

@@ -1,10 +1,9 @@
 //! The transport to a real server: async-nats, on the bridge's runtime.
 
-use super::options::Credentials;
 use super::outbox::{Change, Command, Outbox, size_of};
 use super::router::{ANSWERS, Incoming, Outgoing, Router, lock};
 use super::url::Servers;
-use super::{Options, Transport};
+use super::{Credentials, Options, Transport};
 use crate::tokio::{AbortOnDrop, THREAD_NAME, shared_runtime};
 use async_nats::connection::State;
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, StatusCode, Subscriber};
@@ -48,9 +47,10 @@ impl Client {
         let servers = Servers::parse(url)?;
 
         let runtime = shared_runtime()?;
-        let settings = settings(options, servers.credentials.clone(), router.clone());
+        let settings = || settings(options, servers.credentials.clone(), router.clone());
+        let dial = dial(settings()?, settings()?, servers.urls.clone());
         let (report, outcome) = mpsc::channel();
-        runtime.spawn(async move { report.send(dial(settings, servers).await).is_ok() });
+        runtime.spawn(async move { report.send(dial.await).is_ok() });
         let client = outcome
             .recv()
             .map_err(|_| Error::new(ErrorKind::Panic, "cannot connect to NATS: async-nats panicked"))??;
@@ -62,10 +62,18 @@ impl Client {
     }
 }
 
-pub(super) async fn dial(settings: ConnectOptions, servers: Servers) -> Result<async_nats::Client, Error> {
-    let place = servers.describe();
-    let connected = settings.connect(servers.addresses).await;
-    connected.map_err(|error| Error::new(kind_of(&error), format_args!("cannot connect to NATS at {place}: {error}")))
+async fn dial(settings: ConnectOptions, again: ConnectOptions, urls: Vec<String>) -> Result<async_nats::Client, Error> {
+    let failure = |error: &ConnectError| format!("cannot connect to NATS at {}: {error}", urls.join(", "));
+    match settings.connect(&urls).await {
+        // A server that wants TLS first says nothing until then, or until it hangs up.
+        Err(error) if error.kind() == ConnectErrorKind::TimedOut || error.to_string().ends_with("got nothing") => {
+            let connected = again.tls_first().connect(&urls).await;
+            connected.map_err(|second| {
+                Error::new(kind_of(&error), format_args!("{}; with TLS first: {second}", failure(&error)))
+            })
+        }
+        connected => connected.map_err(|error| Error::new(kind_of(&error), failure(&error))),
+    }
 }
 
 fn kind_of(error: &ConnectError) -> ErrorKind {
@@ -81,25 +89,24 @@ fn kind_of(error: &ConnectError) -> ErrorKind {
     }
 }
 
-pub(super) fn login(options: &Options, from_url: Option<Credentials>) -> ConnectOptions {
-    let settings = match options.credentials.clone().or(from_url) {
+fn settings(options: &Options, from_url: Option<Credentials>, router: Arc<Router>) -> Result<ConnectOptions, Error> {
+    let mut settings = match options.credentials.clone().or(from_url) {
         Some(Credentials::Password { user, password }) => ConnectOptions::with_user_and_password(user, password),
         Some(Credentials::Token(token)) => ConnectOptions::with_token(token),
+        Some(Credentials::NKey(seed)) => ConnectOptions::with_nkey(seed),
+        Some(Credentials::Creds(text)) => ConnectOptions::with_credentials(&text).map_err(|error| {
+            Error::new(ErrorKind::Io(error.kind()), "cannot use the NATS credentials").caused_by(error)
+        })?,
         None => ConnectOptions::new(),
     };
-    match &options.tls {
-        Some(config) => settings.require_tls(true).tls_client_config((**config).clone()),
-        None => settings,
+    if let Some(config) = &options.tls {
+        settings = settings.require_tls(true).tls_client_config((**config).clone());
     }
-}
-
-fn settings(options: &Options, from_url: Option<Credentials>, router: Arc<Router>) -> ConnectOptions {
-    let settings = login(options, from_url);
     let last_failure = Mutex::default();
-    settings.ping_interval(PING_INTERVAL).client_capacity(CLIENT_CAPACITY).event_callback(move |event| {
+    Ok(settings.ping_interval(PING_INTERVAL).client_capacity(CLIENT_CAPACITY).event_callback(move |event| {
         on_event(&router, event, &mut lock(&last_failure));
         std::future::ready(())
-    })
+    }))
 }
 
 fn on_event(router: &Router, event: Event, last_failure: &mut String) {

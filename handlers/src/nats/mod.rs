@@ -40,8 +40,7 @@
 //! ```
 
 mod client;
-#[doc(hidden)]
-pub mod for_apps;
+mod credentials;
 mod inbox;
 mod memory_server;
 mod options;
@@ -52,10 +51,12 @@ mod topic;
 mod url;
 mod wire;
 
+pub use credentials::Credentials;
 pub use memory_server::MemoryServer;
 pub use options::Options;
 pub use remote::Remote;
 pub use topic::Topic;
+pub use url::Servers;
 
 use inbox::{Inbox, Item};
 use maypole::{Context, Error, TaskId};
@@ -92,7 +93,8 @@ impl Nats {
     /// Connects to `url`, such as `nats://host:4222`, `tls://user:password@host` or `token@host`. Several servers of one
     /// cluster are separated by commas.
     ///
-    /// This blocks for up to 5 s per server, so call it before the loop runs or in a job. The connection runs on the
+    /// A server that says nothing is tried again with TLS first, as its setting `handshake_first` needs. So this blocks
+    /// for up to 10 s per server: call it before the loop runs or in a job. The connection runs on the
     /// shared tokio runtime of the [bridge](crate::tokio::Bridge::new).
     pub fn connect(url: &str, options: &Options) -> Result<Self, Error> {
         let router = Arc::new(Router::new(options, rand::random()));

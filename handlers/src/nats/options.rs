@@ -1,3 +1,4 @@
+use super::Credentials;
 use rustls::ClientConfig;
 use std::fmt;
 use std::sync::Arc;
@@ -10,12 +11,6 @@ pub struct Options {
     pub(super) buffer: usize,
     pub(super) credentials: Option<Credentials>,
     pub(super) tls: Option<Arc<ClientConfig>>,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub(super) enum Credentials {
-    Password { user: String, password: String },
-    Token(String),
 }
 
 impl Default for Options {
@@ -55,6 +50,12 @@ impl Options {
     /// Authenticates with a token, overriding any credentials in the URL.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.credentials = Some(Credentials::Token(token.into()));
+        self
+    }
+
+    /// Authenticates with `credentials`, such as those [of a file](Credentials::read), overriding any in the URL.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = Some(credentials);
         self
     }
 

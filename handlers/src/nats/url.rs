@@ -1,6 +1,6 @@
 //! Reads the URL of NATS. Its secrets are taken out here, so that no error or log further on can have them.
 
-use super::options::Credentials;
+use super::Credentials;
 use async_nats::ServerAddr;
 use maypole::{Error, ErrorKind};
 use percent_encoding::percent_decode_str;
@@ -9,19 +9,25 @@ use std::io;
 const EXPECTED: &str = "a NATS URL looks like nats://HOST:PORT or tls://USER:PASSWORD@HOST, with any of , / ? # % @ in a \
                         password percent-encoded";
 
-pub(super) struct Servers {
-    pub addresses: Vec<ServerAddr>,
+/// What a NATS URL says, for a program that has its own client too.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Servers {
+    /// One for each server, without any secret.
+    pub urls: Vec<String>,
+    /// The user and password, or the token.
     pub credentials: Option<Credentials>,
 }
 
 impl Servers {
+    /// Parses what [`Nats::connect`](super::Nats::connect) takes. The error quotes nothing of it.
     pub fn parse(urls: &str) -> Result<Self, Error> {
-        // It quotes nothing, since any part of a wrong URL may be a password.
+        // Any part of a wrong URL may be a password.
         Self::try_parse(urls).ok_or_else(|| Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), EXPECTED))
     }
 
     fn try_parse(urls: &str) -> Option<Self> {
-        let mut servers = Self { addresses: Vec::new(), credentials: None };
+        let mut servers = Self { urls: Vec::new(), credentials: None };
         for text in urls.split(',').map(str::trim).filter(|text| !text.is_empty()) {
             let mut url = text.parse::<ServerAddr>().ok().filter(|address| !address.is_websocket())?.into_inner();
             if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
@@ -34,19 +40,15 @@ impl Servers {
                     None => Credentials::Token(user),
                 });
                 // Otherwise what came before may be the start of a password with a comma, and no host.
-                if !servers.addresses.is_empty() && credentials != servers.credentials {
+                if !servers.urls.is_empty() && credentials != servers.credentials {
                     return None;
                 }
                 servers.credentials = credentials;
             }
             url.set_password(None).and(url.set_username("")).ok()?;
-            servers.addresses.push(ServerAddr::from_url(url).ok()?);
+            servers.urls.push(url.into());
         }
-        (!servers.addresses.is_empty()).then_some(servers)
-    }
-
-    pub fn describe(&self) -> String {
-        self.addresses.iter().map(|address| address.clone().into_inner().to_string()).collect::<Vec<_>>().join(", ")
+        (!servers.urls.is_empty()).then_some(servers)
     }
 }
 

@@ -8,8 +8,7 @@ mod session;
 mod terminal;
 
 use super::command::{Command, is_join};
-use super::shard::LONGEST_LINE;
-use super::telnet::TelnetLines;
+use super::telnet::{LONGEST_LINE, TelnetLines};
 use super::text::{Name, printable};
 use crate::hangup::OnHangup;
 use crate::{program, values};

@@ -1,7 +1,7 @@
 //! What is entered at once on a terminal. A paste has several lines, and each must reach only those it is meant for.
 
 use crate::chat::command::{Command, looks_private};
-use crate::chat::shard::LONGEST_LINE;
+use crate::chat::telnet::LONGEST_LINE;
 
 /// The lines for the server, or why none is to be sent.
 pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {

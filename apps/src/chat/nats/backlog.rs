@@ -15,13 +15,13 @@ impl Counter {
 /// It counts until it is dropped.
 #[derive(Debug, Default)]
 pub struct Backlog {
-    counters: Vec<Counter>,
+    counters: [Option<Counter>; 2],
     bytes: usize,
 }
 
 impl Backlog {
-    pub fn new(counters: Vec<Counter>, bytes: usize) -> Self {
-        for counter in &counters {
+    pub fn new(counters: [Option<Counter>; 2], bytes: usize) -> Self {
+        for counter in counters.iter().flatten() {
             counter.0.fetch_add(bytes, Ordering::Relaxed);
         }
         Self { counters, bytes }
@@ -30,7 +30,7 @@ impl Backlog {
 
 impl Drop for Backlog {
     fn drop(&mut self) {
-        for counter in &self.counters {
+        for counter in self.counters.iter().flatten() {
             counter.0.fetch_sub(self.bytes, Ordering::Relaxed);
         }
     }

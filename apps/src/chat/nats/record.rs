@@ -1,45 +1,53 @@
 //! What is stored in JetStream. Every later release must read it: `docs/chat-nats.md` has the format.
 
-use crate::chat::digest::Digest;
-use crate::chat::history::LogKey;
-use crate::chat::message::RoomKey;
-use crate::chat::sessions::{Session, SessionId};
-use crate::chat::text::{Name, printable};
+use crate::chat::digest::{Digest, SessionId};
+use crate::chat::sessions::Session;
+use crate::chat::text::{Name, RoomKey, printable};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 /// Each record has this many ids for its lines.
 pub const MOST_LINES: usize = 64;
+/// The log keeps a number of records for each subject. So few subjects leave its room to the lines.
+const NAME_SUBJECTS: u64 = 8;
 
-pub const NAMES: &str = "state.name";
-pub const TRIMMED: &str = "state.trimmed";
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
-    /// Who stored it: one run of one server.
+    /// Who made it: one run of one server.
     pub server: u64,
-    /// By which that server knows it again. 0 if no member waits for it.
+    /// With `server`, what it is known by. 0 if a repeat does no harm.
     pub ticket: u64,
     pub body: Body,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Body {
-    /// Without a holder, the name is free.
-    Name {
-        key: Arc<str>,
-        holder: Option<Holder>,
-    },
+    Name(NameChange),
     Lines(Lines),
-    /// Lines in records up to this sequence number may have been removed.
+    /// NATS has lost records, whose ids went up to this one.
+    Lost(u64),
+    /// Of format 1: lines in records up to this sequence number may have been removed.
     Trimmed(u64),
 }
 
-/// A member of the server that stored the record.
-#[derive(Debug, Serialize, Deserialize)]
+/// With a holder it is a claim. Without, it frees the name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NameChange {
+    pub key: Arc<str>,
+    pub holder: Option<Holder>,
+    /// The sequence number, in the stream of names, of the claim that it is or ends.
+    #[serde(default)]
+    pub revision: u64,
+    /// The holder's session ends too.
+    #[serde(default)]
+    pub is_quit: bool,
+}
+
+/// A member of the server that made the record.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Holder {
     pub member: u64,
     pub name: Name,
@@ -48,7 +56,7 @@ pub struct Holder {
 }
 
 /// One member's lines in a row.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Lines {
     pub log: Log,
     pub speaker: u64,
@@ -57,11 +65,11 @@ pub struct Lines {
     /// In a server's log, the member that they are for.
     pub to: Option<u64>,
     pub seconds: u64,
-    /// Without their endings.
+    /// Without their endings. That of a private message is stored apart.
     pub texts: Vec<String>,
 }
 
-/// The lines that a server can ask to get.
+/// Whose lines they are.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Log {
@@ -74,18 +82,14 @@ pub enum Log {
 impl Log {
     pub fn subject(&self) -> String {
         match self {
-            Self::Room(key) => format!("lines.room.{}", Digest::of(key)),
-            Self::Session(id) => format!("lines.session.{id}"),
-            Self::Server(id) => format!("lines.server.{id}"),
+            Self::Room(key) => format!("room.{}", Digest::of(key)),
+            Self::Session(id) => format!("session.{id}"),
+            Self::Server(id) => format!("server.{id}"),
         }
     }
 
-    pub fn history_key(&self) -> Option<LogKey> {
-        match self {
-            Self::Room(key) => Some(LogKey::Room(key.clone())),
-            Self::Session(id) => Some(LogKey::Private(*id)),
-            Self::Server(_) => None,
-        }
+    pub fn is_private(&self) -> bool {
+        !matches!(self, Self::Room(_))
     }
 }
 
@@ -103,6 +107,12 @@ impl Lines {
     }
 }
 
+impl NameChange {
+    pub fn release(key: &Arc<str>, revision: u64) -> Self {
+        Self { key: key.clone(), holder: None, revision, is_quit: false }
+    }
+}
+
 impl Record {
     pub fn new(server: u64, ticket: u64, body: Body) -> Self {
         Self { format: FORMAT, server, ticket, body }
@@ -110,21 +120,18 @@ impl Record {
 
     pub fn subject(&self) -> String {
         match &self.body {
-            Body::Name { key, .. } => format!("{NAMES}.{}", Digest::of(key)),
-            Body::Lines(lines) => lines.log.subject(),
-            Body::Trimmed(_) => TRIMMED.into(),
+            Body::Name(change) => {
+                // One name's changes share a subject, so that the log drops a claim before its release.
+                let sum: u64 = change.key.bytes().map(u64::from).sum();
+                format!("state.names.{}", sum % NAME_SUBJECTS)
+            }
+            Body::Lines(lines) => format!("lines.{}", lines.log.subject()),
+            Body::Lost(_) | Body::Trimmed(_) => "state.lost".into(),
         }
     }
 
-    /// JetStream stores one record with this id. A session's line has the same on every server.
-    pub fn message_id(&self) -> Option<String> {
-        match &self.body {
-            Body::Lines(Lines { author: Some((Session { id, start }, number)), texts, .. }) => {
-                Some(Digest::of(&format!("{id} {start} {number} {}", texts.concat())).to_string())
-            }
-            Body::Lines(_) => Some(format!("{}.{}", self.server, self.ticket)),
-            Body::Name { .. } | Body::Trimmed(_) => None,
-        }
+    pub fn identity(&self) -> Option<(u64, u64)> {
+        (self.ticket != 0).then_some((self.server, self.ticket))
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -134,8 +141,10 @@ impl Record {
     pub fn decode(payload: &[u8]) -> Result<Self, String> {
         let record: Self = serde_json::from_slice(payload).map_err(|error| error.to_string())?;
         match &record.body {
-            _ if record.format != FORMAT => Err(format!("it has format {}", record.format)),
-            Body::Name { key, holder: Some(holder) } if holder.name.key != *key => Err("its key is wrong".into()),
+            _ if !(1..=FORMAT).contains(&record.format) => Err(format!("it has format {}", record.format)),
+            Body::Name(NameChange { key, holder: Some(holder), .. }) if holder.name.key != *key => {
+                Err("its key is wrong".into())
+            }
             _ => Ok(record),
         }
     }
@@ -146,18 +155,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_is_read_and_written_under_its_subjects() {
+    fn format_2_is_read_and_written_under_its_subjects() {
         let session = r#"{"id":"000102030405060708090a0b0c0d0e0f","start":5}"#;
         let holder = format!(r#"{{"member":3,"name":"Ann","room":"Den","session":{session}}}"#);
+        let name = |holder| format!(r#"{{"name":{{"key":"ann","holder":{holder},"revision":4,"is_quit":false}}}}"#);
         let lines = |log| {
             format!(
                 r#"{{"lines":{{"log":{log},"speaker":3,"author":[{session},9],"to":4,"seconds":6,"texts":["<Ann> hi"]}}}}"#
             )
         };
         for (body, subject) in [
-            (format!(r#"{{"name":{{"key":"ann","holder":{holder}}}}}"#), "state.name.49915e0d7d4b402e3017d010bc1c0e83"),
-            (r#"{"name":{"key":"ann","holder":null}}"#.into(), "state.name.49915e0d7d4b402e3017d010bc1c0e83"),
-            (r#"{"trimmed":7}"#.into(), "state.trimmed"),
+            (name(&*holder), "state.names.5"),
+            (name("null"), "state.names.5"),
+            (r#"{"lost":7}"#.into(), "state.lost"),
             (lines(r#"{"room":"a.*.>"}"#), "lines.room.c362237a8cd263e8e9d748d3e6855cfe"),
             (
                 lines(r#"{"session":"000102030405060708090a0b0c0d0e0f"}"#),
@@ -165,7 +175,7 @@ mod tests {
             ),
             (lines(r#"{"server":8}"#), "lines.server.8"),
         ] {
-            let stored = format!(r#"{{"format":1,"server":1,"ticket":2,"body":{body}}}"#);
+            let stored = format!(r#"{{"format":2,"server":1,"ticket":2,"body":{body}}}"#);
             let record = Record::decode(stored.as_bytes()).unwrap();
             assert_eq!((record.encode(), &*record.subject()), (stored.into_bytes(), subject));
         }
@@ -173,7 +183,7 @@ mod tests {
 
     #[test]
     fn a_record_of_another_format_is_refused() {
-        let stored = br#"{"format":2,"server":1,"ticket":2,"body":{"trimmed":7}}"#;
-        assert_eq!(Record::decode(stored).unwrap_err(), "it has format 2");
+        let stored = br#"{"format":3,"server":1,"ticket":2,"body":{"lost":7}}"#;
+        assert_eq!(Record::decode(stored).unwrap_err(), "it has format 3");
     }
 }

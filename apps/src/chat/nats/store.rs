@@ -1,72 +1,67 @@
-//! The chat's one stream in JetStream: making it, and storing and reading records.
+//! Storing records, and reading them.
 //!
-//! It is read without consumers, since a purge makes those of NATS 2.9 skip messages.
+//! A name is taken by compare-and-set in the stream of names, and that claim is then announced in the log. Whoever meets
+//! a claim in its way announces that too, so a crash between the two steps leaves nothing hidden.
 
-use super::record::{Body, FORMAT, Log, MOST_LINES, NAMES, Record, TRIMMED};
-use crate::chat::history::{HistoryLimits, since_1970};
+use super::client::{Client, Fault, PATIENCE, refusal_of};
+use super::record::{Body, Log, NameChange, Record};
+use super::streams::{LOG, NAMES, PRIVATE, Stream};
+use crate::chat::digest::Digest;
 use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
-use async_nats::jetstream::stream::{Config, RawMessageError, RawMessageErrorKind, Republish, Stream};
-use async_nats::jetstream::{self, Context};
-use futures_util::{StreamExt, TryStreamExt, future, stream};
-use serde::{Deserialize, Serialize};
+use async_nats::jetstream::stream::{RawMessageError, RawMessageErrorKind};
+use async_nats::jetstream::{self, Message};
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{StreamExt, TryStreamExt, future};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use std::collections::BTreeSet;
 use std::error::Error as _;
-use std::time::{Duration, SystemTime};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
-const STREAM: &str = "MAYPOLE_CHAT";
-const STORED: &str = "maypole-chat.stored";
-/// JetStream publishes each record here too, once it is stored.
-pub const LIVE: &str = "maypole-chat.live";
-
-/// Each log keeps at least this many records, for servers that have to catch up.
-const LEAST_RECORDS: usize = 1000;
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
-/// How many requests one read has under way.
-const PARALLEL_READS: u64 = 16;
-
-/// Anything after which a server cannot be sure that it has every record.
-pub type Fault = Box<dyn std::error::Error + Send + Sync>;
-
-/// The stream's description.
-#[derive(Serialize, Deserialize)]
-struct Label {
-    format: u32,
-    /// The time of its making, in microseconds. So ids still rise after NATS has lost the stream.
-    #[serde(default)]
-    first_id: u64,
-}
-
-/// A record with its sequence number.
-pub type Stored = (u64, Record);
+/// How many records are asked for at once. Up to half as many again can be on their way.
+const BATCH: usize = 128;
+const PARALLEL_REQUESTS: usize = 64;
+/// After this long without a request, NATS removes a consumer.
+const CONSUMER_TIME: Duration = Duration::from_secs(10);
+/// The name's claim is not the expected one, or another is being stored.
+const CONFLICTS: [u64; 2] = [10071, 10164];
+const MISSING_TEXT: &str = "* a private message is missing here, since NATS no longer has it";
 
 pub enum Put {
+    /// With its sequence number.
     Stored(u64),
-    /// The name's record is not the expected one.
-    Conflict,
-    /// With JetStream's reason, such as a full disk.
+    /// The name has changed, as the log says at this sequence number.
+    Conflict(u64),
+    /// The name is changing just now.
+    Later,
+    /// With the reason, such as a full disk.
     Refused(String),
 }
 
-#[derive(Default)]
-pub struct Read {
-    pub records: Vec<Stored>,
-    /// If the log's limit may have taken records that were asked for: the sequence number up to which.
-    pub cut: Option<u64>,
-    /// That of the log's last record.
-    pub last: u64,
+/// A place in the log. After a power cut, another record can get the same sequence number, but not the same time.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Place {
+    pub sequence: u64,
+    /// Since 1970.
+    pub nanos: u64,
 }
+
+/// Records in the log's order. One that cannot be decoded is `None`.
+pub type Reader = LocalBoxStream<'static, Result<(Place, Option<Record>), Fault>>;
 
 #[derive(Clone)]
 pub struct Store {
-    context: Context,
-    stream: Stream,
-    first_id: u64,
+    pub client: Client,
+    pub server: u64,
 }
 
-pub fn decode(sequence: u64, payload: &[u8]) -> Option<Stored> {
-    let record = Record::decode(payload).inspect_err(|why| log::warn!("skipping record {sequence} in NATS: {why:?}"));
-    Some((sequence, record.ok()?))
+fn decode(sequence: u64, payload: &[u8]) -> Option<Record> {
+    Record::decode(payload).inspect_err(|why| log::warn!("skipping record {sequence} in NATS: {why:?}")).ok()
 }
 
 fn found(answer: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, Fault> {
@@ -76,174 +71,184 @@ fn found(answer: Result<StreamMessage, RawMessageError>) -> Result<Option<Stream
     }
 }
 
+fn name_subject(key: &str) -> String {
+    format!("{}.{}", NAMES.prefix, Digest::of(key))
+}
+
+fn text_subject(log: &Log, (server, ticket): (u64, u64)) -> String {
+    format!("{}.{}.{server}.{ticket}", PRIVATE.prefix, log.subject())
+}
+
+/// Storing.
 impl Store {
-    /// Makes the stream, or raises its limit for each log, if need be.
-    pub async fn open(context: &Context, limits: HistoryLimits) -> Result<Self, Fault> {
-        let label = Label { format: FORMAT, first_id: since_1970(SystemTime::now()).as_micros() as u64 };
-        let records = i64::try_from(limits.lines.max(LEAST_RECORDS)).unwrap_or(i64::MAX);
-        let config = Config {
-            name: STREAM.into(),
-            description: Some(serde_json::to_string(&label)?),
-            subjects: vec![format!("{STORED}.>")],
-            republish: Some(Republish {
-                source: format!("{STORED}.>"),
-                destination: format!("{LIVE}.>"),
-                headers_only: false,
-            }),
-            max_messages_per_subject: records,
-            duplicate_window: DUPLICATE_WINDOW,
-            allow_rollup: true,
-            ..Config::default()
-        };
-        let mut stream = match context.get_or_create_stream(config).await {
-            Ok(stream) => stream,
-            // Another server may have made it at the same moment.
-            Err(error) => context.get_stream(STREAM).await.map_err(|_| error)?,
-        };
-        let config = stream.cached_info().config.clone();
-        let label = serde_json::from_str(config.description.as_deref().unwrap_or_default());
-        let Label { format, first_id } = label.map_err(|_| format!("the stream {STREAM} is not this chat's"))?;
-        if format != FORMAT {
-            return Err(
-                format!("the stream {STREAM} has format {format}, and this release reads format {FORMAT}").into()
-            );
-        }
-        if (1..records).contains(&config.max_messages_per_subject) {
-            context.update_stream(Config { max_messages_per_subject: records, ..config }).await?;
-            stream.info().await?;
-        }
-        Ok(Self { context: context.clone(), stream, first_id })
-    }
-
-    /// The id of a record's first line.
-    pub fn id_of(&self, sequence: u64) -> u64 {
-        self.first_id + sequence * MOST_LINES as u64
-    }
-
-    /// The highest id that the record's lines can have.
-    pub fn last_id_of(&self, sequence: u64) -> u64 {
-        self.id_of(sequence + 1) - 1
-    }
-
-    pub fn sequence_of(&self, id: u64) -> u64 {
-        id.saturating_sub(self.first_id) / MOST_LINES as u64
-    }
-
-    pub async fn last_sequence(&self) -> Result<u64, Fault> {
-        Ok(self.stream.get_info().await?.state.last_sequence)
-    }
-
-    async fn last(&self, subject: &str) -> Result<Option<StreamMessage>, Fault> {
-        found(self.stream.raw_message_builder().last_by_subject(subject).send().await)
-    }
-
-    async fn first_from(&self, subject: &str, sequence: u64) -> Result<Option<StreamMessage>, Fault> {
-        found(self.stream.raw_message_builder().sequence(sequence).next_by_subject(subject).send().await)
-    }
-
-    async fn publish(&self, record: &Record, message: PublishMessage) -> Result<Put, Fault> {
-        let subject = format!("{STORED}.{}", record.subject());
-        match self.context.send_publish(subject, message.payload(record.encode().into())).await?.await {
-            Ok(acknowledgement) => Ok(Put::Stored(acknowledgement.sequence)),
-            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Put::Conflict),
-            Err(error) => match error.source().and_then(|source| source.downcast_ref::<jetstream::Error>()) {
-                Some(reason) => Ok(Put::Refused(reason.to_string())),
-                None => Err(error.into()),
+    /// A name is stored only over the claim with the revision `expected`, or else if it is free.
+    pub async fn put(&self, mut record: Record, expected: Option<u64>) -> Result<Put, Fault> {
+        let identity = (record.server, record.ticket);
+        match &mut record.body {
+            Body::Name(NameChange { holder: Some(_), key, .. }) => {
+                let key = key.clone();
+                return self.claim(&key, record, expected).await;
+            }
+            Body::Name(release) => match self.claim_at(&name_subject(&release.key)).await? {
+                Some((revision, claim)) if revision != release.revision => return self.announce_conflict(&claim).await,
+                Some((revision, _)) if !self.delete(&NAMES, revision).await? => return Ok(Put::Later),
+                _ => {}
             },
+            Body::Lines(lines) if lines.log.is_private() => {
+                let text = PublishMessage::build().payload(std::mem::take(&mut lines.texts).concat().into());
+                if let refused @ Put::Refused(_) = self.publish(text_subject(&lines.log, identity), text).await? {
+                    return Ok(refused);
+                }
+            }
+            Body::Lines(_) | Body::Lost(_) | Body::Trimmed(_) => {}
+        }
+        self.append(&record).await
+    }
+
+    async fn claim(&self, key: &Arc<str>, record: Record, expected: Option<u64>) -> Result<Put, Fault> {
+        let subject = name_subject(key);
+        let message = PublishMessage::build().expected_last_subject_sequence(expected.unwrap_or(0));
+        match self.publish(subject.clone(), message.payload(record.encode().into())).await? {
+            Put::Stored(revision) => return self.append(&with_revision(record, revision)).await,
+            Put::Later => {}
+            refused => return Ok(refused),
+        }
+        match (self.claim_at(&subject).await?, expected) {
+            // An earlier try has stored it.
+            (Some((_, claim)), _) if claim.identity() == record.identity() => self.append(&claim).await,
+            (Some((revision, claim)), _) if Some(revision) != expected => self.announce_conflict(&claim).await,
+            (None, Some(revision)) => {
+                self.announce_conflict(&Record::new(self.server, 0, Body::Name(NameChange::release(key, revision))))
+                    .await
+            }
+            _ => Ok(Put::Later),
         }
     }
 
-    /// A name is stored only over the record with the id `expected`, or else if it is free.
-    pub async fn put(&self, record: &Record, expected: Option<u64>) -> Result<Put, Fault> {
-        if let Some(id) = record.message_id() {
-            return self.publish(record, PublishMessage::build().header(NATS_MESSAGE_ID, id)).await;
-        }
-        let subject = format!("{STORED}.{}", record.subject());
-        let mut put = self.replace(record, expected.map_or(0, |id| self.sequence_of(id))).await?;
-        if matches!(put, Put::Conflict) && expected.is_none() {
-            // The record that freed the name may not have been removed yet, or just now.
-            put = match self.last(&subject).await? {
-                None => self.replace(record, 0).await?,
-                Some(last) => match decode(last.sequence, &last.payload) {
-                    Some((_, Record { body: Body::Name { holder: Some(_), .. }, .. })) => Put::Conflict,
-                    _ => self.replace(record, last.sequence).await?,
-                },
-            };
-        }
-        if let (Put::Stored(sequence), Body::Name { holder: None, .. }) = (&put, &record.body) {
-            self.stream.purge().filter(subject).sequence(sequence + 1).await?;
-        }
-        Ok(put)
+    async fn announce_conflict(&self, record: &Record) -> Result<Put, Fault> {
+        Ok(match self.append(record).await? {
+            Put::Stored(sequence) => Put::Conflict(sequence),
+            other => other,
+        })
     }
 
-    async fn replace(&self, record: &Record, sequence: u64) -> Result<Put, Fault> {
-        let message = PublishMessage::build().expected_last_subject_sequence(sequence);
-        self.publish(record, if sequence == 0 { message } else { message.header("Nats-Rollup", "sub") }).await
+    async fn append(&self, record: &Record) -> Result<Put, Fault> {
+        let mut message = PublishMessage::build().payload(record.encode().into());
+        if let Some((server, ticket)) = record.identity() {
+            message = message.header(NATS_MESSAGE_ID, format!("{server}.{ticket}"));
+        }
+        self.publish(format!("{}.{}", LOG.prefix, record.subject()), message).await
     }
 
-    /// The last record of each name, and that of the last trimming.
-    pub async fn state(&self) -> Result<Vec<Stored>, Fault> {
-        let names = self.stream.info_with_subjects(format!("{STORED}.{NAMES}.*")).await?;
-        let mut subjects: Vec<_> = names.map_ok(|(subject, _)| subject).try_collect().await?;
-        subjects.push(format!("{STORED}.{TRIMMED}"));
-        let reads = stream::iter(subjects).map(|subject| async move { self.last(&subject).await });
-        let records = reads.buffer_unordered(PARALLEL_READS as usize).try_filter_map(|message| {
-            future::ok(message.and_then(|message| decode(message.sequence, &message.payload)))
-        });
-        records.try_collect().await
-    }
-
-    /// The log's records after the sequence number `after`.
-    pub async fn read(&self, log: &Log, after: u64) -> Result<Read, Fault> {
-        let subject = format!("{STORED}.{}", log.subject());
-        let Some(last) = self.last(&subject).await?.map(|last| last.sequence).filter(|&last| last > after) else {
-            return Ok(Read { last: after, ..Read::default() });
+    async fn publish(&self, subject: String, message: PublishMessage) -> Result<Put, Fault> {
+        let publish = async { self.client.jetstream.send_publish(subject, message).await?.await };
+        let error = match publish.await {
+            Ok(acknowledgement) => return Ok(Put::Stored(acknowledgement.sequence)),
+            Err(error) => error,
         };
-        let oldest =
-            async || Ok::<_, Fault>(self.first_from(&subject, 1).await?.map_or(last + 1, |first| first.sequence));
-        let oldest_before = oldest().await?;
-        let first = oldest_before.max(after + 1);
-        let width = (last + 1).saturating_sub(first).div_ceil(PARALLEL_READS).max(1);
-        let parts = (first..=last)
-            .step_by(width as usize)
-            .map(|from| self.read_part(&subject, from, last.min(from + width - 1)));
-        let mut records: Vec<_> = future::try_join_all(parts).await?.into_iter().flatten().collect();
-
-        // New records push the oldest ones out, also during the read.
-        let oldest = oldest().await?.min(last + 1);
-        let limit = self.stream.cached_info().config.max_messages_per_subject;
-        let was_full = oldest > oldest_before || usize::try_from(limit).is_ok_and(|limit| records.len() >= limit);
-        let cut = (was_full && oldest > after + 1).then(|| oldest - 1);
-        records.retain(|(sequence, _)| Some(*sequence) > cut);
-        Ok(Read { records, cut, last })
+        if error.kind() == PublishErrorKind::MaxPayloadExceeded {
+            return Ok(Put::Refused(format!("a message may have {} bytes at most", self.client.core.max_payload())));
+        }
+        let Some(reason) = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>()) else {
+            return Err(error.into());
+        };
+        let (code, why) = refusal_of(reason)?;
+        Ok(if CONFLICTS.contains(&code) { Put::Later } else { Put::Refused(why) })
     }
 
-    async fn read_part(&self, subject: &str, mut from: u64, to: u64) -> Result<Vec<Stored>, Fault> {
-        let mut records = Vec::new();
-        while from <= to
-            && let Some(message) = self.first_from(subject, from).await?.filter(|message| message.sequence <= to)
+    /// False if it was not there.
+    pub async fn delete(&self, stream: &Stream, sequence: u64) -> Result<bool, Fault> {
+        let request = json!({ "seq": sequence, "no_erase": true });
+        Ok(self.client.request::<IgnoredAny>(format!("STREAM.MSG.DELETE.{}", stream.name), &request).await?.is_ok())
+    }
+
+    /// Removes the text of one private message, or of all in `log`. If that fails, they expire.
+    pub fn forget_texts(&self, log: &Log, only: Option<(u64, u64)>) {
+        let all = || format!("{}.{}.>", PRIVATE.prefix, log.subject());
+        let request = json!({ "filter": only.map_or_else(all, |identity| text_subject(log, identity)) });
+        let client = self.client.clone();
+        tokio::spawn(
+            async move { client.request::<IgnoredAny>(format!("STREAM.PURGE.{}", PRIVATE.name), &request).await },
+        );
+    }
+}
+
+fn with_revision(mut claim: Record, revision: u64) -> Record {
+    if let Body::Name(change) = &mut claim.body {
+        change.revision = revision;
+    }
+    claim
+}
+
+/// Reading.
+impl Store {
+    async fn last(&self, stream: &Stream, subject: &str) -> Result<Option<StreamMessage>, Fault> {
+        let stream = self.client.jetstream.get_stream_no_info(stream.name).await?;
+        found(stream.raw_message_builder().last_by_subject(subject).send().await)
+    }
+
+    /// With its revision.
+    async fn claim_at(&self, subject: &str) -> Result<Option<(u64, Record)>, Fault> {
+        let Some(StreamMessage { sequence, payload, .. }) = self.last(&NAMES, subject).await? else { return Ok(None) };
+        Ok(decode(sequence, &payload).map(|claim| (sequence, with_revision(claim, sequence))))
+    }
+
+    /// All claims, the oldest first. A long list of subjects comes in pages, which could miss one of the `known` keys.
+    pub async fn claims(&self, known: impl Iterator<Item = &str>) -> Result<Vec<Record>, Fault> {
+        let names = self.client.jetstream.get_stream_no_info(NAMES.name).await?;
+        let listed = names.info_with_subjects(format!("{}.*", NAMES.prefix)).await?;
+        let mut subjects: BTreeSet<_> = listed.map_ok(|(subject, _)| subject).try_collect().await?;
+        subjects.extend(known.map(name_subject));
+        let reads = stream::iter(subjects).map(async |subject| self.claim_at(&subject).await);
+        let mut claims: Vec<_> =
+            reads.buffer_unordered(PARALLEL_REQUESTS).try_filter_map(future::ok).try_collect().await?;
+        claims.sort_by_key(|(revision, _)| *revision);
+        Ok(claims.into_iter().map(|(_, claim)| claim).collect())
+    }
+
+    pub async fn place_of(&self, sequence: u64) -> Result<Option<Place>, Fault> {
+        let log = self.client.jetstream.get_stream_no_info(LOG.name).await?;
+        let message = found(log.raw_message_builder().sequence(sequence).send().await)?;
+        Ok(message.map(|message| Place { sequence, nanos: message.time.unix_timestamp_nanos() as u64 }))
+    }
+
+    /// It asks NATS for more only as it is polled.
+    pub async fn read_after(&self, sequence: u64) -> Result<Reader, Fault> {
+        let config = pull::Config {
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: CONSUMER_TIME,
+            memory_storage: true,
+            num_replicas: 1,
+            ..pull::Config::default()
+        };
+        let create = self.client.jetstream.create_consumer_on_stream(config, LOG.name);
+        let consumer = tokio::time::timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
+        let messages = consumer.stream().max_messages_per_batch(BATCH).messages().await?;
+        let store = Rc::new(self.clone());
+        let records = messages.zip(stream::iter(1..)).map(move |(message, number)| {
+            let store = store.clone();
+            async move { store.open(message?, number).await }
+        });
+        Ok(records.buffered(PARALLEL_REQUESTS).boxed_local())
+    }
+
+    /// `number` is the place in the consumer's deliveries that `message` must have.
+    async fn open(&self, message: Message, number: u64) -> Result<(Place, Option<Record>), Fault> {
+        let info = message.info()?;
+        if info.consumer_sequence != number {
+            return Err("a record has not arrived".into());
+        }
+        let place = Place { sequence: info.stream_sequence, nanos: info.published.unix_timestamp_nanos() as u64 };
+        let mut record = decode(place.sequence, &message.payload);
+        if let Some(Record { server, ticket, body: Body::Lines(lines), .. }) = &mut record
+            && lines.texts.is_empty()
+            && (matches!(lines.log, Log::Session(_)) || lines.log == Log::Server(self.server))
         {
-            records.extend(decode(message.sequence, &message.payload));
-            from = message.sequence + 1;
+            let subject = text_subject(&lines.log, (*server, *ticket));
+            let text = Box::pin(self.last(&PRIVATE, &subject)).await?;
+            lines.texts = vec![text.map_or(MISSING_TEXT.into(), |text| String::from_utf8_lossy(&text.payload).into())];
         }
-        Ok(records)
-    }
-
-    /// Removes the oldest lines until the stream has at most `bytes`. The stream's own limit would take names too.
-    pub async fn trim(&self, server: u64, bytes: usize) -> Result<(), Fault> {
-        let lines = format!("{STORED}.lines.>");
-        loop {
-            let state = self.stream.get_info().await?.state;
-            if state.bytes <= bytes as u64 {
-                return Ok(());
-            }
-            let Some(oldest) = self.first_from(&lines, 1).await? else { return Ok(()) };
-            let up_to = oldest.sequence + state.last_sequence.saturating_sub(oldest.sequence) / 8;
-            let note = Record::new(server, 0, Body::Trimmed(up_to));
-            self.publish(&note, PublishMessage::build().header("Nats-Rollup", "sub")).await?;
-            if self.stream.purge().filter(&lines).sequence(up_to + 1).await?.purged == 0 {
-                return Ok(());
-            }
-        }
+        Ok((place, record))
     }
 }

@@ -1,11 +1,13 @@
 //! What each change does, and who is told.
 
 use super::{Audience, Change, Chat, Entry, Member, Speech};
+use crate::chat::digest::SessionId;
 use crate::chat::history::LogKey;
 use crate::chat::listing::{Listing, Position};
+use crate::chat::member::MemberId;
 use crate::chat::message::Form;
-use crate::chat::rooms::{MemberId, Place};
-use crate::chat::sessions::{Session, SessionId};
+use crate::chat::rooms::Place;
+use crate::chat::sessions::Session;
 use crate::chat::text::Name;
 
 /// How many of a room's lines a session gets on entering it.
@@ -82,8 +84,8 @@ impl Chat {
         if let Some(Member { name, place, session }) = self.members.remove(&id) {
             self.names.remove(&name.key);
             self.rooms.leave(&place, id, &name);
-            if let Some(longest_away) = session.and_then(|session| self.sessions.detach(session.id)) {
-                self.forget(longest_away);
+            if let Some(session) = session {
+                self.detach(session.id);
             }
         }
         self.rooms.outgoing.close(id);
@@ -95,6 +97,20 @@ impl Chat {
         self.leave(id);
         if let Some(session) = session {
             self.forget(session.id);
+        }
+    }
+
+    /// For a session that has come before the oldest record of names, so that what it has said is remembered.
+    pub fn learn_of(&mut self, session: Session) {
+        if !self.sessions.is_known(session.id) {
+            self.sessions.attach(session, MemberId::Remote { server: 0, number: 0 });
+            self.detach(session.id);
+        }
+    }
+
+    fn detach(&mut self, session: SessionId) {
+        if let Some(longest_away) = self.sessions.detach(session) {
+            self.forget(longest_away);
         }
     }
 

@@ -8,11 +8,12 @@ mod answers;
 mod changes;
 mod pages;
 
+use super::digest::SessionId;
 use super::history::{History, HistoryLimits};
-use super::message::RoomKey;
-use super::rooms::{MemberId, Place, Rooms};
-use super::sessions::{Session, SessionId, Sessions};
-use super::text::Name;
+use super::member::MemberId;
+use super::rooms::{Place, Rooms};
+use super::sessions::{Session, Sessions};
+use super::text::{Name, RoomKey};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

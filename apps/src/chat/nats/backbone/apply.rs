@@ -1,14 +1,13 @@
 //! Turns records into changes, in the stream's order.
 
-use super::{Backbone, Claim, Finished, NATS_AWAY, NATS_BACK, Restore, Wait};
-use crate::chat::history::Line;
+use super::{Backbone, Claim, Finished, NATS_AWAY, NATS_BACK, Wait};
+use crate::chat::member::MemberId;
 use crate::chat::nats::backlog::Backlog;
-use crate::chat::nats::record::{Body, Holder, Lines, Log, Record};
-use crate::chat::nats::{Event, News, Outcome};
-use crate::chat::rooms::MemberId;
+use crate::chat::nats::event::{Event, News, Outcome};
+use crate::chat::nats::record::{Body, Holder, Lines, Log, NameChange, Record};
 use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 
-use std::sync::Arc;
+const LINES_MISSING: &str = "* lines may be missing here, since NATS no longer had them for this server\n";
 
 impl Backbone {
     /// Applies the next event, if there is one.
@@ -16,34 +15,26 @@ impl Backbone {
         let Event { news, backlog } = self.events.pop_front()?;
         let mut finished = Vec::new();
         match news {
-            News::Up(id) => {
+            News::Up(largest_message) => {
                 if self.outage.take().is_some() {
                     chat.tell_sessions(NATS_BACK);
                 }
-                chat.history.advance_to(id);
+                self.largest_message = largest_message;
                 finished = self.end_waits(|wait| matches!(wait, Wait::Outage));
             }
-            News::Down => {
+            News::Down(_) => {
                 self.outage = Some(0);
                 chat.tell_sessions(NATS_AWAY);
                 self.tickets.retain(|_, member| !matches!(self.waits.get(member), Some(Wait::Sync)));
                 finished = self.end_waits(|wait| matches!(wait, Wait::Sync));
             }
             News::Record(id, record) => finished.extend(self.apply_record(chat, id, record)),
-            News::Restored(log, whole_after, records) => finished = self.restore(chat, log, whole_after, &records),
+            News::Reached(id) => chat.history.advance_to(id),
             News::Trimmed(id) => chat.history.forget_up_to(id),
-            News::Gap(Log::Room(room)) => {
-                let notice = "* lines may be missing here, since this server could not reach NATS\n";
-                chat.rooms.tell(&room, None, notice, || "= gap\n".into());
-            }
-            News::Gap(Log::Session(session)) => {
-                chat.sessions.member_of(session).inspect(|&member| chat.send(member, "= gap\n".into()));
-            }
-            News::Gap(Log::Server(_)) => {
-                let local = chat.local_members();
-                let plain: Vec<_> = local.filter(|(_, member)| member.session.is_none()).map(|(&id, _)| id).collect();
-                for id in plain {
-                    chat.send(id, "* private lines may be missing, since this server could not reach NATS\n".into());
+            News::Gap => {
+                let local: Vec<_> = chat.local_members().map(|(&id, member)| (id, member.session)).collect();
+                for (id, session) in local {
+                    chat.send(id, if session.is_some() { "= gap\n" } else { LINES_MISSING }.into());
                 }
             }
             News::Finished(ticket, outcome) => {
@@ -74,11 +65,11 @@ impl Backbone {
         &mut self,
         chat: &mut Chat,
         id: u64,
-        Record { server, ticket, body, .. }: Record,
+        Record { format, server, ticket, body }: Record,
     ) -> Option<Finished> {
         let mut waiting = if server == self.server { self.take_wait(ticket) } else { None };
         match body {
-            Body::Name { key, holder } => {
+            Body::Name(mut change) => {
                 chat.history.advance_to(id);
                 // The member's own request knows more than the record does, such as where a session goes on.
                 let own = match &mut waiting {
@@ -87,13 +78,14 @@ impl Backbone {
                     }
                     _ => None,
                 };
-                match holder {
-                    Some(holder) => self.apply_claim(chat, id, server, holder, own),
-                    None => self.apply_release(chat, &key, own),
+                match change.holder.take() {
+                    Some(holder) => self.apply_claim(chat, change.revision, server, holder, own),
+                    None => self.apply_release(chat, &change, own),
                 }
             }
-            Body::Lines(lines) => self.apply_lines(chat, id, server, &lines),
-            Body::Trimmed(_) => {}
+            // In format 1, NATS alone said what is a repeat.
+            Body::Lines(lines) => self.apply_lines(chat, id, server, &lines, format > 1),
+            Body::Lost(_) | Body::Trimmed(_) => {}
         }
         waiting.and_then(|(member, wait)| self.finish(member, wait, Outcome::Done))
     }
@@ -104,14 +96,32 @@ impl Backbone {
         local.copied().unwrap_or(MemberId::Remote { server, number })
     }
 
-    fn apply_claim(&mut self, chat: &mut Chat, id: u64, server: u64, holder: Holder, own: Option<(MemberId, Change)>) {
+    fn apply_claim(
+        &mut self,
+        chat: &mut Chat,
+        revision: u64,
+        server: u64,
+        holder: Holder,
+        own: Option<(MemberId, Change)>,
+    ) {
         let Holder { member, name, room, session } = holder;
         let own =
             own.filter(|(member, change)| matches!(change, Change::Enter(_)) || chat.members.contains_key(member));
         let member = own.as_ref().map_or_else(|| self.member(chat, server, member), |(member, _)| *member);
-        self.claims.insert(name.key.clone(), Claim { id, member });
-
         let same_session = session.and_then(|session| chat.sessions.member_of(session.id));
+        let known = chat.members.get(&member).or_else(|| chat.members.get(&same_session?));
+        // A server that starts can meet a claim that is about to be freed after the one that has replaced it.
+        let is_replaced = known.is_some_and(|known| {
+            known.name.key != name.key
+                && self.claims.get(&known.name.key).is_some_and(|claim| claim.revision > revision)
+        });
+        // Only its own requests change a member of this server.
+        let is_unasked = own.is_none() && member.connection().is_some();
+        let is_stale = is_unasked && known.is_some_and(|known| known.name != name || known.place.room.key != room.key);
+        self.claims.insert(name.key.clone(), Claim { revision, member, is_stale });
+        if is_unasked || is_replaced && own.is_none() {
+            return;
+        }
         if let Some(&former) =
             chat.names.get(&name.key).filter(|&&former| former != member && Some(former) != same_session)
         {
@@ -136,19 +146,26 @@ impl Backbone {
     }
 
     /// A member of this server that has not asked to leave stays, and takes its name again.
-    fn apply_release(&mut self, chat: &mut Chat, key: &Arc<str>, own: Option<(MemberId, Change)>) {
-        self.claims.remove(key);
+    fn apply_release(&mut self, chat: &mut Chat, release: &NameChange, own: Option<(MemberId, Change)>) {
+        self.claims.remove(&release.key);
         if let Some((member, change)) = own {
             chat.apply(member, change);
-        } else if let Some(&member @ MemberId::Remote { .. }) = chat.names.get(key) {
-            chat.apply(member, Change::Leave);
+        } else if let Some(&member @ MemberId::Remote { .. }) = chat.names.get(&release.key) {
+            chat.apply(member, if release.is_quit { Change::Quit } else { Change::Leave });
         }
     }
 
-    fn apply_lines(&mut self, chat: &mut Chat, id: u64, server: u64, lines: &Lines) {
+    fn apply_lines(&mut self, chat: &mut Chat, id: u64, server: u64, lines: &Lines, may_repeat: bool) {
+        if let Some((session, number)) = lines.author {
+            chat.learn_of(session);
+            // Its client has sent it again, to another server.
+            if may_repeat && chat.sessions.is_current(session) && chat.sessions.has_said(session.id, number) {
+                return;
+            }
+            chat.sessions.note_said(session, number);
+        }
         let audience = match &lines.log {
             Log::Server(server) => Audience::Member(self.member(chat, *server, lines.to.unwrap_or(0))),
-            log if !self.is_restored(log) => return,
             Log::Room(key) => Audience::Room(key.clone()),
             Log::Session(session) => Audience::Session(*session),
         };
@@ -158,34 +175,5 @@ impl Backbone {
             let speech = Speech { audience: audience.clone(), author: lines.author, text, seconds: lines.seconds };
             chat.apply(speaker, Change::Say(speech));
         }
-    }
-
-    fn restore(&mut self, chat: &mut Chat, log: Log, whole_after: u64, records: &[(u64, Lines)]) -> Vec<Finished> {
-        for (session, number) in records.iter().filter_map(|(_, lines)| lines.author) {
-            chat.sessions.note_said(session, number);
-        }
-        let is_room = matches!(log, Log::Room(_));
-        let lines = records.iter().flat_map(|(first, lines)| {
-            let author = lines.author.filter(|_| is_room).map(|(session, number)| (session.id, number));
-            (*first..).zip(lines.texts()).map(move |(id, text)| Line {
-                id,
-                seconds: lines.seconds,
-                author,
-                text: text.into(),
-            })
-        });
-        if let Some(key) = log.history_key() {
-            chat.history.restore(&key, whole_after, lines);
-        }
-        let Some(Restore::Awaited(members)) = self.logs.insert(log, Restore::Done) else { return Vec::new() };
-        let mut finished = Vec::new();
-        for member in members {
-            if matches!(self.waits.get(&member), Some(Wait::Logs(logs)) if logs.iter().all(|log| self.is_restored(log)))
-                && let Some(wait) = self.waits.remove(&member)
-            {
-                finished.extend(self.finish(member, wait, Outcome::Done));
-            }
-        }
-        finished
     }
 }

@@ -4,15 +4,16 @@
 mod apply;
 mod propose;
 
-use super::connection::Connection;
-use super::record::{Body, Log, Record};
-use super::{Event, Expected, Order};
+use super::connection::{Connection, cannot_use};
+use super::event::{Event, Expected, News, Order};
+use super::record::{Body, NameChange, Record};
 use crate::chat::history::HistoryLimits;
+use crate::chat::member::MemberId;
 use crate::chat::message::{Form, HubMail, ToHub};
-use crate::chat::rooms::MemberId;
 use crate::chat::rules::{Change, Chat};
 use crate::chat::text::printable;
-use maypole::{Context, Error};
+use maypole::{Context, Error, MemoryCharge};
+use maypole_handlers::nats::Servers;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,22 +21,24 @@ use std::time::Duration;
 const TICK: Duration = Duration::from_secs(1);
 /// Requests wait for NATS this many ticks. After that they are refused, until it is back.
 const TICKS_TO_WAIT: u32 = 10;
+/// How long a server that starts goes on trying after a fault.
+const START_TIME: Duration = Duration::from_secs(15);
 const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivered until it is back\n";
 const NATS_BACK: &str = "* this server has reached NATS again\n";
 
 /// The record that holds a name.
 #[derive(Debug, Clone, Copy)]
 struct Claim {
-    id: u64,
+    revision: u64,
     member: MemberId,
+    /// NATS has lost a later one, so it names a room that the member has left.
+    is_stale: bool,
 }
 
 #[derive(Debug)]
 enum Wait {
     /// For NATS to be back.
     Outage,
-    /// For these logs to be restored.
-    Logs(Vec<Log>),
     Sync,
     /// For a record, which carries out that many requests.
     Record {
@@ -46,13 +49,6 @@ enum Wait {
     Reclaim {
         has_requests: bool,
     },
-}
-
-#[derive(Debug, PartialEq)]
-enum Restore {
-    /// By these members, unless they have given up since.
-    Awaited(Vec<MemberId>),
-    Done,
 }
 
 /// A member that waits no longer.
@@ -81,11 +77,14 @@ pub struct Backbone {
     connection: Connection,
     /// For how many ticks NATS has been away.
     outage: Option<u32>,
+    /// In bytes, by NATS's setting.
+    largest_message: usize,
     /// Those that are yet to be applied.
     events: VecDeque<Event>,
+    /// For the connection's backlog.
+    memory: MemoryCharge,
     /// By the keys of the names. One can outlast its member's use of the name.
     claims: BTreeMap<Arc<str>, Claim>,
-    logs: BTreeMap<Log, Restore>,
     waits: BTreeMap<MemberId, Wait>,
     tickets: BTreeMap<u64, MemberId>,
     /// Members whose first request has waited for a `Sync`.
@@ -99,17 +98,18 @@ pub struct Backbone {
 }
 
 impl Backbone {
-    /// It blocks until NATS has answered.
-    pub fn connect(url: &str, limits: HistoryLimits) -> Result<Self, Error> {
+    /// It blocks until `chat` has all that NATS has stored, so that no member has to wait for that.
+    pub fn connect(servers: &Servers, limits: HistoryLimits, chat: &mut Chat) -> Result<Self, Error> {
         // As many bits as any reader of JSON keeps.
         let server = rand::random::<u64>() >> 11;
-        Ok(Self {
+        let mut backbone = Self {
             server,
-            connection: Connection::open(url, server, limits)?,
+            connection: Connection::open(servers, server, limits)?,
             outage: Some(0),
+            largest_message: 0,
             events: VecDeque::new(),
+            memory: MemoryCharge::default(),
             claims: BTreeMap::new(),
-            logs: BTreeMap::new(),
             waits: BTreeMap::new(),
             tickets: BTreeMap::new(),
             synced: BTreeSet::new(),
@@ -117,22 +117,44 @@ impl Backbone {
             by_number: BTreeMap::new(),
             count: 0,
             count_at_last_tick: 0,
-        })
+        };
+        backbone.load(chat)?;
+        Ok(backbone)
     }
 
-    pub fn start(&mut self, cx: &mut Context<ToHub>) -> Result<(), Error> {
+    fn load(&mut self, chat: &mut Chat) -> Result<(), Error> {
+        let mut failure: Option<String> = None;
+        while self.outage.is_some() {
+            let patience = if failure.is_some() { START_TIME } else { Duration::MAX };
+            let Ok(events) = self.connection.events.recv_timeout(patience) else {
+                return Err(cannot_use(failure.as_deref().unwrap_or("its thread has ended")));
+            };
+            failure =
+                if let Some(Event { news: News::Down(why), .. }) = events.last() { Some(printable(why)) } else { None };
+            self.events.extend(events);
+            while self.apply_next(chat).is_some() {}
+        }
+        Ok(())
+    }
+
+    pub fn start(&mut self, cx: &mut Context<ToHub>) {
         cx.send_every(TICK, || ToHub(HubMail::Tick));
+        self.memory = cx.charge_memory(0);
         let hub = cx.address();
         // The hub is gone only during a shutdown.
-        self.connection.start(move |events| _ = hub.send(ToHub(HubMail::Nats(events))))
+        self.connection.wake_with(move || _ = hub.send(ToHub(HubMail::Nats)));
     }
 
     pub fn has_failed(&self) -> bool {
         self.connection.has_ended()
     }
 
-    pub fn receive(&mut self, events: Vec<Event>) {
-        self.events.extend(events);
+    pub fn receive(&mut self) {
+        self.events.extend(self.connection.events.try_iter().flatten());
+    }
+
+    pub fn count_memory(&mut self) {
+        self.memory.resize(self.connection.backlog.bytes());
     }
 
     pub fn has_events(&self) -> bool {
@@ -143,13 +165,13 @@ impl Backbone {
         self.send_marks(chat);
         let Some(ticks) = &mut self.outage else {
             self.repair_claims(chat);
-            self.drop_unused(chat);
+            self.drop_unused_numbers(chat);
             return Vec::new();
         };
         *ticks = ticks.saturating_add(1);
         let is_long = *ticks >= TICKS_TO_WAIT;
 
-        self.end_waits(|wait| is_long && matches!(wait, Wait::Outage | Wait::Logs(_)))
+        self.end_waits(|wait| is_long && matches!(wait, Wait::Outage))
     }
 
     /// A session's `/mark` waits behind its line, and without an answer its client would connect again.
@@ -166,10 +188,6 @@ impl Backbone {
         self.count_at_last_tick = self.count;
     }
 
-    fn is_restored(&self, log: &Log) -> bool {
-        self.logs.get(log) == Some(&Restore::Done)
-    }
-
     fn end_waits(&mut self, is_over: impl Fn(&Wait) -> bool) -> Vec<Finished> {
         self.waits.extract_if(.., |_, wait| is_over(wait)).map(|(member, _)| Finished::retry(member)).collect()
     }
@@ -184,35 +202,20 @@ impl Backbone {
             };
             if is_unused {
                 self.count += 1;
-                let record = Record::new(self.server, self.count, Body::Name { key: key.clone(), holder: None });
-                self.connection.send(Order::Store(record, Expected { key: key.clone(), id: Some(claim.id) }));
+                let record = Record::new(self.server, self.count, Body::Name(NameChange::release(key, claim.revision)));
+                self.connection
+                    .send(Order::Store(record, Expected { key: key.clone(), revision: Some(claim.revision) }));
             }
         }
         for (&id, member) in chat.local_members() {
-            if !self.claims.contains_key(&member.name.key) && !self.waits.contains_key(&id) {
+            if self.claims.get(&member.name.key).is_none_or(|claim| claim.is_stale) && !self.waits.contains_key(&id) {
                 self.claim(chat, id, &member.name, &member.place.room, member.session);
                 self.waits.insert(id, Wait::Reclaim { has_requests: false });
             }
         }
     }
 
-    /// Stops following the logs that no member of this server needs.
-    fn drop_unused(&mut self, chat: &mut Chat) {
-        let mut needed = BTreeSet::new();
-        for (_, member) in chat.local_members() {
-            needed.extend(propose::logs_for(&member.place.room, member.session));
-        }
-        for wait in self.waits.values() {
-            match wait {
-                Wait::Logs(logs) => needed.extend(logs.iter().cloned()),
-                Wait::Record { change, .. } => needed.extend(propose::logs_needed_by(change)),
-                Wait::Outage | Wait::Sync | Wait::Reclaim { .. } => {}
-            }
-        }
-        for (log, _) in self.logs.extract_if(.., |log, restore| *restore == Restore::Done && !needed.contains(log)) {
-            log.history_key().inspect(|key| chat.history.remove(key));
-            self.connection.send(Order::Unfollow(log));
-        }
+    fn drop_unused_numbers(&mut self, chat: &Chat) {
         for (_, number) in
             self.numbers.extract_if(.., |id, _| !chat.members.contains_key(id) && !self.waits.contains_key(id))
         {

@@ -1,12 +1,12 @@
 //! Turns the requests of this server's members into records.
 
-use super::{Backbone, NATS_AWAY, Restore, TICKS_TO_WAIT, Wait};
+use super::{Backbone, NATS_AWAY, TICKS_TO_WAIT, Wait};
 use crate::chat::KIB;
 use crate::chat::command::Command;
+use crate::chat::member::MemberId;
 use crate::chat::message::Request;
-use crate::chat::nats::record::{Body, Holder, Lines, Log, MOST_LINES, Record};
-use crate::chat::nats::{Expected, Order};
-use crate::chat::rooms::MemberId;
+use crate::chat::nats::event::{Expected, Order};
+use crate::chat::nats::record::{Body, Holder, Lines, Log, MOST_LINES, NameChange, Record};
 use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 use crate::chat::sessions::Session;
 use crate::chat::text::Name;
@@ -16,19 +16,12 @@ use std::time::SystemTime;
 
 /// A record ends with the line that reaches this size.
 const RECORD_SIZE: usize = 16 * KIB;
+/// More than a record's other fields and its headers take.
+const RECORD_OVERHEAD: usize = KIB;
 
-/// Those that a server follows for such a member.
-pub fn logs_for(room: &Name, session: Option<Session>) -> Vec<Log> {
-    [Log::Room(room.key.clone())].into_iter().chain(session.map(|session| Log::Session(session.id))).collect()
-}
-
-pub fn logs_needed_by(change: &Change) -> Vec<Log> {
-    match change {
-        Change::Enter(Entry { room, session, .. }) => logs_for(room, *session),
-        Change::Join(room, _) => logs_for(room, None),
-        Change::Say(Speech { audience: Audience::Room(key), .. }) => vec![Log::Room(key.clone())],
-        _ => Vec::new(),
-    }
+/// How long a line is in JSON. It has no control characters.
+fn stored_size(text: &str) -> usize {
+    text.len() + text.matches(['"', '\\']).count() + 3
 }
 
 /// Whether its answer could be wrong for a client that has just seen something on another server.
@@ -99,19 +92,6 @@ impl Backbone {
             }
             return None;
         }
-        let logs = logs_needed_by(&change);
-        if logs.iter().any(|log| !self.is_restored(log)) {
-            for log in &logs {
-                if !self.logs.contains_key(log) {
-                    self.connection.send(Order::Follow(log.clone()));
-                }
-                if let Restore::Awaited(members) = self.logs.entry(log.clone()).or_insert(Restore::Awaited(Vec::new()))
-                {
-                    members.push(id);
-                }
-            }
-            return Some(Wait::Logs(logs));
-        }
         if let (Change::Say(_), Some(member)) = (&change, chat.members.get(&id))
             && !self.claims.contains_key(&member.name.key)
         {
@@ -136,11 +116,16 @@ impl Backbone {
 
     fn release(&mut self, chat: &mut Chat, id: MemberId, change: Change) -> Option<Wait> {
         let key = chat.members.get(&id).map(|member| member.name.key.clone());
-        let Some(key) = key.filter(|key| self.claims.get(key).is_some_and(|claim| claim.member == id)) else {
+        let claim = key.as_ref().and_then(|key| self.claims.get(key)).filter(|claim| claim.member == id);
+        let (Some(key), Some(claim)) = (&key, claim) else {
             chat.apply(id, change);
             return None;
         };
-        self.store(id, Body::Name { key: key.clone(), holder: None }, &key);
+        let is_quit = matches!(change, Change::Quit);
+        self.store(id, Body::Name(NameChange { is_quit, ..NameChange::release(key, claim.revision) }), key);
+        if let Some(session) = chat.members.get(&id).and_then(|member| member.session).filter(|_| is_quit) {
+            self.connection.send(Order::Forget(session.id));
+        }
         // Otherwise it is closed once its name is free, so that its client can take that again at once.
         if self.outage.is_some() {
             chat.rooms.outgoing.close(id);
@@ -151,8 +136,8 @@ impl Backbone {
     pub(super) fn claim(&mut self, chat: &Chat, id: MemberId, name: &Name, room: &Name, session: Option<Session>) {
         let room = chat.rooms.spelling(room).clone();
         let holder = Holder { member: self.number_of(id), name: name.clone(), room, session };
-
-        self.store(id, Body::Name { key: name.key.clone(), holder: Some(holder) }, &name.key);
+        let claim = NameChange { key: name.key.clone(), holder: Some(holder), revision: 0, is_quit: false };
+        self.store(id, Body::Name(claim), &name.key);
     }
 
     /// `speech` is that of the first request. Speech for the room that follows it goes into the same record.
@@ -172,7 +157,7 @@ impl Backbone {
         };
         let without_ending = |speech: &Speech| speech.text.trim_end_matches('\n').to_owned();
         let mut texts = vec![without_ending(speech)];
-        let mut size = speech.text.len();
+        let mut size = stored_size(&speech.text);
         let is_plain_speech =
             |request: &&Request| matches!(request, Request::Command(Command::Say(_) | Command::Me(_)));
         for request in requests.iter().take(MOST_LINES).take_while(is_plain_speech).skip(1) {
@@ -180,7 +165,10 @@ impl Backbone {
                 break;
             }
             let Some(Change::Say(next)) = chat.decide(id, request, now) else { break };
-            size += next.text.len();
+            size += stored_size(&next.text);
+            if size + RECORD_OVERHEAD > self.largest_message {
+                break;
+            }
             texts.push(without_ending(&next));
         }
         Lines { log, speaker: self.number_of(id), author: speech.author, to, seconds: speech.seconds, texts }
@@ -188,7 +176,7 @@ impl Backbone {
 
     /// The record is stored only while the name of this key stays as it is.
     fn store(&mut self, id: MemberId, body: Body, key: &Arc<str>) {
-        let expected = Expected { key: key.clone(), id: self.claims.get(key).map(|claim| claim.id) };
+        let expected = Expected { key: key.clone(), revision: self.claims.get(key).map(|claim| claim.revision) };
         let record = Record::new(self.server, self.new_ticket(id), body);
         self.connection.send(Order::Store(record, expected));
     }

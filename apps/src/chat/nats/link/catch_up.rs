@@ -1,105 +1,120 @@
-//! Reads from the stream what the hub lacks, at the start and after any fault.
+//! Reads what the hub lacks, at the start and after any fault.
 
-use super::Link;
-use crate::chat::nats::record::{Body, Log, Record};
-use crate::chat::nats::store::{Fault, Read, Store, Stored};
-use crate::chat::nats::{News, Outcome};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use super::state::Link;
+use crate::chat::nats::client::{Fault, PATIENCE};
+use crate::chat::nats::event::News;
+use crate::chat::nats::record::{Body, Record};
+use crate::chat::nats::store::{Place, Reader};
+use crate::chat::nats::streams::{self, LOG, Label};
+use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
 
-const PARALLEL_LOGS: usize = 16;
+/// How often the link looks whether the hub has room again.
+pub const WAIT_FOR_HUB: Duration = Duration::from_millis(5);
 
-/// What the stream had after the link had subscribed.
-pub struct Missed {
-    /// Later records come by the subscriptions.
-    end: u64,
-    state: Vec<Stored>,
-    logs: Vec<(Log, Read)>,
+pub struct CaughtUp {
+    pub reader: Reader,
+    pub connection: u64,
+    pub label: Label,
+    pub log_size: u64,
 }
 
 impl Link {
-    pub(super) async fn reopen_store(&mut self) -> Result<(), Fault> {
-        let store = Store::open(&self.client.jetstream, self.limits).await?;
-        let end = store.last_sequence().await?;
-        let is_new = store.id_of(0) != self.store.id_of(0);
-        if is_new || end < self.position {
-            log::warn!("NATS has lost records of the chat; the members of this server take their names again");
-            self.position = 0;
-            self.trimmed = 0;
-            for last in self.logs.values_mut().filter_map(|log| log.last.as_mut()) {
-                *last = if is_new { 0 } else { end.min(*last) };
+    pub(super) async fn catch_up(&mut self) -> Result<CaughtUp, Fault> {
+        let client = self.store.client.clone();
+        let connection = client.connection().ok_or("there is no connection")?;
+        let (label, log_size) = streams::open(&client, self.limits).await?;
+        self.check_place(label).await?;
+
+        // A name that changes while the claims are read is as the log says.
+        let start = LOG.info(&client).await?.state.last_seq;
+        let claims = self.store.claims(self.names.keys().map(|key| &**key)).await?;
+        let mut changed = BTreeSet::new();
+        let end = self.find_end().await?;
+        // After a loss it reads the whole log again, and knows by their times which records it has had.
+        let known_until = if self.place.sequence == 0 { self.place.nanos } else { 0 };
+        let mut reader = self.store.read_after(self.place.sequence).await?;
+        while self.place.sequence < end {
+            let (place, record) = self.next_record(&mut reader).await?;
+            if client.connection() != Some(connection) {
+                return Err("the connection was lost".into());
+            }
+            if let Some(Record { body: Body::Name(change), .. }) = record.as_ref().filter(|_| place.sequence > start) {
+                changed.insert(change.key.clone());
+            }
+            if place.nanos > known_until {
+                self.on_record(place, record);
+            } else if place.sequence >= end {
+                self.place = place;
             }
         }
-        self.store = store;
+        self.correct_names(claims, changed);
+        self.has_been_up = true;
+        self.tell(News::Reached(self.last_id));
+        self.tell(News::Up(client.core.max_payload()));
+        Ok(CaughtUp { reader, connection, label, log_size })
+    }
+
+    /// Starts over if the log no longer has the last record that was read.
+    async fn check_place(&mut self, label: Label) -> Result<(), Fault> {
+        let Place { sequence, .. } = self.place;
+        if sequence > 0 && self.store.place_of(sequence).await? != Some(self.place) {
+            log::warn!("NATS no longer has the last record that this server has read, so lines may be missing");
+            self.has_found_loss |= LOG.info(&self.store.client).await?.state.first_seq <= sequence;
+            self.place.sequence = 0;
+        }
+        if self.first_id != label.first_id {
+            self.first_id = label.first_id;
+            self.last_id = self.last_id.max(label.first_id);
+            self.tell(News::Trimmed(label.first_id));
+        }
         Ok(())
     }
 
-    pub(super) async fn read_missed(&self) -> Result<Missed, Fault> {
-        let end = self.store.last_sequence().await?;
-        let state = self.store.state().await?;
-        let mut logs: Vec<_> = self.logs.iter().filter_map(|(key, log)| Some((key.clone(), log.last?))).collect();
-        // To see which of this server's private lines have been stored.
-        let unseen = self.proposals.values().filter_map(|proposal| match &proposal.record.body {
-            Body::Lines(lines) if !self.logs.contains_key(&lines.log) => Some(lines.log.clone()),
-            _ => None,
-        });
-        logs.extend(unseen.collect::<BTreeSet<_>>().into_iter().map(|log| (log, 0)));
-        let reads = stream::iter(logs).map(|(log, after)| async move {
-            let read = self.store.read(&log, after).await?;
-            Ok::<_, Fault>((log, read))
-        });
-        Ok(Missed { end, state, logs: reads.buffer_unordered(PARALLEL_LOGS).try_collect().await? })
+    /// The sequence number of a record that comes after all that are stored by now, or is the last of them.
+    async fn find_end(&mut self) -> Result<u64, Fault> {
+        let end = LOG.info(&self.store.client).await?.state.last_seq;
+        let is_missing = end > self.place.sequence && self.store.place_of(end).await?.is_none();
+        if !is_missing && !self.has_found_loss {
+            return Ok(end);
+        }
+        self.store.put(Record::new(self.store.server, 0, Body::Lost(self.last_id)), None).await?;
+        self.has_found_loss = false;
+        Ok(LOG.info(&self.store.client).await?.state.last_seq)
     }
 
-    pub(super) fn catch_up(&mut self, Missed { end, state, logs }: Missed) {
-        let mut gone = self.names.clone();
-        let mut trimmed = 0;
-        for (_, record) in &state {
-            match &record.body {
-                Body::Name { key, .. } => _ = gone.remove(key),
-                Body::Trimmed(up_to) => trimmed = *up_to,
-                Body::Lines(_) => {}
-            }
+    async fn next_record(&mut self, reader: &mut Reader) -> Result<(Place, Option<Record>), Fault> {
+        if self.has_room()
+            && let Some(Some(next)) = reader.next().now_or_never()
+        {
+            return next;
         }
-        self.note_trimmed(trimmed);
-        let mut records = state;
-        for (log, read) in logs {
-            if !self.logs.contains_key(&log) {
-                let own = read.records.iter().filter(|(_, record)| record.server == self.server);
-                let tickets: Vec<_> = own.map(|(_, record)| record.ticket).collect();
-                tickets.into_iter().for_each(|ticket| self.finish(ticket, Outcome::Done));
-                continue;
-            }
-            if read.cut.is_some() || trimmed > self.position {
-                self.tell(News::Gap(log));
-            }
-            records.extend(read.records);
+        self.flush();
+        self.backlogs.retain(|_, backlog| backlog.bytes() > 0);
+        while !self.has_room() && !self.orders.is_closed() {
+            sleep(WAIT_FOR_HUB).await;
         }
-        records.retain(|(sequence, _)| *sequence <= end);
-        records.sort_by_key(|(sequence, _)| *sequence);
-        for record in records {
-            self.pass_on(record);
-        }
-        // The records that freed them have been removed since.
-        for key in gone.into_keys() {
-            self.pass_on((end, Record::new(self.server, 0, Body::Name { key, holder: None })));
-        }
-        self.position = end;
-        self.tell(News::Up(self.store.last_id_of(end)));
+        let next = timeout(PATIENCE, reader.next()).await.ok().flatten();
+        next.filter(|_| !self.orders.is_closed()).ok_or("a record has not arrived")?
     }
 
-    /// Gives the hub a log that it has begun to follow. `newer` came by the subscription during the read.
-    pub(super) fn restore(&mut self, log: Log, read: Read, newer: Vec<Stored>) {
-        let Some(followed) = self.logs.get_mut(&log) else { return };
-        let newer = newer.into_iter().filter(|(sequence, _)| *sequence > read.last);
-        let records: Vec<_> = read.records.into_iter().chain(newer).collect();
-        followed.last = Some(records.last().map_or(0, |(sequence, _)| *sequence).max(read.last));
-        let oldest = records.first().map_or(u64::MAX, |(sequence, _)| *sequence);
-        let whole_after = self.store.last_id_of(read.cut.unwrap_or(0).max(self.trimmed).min(oldest - 1));
-        let lines = records.into_iter().filter_map(|(sequence, record)| match record.body {
-            Body::Lines(lines) => Some((self.store.id_of(sequence), lines)),
-            _ => None,
-        });
-        self.tell(News::Restored(log, whole_after, lines.collect()));
+    /// The stream of names has the last word where the log's limits, or a loss, have made the two differ.
+    fn correct_names(&mut self, claims: Vec<Record>, mut settled: BTreeSet<Arc<str>>) {
+        // Storing those again announces what has become of them.
+        let proposed = self.proposals.values().filter(|(record, _)| matches!(record.body, Body::Name(_)));
+        settled.extend(proposed.map(|(_, expected)| expected.key.clone()));
+        let key_of =
+            |record: &Record| if let Body::Name(change) = &record.body { Some(change.key.clone()) } else { None };
+        let held: BTreeSet<_> = claims.iter().filter_map(key_of).collect();
+        let gone = self.names.iter().filter(|(key, _)| !held.contains(*key));
+        let releases: Vec<_> = gone.map(|(key, claim)| self.release_of(key, claim)).collect();
+        for record in releases.into_iter().chain(claims) {
+            if key_of(&record).is_some_and(|key| !settled.contains(&key)) {
+                self.on_name(self.last_id, record);
+            }
+        }
     }
 }

@@ -1,453 +1,310 @@
-//! Follows the records as they are stored, and stores the hub's. Any fault ends it.
+//! Follows the log, and stores the hub's records. Any fault ends it.
 
-use super::reorder::{Reorder, Waiting};
-use super::signals::{EVERYONE, Signal};
-use super::{Claim, Followed, Link, MOST_BACKLOG, OVERHEAD, Proposal};
-use crate::chat::KIB;
-use crate::chat::nats::peers::{HEARTBEAT, Peers};
-use crate::chat::nats::record::{Body, Log, Readers};
-use crate::chat::nats::store::{self, Fault, LIVE, Put, Read, Stored};
-use crate::chat::nats::{Expected, News, Order, Outcome};
-use async_nats::connection::State;
-use async_nats::header::{NATS_LAST_SEQUENCE, NATS_SEQUENCE};
-use async_nats::{Message, Subscriber};
+use super::catch_up::{CaughtUp, WAIT_FOR_HUB};
+use super::pace::Pace;
+use super::peers::Peers;
+use super::signals::{self, Signal};
+use super::state::Link;
+use crate::chat::history::since_1970;
+use crate::chat::nats::client::{Fault, PATIENCE};
+use crate::chat::nats::event::{News, Order, Outcome};
+use crate::chat::nats::record::{Body, Log, NameChange, Record};
+use crate::chat::nats::store::{Place, Put, Reader};
+use crate::chat::nats::streams::{LOG, PRIVATE_TIME};
 use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{self, AbortHandle, Abortable, FuturesUnordered, SelectAll};
+use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-use tokio::task::coop::unconstrained;
-use tokio::time::{sleep_until, timeout};
+use std::collections::{BTreeSet, VecDeque};
+use std::pin::pin;
+use std::time::{Duration, Instant, SystemTime};
+use tokio::time::sleep;
 
-/// For a heartbeat or a stored record to come back.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// After this long without its own heartbeat, a server may have been stopped, and stores nothing until it knows more.
-const DOUBT: Duration = Duration::from_secs(3);
-/// How often the link looks at its clocks, and at the logs in which members are behind.
+/// After this long without its own heartbeat, a server may have been stopped and taken for dead.
+const DOUBT: Duration = Duration::from_secs(4);
+/// How often the link looks at its clocks.
 const CHECK: Duration = Duration::from_millis(200);
-const CHECK_WHILE_BEHIND: Duration = Duration::from_millis(5);
-/// From this much that its members have not taken, a server asks a log's speakers to wait.
-const BEHIND: usize = 128 * KIB;
-/// For this long, unless it asks again.
-const LONGEST_HOLD: Duration = Duration::from_secs(1);
-/// For the records in a gap, with a NATS that does not keep their order.
-const REORDER_WAIT: Duration = Duration::from_millis(20);
-const MOST_REORDERED: usize = 16 * 1024;
-const MOST_PUTS: usize = 256;
-const MOST_READS: usize = 16;
+/// How many records go to the hub at once, at most.
+const MOST_AT_ONCE: usize = 256;
 
 enum Done {
     Put(u64, Put),
-    Read(Log, Read),
+    /// The log's last sequence number, for that many syncs.
+    End(u64, usize),
     Chores,
 }
 
-/// A ticket that JetStream has answered.
-struct Due {
-    since: Instant,
-    /// Where a line is stored.
-    sequence: Option<u64>,
-}
-
-pub struct Live {
-    losses: u64,
-    /// Records up to this sequence number were read from the stream.
-    caught_up: u64,
-    reorder: Reorder,
-    messages: SelectAll<Abortable<Subscriber>>,
-    subscriptions: BTreeMap<Log, AbortHandle>,
+pub struct Live<'a> {
+    link: &'a mut Link,
+    reader: Reader,
+    connection: u64,
+    /// When the private texts of format 1 are to go, since 1970.
+    old_private_end: Duration,
     tasks: FuturesUnordered<LocalBoxFuture<'static, Result<Done, Fault>>>,
     peers: Peers,
+    pace: Pace,
     has_chores_under_way: bool,
-    next_check: Instant,
-    /// Logs that wait to be read.
-    unread: VecDeque<Log>,
-    /// Those that are being read, with what has come meanwhile.
-    reading: BTreeMap<Log, Vec<Stored>>,
+    is_asking_for_end: bool,
+    /// The log goes at least this far.
+    end: u64,
+    /// When the last record came, or none was due.
+    last_progress: Instant,
     /// Tickets that wait to be sent.
     unsent: VecDeque<u64>,
-    puts: usize,
-
-    due: BTreeMap<u64, Due>,
-    /// This server's members that are behind, and when it last said so.
-    behind: BTreeMap<Readers, Instant>,
-    /// Those of any server, and since when.
-    holds: BTreeMap<Readers, BTreeMap<u64, Instant>>,
-    /// Tickets that wait for a hold to end, or for another try.
+    /// Those that wait for a hold to end, or for another try.
     held: Vec<u64>,
+    puts: usize,
+    /// Those that JetStream has answered, by the sequence number that settles them, and whether that is a conflict.
+    due: BTreeSet<(u64, u64, bool)>,
 }
 
-impl Live {
-    /// Subscribes, and then catches up, so that no record is missed between the two.
-    pub async fn start(link: &mut Link) -> Result<Self, Fault> {
-        if link.client.core.connection_state() != State::Connected {
-            return Err("there is no connection".into());
-        }
-        link.check_backlog()?;
+impl<'a> Live<'a> {
+    /// Returns `Ok` once the hub is gone.
+    pub async fn run(
+        link: &'a mut Link,
+        CaughtUp { reader, connection, label, log_size }: CaughtUp,
+    ) -> Result<(), Fault> {
+        let mut signals = signals::subscribe(&link.store.client).await?;
         let now = Instant::now();
-        let mut live = Self {
-            losses: link.client.losses(),
-            caught_up: 0,
-            reorder: Reorder::new(Duration::ZERO, 0),
-            messages: SelectAll::new(),
-            subscriptions: BTreeMap::new(),
-            tasks: FuturesUnordered::new(),
-            peers: Peers::new(link.server, now),
-            has_chores_under_way: false,
-            next_check: now,
-            unread: link.logs.iter().filter(|(_, log)| log.last.is_none()).map(|(key, _)| key.clone()).collect(),
-            reading: BTreeMap::new(),
-            unsent: link.proposals.keys().copied().collect(),
-            puts: 0,
-            due: BTreeMap::new(),
-            behind: BTreeMap::new(),
-            holds: BTreeMap::new(),
-            held: Vec::new(),
-        };
-        link.reopen_store().await?;
-        live.subscribe(link, "state.>").await?;
-        live.subscribe(link, EVERYONE).await?;
-        for (log, _) in link.logs.iter().filter(|(_, log)| log.last.is_some()) {
-            live.follow(link, log).await?;
+        for (_, sequence) in &mut link.syncs {
+            *sequence = None;
         }
-        let (missed, newer) = live.collect_during(link.read_missed()).await?;
-        live.check_losses(link)?;
-        link.catch_up(missed);
-        live.caught_up = link.position;
-        let keeps_order = link.client.core.is_server_compatible(2, 10, 0);
-        live.reorder = Reorder::new(if keeps_order { Duration::ZERO } else { REORDER_WAIT }, link.position);
-        live.peers = Peers::new(link.server, Instant::now());
-        live.peers.dead(link.holders());
-        live.on_messages(link, newer)?;
-        Ok(live)
-    }
-
-    /// Keeps what comes meanwhile, of which async-nats would hold too little.
-    async fn collect_during<T>(
-        &mut self,
-        work: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<(T, Vec<Message>), Fault> {
-        let mut work = std::pin::pin!(work);
-        let mut messages = Vec::new();
-        let mut bytes = 0;
+        let mut live = Self {
+            reader,
+            connection,
+            old_private_end: Duration::from_secs(label.since) + PRIVATE_TIME,
+            tasks: FuturesUnordered::new(),
+            peers: Peers::new(link.store.server, link.store.client.is_cluster(), now),
+            pace: Pace::new(link.store.server, log_size),
+            has_chores_under_way: false,
+            is_asking_for_end: false,
+            end: 0,
+            last_progress: now,
+            unsent: link.proposals.keys().copied().collect(),
+            held: Vec::new(),
+            puts: 0,
+            due: BTreeSet::new(),
+            link,
+        };
+        live.peers.dead(live.holders());
+        let mut next_check = pin!(sleep(Duration::ZERO));
         loop {
+            live.settle()?;
+            let is_waiting = !live.link.has_room() || live.pace.has_members_behind();
+            if is_waiting && next_check.deadline() > (Instant::now() + WAIT_FOR_HUB).into() {
+                next_check.set(sleep(WAIT_FOR_HUB));
+            }
             tokio::select! {
-                result = &mut work => return Ok((result?, messages)),
-                Some(message) = self.messages.next(), if bytes < MOST_BACKLOG => {
-                    bytes += message.length + OVERHEAD;
-                    messages.push(message);
+                next = live.reader.next(), if live.link.has_room() => live.on_records(next.ok_or("the consumer has ended")??)?,
+                Some(done) = live.tasks.next() => live.on_done(done?)?,
+                Some(message) = signals.next() => live.on_signal(&message.payload)?,
+                order = live.link.orders.recv() => match order {
+                    Some(order) => live.on_order(order),
+                    None => return Ok(()),
+                },
+                () = &mut next_check => {
+                    live.check()?;
+                    next_check.set(sleep(CHECK));
                 }
             }
         }
     }
 
-    async fn subscribe(&mut self, link: &Link, subject: &str) -> Result<AbortHandle, Fault> {
-        let subscriber = timeout(PATIENCE, link.client.core.subscribe(format!("{LIVE}.{subject}"))).await??;
-        let (subscriber, handle) = stream::abortable(subscriber);
-        self.messages.push(subscriber);
-        Ok(handle)
-    }
-
-    async fn follow(&mut self, link: &Link, log: &Log) -> Result<(), Fault> {
-        let subscription = self.subscribe(link, &log.subject()).await?;
-        self.subscriptions.insert(log.clone(), subscription);
+    /// Fails if what this server knows may be out of date.
+    fn check_trust(&self) -> Result<(), Fault> {
+        if self.link.store.client.connection() != Some(self.connection) {
+            return Err("the connection was lost".into());
+        }
+        if self.peers.last_counted().elapsed() > DOUBT {
+            return Err("no heartbeat has come back".into());
+        }
         Ok(())
     }
 
-    fn check_losses(&self, link: &Link) -> Result<(), Fault> {
-        if link.client.losses() == self.losses { Ok(()) } else { Err("the connection was lost".into()) }
-    }
-
-    /// Waits for something to happen, and deals with it. False once the hub is gone.
-    pub async fn step(&mut self, link: &mut Link) -> Result<bool, Fault> {
-        self.start_tasks(link).await?;
-        let release = self.reorder.deadline().filter(|_| !self.awaits_previous(link));
-        tokio::select! {
-            Some(message) = self.messages.next() => self.on_messages(link, vec![message])?,
-            Some(done) = self.tasks.next() => self.on_done(link, done?)?,
-            order = link.orders.recv() => match order {
-                Some(order) => self.on_order(link, order),
-                None => return Ok(false),
-            },
-            () = sleep_until(release.unwrap_or(self.next_check).into()), if release.is_some() => self.pass_on(link)?,
-            () = sleep_until(self.next_check.into()) => self.check(link)?,
-        }
-        Ok(true)
-    }
-
-    fn on_order(&mut self, link: &mut Link, order: Order) {
-        match order {
-            Order::Follow(log) => {
-                link.logs.insert(log.clone(), Followed::default());
-                self.unread.push_back(log);
+    /// Follows each event: finishes what has waited for it, and starts what can be started.
+    fn settle(&mut self) -> Result<(), Fault> {
+        self.check_trust()?;
+        let sequence = self.link.place.sequence;
+        while let Some(&(_, ticket, is_conflict)) = self.due.first().filter(|due| due.0 <= sequence) {
+            self.due.pop_first();
+            if is_conflict && self.link.proposals.get(&ticket).is_some_and(|(_, expected)| self.link.holds(expected)) {
+                return Err("a name is not as the log says".into());
             }
-            Order::Unfollow(log) => {
-                link.logs.remove(&log);
-                self.subscriptions.remove(&log).inspect(|subscription| subscription.abort());
-            }
-            Order::Store(record, expected) => {
-                self.unsent.push_back(record.ticket);
-                link.proposals.insert(record.ticket, Proposal { record: Arc::new(record), expected });
-            }
-            Order::Sync(ticket) => self.signal(link, Signal::Synced(ticket), Log::Server(link.server).subject()),
+            self.link.finish(ticket, if is_conflict { Outcome::Conflict } else { Outcome::Done });
         }
+        while let Some((ticket, _)) = self.link.syncs.pop_front_if(|(_, end)| end.is_some_and(|end| end <= sequence)) {
+            self.link.tell(News::Reached(self.link.last_id));
+            self.link.tell(News::Finished(ticket, Outcome::Done));
+        }
+        if self.link.syncs.back().is_some_and(|(_, end)| end.is_none()) {
+            self.ask_for_end();
+        }
+        self.start_puts();
+        for signal in self.pace.signals.drain(..) {
+            signal.send_soon(&self.link.store.client);
+        }
+        self.link.flush();
+        Ok(())
     }
 
-    fn signal(&self, link: &Link, signal: Signal, subject: String) {
-        let client = link.client.clone();
-        tokio::spawn(async move { signal.send(&client, &subject).await });
-    }
-
-    async fn start_tasks(&mut self, link: &mut Link) -> Result<(), Fault> {
-        while self.reading.len() < MOST_READS
-            && let Some(log) = self.unread.pop_front()
-        {
-            self.follow(link, &log).await?;
-            self.reading.insert(log.clone(), Vec::new());
-            let store = link.store.clone();
-            self.tasks.push(Box::pin(async move { store.read(&log, 0).await.map(|read| Done::Read(log, read)) }));
-        }
-        let is_in_doubt = self.peers.last_counted().elapsed() > DOUBT;
-        while self.puts < MOST_PUTS
-            && !is_in_doubt
+    fn start_puts(&mut self) {
+        while self.puts + self.due.len() < self.pace.window as usize / 2
+            && !self.pace.is_ahead(self.link.place.sequence)
             && let Some(ticket) = self.unsent.pop_front()
         {
-            let Some(Proposal { record, expected }) = link.proposals.get(&ticket) else { continue };
-            if matches!(&record.body, Body::Lines(lines) if self.holds.contains_key(&lines.readers())) {
+            let Some((record, expected)) = self.link.proposals.get(&ticket) else { continue };
+            if matches!(&record.body, Body::Lines(lines) if self.pace.holds(&lines.readers())) {
                 self.held.push(ticket);
-            } else if !link.holds(expected) {
-                link.finish(ticket, Outcome::Conflict);
-            } else {
-                let (store, record, expected) = (link.store.clone(), record.clone(), expected.id);
-                self.tasks.push(Box::pin(async move { Ok(Done::Put(ticket, store.put(&record, expected).await?)) }));
+            } else if self.link.holds(expected) {
+                let store = self.link.store.clone();
+                let record = record.clone();
+                let revision = expected.revision;
+                self.tasks.push(Box::pin(async move { Ok(Done::Put(ticket, store.put(record, revision).await?)) }));
                 self.puts += 1;
+            } else {
+                self.link.finish(ticket, Outcome::Conflict);
             }
         }
+    }
+
+    fn ask_for_end(&mut self) {
+        if !std::mem::replace(&mut self.is_asking_for_end, true) {
+            let client = self.link.store.client.clone();
+            let syncs = self.link.syncs.iter().filter(|(_, end)| end.is_none()).count();
+            self.tasks.push(Box::pin(async move { Ok(Done::End(LOG.info(&client).await?.state.last_seq, syncs)) }));
+        }
+    }
+
+    fn on_order(&mut self, order: Order) {
+        match order {
+            Order::Store(record, expected) => {
+                self.unsent.push_back(record.ticket);
+                self.link.proposals.insert(record.ticket, (record, expected));
+            }
+            Order::Sync(ticket) => self.link.syncs.push_back((ticket, None)),
+            Order::Forget(session) => self.link.store.forget_texts(&Log::Session(session), None),
+        }
+    }
+
+    fn on_records(&mut self, first: (Place, Option<Record>)) -> Result<(), Fault> {
+        self.check_trust()?;
+        self.on_record(first)?;
+        for _ in 1..MOST_AT_ONCE {
+            let Some(Some(next)) = self.link.has_room().then(|| self.reader.next().now_or_never()).flatten() else {
+                break;
+            };
+            self.on_record(next?)?;
+        }
+        self.last_progress = Instant::now();
+        self.pace.note_place(self.link.place.sequence, self.last_progress);
         Ok(())
     }
 
-    fn on_done(&mut self, link: &mut Link, done: Done) -> Result<(), Fault> {
-        self.check_losses(link)?;
+    fn on_record(&mut self, (place, record): (Place, Option<Record>)) -> Result<(), Fault> {
+        if place.sequence <= self.link.place.sequence {
+            return Err("the log has gone back".into());
+        }
+        let has_missed = place.sequence > self.link.place.sequence + 1;
+        if let Some(readers) = self.link.on_record(place, record) {
+            let backlog = self.link.backlogs.get(&readers).map_or(0, |backlog| backlog.bytes());
+            self.pace.note_backlog(readers, backlog);
+        }
+        if has_missed { Err("records were removed unread, and names may have changed in those".into()) } else { Ok(()) }
+    }
+
+    fn on_done(&mut self, done: Done) -> Result<(), Fault> {
         match done {
             Done::Put(ticket, put) => {
                 self.puts -= 1;
-                self.on_put(link, ticket, put);
+                self.on_put(ticket, put);
             }
-            Done::Read(log, read) => {
-                let newer = self.reading.remove(&log).unwrap_or_default();
-                link.restore(log, read, newer);
+            Done::End(end, syncs) => {
+                if end < self.end {
+                    return Err("the log has gone back".into());
+                }
+                self.is_asking_for_end = false;
+                self.end = end;
+                for (_, sequence) in self.link.syncs.iter_mut().filter(|(_, end)| end.is_none()).take(syncs) {
+                    *sequence = Some(end);
+                }
             }
             Done::Chores => self.has_chores_under_way = false,
         }
         Ok(())
     }
 
-    fn on_put(&mut self, link: &mut Link, ticket: u64, put: Put) {
-        let Some(Proposal { record, expected }) = link.proposals.get(&ticket) else { return };
-        match (put, &record.body) {
-            // A member cannot be refused its leaving, so that is tried again.
-            (Put::Refused(why), Body::Name { holder: None, .. }) => {
+    fn on_put(&mut self, ticket: u64, put: Put) {
+        let Some((record, _)) = self.link.proposals.get(&ticket) else { return };
+        match put {
+            Put::Stored(sequence) => _ = self.due.insert((sequence, ticket, false)),
+            Put::Conflict(sequence) => _ = self.due.insert((sequence, ticket, true)),
+            Put::Later => self.held.push(ticket),
+            // A member cannot be refused its leaving.
+            Put::Refused(why) if matches!(record.body, Body::Name(NameChange { holder: None, .. })) => {
                 log::debug!("NATS does not free a name: {why:?}");
                 self.held.push(ticket);
             }
-            // The record that was in the way may be gone again, and then nothing will tell of it.
-            (Put::Conflict, _) if expected.id.is_none() && link.holds(expected) => self.held.push(ticket),
-            (Put::Refused(why), _) => link.finish(ticket, Outcome::Refused(why)),
-            (Put::Stored(_), Body::Lines(lines)) if link.logs.get(&lines.log).is_none_or(|log| log.last.is_none()) => {
-                link.finish(ticket, Outcome::Done)
+            Put::Refused(why) => self.link.finish(ticket, Outcome::Refused(why)),
+        }
+    }
+
+    fn on_signal(&mut self, payload: &[u8]) -> Result<(), Fault> {
+        self.check_trust()?;
+        match serde_json::from_slice(payload) {
+            Ok(Signal::Alive(server)) if self.peers.on_heartbeat(server, Instant::now()) => {
+                // The last record before a silence may be lost on its way, and nothing else would show that.
+                self.ask_for_end();
+                self.start_chores();
             }
-            (Put::Stored(sequence), Body::Lines(_)) => {
-                _ = self.due.insert(ticket, Due { since: Instant::now(), sequence: Some(sequence) })
+            Ok(Signal::At { server, sequence }) => self.pace.on_place(server, sequence),
+            Ok(Signal::Behind { server, readers, is_behind }) => {
+                self.pace.on_behind(server, readers, is_behind);
+                self.unsent.extend(self.held.drain(..));
             }
-            _ => _ = self.due.insert(ticket, Due { since: Instant::now(), sequence: None }),
+            Ok(Signal::Alive(_)) | Err(_) => {}
         }
-        self.finish_due(link);
-    }
-
-    /// Finishes the answered tickets whose records will not come: a name that another has got first, and a line that
-    /// another server has stored for the same session.
-    fn finish_due(&mut self, link: &mut Link) {
-        self.due.retain(|&ticket, due| {
-            if link.has_conflict(ticket) {
-                link.finish(ticket, Outcome::Conflict);
-            } else if due.sequence.is_some_and(|sequence| sequence <= link.position) {
-                link.finish(ticket, Outcome::Done);
-            }
-            link.proposals.contains_key(&ticket)
-        });
-    }
-
-    /// Each subscription has its own queue. What is in all of them together is all that NATS has sent up to some point.
-    fn on_messages(&mut self, link: &mut Link, mut messages: Vec<Message>) -> Result<(), Fault> {
-        while let Some(Some(message)) = unconstrained(self.messages.next()).now_or_never() {
-            messages.push(message);
-        }
-        self.check_losses(link)?;
-        let header = |message: &Message, name| message.headers.as_ref()?.get(name)?.as_str().parse::<u64>().ok();
-        let now = Instant::now();
-        let mut signals = Vec::new();
-        for message in messages {
-            match header(&message, NATS_SEQUENCE) {
-                Some(sequence) if sequence <= self.caught_up => {}
-                Some(sequence) => {
-                    let previous = header(&message, NATS_LAST_SEQUENCE).unwrap_or(0);
-                    if let Some(stored) = store::decode(sequence, &message.payload) {
-                        self.reorder.add_record(Waiting { stored, previous, since: now });
-                    }
-                }
-                None => signals.extend(serde_json::from_slice::<Signal>(&message.payload)),
-            }
-        }
-        // Last, so that a `Synced` comes after all records that were sent before it.
-        for signal in signals {
-            self.reorder.add_signal(signal);
-        }
-        self.pass_on(link)
-    }
-
-    /// Whether the next record is a line whose log has an earlier one that has not come.
-    fn awaits_previous(&self, link: &Link) -> bool {
-        let Some(Waiting { stored: (_, record), previous, .. }) = self.reorder.first() else { return false };
-        let Body::Lines(lines) = &record.body else { return false };
-        link.logs.get(&lines.log).and_then(|log| log.last).is_some_and(|last| *previous > last)
-    }
-
-    fn pass_on(&mut self, link: &mut Link) -> Result<(), Fault> {
-        let now = Instant::now();
-        while !self.awaits_previous(link)
-            && let Some(stored) = self.reorder.next_record(now)
-        {
-            self.on_record(link, stored);
-        }
-        while let Some(signal) = self.reorder.next_signal() {
-            self.on_signal(link, signal);
-        }
-        // In a cluster, NATS can lose a message and keep the connection.
-        if self.reorder.len() > MOST_REORDERED || self.reorder.first().is_some_and(|first| now > first.since + DOUBT) {
-            return Err("a record has not arrived".into());
-        }
-        self.finish_due(link);
-        link.check_backlog()
-    }
-
-    fn on_record(&mut self, link: &mut Link, stored: Stored) {
-        let (sequence, record) = &stored;
-        let readers = if let Body::Lines(lines) = &record.body { Some(lines.readers()) } else { None };
-        let log = readers.as_ref().map(|(log, _)| log);
-        if let Some(newer) = log.and_then(|log| self.reading.get_mut(log)) {
-            newer.push(stored);
-            return;
-        }
-        let is_newer = |claim: &Claim| claim.id > link.store.id_of(*sequence);
-        if matches!(&record.body, Body::Name { key, .. } if link.names.get(key).is_some_and(is_newer)) {
-            return;
-        }
-        link.pass_on(stored);
-        if let Some(readers) = readers
-            && !self.behind.contains_key(&readers)
-            && link.backlog_of(&readers) > BEHIND
-        {
-            self.say_behind(link, readers, true);
-            self.next_check = Instant::now() + CHECK_WHILE_BEHIND;
-        }
-    }
-
-    fn say_behind(&mut self, link: &Link, readers: Readers, is_behind: bool) {
-        // Those who write a private line do not follow its log.
-        let subject = if let (room @ Log::Room(_), _) = &readers { room.subject() } else { EVERYONE.into() };
-        self.signal(link, Signal::Behind { server: link.server, readers: readers.clone(), is_behind }, subject);
-        if is_behind {
-            self.behind.insert(readers, Instant::now());
-        } else {
-            self.behind.remove(&readers);
-        }
-    }
-
-    fn on_signal(&mut self, link: &mut Link, signal: Signal) {
-        match signal {
-            Signal::Alive(server) => {
-                if self.peers.on_heartbeat(server, Instant::now()) {
-                    self.start_chores(link);
-                }
-            }
-            Signal::Synced(ticket) => link.tell(News::Finished(ticket, Outcome::Done)),
-            Signal::Behind { server, readers, is_behind: true } => {
-                self.holds.entry(readers).or_default().insert(server, Instant::now());
-            }
-            Signal::Behind { server, readers, is_behind: false } => {
-                self.holds.get_mut(&readers).map(|servers| servers.remove(&server));
-                self.end_holds();
-            }
-        }
-    }
-
-    fn end_holds(&mut self) {
-        self.holds.retain(|_, servers| {
-            servers.retain(|_, since| since.elapsed() < LONGEST_HOLD);
-            !servers.is_empty()
-        });
-        self.unsent.extend(self.held.drain(..));
-    }
-
-    fn start_chores(&mut self, link: &Link) {
-        let dead = self.peers.dead(link.holders());
-        if self.has_chores_under_way || !self.peers.has_chores() {
-            return;
-        }
-        self.has_chores_under_way = true;
-        let release = link.release_names(move |server| dead.contains(&server));
-        let (store, server, bytes) = (link.store.clone(), link.server, link.limits.bytes);
-        self.tasks.push(Box::pin(async move {
-            release.await?;
-            store.trim(server, bytes).await?;
-            Ok(Done::Chores)
-        }));
-    }
-
-    fn check(&mut self, link: &mut Link) -> Result<(), Fault> {
-        self.check_losses(link)?;
-        self.pass_on(link)?;
-        if self.peers.last_counted().elapsed() > HEARTBEAT + PATIENCE
-            || self.due.values().any(|due| due.since.elapsed() > PATIENCE)
-        {
-            return Err("it does not answer".into());
-        }
-        if let Some(inbox) = link.logs.get_mut(&Log::Server(link.server)) {
-            inbox.backlogs.retain(|_, backlog| backlog.bytes() > 0);
-        }
-        for (readers, said) in self.behind.clone() {
-            let is_behind = link.backlog_of(&readers) > BEHIND / 2;
-            if !is_behind || said.elapsed() > LONGEST_HOLD / 2 {
-                self.say_behind(link, readers, is_behind);
-            }
-        }
-        self.end_holds();
-        self.next_check = Instant::now() + if self.behind.is_empty() { CHECK } else { CHECK_WHILE_BEHIND };
         Ok(())
-    }
-}
-
-impl Link {
-    /// Whether the ticket is for a name whose record is no longer the expected one.
-    fn has_conflict(&self, ticket: u64) -> bool {
-        self.proposals.get(&ticket).is_some_and(|Proposal { record, expected }| {
-            matches!(&record.body, Body::Name { .. }) && !self.holds(expected)
-        })
-    }
-
-    fn holds(&self, expected: &Expected) -> bool {
-        self.names.get(&expected.key).map(|claim| claim.id) == expected.id
-    }
-
-    fn backlog_of(&self, (log, to): &Readers) -> usize {
-        self.logs.get(log).and_then(|log| log.backlogs.get(to)).map_or(0, |backlog| backlog.bytes())
     }
 
     /// The servers that hold names.
     fn holders(&self) -> BTreeSet<u64> {
-        let mut servers = BTreeSet::new();
-        servers.extend(self.names.values().map(|claim| claim.server));
-        servers
+        self.link.names.values().map(|claim| claim.server).collect()
+    }
+
+    fn start_chores(&mut self) {
+        let dead = self.peers.dead(self.holders());
+        if self.has_chores_under_way || !self.peers.has_chores() {
+            return;
+        }
+        self.has_chores_under_way = true;
+        let release = self.link.release_names(move |server| dead.contains(&server));
+        let is_time = since_1970(SystemTime::now()) > self.old_private_end;
+        // A server that comes back checks its last record, and would take that one's removal for a loss.
+        let is_due = |sequence: &mut u64| is_time && *sequence < self.link.place.sequence;
+        let expired: Vec<_> = self.link.old_private.extract_if(.., is_due).take(MOST_AT_ONCE).collect();
+        let store = self.link.store.clone();
+        self.tasks.push(Box::pin(async move {
+            release.await?;
+            for sequence in expired {
+                store.delete(&LOG, sequence).await?;
+            }
+            Ok(Done::Chores)
+        }));
+    }
+
+    fn check(&mut self) -> Result<(), Fault> {
+        let now = Instant::now();
+        let sequence = self.link.place.sequence;
+        if sequence >= self.end || !self.link.has_room() {
+            self.last_progress = now;
+        } else if now > self.last_progress + PATIENCE {
+            return Err("a record has not arrived".into());
+        }
+        if self.link.has_room() {
+            self.pace.note_place(sequence, now);
+        }
+        self.link.backlogs.retain(|_, backlog| backlog.bytes() > 0);
+        self.pace.check(&self.link.backlogs);
+        self.unsent.extend(self.held.drain(..));
+        Ok(())
     }
 }

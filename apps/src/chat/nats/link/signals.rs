@@ -1,22 +1,23 @@
-//! What servers tell each other outside the stream. None of it is stored, and any of it may be lost.
+//! What servers tell each other outside the log. None of it is stored, and any of it may be lost.
 
-use crate::chat::nats::connection::Client;
-use crate::chat::nats::peers::HEARTBEAT;
+use super::peers::HEARTBEAT;
+use crate::chat::nats::client::{Client, Fault, PATIENCE};
 use crate::chat::nats::record::Readers;
-use crate::chat::nats::store::{Fault, LIVE};
-use async_nats::connection::State;
+use async_nats::Subscriber;
 use serde::{Deserialize, Serialize};
 
-/// Every server gets what is sent here.
-pub const EVERYONE: &str = "servers";
+const SUBJECT: &str = "maypole-chat.live.servers";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Signal {
     Alive(u64),
-    /// A server's ticket, sent to itself.
-    Synced(u64),
-    /// These members of that server are behind, or no longer are. Those who speak to them wait meanwhile.
+    /// That server has read the log this far.
+    At {
+        server: u64,
+        sequence: u64,
+    },
+    /// These members of that server are behind, or no longer are.
     Behind {
         server: u64,
         readers: Readers,
@@ -25,17 +26,23 @@ pub enum Signal {
 }
 
 impl Signal {
-    pub async fn send(self, client: &Client, subject: &str) -> Result<(), Fault> {
-        Ok(client.core.publish(format!("{LIVE}.{subject}"), serde_json::to_vec(&self)?.into()).await?)
+    pub fn send_soon(self, client: &Client) {
+        if client.connection().is_some()
+            && let Ok(payload) = serde_json::to_vec(&self)
+        {
+            let core = client.core.clone();
+            tokio::spawn(async move { core.publish(SUBJECT, payload.into()).await });
+        }
     }
+}
+
+pub async fn subscribe(client: &Client) -> Result<Subscriber, Fault> {
+    Ok(tokio::time::timeout(PATIENCE, client.core.subscribe(SUBJECT)).await??)
 }
 
 pub async fn send_heartbeats(client: Client, server: u64) {
     loop {
-        if client.core.connection_state() == State::Connected {
-            // The link notices that it does not come back.
-            let _ = Signal::Alive(server).send(&client, EVERYONE).await;
-        }
+        Signal::Alive(server).send_soon(&client);
         tokio::time::sleep(HEARTBEAT).await;
     }
 }

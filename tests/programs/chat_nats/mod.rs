@@ -1,115 +1,18 @@
 //! Several chat servers on a real nats-server. `scripts/test-interop` runs those that need one.
 
+mod cluster;
+mod limits;
+mod rig;
+mod stored;
+
 use crate::chat::Member;
 use crate::program::{Program, chat};
 use maypole_tests::*;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use rig::*;
+use std::io::Write;
+use std::net::TcpListener;
 use std::thread;
 use tempfile::TempDir;
-
-const TOKEN: &str = "0123456789abcdef";
-
-struct JetStream {
-    server: NatsServer,
-    folder: TempDir,
-}
-
-impl JetStream {
-    fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        Self { server: NatsServer::start(-1, &["-js", "-sd", folder.path().to_str().unwrap()]), folder }
-    }
-
-    fn start_again(&mut self) {
-        self.server = NatsServer::start(self.server.port.into(), &["-js", "-sd", self.folder.path().to_str().unwrap()]);
-    }
-
-    fn chat(&self, flags: &[&str]) -> Server {
-        let (program, address) = Program::serve(chat(&[&["--nats", &self.server.url()], flags].concat()));
-        Server { program, address }
-    }
-
-    fn three_chats(&self) -> [Server; 3] {
-        ["1", "2", "1"].map(|threads| self.chat(&["--threads", threads]))
-    }
-}
-
-struct Server {
-    program: Program,
-    address: SocketAddr,
-}
-
-impl Server {
-    fn member(&self, name: &str) -> Member {
-        Member::join(self.address, name)
-    }
-
-    /// With the lines before `= at`, and its id.
-    fn session(&self, name: &str, after: &str) -> (Member, Vec<String>, String) {
-        let mut member = Member::connect(self.address);
-        member.send(format!("/hello {TOKEN} {name} lobby {after}\n"));
-        let mut lines = Vec::new();
-        loop {
-            let line = member.line();
-            match line.strip_prefix("= at ") {
-                Some(id) => return (member, lines, id.to_owned()),
-                None => lines.push(line),
-            }
-        }
-    }
-
-    fn signal(&self, signal: i32) {
-        send_signal(self.program.child.id(), signal);
-    }
-
-    /// Returns its log.
-    fn stop(self) -> String {
-        self.signal(libc::SIGTERM);
-        self.program.finish(0).1
-    }
-}
-
-/// One on each server, which all know of each other.
-fn members_of(servers: &[Server; 3]) -> [Member; 3] {
-    let mut ann = servers[0].member("ann");
-    let mut bob = servers[1].member("bob");
-    let cat = servers[2].member("cat");
-    ann.hears("* bob joined\n* cat joined");
-    bob.hears("* cat joined");
-    [ann, bob, cat]
-}
-
-/// The lines before `last`.
-fn until(member: &mut Member, last: &str) -> Vec<String> {
-    std::iter::repeat_with(|| member.line()).take_while(|line| line != last).collect()
-}
-
-/// What has come so far.
-fn news(member: &mut Member) -> Vec<String> {
-    member.send("/msg nobody x\n");
-    until(member, "! nobody is called nobody")
-}
-
-/// Without their times.
-fn history(member: &mut Member, count: usize) -> Vec<String> {
-    member.send(format!("/history {count}\n"));
-    news(member).iter().map(|line| line["* 14:02 ".len()..].to_owned()).collect()
-}
-
-/// Those of a session, without their ids and times.
-fn numbered(lines: &[String]) -> Vec<&str> {
-    lines.iter().filter(|line| line.starts_with('#')).map(|line| line.splitn(3, ' ').last().unwrap()).collect()
-}
-
-fn refusal(url: &str, code: i32) -> String {
-    let mut command = chat(&["--listen", "0", "--nats", url]);
-    command.env("RUST_LOG", "trace");
-    let (stdout, stderr) = Program::start(command).finish(code);
-    assert!(stdout.is_empty() && !stderr.contains("secret"), "{stdout}{stderr}");
-    stderr
-}
 
 #[test]
 fn nats_that_cannot_be_reached_ends_the_server_and_no_password_is_shown() {
@@ -129,8 +32,8 @@ fn nats_without_jetstream_or_with_another_format_is_refused() {
 
     let nats = JetStream::new();
     nats.server
-        .request("$JS.API.STREAM.CREATE.MAYPOLE_CHAT", r#"{"name":"MAYPOLE_CHAT","description":"{\"format\":2}"}"#);
-    assert!(refusal(&nats.server.url(), 1).contains("has format 2, and this release reads format 1"));
+        .request("$JS.API.STREAM.CREATE.MAYPOLE_CHAT", r#"{"name":"MAYPOLE_CHAT","description":"{\"format\":3}"}"#);
+    assert!(refusal(&nats.server.url(), 1).contains("has format 3, and this release reads formats 1 and 2"));
 }
 
 #[test]
@@ -240,63 +143,6 @@ fn a_session_goes_on_at_another_server_with_every_line_once() {
     ann.asks("/send 1 mine", "= ok 1");
     ann.send("/send 2 more\n");
     bob.hears("<ann> more");
-}
-
-#[test]
-#[ignore = "needs nats-server"]
-fn a_server_gets_no_lines_of_a_room_in_which_it_has_no_member() {
-    let storage = TempDir::new().unwrap();
-    let folder = storage.path().to_str().unwrap();
-    let nats = NatsServer::start(-1, &["-js", "-sd", folder]);
-    let relay = Relay::to(nats.port);
-    let (_far, far) = Program::serve(chat(&["--nats", &format!("nats://{}", relay.address)]));
-    let (_near, near) = Program::serve(chat(&["--nats", &nats.url()]));
-    let mut ann = Member::join(near, "ann");
-    ann.asks("/join attic", "* you are now in attic");
-    let mut bob = Member::join(far, "bob");
-    let mut reaches_bobs_server = |bob: &mut Member, text: &str| {
-        ann.send(format!("{text}\n"));
-        news(&mut ann);
-        news(bob);
-        relay.has_carried(text)
-    };
-    assert!(!reaches_bobs_server(&mut bob, "before"));
-    bob.asks("/join attic", "* you are now in attic");
-    assert!(reaches_bobs_server(&mut bob, "during"));
-    bob.asks("/join lobby", "* you are now in lobby");
-    let mut rounds = 0..;
-    wait_until(|| !reaches_bobs_server(&mut bob, &format!("after {}.", rounds.next().unwrap())));
-}
-
-/// A relay for one connection, which keeps what the server has sent.
-struct Relay {
-    address: SocketAddr,
-    carried: Arc<Mutex<Vec<u8>>>,
-}
-
-impl Relay {
-    fn to(port: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { address: listener.local_addr().unwrap(), carried: Default::default() };
-        let carried = relay.carried.clone();
-        thread::spawn(move || -> std::io::Result<()> {
-            let (mut client, _) = listener.accept()?;
-            let server = TcpStream::connect(("127.0.0.1", port))?;
-            let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
-            thread::spawn(move || std::io::copy(&mut from, &mut to));
-            for line in BufReader::new(server).split(b'\n') {
-                let line = [line?, b"\n".to_vec()].concat();
-                carried.lock().unwrap().extend(&line);
-                client.write_all(&line)?;
-            }
-            Ok(())
-        });
-        relay
-    }
-
-    fn has_carried(&self, text: &str) -> bool {
-        String::from_utf8_lossy(&self.carried.lock().unwrap()).contains(text)
-    }
 }
 
 #[test]
@@ -427,4 +273,30 @@ fn a_crowd_that_arrives_at_once_is_known_to_every_server_without_an_outage() {
     }
     drop(members);
     assert_eq!(servers.map(Server::stop), [""; 3]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_url_can_come_from_the_environment_and_the_login_from_a_file() {
+    let key = nkeys::KeyPair::new_user();
+    let nats = JetStream::with(&format!("authorization {{ users: [{{ nkey: {} }}] }}", key.public_key()));
+    let seed = nats.folder.path().join("chat.nk");
+    std::fs::write(&seed, format!("\u{feff}{}\r\n", key.seed().unwrap())).unwrap();
+    assert!(refusal(&nats.server.url(), 1).contains("authorization"));
+    let mut command = chat(&["--nats", "--nats-creds", seed.to_str().unwrap()]);
+    command.env("NATS_URL", nats.server.url());
+    let (_program, address) = Program::serve(command);
+    Member::join(address, "ann");
+}
+
+#[test]
+fn a_missing_or_wrong_nats_url_is_named_and_not_shown() {
+    for (value, problem) in
+        [(None, "--nats needs a URL, or NATS_URL"), (Some("http://ann:secret@a"), "NATS_URL: a NATS URL")]
+    {
+        let mut command = chat(&["--nats"]);
+        command.env_remove("NATS_URL").envs(value.map(|value| ("NATS_URL", value)));
+        let (_, stderr) = Program::start(command).finish(2);
+        assert!(stderr.contains(problem) && !stderr.contains("secret"), "{stderr}");
+    }
 }

@@ -9,19 +9,27 @@ use std::time::{Duration, Instant};
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this many heartbeats without one of its own, a server is dead.
 const DEAD: u32 = 6;
+/// In a cluster it must have time to leave a hung node for another.
+const DEAD_IN_CLUSTER: u32 = 12;
 /// After this many, its chores go to the next.
 const LATE: u32 = 3;
 
 pub struct Peers {
     own: u64,
+    dead_after: u32,
     /// How many heartbeats each has missed.
     missed: BTreeMap<u64, u32>,
     last_counted: Instant,
 }
 
 impl Peers {
-    pub fn new(own: u64, now: Instant) -> Self {
-        Self { own, missed: BTreeMap::new(), last_counted: now }
+    pub fn new(own: u64, is_cluster: bool, now: Instant) -> Self {
+        Self {
+            own,
+            dead_after: if is_cluster { DEAD_IN_CLUSTER } else { DEAD },
+            missed: BTreeMap::new(),
+            last_counted: now,
+        }
     }
 
     /// Since when this server has not heard itself.
@@ -46,16 +54,16 @@ impl Peers {
 
     /// The dead among `holders`, which are the servers that hold names.
     pub fn dead(&mut self, mut holders: BTreeSet<u64>) -> BTreeSet<u64> {
-        self.missed.retain(|server, missed| *missed < DEAD || holders.contains(server));
-        holders.retain(|&server| server != self.own && *self.missed.entry(server).or_default() >= DEAD);
+        self.missed.retain(|server, missed| *missed < self.dead_after || holders.contains(server));
+        holders.retain(|&server| server != self.own && *self.missed.entry(server).or_default() >= self.dead_after);
         holders
     }
 
-    /// One server frees the names of the dead and trims the stream. Two at once do no harm.
+    /// One server frees the names of the dead. Two at once do no harm.
     pub fn has_chores(&self) -> bool {
         let is_first = self.missed.range(..self.own).all(|(_, &missed)| missed >= LATE);
         // The first may be alive, and yet unable to do them.
-        is_first || self.missed.values().any(|&missed| missed >= DEAD + 2)
+        is_first || self.missed.values().any(|&missed| missed >= self.dead_after + 2)
     }
 }
 
@@ -66,7 +74,7 @@ mod tests {
     #[test]
     fn only_heartbeats_that_come_back_one_by_one_count_as_time() {
         let mut now = Instant::now();
-        let mut peers = Peers::new(2, now);
+        let mut peers = Peers::new(2, false, now);
         let holders = BTreeSet::from([1, 2, 3]);
         assert!(peers.dead(holders.clone()).is_empty() && !peers.has_chores());
 

@@ -1,0 +1,57 @@
+//! What the hub and the link say to each other.
+
+use super::backlog::Backlog;
+use super::record::Record;
+use crate::chat::digest::SessionId;
+use std::sync::Arc;
+
+#[derive(Debug)]
+pub enum Order {
+    /// Stores the record once, however long that takes.
+    Store(Record, Expected),
+    /// Finishes this ticket once the hub has been sent all that is stored by now.
+    Sync(u64),
+    /// Removes the texts of the session's private messages.
+    Forget(SessionId),
+}
+
+/// What must still hold for a record to be stored.
+#[derive(Debug, Clone)]
+pub struct Expected {
+    /// That of the name which the record is for, or else of its speaker's.
+    pub key: Arc<str>,
+    /// That of the name's claim. `None` if it is free.
+    pub revision: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct Event {
+    pub news: News,
+    pub backlog: Backlog,
+}
+
+#[derive(Debug)]
+pub enum News {
+    /// The hub has been sent every record so far. With the most bytes that NATS takes in a message.
+    Up(usize),
+    /// The hub has been sent every record up to this id.
+    Reached(u64),
+    /// With the reason.
+    Down(String),
+    /// With the id of its first line. If it has a ticket of this server's, that is finished.
+    Record(u64, Record),
+    /// Lines up to this id may be missing.
+    Trimmed(u64),
+    /// They include lines that members here should have got.
+    Gap,
+    /// A ticket whose record the hub does not get.
+    Finished(u64, Outcome),
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Done,
+    /// The name has changed since, as the hub has been told.
+    Conflict,
+    Refused(String),
+}

@@ -1,0 +1,90 @@
+//! The chat on a NATS that limits it.
+
+use super::rig::*;
+use crate::chat::Member;
+use serde_json::json;
+
+/// Each is a configuration that allows about 2 MB.
+const SMALL_STORES: [&str; 2] = [
+    "jetstream { max_file_store: 2MB }",
+    "jetstream { limits { duplicate_window: 1s } }
+     no_auth_user: ann
+     accounts { chat { users: [{ user: ann, password: x }], limits: { max_subs: 4 }
+                       jetstream { max_file: 2MB, max_bytes_required: true } } }",
+];
+
+#[test]
+#[ignore = "needs nats-server"]
+fn in_a_small_store_the_oldest_lines_go_and_no_name_does() {
+    for settings in SMALL_STORES {
+        let nats = JetStream::with(settings);
+        let server = nats.chat(&[]);
+        let mut ann = server.member("ann");
+        ann.send(format!("{}\n", "x".repeat(4000)).repeat(700) + "last\n");
+        assert_eq!(news(&mut ann), [""; 0]);
+        let other = nats.chat(&[]);
+        Member::connect(other.address).asks("ann", "! the name ann is taken; try another");
+        let mut bob = other.member("bob");
+        assert_eq!(history(&mut bob, 1), ["<ann> last"]);
+        bob.send("/msg ann still here\n");
+        ann.hears("* bob joined\n[bob] still here");
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_paste_is_split_to_fit_a_small_payload_and_only_a_line_that_cannot_is_refused() {
+    let nats = JetStream::with("max_payload: 6KB");
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let mut bob = server.member("bob");
+    let [fitting, quotes] = [("x", 4000), ("\"", 4000)].map(|(text, count)| text.repeat(count));
+    ann.send(format!("{fitting}\n{fitting}\n{quotes}\n{fitting}\nlast\n"));
+    assert_eq!(until(&mut bob, "<ann> last"), vec![format!("<ann> {fitting}"); 3]);
+    assert_eq!(news(&mut ann), ["* bob joined", "! not done, since NATS says: a message may have 6144 bytes at most"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn with_no_room_for_names_a_newcomer_is_refused_and_an_operators_settings_stay() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let mut bob = server.member("bob");
+    let change = |name: &str, key: &str, value: u64| {
+        let mut config = stream_info(&nats.server, name)["config"].take();
+        config[key] = json!(value);
+        api(&nats.server, &format!("STREAM.UPDATE.{name}"), config)["config"].take()
+    };
+    let names = change("MAYPOLE_CHAT_NAMES", "max_msgs", 2);
+    let mut log = change("MAYPOLE_CHAT", "max_age", 86_400_000_000_000);
+
+    let other = nats.chat(&["--history", "2000"]);
+    let mut cat = Member::connect(other.address);
+    cat.asks("cat", "! not done, since NATS says: maximum messages exceeded (code 503, error code 10077)");
+    ann.send("still here\n");
+    bob.hears("<ann> still here");
+    bob.asks("/quit", "* goodbye");
+    ann.hears("* bob joined\n* bob left");
+    cat.asks("cat", "* welcome, cat: you are in lobby, and /help lists the commands");
+
+    log["max_msgs_per_subject"] = json!(2001);
+    assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT")["config"], log);
+    assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"], names);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_that_has_missed_more_than_nats_keeps_says_so() {
+    let nats = JetStream::new();
+    let [stopped, running] = [(); 2].map(|()| nats.chat(&["--memory-limit", "16MiB"]));
+    let mut ann = stopped.member("ann");
+    let mut bob = running.member("bob");
+    ann.hears("* bob joined");
+    stopped.signal(libc::SIGSTOP);
+    bob.send(format!("{}\n", "x".repeat(4000)).repeat(1500) + "last\n");
+    news(&mut bob);
+    stopped.signal(libc::SIGCONT);
+    let heard = until(&mut ann, "<bob> last");
+    assert_eq!(heard.iter().filter(|line| line.starts_with("* lines may be missing")).count(), 1);
+}

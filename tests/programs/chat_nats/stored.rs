@@ -1,0 +1,152 @@
+//! What NATS keeps: private messages, the data of format 1, and what is left after a power cut.
+
+use super::rig::*;
+use maypole_tests::*;
+use serde_json::{Value, json};
+use std::process::Command;
+
+/// That of `TOKEN`.
+const SESSION: &str = "9f9f5111f7b27a781f1f1ddde5ebc2dd";
+const LOBBY: &str = "4b5dc076e7b9c122b3c89121a9710fc7";
+
+fn count(nats: &JetStream, stream: &str) -> u64 {
+    stream_info(&nats.server, stream)["state"]["messages"].as_u64().unwrap()
+}
+
+fn append(nats: &JetStream, subject: &str, record: Value) {
+    let answer = nats.server.request(&format!("maypole-chat.stored.{subject}"), &record.to_string());
+    assert!(!answer.contains("error"), "{answer}");
+}
+
+fn lines(format: u32, ticket: u64, log: Value, author: Value, texts: &[&str]) -> Value {
+    let lines = json!({ "log": log, "speaker": 1, "author": author, "to": null, "seconds": 5, "texts": texts });
+    json!({ "format": format, "server": 7, "ticket": ticket, "body": { "lines": lines } })
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_private_text_is_kept_only_for_a_session_until_that_ends_and_for_an_hour_at_most() {
+    let nats = JetStream::new();
+    let [one, other] = [(); 2].map(|()| nats.chat(&[]));
+    let mut ann = one.member("ann");
+    let mut bob = other.member("bob");
+    ann.send("/msg bob psst\n");
+    bob.hears("[ann] psst");
+    wait_until(|| count(&nats, "MAYPOLE_CHAT_PRIVATE") == 0);
+
+    let (cat, _, at) = other.session("cat", "");
+    ann.hears("* bob joined\n* cat joined");
+    ann.send("/msg cat psst\n");
+    news(&mut ann);
+    drop(cat);
+    let later = nats.chat(&[]);
+    let (cat, missed, _) = later.session("cat", &at);
+    assert_eq!(numbered(&missed), ["0 [ann] psst"]);
+    assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT_PRIVATE")["config"]["max_age"], 3_600_000_000_000_u64);
+    let log = nats.folder.path().join("jetstream/$G/streams/MAYPOLE_CHAT/msgs/1.blk");
+    let log = String::from_utf8_lossy(&std::fs::read(log).unwrap()).into_owned();
+    assert!(log.contains(SESSION) && !log.contains("psst"));
+
+    assert_eq!(count(&nats, "MAYPOLE_CHAT_PRIVATE"), 1);
+    cat.send("/send 1 /quit\n");
+    wait_until(|| count(&nats, "MAYPOLE_CHAT_PRIVATE") == 0);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_record_that_nats_has_stored_twice_or_a_session_has_sent_twice_comes_once() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let author = json!([{ "id": SESSION, "start": 3 }, 1]);
+    let records = [(1, json!(null), "one"), (1, json!(null), "one"), (2, author.clone(), "two"), (3, author, "two")];
+    for (ticket, author, text) in records {
+        append(&nats, &format!("lines.room.{LOBBY}"), lines(2, ticket, json!({ "room": "lobby" }), author, &[text]));
+    }
+    assert_eq!(news(&mut ann), ["one", "two"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn format_1_opens_whole_with_its_ids_and_its_private_texts_go_an_hour_later() {
+    let nats = JetStream::new();
+    let config = json!({
+        "name": "MAYPOLE_CHAT",
+        "description": r#"{"format":1,"first_id":1000}"#,
+        "subjects": ["maypole-chat.stored.>"],
+        "republish": { "src": "maypole-chat.stored.>", "dest": "maypole-chat.live.>" },
+        "max_msgs_per_subject": 1000,
+        "allow_rollup_hdrs": true,
+    });
+    api(&nats.server, "STREAM.CREATE.MAYPOLE_CHAT", config);
+    let holder = json!({ "member": 1, "name": "bob", "room": "lobby", "session": null });
+    let claim =
+        json!({ "format": 1, "server": 7, "ticket": 1, "body": { "name": { "key": "bob", "holder": holder } } });
+    append(&nats, "state.name.81b637d8fcd2c6da6359e6963113a117", claim);
+    let room = lines(1, 2, json!({ "room": "lobby" }), json!(null), &["<bob> one", "<bob> two"]);
+    append(&nats, &format!("lines.room.{LOBBY}"), room);
+    append(
+        &nats,
+        &format!("lines.session.{SESSION}"),
+        lines(1, 3, json!({ "session": SESSION }), json!(null), &["[bob] psst"]),
+    );
+
+    for _ in 0..2 {
+        let server = nats.chat(&[]);
+        let (_ann, missed, _) = server.session("ann", "1128");
+        assert_eq!(missed[2..], ["#1129 5 0 <bob> two", "#1192 5 0 [bob] psst"]);
+        assert_eq!(history(&mut server.member("bob"), 9)[1..], ["<bob> one", "<bob> two"]);
+        assert_eq!(server.stop(), "");
+    }
+
+    let mut config = stream_info(&nats.server, "MAYPOLE_CHAT")["config"].take();
+    assert_eq!(config["max_bytes"], 64 * MIB);
+    config["description"] = r#"{"format":2,"first_id":1000,"since":5}"#.into();
+    api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT", config);
+    let _server = nats.chat(&[]);
+    let is_stored =
+        |sequence: u64| api(&nats.server, "STREAM.MSG.GET.MAYPOLE_CHAT", json!({ "seq": sequence }))["error"].is_null();
+    wait_until(|| !is_stored(3));
+    assert!(is_stored(2));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn after_a_power_cut_the_loss_is_shown_and_names_and_ids_hold() {
+    let mut nats = JetStream::new();
+    let [one, other] = [(); 2].map(|()| nats.chat(&[]));
+    let mut ann = one.member("ann");
+    let [store, synced] = ["jetstream", "synced"].map(|name| nats.folder.path().join(name));
+    assert!(Command::new("cp").arg("-r").args([&store, &synced]).status().unwrap().success());
+    ann.asks("/join den", "* you are now in den");
+    let mut bob = other.member("bob");
+    bob.asks("/join den", "* you are now in den");
+    ann.hears("* bob joined");
+    for number in 0..30 {
+        ann.send(format!("unsynced {number}\n"));
+        bob.hears(&format!("<ann> unsynced {number}"));
+    }
+    let (cat, _, at) = other.session("cat", "");
+    drop(cat);
+
+    nats.server.kill();
+    std::fs::remove_dir_all(&store).and_then(|()| std::fs::rename(&synced, &store)).unwrap();
+    nats.start_again();
+    for member in [&mut ann, &mut bob] {
+        member.hears("* lines may be missing here, since NATS no longer had them for this server");
+    }
+    let later = nats.chat(&[]);
+    let mut dan = later.member("dan");
+    wait_until(|| {
+        dan.send("/rooms\n");
+        news(&mut dan).contains(&"* rooms: den (2), lobby (1)".into())
+    });
+    dan.send("missed\n");
+    news(&mut dan);
+    for server in [&other, &later] {
+        let (_cat, missed, _) = server.session("cat", &at);
+        assert!(numbered(&missed).contains(&"0 <dan> missed"), "{missed:?}");
+    }
+    ann.send("after\n");
+    until(&mut bob, "<ann> after");
+}
