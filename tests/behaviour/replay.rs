@@ -364,11 +364,58 @@ fn what_cannot_be_recorded_is_named_at_once_and_the_loop_goes_on() {
                     warnings.text()
                 );
                 let (result, events) = run(EventLoop::builder().replay(&path), react);
-                assert_eq!((result.unwrap(), events), ((), vec!["Start".into()]));
+                let error = result.unwrap_err();
+                assert!(error.kind() == ErrorKind::Truncated && error.to_string().contains(reason), "{error}");
+                assert_eq!(events, ["Start"]);
             }
         })
         .success()
     );
+}
+
+#[test]
+fn plain_results_of_jobs_need_no_encoding() {
+    fn show<T: std::fmt::Debug + Send + 'static>(cx: &mut Cx, log: &Log, job: fn() -> T) {
+        let log = log.clone();
+        let note = move |result| (log.borrow_mut().push(format!("job: {result:?}")), order(|_| ())).1;
+        cx.spawn_job(job, note).unwrap();
+    }
+    let events = assert_replays(|cx, event, log| {
+        if let Event::Start = event {
+            show(cx, log, || std::fs::read_to_string("no such file"));
+            show(cx, log, || io::Result::Ok(7_u64));
+            show(cx, log, || Some(1.5_f64));
+            show(cx, log, || Result::<bool>::Err("on purpose".into()));
+        }
+        let is_done = log.borrow().iter().filter(|line| line.starts_with("job: ")).count() == 4;
+        match event {
+            Event::Start | Event::Timer(_) if !is_done => _ = cx.set_timer(MS),
+            Event::Timer(_) => cx.stop(),
+            _ => {}
+        }
+        Ok(())
+    });
+    assert!(events.contains(&"job: Ok(Ok(7))".into()) && events.iter().any(|line| line.contains("NotFound")));
+}
+
+#[cfg(unix)] // The test tells an abort by its signal.
+#[test]
+fn a_panic_that_aborts_leaves_its_events_in_the_file() {
+    use std::os::unix::process::ExitStatusExt;
+    const PATH: &str = "MAYPOLE_TEST_RECORDING";
+    extern "C" fn cannot_unwind() {
+        panic!("on purpose");
+    }
+    let (_folder, path) = new_path();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.env(PATH, &path).env("RUST_BACKTRACE", "0").current_dir(path.parent().unwrap());
+    let status = in_process_of(command, || {
+        drop(run(EventLoop::builder().record(std::env::var(PATH).unwrap()), answering(|_, _, _| cannot_unwind())));
+    });
+    assert_eq!(status.signal(), Some(libc::SIGABRT));
+    let (result, events) = run(EventLoop::builder().replay(&path), answering(|_, _, _| ()));
+    result.unwrap();
+    assert!(events.contains(&format!("Read(stream 1, {:?})", b"one")), "{events:?}");
 }
 
 #[test]

@@ -76,6 +76,6 @@ fn at_its_size_limit_a_recording_ends_and_the_server_goes_on() {
     result.unwrap();
     assert!((200_000..=300_000).contains(&path.metadata().unwrap().len()));
     let (result, events) = run(EventLoop::builder().replay(&path), react);
-    result.unwrap();
+    assert!(result.unwrap_err().to_string().ends_with("the run went on: it has reached its limit of 300000 bytes"));
     assert!(events.len() > 2 && events.len() < recorded.len() && recorded.starts_with(&events));
 }

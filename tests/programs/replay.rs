@@ -53,7 +53,7 @@ fn the_chat_replays_with_the_same_timeline_while_its_port_is_taken() {
 }
 
 #[test]
-fn tls_replays_with_another_key_and_the_file_has_none() {
+fn tls_replays_without_the_key_and_the_file_has_none() {
     let (_folder, path) = new_path();
     let with_key = |files: &Certificates, mode| {
         let mut command = echo(&[mode, &path]);
@@ -67,9 +67,10 @@ fn tls_replays_with_another_key_and_the_file_has_none() {
     assert_eq!(read_exactly(&mut client, 8), b"a secret");
     drop(client);
     stop(server);
-    let (timeline, _) = Program::start(with_key(&Certificates::default(), "--replay")).finish(0);
-    assert!(timeline.contains(r#"Echo::on_read(stream 1, 8 B "a secret")"#), "{timeline}");
     let key = maypole_handlers::tls::read_key(files.path("key")).unwrap();
+    std::fs::remove_file(files.path("key")).unwrap();
+    let (timeline, _) = Program::start(with_key(&files, "--replay")).finish(0);
+    assert!(timeline.contains(r#"Echo::on_read(stream 1, 8 B "a secret")"#), "{timeline}");
     let recording = std::fs::read(&path).unwrap();
     assert!(!key.secret_der()[16..48].chunks(16).any(|part| recording.windows(16).any(|window| window == part)));
 }
@@ -86,7 +87,8 @@ fn what_a_killed_server_has_served_is_in_its_recording() {
     read_exactly(&mut client, 10);
     wait_until(|| std::fs::read(&path).unwrap().windows(10).any(|window| window == b"last words"));
     server.child.kill().unwrap();
-    assert!(Program::start(echo(&["--replay", &path])).finish(0).0.contains("last words"));
+    let (timeline, log) = Program::start(echo(&["--replay", &path])).finish(0);
+    assert!(timeline.contains("last words") && log.contains("the recording breaks off here"), "{log}");
 }
 
 #[test]
@@ -163,4 +165,23 @@ fn a_recording_of_format_1_replays_through_a_shutdown_under_traffic() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/chat-format-1.rec");
     let (timeline, _) = Program::start(chat(&["--replay", path])).finish(0);
     assert!(timeline.contains("<ann> hello") && timeline.contains("Hub::on_stop"), "{timeline}");
+}
+
+#[test]
+fn a_chat_with_a_page_replays_format_1_whole_though_it_now_writes_otherwise() {
+    let (_folder, path) = new_path();
+    let (server, address) = Program::serve(chat(&["--record", &path, "--web", "0"]));
+    let mut ann = Member::join(address, "ann");
+    ann.send("hello\n/history 1\n");
+    ann.line();
+    drop(ann);
+    stop(server);
+    let replay = || Program::start(chat(&["--replay", &path, "--web", "0", "--history", "0"]));
+    replay().finish(1);
+    // The formats have the same entries.
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[18] = 1;
+    std::fs::write(&path, bytes).unwrap();
+    let (timeline, log) = replay().finish(0);
+    assert!(timeline.contains("Hub::on_stop") && log.contains("output is not checked"), "{log}");
 }

@@ -84,6 +84,13 @@ pub struct Flags {
     recording: recording::Flags,
 }
 
+impl Flags {
+    /// For a program that no longer writes what it did when recordings had format 1.
+    pub fn allow_other_output_than_in_format_1(&mut self) {
+        self.recording.has_other_output = true;
+    }
+}
+
 /// The help of `--listen`. Its default is not `clap`'s to fill in, since passed sockets take its place.
 pub fn listen_help(default: &str) -> String {
     format!(
@@ -178,8 +185,11 @@ impl Server {
             options = options.layer(ProxyProtocol::new);
         }
         let files = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref());
-        let certificate = files.map(|(chain, key)| ServerCertificate::load(chain, key)).transpose()?;
+        let certificate = files.map(|(chain, key)| ServerCertificate::unloaded(chain, key));
         if let Some(certificate) = &certificate {
+            if !flags.recording.is_replay() {
+                certificate.reload()?;
+            }
             let config = Arc::new(certificate.server_config()?);
             options = options.layer(move || Tls::server(config.clone()));
         }

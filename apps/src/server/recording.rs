@@ -2,8 +2,9 @@
 
 use crate::values;
 use maypole::{Builder, RecordOptions, ReplayOptions};
-use std::io;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 const MIB: usize = 1024 * 1024;
 
@@ -25,6 +26,16 @@ pub struct Flags {
     /// End the replay after this event of its timeline
     #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "replay")]
     stop_at: Option<u64>,
+
+    /// Than it had when recordings had format 1.
+    #[arg(skip)]
+    pub has_other_output: bool,
+}
+
+/// The replay itself reports a file that cannot be read.
+fn has_format_1(path: &Path) -> bool {
+    let mut start = [0; 22];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start.ends_with(&1_u32.to_le_bytes())
 }
 
 impl Flags {
@@ -41,7 +52,11 @@ impl Flags {
             }
             builder.record_with(path, &options)
         } else if let Some(path) = &self.replay {
-            let options = ReplayOptions::new().stop_at(self.stop_at.unwrap_or(u64::MAX));
+            let is_comparable = !(self.has_other_output && has_format_1(path));
+            if !is_comparable {
+                log::warn!("output is not checked, since the release that made this recording had another page");
+            }
+            let options = ReplayOptions::new().stop_at(self.stop_at.unwrap_or(u64::MAX)).check_output(is_comparable);
             builder.replay_with(path, &options.timeline(io::BufWriter::new(io::stdout())))
         } else {
             builder

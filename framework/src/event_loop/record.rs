@@ -20,6 +20,8 @@ impl Builder {
     ///
     /// A separate thread writes the file. If the disk is slow or full, or an event cannot be recorded, the recording
     /// ends and a warning is logged. The loop keeps running.
+    ///
+    /// The first recording adds to the process's panic hook, so that the last events reach the file before an abort.
     pub fn record(self, path: impl Into<PathBuf>) -> Self {
         self.record_with(path, &RecordOptions::new())
     }
@@ -35,7 +37,8 @@ impl Builder {
     ///
     /// A replaying loop opens no sockets, starts no processes or jobs, and never waits. [`run`](crate::EventLoop::run)
     /// returns at the end of the recording. If the program behaves differently, `run` returns a
-    /// [`ReplayDiffers`](crate::ErrorKind::ReplayDiffers) error that describes the first difference.
+    /// [`ReplayDiffers`](crate::ErrorKind::ReplayDiffers) error that describes the first difference. If the recorder
+    /// stopped while the run went on, it returns [`Truncated`](crate::ErrorKind::Truncated) there.
     pub fn replay(self, path: impl Into<PathBuf>) -> Self {
         self.replay_with(path, &ReplayOptions::new())
     }
@@ -51,7 +54,9 @@ impl Builder {
     /// This is needed for messages that come from outside the loop, and for job results. Register it for the replay
     /// too. Each encoded value may be up to 16 MiB.
     ///
-    /// `()`, `String`, `Vec<u8>`, `Result<(), Error>` and `Result<Vec<u8>, Error>` need no registration.
+    /// These need no registration: `()`, `bool`, `i32`, `i64`, `u32`, `u64`, `usize`, `f64`, `String`, `Vec<u8>` and
+    /// `Vec<String>`. Neither does one of them in an `Option`, an `io::Result`, or a [`Result`] with [`Error`] or a boxed
+    /// error. Of a boxed error, only the text is kept.
     ///
     /// ```
     /// # use maypole::EventLoop;

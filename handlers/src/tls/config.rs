@@ -33,20 +33,26 @@ pub struct ServerCertificate(Arc<Current>);
 struct Current {
     chain: PathBuf,
     key: PathBuf,
-    pair: RwLock<Arc<CertifiedKey>>,
+    pair: RwLock<Option<Arc<CertifiedKey>>>,
 }
 
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.pair.read().unwrap_or_else(PoisonError::into_inner).clone())
+        self.pair.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
 impl ServerCertificate {
     /// Reads the files as [`server_config`] does. This blocks.
     pub fn load(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<Self, Error> {
-        let pair = RwLock::new(read_pair(chain.as_ref(), key.as_ref())?);
-        Ok(Self(Arc::new(Current { chain: chain.as_ref().into(), key: key.as_ref().into(), pair })))
+        let certificate = Self::unloaded(chain, key);
+        certificate.reload()?;
+        Ok(certificate)
+    }
+
+    /// Reads nothing, so handshakes fail until a [`reload`](Self::reload). A replay makes none, and so needs no key.
+    pub fn unloaded(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Self {
+        Self(Arc::new(Current { chain: chain.as_ref().into(), key: key.as_ref().into(), pair: RwLock::default() }))
     }
 
     /// Reads the files again, and uses the new chain and key for later handshakes.
@@ -57,7 +63,7 @@ impl ServerCertificate {
     /// reports that the files have changed.
     pub fn reload(&self) -> Result<(), Error> {
         let pair = read_pair(&self.0.chain, &self.0.key)?;
-        *self.0.pair.write().unwrap_or_else(PoisonError::into_inner) = pair;
+        *self.0.pair.write().unwrap_or_else(PoisonError::into_inner) = Some(pair);
         Ok(())
     }
 

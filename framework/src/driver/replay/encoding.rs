@@ -1,12 +1,13 @@
 //! How values that come from other threads are turned into bytes and back.
 
 use super::Failure;
+use super::journal::Value;
 use crate::base::error::{Error, Result, catch_as};
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
-use std::fmt;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
+use std::{fmt, io};
 
 pub(crate) struct Encoding<T> {
     pub encode: fn(&T) -> Result<Vec<u8>>,
@@ -46,9 +47,39 @@ impl Encodings {
         (&**self.0.get(&TypeId::of::<T>())? as &dyn Any).downcast_ref().copied()
     }
 
+    /// `T`, alone and in each of the usual wrappers.
+    fn add_plain<T: Value + 'static>(&mut self) {
+        self.set(Encoding::<T> { encode: to_bytes, decode: from_bytes });
+        self.set(Encoding::<Option<T>> { encode: to_bytes, decode: from_bytes });
+        self.set(Encoding::<io::Result<T>> {
+            encode: |result| to_bytes(&result.as_ref().map_err(Failure::of_io)),
+            decode: |bytes| Ok(from_bytes::<Result<T, Failure>>(bytes)?.map_err(Failure::into_io)),
+        });
+        self.set(Encoding::<Result<T, Error>> {
+            encode: |result| to_bytes(&result.as_ref().map_err(Failure::of)),
+            decode: |bytes| Ok(from_bytes::<Result<T, Failure>>(bytes)?.map_err(Failure::into_error)),
+        });
+        self.set(Encoding::<Result<T>> {
+            encode: |result| to_bytes(&result.as_ref().map_err(ToString::to_string)),
+            decode: |bytes| Ok(from_bytes::<Result<T, String>>(bytes)?.map_err(Into::into)),
+        });
+    }
+
     /// These, and those that need not be given.
     pub(super) fn with_built_in(&self) -> Self {
         let mut all = Self::default();
+        all.add_plain::<()>();
+        all.add_plain::<bool>();
+        all.add_plain::<i32>();
+        all.add_plain::<i64>();
+        all.add_plain::<u32>();
+        all.add_plain::<u64>();
+        all.add_plain::<usize>();
+        all.add_plain::<f64>();
+        all.add_plain::<String>();
+        all.add_plain::<Vec<u8>>();
+        all.add_plain::<Vec<String>>();
+        // The format stores these as bare bytes.
         all.set(Encoding { encode: |()| Ok(Vec::new()), decode: |_| Ok(()) });
         all.set(Encoding::<Vec<u8>> { encode: |bytes| Ok(bytes.clone()), decode: |bytes| Ok(bytes.to_vec()) });
         all.set(Encoding::<String> {
@@ -72,6 +103,14 @@ impl fmt::Debug for Encodings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} encodings", self.0.len())
     }
+}
+
+fn to_bytes(value: &impl serde::Serialize) -> Result<Vec<u8>> {
+    Ok(postcard::to_stdvec(value)?)
+}
+
+fn from_bytes<T: Value>(bytes: &[u8]) -> Result<T> {
+    Ok(postcard::from_bytes(bytes)?)
 }
 
 fn encode_result(result: Result<&[u8], &Error>) -> Result<Vec<u8>> {

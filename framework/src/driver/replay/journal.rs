@@ -83,6 +83,7 @@ impl Journal {
                 let start = |file| Writer::start(file, format!("{path:?}"), options.clone());
                 let writer = recording::create_private(path).and_then(start);
                 let writer = writer.map_err(|error| Error::io(format_args!("cannot record to {path:?}"), error))?;
+                super::panics::flush_on_panic(&writer);
                 (path, Side::Record(writer.clone()), Some(writer))
             }
             Mode::Replay(path, options) => {

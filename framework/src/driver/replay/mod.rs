@@ -12,6 +12,7 @@ mod net;
 mod options;
 mod output;
 mod outside;
+mod panics;
 mod player;
 mod reactor;
 mod reader;

@@ -8,6 +8,7 @@ use super::output::Callbacks;
 use super::reader::Reader;
 use super::{Op, ReplayOptions, Source};
 use crate::base::error::{Error, ErrorKind};
+use crate::base::text::escape_controls;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Display;
@@ -109,12 +110,22 @@ impl Player {
         self.end(Err(self.reader.damage(problem)));
     }
 
-    /// Ends the replay if the recording ends here, and early.
+    /// Fails the replay if the recorder has stopped here. What the run went on to do is not known.
     pub fn check_for_stop(&mut self) {
         if let Some(Entry { op: Op::Stopped, data, .. }) = self.peek() {
-            let reason = String::from_utf8_lossy(data).into_owned();
-            log::warn!("the recording ended early: {}", reason.escape_debug());
+            let reason = escape_controls(String::from_utf8_lossy(data).into_owned());
             self.print_detail(format_args!("THE RECORDING ENDED EARLY: {reason}"));
+            let problem = format_args!("the recording ended early, while the run went on: {reason}");
+            self.end(Err(Error::new(ErrorKind::Truncated, problem)));
+        }
+    }
+
+    /// Ends the replay if the recording has no more. A whole one has a last entry that says so.
+    pub fn check_for_end(&mut self) {
+        self.check_for_stop();
+        if self.peek().is_none() && !self.has_ended() {
+            log::warn!("the recording breaks off here: its program was killed, or the file was cut");
+            self.print_detail(format_args!("THE RECORDING BREAKS OFF HERE"));
             self.end(Ok(()));
         }
     }
@@ -137,10 +148,7 @@ impl Player {
         let is_checked = mem::replace(&mut self.options.checks_output, false);
         self.end_turn();
         self.options.checks_output = is_checked;
-        self.check_for_stop();
-        if self.peek().is_none() {
-            self.end(Ok(()));
-        }
+        self.check_for_end();
         self.fail_at(self.callbacks.count, reason);
     }
 
@@ -168,10 +176,7 @@ impl Player {
         }
         // The real run went on here, in a way that is not known.
         if self.options.checks_output {
-            self.check_for_stop();
-            if self.peek().is_none() {
-                self.end(Ok(()));
-            }
+            self.check_for_end();
         }
         None
     }

@@ -234,7 +234,7 @@ impl Journal {
             return Ok(());
         }
         if let Some(mut player) = self.player() {
-            player.check_for_stop();
+            player.check_for_end();
             player.end(Ok(()));
         }
         Err(io::Error::other("the replay has ended"))
