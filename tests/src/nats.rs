@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 pub struct NatsServer {
     process: Child,
@@ -39,11 +40,16 @@ impl NatsServer {
 
     /// Asks on a connection of its own, and returns the answer.
     pub fn request(&self, subject: &str, payload: &str) -> String {
+        self.request_within(crate::PATIENCE, subject, payload).expect("NATS answers")
+    }
+
+    pub fn request_within(&self, time: Duration, subject: &str, payload: &str) -> Option<String> {
         let mut socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        socket.set_read_timeout(Some(time)).unwrap();
         let size = payload.len();
         write!(socket, "CONNECT {{}}\r\nSUB answer 1\r\nPUB {subject} answer {size}\r\n{payload}\r\n").unwrap();
-        let lines = BufReader::new(socket).lines().map(Result::unwrap);
-        lines.skip_while(|line| !line.starts_with("MSG ")).nth(1).unwrap()
+        let lines = BufReader::new(socket).lines().map_while(Result::ok);
+        lines.skip_while(|line| !line.starts_with("MSG ")).nth(1)
     }
 
     pub fn kill(&mut self) {

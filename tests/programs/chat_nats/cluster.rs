@@ -2,51 +2,81 @@
 
 use super::rig::*;
 use maypole_tests::*;
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::{io, thread};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
 use tempfile::TempDir;
 
-/// The connections between the nodes. `None` while they are cut.
-type Routes = Arc<Mutex<Option<Vec<TcpStream>>>>;
+/// For each node, whether it is cut off from the others.
+type Cuts = Arc<[AtomicBool; 3]>;
 
 struct Cluster {
     nodes: Vec<NatsServer>,
-    routes: Routes,
+    cuts: Cuts,
     _folder: TempDir,
 }
 
-fn relay(near: TcpStream, to: SocketAddr, routes: &Routes) -> io::Result<()> {
-    let Some(routes) = &mut *routes.lock().unwrap() else { return Ok(()) };
-    let far = TcpStream::connect(to)?;
-    for (from, to) in [(&near, &far), (&far, &near)] {
-        let [mut from, mut to] = [from.try_clone()?, to.try_clone()?];
-        to.set_nodelay(true)?;
-        thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+/// Carries one direction of a route. The node that sends names itself first.
+fn carry(mut from: &TcpStream, mut to: &TcpStream, cuts: &Cuts) -> io::Result<()> {
+    to.set_nodelay(true)?;
+    let mut buffer = vec![0; 64 * KIB];
+    let mut sender = None;
+    while let len @ 1.. = from.read(&mut buffer)? {
+        let is_named =
+            |node: &usize| String::from_utf8_lossy(&buffer[..len]).contains(&format!(r#"name":"node{node}""#));
+        sender = sender.or_else(|| (0..3).find(is_named));
+        if sender.is_some_and(|node| cuts[node].load(SeqCst)) {
+            break;
+        }
+        to.write_all(&buffer[..len])?;
     }
-    routes.extend([near, far]);
     Ok(())
+}
+
+fn relay(near: TcpStream, to: SocketAddr, cuts: &Cuts) -> io::Result<()> {
+    let far = TcpStream::connect(to)?;
+    for ends in [[near.try_clone()?, far.try_clone()?], [far, near]] {
+        let cuts = cuts.clone();
+        thread::spawn(move || {
+            let _ = carry(&ends[0], &ends[1], &cuts);
+            ends.map(|end| end.shutdown(Shutdown::Both))
+        });
+    }
+    Ok(())
+}
+
+/// Whether it can place a stream on all three nodes. A try that had no answer may have left its `name` unusable.
+fn has_formed(node: &NatsServer, name: &str) -> bool {
+    let request = format!(r#"{{"name":"{name}","num_replicas":3,"storage":"memory"}}"#);
+    let answer = node.request_within(1000 * MS, &format!("$JS.API.STREAM.CREATE.{name}"), &request);
+    answer.is_some_and(|answer| !answer.contains("error"))
 }
 
 impl Cluster {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let routes = Routes::new(Some(Vec::new()).into());
+        let cuts = Cuts::default();
         let relays = [(); 3].map(|()| listener());
-        let urls = relays.each_ref().map(|(_, address)| format!("nats://{address}")).join(",");
+        let urls = relays.each_ref().map(|(_, address)| format!("nats://{address}"));
         let nodes = relays.into_iter().enumerate().map(|(index, (listener, address))| {
-            let name = index.to_string();
+            let name = format!("node{index}");
             let store = folder.path().join(&name);
+            let urls = [1, 2].map(|step| &*urls[(index + step) % 3]).join(",");
             let cluster = ["--cluster", "nats://127.0.0.1:-1", "--cluster_name", "chat", "--routes", &urls];
             let own =
                 ["-js", "-sd", store.to_str().unwrap(), "--name", &name, "--cluster_advertise", &address.to_string()];
             let node = NatsServer::start(-1, &[&cluster[..], &own].concat());
             let to = ([127, 0, 0, 1], node.route_port.unwrap()).into();
-            let routes = routes.clone();
-            thread::spawn(move || listener.incoming().flatten().for_each(|near| _ = relay(near, to, &routes)));
+            let cuts = cuts.clone();
+            thread::spawn(move || listener.incoming().flatten().for_each(|near| _ = relay(near, to, &cuts)));
             node
         });
-        Self { nodes: nodes.collect(), routes, _folder: folder }
+        let nodes: Vec<_> = nodes.collect();
+        let mut tries = 0..;
+        wait_until(|| has_formed(&nodes[0], &format!("PROBE{}", tries.next().unwrap())));
+        Self { nodes, cuts, _folder: folder }
     }
 
     /// One for each node. They learn of the others from that.
@@ -54,16 +84,30 @@ impl Cluster {
         [0, 1, 2].map(|index| Server::start(&["--nats", &self.nodes[index].url()]))
     }
 
+    /// Each is given all nodes, and chooses one.
+    fn chats_on_any(&self) -> [Server; 3] {
+        let urls = self.nodes.iter().map(NatsServer::url).collect::<Vec<_>>();
+        [(); 3].map(|()| Server::start(&urls.iter().flat_map(|url| ["--nats", url]).collect::<Vec<_>>()))
+    }
+
+    /// One to which a chat server is connected.
+    fn node_in_use(&self) -> usize {
+        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        self.nodes.iter().position(|node| sockets.contains(&format!(":{:04X} 01 ", node.port))).unwrap()
+    }
+
     fn leader(&self) -> usize {
-        stream_info(&self.nodes[0], "MAYPOLE_CHAT")["cluster"]["leader"].as_str().unwrap().parse().unwrap()
+        stream_info(&self.nodes[0], "MAYPOLE_CHAT")["cluster"]["leader"].as_str().unwrap()["node".len()..]
+            .parse()
+            .unwrap()
     }
 }
 
 /// `disturb` comes in the middle of a talk, in which somebody leaves too. It gets the node that leads the log.
-fn talk_through(disturb: impl FnOnce(&mut Cluster, usize)) {
+fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cluster, usize)) {
     const LINES: usize = 100;
     let mut cluster = Cluster::new();
-    let servers = cluster.chats();
+    let servers = start(&cluster);
     for name in ["MAYPOLE_CHAT", "MAYPOLE_CHAT_NAMES", "MAYPOLE_CHAT_PRIVATE"] {
         assert_eq!(stream_info(&cluster.nodes[0], name)["config"]["num_replicas"], 3);
     }
@@ -94,7 +138,11 @@ fn talk_through(disturb: impl FnOnce(&mut Cluster, usize)) {
         }
         lines
     });
-    assert!(heard[0] == heard[1] && heard[0] == heard[2], "{heard:?}");
+    let same = (0..heard[0].len())
+        .take_while(|&index| heard.iter().all(|lines| lines.get(index) == heard[0].get(index)))
+        .count();
+    let rests = heard.each_ref().map(|lines| &lines[same..lines.len().min(same + 8)]);
+    assert!(rests.iter().all(|rest| rest.is_empty()), "after {same} lines: {rests:?}");
     assert_eq!(heard[0].len(), 3 * LINES - refused + 4, "{:?}", heard[0]);
     for index in 0..3 {
         let name = format!("<speaker{index}> ");
@@ -106,23 +154,28 @@ fn talk_through(disturb: impl FnOnce(&mut Cluster, usize)) {
 #[test]
 #[ignore = "needs nats-server"]
 fn each_line_and_leave_comes_once_and_in_one_order_through_a_cut_of_the_routes() {
-    talk_through(|cluster, _| {
-        for route in cluster.routes.lock().unwrap().take().unwrap() {
-            let _ = route.shutdown(Shutdown::Both);
+    talk_through(Cluster::chats, |cluster, _| {
+        for is_cut in [true, false] {
+            cluster.cuts.iter().for_each(|cut| cut.store(is_cut, SeqCst));
+            thread::sleep(500 * MS);
         }
-        thread::sleep(500 * MS);
-        *cluster.routes.lock().unwrap() = Some(Vec::new());
     });
 }
 
 #[test]
 #[ignore = "needs nats-server"]
 fn so_they_do_when_the_leader_is_killed() {
-    talk_through(|cluster, leader| cluster.nodes[leader].kill());
+    talk_through(Cluster::chats, |cluster, leader| cluster.nodes[leader].kill());
 }
 
 #[test]
 #[ignore = "needs nats-server"]
 fn so_they_do_when_the_leader_hangs_and_nobody_is_taken_for_gone() {
-    talk_through(|cluster, leader| cluster.nodes[leader].signal(libc::SIGSTOP));
+    talk_through(Cluster::chats, |cluster, leader| cluster.nodes[leader].signal(libc::SIGSTOP));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn so_they_do_when_a_node_is_cut_off_for_good_and_still_answers_its_server() {
+    talk_through(Cluster::chats_on_any, |cluster, _| cluster.cuts[cluster.node_in_use()].store(true, SeqCst));
 }

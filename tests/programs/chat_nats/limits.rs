@@ -87,4 +87,5 @@ fn a_server_that_has_missed_more_than_nats_keeps_says_so() {
     stopped.signal(libc::SIGCONT);
     let heard = until(&mut ann, "<bob> last");
     assert_eq!(heard.iter().filter(|line| line.starts_with("* lines may be missing")).count(), 1);
+    assert!(!news(&mut bob).iter().any(|line| line.contains("missing")));
 }

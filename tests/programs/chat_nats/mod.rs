@@ -19,15 +19,15 @@ fn nats_that_cannot_be_reached_ends_the_server_and_no_password_is_shown() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || listener.incoming().for_each(drop));
-    assert!(refusal(&format!("nats://ann:secret@{address}"), 1).contains("cannot connect to NATS at"));
-    assert!(refusal("http://ann:secret@127.0.0.1", 2).contains("--nats"));
+    assert!(refusal(&format!("nats://ann:sesame@{address}"), 1).contains("cannot connect to NATS at"));
+    assert!(refusal("http://ann:sesame@127.0.0.1", 2).contains("--nats"));
 }
 
 #[test]
 #[ignore = "needs nats-server"]
 fn nats_without_jetstream_or_with_another_format_is_refused() {
-    let server = NatsServer::start(-1, &["--user", "ann", "--pass", "secret"]);
-    let url = format!("nats://ann:secret@127.0.0.1:{}", server.port);
+    let server = NatsServer::start(-1, &["--user", "ann", "--pass", "sesame"]);
+    let url = format!("nats://ann:sesame@127.0.0.1:{}", server.port);
     assert!(refusal(&url, 1).contains("it has no JetStream; start it as nats-server -js"));
 
     let nats = JetStream::new();
@@ -292,11 +292,11 @@ fn the_url_can_come_from_the_environment_and_the_login_from_a_file() {
 #[test]
 fn a_missing_or_wrong_nats_url_is_named_and_not_shown() {
     for (value, problem) in
-        [(None, "--nats needs a URL, or NATS_URL"), (Some("http://ann:secret@a"), "NATS_URL: a NATS URL")]
+        [(None, "--nats needs a URL, or NATS_URL"), (Some("http://ann:sesame@a"), "NATS_URL: a NATS URL")]
     {
         let mut command = chat(&["--nats"]);
         command.env_remove("NATS_URL").envs(value.map(|value| ("NATS_URL", value)));
         let (_, stderr) = Program::start(command).finish(2);
-        assert!(stderr.contains(problem) && !stderr.contains("secret"), "{stderr}");
+        assert!(stderr.contains(problem) && !stderr.contains("sesame"), "{stderr}");
     }
 }

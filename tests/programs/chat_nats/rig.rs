@@ -124,7 +124,7 @@ pub fn refusal(url: &str, code: i32) -> String {
     let mut command = chat(&["--listen", "0", "--nats", url]);
     command.env("RUST_LOG", "trace");
     let (stdout, stderr) = Program::start(command).finish(code);
-    assert!(stdout.is_empty() && !stderr.contains("secret"), "{stdout}{stderr}");
+    assert!(stdout.is_empty() && !stderr.contains("sesame"), "{stdout}{stderr}");
     stderr
 }
 

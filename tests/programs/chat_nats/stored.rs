@@ -150,3 +150,25 @@ fn after_a_power_cut_the_loss_is_shown_and_names_and_ids_hold() {
     ann.send("after\n");
     until(&mut bob, "<ann> after");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_change_of_a_name_whose_last_claim_nats_has_lost_is_made_all_the_same() {
+    let mut nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let [names, synced] =
+        ["jetstream/$G/streams/MAYPOLE_CHAT_NAMES", "synced"].map(|name| nats.folder.path().join(name));
+    assert!(Command::new("cp").arg("-r").args([&names, &synced]).status().unwrap().success());
+    ann.asks("/join den", "* you are now in den");
+
+    // The request is on its way when the power goes.
+    nats.server.signal(libc::SIGSTOP);
+    ann.send("/join attic\n");
+    std::thread::sleep(200 * MS);
+    nats.server.kill();
+    std::fs::remove_dir_all(&names).and_then(|()| std::fs::rename(&synced, &names)).unwrap();
+    nats.start_again();
+    ann.hears("* you are now in attic");
+    nats.chat(&[]).member("bob").asks("/rooms", "* rooms: attic (1), lobby (1)");
+}

@@ -18,6 +18,7 @@ pub const PATIENCE: Duration = Duration::from_secs(4);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(200);
+const MOST_MOVES: usize = 5;
 /// JetStream's errors that say "not now": it has no leader, is busy, or is storing a record with the same id.
 const PASSING_ERRORS: [u64; 4] = [10008, 10118, 10158, 10167];
 
@@ -97,6 +98,17 @@ impl Client {
 
     pub fn is_cluster(&self) -> bool {
         self.core.server_info().cluster.is_some()
+    }
+
+    /// async-nats chooses at random, so it can take a few tries.
+    pub async fn move_to_another_node(&self) {
+        let node = self.core.server_info().server_id;
+        for _ in 0..MOST_MOVES {
+            if self.is_cluster() && self.connection().is_some() && self.core.server_info().server_id == node {
+                let _ = self.core.force_reconnect().await;
+                tokio::time::sleep(RECONNECT_DELAY).await;
+            }
+        }
     }
 
     /// It works on plain JSON, since async-nats's types drop the settings of newer servers.

@@ -9,6 +9,8 @@ use std::sync::Arc;
 pub const FORMAT: u32 = 2;
 /// Each record has this many ids for its lines.
 pub const MOST_LINES: usize = 64;
+/// As much as any reader of JSON keeps.
+const HIGHEST_ID: u64 = 1 << 53;
 /// The log keeps a number of records for each subject. So few subjects leave its room to the lines.
 const NAME_SUBJECTS: u64 = 8;
 
@@ -145,6 +147,8 @@ impl Record {
             Body::Name(NameChange { key, holder: Some(holder), .. }) if holder.name.key != *key => {
                 Err("its key is wrong".into())
             }
+            Body::Lost(id) if *id > HIGHEST_ID => Err("its id is too high".into()),
+            Body::Trimmed(sequence) if *sequence > HIGHEST_ID => Err("its sequence number is too high".into()),
             _ => Ok(record),
         }
     }

@@ -33,10 +33,8 @@ const CONFLICTS: [u64; 2] = [10071, 10164];
 const MISSING_TEXT: &str = "* a private message is missing here, since NATS no longer has it";
 
 pub enum Put {
-    /// With its sequence number.
-    Stored(u64),
-    /// The name has changed, as the log says at this sequence number.
-    Conflict(u64),
+    /// The sequence number of the record, or of the change of its name that was in its way.
+    At(u64),
     /// The name is changing just now.
     Later,
     /// With the reason, such as a full disk.
@@ -90,7 +88,7 @@ impl Store {
                 return self.claim(&key, record, expected).await;
             }
             Body::Name(release) => match self.claim_at(&name_subject(&release.key)).await? {
-                Some((revision, claim)) if revision != release.revision => return self.announce_conflict(&claim).await,
+                Some((revision, claim)) if revision != release.revision => return self.append(&claim).await,
                 Some((revision, _)) if !self.delete(&NAMES, revision).await? => return Ok(Put::Later),
                 _ => {}
             },
@@ -109,27 +107,26 @@ impl Store {
         let subject = name_subject(key);
         let message = PublishMessage::build().expected_last_subject_sequence(expected.unwrap_or(0));
         match self.publish(subject.clone(), message.payload(record.encode().into())).await? {
-            Put::Stored(revision) => return self.append(&with_revision(record, revision)).await,
+            Put::At(revision) => return self.append(&with_revision(record, revision)).await,
             Put::Later => {}
             refused => return Ok(refused),
         }
         match (self.claim_at(&subject).await?, expected) {
-            // An earlier try has stored it.
-            (Some((_, claim)), _) if claim.identity() == record.identity() => self.append(&claim).await,
-            (Some((revision, claim)), _) if Some(revision) != expected => self.announce_conflict(&claim).await,
+            // It may be this one, from an earlier try.
+            (Some((revision, claim)), _) if Some(revision) != expected => self.append(&claim).await,
             (None, Some(revision)) => {
-                self.announce_conflict(&Record::new(self.server, 0, Body::Name(NameChange::release(key, revision))))
-                    .await
+                self.append(&Record::new(self.server, 0, Body::Name(NameChange::release(key, revision)))).await
             }
-            _ => Ok(Put::Later),
+            _ => match self.last(&NAMES, &subject).await?.map(|claim| Record::decode(&claim.payload)) {
+                Some(Err(why)) => Ok(Put::Refused(format!("the name has a record that cannot be read: {why}"))),
+                _ => Ok(Put::Later),
+            },
         }
     }
 
-    async fn announce_conflict(&self, record: &Record) -> Result<Put, Fault> {
-        Ok(match self.append(record).await? {
-            Put::Stored(sequence) => Put::Conflict(sequence),
-            other => other,
-        })
+    pub async fn append_all(&self, records: Vec<Record>) -> Result<(), Fault> {
+        let puts = stream::iter(&records).map(|record| self.append(record));
+        puts.buffered(PARALLEL_REQUESTS).try_for_each(|_| future::ok(())).await
     }
 
     async fn append(&self, record: &Record) -> Result<Put, Fault> {
@@ -143,7 +140,7 @@ impl Store {
     async fn publish(&self, subject: String, message: PublishMessage) -> Result<Put, Fault> {
         let publish = async { self.client.jetstream.send_publish(subject, message).await?.await };
         let error = match publish.await {
-            Ok(acknowledgement) => return Ok(Put::Stored(acknowledgement.sequence)),
+            Ok(acknowledgement) => return Ok(Put::At(acknowledgement.sequence)),
             Err(error) => error,
         };
         if error.kind() == PublishErrorKind::MaxPayloadExceeded {

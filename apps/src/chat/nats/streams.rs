@@ -6,6 +6,7 @@ use crate::chat::KIB;
 use crate::chat::history::{HistoryLimits, since_1970};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::iter;
 use std::time::{Duration, SystemTime};
 
 pub struct Stream {
@@ -26,8 +27,9 @@ const LEAST_RECORDS: usize = 1000;
 const NAMES_BYTES: u64 = 256 * 1024 * KIB as u64;
 const PRIVATE_BYTES: u64 = 16 * 1024 * KIB as u64;
 const LEAST_BYTES: u64 = 32 * KIB as u64;
-/// A cluster that has just formed may not know all of its nodes yet.
-const REPLICAS_TO_TRY: [u64; 5] = [3, 3, 3, 2, 1];
+const REPLICAS: u64 = 3;
+/// A cluster that has just formed takes a while to know all of its nodes.
+const TRIES_FOR_REPLICAS: usize = 20;
 const REPLICAS_DELAY: Duration = Duration::from_millis(500);
 
 const NAME_IN_USE: u64 = 10058;
@@ -37,7 +39,7 @@ const NO_SUCH_STREAM: u64 = 10059;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Label {
     format: u32,
-    /// When the log was made, in microseconds.
+    /// What the ids of format 1 count from.
     #[serde(default)]
     pub first_id: u64,
     /// When it got this format, in seconds.
@@ -54,7 +56,6 @@ pub struct Info {
 #[derive(Deserialize)]
 pub struct State {
     bytes: u64,
-    pub first_seq: u64,
     pub last_seq: u64,
 }
 
@@ -75,23 +76,26 @@ impl Stream {
         client.request(format!("STREAM.{verb}.{}", self.name), config).await
     }
 
-    async fn open(&self, client: &Client, mut config: Value, bytes: u64) -> Result<Info, Fault> {
+    async fn open(&self, client: &Client, mut config: Value, bytes: u64, most_replicas: u64) -> Result<Info, Fault> {
         if let Some(info) = self.find(client).await? {
             return Ok(info);
         }
         config["name"] = self.name.into();
         config["subjects"] = json!([format!("{}.>", self.prefix)]);
         let mut problem = String::new();
-        let choices: &[u64] = if client.is_cluster() { &REPLICAS_TO_TRY } else { &[1] };
-        for &replicas in choices {
+        let tries = if most_replicas == REPLICAS { TRIES_FOR_REPLICAS } else { 1 };
+        for replicas in iter::repeat_n(most_replicas, tries).chain((1..most_replicas).rev()) {
             config["num_replicas"] = replicas.into();
             // Twice its size must fit, which leaves room for the other streams.
             for size in halvings(bytes, LEAST_BYTES) {
                 config["max_bytes"] = (2 * size).into();
                 match self.set(client, "CREATE", &config).await? {
                     Ok(mut info) => {
-                        if replicas < choices[0] {
-                            log::warn!("the stream {} has only {replicas} of 3 replicas: {problem:?}", self.name);
+                        if replicas < most_replicas {
+                            log::warn!(
+                                "the stream {} has only {replicas} of {most_replicas} replicas: {problem:?}",
+                                self.name
+                            );
                         }
                         info.config["max_bytes"] = size.into();
                         return Ok(self.set(client, "UPDATE", &info.config).await?.unwrap_or(info));
@@ -108,17 +112,17 @@ impl Stream {
 }
 
 fn halvings(most: u64, least: u64) -> impl Iterator<Item = u64> {
-    std::iter::successors(Some(most.max(least)), move |size| (*size > least).then_some((size / 2).max(least)))
+    iter::successors(Some(most.max(least)), move |size| (*size > least).then_some((size / 2).max(least)))
 }
 
 /// Makes whichever streams are missing. Returns the log's label, and its size.
 pub async fn open(client: &Client, limits: HistoryLimits) -> Result<(Label, u64), Fault> {
     let now = since_1970(SystemTime::now());
-    let fresh = Label { format: FORMAT, first_id: now.as_micros() as u64, since: now.as_secs() };
+    let fresh = Label { format: FORMAT, first_id: 0, since: now.as_secs() };
     // One more than a server keeps, so that it knows when a room has had older lines.
     let records = i64::try_from(limits.lines.saturating_add(1).max(LEAST_RECORDS)).unwrap_or(i64::MAX);
     let config = json!({ "description": serde_json::to_string(&fresh)?, "max_msgs_per_subject": records });
-    let mut log = LOG.open(client, config, limits.bytes as u64).await?;
+    let mut log = LOG.open(client, config, limits.bytes as u64, if client.is_cluster() { REPLICAS } else { 1 }).await?;
 
     let label = serde_json::from_str(log.config["description"].as_str().unwrap_or_default());
     let mut label: Label = label.map_err(|_| format!("the stream {} is not this chat's", LOG.name))?;
@@ -136,9 +140,10 @@ pub async fn open(client: &Client, limits: HistoryLimits) -> Result<(Label, u64)
         log.config["max_msgs_per_subject"] = records.into();
         LOG.set(client, "UPDATE", &log.config).await?.map_err(|(_, why)| why)?;
     }
+    let replicas = log.config["num_replicas"].as_u64().unwrap_or(1);
     let config = json!({ "max_msgs_per_subject": 1, "max_age": PRIVATE_TIME.as_nanos() as u64 });
-    PRIVATE.open(client, config, PRIVATE_BYTES).await?;
-    NAMES.open(client, json!({ "max_msgs_per_subject": 1, "discard": "new" }), NAMES_BYTES).await?;
+    PRIVATE.open(client, config, PRIVATE_BYTES, replicas).await?;
+    NAMES.open(client, json!({ "max_msgs_per_subject": 1, "discard": "new" }), NAMES_BYTES, replicas).await?;
     Ok((label, log.config["max_bytes"].as_u64().unwrap_or(u64::MAX)))
 }
 

@@ -1,5 +1,6 @@
 //! UDP sockets.
 
+#[cfg(target_os = "linux")]
 use super::sockopt::optional;
 use super::{control, socket};
 use crate::driver::{Interface, SocketOptions, UdpBinding, UdpCommand};

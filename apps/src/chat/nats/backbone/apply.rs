@@ -50,8 +50,10 @@ impl Backbone {
 
     fn finish(&mut self, member: MemberId, wait: Wait, outcome: Outcome) -> Option<Finished> {
         match (wait, outcome) {
-            (Wait::Reclaim { has_requests: true }, Outcome::Refused(why)) => Some(Finished::refused(member, 1, &why)),
-            (Wait::Reclaim { has_requests }, _) => has_requests.then(|| Finished::retry(member)),
+            (Wait::Reclaim { is_for_speech: true, .. }, Outcome::Refused(why)) => {
+                Some(Finished::refused(member, 1, &why))
+            }
+            (Wait::Reclaim { has_requests, .. }, _) => has_requests.then(|| Finished::retry(member)),
             (Wait::Record { count, .. }, Outcome::Done) => Some(Finished { member, count, refusal: None }),
             (Wait::Record { count, .. }, Outcome::Refused(why)) => Some(Finished::refused(member, count, &why)),
             _ => {
@@ -118,7 +120,7 @@ impl Backbone {
         // Only its own requests change a member of this server.
         let is_unasked = own.is_none() && member.connection().is_some();
         let is_stale = is_unasked && known.is_some_and(|known| known.name != name || known.place.room.key != room.key);
-        self.claims.insert(name.key.clone(), Claim { revision, member, is_stale });
+        self.claims.insert(name.key.clone(), Claim { revision, member, is_stale, is_being_freed: false });
         if is_unasked || is_replaced && own.is_none() {
             return;
         }

@@ -33,6 +33,7 @@ struct Claim {
     member: MemberId,
     /// NATS has lost a later one, so it names a room that the member has left.
     is_stale: bool,
+    is_being_freed: bool,
 }
 
 #[derive(Debug)]
@@ -48,6 +49,8 @@ enum Wait {
     /// For a record that takes the member's name again. `has_requests` once one is held up by that.
     Reclaim {
         has_requests: bool,
+        /// The first of those is speech, which fails with it.
+        is_for_speech: bool,
     },
 }
 
@@ -129,8 +132,9 @@ impl Backbone {
             let Ok(events) = self.connection.events.recv_timeout(patience) else {
                 return Err(cannot_use(failure.as_deref().unwrap_or("its thread has ended")));
             };
-            failure =
-                if let Some(Event { news: News::Down(why), .. }) = events.last() { Some(printable(why)) } else { None };
+            if let Some(Event { news: News::Down(why), .. }) = events.last() {
+                failure = Some(printable(why));
+            }
             self.events.extend(events);
             while self.apply_next(chat).is_some() {}
         }
@@ -195,12 +199,12 @@ impl Backbone {
     /// Frees the names that this server's members no longer use, and takes again those that others have freed because
     /// they took it for dead.
     fn repair_claims(&mut self, chat: &Chat) {
-        for (key, claim) in &self.claims {
+        for (key, claim) in &mut self.claims {
             let is_unused = match claim.member {
                 MemberId::Local { .. } => chat.names.get(key) != Some(&claim.member),
                 MemberId::Remote { server, .. } => server == self.server,
             };
-            if is_unused {
+            if is_unused && !std::mem::replace(&mut claim.is_being_freed, true) {
                 self.count += 1;
                 let record = Record::new(self.server, self.count, Body::Name(NameChange::release(key, claim.revision)));
                 self.connection
@@ -210,7 +214,7 @@ impl Backbone {
         for (&id, member) in chat.local_members() {
             if self.claims.get(&member.name.key).is_none_or(|claim| claim.is_stale) && !self.waits.contains_key(&id) {
                 self.claim(chat, id, &member.name, &member.place.room, member.session);
-                self.waits.insert(id, Wait::Reclaim { has_requests: false });
+                self.waits.insert(id, Wait::Reclaim { has_requests: false, is_for_speech: false });
             }
         }
     }

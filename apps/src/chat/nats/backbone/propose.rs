@@ -44,7 +44,7 @@ impl Backbone {
         requests: &mut VecDeque<Request>,
         now: SystemTime,
     ) -> bool {
-        if let Some(Wait::Reclaim { has_requests }) = self.waits.get_mut(&id) {
+        if let Some(Wait::Reclaim { has_requests, .. }) = self.waits.get_mut(&id) {
             *has_requests = true;
             return false;
         }
@@ -96,7 +96,7 @@ impl Backbone {
             && !self.claims.contains_key(&member.name.key)
         {
             self.claim(chat, id, &member.name, &member.place.room, member.session);
-            return Some(Wait::Reclaim { has_requests: true });
+            return Some(Wait::Reclaim { has_requests: true, is_for_speech: true });
         }
         let mut count = 1;
         match (&change, chat.members.get(&id)) {

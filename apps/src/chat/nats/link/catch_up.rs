@@ -1,6 +1,6 @@
 //! Reads what the hub lacks, at the start and after any fault.
 
-use super::state::Link;
+use super::state::{Claim, Link};
 use crate::chat::nats::client::{Fault, PATIENCE};
 use crate::chat::nats::event::News;
 use crate::chat::nats::record::{Body, Record};
@@ -22,54 +22,63 @@ pub struct CaughtUp {
     pub log_size: u64,
 }
 
+struct Reading {
+    reader: Reader,
+    connection: u64,
+    /// The log's end before the claims were read.
+    start: u64,
+    /// Records up to this time have been had already.
+    known_until: u64,
+    /// Names for which the claims that were read may be out of date.
+    settled: BTreeSet<Arc<str>>,
+}
+
 impl Link {
     pub(super) async fn catch_up(&mut self) -> Result<CaughtUp, Fault> {
         let client = self.store.client.clone();
         let connection = client.connection().ok_or("there is no connection")?;
         let (label, log_size) = streams::open(&client, self.limits).await?;
-        self.check_place(label).await?;
+        self.first_id = label.first_id;
+        self.check_place().await?;
 
-        // A name that changes while the claims are read is as the log says.
         let start = LOG.info(&client).await?.state.last_seq;
         let claims = self.store.claims(self.names.keys().map(|key| &**key)).await?;
-        let mut changed = BTreeSet::new();
         let end = self.find_end().await?;
         // After a loss it reads the whole log again, and knows by their times which records it has had.
         let known_until = if self.place.sequence == 0 { self.place.nanos } else { 0 };
-        let mut reader = self.store.read_after(self.place.sequence).await?;
-        while self.place.sequence < end {
-            let (place, record) = self.next_record(&mut reader).await?;
-            if client.connection() != Some(connection) {
-                return Err("the connection was lost".into());
-            }
-            if let Some(Record { body: Body::Name(change), .. }) = record.as_ref().filter(|_| place.sequence > start) {
-                changed.insert(change.key.clone());
-            }
-            if place.nanos > known_until {
-                self.on_record(place, record);
-            } else if place.sequence >= end {
-                self.place = place;
-            }
+        let reader = self.store.read_after(self.place.sequence).await?;
+        let mut reading = Reading { reader, connection, start, known_until, settled: self.proposed_names() };
+        self.read_up_to(end, &mut reading).await?;
+
+        // Most differences are changes that are yet to be announced. Through the log, all see those in one order.
+        let differences = self.differences(&claims, &reading.settled);
+        if self.has_been_up && !differences.is_empty() {
+            self.store.append_all(differences).await?;
+            self.read_up_to(LOG.info(&client).await?.state.last_seq, &mut reading).await?;
         }
-        self.correct_names(claims, changed);
+        for record in self.differences(&claims, &reading.settled) {
+            self.on_name(self.last_id, record);
+        }
         self.has_been_up = true;
         self.tell(News::Reached(self.last_id));
         self.tell(News::Up(client.core.max_payload()));
-        Ok(CaughtUp { reader, connection, label, log_size })
+        Ok(CaughtUp { reader: reading.reader, connection, label, log_size })
     }
 
-    /// Starts over if the log no longer has the last record that was read.
-    async fn check_place(&mut self, label: Label) -> Result<(), Fault> {
+    /// Starts over if NATS has lost the last record that was read. Its limits may have removed that, which is no loss.
+    async fn check_place(&mut self) -> Result<(), Fault> {
         let Place { sequence, .. } = self.place;
-        if sequence > 0 && self.store.place_of(sequence).await? != Some(self.place) {
-            log::warn!("NATS no longer has the last record that this server has read, so lines may be missing");
-            self.has_found_loss |= LOG.info(&self.store.client).await?.state.first_seq <= sequence;
-            self.place.sequence = 0;
+        if sequence == 0 {
+            return Ok(());
         }
-        if self.first_id != label.first_id {
-            self.first_id = label.first_id;
-            self.last_id = self.last_id.max(label.first_id);
-            self.tell(News::Trimmed(label.first_id));
+        let is_lost = match self.store.place_of(sequence).await? {
+            Some(place) => place != self.place,
+            None => LOG.info(&self.store.client).await?.state.last_seq < sequence,
+        };
+        if is_lost {
+            log::warn!("NATS has lost records of the chat; the members of this server take their names again");
+            self.has_found_loss = true;
+            self.place.sequence = 0;
         }
         Ok(())
     }
@@ -78,10 +87,15 @@ impl Link {
     async fn find_end(&mut self) -> Result<u64, Fault> {
         let end = LOG.info(&self.store.client).await?.state.last_seq;
         let is_missing = end > self.place.sequence && self.store.place_of(end).await?.is_none();
-        if !is_missing && !self.has_found_loss {
+        let record = if is_missing || self.has_found_loss {
+            Record::new(self.store.server, 0, Body::Lost(self.last_id))
+        } else if end == 0 {
+            // Ids begin here, and a session with an earlier one is told of a gap. Every server writes the same.
+            Record::new(0, 1, Body::Lost(0))
+        } else {
             return Ok(end);
-        }
-        self.store.put(Record::new(self.store.server, 0, Body::Lost(self.last_id)), None).await?;
+        };
+        self.store.put(record, None).await?;
         self.has_found_loss = false;
         Ok(LOG.info(&self.store.client).await?.state.last_seq)
     }
@@ -101,20 +115,39 @@ impl Link {
         next.filter(|_| !self.orders.is_closed()).ok_or("a record has not arrived")?
     }
 
-    /// The stream of names has the last word where the log's limits, or a loss, have made the two differ.
-    fn correct_names(&mut self, claims: Vec<Record>, mut settled: BTreeSet<Arc<str>>) {
-        // Storing those again announces what has become of them.
-        let proposed = self.proposals.values().filter(|(record, _)| matches!(record.body, Body::Name(_)));
-        settled.extend(proposed.map(|(_, expected)| expected.key.clone()));
-        let key_of =
-            |record: &Record| if let Body::Name(change) = &record.body { Some(change.key.clone()) } else { None };
-        let held: BTreeSet<_> = claims.iter().filter_map(key_of).collect();
-        let gone = self.names.iter().filter(|(key, _)| !held.contains(*key));
-        let releases: Vec<_> = gone.map(|(key, claim)| self.release_of(key, claim)).collect();
-        for record in releases.into_iter().chain(claims) {
-            if key_of(&record).is_some_and(|key| !settled.contains(&key)) {
-                self.on_name(self.last_id, record);
+    async fn read_up_to(&mut self, end: u64, reading: &mut Reading) -> Result<(), Fault> {
+        while self.place.sequence < end {
+            let (place, record) = self.next_record(&mut reading.reader).await?;
+            if self.store.client.connection() != Some(reading.connection) {
+                return Err("the connection was lost".into());
             }
+            let key = record.as_ref().and_then(key_of).filter(|_| place.sequence > reading.start).cloned();
+            let before = key.as_ref().map(|key| self.names.get(key).copied());
+            if place.nanos > reading.known_until {
+                self.on_record(place, record);
+            } else if place.sequence >= end {
+                self.place = place;
+            }
+            reading.settled.extend(key.filter(|key| before != Some(self.names.get(key).copied())));
         }
+        Ok(())
     }
+
+    /// Storing those again announces what has become of them.
+    fn proposed_names(&self) -> BTreeSet<Arc<str>> {
+        self.proposals.values().filter_map(|(record, _)| key_of(record)).cloned().collect()
+    }
+
+    /// The records that would make the names agree with `claims`, which have the last word.
+    fn differences(&self, claims: &[Record], settled: &BTreeSet<Arc<str>>) -> Vec<Record> {
+        let held: BTreeSet<_> = claims.iter().filter_map(key_of).collect();
+        let gone = self.names.iter().filter(|(key, _)| !held.contains(key));
+        let is_new = |claim: &&Record| key_of(claim).and_then(|key| self.names.get(key)).copied() != Claim::of(claim);
+        let all = gone.map(|(key, claim)| self.release_of(key, claim)).chain(claims.iter().filter(is_new).cloned());
+        all.filter(|record| key_of(record).is_some_and(|key| !settled.contains(key))).collect()
+    }
+}
+
+fn key_of(record: &Record) -> Option<&Arc<str>> {
+    if let Body::Name(change) = &record.body { Some(&change.key) } else { None }
 }

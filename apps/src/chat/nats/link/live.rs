@@ -30,7 +30,8 @@ enum Done {
     Put(u64, Put),
     /// The log's last sequence number, for that many syncs.
     End(u64, usize),
-    Chores,
+    /// With how many of the old private texts have been removed.
+    Chores(usize),
 }
 
 pub struct Live<'a> {
@@ -53,8 +54,8 @@ pub struct Live<'a> {
     /// Those that wait for a hold to end, or for another try.
     held: Vec<u64>,
     puts: usize,
-    /// Those that JetStream has answered, by the sequence number that settles them, and whether that is a conflict.
-    due: BTreeSet<(u64, u64, bool)>,
+    /// Those that JetStream has answered, by the sequence number that settles them.
+    due: BTreeSet<(u64, u64)>,
 }
 
 impl<'a> Live<'a> {
@@ -124,12 +125,9 @@ impl<'a> Live<'a> {
     fn settle(&mut self) -> Result<(), Fault> {
         self.check_trust()?;
         let sequence = self.link.place.sequence;
-        while let Some(&(_, ticket, is_conflict)) = self.due.first().filter(|due| due.0 <= sequence) {
+        while let Some(&(_, ticket)) = self.due.first().filter(|(due, _)| *due <= sequence) {
             self.due.pop_first();
-            if is_conflict && self.link.proposals.get(&ticket).is_some_and(|(_, expected)| self.link.holds(expected)) {
-                return Err("a name is not as the log says".into());
-            }
-            self.link.finish(ticket, if is_conflict { Outcome::Conflict } else { Outcome::Done });
+            self.finish_unseen(ticket)?;
         }
         while let Some((ticket, _)) = self.link.syncs.pop_front_if(|(_, end)| end.is_some_and(|end| end <= sequence)) {
             self.link.tell(News::Reached(self.link.last_id));
@@ -144,6 +142,15 @@ impl<'a> Live<'a> {
         }
         self.link.flush();
         Ok(())
+    }
+
+    /// The log has passed the ticket's place. If it is still open, its record was not there to be read.
+    fn finish_unseen(&mut self, ticket: u64) -> Result<(), Fault> {
+        let Some((record, expected)) = self.link.proposals.get(&ticket) else { return Ok(()) };
+        let is_name = matches!(record.body, Body::Name(_));
+        let is_out_of_date = is_name && self.link.holds(expected);
+        self.link.finish(ticket, if is_name { Outcome::Conflict } else { Outcome::Done });
+        if is_out_of_date { Err("a name is not as the log says".into()) } else { Ok(()) }
     }
 
     fn start_puts(&mut self) {
@@ -227,7 +234,10 @@ impl<'a> Live<'a> {
                     *sequence = Some(end);
                 }
             }
-            Done::Chores => self.has_chores_under_way = false,
+            Done::Chores(removed) => {
+                self.has_chores_under_way = false;
+                self.link.old_private.drain(..removed);
+            }
         }
         Ok(())
     }
@@ -235,8 +245,7 @@ impl<'a> Live<'a> {
     fn on_put(&mut self, ticket: u64, put: Put) {
         let Some((record, _)) = self.link.proposals.get(&ticket) else { return };
         match put {
-            Put::Stored(sequence) => _ = self.due.insert((sequence, ticket, false)),
-            Put::Conflict(sequence) => _ = self.due.insert((sequence, ticket, true)),
+            Put::At(sequence) => _ = self.due.insert((sequence, ticket)),
             Put::Later => self.held.push(ticket),
             // A member cannot be refused its leaving.
             Put::Refused(why) if matches!(record.body, Body::Name(NameChange { holder: None, .. })) => {
@@ -279,15 +288,15 @@ impl<'a> Live<'a> {
         let release = self.link.release_names(move |server| dead.contains(&server));
         let is_time = since_1970(SystemTime::now()) > self.old_private_end;
         // A server that comes back checks its last record, and would take that one's removal for a loss.
-        let is_due = |sequence: &mut u64| is_time && *sequence < self.link.place.sequence;
-        let expired: Vec<_> = self.link.old_private.extract_if(.., is_due).take(MOST_AT_ONCE).collect();
+        let is_due = |sequence: &u64| is_time && *sequence < self.link.place.sequence;
+        let expired: Vec<_> = self.link.old_private.iter().copied().take_while(is_due).take(MOST_AT_ONCE).collect();
         let store = self.link.store.clone();
         self.tasks.push(Box::pin(async move {
             release.await?;
-            for sequence in expired {
+            for &sequence in &expired {
                 store.delete(&LOG, sequence).await?;
             }
-            Ok(Done::Chores)
+            Ok(Done::Chores(expired.len()))
         }));
     }
 

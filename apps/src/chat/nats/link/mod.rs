@@ -12,10 +12,10 @@ mod state;
 
 pub use state::{Link, ToHub};
 
-use super::client::Fault;
+use super::client::{Fault, PATIENCE};
 use super::event::News;
 use live::Live;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
@@ -27,8 +27,15 @@ impl Link {
     pub async fn run(mut self) {
         let heartbeats = tokio::spawn(signals::send_heartbeats(self.store.client.clone(), self.store.server));
         let mut is_down = false;
+        let mut last_move = Instant::now();
         loop {
-            match self.catch_up().await {
+            let hold = signals::hold_others(self.store.client.clone(), self.store.server, self.place.sequence);
+            let was_live = self.has_been_up && !is_down;
+            let caught_up = tokio::select! {
+                caught_up = self.catch_up() => caught_up,
+                never = hold, if was_live => never,
+            };
+            match caught_up {
                 Ok(caught_up) => {
                     if std::mem::take(&mut is_down) {
                         log::warn!("NATS is back");
@@ -37,7 +44,14 @@ impl Link {
                     let Err(fault) = Live::run(&mut self, caught_up).await else { break };
                     log::info!("reading from NATS anew: {:?}", fault.to_string());
                 }
-                Err(fault) => self.on_outage(&fault, std::mem::replace(&mut is_down, true)),
+                Err(fault) => {
+                    self.on_outage(&fault, std::mem::replace(&mut is_down, true));
+                    // A node that is cut off from the others still answers pings.
+                    if last_move.elapsed() > PATIENCE {
+                        self.store.client.move_to_another_node().await;
+                        last_move = Instant::now();
+                    }
+                }
             }
             self.flush();
             sleep(RETRY_DELAY).await;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// From this much that its members have not taken, a server asks their speakers to wait.
 const BEHIND: usize = 128 * KIB;
 /// What a server has said holds for this long, so that one that has stopped holds nobody up.
-const LONGEST_HOLD: Duration = Duration::from_secs(2);
+pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// How many records a server may be behind the others. The log must still have them all, whatever their rooms.
 const WINDOW: std::ops::RangeInclusive<u64> = 8..=512;
 const LARGEST_RECORD: u64 = 24 * KIB as u64;
@@ -43,7 +43,7 @@ impl Pace {
     }
 
     pub fn is_ahead(&self, sequence: u64) -> bool {
-        self.places.values().any(|(place, _)| place + self.window < sequence)
+        self.places.values().any(|(place, _)| place.saturating_add(self.window) < sequence)
     }
 
     pub fn holds(&self, readers: &Readers) -> bool {

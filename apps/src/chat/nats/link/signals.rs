@@ -1,5 +1,6 @@
 //! What servers tell each other outside the log. None of it is stored, and any of it may be lost.
 
+use super::pace::LONGEST_HOLD;
 use super::peers::HEARTBEAT;
 use crate::chat::nats::client::{Client, Fault, PATIENCE};
 use crate::chat::nats::record::Readers;
@@ -45,4 +46,13 @@ pub async fn send_heartbeats(client: Client, server: u64) {
         Signal::Alive(server).send_soon(&client);
         tokio::time::sleep(HEARTBEAT).await;
     }
+}
+
+/// Keeps a flood from running away while this server catches up, but not for long. It never returns.
+pub async fn hold_others<T>(client: Client, server: u64, sequence: u64) -> T {
+    for _ in 0..8 {
+        Signal::At { server, sequence }.send_soon(&client);
+        tokio::time::sleep(LONGEST_HOLD / 4).await;
+    }
+    std::future::pending().await
 }

@@ -33,6 +33,13 @@ pub struct Claim {
     pub ticket: u64,
 }
 
+impl Claim {
+    pub fn of(record: &Record) -> Option<Self> {
+        let Body::Name(NameChange { holder: Some(_), revision, .. }) = record.body else { return None };
+        Some(Self { revision, server: record.server, ticket: record.ticket })
+    }
+}
+
 pub struct Link {
     pub(super) store: Store,
     pub(super) limits: HistoryLimits,
@@ -42,7 +49,7 @@ pub struct Link {
     backlog: Counter,
     /// The parts of that.
     pub(super) backlogs: BTreeMap<Readers, Counter>,
-    /// When the log was made, in microseconds.
+    /// What the ids of format 1 count from.
     pub(super) first_id: u64,
     /// That of the last record that has been read.
     pub(super) place: Place,
@@ -188,10 +195,9 @@ impl Link {
     }
 
     pub(super) fn on_name(&mut self, id: u64, record: Record) {
-        let Body::Name(NameChange { key, holder, revision, .. }) = &record.body else { return };
-        let claim = Claim { revision: *revision, server: record.server, ticket: record.ticket };
-        let is_change = match holder {
-            Some(_) => self.names.insert(key.clone(), claim) != Some(claim),
+        let Body::Name(NameChange { key, revision, .. }) = &record.body else { return };
+        let is_change = match Claim::of(&record) {
+            Some(claim) => self.names.insert(key.clone(), claim) != Some(claim),
             None => {
                 self.names.get(key).is_some_and(|claim| claim.revision == *revision) && self.names.remove(key).is_some()
             }
