@@ -172,3 +172,26 @@ fn a_change_of_a_name_whose_last_claim_nats_has_lost_is_made_all_the_same() {
     ann.hears("* you are now in attic");
     nats.chat(&[]).member("bob").asks("/rooms", "* rooms: attic (1), lobby (1)");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_leave_that_another_server_announces_first_has_that_place() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let bob = server.member("bob");
+    // His own server cannot free his name now.
+    let mut config = stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"].take();
+    config["deny_delete"] = true.into();
+    api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT_NAMES", config);
+    bob.send("/msg ann bye\n/quit\n");
+    ann.hears("* bob joined\n[bob] bye");
+    news(&mut ann);
+
+    let release = json!({ "key": "bob", "holder": null, "revision": 2 });
+    server.signal(libc::SIGSTOP);
+    append(&nats, "state.names.3", json!({ "format": 2, "server": 7, "ticket": 0, "body": { "name": release } }));
+    append(&nats, &format!("lines.room.{LOBBY}"), lines(2, 1, json!({ "room": "lobby" }), json!(null), &["later"]));
+    server.signal(libc::SIGCONT);
+    ann.hears("* bob left\nlater");
+}

@@ -18,7 +18,7 @@ pub const PATIENCE: Duration = Duration::from_secs(4);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(200);
-const MOST_MOVES: usize = 5;
+const MOST_MOVES: usize = 10;
 /// JetStream's errors that say "not now": it has no leader, is busy, or is storing a record with the same id.
 const PASSING_ERRORS: [u64; 4] = [10008, 10118, 10158, 10167];
 
@@ -102,12 +102,18 @@ impl Client {
 
     /// async-nats chooses at random, so it can take a few tries.
     pub async fn move_to_another_node(&self) {
+        if !self.is_cluster() || self.connection().is_none() {
+            return;
+        }
         let node = self.core.server_info().server_id;
         for _ in 0..MOST_MOVES {
-            if self.is_cluster() && self.connection().is_some() && self.core.server_info().server_id == node {
+            if self.connection().is_some() {
+                if self.core.server_info().server_id != node {
+                    return;
+                }
                 let _ = self.core.force_reconnect().await;
-                tokio::time::sleep(RECONNECT_DELAY).await;
             }
+            tokio::time::sleep(RECONNECT_DELAY).await;
         }
     }
 

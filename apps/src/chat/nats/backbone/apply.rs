@@ -48,6 +48,16 @@ impl Backbone {
         self.waits.remove_entry(&self.tickets.remove(&ticket)?)
     }
 
+    /// Another server can announce a member's leaving first. It must then have the same place here as there.
+    fn take_leave(&mut self, key: &str) -> Option<(MemberId, Wait)> {
+        let member = self.claims.get(key)?.member;
+        if !matches!(self.waits.get(&member)?, Wait::Record { change: Change::Leave | Change::Quit, .. }) {
+            return None;
+        }
+        let (&ticket, _) = self.tickets.iter().find(|(_, waiting)| **waiting == member)?;
+        self.take_wait(ticket)
+    }
+
     fn finish(&mut self, member: MemberId, wait: Wait, outcome: Outcome) -> Option<Finished> {
         match (wait, outcome) {
             (Wait::Reclaim { is_for_speech: true, .. }, Outcome::Refused(why)) => {
@@ -73,6 +83,9 @@ impl Backbone {
         match body {
             Body::Name(mut change) => {
                 chat.history.advance_to(id);
+                if waiting.is_none() && change.holder.is_none() {
+                    waiting = self.take_leave(&change.key);
+                }
                 // The member's own request knows more than the record does, such as where a session goes on.
                 let own = match &mut waiting {
                     Some((member, Wait::Record { change, .. })) => {

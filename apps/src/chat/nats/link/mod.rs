@@ -27,7 +27,7 @@ impl Link {
     pub async fn run(mut self) {
         let heartbeats = tokio::spawn(signals::send_heartbeats(self.store.client.clone(), self.store.server));
         let mut is_down = false;
-        let mut last_move = Instant::now();
+        let mut last_move: Option<Instant> = None;
         loop {
             let hold = signals::hold_others(self.store.client.clone(), self.store.server, self.place.sequence);
             let was_live = self.has_been_up && !is_down;
@@ -44,16 +44,14 @@ impl Link {
                     let Err(fault) = Live::run(&mut self, caught_up).await else { break };
                     log::info!("reading from NATS anew: {:?}", fault.to_string());
                 }
-                Err(fault) => {
-                    self.on_outage(&fault, std::mem::replace(&mut is_down, true));
-                    // A node that is cut off from the others still answers pings.
-                    if last_move.elapsed() > PATIENCE {
-                        self.store.client.move_to_another_node().await;
-                        last_move = Instant::now();
-                    }
-                }
+                Err(fault) => self.on_outage(&fault, std::mem::replace(&mut is_down, true)),
             }
             self.flush();
+            // A node that is cut off from the others still answers pings.
+            if last_move.is_none_or(|last| last.elapsed() > PATIENCE) {
+                self.store.client.move_to_another_node().await;
+                last_move = Some(Instant::now());
+            }
             sleep(RETRY_DELAY).await;
             if self.orders.is_closed() {
                 return;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this many heartbeats without one of its own, a server is dead.
 const DEAD: u32 = 6;
-/// In a cluster it must have time to leave a hung node for another.
-const DEAD_IN_CLUSTER: u32 = 12;
+/// In a cluster it must have time to leave a node that hangs or is cut off for another.
+const DEAD_IN_CLUSTER: u32 = 15;
 /// After this many, its chores go to the next.
 const LATE: u32 = 3;
 
