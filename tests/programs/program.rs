@@ -25,15 +25,15 @@ fn program(name: &str, native: &str, args: &[&str]) -> Command {
 }
 
 pub fn echo(args: &[&str]) -> Command {
-    program("maypole-echo", env!("CARGO_BIN_EXE_program-echo"), args)
+    program("program-echo", env!("CARGO_BIN_EXE_program-echo"), args)
 }
 
 pub fn chat(args: &[&str]) -> Command {
-    program("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &[&["serve"], args].concat())
+    program("program-chat", env!("CARGO_BIN_EXE_program-chat"), &[&["serve"], args].concat())
 }
 
 pub fn join(address: impl ToString, name: &str) -> Command {
-    program("maypole-chat", env!("CARGO_BIN_EXE_program-chat"), &["join", &address.to_string(), "--name", name])
+    program("program-chat", env!("CARGO_BIN_EXE_program-chat"), &["join", &address.to_string(), "--name", name])
 }
 
 /// Wine 8 can trip over a thread that starts or ends as its program exits. Then it adds a line to stderr, or hangs
