@@ -39,6 +39,10 @@ impl Decode {
 }
 
 impl Layer for Decode {
+    fn name(&self) -> &'static str {
+        "cannot read the input"
+    }
+
     fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
         link.deliver(self.text_of(input, false)?.as_bytes());
         Ok(input.len())
