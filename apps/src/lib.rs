@@ -5,7 +5,7 @@
 #[doc(hidden)]
 pub mod chat;
 mod hangup;
-mod program;
+pub mod program;
 #[doc(hidden)]
 pub mod server;
 mod stderr;

@@ -3,6 +3,7 @@
 use crate::stderr;
 use std::process::ExitCode;
 
+/// Runs `work` with a log on stderr. An error is printed, and gives the exit code 1.
 pub fn run(work: impl FnOnce() -> maypole::Result) -> ExitCode {
     // Not as a default, which any `RUST_LOG` would replace, even one that is empty or meant for another program.
     let mut logger = env_logger::Builder::new();

@@ -43,6 +43,8 @@ pub enum Work {
     UdpBurst,
     ProxySmall,
     File,
+    FlightSmall,
+    FlightChat,
     RecordSmall,
     RecordChat,
 }

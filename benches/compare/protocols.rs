@@ -1,4 +1,4 @@
-//! The shipped programs and examples on each protocol, beside one peer each, and with and without `--record`.
+//! The shipped programs and examples on each protocol, beside one peer each, and with and without a recording.
 //! As in `servers.rs`, all share one core.
 
 use super::cli::{Flags, Work};
@@ -37,7 +37,7 @@ const PROTOCOLS: [(Work, &str, &str); 13] = [
     (Work::ProxySmall, "as `small`, through a proxy", "HAProxy"),
     (Work::File, "1 MiB of a cached file", "sendfile by hand"),
 ];
-const RECORDINGS: [Work; 2] = [Work::RecordSmall, Work::RecordChat];
+const RECORDINGS: [Work; 4] = [Work::FlightSmall, Work::FlightChat, Work::RecordSmall, Work::RecordChat];
 
 pub fn works() -> impl Iterator<Item = Work> {
     PROTOCOLS.iter().map(|(work, ..)| *work).chain(RECORDINGS)
@@ -102,8 +102,8 @@ fn add_ours(command: &mut Command, work: Work, place: &Place) {
         Work::UdpCrowd | Work::UdpBurst => command.arg(echo).args(["--listen", address, "--udp", address]),
         Work::ProxySmall => command.arg(EXAMPLES.join("proxy")).args([address, &place.upstream]),
         Work::File => command.arg(EXAMPLES.join("send_file")).args([FILE, address]),
-        Work::RecordSmall => command.arg(echo).args(["--listen", address]),
-        Work::RecordChat => command.arg(chat).args(["serve", "--listen", address]),
+        Work::FlightSmall | Work::RecordSmall => command.arg(echo).args(["--listen", address]),
+        Work::FlightChat | Work::RecordChat => command.arg(chat).args(["serve", "--listen", address]),
         _ => unreachable!("{} is no protocol", work.name()),
     };
 }
@@ -130,8 +130,8 @@ fn add_peer(command: &mut Command, work: Work, place: &Place) -> Result {
 /// The work whose load a server gets.
 fn load_of(work: Work, is_first: bool) -> Work {
     match work {
-        Work::ProxySmall | Work::RecordSmall => Work::Small,
-        Work::RecordChat => Work::Chat,
+        Work::ProxySmall | Work::FlightSmall | Work::RecordSmall => Work::Small,
+        Work::FlightChat | Work::RecordChat => Work::Chat,
         Work::WsChat if !is_first => Work::Chat,
         _ => work,
     }
@@ -170,7 +170,8 @@ pub fn compare(work: Work, flags: &Flags) -> Result<Row> {
                 add_peer(&mut command, work, &place)?;
             }
             if is_first && is_recording {
-                command.arg("--record").arg(folder.path().join("run.rec"));
+                let is_flight = matches!(work, Work::FlightSmall | Work::FlightChat);
+                command.arg(if is_flight { "--flight-recorder" } else { "--record" }).arg(folder.path().join("run"));
                 command.env_remove("RUST_LOG").stderr(fs::File::create(&log)?);
             }
             let server = (Running(command.stdout(Stdio::null()).spawn()?), port);

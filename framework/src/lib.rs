@@ -36,7 +36,7 @@
 //! - A [`Group`] runs a loop on each core.
 //! - [`EventLoop::pump`] runs a loop inside the main loop of a game or a GUI.
 //! - The module `sim`, behind the feature of that name, tests handlers in a simulated network.
-//! - With the feature `record`, a [`Builder`] records a real run, and replays it offline.
+//! - With the feature `record`, a [`Builder`] keeps the last minutes of a real run, and replays them offline.
 //! - [`Stats`], [`EventLoop::dump`] and [`Builder::slow_callback`] show what a loop is doing.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults, and a [`MemoryBudget`] limits whole loops.
 //!
@@ -48,6 +48,8 @@ mod buffer;
 mod driver;
 mod event_loop;
 mod mailbox;
+#[cfg(feature = "record")]
+pub mod recording;
 mod runtime;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -67,7 +69,7 @@ pub use driver::{Interface, Pipe, Signal};
 pub use event_loop::builder::Builder;
 pub use event_loop::embedding::Status;
 pub use event_loop::group::Group;
-pub use event_loop::{EventLoop, ShutdownCause};
+pub use event_loop::{EventLoop, ShutdownCause, is_replaying};
 pub use mailbox::address::{Address, SendError};
 pub use runtime::context::{Context, Scope};
 pub use runtime::diagnostics::Stats;

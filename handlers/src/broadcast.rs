@@ -12,6 +12,7 @@ const SKIP_HARD_LIMIT: usize = 64 * KIB * KIB;
 
 /// What a [`Broadcast`] does when a member reads more slowly than messages are sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum SlowMember {
     /// Applies backpressure: pauses the senders while the member's write queue is over its
@@ -63,6 +64,7 @@ struct Skipped {
 /// }
 /// ```
 #[derive(Debug, Clone)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 pub struct Broadcast {
     members: Vec<StreamId>,
     /// Where each is in `members`.

@@ -24,4 +24,8 @@ impl Handler for Echo {
         cx.send_to(socket, from, data);
         Ok(())
     }
+
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-const FOLDERS: [&str; 10] =
-    ["base", "buffer", "driver", "sync", "mailbox", "stream", "source", "runtime", "event_loop", "sim"];
+const FOLDERS: [&str; 11] =
+    ["base", "buffer", "driver", "sync", "recording", "mailbox", "stream", "source", "runtime", "event_loop", "sim"];
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());

@@ -12,6 +12,8 @@ mod diagnostics;
 mod draining;
 mod embedding;
 mod files;
+mod flight;
+mod flight_folder;
 mod foreign;
 mod framing;
 mod futures;

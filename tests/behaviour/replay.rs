@@ -418,14 +418,6 @@ fn a_panic_that_aborts_leaves_its_events_in_the_file() {
     assert!(events.contains(&format!("Read(stream 1, {:?})", b"one")), "{events:?}");
 }
 
-#[test]
-fn a_group_of_several_loops_is_refused_before_a_file_is_made() {
-    let (_folder, path) = new_path();
-    let error = EventLoop::builder().record(&path).build_group(2).unwrap_err();
-    assert_eq!(error.to_string(), "a group of 2 loops cannot be recorded or replayed; use one loop");
-    assert!(!path.exists());
-}
-
 /// It changes each byte by a key that is new in each run.
 struct Scrambler(u8);
 
@@ -483,5 +475,20 @@ fn a_changed_program_that_cannot_be_replayed_to_the_end_is_an_error() {
         let builder = EventLoop::builder().replay_with(&path, &ReplayOptions::new().check_output(checks));
         let error = run(builder, answering(|cx, _, _| cx.end_recording("it asks a database"))).0.unwrap_err();
         assert!(error.to_string().ends_with("at event 3, in Probe::on_read: it asks a database"), "{error}");
+    }
+}
+
+#[test]
+fn a_replay_notices_a_reader_that_gives_other_bytes() {
+    let (_folder, path) = new_path();
+    let same = answering(|cx, stream, data| cx.write_from(stream, io::Cursor::new(data.to_vec())));
+    run(EventLoop::builder().record(&path), same.clone()).0.unwrap();
+    run(EventLoop::builder().replay(&path), same).0.unwrap();
+    for other in [
+        answering(|cx, stream, _| cx.write_from(stream, &b"one"[..])),
+        answering(|cx, stream, _| cx.write_from(stream, &b"one more"[..])),
+    ] {
+        let error = run(EventLoop::builder().replay(&path), other).0.unwrap_err();
+        assert!(error.kind() == ErrorKind::ReplayDiffers && error.to_string().contains("a file or reader"), "{error}");
     }
 }

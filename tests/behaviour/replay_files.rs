@@ -43,7 +43,7 @@ fn any_damaged_byte_and_any_foreign_file_is_an_error() {
         let error = replay(&bytes).0.unwrap_err().to_string();
         let expected = match at {
             0..18 => "it is not a maypole recording",
-            18..22 => "and this release reads formats 1 to 3",
+            18..22 => "and this release reads formats 1 to 4",
             _ => "it is damaged in the block at byte",
         };
         assert!(error.contains(expected), "{at}: {error}");

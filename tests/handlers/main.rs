@@ -5,6 +5,7 @@
 
 mod broadcast;
 mod file_watching;
+mod flight;
 mod http;
 mod hyper;
 mod metrics;

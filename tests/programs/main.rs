@@ -7,6 +7,8 @@ mod chat_nats;
 mod emulator;
 mod examples;
 mod flags;
+#[cfg(unix)] // As for `stopping`.
+mod flight;
 mod join;
 mod join_session;
 #[cfg(unix)] // Windows has no ptys.

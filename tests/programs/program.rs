@@ -32,6 +32,11 @@ pub fn chat(args: &[&str]) -> Command {
     program("program-chat", env!("CARGO_BIN_EXE_program-chat"), &[&["serve"], args].concat())
 }
 
+#[cfg(unix)]
+pub fn reader(args: &[&str]) -> Command {
+    program("program-recording", env!("CARGO_BIN_EXE_program-recording"), args)
+}
+
 pub fn join(address: impl ToString, name: &str) -> Command {
     program("program-chat", env!("CARGO_BIN_EXE_program-chat"), &["join", &address.to_string(), "--name", name])
 }

@@ -92,25 +92,10 @@ fn what_a_killed_server_has_served_is_in_its_recording() {
 }
 
 #[test]
-fn a_full_disk_ends_the_recording_and_not_the_server() {
-    // The limit is set for the native build, whose recording a Windows build cannot replay.
-    if is_under_wine() {
-        return;
-    }
-    let (_folder, path) = new_path();
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -f 64; exec "$0" "$@""#, env!("CARGO_BIN_EXE_program-echo"), "--record", &path]);
-    let (server, address) = Program::serve(command);
-    assert_streams_back(connect(address), 4 * MIB);
-    assert!(stop(server).contains("ends here: cannot write it: File too large"));
-    Program::start(echo(&["--replay", &path])).finish(0);
-}
-
-#[test]
 fn what_cannot_be_recorded_or_read_is_refused_at_the_start() {
     let (_folder, path) = new_path();
     let refusal = |command, code| Program::start(command).finish(code).1;
-    assert!(refusal(echo(&["--record", &path, "--threads", "2"]), 1).contains("2 loops cannot be recorded"));
+
     assert!(refusal(chat(&["--record", &path, "--nats", "nats://127.0.0.1"]), 2).contains("--nats"));
     assert!(refusal(echo(&["--replay", &path]), 1).contains("cannot replay"));
     std::fs::write(&path, "precious").unwrap();

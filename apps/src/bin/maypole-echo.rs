@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use clap::Parser;
-use maypole::{Endpoint, StreamOptions};
+use maypole::{Endpoint, EventLoop, StreamOptions};
 use maypole_apps::{server, values};
 use maypole_handlers::Echo;
 use std::process::ExitCode;
@@ -29,7 +29,7 @@ struct Command {
 
 fn main() -> ExitCode {
     let Command { flags, udp, quic } = Command::parse();
-    server::run(&flags, |server| {
+    server::run(&flags, EventLoop::builder(), |server| {
         let echoes = server.group.each(|_, event_loop| event_loop.spawn(Echo));
         let (udp, quic) = server.udp_places(&udp, &quic);
         // A client that does not read is slowed down and never dropped, even once it has half-closed.

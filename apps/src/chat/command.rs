@@ -1,6 +1,7 @@
 //! What a named member's line asks for.
 
 use super::text::{Name, is_unseen, printable};
+use serde::{Deserialize, Serialize};
 
 pub const HELP: &str = "\
 * /say TEXT       speak, even if the text starts with /
@@ -20,14 +21,14 @@ const USUAL_HISTORY: usize = 20;
 const SLASHES: [char; 3] = ['/', '\\', '／'];
 
 /// How kept lines are to tell when they were said.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Times {
     Utc,
     Unix,
 }
 
 /// Every text in one is printable.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     Say(String),
     Me(String),

@@ -7,6 +7,7 @@ use super::text::RoomKey;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +16,7 @@ const LINE_OVERHEAD: usize = 192;
 const LOG_OVERHEAD: usize = 512;
 const PRIVATE_LINES: usize = 200;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum LogKey {
     Room(RoomKey),
     Private(SessionId),
@@ -28,7 +29,7 @@ impl LogKey {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Line {
     pub id: u64,
     /// Since 1970.
@@ -64,7 +65,7 @@ impl Line {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Log {
     lines: VecDeque<Line>,
     /// It has all of its lines after this id.
@@ -72,7 +73,7 @@ struct Log {
 }
 
 /// How much is kept.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct HistoryLimits {
     /// For each room.
     pub lines: usize,
@@ -86,7 +87,7 @@ impl Default for HistoryLimits {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct History {
     limits: HistoryLimits,
     /// None is empty.

@@ -3,13 +3,14 @@
 use super::command::Command;
 use super::history::HistoryLimits;
 use super::member::MemberId;
-use super::message::{Bundle, Credit, HubMail, Load, Request, Run, ShardMail, ToHub, ToShard};
+use super::message::{Bundle, Credit, HubMail, Load, Request, Run, ShardMail, ToHub, ToShard, no_credit};
 use super::nats::{Backbone, Finished};
 use super::rooms::Place;
 use super::rules::{Chat, Member};
 use super::schedule::{Pending, Schedule, Work};
 use maypole::{Address, Context, Error, Handler, Result};
 use maypole_handlers::nats::Servers;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -18,11 +19,12 @@ use std::time::SystemTime;
 const MOST_WORK: usize = 16 * 1024 * 1024;
 
 /// Decides who gets what.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Hub {
     shards: BTreeMap<usize, Address<ToShard>>,
     chat: Chat,
     /// Without it, this server alone gives the lines their order.
+    #[serde(skip)]
     nats: Option<Backbone>,
     schedule: Schedule,
     /// What the shards have been given, and have not written yet.
@@ -92,6 +94,16 @@ impl Handler<ToHub> for Hub {
         for shard in self.shards.values() {
             let _ = shard.send(ToShard(ShardMail::HubStopped));
         }
+        Ok(())
+    }
+
+    // With NATS it takes input from the link's thread, which a recording lacks.
+    fn save_checkpoint(&self, _: &Context<ToHub>) -> Result<Option<Vec<u8>>> {
+        Ok(self.nats.is_none().then(|| postcard::to_stdvec(self)).transpose()?)
+    }
+
+    fn restore_checkpoint(&mut self, _: &mut Context<ToHub>, saved: &[u8]) -> Result {
+        *self = postcard::from_bytes(saved)?;
         Ok(())
     }
 
@@ -212,7 +224,7 @@ impl Hub {
 
     fn tick(&mut self) {
         let finished = self.nats.as_mut().map(|nats| nats.tick(&mut self.chat)).unwrap_or_default();
-        self.finish(Arc::new(()), finished);
+        self.finish(no_credit(), finished);
     }
 
     /// Lets the members that have waited for NATS go on.
@@ -226,7 +238,7 @@ impl Hub {
                 }
             }
             self.bundle(Arc::new((credit, permit)));
-            credit = Arc::new(());
+            credit = no_credit();
             self.enqueue(member);
         }
         self.bundle(credit);

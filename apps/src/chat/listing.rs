@@ -4,6 +4,7 @@
 use super::KIB;
 use super::text::RoomKey;
 use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
 use std::fmt::{Display, Write};
 
 /// A list is broken into notices of this many items, which keeps each under the longest line.
@@ -12,7 +13,7 @@ const ITEMS_PER_LINE: usize = 20;
 pub(super) const PAGE_SIZE: usize = 16 * KIB;
 
 /// A list, and the item with which it goes on.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Listing {
     /// Those of the asker's room, by their numbers.
     Members(u64),
@@ -26,7 +27,7 @@ pub(super) enum Listing {
 }
 
 /// How kept lines tell when they were said.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Stamps {
     /// For lines of the last 24 hours, whose time leaves no doubt of the day.
     Time,
@@ -37,7 +38,7 @@ pub(super) enum Stamps {
 }
 
 /// The ids after which a session's lines go on.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Position {
     pub room: u64,
     pub private: u64,

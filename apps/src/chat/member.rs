@@ -1,8 +1,9 @@
 //! What a member is known by.
 
 use maypole::StreamId;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum MemberId {
     Local {
         shard: usize,

@@ -5,18 +5,19 @@ use super::listing::Listing;
 use super::sessions::Hello;
 use super::text::{Name, RoomKey};
 use maypole::{Address, MemoryCharge, StreamId};
+use serde::{Deserialize, Serialize};
 use std::fmt::Debug;
 use std::sync::Arc;
 
 /// The hub's message.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ToHub(pub(super) HubMail);
 
 /// A shard's message.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ToShard(pub(super) ShardMail);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum HubMail {
     /// A shard's first word.
     Hello(usize, Address<ToShard>),
@@ -34,7 +35,7 @@ pub(super) enum HubMail {
     Tick,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum ShardMail {
     /// The turn's reads are over.
     SendBatch,
@@ -42,7 +43,7 @@ pub(super) enum ShardMail {
     /// The turn that wrote it is ending.
     Written(Load),
     /// The member has taken a page. The permit keeps it paused until the list is whole.
-    NextPage(StreamId, Listing, Credit),
+    NextPage(StreamId, Listing, #[serde(skip, default = "no_credit")] Credit),
     Released {
         member: StreamId,
         cost: usize,
@@ -53,14 +54,14 @@ pub(super) enum ShardMail {
 }
 
 /// One member's requests in a row.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Run {
     pub member: StreamId,
     pub requests: Vec<Request>,
     pub permit: Permit,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
     Register(Name),
     Hello(Box<Hello>),
@@ -90,7 +91,7 @@ impl Request {
 }
 
 /// How a member gets a room's lines.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Form {
     Plain,
     /// With their ids, for a session.
@@ -98,20 +99,21 @@ pub(super) enum Form {
 }
 
 /// Lines for a room, in each form. A form that no member of the shard takes is empty.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Texts {
     pub plain: String,
     pub numbered: String,
 }
 
 /// What one run means for one shard. The credit goes back when every shard has dropped its clone.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Bundle {
     pub deliveries: Vec<Delivery>,
+    #[serde(skip, default = "no_credit")]
     pub permit: Credit,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Delivery {
     /// To each member of the room, except one.
     Room(RoomKey, Option<StreamId>, Texts),
@@ -126,12 +128,13 @@ pub(super) enum Delivery {
 }
 
 /// Dropping it releases its credit.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Permit {
     pub shard: Address<ToShard>,
     pub member: StreamId,
     pub cost: usize,
     /// For the lines, which no stream holds any longer.
+    #[serde(skip)]
     pub memory: MemoryCharge,
 }
 
@@ -145,8 +148,12 @@ impl Drop for Permit {
 /// What a bundle holds until its members have taken it: a speaker's permit, or a count of what NATS has sent.
 pub(super) type Credit = Arc<dyn Debug + Send + Sync>;
 
+pub(super) fn no_credit() -> Credit {
+    Arc::new(())
+}
+
 /// Work that the hub has given a shard. Dropping it tells the hub that it is done.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Load {
     pub hub: Address<ToHub>,
     pub work: usize,

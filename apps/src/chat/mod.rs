@@ -30,7 +30,7 @@ pub use shard::Shard;
 pub use web::{Due, Web};
 
 use crate::{server, values};
-use maypole::{Closed, Endpoint, Error, ErrorKind, Scope, StreamId, StreamOptions};
+use maypole::{Closed, Endpoint, Error, ErrorKind, EventLoop, Scope, StreamId, StreamOptions};
 use maypole_handlers::Broadcast;
 use std::io;
 use std::num::NonZeroU32;
@@ -80,10 +80,12 @@ pub fn serve(mut flags: Flags) -> ExitCode {
     if !flags.web.is_empty() {
         flags.server.allow_other_output_than_in_format_1();
     }
-    server::run(&flags.server, |server| {
+    server::run(&flags.server, Shard::add_encodings(EventLoop::builder()), |server| {
         let bytes = HistoryLimits::default().bytes.min(server.memory_limit() / 16);
         let limits = HistoryLimits { lines: flags.history, bytes };
-        let hub = match flags.nats.servers()? {
+        // A replay has what the hub said, and does not run it.
+        let servers = if flags.server.is_replay() { None } else { flags.nats.servers()? };
+        let hub = match servers {
             Some(servers) => Hub::with_nats(&servers, limits)?,
             None => Hub::new(limits),
         };

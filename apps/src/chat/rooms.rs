@@ -5,6 +5,7 @@ use super::member::MemberId;
 use super::message::{Delivery, Form, Texts};
 use super::text::{Name, RoomKey};
 use maypole::StreamId;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Work is counted in bytes that a broadcast writes. This is what each write costs besides.
@@ -14,7 +15,7 @@ const DIRECT_WORK: usize = 4096;
 const DIRECT_WORK_PER_BYTE: usize = 16;
 
 /// Deliveries that are yet to be sent.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Outgoing {
     /// With the work that they are.
     by_shard: BTreeMap<usize, (Vec<Delivery>, usize)>,
@@ -90,7 +91,7 @@ impl Outgoing {
 }
 
 /// How many members of a room get its lines on one shard, in each form.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Listeners {
     plain: usize,
     numbered: usize,
@@ -102,7 +103,7 @@ impl Listeners {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Room {
     /// As its first member spelled it.
     name: Name,
@@ -119,7 +120,7 @@ impl Room {
 }
 
 /// Where a member is.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Place {
     /// As those who are there know it.
     pub room: Name,
@@ -129,7 +130,7 @@ pub(super) struct Place {
 }
 
 /// A room exists while it has members. The lobby always does.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Rooms {
     pub lobby: Name,
     pub outgoing: Outgoing,

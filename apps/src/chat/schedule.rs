@@ -6,11 +6,12 @@
 use super::member::MemberId;
 use super::message::{Permit, Request};
 use super::text::RoomKey;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 /// What a request makes the hub write.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Work {
     /// A line for one member.
     Direct,
@@ -21,14 +22,14 @@ pub(super) enum Work {
 }
 
 /// One member's requests in a row, which share a permit.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Pending {
     pub requests: VecDeque<Request>,
     pub permit: Arc<Permit>,
 }
 
 /// A member with requests is in one queue, that of its first request, unless it waits for NATS.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Schedule {
     requests: BTreeMap<MemberId, VecDeque<Pending>>,
     queues: BTreeMap<Work, VecDeque<MemberId>>,

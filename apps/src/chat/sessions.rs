@@ -25,7 +25,7 @@ pub(super) struct Session {
 }
 
 /// `/hello TOKEN NAME ROOM [ID]`, in place of a name.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
     pub session: SessionId,
     pub name: Name,
@@ -78,7 +78,7 @@ pub(super) fn parse_send(line: &str) -> Option<(u64, Result<Command, String>)> {
     Some((number, command))
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct State {
     start: u64,
     presence: Presence,
@@ -87,14 +87,14 @@ struct State {
     said: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 enum Presence {
     Here(MemberId),
     /// With its place among those who are.
     Away(u64),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Sessions {
     by_id: BTreeMap<SessionId, State>,
     /// The longest away first.

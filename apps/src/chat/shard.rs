@@ -6,8 +6,9 @@ use super::message::{Bundle, Credit, Delivery, Form, HubMail, Permit, Request, R
 use super::sessions::{self, Hello, LINE_SLACK};
 use super::telnet::{self, LONGEST_LINE, TelnetLines};
 use super::text::{Name, RoomKey};
+use serde::{Deserialize, Serialize};
 
-use maypole::{Address, Closed, Error, Handler, ListenerId, MemoryCharge, Result, Scope, StreamId};
+use maypole::{Address, Builder, Closed, Error, Handler, ListenerId, MemoryCharge, Result, Scope, StreamId};
 use maypole_handlers::Broadcast;
 use maypole_handlers::websocket::WebSocket;
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 type Context<'a> = maypole::Context<'a, ToShard>;
 
 /// The state of each stream.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Member {
     /// `None` until it has a name.
     form: Option<Form>,
@@ -27,14 +28,14 @@ struct Member {
 }
 
 /// The members of one room that get its lines.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct Room {
     plain: Broadcast,
     numbered: Broadcast,
 }
 
 /// Serves whatever chat clients it is given.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Shard {
     index: usize,
     hub: Address<ToHub>,
@@ -131,6 +132,15 @@ impl Handler<ToShard> for Shard {
         Ok(())
     }
 
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(postcard::to_stdvec(self)?))
+    }
+
+    fn restore_checkpoint(&mut self, _: &mut Context, saved: &[u8]) -> Result {
+        *self = postcard::from_bytes(saved)?;
+        Ok(())
+    }
+
     // Credit bounds it, and a refused release would pause a speaker for ever.
     fn mailbox_limit(&self) -> usize {
         usize::MAX
@@ -141,6 +151,11 @@ impl Shard {
     /// Each shard of a hub needs an index of its own.
     pub fn new(index: usize, hub: Address<ToHub>) -> Self {
         Self { index, hub, rooms: BTreeMap::new(), batch: Vec::new(), lent: 0 }
+    }
+
+    /// Adds those that a recording of shards and their hub needs.
+    pub fn add_encodings(builder: Builder) -> Builder {
+        builder.record_serde::<ToHub>().record_serde::<ToShard>().record_serde::<Member>()
     }
 
     fn tell_hub(&self, mail: HubMail) {

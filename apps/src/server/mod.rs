@@ -10,7 +10,7 @@ pub use datagrams::UdpPlaces;
 use crate::hangup::OnHangup;
 use crate::{program, systemd, values};
 use maypole::{
-    AddressLimit, ConnectionLimit, Endpoint, Error, ErrorKind, EventLoop, Group, Handle, Handler, ListenOptions,
+    AddressLimit, Builder, ConnectionLimit, Endpoint, Error, ErrorKind, Group, Handle, Handler, ListenOptions,
     MemoryBudget, QuicOptions, Result, Signal, StreamOptions,
 };
 use maypole_handlers::metrics::{self, Metrics};
@@ -85,6 +85,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// Whether the server is only to replay a recording.
+    pub fn is_replay(&self) -> bool {
+        self.recording.is_replay()
+    }
+
     /// For a program that no longer writes what it did when recordings had format 1.
     pub fn allow_other_output_than_in_format_1(&mut self) {
         self.recording.has_other_output = true;
@@ -137,14 +142,14 @@ pub struct Server {
 }
 
 /// Lets `set_up` add handlers and listeners, and then serves clients until a signal says to finish.
-pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>) -> ExitCode {
+pub fn run(flags: &Flags, builder: Builder, set_up: impl FnOnce(&mut Server) -> Result<(), Error>) -> ExitCode {
     program::run(|| {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             log::warn!("cannot raise the limit on open files: {error}");
         }
         let passed = systemd::take_listeners()?;
         let service = systemd::Service::from_env()?;
-        let mut server = Server::new(flags, passed, &service)?;
+        let mut server = Server::new(flags, builder, passed, &service)?;
         let metrics = server.places_named("metrics", flags.metrics.as_slice());
         match set_up(&mut server).and_then(|()| server.serve_metrics(metrics)) {
             // A handler has stopped already, and `run` says why.
@@ -166,7 +171,12 @@ pub fn run(flags: &Flags, set_up: impl FnOnce(&mut Server) -> Result<(), Error>)
 }
 
 impl Server {
-    fn new(flags: &Flags, passed: Vec<systemd::PassedListener>, service: &systemd::Service) -> Result<Self, Error> {
+    fn new(
+        flags: &Flags,
+        builder: Builder,
+        passed: Vec<systemd::PassedListener>,
+        service: &systemd::Service,
+    ) -> Result<Self, Error> {
         let mut options = ListenOptions::new();
         let mut quic = QuicOptions::new();
         if let Some(limit) = flags.max_connections.map(|most| ConnectionLimit::new(most.get())) {
@@ -193,7 +203,7 @@ impl Server {
             let config = Arc::new(certificate.server_config()?);
             options = options.layer(move || Tls::server(config.clone()));
         }
-        let mut builder = EventLoop::builder().grace(flags.grace);
+        let mut builder = builder.grace(flags.grace);
         let budget = flags.memory_limit.0.map(MemoryBudget::new);
         builder = builder.memory_budget(budget.clone().unwrap_or_else(|| MemoryBudget::new(usize::MAX)));
         if flags.stats.is_some() {

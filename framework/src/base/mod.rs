@@ -12,3 +12,5 @@ pub(crate) mod table;
 #[cfg(any(feature = "record", feature = "sim"))]
 pub(crate) mod text;
 pub(crate) mod threading;
+#[cfg(any(feature = "record", feature = "sim"))]
+pub(crate) mod trace;

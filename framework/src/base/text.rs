@@ -9,9 +9,15 @@ pub(crate) struct Preview<'a>(pub &'a [u8]);
 
 impl fmt::Display for Preview<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (start, rest) = self.0.split_at(self.0.len().min(BYTES_SHOWN));
-        write!(f, "{} B \"{}\"{}", self.0.len(), start.escape_ascii(), if rest.is_empty() { "" } else { "…" })
+        preview(self.0.len() as u64, self.0).fmt(f)
     }
+}
+
+/// The same, for `len` bytes of which only the `start` is known.
+pub(crate) fn preview(len: u64, start: &[u8]) -> impl fmt::Display {
+    let start = &start[..start.len().min(BYTES_SHOWN)];
+    let rest = if len > start.len() as u64 { "…" } else { "" };
+    fmt::from_fn(move |f| write!(f, "{len} B \"{}\"{rest}", start.escape_ascii()))
 }
 
 pub(crate) fn escape_controls(text: String) -> String {

@@ -1,6 +1,6 @@
 //! Work that blocks, and so runs on other threads.
 
-use super::{Chunk, SharedDriver};
+use super::{Chunk, ChunkSource, SharedDriver};
 use crate::base::error::{Error, run_guarded};
 use std::any::Any;
 use std::io;
@@ -70,13 +70,14 @@ impl SharedDriver {
     pub fn submit_chunk(
         &self,
         wanted: Weak<Wanted>,
-        work: impl FnOnce() -> Chunk + Send + 'static,
+        source: ChunkSource,
+        read: impl FnOnce(ChunkSource) -> Chunk + Send + 'static,
         deliver: impl FnOnce(Chunk) + Send + 'static,
     ) -> io::Result<()> {
         #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
-            return journal.submit_chunk(wanted, work, deliver);
+            return journal.submit_chunk(wanted, source, read, deliver);
         }
-        self.submit(Job { wanted, run: Box::new(|| deliver(work())) })
+        self.submit(Job { wanted, run: Box::new(|| deliver(read(source))) })
     }
 }

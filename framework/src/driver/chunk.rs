@@ -16,6 +16,15 @@ pub(crate) enum ChunkSource {
     File(File),
 }
 
+impl ChunkSource {
+    pub fn reader(&mut self) -> &mut dyn Read {
+        match self {
+            Self::Reader(reader) => reader,
+            Self::File(file) => file,
+        }
+    }
+}
+
 pub(crate) enum Progress {
     /// These bytes are to be sent next. None at all means the end.
     Read(Vec<u8>),
@@ -35,10 +44,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     pub fn read(mut source: ChunkSource, most: usize) -> Self {
-        let reader: &mut dyn Read = match &mut source {
-            ChunkSource::Reader(reader) => reader,
-            ChunkSource::File(file) => file,
-        };
+        let reader = source.reader();
         let mut bytes = vec![0; most];
         let progress = match catch(|| until_uninterrupted(|| reader.read(&mut bytes))) {
             Ok(Ok(count)) => {

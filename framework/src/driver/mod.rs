@@ -146,6 +146,22 @@ impl SharedDriver {
         false
     }
 
+    pub fn has_stopped_recording(&self) -> bool {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            return journal.has_stopped_recording();
+        }
+        false
+    }
+
+    /// What a layer has made of a tagged write.
+    pub fn note_tagged(&self, encoded: &[u8]) {
+        #[cfg(feature = "record")]
+        if let Some(journal) = self.journal() {
+            journal.note_tagged(encoded);
+        }
+    }
+
     pub fn is_replay(&self) -> bool {
         #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {

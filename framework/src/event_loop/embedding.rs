@@ -155,6 +155,9 @@ impl EventLoop {
         if !is_simulated {
             self.check_not_simulated()?;
         }
+        if self.journal.replays_handlers() {
+            return self.replay_handlers(host).map(|()| Status::Finished);
+        }
         if host.is_some() {
             self.journal.note_host_access("the state that the host lends");
         }

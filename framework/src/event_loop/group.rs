@@ -3,6 +3,7 @@
 use super::EventLoop;
 use super::builder::Builder;
 use crate::base::error::{Error, Result};
+use crate::driver::TimeSource;
 use crate::sync::lull::Board;
 use crate::sync::remote::{Notice, Remote, ShutdownHandle};
 use crossbeam_channel::{Receiver, Sender};
@@ -54,21 +55,17 @@ impl Group {
         if !(1..=MOST_LOOPS).contains(&loops) {
             return Err(Error::invalid(format_args!("a group has 1 to {MOST_LOOPS} loops, not {loops}")));
         }
-        #[cfg(feature = "record")]
-        if loops > 1 && builder.config.journal.is_some() {
-            return Err(Error::unsupported(format_args!(
-                "a group of {loops} loops cannot be recorded or replayed; use one loop"
-            )));
-        }
         let mut builder = builder.clone();
         builder.config.memory = Some(builder.config.memory_budget());
         builder.config.board = Some(Board::default());
+        builder.config.recording.share(loops, &TimeSource::default())?;
         let mut group = Self { first: builder.clone().build()?, workers: Vec::new() };
         let mut remotes = vec![group.first.remote()];
         for index in 1..loops {
             let (commands, taken) = crossbeam_channel::unbounded();
             let (report, built) = crossbeam_channel::bounded(1);
-            let builder = builder.clone();
+            let mut builder = builder.clone();
+            builder.config.recording.set_loop(index);
             let first = remotes[0].clone();
             let thread = thread::Builder::new().name(format!("maypole-{index}"));
             let thread = thread.spawn(move || work(builder, &report, &taken, first));

@@ -29,6 +29,7 @@ use builder::Builder;
 use due::DueFlag;
 use embedding::HostWake;
 use record::JournalHandle;
+pub use record::is_replaying;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -76,12 +77,12 @@ impl EventLoop {
         config: &Config,
         observer: Option<Box<dyn Observer>>,
     ) -> Result<Self, Error> {
-        let (journal, driver, observer) = JournalHandle::open(driver, config, observer)?;
+        let (journal, driver, tape, observer) = JournalHandle::open(driver, config, observer)?;
         let runner = Runner::new(config, observer);
         Ok(Self {
             journal,
             runner,
-            state: State::new(driver, config),
+            state: State::new(driver, tape, config),
             reader: Reader::new(config.limits.read, config.limits.frames),
             host_wake: None,
             due: None,
@@ -177,6 +178,9 @@ impl EventLoop {
 
     fn run_lending(&mut self, host: Option<&mut dyn Any>) -> Result<(), Error> {
         self.check_not_simulated()?;
+        if self.journal.replays_handlers() {
+            return self.replay_handlers(host);
+        }
         let ran =
             self.in_control(|Self { runner, state, reader, .. }| Turn { host, ..Turn::new(runner, state) }.run(reader));
         self.journal.conclude(self.state.is_finished()).unwrap_or(ran)?;

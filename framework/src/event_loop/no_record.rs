@@ -1,18 +1,38 @@
 //! `record.rs` without the feature `record`. It compiles to nothing.
 
+use super::EventLoop;
 use crate::base::error::{Error, Result};
 use crate::driver::SharedDriver;
 use crate::runtime::config::Config;
+use crate::runtime::recorded::Tape;
 use crate::runtime::turn::observer::Observer;
+use std::any::Any;
 use std::time::Instant;
 
 type Observed = Option<Box<dyn Observer>>;
 
+type Opened = (JournalHandle, SharedDriver, Tape, Observed);
+
+/// Returns whether this thread is in a loop that replays a recording. That needs the feature `record`.
+pub fn is_replaying() -> bool {
+    false
+}
+
+impl EventLoop {
+    pub(super) fn replay_handlers(&mut self, _: Option<&mut dyn Any>) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
 pub(super) struct JournalHandle;
 
 impl JournalHandle {
-    pub fn open(driver: SharedDriver, _: &Config, observer: Observed) -> Result<(Self, SharedDriver, Observed), Error> {
-        Ok((Self, driver, observer))
+    pub fn open(driver: SharedDriver, _: &Config, observer: Observed) -> Result<Opened, Error> {
+        Ok((Self, driver, Tape::default(), observer))
+    }
+
+    pub fn replays_handlers(&self) -> bool {
+        false
     }
 
     #[cfg(feature = "sim")]

@@ -43,7 +43,7 @@ impl<M: 'static> Address<M> {
     #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
         self.shared().remote.note_sender();
-        let (result, is_over_high_mark) = self.0.push(message);
+        let (result, is_over_high_mark) = self.0.send(message);
         if is_over_high_mark {
             backpressure::report(self.shared());
         }

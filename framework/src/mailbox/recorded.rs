@@ -1,15 +1,39 @@
 //! Messages that come to a recorded loop from outside. They wait apart until its next wait, where they are recorded.
+//! And those that a recorded handler sends.
 
-use super::address::SendError;
-use super::queue::{MailboxSender, Queue};
+use super::address::{Address, SendError};
+use super::queue::{Mailbox, MailboxSender, Queue};
+use super::shared::MailboxShared;
 use crate::base::error::{Error, ErrorKind, drop_guarded};
+use crate::base::id::HandlerId;
 use crate::base::threading::lock;
 use crate::driver::replay::{Encoding, Inlet, Journal, Op, Outside};
+use crate::recording::sends::{self, Sends};
+use crate::sync::remote::Inbox;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::any::type_name;
 use std::collections::VecDeque;
 use std::mem;
+use std::task::Waker;
 
 impl<M: 'static> MailboxSender<M> {
+    /// Also returns whether the mailbox is above its high mark.
+    #[inline(always)]
+    pub(super) fn send(&self, message: M) -> (Result<(), SendError<M>>, bool) {
+        if sends::current() == Sends::Unwatched { self.push(message) } else { self.send_watched(message) }
+    }
+
+    #[cold]
+    fn send_watched(&self, message: M) -> (Result<(), SendError<M>>, bool) {
+        if sends::current() == Sends::Replayed {
+            let refuse = |was_full| if was_full { SendError::Full } else { SendError::Gone };
+            return (sends::replay().map_or(Ok(()), |was_full| Err(refuse(was_full)(message))), false);
+        }
+        let outcome = self.push(message);
+        sends::record(outcome.0.as_ref().err().map(|error| matches!(error, SendError::Full(_))));
+        outcome
+    }
+
     /// Gives the message back if it is to be sent as any other.
     #[cold]
     pub(super) fn push_from_outside(
@@ -105,5 +129,31 @@ impl<M: 'static> Inlet for MailboxSender<M> {
 
     fn replay(&self, encoded: &[u8]) -> Result<(), Error> {
         self.encoding().to_value(encoded).map(|message| self.push_admitted(message))
+    }
+}
+
+impl<M: 'static> Address<M> {
+    /// One of no loop. A replayed handler's sends to it fare as they did.
+    pub(crate) fn unlisted(id: HandlerId) -> Self {
+        thread_local! {
+            static NOWHERE: Inbox = Inbox::new(Waker::noop().clone(), false);
+        }
+        let mailbox = NOWHERE.with(|inbox| {
+            Mailbox::new(MailboxShared::new(id, inbox.remote.clone()), 1, None, inbox.local_wakeups.clone(), None)
+        });
+        Self(mailbox.sender().clone())
+    }
+}
+
+/// With the feature `record`, for a checkpoint or a recorded message. An address that is read reaches nothing.
+impl<M> Serialize for Address<M> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.id().serialize(serializer)
+    }
+}
+
+impl<'de, M: 'static> Deserialize<'de> for Address<M> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        HandlerId::deserialize(deserializer).map(Self::unlisted)
     }
 }

@@ -1,8 +1,7 @@
 //! The settings of a loop, which [`Builder`](crate::Builder) documents.
 
+use super::recorded;
 use crate::buffer::MemoryBudget;
-#[cfg(feature = "record")]
-use crate::driver::replay::{Encodings, Mode};
 use crate::source::job::PoolSize;
 use crate::sync::lull::Board;
 use std::time::Duration;
@@ -32,10 +31,7 @@ pub(crate) struct Config {
     pub board: Option<Board>,
     pub measures_time: bool,
     pub slow_callback: Option<Duration>,
-    #[cfg(feature = "record")]
-    pub journal: Option<Mode>,
-    #[cfg(feature = "record")]
-    pub encodings: Encodings,
+    pub recording: recorded::Settings,
 }
 
 impl Config {
@@ -62,10 +58,7 @@ impl Default for Config {
             board: None,
             measures_time: false,
             slow_callback: None,
-            #[cfg(feature = "record")]
-            journal: None,
-            #[cfg(feature = "record")]
-            encodings: Encodings::default(),
+            recording: recorded::Settings::default(),
         }
     }
 }

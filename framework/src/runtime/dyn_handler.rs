@@ -11,7 +11,7 @@ use crate::mailbox::shared::{ChildExit, MailboxShared, SystemMessage};
 use crate::source::timer::TimerPayload;
 use crate::source::watch::Readiness;
 use crate::stream::Closed;
-use std::any::Any;
+use std::any::{Any, TypeId, type_name};
 use std::fmt;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
@@ -97,7 +97,23 @@ impl fmt::Display for Call<'_> {
     }
 }
 
-pub(crate) trait DynHandler: Any {
+/// What a recording asks of a handler.
+#[cfg_attr(not(feature = "record"), expect(dead_code))]
+pub(crate) trait Saving {
+    /// `None` also while it waits for its restart.
+    fn save(&self, scope: Scope<'_, ()>) -> Result<Option<Vec<u8>>>;
+    fn restore(&mut self, scope: Scope<'_, ()>, saved: &[u8]) -> Result;
+    fn message_type(&self) -> (TypeId, &'static str);
+    /// The one that `next_mail` has set aside.
+    fn peek_message(&self) -> Option<&dyn Any>;
+}
+
+pub(crate) trait DynHandler {
+    /// Its `HandlerCell`, for the host.
+    fn cell(&mut self) -> &mut dyn Any;
+    #[cfg_attr(not(feature = "record"), expect(dead_code))]
+    fn saving(&mut self) -> &mut dyn Saving;
+
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result;
     // Every echo makes these two, and going through `call` would cost each a second indirect jump.
     fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result;
@@ -143,7 +159,33 @@ fn unbox<M: 'static>(message: Box<dyn Any>) -> M {
     *message.downcast().expect("timers and tasks carry their owner's type of message")
 }
 
+impl<H: Handler<M> + ?Sized, M: 'static> Saving for HandlerCell<H, M> {
+    fn save(&self, scope: Scope<'_, ()>) -> Result<Option<Vec<u8>>> {
+        self.handler.as_ref().map_or(Ok(None), |handler| handler.save_checkpoint(&scope.at(&self.address)))
+    }
+
+    fn restore(&mut self, scope: Scope<'_, ()>, saved: &[u8]) -> Result {
+        self.lend(scope, |handler, cx| handler.restore_checkpoint(cx, saved))
+    }
+
+    fn message_type(&self) -> (TypeId, &'static str) {
+        (TypeId::of::<M>(), type_name::<M>())
+    }
+
+    fn peek_message(&self) -> Option<&dyn Any> {
+        self.mailbox.message.as_ref().map(|message| message as _)
+    }
+}
+
 impl<H: Handler<M> + ?Sized, M: 'static> DynHandler for HandlerCell<H, M> {
+    fn cell(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn saving(&mut self) -> &mut dyn Saving {
+        self
+    }
+
     fn read(&mut self, scope: Scope<'_, ()>, stream: StreamId, data: &[u8]) -> Result {
         self.lend(scope, |handler, cx| handler.on_read(cx, stream, data))
     }

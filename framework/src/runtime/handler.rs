@@ -213,6 +213,23 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
+    /// Returns the handler's state as bytes, so that a flight recorder's replay can begin here.
+    ///
+    /// Only a recorded loop calls it: before `on_start`, before the first callback after each checkpoint, and after the
+    /// host has used the handler. Save all that callbacks change, ids included. The default, `None`, means that the
+    /// handler's callbacks can be read, but not replayed.
+    fn save_checkpoint(&self, cx: &Context<M>) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// Takes on the state that [`save_checkpoint`](Self::save_checkpoint) returned. [`now`](crate::Scope::now) is what
+    /// it was then.
+    ///
+    /// The handler is the one that the program has set up, and `on_start` may never be called.
+    fn restore_checkpoint(&mut self, cx: &mut Context<M>, saved: &[u8]) -> Result {
+        if saved.is_empty() { Ok(()) } else { Err("it has saved a state, and does not restore it".into()) }
+    }
+
     /// Returns the maximum number of messages that may wait in the mailbox.
     ///
     /// Zero is treated as one. This is called once, when the handler is spawned.

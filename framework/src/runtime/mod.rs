@@ -7,6 +7,8 @@ pub(crate) mod diagnostics;
 pub(crate) mod dyn_handler;
 pub(crate) mod handle;
 pub(crate) mod handler;
+#[cfg_attr(not(feature = "record"), path = "no_record.rs")]
+pub(crate) mod recorded;
 pub(crate) mod restart;
 pub(crate) mod shutdown;
 pub(crate) mod state;

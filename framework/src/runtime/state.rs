@@ -5,6 +5,7 @@ use super::diagnostics::Meter;
 use super::dyn_handler::{DynHandler, Factory, HandlerCell};
 use super::handle::Handle;
 use super::handler::Handler;
+use super::recorded::Tape;
 use super::restart::{Restart, Supervision};
 use super::shutdown::Drain;
 use super::trim::Trim;
@@ -72,10 +73,11 @@ pub(crate) struct State {
     pub meter: Meter,
     pub(super) trim: Trim,
     pub drain: Drain,
+    pub tape: Tape,
 }
 
 impl State {
-    pub fn new(driver: SharedDriver, config: &Config) -> Self {
+    pub fn new(driver: SharedDriver, tape: Tape, config: &Config) -> Self {
         let inbox = Inbox::new(driver.waker(), driver.is_simulated());
         #[cfg(feature = "record")]
         if let Some(journal) = driver.journal() {
@@ -116,6 +118,7 @@ impl State {
             deadlines,
             inbox,
             driver,
+            tape,
         }
     }
 
@@ -154,7 +157,7 @@ impl State {
         let key = self.actors.insert::<H>(parent, mailbox.sender().shared.clone(), supervision);
         let cell = HandlerCell::new(handler, factory, mailbox);
         let handle = Handle::new(cell.address.clone());
-        self.pending_start.push_back((key, Box::new(cell)));
+        self.pending_start.push_back((key, self.tape.wrap::<H>(key, Box::new(cell))));
         if self.drain.is_announced() {
             self.actors.queue_shutdown(key);
         }

@@ -23,6 +23,7 @@ const GROUP_RECHECK: Duration = Duration::from_secs(1);
 
 /// A child process that has been started. Dropping this does nothing to it.
 #[derive(Debug, Clone, Copy)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Process {
     /// The id used by [`on_exit`](crate::Handler::on_exit) and by the context's methods.

@@ -2,6 +2,7 @@
 
 use super::framing::Frame;
 use crate::base::error::{Error, ErrorKind, Result, catch};
+use crate::driver::SharedDriver;
 use std::any::{Any, type_name};
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -115,6 +116,20 @@ pub trait Layer: Any {
         true
     }
 
+    /// Returns what a handler can see of the layer through [`Scope::layer`](crate::Scope::layer), for a replay that does
+    /// not run the layer. Leave out its keys.
+    fn save_view(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Makes a layer that shows what [`save_view`](Self::save_view) returned. It never reads or writes.
+    fn restore_view(view: &[u8]) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
     /// Returns whether the layer has finished its handshake. Once it has, the loop does not ask again.
     ///
     /// Until it has, the loop buffers the handler's writes and counts them as queued. The loop also keeps reading, even
@@ -190,8 +205,20 @@ impl dyn Layer {
     pub(super) fn encode(&mut self, link: &mut Link, tag: Option<&dyn Tag>, data: &[u8]) -> Result {
         match tag {
             None => self.write(link, data),
+            Some(tag) if link.side.recorded.is_some() => self.encode_recorded(link, tag, data),
             Some(tag) => self.write_tagged(link, tag, data),
         }
+    }
+
+    /// A replay cannot compare tags, so it compares what they are encoded to.
+    #[cold]
+    fn encode_recorded(&mut self, link: &mut Link, tag: &dyn Tag, data: &[u8]) -> Result {
+        let start = link.down.len();
+        self.write_tagged(link, tag, data)?;
+        if let Some(driver) = link.side.recorded.as_ref().filter(|_| self.is_deterministic()) {
+            driver.note_tagged(&link.down[start..]);
+        }
+        Ok(())
     }
 }
 
@@ -210,6 +237,8 @@ pub(super) struct Side {
     pub is_cut_short: bool,
     pub peer: Option<SocketAddr>,
     pub random: fastrand::Rng,
+    /// The driver, if it records or replays.
+    pub recorded: Option<SharedDriver>,
 }
 
 impl Side {

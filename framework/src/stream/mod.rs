@@ -38,7 +38,7 @@ pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent};
 pub(crate) use limits::{Cause, MOST_TASKS, Origin, Pacing, STALL_TIME, TaskShare};
 pub(crate) use options::{Settings, Transport};
 pub(crate) use state::Work;
-pub(crate) use table::{Input, Streams};
+pub(crate) use table::{Extensions, Input, Streams};
 pub(crate) use transport::DetachedStream;
 #[cfg(feature = "quic")]
 pub(crate) use transport::{Channel, Kind, Session};

@@ -16,12 +16,13 @@ const COUNTERS: [Reading; 6] = [
     ("turns_total", "Times that a loop looked for events.", |stats| stats.turns),
 ];
 
-const GAUGES: [Reading; 5] = [
+const GAUGES: [Reading; 6] = [
     ("streams", "Streams, closing ones included.", |stats| stats.streams as u64),
     ("handlers", "Handlers.", |stats| stats.handlers as u64),
     ("queued_bytes", "Output that peers have not taken yet.", |stats| stats.bytes_queued as u64),
     ("buffered_bytes", "Memory that streams hold for input and output.", |stats| stats.bytes_buffered as u64),
     ("waiting_messages", "Messages in all mailboxes.", |stats| stats.messages as u64),
+    ("recordings_stopped", "Loops whose recording has stopped.", |stats| stats.has_recording_stopped.into()),
 ];
 
 const LAG_BUCKETS: [f64; 9] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0];

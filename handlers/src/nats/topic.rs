@@ -22,7 +22,7 @@ impl<T> Topic<T> {
 
     /// Sends `message` to the current subscribers, at most once. It never blocks, and works on any thread.
     ///
-    /// Fails if there is no connection, the buffer is full or the message is too large.
+    /// Fails if there is no connection, the buffer is full or the message is too large. In a replay it does nothing.
     pub fn publish(&self, message: &T) -> Result<(), Error>
     where
         T: Serialize,

@@ -36,7 +36,7 @@ pub use rustls;
 use connection::{Connection, FULL_RECORD, Outgoing, Progress};
 use maypole::{Decoded, Ending, Error, ErrorKind, Layer, Link, Result};
 use rustls::client::UnbufferedClientConnection;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::UnbufferedServerConnection;
 use rustls::{ClientConfig, CommonState, InvalidMessage, ServerConfig};
 use server_name::{NameKeeper, SharedName};
@@ -71,7 +71,18 @@ pub struct Tls {
     /// The records of a handshake message whose end has not arrived. rustls needs them in every call, also to write.
     unfinished: Vec<u8>,
     server_name: Option<SharedName>,
+    /// In place of a connection, in a replay.
+    view: Option<Box<View>>,
 }
+
+#[derive(Debug)]
+struct View {
+    alpn_protocol: Option<Vec<u8>>,
+    peer_certificates: Vec<CertificateDer<'static>>,
+}
+
+/// The ALPN protocol, the server's name, and the peer's certificates.
+type SavedView<'a> = (Option<&'a [u8]>, Option<&'a str>, Vec<&'a [u8]>);
 
 impl Tls {
     /// Creates the server side. It rejects early data (0-RTT), even if `config` allows it.
@@ -102,16 +113,29 @@ impl Tls {
             Ok(connection) => (Some(connection), None),
             Err(error) => (None, Some(error)),
         };
-        Self { connection, failure, unfinished: Vec::new(), server_name: None }
+        Self { connection, failure, unfinished: Vec::new(), server_name: None, view: None }
     }
 
     /// Returns the state of the rustls connection, which has the negotiated ALPN protocol, the version, the peer's
     /// certificates and more.
     ///
     /// It is available from [`on_handshake`](maypole::Handler::on_handshake) on. Get the layer with
-    /// [`Scope::layer`](maypole::Scope::layer).
+    /// [`Scope::layer`](maypole::Scope::layer). A replay has none, but the other methods here work in one.
     pub fn connection(&self) -> Option<&CommonState> {
         self.connection.as_deref().filter(|connection| !connection.is_handshaking())
+    }
+
+    /// Returns the protocol that ALPN has agreed on.
+    pub fn alpn_protocol(&self) -> Option<&[u8]> {
+        self.view.as_ref().map_or_else(|| self.connection()?.alpn_protocol(), |view| view.alpn_protocol.as_deref())
+    }
+
+    /// Returns the peer's chain, its own certificate first. It is empty if the peer sent none.
+    pub fn peer_certificates(&self) -> &[CertificateDer<'static>] {
+        match &self.view {
+            Some(view) => &view.peer_certificates,
+            None => self.connection().and_then(CommonState::peer_certificates).unwrap_or_default(),
+        }
     }
 
     /// At a server, returns the host name that the client asked for (SNI), in lower case.
@@ -246,6 +270,23 @@ impl Layer for Tls {
 
     fn is_deterministic(&self) -> bool {
         false
+    }
+
+    fn save_view(&self) -> Option<Vec<u8>> {
+        let chain = self.peer_certificates().iter().map(|certificate| &**certificate).collect();
+        postcard::to_stdvec::<SavedView<'_>>(&(self.alpn_protocol(), self.server_name(), chain)).ok()
+    }
+
+    fn restore_view(view: &[u8]) -> Option<Self> {
+        let (alpn_protocol, name, chain): SavedView<'_> = postcard::from_bytes(view).ok()?;
+        let peer_certificates = chain.into_iter().map(|certificate| certificate.to_vec().into()).collect();
+        Some(Self {
+            connection: None,
+            failure: None,
+            unfinished: Vec::new(),
+            server_name: name.map(|name| SharedName::new(Box::<str>::from(name).into())),
+            view: Some(Box::new(View { alpn_protocol: alpn_protocol.map(Vec::from), peer_certificates })),
+        })
     }
 
     fn is_ready(&self) -> bool {

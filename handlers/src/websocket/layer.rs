@@ -2,7 +2,7 @@ use super::close::{self, CloseFrame};
 use super::frame::Role;
 use super::handshake::{self, Answer, Asked};
 use super::session::Session;
-use super::{Control, Kind, Options};
+use super::{Control, Kind, Options, view};
 use maypole::{Decoded, Ending, Error, ErrorKind, Layer, Link, Result};
 use std::any::Any;
 use std::mem;
@@ -225,6 +225,15 @@ impl Layer for WebSocket {
 
     fn buffered(&self) -> usize {
         self.session().map_or(0, Session::buffered)
+    }
+
+    fn save_view(&self) -> Option<Vec<u8>> {
+        view::save(self.session())
+    }
+
+    fn restore_view(view: &[u8]) -> Option<Self> {
+        let open = |session| Self { state: State::Open(session) };
+        Some(view::restore(view)?.map_or_else(|| Self::server(Options::new()), open))
     }
 
     fn is_ready(&self) -> bool {

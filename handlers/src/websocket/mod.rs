@@ -33,6 +33,7 @@ mod options;
 mod origin;
 mod session;
 mod terms;
+mod view;
 
 #[cfg(feature = "websocket-deflate")]
 pub use deflate::Compression;
@@ -45,6 +46,7 @@ const LONGEST_REASON: usize = 123;
 
 /// The type of a WebSocket message: text or binary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 pub enum Kind {
     /// UTF-8 text.
     ///

@@ -90,6 +90,10 @@ impl Session {
         self.unfinished.as_ref()?.peers_close.as_ref()
     }
 
+    pub fn set_peers_close(&mut self, frame: CloseFrame) {
+        self.unfinished().peers_close = Some(frame);
+    }
+
     pub fn buffered(&self) -> usize {
         let Some(Unfinished { message, line, deflater, inflater, .. }) = self.unfinished.as_deref() else { return 0 };
         let inflater = inflater.as_ref().or(message.as_ref().and_then(|message| message.inflater.as_ref()));

@@ -300,3 +300,26 @@ fn a_missing_or_wrong_nats_url_is_named_and_not_shown() {
         assert!(stderr.contains(problem) && !stderr.contains("sesame"), "{stderr}");
     }
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_flight_recording_replays_without_nats() {
+    let nats = JetStream::new();
+    let folder = TempDir::new().unwrap();
+    let folder = folder.path().to_str().unwrap();
+    let recorded = nats.chat(&["--threads", "2", "--flight-recorder", folder, "--record-limit", "128KiB"]);
+    let other = nats.chat(&[]);
+    let mut ann = recorded.member("ann");
+    let bob = other.member("bob");
+    ann.hears("* bob joined");
+    for number in 0..1000 {
+        bob.send(format!("line {number}\n"));
+        ann.hears(&format!("<bob> line {number}"));
+    }
+    assert_eq!(recorded.stop(), "");
+    let url = nats.server.url();
+    drop((other, nats));
+    let (timeline, _) = Program::start(chat(&["--threads", "2", "--nats", &url, "--replay", folder])).finish(0);
+    assert!(timeline.contains("<bob> line 999") && !timeline.contains("<bob> line 0"), "{timeline}");
+    assert!(!timeline.lines().any(|line| line.contains("Shard::") && line.ends_with("not replayed")));
+}

@@ -15,7 +15,7 @@ const FROM_ENVIRONMENT: &str = "from NATS_URL";
 pub struct Flags {
     /// Be one chat with all servers on this NATS, which needs JetStream: nats://HOST:PORT or tls://USER:PASSWORD@HOST.
     /// May be repeated for a cluster. Without a value, the URL is that of NATS_URL
-    #[arg(long, value_name = "URL", value_parser = UrlParser, conflicts_with_all = ["record", "replay"])]
+    #[arg(long, value_name = "URL", value_parser = UrlParser, conflicts_with = "record")]
     #[arg(num_args = 0..=1, default_missing_value = FROM_ENVIRONMENT)]
     nats: Vec<String>,
 

@@ -14,10 +14,11 @@ use super::member::MemberId;
 use super::rooms::{Place, Rooms};
 use super::sessions::{Session, Sessions};
 use super::text::{Name, RoomKey};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Member {
     pub name: Name,
     pub place: Place,
@@ -65,7 +66,7 @@ pub(super) enum Audience {
     Member(MemberId),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Chat {
     pub members: BTreeMap<MemberId, Member>,
     /// Members by the keys of their names.

@@ -46,6 +46,26 @@ impl Key {
     }
 }
 
+/// How a recording keeps a key.
+#[cfg(feature = "record")]
+impl Key {
+    const TABLE_BITS: u32 = 24;
+
+    pub fn to_number(self) -> u128 {
+        u128::from(self.serial.get()) << Self::TABLE_BITS | u128::from(self.table() % (1 << Self::TABLE_BITS))
+    }
+
+    /// It sorts and compares among its like as the recorded key did, and is in no table.
+    pub fn from_number(number: u128) -> Option<Self> {
+        let serial = NonZeroU64::new((number >> Self::TABLE_BITS).try_into().ok()?)?;
+        Some(Self::new(serial, Index::MAX, number as u32 % (1 << Self::TABLE_BITS)))
+    }
+
+    pub fn unlisted(serial: NonZeroU64) -> Self {
+        Self::new(serial, Index::MAX, 0)
+    }
+}
+
 impl Hash for Key {
     // Leaves out the table's number, which depends on what else the process has run.
     fn hash<H: Hasher>(&self, hasher: &mut H) {

@@ -20,7 +20,7 @@ mod pool;
 mod pty;
 mod reactor;
 #[cfg(feature = "record")]
-pub(super) mod recording;
+pub(crate) mod recording;
 mod relay;
 pub(crate) mod replace;
 mod sendfile;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 /// The exit code, the signal that ended it, and whether it dumped core.
-type StatusParts = (Option<i32>, Option<i32>, bool);
+pub type StatusParts = (Option<i32>, Option<i32>, bool);
 
 /// On Unix only its owner can read it. On Windows it has the permissions of its folder.
 pub fn create_private(path: &Path) -> io::Result<File> {
@@ -14,6 +14,14 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create_new(true).open(path)
+}
+
+/// Makes the folder if need be. On Unix only its owner can then enter it.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)?;
+    #[cfg(unix)]
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    Ok(())
 }
 
 /// So that a write of this thread's past `ulimit -f` fails, and does not end the process.

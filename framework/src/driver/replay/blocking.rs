@@ -2,10 +2,11 @@
 
 use super::format::Entry;
 use super::{Encoding, Failure, Journal, Op, Outside, Source};
-use crate::base::error::{Error, catch, drop_guarded, run_guarded};
+use crate::base::error::{Error, ErrorKind, catch, drop_guarded, run_guarded};
+use crate::base::text::Preview;
 use crate::driver::{Blocking, Chunk, ChunkSource, Job, Lookup, Progress, Wanted};
 use std::any::type_name;
-use std::io;
+use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
@@ -58,6 +59,9 @@ impl Journal {
         wanted: Option<Weak<Wanted>>,
         deliver: impl FnOnce(Encoded) -> Result<(), Error> + 'static,
     ) {
+        if self.has_replay_ended() {
+            return drop_guarded(deliver);
+        }
         let mut awaited = self.awaited.take();
         if awaited.len() >= self.next_awaited_sweep.get() {
             let is_cancelled =
@@ -157,7 +161,8 @@ impl Journal {
     pub fn submit_chunk(
         &self,
         wanted: Weak<Wanted>,
-        work: impl FnOnce() -> Chunk + Send + 'static,
+        source: ChunkSource,
+        read: impl FnOnce(ChunkSource) -> Chunk + Send + 'static,
         deliver: impl FnOnce(Chunk) + Send + 'static,
     ) -> io::Result<()> {
         let encode = |chunk: &Chunk| match &chunk.progress {
@@ -165,12 +170,31 @@ impl Journal {
             Progress::Failed(error) => Ok((Some(Failure::of(error)), Vec::new())),
             Progress::Paused | Progress::SocketIsFull => unreachable!("a journal gives no job a socket"),
         };
-        let decode = |(failure, data): Encoded| {
+        let is_checked = self.has_format_4() && self.player().is_some_and(|player| player.options.checks_output);
+        let empty = || ChunkSource::Reader(Box::new(io::empty()));
+        let (for_job, mut for_replay) = if self.is_replay() { (empty(), source) } else { (source, empty()) };
+        let decode = move |(failure, data): Encoded| {
+            if is_checked && failure.is_none() {
+                check_source(&mut for_replay, &data)?;
+            }
             let progress = failure.map_or(Progress::Read(data), |failure| Progress::Failed(failure.into_error()));
-            Ok(Chunk { source: ChunkSource::Reader(Box::new(io::empty())), sent: 0, progress })
+            Ok(Chunk { source: for_replay, sent: 0, progress })
         };
-        self.start_job(wanted, work, encode, decode, deliver)
+        self.start_job(wanted, || read(for_job), encode, decode, deliver)
     }
+}
+
+/// Whether `source` goes on as it did. With no `recorded` bytes, it had ended.
+fn check_source(source: &mut ChunkSource, recorded: &[u8]) -> Result<(), Error> {
+    let mut got = Vec::new();
+    let read = source.reader().take(recorded.len().max(1) as u64).read_to_end(&mut got);
+    read.map_err(|error| Error::io("cannot read what is to be sent", error))?;
+    if got == recorded {
+        return Ok(());
+    }
+    let (expected, got) = (Preview(recorded), Preview(&got));
+    let problem = format_args!("it differs in a file or reader that is sent: expected {expected}, got {got}");
+    Err(Error::new(ErrorKind::ReplayDiffers, problem))
 }
 
 /// Jobs come here only once the recording has ended.

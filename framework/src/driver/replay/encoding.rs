@@ -34,31 +34,61 @@ impl<T> Clone for Encoding<T> {
 
 impl<T> Copy for Encoding<T> {}
 
+/// An `Encoding`, for values whose type is known only at run time.
+pub(crate) trait AnyEncoding: Any + Send + Sync + RefUnwindSafe {
+    fn type_name(&self) -> &'static str;
+    fn encode_any(&self, value: &dyn Any) -> Result<Vec<u8>, Error>;
+    fn decode_any(&self, bytes: &[u8]) -> Result<Box<dyn Any>, Error>;
+}
+
+impl<T: 'static> AnyEncoding for Encoding<T> {
+    fn type_name(&self) -> &'static str {
+        type_name::<T>()
+    }
+
+    fn encode_any(&self, value: &dyn Any) -> Result<Vec<u8>, Error> {
+        self.to_bytes(value.downcast_ref().expect("an encoding is found by the value's type"))
+    }
+
+    fn decode_any(&self, bytes: &[u8]) -> Result<Box<dyn Any>, Error> {
+        Ok(Box::new(self.to_value(bytes)?))
+    }
+}
+
 /// One for each type at most.
 #[derive(Clone, Default)]
-pub(crate) struct Encodings(BTreeMap<TypeId, Arc<dyn Any + Send + Sync + RefUnwindSafe>>);
+pub(crate) struct Encodings(BTreeMap<TypeId, Arc<dyn AnyEncoding>>);
 
 impl Encodings {
     pub fn set<T: 'static>(&mut self, encoding: Encoding<T>) {
         self.0.insert(TypeId::of::<T>(), Arc::new(encoding));
     }
 
+    pub fn set_serde<T: Value + 'static>(&mut self) {
+        self.set(Encoding::<T> { encode: to_bytes, decode: from_bytes });
+    }
+
     pub fn get<T: 'static>(&self) -> Option<Encoding<T>> {
-        (&**self.0.get(&TypeId::of::<T>())? as &dyn Any).downcast_ref().copied()
+        (&**self.of_type(TypeId::of::<T>())? as &dyn Any).downcast_ref().copied()
+    }
+
+    pub fn of_type(&self, kind: TypeId) -> Option<&Arc<dyn AnyEncoding>> {
+        self.0.get(&kind)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<dyn AnyEncoding>> {
+        self.0.values().find(|encoding| encoding.type_name() == name)
     }
 
     /// `T`, alone and in each of the usual wrappers.
     fn add_plain<T: Value + 'static>(&mut self) {
-        self.set(Encoding::<T> { encode: to_bytes, decode: from_bytes });
-        self.set(Encoding::<Option<T>> { encode: to_bytes, decode: from_bytes });
+        self.set_serde::<T>();
+        self.set_serde::<Option<T>>();
         self.set(Encoding::<io::Result<T>> {
             encode: |result| to_bytes(&result.as_ref().map_err(Failure::of_io)),
             decode: |bytes| Ok(from_bytes::<Result<T, Failure>>(bytes)?.map_err(Failure::into_io)),
         });
-        self.set(Encoding::<Result<T, Error>> {
-            encode: |result| to_bytes(&result.as_ref().map_err(Failure::of)),
-            decode: |bytes| Ok(from_bytes::<Result<T, Failure>>(bytes)?.map_err(Failure::into_error)),
-        });
+        self.set_serde::<Result<T, Error>>();
         self.set(Encoding::<Result<T>> {
             encode: |result| to_bytes(&result.as_ref().map_err(ToString::to_string)),
             decode: |bytes| Ok(from_bytes::<Result<T, String>>(bytes)?.map_err(Into::into)),
@@ -66,7 +96,7 @@ impl Encodings {
     }
 
     /// These, and those that need not be given.
-    pub(super) fn with_built_in(&self) -> Self {
+    pub fn with_built_in(&self) -> Self {
         let mut all = Self::default();
         all.add_plain::<()>();
         all.add_plain::<bool>();

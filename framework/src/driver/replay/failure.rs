@@ -3,7 +3,7 @@
 use crate::base::error::{Error, ErrorKind};
 #[cfg(feature = "quic")]
 use crate::base::quic_close::QuicClose;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::io;
 
 #[derive(Serialize, Deserialize)]
@@ -113,5 +113,18 @@ impl Failure {
 impl Details {
     fn quic_close(&self) -> Option<QuicClose> {
         self.quic_close.clone().map(|(code, reason)| QuicClose { code, reason })
+    }
+}
+
+/// With the feature `record`. It keeps the kind, the text and the OS's code.
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Failure::of(self).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Failure::deserialize(deserializer).map(Failure::into_error)
     }
 }

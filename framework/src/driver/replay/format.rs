@@ -1,9 +1,12 @@
 //! The bytes of a recording. Every later release must read them, so a number here never changes its meaning.
 
 use super::Source;
+use crate::driver::Signal;
+use serde::Serialize;
+use std::mem;
 
 pub const MAGIC: &[u8] = b"maypole recording\n";
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 pub const BLOCK_HEADER: usize = 12;
 /// The most data in an entry of output.
@@ -41,13 +44,13 @@ macro_rules! ops {
                 }
             }
 
-            pub(super) fn class(self) -> Class {
+            pub(crate) fn class(self) -> Class {
                 match self {
                     $(Self::$name => Class::$class,)*
                 }
             }
 
-            pub(super) fn noun(self) -> &'static str {
+            pub(crate) fn noun(self) -> &'static str {
                 match self {
                     $(Self::$name => $noun,)*
                 }
@@ -65,6 +68,7 @@ ops! {
     Shutdown = 6, Turn, "a request to shut down";
     Stopped = 7, Turn, "the end";
     Finished = 8, Turn, "the end";
+    Called = 9, Query, "a callback";
 
     Clock = 10, Query, "the time";
     Date = 11, Query, "the date";
@@ -88,6 +92,7 @@ ops! {
     GroupAlive = 30, Input, "a check of a process group";
     LayerInput = 31, Input, "decoding";
     LayerOutput = 32, Input, "encoding";
+    LayerView = 33, Input, "a look into a layer";
 
     Output = 40, Action, "output";
     Listen = 41, Action, "a listen";
@@ -104,12 +109,23 @@ ops! {
     Close = 52, Action, "a close";
     AddLayer = 53, Action, "a new layer";
     Broadcast = 54, Action, "output";
+    Tagged = 55, Action, "a tagged write";
 
     QuicDue = 60, Query, "a check of QUIC";
     QuicInfo = 61, Query, "the state of a QUIC connection";
     QuicQuery = 62, Query, "the state of a QUIC stream";
     QuicChange = 63, Input, "an event of QUIC";
     QuicOpen = 64, Action, "the opening of a QUIC connection or stream";
+
+    Loop = 70, Turn, "a block of a loop";
+    Checkpoint = 71, Turn, "a checkpoint";
+    Handler = 72, Turn, "a handler";
+    Callback = 73, Turn, "a callback";
+    Calls = 74, Turn, "calls";
+    Return = 75, Turn, "the end of a callback";
+    Part = 76, Turn, "a part of some data";
+    Panic = 77, Turn, "a panic";
+    Failure = 78, Turn, "a failure";
 }
 
 #[derive(Clone)]
@@ -140,3 +156,41 @@ pub fn parse_block_header(header: &[u8; BLOCK_HEADER]) -> Option<(usize, u32)> {
     let len = word(0) as usize;
     (word(2) == crc32fast::hash(&header[..8]) && len <= LONGEST_BLOCK).then_some((len, word(1)))
 }
+
+pub fn file_header() -> Vec<u8> {
+    [MAGIC, &VERSION.to_le_bytes()].concat()
+}
+
+/// In postcard's format, at a fraction of its cost.
+#[inline]
+pub fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+#[inline]
+pub fn push_entry_header(block: &mut Vec<u8>, (op, source, value_len, data_len, distance): EntryHeader) {
+    block.push(op);
+    for number in [source, value_len as u64, data_len as u64, distance as u64] {
+        push_varint(block, number);
+    }
+}
+
+#[inline]
+pub fn push_value(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    *bytes = postcard::to_extend(value, mem::take(bytes)).expect("each value has a known length");
+}
+
+/// A signal is known by its place here.
+pub const SIGNALS: [Signal; 7] = [
+    Signal::Interrupt,
+    Signal::Terminate,
+    Signal::Hangup,
+    Signal::Quit,
+    Signal::User1,
+    Signal::User2,
+    Signal::WindowChange,
+];

@@ -1,29 +1,30 @@
 //! The driver of a loop that is recorded or replayed, and the few ways in which its calls use the file.
 
 use super::blocking::Awaited;
-use super::format::{Class, Entry};
+use super::format::{Class, Entry, push_value};
 use super::output::Broadcast;
-use super::player::Player;
+use super::player::{LATEST, Player};
 use super::reactor::date_of;
 use super::reader::Reader;
+use super::sink::BlockFile;
 use super::sources::Sources;
 use super::writer::Writer;
-use super::{Encodings, Failure, Inlet, Mode, Op, Outside, Source};
+use super::{Encodings, Failure, Inlet, Op, Outside, RecordOptions, ReplayOptions, Source};
 use crate::base::error::Error;
-use crate::driver::os::recording;
+
 use crate::driver::{Event, SharedDriver, Token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
+
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::{self, Arc};
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 pub(super) enum Side {
@@ -75,30 +76,42 @@ pub(crate) struct Journal {
     pub(super) ready: Cell<Vec<(Source, u8)>>,
 }
 
+/// The seed, whether the OS reports resets, and the date.
+type Facts = (u64, bool, u64);
+
 impl Journal {
-    pub fn new(inner: SharedDriver, mode: &Mode, encodings: &Encodings) -> Result<Rc<Self>, Error> {
-        let mut facts = (inner.seed(), inner.reports_resets(), date_of(&inner));
-        let (path, side, writer) = match mode {
-            Mode::Record(path, options) => {
-                let start = |file| Writer::start(file, format!("{path:?}"), options.clone());
-                let writer = recording::create_private(path).and_then(start);
-                let writer = writer.map_err(|error| Error::io(format_args!("cannot record to {path:?}"), error))?;
-                super::panics::flush_on_panic(&writer);
-                (path, Side::Record(writer.clone()), Some(writer))
-            }
-            Mode::Replay(path, options) => {
-                let failure = |error: Error| Error::custom(format_args!("cannot replay {path:?}"), error.into());
-                let file =
-                    File::open(path).map_err(|error| Error::io(format_args!("cannot replay {path:?}"), error))?;
-                let reader = Reader::new(Box::new(io::BufReader::new(file))).map_err(failure)?;
-                let mut player = Player::new(reader, options.clone());
-                facts = player.take(Op::Start, 0).and_then(|start| player.decode(&start.value)).unwrap_or_default();
-                if let Some(Err(error)) = player.outcome.take_if(|outcome| outcome.is_err()) {
-                    return Err(failure(error));
-                }
-                (path, Side::Replay(Box::new(RefCell::new(player))), None)
-            }
-        };
+    pub fn record(
+        inner: SharedDriver,
+        path: &Path,
+        options: &RecordOptions,
+        encodings: &Encodings,
+    ) -> Result<Rc<Self>, Error> {
+        let start = |file| Writer::start(file, format!("{path:?}"), options.clone(), None);
+        let writer = BlockFile::create(path).and_then(start);
+        let writer = writer.map_err(|error| Error::io(format_args!("cannot record to {path:?}"), error))?;
+        let facts = (inner.seed(), inner.reports_resets(), date_of(&inner));
+        Ok(Self::new(inner, path, Side::Record(writer), facts, encodings))
+    }
+
+    pub fn replay_file(
+        inner: SharedDriver,
+        path: &Path,
+        options: &ReplayOptions,
+        encodings: &Encodings,
+    ) -> Result<Rc<Self>, Error> {
+        let mut player = Player::new(Reader::open(path)?, options.clone());
+        let facts = player.take(Op::Start, 0).and_then(|start| player.decode(&start.value)).unwrap_or_default();
+        player.outcome.take_if(|outcome| outcome.is_err()).transpose()?;
+        Ok(Self::new(inner, path, Side::Replay(Box::new(RefCell::new(player))), facts, encodings))
+    }
+
+    /// A driver that does nothing, for a loop whose handlers are replayed one by one.
+    pub fn inert(inner: SharedDriver, path: &Path, encodings: &Encodings) -> Rc<Self> {
+        Self::new(inner, path, Side::Replay(Box::new(RefCell::new(Player::empty()))), Facts::default(), encodings)
+    }
+
+    fn new(inner: SharedDriver, path: &Path, side: Side, facts: Facts, encodings: &Encodings) -> Rc<Self> {
+        let writer = if let Side::Record(writer) = &side { Some(writer.clone()) } else { None };
         let journal = Rc::new_cyclic(|this| Self {
             outside: Arc::new(Outside::new(writer, inner.waker())),
             encodings: encodings.with_built_in(),
@@ -107,7 +120,7 @@ impl Journal {
             quic_deadline: Cell::new(None),
             side,
             this: this.clone(),
-            path: path.clone(),
+            path: path.into(),
             start: inner.now(),
             nanos: Cell::new(0),
             date: Cell::new(facts.2),
@@ -131,7 +144,26 @@ impl Journal {
             inner,
         });
         journal.put(Op::Start, 0, &facts, &[]);
-        Ok(journal)
+        journal
+    }
+
+    /// Moves the clock of an inert driver. Returns the time.
+    pub fn set_clock(&self, since_start: Duration, start_date: Duration) -> Instant {
+        let nanos = since_start.as_nanos().min(LATEST.into()) as u64;
+        if let Some(mut player) = self.player() {
+            player.nanos = nanos;
+        }
+        self.date.set(start_date.as_nanos().min(LATEST.into()) as u64);
+        self.start + Duration::from_nanos(nanos)
+    }
+
+    pub fn has_stopped_recording(&self) -> bool {
+        matches!(&self.side, Side::Record(writer) if writer.has_ended())
+    }
+
+    /// False in the replay of a format that lacks the checks of format 4.
+    pub fn has_format_4(&self) -> bool {
+        self.player().is_none_or(|player| player.format() >= 4)
     }
 
     pub fn shared(&self) -> Rc<Self> {
@@ -198,10 +230,7 @@ impl Journal {
         if is_finished {
             player.end_turn();
         }
-        if let Some(timeline) = &player.options.timeline {
-            // An error would have met one of the many writes too.
-            let _ = crate::base::lock::lock(timeline).flush();
-        }
+        player.options.flush_timeline();
         let outcome = mem::replace(player.outcome.as_mut()?, Ok(()));
         Some(outcome.map_err(|error| Error::custom(format_args!("cannot replay {:?}", self.path), error.into())))
     }
@@ -232,7 +261,7 @@ impl Journal {
         let Side::Record(writer) = &self.side else { return };
         let mut bytes = self.value.take();
         bytes.clear();
-        let bytes = postcard::to_extend(value, bytes).expect("each value has a known length");
+        push_value(&mut bytes, value);
         writer.add(op, source, &bytes, data);
         self.value.set(bytes);
     }

@@ -1,18 +1,22 @@
 //! The settings of a recording and of a replay.
 
+use crate::base::error::Error;
+use crate::base::lock::lock;
+use crate::base::text::escape_controls;
 use std::fmt;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-const LEAST_BUFFER: usize = 1024 * 1024;
+pub(crate) const LEAST_BUFFER: usize = 1024 * 1024;
 
-/// The settings of [`Builder::record_with`](crate::Builder::record_with).
+/// The settings of [`Builder::record_with`](crate::Builder::record_with) and
+/// [`Builder::flight_recorder_with`](crate::Builder::flight_recorder_with).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct RecordOptions {
-    pub(super) size_limit: u64,
-    pub(super) buffer: usize,
+    pub(crate) size_limit: u64,
+    pub(crate) buffer: usize,
 }
 
 impl Default for RecordOptions {
@@ -27,13 +31,14 @@ impl RecordOptions {
         Self::default()
     }
 
-    /// The recording ends before the file would be larger than this. Default: 1 GiB. At least 4 KiB.
+    /// The most that the recording takes on the disk. A file ends there, and a flight recorder drops its oldest part.
+    /// Default: 1 GiB. At least 4 KiB, and for a flight recorder 32 KiB for each loop.
     pub fn size_limit(mut self, bytes: u64) -> Self {
         self.size_limit = bytes.max(4096);
         self
     }
 
-    /// The recording ends if more than this is waiting for the disk. Default: 64 MiB. At least 1 MiB.
+    /// The recording stops if more than this is waiting for the disk. Default: 64 MiB. At least 1 MiB for each loop.
     pub fn buffer_limit(mut self, bytes: usize) -> Self {
         self.buffer = bytes.max(LEAST_BUFFER);
         self
@@ -44,14 +49,18 @@ impl RecordOptions {
 #[derive(Clone)]
 #[must_use]
 pub struct ReplayOptions {
-    pub(super) last_event: u64,
-    pub(super) checks_output: bool,
-    pub(super) timeline: Option<Arc<Mutex<dyn Write + Send>>>,
+    pub(crate) last_event: u64,
+    pub(crate) checks_output: bool,
+    pub(crate) run: usize,
+    timeline: Option<Arc<Mutex<dyn Write + Send>>>,
+    on_write: Option<Arc<Mutex<OnWrite>>>,
 }
+
+type OnWrite = dyn FnMut(u64, &[u8]) + Send;
 
 impl Default for ReplayOptions {
     fn default() -> Self {
-        Self { last_event: u64::MAX, checks_output: true, timeline: None }
+        Self { last_event: u64::MAX, checks_output: true, run: 0, timeline: None, on_write: None }
     }
 }
 
@@ -81,6 +90,37 @@ impl ReplayOptions {
         self.timeline = Some(Arc::new(Mutex::new(writer)));
         self
     }
+
+    /// Calls `on_write` with the stream's number and the data, for each write and datagram of the replayed handlers.
+    pub fn on_write(mut self, on_write: impl FnMut(u64, &[u8]) + Send + 'static) -> Self {
+        self.on_write = Some(Arc::new(Mutex::new(on_write)));
+        self
+    }
+
+    /// Of the runs in a flight recorder's folder, replays the one that is this many before the newest. Default: 0.
+    pub fn run(mut self, age: usize) -> Self {
+        self.run = age;
+        self
+    }
+
+    pub(crate) fn note_write(&self, stream: u64, data: &[u8]) {
+        if let Some(on_write) = &self.on_write {
+            lock(on_write)(stream, data);
+        }
+    }
+
+    pub(crate) fn print(&self, line: impl fmt::Display) -> Result<(), Error> {
+        let Some(timeline) = &self.timeline else { return Ok(()) };
+        let line = escape_controls(line.to_string()) + "\n";
+        lock(timeline).write_all(line.as_bytes()).map_err(|error| Error::io("cannot write its timeline", error))
+    }
+
+    pub(crate) fn flush_timeline(&self) {
+        if let Some(timeline) = &self.timeline {
+            // An error would have met one of the many writes too.
+            let _ = lock(timeline).flush();
+        }
+    }
 }
 
 impl fmt::Debug for ReplayOptions {
@@ -95,5 +135,6 @@ impl fmt::Debug for ReplayOptions {
 #[derive(Debug, Clone)]
 pub(crate) enum Mode {
     Record(PathBuf, RecordOptions),
+    Flight(PathBuf, RecordOptions),
     Replay(PathBuf, ReplayOptions),
 }

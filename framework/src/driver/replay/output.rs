@@ -6,8 +6,8 @@ use super::player::Player;
 use super::{Journal, Op, Source};
 use crate::base::error::Error;
 use crate::base::id::StreamId;
-use crate::base::lock::lock;
-use crate::base::text::{Preview, escape_controls, short_type_name};
+
+use crate::base::text::{Preview, short_type_name};
 use crate::driver::Output;
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
@@ -44,7 +44,7 @@ pub struct Broadcast {
     streams: Vec<u64>,
 }
 
-fn action(output: Output, stream: u64, data: &[u8]) -> impl Display {
+pub(crate) fn action(output: Output, stream: u64, data: &[u8]) -> impl Display {
     fmt::from_fn(move |f| match output {
         Output::Write => write!(f, "a write of {} to stream {stream}", Preview(data)),
         Output::Datagram(to) => write!(f, "a datagram of {} from stream {stream} to {to}", Preview(data)),
@@ -84,7 +84,10 @@ impl Journal {
         self.put_broadcast();
         self.callbacks.update(|count| count + 1);
         match &self.side {
-            Side::Record(_) => true,
+            Side::Record(writer) => {
+                writer.add(Op::Called, 0, callback.as_bytes(), handler.as_bytes());
+                true
+            }
             Side::Replay(player) => player.borrow_mut().begin_callback(handler, callback, arguments),
         }
     }
@@ -125,6 +128,14 @@ impl Journal {
         }
     }
 
+    /// What a layer has made of a tagged write. The tag itself cannot be read.
+    pub fn note_tagged(&self, encoded: &[u8]) {
+        if self.has_format_4() {
+            let digest = format!("{} B with CRC {:08x}", encoded.len(), crc32fast::hash(encoded));
+            self.call(Op::Tagged, 0, &digest, || ());
+        }
+    }
+
     pub fn note_failure(&self, failure: &Error) {
         if let Some(mut player) = self.player() {
             player.print_detail(format_args!("FAILED: {failure}"));
@@ -146,6 +157,9 @@ impl Journal {
             Side::Replay(player) => {
                 let mut player = player.borrow_mut();
                 player.print_detail(format_args!("{}", action(output, stream, data)));
+                if matches!(output, Output::Write | Output::Datagram(_)) && !player.has_ended() {
+                    player.options.note_write(stream, data);
+                }
                 if player.options.checks_output {
                     pieces.for_each(|piece| player.check_output(stream, output, piece));
                 } else {
@@ -184,11 +198,10 @@ impl Player {
     }
 
     fn print(&mut self, line: fmt::Arguments<'_>) {
-        let Some(timeline) = self.options.timeline.as_ref().filter(|_| !self.has_ended()) else { return };
-        let line = escape_controls(line.to_string()) + "\n";
-        let written = lock(timeline).write_all(line.as_bytes());
-        if let Err(error) = written {
-            self.end(Err(Error::io("cannot write its timeline", error)));
+        if !self.has_ended()
+            && let Err(error) = self.options.print(line)
+        {
+            self.end(Err(error));
         }
     }
 

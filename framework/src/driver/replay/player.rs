@@ -58,6 +58,12 @@ impl Player {
         }
     }
 
+    /// One that has ended. With it, a loop does no I/O and calls no handler.
+    pub fn empty() -> Self {
+        let reader = Reader::new(Box::new(std::io::Cursor::new(super::format::file_header())));
+        Self { outcome: Some(Ok(())), ..Self::new(reader.expect("the header is ours"), ReplayOptions::new()) }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.outcome.is_some()
     }
@@ -87,8 +93,10 @@ impl Player {
 
     /// `None` at the end of the file, or of the replay.
     pub fn peek(&mut self) -> Option<&Entry> {
-        if self.next.is_none() && !self.is_at_end && !self.has_ended() {
+        while self.next.is_none() && !self.is_at_end && !self.has_ended() {
             match self.reader.next() {
+                // These are for people.
+                Ok(Some(Entry { op: Op::Called | Op::Panic, .. })) => continue,
                 Ok(next) => self.next = next,
                 Err(error) => self.end(Err(error)),
             }
@@ -265,7 +273,7 @@ impl Player {
     /// What is kept, once the answers to output that was never made have been dropped.
     pub fn leftovers(&mut self) -> Vec<(Source, Op)> {
         let is_stale = |&(_, op): &(_, Op), _: &mut _| {
-            matches!(op, Op::Written | Op::Sent | Op::Control | Op::LayerOutput | Op::EndOutput | Op::Kill)
+            matches!(op, Op::Written | Op::Sent | Op::Control | Op::Tagged | Op::LayerOutput | Op::EndOutput | Op::Kill)
         };
         let stale = self.kept.extract_if(.., is_stale).flat_map(|(_, queue)| queue);
         self.kept_bytes -= stale.map(|entry| size_of(&entry)).sum::<usize>();
@@ -289,13 +297,13 @@ fn size_of(entry: &Entry) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::super::format::{MAGIC, VERSION};
+    use super::super::format::file_header;
     use super::*;
     use std::io::Cursor;
 
     #[test]
     fn a_replay_ends_when_over_256_mib_wait_for_the_handlers() {
-        let file = Cursor::new([MAGIC, &VERSION.to_le_bytes()].concat());
+        let file = Cursor::new(file_header());
         let mut player = Player::new(Reader::new(Box::new(file)).unwrap(), ReplayOptions::new());
         let mebibyte =
             || Entry { op: Op::Read, source: 1, value: Vec::new(), data: vec![0; (1 << 20) - ENTRY_OVERHEAD] };

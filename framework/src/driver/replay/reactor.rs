@@ -1,24 +1,14 @@
 //! `Reactor` for a journal. Each wait is an entry, which those of other threads follow.
 
-use super::format::Entry;
+use super::format::{Entry, SIGNALS};
 use super::player::{ENTRY_OVERHEAD, LATEST, MOST_KEPT};
 use super::{Failure, Inlet, Journal, Op, Source};
-use crate::driver::{Event, Interest, Reactor, Readable, SharedDriver, Signal, TimeSource, Token, Wait};
+use crate::driver::{Event, Interest, Reactor, Readable, SharedDriver, TimeSource, Token, Wait};
 use std::io;
 use std::sync::Weak;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
-/// A signal is known by its place here.
-const SIGNALS: [Signal; 7] = [
-    Signal::Interrupt,
-    Signal::Terminate,
-    Signal::Hangup,
-    Signal::Quit,
-    Signal::User1,
-    Signal::User2,
-    Signal::WindowChange,
-];
 const READABLE: u8 = 1;
 /// Only a read that would block shows that there is no more.
 const MAY_HAVE_MORE: u8 = 2;

@@ -4,11 +4,13 @@ use super::format::{self, BLOCK_HEADER, Entry, EntryHeader, LONGEST_OUTPUT, MAGI
 use super::{Op, Source};
 use crate::base::error::{Error, ErrorKind};
 use crate::driver::Output;
-use std::io::Read;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
 use std::vec;
 
-pub struct Reader {
-    file: Box<dyn Read>,
+pub(crate) struct Reader {
+    file: Box<dyn Read + Send>,
     pub version: u32,
     block: Vec<u8>,
     at: usize,
@@ -21,7 +23,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(file: Box<dyn Read>) -> Result<Self, Error> {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let file = File::open(path).map_err(|error| Error::io("cannot open it", error))?;
+        Self::new(Box::new(BufReader::new(file)))
+    }
+
+    pub fn new(file: Box<dyn Read + Send>) -> Result<Self, Error> {
         let mut reader =
             Self { file, version: VERSION, block: Vec::new(), at: 0, offset: 0, is_cut: false, broadcast: None };
         reader.fill(MAGIC.len() + size_of::<u32>())?;
@@ -72,6 +79,13 @@ impl Reader {
                 other => return Ok(other),
             }
         }
+    }
+
+    /// Goes past the rest of the block, and gives its memory back.
+    pub fn skip_block(&mut self) {
+        self.offset += self.block.len() as u64;
+        self.block = Vec::new();
+        self.at = 0;
     }
 
     fn next_in_file(&mut self) -> Result<Option<Entry>, Error> {

@@ -1,15 +1,17 @@
 //! Writes a recording on a thread of its own. The loop only ever appends to a buffer.
 
-use super::format::{self, BLOCK_HEADER, EntryHeader, LONGEST_DATA, MAGIC, VERSION};
+use super::format::{self, BLOCK_HEADER, LONGEST_DATA};
+use super::sink::{Opening, Sink};
 use super::{Op, RecordOptions, Source};
 use crate::base::lock::lock;
 use crate::driver::os::recording;
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::io::{self, Write};
+
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
-use std::{mem, thread};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
 const BLOCK: usize = 256 * 1024;
 /// The longest that an entry waits for its block to fill.
@@ -19,12 +21,26 @@ const LAST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_ENTRY_HEADER: usize = 48;
 const LONGEST_REASON: usize = 400;
 /// What a size limit keeps free for the last entry and the headers of blocks.
-const RESERVE: u64 = 1024;
+pub const RESERVE: u64 = 1024;
 const RECENT: usize = 64;
+
+/// A recording that keeps stopping and going on warns this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Running,
+    /// It drops entries, until a checkpoint.
+    Stopped,
+    Finished,
+}
 
 struct Buffer {
     block: Vec<u8>,
-    full: VecDeque<Vec<u8>>,
+    opening: Opening,
+    /// The loop that each block names, in a recording of handlers.
+    loop_index: Option<u64>,
+    full: VecDeque<(Vec<u8>, Opening)>,
     spares: Vec<Vec<u8>>,
     /// Where some recent data is in `block`, by a hash. An echo or a broadcast refers to that.
     recent: [usize; RECENT],
@@ -35,7 +51,8 @@ struct Buffer {
     is_thread_idle: bool,
     /// A flush has waited in vain, so no later one waits.
     is_disk_stuck: bool,
-    has_ended: bool,
+    stage: Stage,
+    warned: Option<Instant>,
 }
 
 impl Buffer {
@@ -44,19 +61,20 @@ impl Buffer {
             let block = mem::replace(&mut self.block, self.spares.pop().unwrap_or_default());
             self.queued += block.len();
             self.size += (BLOCK_HEADER + block.len()) as u64;
-            self.full.push_back(block);
+            self.full.push_back((block, mem::take(&mut self.opening)));
         }
     }
 
     #[inline]
     fn append(&mut self, op: Op, source: Source, value: &[u8], data: &[u8]) {
+        if let Some(index) = self.loop_index.filter(|_| self.block.is_empty()) {
+            format::push_entry_header(&mut self.block, (Op::Loop as u8, index, 0, 0, 0));
+        }
         let slot = slot_of(data);
         let earlier =
             slot.map(|slot| self.recent[slot]).filter(|&at| self.block.get(at..at + data.len()) == Some(data));
         let distance = earlier.map_or(0, |at| self.block.len() - at);
-        let header: EntryHeader = (op as u8, source, value.len(), data.len(), distance);
-        let mut room = [0; LONGEST_ENTRY_HEADER];
-        self.block.extend_from_slice(postcard::to_slice(&header, &mut room).expect("five numbers fit"));
+        format::push_entry_header(&mut self.block, (op as u8, source, value.len(), data.len(), distance));
         self.block.extend_from_slice(value);
         if earlier.is_none() {
             if let Some(slot) = slot {
@@ -64,6 +82,18 @@ impl Buffer {
             }
             self.block.extend_from_slice(data);
         }
+    }
+
+    /// Appends the entry that says why it stops. Returns whether it is time for a warning.
+    fn stop(&mut self, reason: &str) -> bool {
+        self.append(Op::Stopped, 0, &[], &reason.as_bytes()[..reason.floor_char_boundary(LONGEST_REASON)]);
+        if self.stage == Stage::Running {
+            self.stage = Stage::Stopped;
+        }
+        self.warned.take_if(|warned| warned.elapsed() >= WARNING_INTERVAL);
+        let is_due = self.warned.is_none();
+        self.warned.get_or_insert_with(Instant::now);
+        is_due
     }
 }
 
@@ -76,18 +106,26 @@ fn slot_of(data: &[u8]) -> Option<usize> {
     Some((mixed >> (u64::BITS - RECENT.ilog2())) as usize)
 }
 
-pub struct Writer {
+pub(crate) struct Writer {
     buffer: Mutex<Buffer>,
     changed: Condvar,
     options: RecordOptions,
     /// The file's, for warnings.
     name: String,
+    pub(super) loop_thread: ThreadId,
 }
 
 impl Writer {
-    pub fn start(file: impl Write + Send + 'static, name: String, options: RecordOptions) -> io::Result<Arc<Self>> {
+    pub fn start(
+        sink: impl Sink,
+        name: String,
+        options: RecordOptions,
+        loop_index: Option<u64>,
+    ) -> io::Result<Arc<Self>> {
         let buffer = Buffer {
             block: Vec::new(),
+            opening: Opening::Nothing,
+            loop_index,
             full: VecDeque::new(),
             spares: Vec::new(),
             recent: [0; RECENT],
@@ -95,19 +133,23 @@ impl Writer {
             size: 0,
             is_thread_idle: false,
             is_disk_stuck: false,
-            has_ended: false,
+            stage: Stage::Running,
+            warned: None,
         };
-        let writer = Arc::new(Self { buffer: Mutex::new(buffer), changed: Condvar::new(), options, name });
+        let loop_thread = thread::current().id();
+        let writer = Arc::new(Self { buffer: Mutex::new(buffer), changed: Condvar::new(), options, name, loop_thread });
         let shared = writer.clone();
-        thread::Builder::new().name("maypole-record".into()).spawn(move || shared.run(file))?;
+        thread::Builder::new().name("maypole-record".into()).spawn(move || shared.run(sink))?;
+        super::panics::flush_on_panic(&writer);
         Ok(writer)
     }
 
+    /// False if the recording has stopped.
     #[inline]
-    pub fn add(&self, op: Op, source: Source, value: &[u8], data: &[u8]) {
+    pub fn add(&self, op: Op, source: Source, value: &[u8], data: &[u8]) -> bool {
         let mut buffer = lock(&self.buffer);
-        if buffer.has_ended {
-            return;
+        if buffer.stage != Stage::Running {
+            return false;
         }
         // Output is likely to repeat what is in this block.
         if buffer.block.len() >= if matches!(op, Op::Output | Op::Broadcast) { 2 * BLOCK } else { BLOCK } {
@@ -121,12 +163,14 @@ impl Writer {
         {
             let is_backed_up = buffer.queued + most > self.options.buffer;
             drop(buffer);
-            return self.refuse(op, value.len() + data.len(), is_backed_up);
+            self.refuse(op, value.len() + data.len(), is_backed_up);
+            return false;
         }
         buffer.append(op, source, value, data);
         if mem::take(&mut buffer.is_thread_idle) {
             self.changed.notify_all();
         }
+        true
     }
 
     #[cold]
@@ -149,29 +193,45 @@ impl Writer {
             return;
         }
         let reason = reason.to_string();
-        if self.end_with(Op::Stopped, &reason[..reason.floor_char_boundary(LONGEST_REASON)]) {
-            log::warn!("the recording {} ends here: {reason}", self.name);
+        let mut buffer = lock(&self.buffer);
+        let must_warn = buffer.stage == Stage::Running && buffer.stop(&reason);
+        buffer.end_block();
+        self.changed.notify_all();
+        drop(buffer);
+        if must_warn {
+            self.warn(&reason);
         }
+    }
+
+    fn warn(&self, reason: &str) {
+        log::warn!("the recording {} ends here: {reason}", self.name);
     }
 
     pub fn has_ended(&self) -> bool {
-        lock(&self.buffer).has_ended
+        lock(&self.buffer).stage != Stage::Running
     }
 
-    /// False if it had ended.
-    fn end_with(&self, op: Op, text: &str) -> bool {
+    /// The next entry is a checkpoint, from which a recording that has stopped goes on. False if it cannot yet.
+    pub fn begin_checkpoint(&self) -> bool {
         let mut buffer = lock(&self.buffer);
-        let is_first = !mem::replace(&mut buffer.has_ended, true);
-        if is_first {
-            buffer.append(op, 0, &[], text.as_bytes());
-            buffer.end_block();
-            self.changed.notify_all();
-        }
-        is_first
+        let opening = match buffer.stage {
+            Stage::Running => Opening::Checkpoint,
+            Stage::Stopped if buffer.queued == 0 => Opening::CheckpointAfterGap,
+            Stage::Stopped | Stage::Finished => return false,
+        };
+        buffer.end_block();
+        buffer.opening = opening;
+        buffer.stage = Stage::Running;
+        self.changed.notify_all();
+        true
     }
 
     pub fn finish(&self) {
-        self.end_with(Op::Finished, "");
+        let mut buffer = lock(&self.buffer);
+        if mem::replace(&mut buffer.stage, Stage::Finished) == Stage::Running {
+            buffer.append(Op::Finished, 0, &[], &[]);
+        }
+        drop(buffer);
         self.flush();
     }
 
@@ -190,24 +250,12 @@ impl Writer {
         }
     }
 
-    fn run(&self, mut file: impl Write) {
+    fn run(&self, mut sink: impl Sink) {
         recording::block_file_size_signal();
-        let Err(error) = self.write_blocks(&mut file) else { return };
-        // Before `flush` can return, after which the program may end.
-        log::warn!("the recording {} ends here: cannot write it: {error}", self.name);
-        let mut buffer = lock(&self.buffer);
-        buffer.has_ended = true;
-        buffer.block = Vec::new();
-        buffer.full.clear();
-        buffer.queued = 0;
-        self.changed.notify_all();
-    }
-
-    fn write_blocks(&self, file: &mut impl Write) -> io::Result<()> {
-        file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
-        while let Some(mut block) = self.next_block() {
-            file.write_all(&format::block_header(&block))?;
-            file.write_all(&block)?;
+        while let Some((mut block, opening)) = self.next_block() {
+            if let Err(error) = sink.append(&block, opening) {
+                self.give_up(&mut sink, &format!("cannot write it: {error}"));
+            }
             let mut buffer = lock(&self.buffer);
             buffer.queued -= block.len();
             if buffer.spares.len() < 2 && block.capacity() <= 4 * BLOCK {
@@ -216,12 +264,25 @@ impl Writer {
             }
             self.changed.notify_all();
         }
-        Ok(())
+    }
+
+    /// Drops what waits. It comes before `flush` can return, after which the program may end.
+    fn give_up(&self, sink: &mut impl Sink, reason: &str) {
+        let mut buffer = lock(&self.buffer);
+        buffer.queued -= buffer.full.drain(..).map(|(block, _)| block.len()).sum::<usize>();
+        buffer.block.clear();
+        let must_warn = buffer.stop(reason);
+        let last = mem::take(&mut buffer.block);
+        drop(buffer);
+        sink.end_with(&last);
+        if must_warn {
+            self.warn(reason);
+        }
     }
 
     /// `None` after the last.
-    fn next_block(&self) -> Option<Vec<u8>> {
-        let has_none = |buffer: &mut Buffer| buffer.full.is_empty() && !buffer.has_ended;
+    fn next_block(&self) -> Option<(Vec<u8>, Opening)> {
+        let has_none = |buffer: &mut Buffer| buffer.full.is_empty() && buffer.stage != Stage::Finished;
         let is_idle = |buffer: &mut Buffer| {
             buffer.is_thread_idle = has_none(buffer) && buffer.block.is_empty();
             buffer.is_thread_idle
@@ -240,12 +301,25 @@ impl Writer {
 mod tests {
     use super::super::reader::Reader;
     use super::*;
-    use std::io::Read;
+    use std::io::{PipeWriter, Read, Write};
+
+    fn start(mut pipe: PipeWriter, options: RecordOptions) -> Arc<Writer> {
+        pipe.write_all(&format::file_header()).unwrap();
+        Writer::start(pipe, "test".into(), options, None).unwrap()
+    }
+
+    impl Sink for PipeWriter {
+        fn append(&mut self, block: &[u8], _: Opening) -> io::Result<()> {
+            self.write_all(&[&format::block_header(block), block].concat())
+        }
+
+        fn end_with(&mut self, _: &[u8]) {}
+    }
 
     #[test]
     fn a_disk_that_takes_nothing_ends_the_recording_within_its_buffer() {
         let (mut disk, pipe) = io::pipe().unwrap();
-        let writer = Writer::start(pipe, "test".into(), RecordOptions::new().buffer_limit(1 << 20)).unwrap();
+        let writer = start(pipe, RecordOptions::new().buffer_limit(1 << 20));
         let mut random = fastrand::Rng::with_seed(1);
         let mut data = [0; 1000];
         for _ in 0..10_000 {
@@ -254,8 +328,13 @@ mod tests {
         }
         assert!(writer.has_ended());
 
-        let mut file = Vec::new();
-        disk.read_to_end(&mut file).unwrap();
+        assert!(!writer.begin_checkpoint());
+        let reading = thread::spawn(move || {
+            let mut file = Vec::new();
+            disk.read_to_end(&mut file).map(|_| file)
+        });
+        writer.finish();
+        let file = reading.join().unwrap().unwrap();
         assert!(file.len() < 2 << 20);
         let mut reader = Reader::new(Box::new(io::Cursor::new(file))).unwrap();
         let last = std::iter::from_fn(|| reader.next().unwrap()).last().unwrap();
@@ -265,7 +344,7 @@ mod tests {
     #[test]
     fn the_end_of_a_recording_gives_up_on_a_disk_that_takes_nothing() {
         let (_disk, pipe) = io::pipe().unwrap();
-        let writer = Writer::start(pipe, "test".into(), RecordOptions::new()).unwrap();
+        let writer = start(pipe, RecordOptions::new());
         // More than a pipe holds.
         writer.add(Op::Read, 1, &[0], &vec![0; 2 << 20]);
         writer.finish();

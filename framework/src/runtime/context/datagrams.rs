@@ -5,6 +5,7 @@ use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::StreamId;
 use crate::driver::{Interface, Output, Route, UdpCommand, UdpSource};
+use crate::runtime::recorded::taped;
 use crate::stream::UdpOptions;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
@@ -23,12 +24,14 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`bind_udp`](Self::bind_udp), with options.
     pub fn bind_udp_with(&mut self, at: impl Into<Endpoint>, options: &UdpOptions) -> Result<StreamId, Error> {
-        self.state.streams.open_udp(self.me, UdpSource::Bind(at.into()), options).map(StreamId)
+        taped!(self.bind_udp() => {
+            self.state.streams.open_udp(self.me, UdpSource::Bind(at.into()), options).map(StreamId)
+        })
     }
 
     /// Adds an already bound UDP socket to the loop. Of `options`, only the [stream's](UdpOptions::stream) apply.
     pub fn adopt_udp(&mut self, socket: UdpSocket, options: &UdpOptions) -> Result<StreamId, Error> {
-        self.state.streams.open_udp(self.me, UdpSource::Adopt(socket), options).map(StreamId)
+        taped!(self.bind_udp() => self.state.streams.open_udp(self.me, UdpSource::Adopt(socket), options).map(StreamId))
     }
 
     /// Connects the socket to `peer`, so that it receives datagrams from that address only.
@@ -36,7 +39,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Each [`write`](Self::write) then sends one datagram to `peer`. `on_error` is called if the peer's port is
     /// closed.
     pub fn connect_udp(&mut self, socket: StreamId, peer: SocketAddr) -> Result<(), Error> {
-        self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Connect(peer)))
+        taped!(self.connect_udp(socket, peer) => {
+            self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Connect(peer)))
+        })
     }
 
     /// Sends one datagram, of at most 65,507 bytes over IPv4 and 65,527 over IPv6.
@@ -61,8 +66,9 @@ impl<A: ?Sized> Scope<'_, A> {
 
     #[inline]
     fn send_datagram(&mut self, socket: StreamId, to: SocketAddr, route: Route, data: &[u8]) {
-        self.state.driver.note_output(socket, Output::Datagram(to), data);
-        self.state.streams.send_datagram(socket.0, route, data);
+        if self.lets_out(socket, Output::Datagram(to), data) {
+            self.state.streams.send_datagram(socket.0, route, data);
+        }
     }
 
     /// Returns the destination address of the last datagram delivered from `peer`.
@@ -73,16 +79,22 @@ impl<A: ?Sized> Scope<'_, A> {
     /// A socket bound to a wildcard address remembers this for its last 4,096 peers. It returns an IPv4 destination as
     /// an IPv4 address, even if it is bound to `[::]`. Any other socket returns the address that it is bound to.
     pub fn local_addr_for(&mut self, socket: StreamId, peer: SocketAddr) -> Option<SocketAddr> {
-        self.state.streams.with(socket.0, |conn| conn.local_addr_for(peer))?
+        taped!(self.local_addr_for(socket, peer) => {
+            self.state.streams.with(socket.0, |conn| conn.local_addr_for(peer)).flatten()
+        })
     }
 
     /// Makes the socket receive what is sent to `group` on its port. It should be bound to the unspecified address.
     pub fn join_multicast(&mut self, socket: StreamId, group: IpAddr, interface: Interface) -> Result<(), Error> {
-        self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Join(group, interface)))
+        taped!(self.join_multicast(socket) => {
+            self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Join(group, interface)))
+        })
     }
 
     /// Undoes [`join_multicast`](Self::join_multicast).
     pub fn leave_multicast(&mut self, socket: StreamId, group: IpAddr, interface: Interface) -> Result<(), Error> {
-        self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Leave(group, interface)))
+        taped!(self.leave_multicast(socket) => {
+            self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Leave(group, interface)))
+        })
     }
 }

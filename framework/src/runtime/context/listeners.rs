@@ -4,6 +4,7 @@ use super::Scope;
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::ListenerId;
+use crate::runtime::recorded::taped;
 use crate::stream::{ListenOptions, Transport};
 use std::net::{SocketAddr, TcpListener};
 
@@ -26,12 +27,14 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`listen`](Self::listen), with options.
     pub fn listen_with(&mut self, at: impl Into<Endpoint>, options: &ListenOptions) -> Result<ListenerId, Error> {
-        self.state.listeners.listen(self.me, &at.into(), options).map(ListenerId)
+        taped!(self.listen() => self.state.listeners.listen(self.me, &at.into(), options).map(ListenerId))
     }
 
     /// Adds an already bound TCP listener to the loop. The listener keeps its own backlog and v6-only setting.
     pub fn adopt_listener(&mut self, listener: TcpListener, options: &ListenOptions) -> Result<ListenerId, Error> {
-        self.state.listeners.adopt(self.me, listener.into(), Transport::Tcp, options).map(ListenerId)
+        taped!(self.listen() => {
+            self.state.listeners.adopt(self.me, listener.into(), Transport::Tcp, options).map(ListenerId)
+        })
     }
 
     /// Adds an already bound Unix listener to the loop. It keeps its own backlog, and its socket file is not removed on
@@ -42,31 +45,33 @@ impl<A: ?Sized> Scope<'_, A> {
         listener: std::os::unix::net::UnixListener,
         options: &ListenOptions,
     ) -> Result<ListenerId, Error> {
-        self.state.listeners.adopt(self.me, listener.into(), Transport::Unix, options).map(ListenerId)
+        taped!(self.listen() => {
+            self.state.listeners.adopt(self.me, listener.into(), Transport::Unix, options).map(ListenerId)
+        })
     }
 
     /// Removes a TCP listener from the loop, and returns it in blocking mode. Pending connections stay in its backlog.
     pub fn release_listener(&mut self, listener: ListenerId) -> Result<TcpListener, Error> {
-        self.state.listeners.release(listener.0)
+        taped!(self.release_listener(listener) => self.state.listeners.release(listener.0))
     }
 
     /// The address that a TCP listener is bound to, with the real port if it asked for 0.
     pub fn listener_addr(&self, listener: ListenerId) -> Result<SocketAddr, Error> {
-        self.state.listeners.local_addr(listener.0)
+        taped!(self.listener_addr(listener) => self.state.listeners.local_addr(listener.0))
     }
 
     /// Stops accepting. New clients wait in the backlog.
     pub fn pause_listener(&mut self, listener: ListenerId) {
-        self.state.listeners.set_paused(listener.0, true);
+        taped!(self.pause_listener(listener) => self.state.listeners.set_paused(listener.0, true));
     }
 
     /// Undoes [`pause_listener`](Self::pause_listener).
     pub fn resume_listener(&mut self, listener: ListenerId) {
-        self.state.listeners.set_paused(listener.0, false);
+        taped!(self.resume_listener(listener) => self.state.listeners.set_paused(listener.0, false));
     }
 
     /// Closes the listener. The streams that it accepted live on.
     pub fn close_listener(&mut self, listener: ListenerId) {
-        self.state.listeners.close(listener.0);
+        taped!(self.close_listener(listener) => self.state.listeners.close(listener.0));
     }
 }

@@ -14,6 +14,7 @@ mod watches;
 use super::diagnostics::Stats;
 use super::handle::Handle;
 use super::handler::Handler;
+use super::recorded::taped;
 use super::restart::Restart;
 use super::state::{Shutdown, State};
 use crate::base::error::{Error, Result};
@@ -52,7 +53,7 @@ pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 /// returns a `Result`.
 // Coercion and not `Deref`, through which `cx.set_timer_at(cx.now() + delay)` would fail the borrow checker.
 pub struct Scope<'a, A: ?Sized = dyn Debug + 'a> {
-    state: &'a mut State,
+    pub(super) state: &'a mut State,
     host: Option<&'a mut dyn Any>,
     me: Index,
     address: A,
@@ -62,6 +63,11 @@ impl<'a> Scope<'a, ()> {
     #[inline]
     pub(crate) fn new(state: &'a mut State, host: Option<&'a mut dyn Any>, me: Index) -> Self {
         Self { state, host, me, address: () }
+    }
+
+    #[cfg(feature = "record")]
+    pub(crate) fn reborrow(&mut self) -> Scope<'_, ()> {
+        Scope { state: self.state, host: self.host.as_deref_mut(), me: self.me, address: () }
     }
 
     #[inline]
@@ -84,7 +90,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// This handler's id.
     pub fn id(&self) -> HandlerId {
-        HandlerId(self.key())
+        taped!(self.id() => HandlerId(self.key()))
     }
 
     /// Spawns a child handler. The child starts after this callback returns, and stops no later than this handler.
@@ -94,7 +100,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`spawn`](Self::spawn), for a `Box<dyn Handler>` whose type is chosen at run time.
     pub fn spawn_boxed<H: Handler<M> + ?Sized, M: 'static>(&mut self, handler: Box<H>) -> Handle<H, M> {
-        self.state.spawn(Some(self.me), handler)
+        let child = self.state.spawn(Some(self.me), handler);
+        self.state.tape.note_child(child)
     }
 
     /// Spawns a child handler that serves one stream.
@@ -128,7 +135,8 @@ impl<A: ?Sized> Scope<'_, A> {
         policy: &Restart,
         factory: impl FnMut() -> H + 'static,
     ) -> Handle<H, M> {
-        self.state.supervise(Some(self.me), policy, factory)
+        let child = self.state.supervise(Some(self.me), policy, factory);
+        self.state.tape.note_child(child)
     }
 
     /// Stops this handler after the current callback returns.
@@ -149,12 +157,12 @@ impl<A: ?Sized> Scope<'_, A> {
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
     /// end in a reset.
     pub fn stop_when_drained(&mut self) {
-        self.state.begin_draining(self.key());
+        taped!(self.stop_when_drained() => self.state.begin_draining(self.key()));
     }
 
     /// Stops `handler`, as if it had called [`stop`](Self::stop).
     pub fn stop_handler(&mut self, handler: HandlerId) {
-        self.state.actors.stop(handler.0);
+        taped!(self.stop_handler(handler) => self.state.actors.stop(handler.0));
     }
 
     /// Marks this handler as a background handler, which does not keep the loop running.
@@ -162,7 +170,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// It is stopped once all other handlers have stopped and their streams have finished closing. It first gets
     /// the messages that they have sent.
     pub fn run_in_background(&mut self) {
-        self.state.actors.run_in_background(self.key());
+        taped!(self.run_in_background() => self.state.actors.run_in_background(self.key()));
     }
 
     /// Starts a graceful shutdown of the loop.
@@ -171,16 +179,20 @@ impl<A: ?Sized> Scope<'_, A> {
     /// are waiting. It then calls each handler's [`on_shutdown`](Handler::on_shutdown). It aborts whatever is left when
     /// the [grace period](crate::Builder::grace) ends.
     pub fn shutdown(&mut self) {
-        self.note_shutdown_request();
-        self.state.shut_down();
+        taped!(self.shutdown() => {
+            self.note_shutdown_request();
+            self.state.shut_down();
+        });
     }
 
     /// Like [`shutdown`](Self::shutdown) with no grace time. It also cuts short a shutdown that is under way.
     ///
     /// The messages that this drops are logged, and do not make `run` fail.
     pub fn shutdown_now(&mut self) {
-        self.note_shutdown_request();
-        self.state.shut_down_now();
+        taped!(self.shutdown_now() => {
+            self.note_shutdown_request();
+            self.state.shut_down_now();
+        });
     }
 
     fn note_shutdown_request(&mut self) {
@@ -191,18 +203,18 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Whether a shutdown has begun.
     pub fn is_shutting_down(&self) -> bool {
-        self.state.shutdown != Shutdown::No
+        taped!(self.is_shutting_down() => self.state.shutdown != Shutdown::No)
     }
 
     /// Returns whether this loop runs in a simulation. Code must not use threads or real I/O there.
     pub fn is_simulated(&self) -> bool {
-        self.state.inbox.remote.is_simulated()
+        taped!(self.is_simulated() => self.state.inbox.remote.is_simulated())
     }
 
-    /// Returns whether this loop was built to record or to replay. If so, a handler's output must not depend on the
-    /// wall clock.
+    /// Returns whether all input of this loop is recorded or replayed, as by `Builder::record`. If so, no output may
+    /// depend on the wall clock, not even that of a future.
     pub fn is_recorded(&self) -> bool {
-        self.state.driver.is_recorded()
+        taped!(self.is_recorded() => self.state.driver.is_recorded())
     }
 
     /// Returns whether this loop is replaying a recording.
@@ -213,9 +225,10 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.driver.is_replay()
     }
 
-    /// Ends this loop's recording, if there is one, and logs a warning with `reason`.
+    /// Ends this loop's recording, if it [`is_recorded`](Self::is_recorded), and logs a warning with `reason`.
     ///
-    /// Call this before a handler takes input that bypasses the loop. A replay ends at the same point.
+    /// Call this before a handler takes input that bypasses the loop. A replay ends at the same point. A flight
+    /// recorder goes on, since it has whatever reaches a handler as a message.
     pub fn end_recording(&self, reason: &str) {
         self.state.driver.end_recording(reason);
     }
@@ -235,12 +248,12 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// The same as [`EventLoop::stats`](crate::EventLoop::stats).
     pub fn stats(&self) -> Stats {
-        self.state.stats()
+        taped!(self.stats() => self.state.stats())
     }
 
     /// The same as [`EventLoop::dump`](crate::EventLoop::dump).
     pub fn dump(&self) -> String {
-        self.state.dump()
+        taped!(self.dump() => self.state.dump())
     }
 
     /// Returns a random number in `range`, or the start of the range if it is empty. Use it for jitter, never for
@@ -248,7 +261,9 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// In a simulation it comes from the seed.
     pub fn random(&mut self, range: Range<u64>) -> u64 {
-        if range.is_empty() { range.start } else { self.state.random.u64(range) }
+        taped!(self.random(range.start, range.end) => {
+            if range.is_empty() { range.start } else { self.state.random.u64(range) }
+        })
     }
 
     /// Calls `code` with the context and the application state passed to [`pump_with`](crate::EventLoop::pump_with) or
@@ -278,12 +293,12 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// On Windows only [`Signal::Interrupt`] can be watched, and only if the program has no `ctrlc` handler.
     pub fn watch_signal(&mut self, signal: Signal) -> Result<(), Error> {
-        self.state.signals.watch(self.key(), signal)
+        taped!(self.watch_signal(signal) => self.state.signals.watch(self.key(), signal))
     }
 
     /// Ends this handler's watch on `signal`.
     pub fn unwatch_signal(&mut self, signal: Signal) {
-        self.state.signals.unwatch(self.key(), |watched| watched == signal);
+        taped!(self.unwatch_signal(signal) => self.state.signals.unwatch(self.key(), |watched| watched == signal));
     }
 }
 

@@ -4,6 +4,7 @@ use super::Scope;
 use crate::base::error::{Error, Result};
 use crate::base::id::ProcessId;
 use crate::driver::Signal;
+use crate::runtime::recorded::taped;
 use crate::source::process::{Process, ProcessOptions};
 use std::process::Command;
 
@@ -34,7 +35,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`spawn_process`](Self::spawn_process), with options.
     pub fn spawn_process_with(&mut self, command: &mut Command, options: &ProcessOptions) -> Result<Process, Error> {
-        self.state.processes.spawn(self.me, command, options, &mut self.state.streams)
+        taped!(self.spawn_process() => self.state.processes.spawn(self.me, command, options, &mut self.state.streams))
     }
 
     /// Kills the process and its descendants immediately, as `SIGKILL` does.
@@ -45,7 +46,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// After a kill, `on_exit` waits only 250 ms for a paused output stream, so a slow reader cannot delay it further.
     /// The remaining output is delivered to `on_read` afterwards, unless the stream is closed.
     pub fn kill_process(&mut self, process: ProcessId) -> Result<(), Error> {
-        self.state.processes.signal(process.0, None)
+        taped!(self.kill_process(process) => self.state.processes.signal(process.0, None))
     }
 
     /// Sends the process a signal that it can catch. Unsupported on Windows.
@@ -53,6 +54,6 @@ impl<A: ?Sized> Scope<'_, A> {
     /// `on_exit` still waits until all of the process's output has been delivered, even if a slow reader has paused
     /// that output. [`kill_process`](Self::kill_process) ends the wait.
     pub fn signal_process(&mut self, process: ProcessId, signal: Signal) -> Result<(), Error> {
-        self.state.processes.signal(process.0, Some(signal))
+        taped!(self.signal_process(process, signal) => self.state.processes.signal(process.0, Some(signal)))
     }
 }

@@ -5,6 +5,7 @@ use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::{ListenerId, StreamId};
 use crate::driver::UdpSource;
+use crate::runtime::recorded::taped;
 use crate::source::quic::{Quic, QuicInfo, QuicOptions, QuicSource};
 use std::net::UdpSocket;
 use std::sync::Arc;
@@ -53,7 +54,9 @@ impl<A: ?Sized> Scope<'_, A> {
         options: &QuicOptions,
     ) -> Result<ListenerId, Error> {
         let budget = self.state.streams.memory_budget().clone();
-        self.state.quic.listen(&mut self.state.listeners, self.me, source, tls, options, budget).map(ListenerId)
+        taped!(self.listen_quic() => {
+            self.state.quic.listen(&mut self.state.listeners, self.me, source, tls, options, budget).map(ListenerId)
+        })
     }
 
     /// Starts a QUIC connection, and returns at once. It gets `on_connect`, or else `on_close` with the reason.
@@ -65,25 +68,32 @@ impl<A: ?Sized> Scope<'_, A> {
         tls: Arc<rustls::ClientConfig>,
         options: &QuicOptions,
     ) -> StreamId {
-        let state = &mut *self.state;
-        StreamId(state.quic.connect(&mut state.streams, &state.inbox.remote, self.me, to.into(), tls, options))
+        let to = to.into();
+        taped!(self.connect_quic(to) => {
+            let state = &mut *self.state;
+            StreamId(state.quic.connect(&mut state.streams, &state.inbox.remote, self.me, to, tls, options))
+        })
     }
 
     /// Opens a two-way stream on a QUIC connection. The peer learns of it with its first bytes, or its end.
     ///
     /// It gets no `on_connect`. While the peer's [limit](QuicOptions::stream_limit) is full, its writes are queued.
     pub fn open_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
-        self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)
+        taped!(self.open_quic_stream(connection) => {
+            self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)
+        })
     }
 
     /// Like [`open_quic_stream`](Self::open_quic_stream), for a stream that only this end writes to.
     pub fn open_one_way_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
-        self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, false).map(StreamId)
+        taped!(self.open_quic_stream(connection, 1_u64) => {
+            self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, false).map(StreamId)
+        })
     }
 
     /// The QUIC connection that `stream` belongs to, or is.
     pub fn quic_connection(&self, stream: StreamId) -> Option<StreamId> {
-        QuicSource::quic_connection(&self.state.streams, stream.0).map(StreamId)
+        taped!(self.quic_connection(stream) => QuicSource::quic_connection(&self.state.streams, stream.0).map(StreamId))
     }
 
     /// Returns the round-trip time, packet loss and other details of the QUIC connection that `stream` belongs to, or
@@ -91,7 +101,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// They are available once the handshake has finished.
     pub fn quic_info(&self, stream: StreamId) -> Option<QuicInfo> {
-        QuicSource::info(&self.state.streams, stream.0)
+        taped!(self.quic_info(stream) => QuicSource::info(&self.state.streams, stream.0))
     }
 
     /// Sets the error code and reason sent when a QUIC connection is closed or aborted, or a QUIC stream is aborted.
@@ -101,6 +111,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The default code is 0 (no error) for a close, and 1 for an abort or a failure. The reason is sent only for a
     /// connection, and is truncated to 1,000 bytes.
     pub fn set_quic_close_code(&mut self, stream: StreamId, code: u32, reason: &str) {
-        Quic::set_quic_close_code(&self.state.streams, stream.0, code, reason);
+        taped!(self.set_quic_close_code(stream, u64::from(code)) => {
+            Quic::set_quic_close_code(&self.state.streams, stream.0, code, reason);
+        });
     }
 }

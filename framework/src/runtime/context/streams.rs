@@ -8,6 +8,8 @@ use crate::buffer::{LARGE, Owned};
 use crate::driver::{ChunkSource, Output, Pipe, TerminalSize};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::SystemMessage;
+use crate::runtime::recorded::taped;
+use crate::runtime::state::State;
 use crate::stream::Closed;
 use crate::stream::Drained;
 use crate::stream::Layer;
@@ -32,7 +34,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`connect`](Self::connect), with options.
     pub fn connect_with(&mut self, to: impl Into<Endpoint>, options: &ConnectOptions) -> StreamId {
-        StreamId(self.state.streams.connect(self.me, to.into(), options))
+        let to = to.into();
+        taped!(self.connect(to) => StreamId(self.state.streams.connect(self.me, to, options)))
     }
 
     /// Adds an already connected socket to the loop, as a stream of this handler.
@@ -40,7 +43,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The handler receives [`on_adopt`](crate::Handler::on_adopt). The stream counts as inbound for
     /// [backpressure](Self::write).
     pub fn adopt(&mut self, socket: TcpStream) -> Result<StreamId, Error> {
-        self.state.streams.adopt(self.me, socket).map(StreamId)
+        taped!(self.adopt() => self.state.streams.adopt(self.me, socket).map(StreamId))
     }
 
     /// Makes a stream of standard input or output, a pipe, or anything else that can be read or written.
@@ -48,15 +51,19 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The stream can be used immediately. A read-only stream closes at EOF, by default
     /// [after its tasks](Self::close_after_tasks). A write-only stream never receives `on_eof`.
     pub fn open_pipe(&mut self, pipe: impl Into<Pipe>) -> Result<StreamId, Error> {
-        self.state.streams.open_pipe(self.me, pipe.into().0).map(StreamId)
+        taped!(self.open_pipe() => self.state.streams.open_pipe(self.me, pipe.into().0).map(StreamId))
     }
 
     /// Sets the size of the pseudo-terminal whose master is this stream, such as a process's
     /// [terminal](crate::ProcessOptions::terminal). The program on it gets `SIGWINCH`.
     pub fn resize_terminal(&mut self, stream: StreamId, rows: u16, columns: u16) -> Result<(), Error> {
-        self.state.streams.get(stream.0).ok_or_else(|| Error::gone(stream))?;
-        let resized = self.state.driver.resize_terminal(stream.0.index(), TerminalSize { rows, columns });
-        resized.map_err(|error| Error::io(format_args!("cannot resize {stream} as a terminal"), error))
+        let size = TerminalSize { rows, columns };
+        let resize = |state: &State| {
+            state.streams.get(stream.0).ok_or_else(|| Error::gone(stream))?;
+            let resized = state.driver.resize_terminal(stream.0.index(), size);
+            resized.map_err(|error| Error::io(format_args!("cannot resize {stream} as a terminal"), error))
+        };
+        taped!(self.resize_terminal(stream) => resize(self.state))
     }
 
     /// Removes a TCP socket from the loop, and returns it through `on_close`.
@@ -64,7 +71,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The write queue is flushed first. `on_close` then receives the socket and any unread input as
     /// [`Released`](crate::CloseReason::Released). The stream must be connected and writable, and have no layers.
     pub fn release(&mut self, stream: StreamId) -> Result<(), Error> {
-        self.state.streams.try_command(stream.0, |conn| conn.release())
+        taped!(self.release(stream) => self.state.streams.try_command(stream.0, |conn| conn.release()))
     }
 
     /// Makes `new_owner` the stream's owner, with its unread input, queue, framing, layers and state.
@@ -73,8 +80,10 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns an error if the new owner is [`Restarting`](crate::ErrorKind::Restarting). [`move_to`](Self::move_to)
     /// waits for the restart instead.
     pub fn hand_over(&mut self, stream: StreamId, new_owner: HandlerId) -> Result<(), Error> {
-        self.state.actors.check_running(new_owner)?;
-        self.state.streams.hand_over(stream.0, new_owner.0.index())
+        taped!(self.hand_over(stream) => {
+            let is_running = self.state.actors.check_running(new_owner);
+            is_running.and_then(|()| self.state.streams.hand_over(stream.0, new_owner.0.index()))
+        })
     }
 
     /// Moves the stream to another handler, which may be on another loop.
@@ -87,7 +96,9 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The stream must be a TCP or Unix connection that is connected and writable, and has no layers.
     pub fn move_to<M>(&mut self, stream: StreamId, new_owner: &Address<M>) -> Result<(), Error> {
-        self.state.streams.try_command(stream.0, |conn| conn.move_to(new_owner.shared()))
+        taped!(self.move_to(stream) => {
+            self.state.streams.try_command(stream.0, |conn| conn.move_to(new_owner.shared()))
+        })
     }
 
     /// Writes all of `data` to the stream, and queues what cannot be sent yet.
@@ -104,7 +115,28 @@ impl<A: ?Sized> Scope<'_, A> {
     /// reach the [queue limit](StreamOptions::queue_limit).
     #[inline]
     pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
-        self.state.streams.write(stream.0, data.as_ref());
+        if self.state.tape.is_present() {
+            self.write_taped(stream, data.as_ref());
+        } else {
+            self.state.streams.write(stream.0, data.as_ref());
+        }
+    }
+
+    #[cold]
+    fn write_taped(&mut self, stream: StreamId, data: &[u8]) {
+        if self.state.tape.lets_out(stream, Output::Write, data) {
+            self.state.streams.write(stream.0, data);
+        }
+    }
+
+    /// Tells a recording of the output. False if that is all, since the handler is replayed.
+    #[inline]
+    pub(super) fn lets_out(&self, stream: StreamId, output: Output, data: &[u8]) -> bool {
+        let is_live = self.state.tape.lets_out(stream, output, data);
+        if is_live {
+            self.state.driver.note_output(stream, output, data);
+        }
+        is_live
     }
 
     /// Like [`write`](Self::write), but takes ownership of `data`, and does not copy a buffer of 16 KiB or more.
@@ -118,7 +150,9 @@ impl<A: ?Sized> Scope<'_, A> {
         if bytes.len() < LARGE {
             return self.write(stream, bytes);
         }
-        self.state.driver.note_output(stream, Output::Write, bytes);
+        if !self.lets_out(stream, Output::Write, bytes) {
+            return;
+        }
         let writer = self.state.actors.table().get(self.key()).map(|actor| actor.mailbox.clone());
         let data = Owned::new(data, move |panic| {
             // If the writer has stopped, the stream's `on_close` still tells of it.
@@ -134,7 +168,10 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// If there is no layer, or the layer does not recognize the tag's type, this is a plain write.
     pub fn write_tagged(&mut self, stream: StreamId, tag: impl Any + Copy, data: impl AsRef<[u8]>) {
-        self.state.streams.write_tagged(stream.0, &tag, data.as_ref());
+        let data = data.as_ref();
+        if self.state.tape.lets_out_tagged(stream, &tag, data) {
+            self.state.streams.write_tagged(stream.0, &tag, data);
+        }
     }
 
     /// Sends everything that `reader` yields, such as a file's contents, in order with the stream's other writes.
@@ -143,7 +180,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// it reaches EOF, the reader counts as 64 KiB in the write queue. If a read fails, the stream is aborted with that
     /// error.
     pub fn write_from(&mut self, stream: StreamId, reader: impl Read + Send + 'static) {
-        self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::Reader(Box::new(reader))));
+        taped!(self.write_from(stream) => {
+            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::Reader(Box::new(reader))));
+        });
     }
 
     /// Like [`write_from`](Self::write_from), for a file from its present position to its end.
@@ -155,7 +194,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The OS may keep reading the file until the peer has received it, which can be after `on_close`. Do not write to
     /// the file during that time. To change it, replace it with a new file.
     pub fn send_file(&mut self, stream: StreamId, file: File) {
-        self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(file)));
+        taped!(self.send_file(stream) => {
+            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(file)));
+        });
     }
 
     /// Runs `code`, and returns a future to wait on if its writes cause backpressure.
@@ -168,7 +209,8 @@ impl<A: ?Sized> Scope<'_, A> {
     pub fn pace(&mut self, code: impl FnOnce(&mut Self)) -> Option<Drained> {
         let outer = self.state.streams.writer().begin_pacing();
         code(self);
-        self.state.streams.writer().end_pacing(outer).drained()
+        let pacing = self.state.streams.writer().end_pacing(outer);
+        taped!(self.pace() => pacing.drained())
     }
 
     /// Returns a future that completes when everything written to the stream has been passed to the OS, or can no
@@ -177,7 +219,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns `None` if nothing is queued. This is a one-shot form of [`on_write`](crate::Handler::on_write) that any
     /// handler can use.
     pub fn flushed(&mut self, stream: StreamId) -> Option<Drained> {
-        self.state.streams.with(stream.0, |conn| conn.flushed())?
+        taped!(self.flushed(stream) => self.state.streams.with(stream.0, |conn| conn.flushed()).flatten())
     }
 
     /// Spares the stream further calls that would do nothing, unless `handler` is only part of its owner.
@@ -191,21 +233,21 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns whether the stream exists, has not failed and is not being closed. A stream that is still connecting is
     /// open.
     pub fn is_open(&self, stream: StreamId) -> bool {
-        self.state.streams.get(stream.0).is_some_and(|stream| stream.is_open())
+        taped!(self.is_open(stream) => self.state.streams.get(stream.0).is_some_and(|stream| stream.is_open()))
     }
 
     /// Returns whether the stream accepts writes.
     ///
     /// This is `false` after a half-close or a failed write, even though the stream is still open for reading.
     pub fn can_write(&self, stream: StreamId) -> bool {
-        self.state.streams.get(stream.0).is_some_and(|stream| stream.takes_writes())
+        taped!(self.can_write(stream) => self.state.streams.get(stream.0).is_some_and(|stream| stream.takes_writes()))
     }
 
     /// Returns the number of written bytes that have not been passed to the OS yet.
     ///
     /// Datagrams count only while the OS's send buffer is full.
     pub fn queued(&self, stream: StreamId) -> usize {
-        self.state.streams.queued(stream.0)
+        taped!(self.queued(stream) => self.state.streams.queued(stream.0))
     }
 
     /// Returns the number of bytes that the OS has accepted but the peer has not received yet.
@@ -213,7 +255,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// An [`abort`](Self::abort) would discard these bytes. No callback reports when the number falls. It is always
     /// zero on Windows, which does not provide it.
     pub fn in_transit(&self, stream: StreamId) -> usize {
-        self.state.streams.in_transit(stream.0)
+        taped!(self.in_transit(stream) => self.state.streams.in_transit(stream.0))
     }
 
     /// Stops delivering input until [`resume`](Self::resume) is called. Frames that are already buffered are withheld
@@ -222,13 +264,13 @@ impl<A: ?Sized> Scope<'_, A> {
     /// A connection reset still closes a paused stream. It does so immediately, or after the
     /// [linger time](StreamOptions::linger) if there is undelivered input.
     pub fn pause(&mut self, stream: StreamId) {
-        self.state.streams.with(stream.0, |conn| conn.set_paused(true));
+        taped!(self.pause(stream) => _ = self.state.streams.with(stream.0, |conn| conn.set_paused(true)));
     }
 
     /// Resumes input after [`pause`](Self::pause). The stream stays paused if
     /// [the loop has also paused it](Self::has_backpressure).
     pub fn resume(&mut self, stream: StreamId) {
-        self.state.streams.with(stream.0, |conn| conn.set_paused(false));
+        taped!(self.resume(stream) => _ = self.state.streams.with(stream.0, |conn| conn.set_paused(false)));
     }
 
     /// Returns whether the loop itself has paused reading from the stream.
@@ -237,7 +279,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// [rate limit](StreamOptions::read_rate), for the [`MemoryBudget`](crate::MemoryBudget), or for a shutdown. A lack
     /// of input then does not mean that the peer is idle.
     pub fn has_backpressure(&self, stream: StreamId) -> bool {
-        self.state.streams.get(stream.0).is_some_and(|stream| stream.has_backpressure())
+        taped!(self.has_backpressure(stream) => {
+            self.state.streams.get(stream.0).is_some_and(|stream| stream.has_backpressure())
+        })
     }
 
     /// Reports how many bytes the application currently buffers for this stream, for example inside a protocol library.
@@ -245,7 +289,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Until its `on_close`, these bytes count like [a layer's buffers](Layer::buffered). They can cause the stream to
     /// be closed when a [`MemoryBudget`](crate::MemoryBudget) reaches its limit.
     pub fn set_buffered(&mut self, stream: StreamId, bytes: usize) {
-        self.state.streams.with(stream.0, |conn| conn.set_program_memory(bytes));
+        taped!(self.set_buffered(stream, bytes) => {
+            self.state.streams.with(stream.0, |conn| conn.set_program_memory(bytes));
+        });
     }
 
     /// Shuts down the write side of the stream (a half-close).
@@ -254,8 +300,9 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// A UDP socket or a bidirectional [`Pipe`] cannot signal EOF to its peer.
     pub fn shutdown_write(&mut self, stream: StreamId) {
-        self.state.driver.note_output(stream, Output::ShutdownWrite, &[]);
-        self.state.streams.command(stream.0, |conn| conn.shutdown_write());
+        if self.lets_out(stream, Output::ShutdownWrite, &[]) {
+            self.state.streams.command(stream.0, |conn| conn.shutdown_write());
+        }
     }
 
     /// Closes the stream after flushing its write queue. Further input is discarded, and further writes are ignored.
@@ -264,8 +311,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// [lingers](StreamOptions::linger) on the socket, with no more callbacks. A stream that is still connecting does
     /// not receive `on_connect`.
     pub fn close(&mut self, stream: StreamId) {
-        self.state.driver.note_output(stream, Output::Close, &[]);
-        self.state.streams.command(stream.0, |conn| conn.close());
+        if self.lets_out(stream, Output::Close, &[]) {
+            self.state.streams.command(stream.0, |conn| conn.close());
+        }
     }
 
     /// Like [`close`](Self::close), once the [tasks](Self#futures-requests-and-jobs) that the stream has started have
@@ -273,19 +321,23 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// If they send nothing for the [flush timeout](StreamOptions::flush_timeout), the stream closes without them.
     pub fn close_after_tasks(&mut self, stream: StreamId) {
-        self.state.streams.with(stream.0, |conn| conn.close_after_tasks());
+        taped!(self.close_after_tasks(stream) => {
+            self.state.streams.with(stream.0, |conn| conn.close_after_tasks());
+        });
     }
 
     /// Like [`close`](Self::close), but `on_close` receives `error`. The peer still sees a clean end.
     pub fn close_with_error(&mut self, stream: StreamId, error: Error) {
-        self.state.driver.note_output(stream, Output::Close, &[]);
-        self.state.streams.command(stream.0, |conn| conn.close_with(error));
+        if self.lets_out(stream, Output::Close, &[]) {
+            self.state.streams.command(stream.0, |conn| conn.close_with(error));
+        }
     }
 
     /// Discards the queue and resets the connection. The peer of a pipe or a Unix socket may see a plain EOF.
     pub fn abort(&mut self, stream: StreamId) {
-        self.state.driver.note_output(stream, Output::Abort, &[]);
-        self.state.streams.with(stream.0, |conn| conn.abort());
+        if self.lets_out(stream, Output::Abort, &[]) {
+            self.state.streams.with(stream.0, |conn| conn.abort());
+        }
     }
 
     /// Changes the stream's settings, as in `cx.configure(stream, |options| options.nodelay(true))`.
@@ -297,43 +349,51 @@ impl<A: ?Sized> Scope<'_, A> {
         stream: StreamId,
         change: impl FnOnce(StreamOptions) -> StreamOptions,
     ) -> Result<(), Error> {
-        self.state.streams.with(stream.0, |conn| conn.configure(change)).unwrap_or_else(|| Err(Error::gone(stream)))
+        taped!(self.configure(stream) => {
+            self.state.streams.with(stream.0, |conn| conn.configure(change)).unwrap_or_else(|| Err(Error::gone(stream)))
+        })
     }
 
     /// Sets how input is split into frames, starting at the next undelivered byte.
     pub fn set_framing(&mut self, stream: StreamId, framing: impl Framing) {
-        self.state.streams.with(stream.0, |conn| conn.set_framing(Some(Framer::new(framing))));
+        taped!(self.set_framing(stream) => {
+            self.state.streams.with(stream.0, |conn| conn.set_framing(Some(Framer::new(framing))));
+        });
     }
 
     /// Removes the framing. Input is delivered as it arrives, starting at the next undelivered byte.
     pub fn clear_framing(&mut self, stream: StreamId) {
-        self.state.streams.with(stream.0, |conn| conn.set_framing(None));
+        taped!(self.clear_framing(stream) => _ = self.state.streams.with(stream.0, |conn| conn.set_framing(None)));
     }
 
     /// Adds `layer` on top of the stream's existing layers. It applies from the next undelivered byte and the next
     /// write.
     pub fn add_layer(&mut self, stream: StreamId, layer: impl Layer) {
-        self.state.streams.command(stream.0, |conn| conn.add_layer(Box::new(layer)));
+        taped!(self.add_layer(stream) => {
+            self.state.streams.command(stream.0, |conn| conn.add_layer(Box::new(layer)));
+        });
     }
 
     /// Whether the stream is connected, and its [`on_handshake`](crate::Handler::on_handshake) is yet to come.
     pub fn is_handshaking(&self, stream: StreamId) -> bool {
-        self.state.streams.get(stream.0).is_some_and(|stream| stream.is_handshaking())
+        taped!(self.is_handshaking(stream) => {
+            self.state.streams.get(stream.0).is_some_and(|stream| stream.is_handshaking())
+        })
     }
 
     /// The stream's topmost layer of type `L`.
     pub fn layer<L: Layer>(&self, stream: StreamId) -> Option<&L> {
-        self.state.streams.get(stream.0)?.layer()
+        self.state.tape.layer(&self.state.streams, stream)
     }
 
     /// Returns the stream's local address. It is available only while the stream has a socket.
     pub fn local_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
-        self.state.streams.local_addr(stream.0)
+        taped!(self.local_addr(stream) => self.state.streams.local_addr(stream.0))
     }
 
     /// Returns the peer's address. Once the stream has connected, this also works after a reset and in `on_close`.
     pub fn peer_addr(&self, stream: StreamId) -> Result<SocketAddr, Error> {
-        self.state.streams.peer_addr(stream.0)
+        taped!(self.peer_addr(stream) => self.state.streams.peer_addr(stream.0))
     }
 
     /// Logs why a stream closed, as the default [`on_close`](crate::Handler::on_close) does. Call it from your own
@@ -353,7 +413,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// A stream holds one value of each type, so a helper with a private type cannot disturb a handler's.
     pub fn set_state<T: 'static>(&mut self, stream: StreamId, state: T) {
-        if let Some(extensions) = self.state.streams.extensions_mut(stream.0) {
+        if let Some(extensions) = self.state.tape.states_to_set(&mut self.state.streams, stream) {
             match extensions.get_mut() {
                 Some(old) => *old = state,
                 None => extensions.add(Box::new(state)),
@@ -363,19 +423,19 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// The stream's state of type `T`.
     pub fn state<T: 'static>(&self, stream: StreamId) -> Option<&T> {
-        self.state.streams.extensions(stream.0)?.get()
+        self.state.tape.states::<T>(&self.state.streams, stream)?.get()
     }
 
     /// Returns a mutable reference to the stream's state of type `T`.
     ///
     /// To use the state and the context together, call [`with_state`](Self::with_state).
     pub fn state_mut<T: 'static>(&mut self, stream: StreamId) -> Option<&mut T> {
-        self.state.streams.extensions_mut(stream.0)?.get_mut()
+        self.state.tape.states_mut::<T>(&mut self.state.streams, stream)?.get_mut()
     }
 
     /// Removes the stream's state of the type `T`, and returns it. This works in [`on_close`](crate::Handler::on_close) too.
     pub fn take_state<T: 'static>(&mut self, stream: StreamId) -> Option<T> {
-        self.state.streams.extensions_mut(stream.0)?.take().map(|state| *state)
+        self.state.tape.states_mut::<T>(&mut self.state.streams, stream)?.take().map(|state| *state)
     }
 
     /// Calls `code` with the stream's [state](Scope::set_state) and the context, so that it can use both.
@@ -388,12 +448,11 @@ impl<A: ?Sized> Scope<'_, A> {
         stream: StreamId,
         code: impl FnOnce(&mut T, &mut Self) -> R,
     ) -> Option<R> {
-        let mut state = self.state.streams.extensions_mut(stream.0)?.take()?;
+        let mut state = self.state.tape.states_mut::<T>(&mut self.state.streams, stream)?.take()?;
         let result = code(&mut state, self);
         // If `code` set another of the type, that one stands.
-        if let Some(extensions) =
-            self.state.streams.extensions_mut(stream.0).filter(|extensions| extensions.get::<T>().is_none())
-        {
+        let extensions = self.state.tape.states_to_set(&mut self.state.streams, stream);
+        if let Some(extensions) = extensions.filter(|extensions| extensions.get::<T>().is_none()) {
             extensions.add(state);
         }
         Some(result)

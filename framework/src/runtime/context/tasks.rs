@@ -7,6 +7,7 @@ use crate::base::id::{StreamId, TaskId};
 use crate::base::table::Key;
 use crate::driver::{Lookup, SharedDriver, Wanted};
 use crate::mailbox::address::{Address, reply_timeout};
+use crate::runtime::recorded::taped;
 use crate::source::clock::Clock;
 use crate::source::job::FileUse;
 use crate::source::task::{Claims, Work};
@@ -40,7 +41,7 @@ impl<M: 'static> Context<'_, M> {
     /// It may await anything that needs no particular runtime: a [`Clock`], an [`AsyncStream`], a
     /// [`Response`](crate::Response) or a channel.
     pub fn spawn_future(&mut self, future: impl Future<Output = M> + 'static) -> TaskId {
-        self.spawn_with(future, Claims::default())
+        taped!(self.spawn_future() => self.spawn_with(future, Claims::default()))
     }
 
     /// Delivers each message that `poll_next` yields to this handler, until it yields `None`.
@@ -65,9 +66,11 @@ impl<M: 'static> Context<'_, M> {
     ) -> TaskId {
         let boxed = |message| Box::new(message) as Box<dyn Any>;
         let producer = Work::Producer(Box::new(move |cx| poll_next(cx).map(|next| next.map(boxed))));
-        let task = self.state.add_task(self.address.shared(), producer, Claims::default());
-        self.state.tasks.wake(task);
-        TaskId(task)
+        taped!(self.spawn_future() => {
+            let task = self.state.add_task(self.address.shared(), producer, Claims::default());
+            self.state.tasks.wake(task);
+            TaskId(task)
+        })
     }
 
     /// Sends a request to another handler, and delivers the reply to this handler as a message.
@@ -89,6 +92,19 @@ impl<M: 'static> Context<'_, M> {
     /// # }
     /// ```
     pub fn ask<Q: 'static, T: 'static>(
+        &mut self,
+        to: &Address<Q>,
+        question: impl FnOnce(Reply<T>) -> Q,
+        timeout: Duration,
+        answer: impl FnOnce(Result<T, Error>) -> M + 'static,
+    ) -> TaskId {
+        taped!(
+            self.ask(timeout) => self.start_request(to, question, timeout, answer),
+            in_replay => to.send_request(oneshot().0, question)
+        )
+    }
+
+    fn start_request<Q: 'static, T: 'static>(
         &mut self,
         to: &Address<Q>,
         question: impl FnOnce(Reply<T>) -> Q,
@@ -149,8 +165,9 @@ impl<M: 'static> Context<'_, M> {
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
-        let job = self.state.add_job(self.key(), file, submit)?;
-        Ok(self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..Claims::default() }))
+        taped!(self.spawn_job() => self.state.add_job(self.key(), file, submit).map(|job| {
+            self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..Claims::default() })
+        }))
     }
 
     /// Resolves `"host:port"`, and delivers the addresses to this handler as a message.
@@ -162,6 +179,14 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Vec<SocketAddr>, Error>) -> M + 'static,
     ) -> TaskId {
         let endpoint = name.into();
+        taped!(self.resolve(endpoint) => self.start_lookup(endpoint, done))
+    }
+
+    fn start_lookup(
+        &mut self,
+        endpoint: Endpoint,
+        done: impl FnOnce(Result<Vec<SocketAddr>, Error>) -> M + 'static,
+    ) -> TaskId {
         let (reply, response) = oneshot();
         let wanted = Wanted::new();
         let started = match &endpoint.0 {
@@ -212,7 +237,9 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The task delivers no more messages. A job that has not started will never run.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
-        self.state.tasks.remove(task.0).map(|claims| self.state.release(claims)).is_some()
+        taped!(self.cancel_task(task) => {
+            self.state.tasks.remove(task.0).map(|claims| self.state.release(claims)).is_some()
+        })
     }
 
     /// Returns a handle to the loop's clock, which a future can keep.
@@ -227,6 +254,6 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The stream keeps its owner, layers and settings, and loses its framing. The owner gets no more `on_read`, `on_eof`
     /// or `on_write` about it, but does get its `on_close`.
     pub fn async_stream(&mut self, stream: StreamId) -> Result<AsyncStream, Error> {
-        self.state.streams.try_command(stream.0, |conn| conn.add_future())
+        taped!(self.async_stream(stream) => self.state.streams.try_command(stream.0, |conn| conn.add_future()))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Context, Scope};
 use crate::base::id::{StreamId, TimerId};
+use crate::runtime::recorded::taped;
 use crate::source::timer::TimerPayload;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,14 +17,14 @@ use std::time::{Duration, Instant, SystemTime};
 impl<A: ?Sized> Scope<'_, A> {
     /// Returns the current time on the loop's clock. The value is not cached.
     pub fn now(&self) -> Instant {
-        self.state.driver.now()
+        self.state.tape.now(&self.state.driver)
     }
 
     /// Returns the wall-clock time, which can jump.
     ///
     /// In a simulation it starts at 2030-01-01 00:00 UTC, and advances with the loop's clock.
     pub fn system_time(&self) -> SystemTime {
-        self.state.driver.time_source().system_time()
+        self.state.tape.system_time(&self.state.driver)
     }
 
     /// Calls [`on_timer`](crate::Handler::on_timer) once, after `delay`.
@@ -36,7 +37,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// If a timer callback sets a deadline in the past, the new timer fires after the timers that are already due. It
     /// therefore cannot starve them.
     pub fn set_timer_at(&mut self, deadline: Instant) -> TimerId {
-        TimerId(self.state.timers.add(self.me, deadline, Duration::ZERO, None, None))
+        taped!(self.set_timer() => TimerId(self.state.timers.add(self.me, deadline, Duration::ZERO, None, None)))
     }
 
     /// Calls [`on_timer`](crate::Handler::on_timer) every `period`. It does not drift, and skips ticks that it missed.
@@ -50,12 +51,12 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns `false` if the timer has ended. A one-shot timer ends when its `on_timer` returns, so that callback can
     /// still reset it.
     pub fn reset_timer(&mut self, timer: TimerId, delay: Duration) -> bool {
-        self.state.timers.reset(timer.0, self.now(), delay)
+        taped!(self.reset_timer(timer, delay) => self.state.timers.reset(timer.0, self.state.driver.now(), delay))
     }
 
     /// Cancels the timer, even if it is already due. Returns `false` if it had already ended.
     pub fn cancel_timer(&mut self, timer: TimerId) -> bool {
-        self.state.timers.cancel(timer.0)
+        taped!(self.cancel_timer(timer) => self.state.timers.cancel(timer.0))
     }
 
     /// Ties a timer of any kind to a stream, so that the timer is cancelled after the stream's `on_close`.
@@ -71,15 +72,16 @@ impl<A: ?Sized> Scope<'_, A> {
     /// # }
     /// ```
     pub fn tie_timer(&mut self, timer: TimerId, stream: StreamId) {
-        let Some(extensions) = self.state.streams.extensions_mut(stream.0) else {
-            self.cancel_timer(timer);
-            return;
-        };
-        extensions.tied().timers.add(timer.0, |timer| self.state.timers.is_live(timer));
+        taped!(self.tie_timer(timer, stream) => match self.state.streams.extensions_mut(stream.0) {
+            Some(extensions) => extensions.tied().timers.add(timer.0, |timer| self.state.timers.is_live(timer)),
+            None => _ = self.state.timers.cancel(timer.0),
+        });
     }
 
     fn add_timer(&mut self, delay: Duration, period: Option<Duration>, payload: Option<TimerPayload>) -> TimerId {
-        TimerId(self.state.timers.add(self.me, self.now(), delay, period, payload))
+        taped!(self.set_timer(delay, period.unwrap_or_default()) => {
+            TimerId(self.state.timers.add(self.me, self.state.driver.now(), delay, period, payload))
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use super::Scope;
 use crate::base::error::{Error, Result};
 use crate::base::id::WatchId;
 use crate::driver::os::native::{Pollable, duplicate};
+use crate::runtime::recorded::taped;
 use crate::source::watch::{Readiness, Trigger};
 
 /// # Foreign descriptors
@@ -15,27 +16,29 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The loop keeps a duplicate until the watch ends, so closing the original is safe but does not close the file.
     pub fn watch(&mut self, descriptor: &impl Pollable, wanted: Readiness, trigger: Trigger) -> Result<WatchId, Error> {
-        let added = duplicate(descriptor).and_then(|copy| self.state.watches.add(self.me, copy, wanted, trigger));
-        added.map(WatchId).map_err(|error| Error::io("cannot watch a descriptor", error))
+        taped!(self.watch() => {
+            let added = duplicate(descriptor).and_then(|copy| self.state.watches.add(self.me, copy, wanted, trigger));
+            added.map(WatchId).map_err(|error| Error::io("cannot watch a descriptor", error))
+        })
     }
 
     /// Changes what the watch waits for, and arms a [oneshot](Trigger::Oneshot) again.
     pub fn rewatch(&mut self, watch: WatchId, wanted: Readiness) -> Result<(), Error> {
-        self.state.watches.change(watch.0, wanted)
+        taped!(self.rewatch(watch) => self.state.watches.change(watch.0, wanted))
     }
 
     /// Ends the watch, even if it is already due.
     pub fn unwatch(&mut self, watch: WatchId) {
-        self.state.watches.remove(watch.0);
+        taped!(self.unwatch(watch) => self.state.watches.remove(watch.0));
     }
 
     /// Calls [`on_before_sleep`](crate::Handler::on_before_sleep) at the end of every turn from now on.
     pub fn watch_sleep(&mut self) {
-        self.state.sleep_watchers.insert(self.key());
+        taped!(self.watch_sleep() => _ = self.state.sleep_watchers.insert(self.key()));
     }
 
     /// Undoes [`watch_sleep`](Self::watch_sleep).
     pub fn unwatch_sleep(&mut self) {
-        self.state.sleep_watchers.remove(&self.key());
+        taped!(self.unwatch_sleep() => _ = self.state.sleep_watchers.remove(&self.key()));
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 ///
 /// The totals count from the loop's start, so subtract an earlier reading for a rate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// How often it has looked for events.
@@ -47,6 +48,8 @@ pub struct Stats {
     pub streams: usize,
     /// How many timers.
     pub timers: usize,
+    /// Whether the loop has a recording, and that has stopped.
+    pub has_recording_stopped: bool,
 }
 
 /// Counts turns, and adds up the time between waits if that is wanted.
@@ -109,6 +112,7 @@ impl State {
             handlers: self.actors.table().len(),
             streams: self.streams.len(),
             timers: self.timers.len(),
+            has_recording_stopped: self.driver.has_stopped_recording() || self.tape.has_stopped(),
         }
     }
 

@@ -15,7 +15,6 @@ use crate::runtime::shutdown::Next;
 use crate::runtime::state::Shutdown;
 use crate::source::timer::TimerPayload;
 use crate::stream::OwnerEnd;
-use std::any::Any;
 
 /// How many timers, tasks or messages of a stopping handler are dropped between two looks at a pump's budget.
 const DROPS_PER_STEP: usize = 64;
@@ -69,9 +68,7 @@ impl Turn<'_> {
     }
 
     fn start(&mut self, handler: Index, dyn_handler: Box<dyn DynHandler>) {
-        let handlers = &mut self.runner.handlers;
-        handlers.resize_with(handlers.len().max(handler as usize + 1), || None);
-        handlers[handler as usize] = Some(dyn_handler);
+        self.runner.insert(handler, dyn_handler);
         self.call(handler, Call::Start);
     }
 
@@ -148,6 +145,7 @@ impl Turn<'_> {
             }
             (None, None) => {}
             (None, Some(failure)) => {
+                self.state.tape.note_failure(handler, &failure);
                 match self.runner.failure {
                     None => self.runner.failure = Some(failure),
                     Some(_) => log::error!("{failure}"),
@@ -263,7 +261,7 @@ impl Turn<'_> {
         }
         self.state.actors.check_running(handler).inspect_err(|_| self.flush())?;
         let lent = self.enter(index, "with", None, |dyn_handler, scope| {
-            (dyn_handler as &mut dyn Any).downcast_mut::<HandlerCell<H, M>>().map(|cell| cell.lend(scope, code))
+            dyn_handler.cell().downcast_mut::<HandlerCell<H, M>>().map(|cell| cell.lend(scope, code))
         });
         let result = match lent {
             Ok(value) => value.ok_or_else(|| Error::gone(handler)),

@@ -12,6 +12,8 @@ mod lifecycle;
 mod mail;
 pub(crate) mod observer;
 pub(crate) mod pump;
+#[cfg(feature = "record")]
+mod replay;
 #[cfg_attr(not(feature = "tracing"), path = "no_tracing.rs")]
 mod tracing;
 
@@ -105,6 +107,11 @@ impl Runner {
         }
         self.taken_failure = Some(failure.clone());
         Some(failure)
+    }
+
+    fn insert(&mut self, index: Index, handler: Box<dyn DynHandler>) {
+        self.handlers.resize_with(self.handlers.len().max(index as usize + 1), || None);
+        self.handlers[index as usize] = Some(handler);
     }
 
     fn has_started(&self, handler: Index) -> bool {

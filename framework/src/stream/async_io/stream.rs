@@ -25,6 +25,13 @@ impl AsyncStream {
         Self { id, shared, chunk: Buffer::default() }
     }
 
+    /// One of no loop, at its end.
+    #[cfg(feature = "record")]
+    pub(crate) fn detached(id: StreamId) -> Self {
+        let shared = super::AsyncShared::new(std::task::Waker::noop().clone(), true, Default::default());
+        Self::new(id, AsyncHandle::new(shared.into()))
+    }
+
     /// The stream's id, with which a handler can still configure or abort it.
     pub fn id(&self) -> StreamId {
         self.id

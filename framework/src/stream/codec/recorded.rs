@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use typed_arena::Arena;
 
 /// The most that a call is believed to have sent beyond twice what it was given.
 const MOST_EXTRA: usize = 1024 * 1024;
@@ -34,6 +35,8 @@ pub(super) struct RecordedLayer {
     buffered: usize,
     /// Of all that it has sent.
     sent: u64,
+    /// What handlers have been shown of it since its last call.
+    stand_ins: Arena<Box<dyn Any>>,
 }
 
 pub(super) fn wrap(layer: Box<dyn Layer>, driver: &SharedDriver, stream: Token) -> Box<dyn Layer> {
@@ -41,12 +44,32 @@ pub(super) fn wrap(layer: Box<dyn Layer>, driver: &SharedDriver, stream: Token) 
         return layer;
     };
     let (source, ()) = journal.open(Op::AddLayer, journal.source(stream), "", |_| Ok(())).unwrap_or_default();
-    Box::new(RecordedLayer { real: layer, journal: journal.shared(), source, is_ready: false, buffered: 0, sent: 0 })
+    let journal = journal.shared();
+    Box::new(RecordedLayer {
+        real: layer,
+        journal,
+        source,
+        is_ready: false,
+        buffered: 0,
+        sent: 0,
+        stand_ins: Arena::new(),
+    })
 }
 
 impl RecordedLayer {
     pub fn expose<L: Layer>(&self) -> Option<&L> {
         let layer: &L = (&*self.real as &dyn Any).downcast_ref()?;
+        if !self.journal.is_replay()
+            && let Some(view) = layer.save_view()
+        {
+            self.journal.put(Op::LayerView, self.source, &(), &view);
+            return Some(layer);
+        }
+        if let Some(stand_in) =
+            self.journal.take(Op::LayerView, self.source).and_then(|((), view)| L::restore_view(&view))
+        {
+            return self.stand_ins.alloc(Box::new(stand_in)).downcast_ref();
+        }
         self.journal.stop(format_args!("a handler looks into the layer {}, which a replay does not run", layer.name()));
         Some(layer)
     }
@@ -60,6 +83,9 @@ impl RecordedLayer {
         real: impl FnOnce(&mut dyn Layer, &mut Link) -> Result<usize>,
     ) -> Result<usize> {
         if self.journal.is_replay() {
+            if self.stand_ins.len() > 0 {
+                self.stand_ins = Arena::new();
+            }
             return Ok(self.replay(op, link, len)?);
         }
         let (delivered, sent) = (link.side.up.len(), link.down.len());
@@ -142,6 +168,10 @@ impl Layer for RecordedLayer {
 
     fn joins_writes(&self) -> bool {
         self.real.joins_writes()
+    }
+
+    fn is_deterministic(&self) -> bool {
+        false
     }
 
     fn has_closing_handshake(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use crate::base::error::Result;
 use crate::buffer::{Pool, reset_scratch};
+use crate::driver::SharedDriver;
 use crate::stream::layer::{Layer, Link, Side, Tag};
 use std::any::{Any, TypeId};
 use std::mem;
@@ -19,16 +20,19 @@ pub(crate) struct Scratch {
     pub(super) latest: LatestEncoding,
     pub(super) pool: Pool,
     random: fastrand::Rng,
+    recorded: Option<SharedDriver>,
 }
 
 impl Scratch {
-    pub fn new(pool: Pool, random: fastrand::Rng) -> Self {
-        Self { levels: Vec::new(), latest: LatestEncoding::default(), pool, random }
+    pub fn new(pool: Pool, random: fastrand::Rng, driver: &SharedDriver) -> Self {
+        let recorded = driver.is_recorded().then(|| driver.clone());
+        Self { levels: Vec::new(), latest: LatestEncoding::default(), pool, random, recorded }
     }
 
     pub(super) fn make_levels(&mut self, levels: usize) {
         while self.levels.len() < levels {
-            self.levels.push(Level { side: Side { random: self.random.fork(), ..Side::default() }, down: Vec::new() });
+            let side = Side { random: self.random.fork(), recorded: self.recorded.clone(), ..Side::default() };
+            self.levels.push(Level { side, down: Vec::new() });
         }
     }
 

@@ -60,6 +60,7 @@ impl Group {
 
 /// Part of [`Stats`](crate::Stats).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 pub struct CloseCounts([u64; NAMES.len()]);
 
 impl CloseCounts {

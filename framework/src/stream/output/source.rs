@@ -40,7 +40,7 @@ impl Source {
         let jobs_sender = sender.as_ref().map(Arc::downgrade);
         let Self::Idle(source) = mem::replace(self, Self::Busy { _token: token, sender }) else { return Ok(()) };
         let still_wanted = wanted.clone();
-        let work = move || {
+        let read = move |source| {
             let sender = jobs_sender.and_then(|slot| lock(&*slot.upgrade()?).take());
             match (source, sender) {
                 (ChunkSource::File(file), Some(sender)) => Chunk::send(file, sender, &still_wanted, Self::CHUNK),
@@ -48,6 +48,6 @@ impl Source {
                 (reader, _) => Chunk::read(reader, Self::CHUNK),
             }
         };
-        driver.submit_chunk(wanted, work, move |chunk| remote.post(Notice::Chunk(stream, Box::new(chunk))))
+        driver.submit_chunk(wanted, source, read, move |chunk| remote.post(Notice::Chunk(stream, Box::new(chunk))))
     }
 }

@@ -19,7 +19,8 @@ use crate::base::table::{Index, Key, Owner, Sparse, Table};
 use crate::buffer::{Account, Gather, MemoryBudget, Pool};
 use crate::driver::{CloseMode, Output, Route, SharedDriver, Token};
 use crate::sync::remote::{Notice, Remote};
-use extensions::{Extensions, Tied};
+pub(crate) use extensions::Extensions;
+use extensions::Tied;
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::mem;
@@ -45,6 +46,7 @@ impl Streams {
         let shared = Shared {
             memory: Memory::new(Account::open(budget, remote.waker(|()| Notice::Memory, ()))),
             clock: Clock { driver: driver.clone(), deadlines },
+            scratch: Scratch::new(pool.clone(), random, &driver),
             driver,
             remote,
             work: Default::default(),
@@ -56,7 +58,7 @@ impl Streams {
             write_limit,
             gather: Gather::new(pool.clone()),
             spare_queues: Default::default(),
-            scratch: Scratch::new(pool.clone(), random),
+
             pool,
             turns: Default::default(),
             eviction: Default::default(),

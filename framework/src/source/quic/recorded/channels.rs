@@ -117,16 +117,9 @@ impl RecordedSession {
 
     pub fn info(&self) -> Option<QuicInfo> {
         let Place { journal, source, .. } = &self.place;
-        let real = || {
-            let QuicInfo { rtt, sent_packets, lost_packets, max_datagram, protocol, peer_certificates } =
-                self.real().info()?;
-            let chain: Vec<_> = peer_certificates.iter().map(|certificate| certificate.to_vec()).collect();
-            Some((rtt, sent_packets, lost_packets, max_datagram, protocol, chain))
-        };
-        let (rtt, sent_packets, lost_packets, max_datagram, protocol, chain) =
-            journal.call(Op::QuicInfo, *source, "", real)??;
-        let peer_certificates = chain.into_iter().map(Into::into).collect();
-        Some(QuicInfo { rtt, sent_packets, lost_packets, max_datagram, protocol, peer_certificates })
+        journal
+            .call(Op::QuicInfo, *source, "", || self.real().info().map(QuicInfo::into_parts))?
+            .map(QuicInfo::from_parts)
     }
 }
 
@@ -227,5 +220,20 @@ impl Channel for RecordedChannel {
         if let Some(real) = &self.real {
             real.close(mode);
         }
+    }
+}
+
+/// How a recording keeps a `QuicInfo`.
+type InfoParts = (std::time::Duration, u64, u64, Option<usize>, Option<Vec<u8>>, Vec<Vec<u8>>);
+
+impl QuicInfo {
+    pub(crate) fn into_parts(self) -> InfoParts {
+        let chain = self.peer_certificates.iter().map(|certificate| certificate.to_vec()).collect();
+        (self.rtt, self.sent_packets, self.lost_packets, self.max_datagram, self.protocol, chain)
+    }
+
+    pub(crate) fn from_parts((rtt, sent_packets, lost_packets, max_datagram, protocol, chain): InfoParts) -> Self {
+        let peer_certificates = chain.into_iter().map(Into::into).collect();
+        Self { rtt, sent_packets, lost_packets, max_datagram, protocol, peer_certificates }
     }
 }

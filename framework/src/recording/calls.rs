@@ -1,0 +1,148 @@
+//! What a handler has asked of its context in one callback, and the answers.
+
+use crate::base::text::preview;
+use crate::driver::replay::format::{push_value, push_varint};
+use std::fmt;
+use std::net::SocketAddr;
+
+/// How much of a write is kept. A checksum stands for the rest.
+const START_KEPT: usize = 256;
+
+macro_rules! methods {
+    ($($name:ident)*) => {
+        /// Named as in `Scope`. A recording knows each by its place here, so new ones go last.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[expect(non_camel_case_types)]
+        pub(crate) enum Method { $($name,)* }
+
+        const METHODS: &[Method] = &[$(Method::$name,)*];
+    };
+}
+
+methods! {
+    write write_again send_to shutdown_write close abort tag states refused state set_state layer
+    now system_time random id is_shutting_down is_simulated is_recorded stats dump
+    spawn stop_when_drained stop_handler run_in_background shutdown shutdown_now watch_signal unwatch_signal
+    set_timer reset_timer cancel_timer tie_timer spawn_future ask spawn_job resolve cancel_task async_stream
+    listen release_listener listener_addr pause_listener resume_listener close_listener
+    connect adopt open_pipe resize_terminal release hand_over move_to write_from send_file pace flushed
+    is_open can_write queued in_transit pause resume has_backpressure set_buffered close_after_tasks configure
+    set_framing clear_framing add_layer is_handshaking local_addr peer_addr
+    bind_udp connect_udp local_addr_for join_multicast leave_multicast
+    spawn_process kill_process signal_process watch rewatch unwatch watch_sleep unwatch_sleep
+    listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
+}
+
+impl Method {
+    pub fn is_output(self) -> bool {
+        self as u8 <= Self::abort as u8
+    }
+
+    /// It is no call, and a replay reads it before the callback.
+    pub fn is_note(self) -> bool {
+        matches!(self, Self::states | Self::refused)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Call<'a> {
+    pub method: Method,
+    /// Most often a stream's number, and a size.
+    pub arguments: [u64; 2],
+    /// The answer, or what was written.
+    pub bytes: &'a [u8],
+}
+
+impl Call<'_> {
+    #[inline]
+    pub fn push_to(self, calls: &mut Vec<u8>) {
+        calls.push(self.method as u8);
+        push_varint(calls, self.arguments[0]);
+        push_varint(calls, self.arguments[1]);
+        push_varint(calls, self.bytes.len() as u64);
+        calls.extend_from_slice(self.bytes);
+    }
+
+    /// The address of a datagram, and the start of what was written.
+    pub fn output(&self) -> (Option<SocketAddr>, &[u8]) {
+        let (to, kept) = match postcard::take_from_bytes(self.bytes) {
+            Ok((to, kept)) if self.method == Method::send_to => (Some(to), kept),
+            _ => (None, self.bytes),
+        };
+        (to, &kept[..kept.len().min(START_KEPT)])
+    }
+}
+
+/// The `bytes` of a call that writes `data`.
+#[inline]
+pub(crate) fn digest<'a>(to: Option<SocketAddr>, data: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
+    if to.is_none() && data.len() <= START_KEPT {
+        return data;
+    }
+    room.clear();
+    if let Some(to) = to {
+        push_value(room, &to);
+    }
+    let (start, rest) = data.split_at(data.len().min(START_KEPT));
+    room.extend_from_slice(start);
+    if !rest.is_empty() {
+        room.extend(crc32fast::hash(rest).to_le_bytes());
+    }
+    room
+}
+
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [stream, len] = self.arguments;
+        match (self.method, self.output()) {
+            (Method::write, (_, data)) => write!(f, "a write of {} to stream {stream}", preview(len, data)),
+            (Method::send_to, (Some(to), data)) => {
+                write!(f, "a datagram of {} from stream {stream} to {to}", preview(len, data))
+            }
+            (Method::shutdown_write, _) => write!(f, "a half-close of stream {stream}"),
+            (Method::close, _) => write!(f, "a close of stream {stream}"),
+            (Method::abort, _) => write!(f, "an abort of stream {stream}"),
+            (Method::tag, (_, tag)) => write!(f, "the tag \"{}\" for stream {stream}", tag.escape_ascii()),
+            (method, _) => match self.arguments {
+                [0, 0] => write!(f, "`{method:?}`"),
+                [first, 0] => write!(f, "`{method:?}` with {first}"),
+                [first, second] => write!(f, "`{method:?}` with {first} and {second}"),
+            },
+        }
+    }
+}
+
+/// A place in a callback's calls.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cursor {
+    at: usize,
+    /// Where the write is that `write_again` repeats.
+    last_write: usize,
+}
+
+fn parse(calls: &[u8], at: usize) -> Option<(Call<'_>, usize)> {
+    let ((method, arguments, bytes), rest): ((u8, _, _), _) = postcard::take_from_bytes(calls.get(at..)?).ok()?;
+    Some((Call { method: *METHODS.get(usize::from(method))?, arguments, bytes }, calls.len() - rest.len()))
+}
+
+impl Cursor {
+    /// `None` at the end, or where the calls make no sense.
+    pub fn next<'a>(&mut self, calls: &'a [u8]) -> Option<Call<'a>> {
+        let (call, end) = parse(calls, self.at)?;
+        let start = std::mem::replace(&mut self.at, end);
+        match call.method {
+            Method::write => self.last_write = start,
+            Method::write_again => {
+                let (write, _) = parse(calls, self.last_write)?;
+                return Some(Call { arguments: [call.arguments[0], write.arguments[1]], ..write });
+            }
+            _ => {}
+        }
+        Some(call)
+    }
+}
+
+pub(crate) fn all(calls: &[u8]) -> impl Iterator<Item = Call<'_>> {
+    let mut cursor = Cursor::default();
+    std::iter::from_fn(move || cursor.next(calls))
+}

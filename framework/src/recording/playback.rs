@@ -1,0 +1,74 @@
+//! Answers the calls of one replayed callback, and compares them with the recorded ones.
+
+use super::calls::{Call, Cursor, Method};
+use std::cell::{Cell, OnceCell};
+use std::fmt::Display;
+
+/// How many recorded calls a changed handler may leave out in a row.
+const LOOK_AHEAD: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Playback {
+    calls: Vec<u8>,
+    cursor: Cell<Cursor>,
+    is_checked: bool,
+    /// The recording lacks the callback's end, and so maybe its last calls.
+    is_unfinished: bool,
+    difference: OnceCell<String>,
+}
+
+impl Playback {
+    pub fn new(calls: Vec<u8>, is_checked: bool, is_unfinished: bool) -> Self {
+        Self { calls, is_checked, is_unfinished, ..Self::default() }
+    }
+
+    /// Up to the first difference.
+    pub fn is_checked(&self) -> bool {
+        self.is_checked && self.difference.get().is_none()
+    }
+
+    pub fn differ(&self, difference: impl Display) {
+        if self.is_checked() {
+            self.difference.get_or_init(|| difference.to_string());
+        }
+    }
+
+    fn next(&self, cursor: &mut Cursor) -> Option<Call<'_>> {
+        std::iter::from_fn(|| cursor.next(&self.calls)).find(|call| !call.method.is_note())
+    }
+
+    fn find(&self, got: Call<'_>, matches: impl Fn(&Call<'_>) -> bool) -> Option<Call<'_>> {
+        let mut cursor = self.cursor.get();
+        let most = if self.is_checked() { 1 } else { LOOK_AHEAD };
+        if let Some(found) = std::iter::from_fn(|| self.next(&mut cursor)).take(most).find(matches) {
+            self.cursor.set(cursor);
+            return Some(found);
+        }
+        match self.next(&mut self.cursor.get()) {
+            Some(expected) if expected.to_string() == got.to_string() => {
+                self.differ(format_args!("expected {expected}, got one that goes on differently"));
+            }
+            Some(expected) => self.differ(format_args!("expected {expected}, got {got}")),
+            None if self.is_unfinished => {}
+            None => self.differ(format_args!("expected nothing, got {got}")),
+        }
+        None
+    }
+
+    pub fn answer(&self, method: Method, arguments: [u64; 2]) -> Option<&[u8]> {
+        let got = Call { method, arguments, bytes: &[] };
+        self.find(got, |call| call.method == method && call.arguments == arguments).map(|call| call.bytes)
+    }
+
+    pub fn check(&self, got: Call<'_>) {
+        self.find(got, |call| *call == got);
+    }
+
+    /// Returns the first difference.
+    pub fn finish(self) -> Option<String> {
+        if let Some(expected) = self.next(&mut self.cursor.get()) {
+            self.differ(format_args!("expected {expected}, got nothing"));
+        }
+        self.difference.into_inner()
+    }
+}

@@ -1,0 +1,303 @@
+//! Writes the callbacks of one loop's handlers, with a checkpoint now and then.
+
+use super::calls::{self, Call, Method};
+use super::folder::Folder;
+use super::values::{Callback, Checkpoint, Description, Outcome};
+use crate::base::error::Error;
+use crate::base::lock::lock;
+use crate::driver::TimeSource;
+use crate::driver::replay::format::push_value;
+use crate::driver::replay::panics::{self, Unwritten};
+use crate::driver::replay::sink::{BlockFile, Opening, Sink};
+use crate::driver::replay::writer::{RESERVE, Writer};
+use crate::driver::replay::{LEAST_BUFFER, MOST_KEPT, Op, RecordOptions};
+use serde::Serialize;
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+/// The limit is for about this many files of each loop.
+const SEGMENTS: u64 = 8;
+const LEAST_FOR_A_LOOP: u64 = 32 * 1024;
+/// How long a flight recorder that has stopped waits before it tries to go on.
+const RETRY: Duration = Duration::from_secs(1);
+/// The most data in one entry.
+const PART: usize = 256 * 1024;
+/// A write up to this size is kept, in case other streams get the same.
+const LONGEST_BROADCAST: usize = 64 * 1024;
+/// About what an entry takes besides its value and its data.
+const ENTRY_OVERHEAD: u64 = 6;
+
+/// One file for all loops.
+#[derive(Clone)]
+struct SharedFile(Arc<Mutex<BlockFile>>, u64);
+
+impl Sink for SharedFile {
+    fn append(&mut self, block: &[u8], opening: Opening) -> io::Result<()> {
+        let mut file = lock(&self.0);
+        if file.len_with(block) + RESERVE > self.1 {
+            return Err(io::Error::other(format!("it has reached its limit of {} bytes", self.1)));
+        }
+        file.append(block, opening)
+    }
+
+    fn end_with(&mut self, block: &[u8]) {
+        lock(&self.0).end_with(block);
+    }
+}
+
+enum Place {
+    File(SharedFile),
+    Folder { folder: Arc<Folder>, _lock: File },
+}
+
+/// What the loops of one recording share.
+pub(crate) struct Run {
+    place: Place,
+    path: PathBuf,
+    options: RecordOptions,
+    loops: usize,
+    start: Instant,
+    start_date: u64,
+}
+
+impl Run {
+    pub fn in_file(path: &Path, options: &RecordOptions, loops: usize, clock: &TimeSource) -> io::Result<Self> {
+        let file = SharedFile(Arc::new(Mutex::new(BlockFile::create(path)?)), options.size_limit);
+        Ok(Self::new(Place::File(file), path, options, loops, clock))
+    }
+
+    pub fn in_folder(path: &Path, options: &RecordOptions, loops: usize, clock: &TimeSource) -> io::Result<Self> {
+        let limit = options.size_limit;
+        if limit / (loops as u64) < LEAST_FOR_A_LOOP {
+            let problem = format!("its limit is {limit} bytes, and each loop needs {LEAST_FOR_A_LOOP}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        let (folder, _lock) = Folder::open(path, limit)?;
+        Ok(Self::new(Place::Folder { folder, _lock }, path, options, loops, clock))
+    }
+
+    fn new(place: Place, path: &Path, options: &RecordOptions, loops: usize, clock: &TimeSource) -> Self {
+        let date = clock.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let start_date = date.as_nanos() as u64;
+        Self { place, path: path.into(), options: options.clone(), loops, start: clock.now(), start_date }
+    }
+}
+
+#[derive(Default)]
+struct Buffers {
+    calls: Vec<u8>,
+    room: Vec<u8>,
+    /// The data of this callback's latest write, unless that was empty or long.
+    last_write: Vec<u8>,
+}
+
+pub(crate) struct Recorder {
+    run: Arc<Run>,
+    writer: Arc<Writer>,
+    clock: TimeSource,
+    buffers: RefCell<Buffers>,
+    value: RefCell<Vec<u8>>,
+    /// Counts the checkpoints.
+    segment: Cell<u64>,
+    /// How much more may be written before the next checkpoint.
+    room: Cell<u64>,
+    /// The time in the latest entry that has one.
+    nanos: Cell<u64>,
+    /// If the recording has stopped.
+    retry_at: Cell<Option<Duration>>,
+}
+
+impl Recorder {
+    pub fn start(run: Arc<Run>, loop_index: usize, clock: TimeSource) -> io::Result<Rc<Self>> {
+        let buffer = (run.options.buffer / run.loops).max(LEAST_BUFFER);
+        let options = RecordOptions { size_limit: u64::MAX, buffer };
+        let index = Some(loop_index as u64);
+        let writer = match &run.place {
+            Place::File(file) => Writer::start(file.clone(), format!("{:?}", run.path), options, index),
+            Place::Folder { folder, .. } => {
+                let name = format!("of loop {loop_index} in {:?}, which will try to go on,", run.path);
+                Writer::start(folder.sink(loop_index), name, options, index)
+            }
+        };
+        let recorder = Rc::new(Self {
+            run,
+            writer: writer?,
+            clock,
+            buffers: RefCell::default(),
+            value: RefCell::default(),
+            segment: Cell::new(0),
+            room: Cell::new(0),
+            nanos: Cell::new(0),
+            retry_at: Cell::new(None),
+        });
+        panics::write_on_panic(&(recorder.clone() as _));
+        Ok(recorder)
+    }
+
+    pub fn start_time(&self) -> Instant {
+        self.run.start
+    }
+
+    pub fn start_date(&self) -> Duration {
+        Duration::from_nanos(self.run.start_date)
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.clock.now().saturating_duration_since(self.run.start)
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.writer.has_ended()
+    }
+
+    pub fn flush(&self) {
+        self.writer.flush();
+    }
+
+    pub fn finish(&self) {
+        self.writer.finish();
+    }
+
+    /// Comes before a callback. Returns the number of the latest checkpoint, or `None` if the recording has stopped.
+    #[inline]
+    pub fn prepare(&self, time: Duration) -> Option<u64> {
+        if self.room.get() == 0 {
+            self.add_checkpoint(time);
+        }
+        self.retry_at.get().is_none().then(|| self.segment.get())
+    }
+
+    #[cold]
+    fn add_checkpoint(&self, time: Duration) {
+        if self.retry_at.get().is_some_and(|retry| time < retry) {
+            return;
+        }
+        if !self.writer.begin_checkpoint() {
+            return self.note_stop();
+        }
+        self.retry_at.set(None);
+        self.segment.update(|segment| segment + 1);
+        self.room.set(match self.run.place {
+            Place::File(_) => u64::MAX,
+            Place::Folder { .. } => self.run.options.size_limit / SEGMENTS / self.run.loops as u64,
+        });
+        self.nanos.set(time.as_nanos() as u64);
+        let checkpoint = Checkpoint { loops: self.run.loops, nanos: self.nanos.get(), start_date: self.run.start_date };
+        self.add(Op::Checkpoint, 0, &checkpoint, &[]);
+    }
+
+    #[cold]
+    fn note_stop(&self) {
+        self.room.set(0);
+        self.retry_at.set(Some(match self.run.place {
+            Place::File(_) => Duration::MAX,
+            Place::Folder { .. } => self.elapsed() + RETRY,
+        }));
+    }
+
+    #[inline]
+    fn add(&self, op: Op, handler: u64, value: &impl Serialize, data: &[u8]) {
+        let mut bytes = self.value.borrow_mut();
+        bytes.clear();
+        push_value(&mut bytes, value);
+        self.add_bytes(op, handler, &bytes, data);
+    }
+
+    fn add_bytes(&self, op: Op, handler: u64, value: &[u8], mut data: &[u8]) {
+        self.room.update(|room| room.saturating_sub(ENTRY_OVERHEAD + (value.len() + data.len()) as u64));
+        while let Some((part, rest)) = data.split_at_checked(PART) {
+            self.writer.add(Op::Part, 0, &[], part);
+            data = rest;
+        }
+        if !self.writer.add(op, handler, value, data) {
+            self.note_stop();
+        }
+    }
+
+    /// The most that a handler may save, so that its checkpoints leave room for its callbacks.
+    pub fn state_limit(&self) -> u64 {
+        let for_buffer = (self.run.options.buffer / self.run.loops).max(LEAST_BUFFER) as u64 / 2;
+        for_buffer.min(self.run.options.size_limit / SEGMENTS).min(MOST_KEPT as u64)
+    }
+
+    pub fn describe(&self, handler: u64, description: &Description, saved: &[u8]) {
+        // A large state would otherwise call for the next checkpoint at once.
+        if !description.was_changed {
+            let room = (saved.len() as u64).saturating_mul(2);
+            self.room.update(|left| left.saturating_add(room));
+        }
+        self.add(Op::Handler, handler, description, saved);
+    }
+
+    #[inline]
+    pub fn begin_callback(&self, handler: u64, time: Duration, callback: &Callback, data: &[u8]) {
+        let nanos = (time.as_nanos() as u64).max(self.nanos.get());
+        self.add(Op::Callback, handler, &(nanos - self.nanos.replace(nanos), callback), data);
+    }
+
+    #[inline]
+    pub fn end_callback(&self, outcome: &Outcome) {
+        let duration = (self.elapsed().as_nanos() as u64).saturating_sub(self.nanos.get());
+        let mut buffers = self.buffers.borrow_mut();
+        self.add(Op::Return, 0, &(duration, outcome), &buffers.calls);
+        buffers.calls.clear();
+        buffers.last_write.clear();
+    }
+
+    /// A top-level handler has failed, and so ends the run.
+    pub fn note_failure(&self, handler: u64, failure: &Error) {
+        self.add(Op::Failure, handler, failure, &[]);
+    }
+
+    #[inline]
+    fn push(&self, calls: &mut Vec<u8>, call: Call<'_>) {
+        call.push_to(calls);
+        if calls.len() >= PART {
+            self.add_bytes(Op::Calls, 0, &[], calls);
+            *calls = Vec::new();
+        }
+    }
+
+    pub fn add_call(&self, call: Call<'_>) {
+        self.push(&mut self.buffers.borrow_mut().calls, call);
+    }
+
+    /// `answer` appends to what it is given.
+    pub fn add_answer(&self, method: Method, arguments: [u64; 2], answer: impl FnOnce(&mut Vec<u8>)) {
+        let Buffers { calls, room, .. } = &mut *self.buffers.borrow_mut();
+        room.clear();
+        answer(room);
+        self.push(calls, Call { method, arguments, bytes: room });
+    }
+
+    #[inline]
+    pub fn add_output(&self, method: Method, stream: u64, to: Option<SocketAddr>, data: &[u8]) {
+        let Buffers { calls, room, last_write } = &mut *self.buffers.borrow_mut();
+        if method == Method::write {
+            if !data.is_empty() && data == *last_write {
+                return self.push(calls, Call { method: Method::write_again, arguments: [stream, 0], bytes: &[] });
+            }
+            last_write.clear();
+            if data.len() <= LONGEST_BROADCAST {
+                last_write.extend_from_slice(data);
+            }
+        }
+        self.push(calls, Call { method, arguments: [stream, data.len() as u64], bytes: calls::digest(to, data, room) });
+    }
+}
+
+impl Unwritten for Recorder {
+    fn write_now(&self) {
+        if let Ok(mut buffers) = self.buffers.try_borrow_mut()
+            && !buffers.calls.is_empty()
+        {
+            self.add_bytes(Op::Calls, 0, &[], &std::mem::take(&mut buffers.calls));
+        }
+    }
+}

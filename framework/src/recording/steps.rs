@@ -1,0 +1,331 @@
+//! Reads a recording of handlers, a callback at a time, with its loops merged by time.
+
+use super::Ending;
+use super::folder::{self, Segment};
+use super::values::{Callback, Checkpoint, Description, Outcome};
+use crate::base::error::{Error, ErrorKind};
+use crate::driver::replay::format::Entry;
+use crate::driver::replay::{LATEST, MOST_KEPT, Op, Reader};
+use serde::de::DeserializeOwned;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+const MOST_LOOPS: usize = 1024;
+/// For the names of the handlers that one loop has at once.
+const MOST_NAME_BYTES: usize = 256 * 1024 * 1024;
+const NAME_OVERHEAD: usize = 128;
+
+/// Where each loop begins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    Oldest,
+    AfterLastGap,
+}
+
+/// One callback, with all that it did.
+pub(crate) struct Visit {
+    pub handler: u64,
+    pub description: Arc<Description>,
+    /// What the handler saved just before.
+    pub saved: Option<Vec<u8>>,
+    pub callback: Callback,
+    pub data: Vec<u8>,
+    pub calls: Vec<u8>,
+    pub panic: Option<String>,
+    /// `None` if the recording ends first.
+    pub end: Option<(Duration, Outcome)>,
+}
+
+impl Visit {
+    pub fn has_failed_handler(&self) -> bool {
+        match &self.end {
+            Some((_, Outcome::Panicked)) => true,
+            Some((_, Outcome::Failed(_))) => self.callback.can_fail_handler(),
+            Some((_, Outcome::Succeeded)) | None => false,
+        }
+    }
+}
+
+pub(crate) enum Happening {
+    Visit(Box<Visit>),
+    /// Outside a callback.
+    Panic(String),
+    /// Of this top-level handler.
+    Failure(u64, Error),
+    Stopped(String),
+}
+
+pub(crate) struct Step {
+    pub loop_index: usize,
+    pub time: Duration,
+    pub happening: Happening,
+}
+
+impl Step {
+    fn size(&self) -> usize {
+        let Happening::Visit(visit) = &self.happening else { return 0 };
+        visit.data.len() + visit.calls.len() + visit.saved.as_ref().map_or(0, Vec::len)
+    }
+}
+
+struct LoopReader {
+    index: usize,
+    /// The first is being read.
+    files: VecDeque<Reader>,
+    next: Option<Entry>,
+    checkpoint: Checkpoint,
+    nanos: u64,
+    handlers: BTreeMap<u64, Arc<Description>>,
+    name_bytes: usize,
+    ending: Ending,
+}
+
+fn text(data: &[u8]) -> String {
+    String::from_utf8_lossy(data).into_owned()
+}
+
+fn too_large() -> Error {
+    Error::new(ErrorKind::Overflow, format_args!("one of its callbacks has over {MOST_KEPT} bytes"))
+}
+
+impl LoopReader {
+    fn new(index: usize, files: VecDeque<Reader>) -> Self {
+        // A loop that made no callback has no file, and lacks nothing.
+        let ending = Ending::Finished;
+        let checkpoint = Checkpoint::default();
+        Self { index, files, next: None, checkpoint, nanos: 0, handlers: BTreeMap::new(), name_bytes: 0, ending }
+    }
+
+    fn damage(&self, problem: &str) -> Error {
+        self.files.front().map_or_else(|| Error::new(ErrorKind::Protocol, problem), |file| file.damage(problem))
+    }
+
+    fn decode<T: DeserializeOwned>(&self, value: &[u8]) -> Result<T, Error> {
+        postcard::from_bytes(value).map_err(|_| self.damage("an entry has a value of the wrong type"))
+    }
+
+    /// With its parts joined.
+    fn next_entry(&mut self) -> Result<Option<Entry>, Error> {
+        let mut parts = Vec::new();
+        while self.next.is_none()
+            && let Some(file) = self.files.front_mut()
+        {
+            match file.next()? {
+                None => {
+                    self.files.pop_front();
+                    parts.clear();
+                }
+                Some(Entry { op: Op::Loop, source, .. }) if source != self.index as u64 => file.skip_block(),
+                Some(Entry { op: Op::Loop, .. }) => {}
+                Some(Entry { op: Op::Part, .. }) if parts.len() > MOST_KEPT => return Err(too_large()),
+                Some(Entry { op: Op::Part, data, .. }) => parts.extend(data),
+                Some(entry) if parts.is_empty() || entry.op == Op::Stopped => self.next = Some(entry),
+                Some(entry) => {
+                    parts.extend(&entry.data);
+                    return Ok(Some(Entry { data: parts, ..entry }));
+                }
+            }
+        }
+        Ok(self.next.take())
+    }
+
+    fn next_step(&mut self) -> Result<Option<Step>, Error> {
+        let mut saved = None;
+        while let Some(Entry { op, source, value, data }) = self.next_entry()? {
+            self.ending = if op == Op::Finished { Ending::Finished } else { Ending::Cut };
+            let happening = match op {
+                Op::Finished => continue,
+                Op::Checkpoint => {
+                    self.checkpoint = self.decode(&value)?;
+                    self.nanos = self.checkpoint.nanos.min(LATEST);
+                    self.handlers.clear();
+                    self.name_bytes = 0;
+                    continue;
+                }
+                Op::Handler => {
+                    let description: Description = self.decode(&value)?;
+                    saved = description.has_saved.then_some(data);
+                    self.set_description(source, Some(description))?;
+                    continue;
+                }
+                Op::Callback => Happening::Visit(Box::new(self.read_visit(source, &value, data, saved)?)),
+                Op::Panic => Happening::Panic(text(&data)),
+                Op::Failure => Happening::Failure(source, self.decode(&value)?),
+                Op::Stopped => {
+                    self.ending = Ending::Stopped(text(&data));
+                    Happening::Stopped(text(&data))
+                }
+                _ => return Err(self.damage("an entry is out of place")),
+            };
+            return Ok(Some(Step { loop_index: self.index, time: Duration::from_nanos(self.nanos), happening }));
+        }
+        Ok(None)
+    }
+
+    fn set_description(&mut self, handler: u64, description: Option<Description>) -> Result<(), Error> {
+        if let Some(old) = self.handlers.remove(&handler) {
+            self.name_bytes -= NAME_OVERHEAD + old.name.len();
+        }
+        if let Some(description) = description {
+            self.name_bytes += NAME_OVERHEAD + description.name.len();
+            self.handlers.insert(handler, Arc::new(description));
+        }
+        if self.name_bytes > MOST_NAME_BYTES { Err(self.damage("it has too many handlers")) } else { Ok(()) }
+    }
+
+    fn read_visit(
+        &mut self,
+        handler: u64,
+        value: &[u8],
+        data: Vec<u8>,
+        saved: Option<Vec<u8>>,
+    ) -> Result<Visit, Error> {
+        let (nanos, callback) = self.decode(value)?;
+        self.nanos = self.nanos.saturating_add(nanos).min(LATEST);
+        let description = self.handlers.get(&handler).ok_or_else(|| self.damage("a callback has no handler"))?.clone();
+        if matches!(callback, Callback::Stop) {
+            self.set_description(handler, None)?;
+        }
+        let mut visit =
+            Visit { handler, description, saved, callback, data, calls: Vec::new(), panic: None, end: None };
+        while visit.end.is_none()
+            && let Some(entry) = self.next_entry()?
+        {
+            match entry.op {
+                Op::Panic => visit.panic = Some(text(&entry.data)),
+                Op::Calls | Op::Return if visit.calls.len() > MOST_KEPT => return Err(too_large()),
+                Op::Calls => visit.calls.extend(entry.data),
+                Op::Return => {
+                    let (nanos, outcome) = self.decode(&entry.value)?;
+                    visit.end = Some((Duration::from_nanos(nanos), outcome));
+                    visit.calls.extend(entry.data);
+                }
+                _ => {
+                    self.next = Some(entry);
+                    break;
+                }
+            }
+        }
+        Ok(visit)
+    }
+}
+
+pub(crate) struct Steps {
+    readers: Vec<LoopReader>,
+    /// The next step of each loop.
+    heads: BTreeMap<(Duration, usize), Step>,
+    head_bytes: usize,
+    /// The loop whose next step is yet to be read. Damage there must not cost the step before it.
+    behind: Option<usize>,
+    checkpoint: Checkpoint,
+}
+
+/// The file's first checkpoint, or `None` if it is a recording of a whole loop.
+fn first_checkpoint(path: &Path) -> Result<Option<Checkpoint>, Error> {
+    let mut file = Reader::open(path)?;
+    if file.next()?.is_none_or(|first| first.op != Op::Loop) {
+        return Ok(None);
+    }
+    let second = file.next()?.filter(|second| second.op == Op::Checkpoint);
+    let checkpoint = second.and_then(|second| postcard::from_bytes(&second.value).ok());
+    Ok(Some(checkpoint.unwrap_or(Checkpoint { loops: 1, ..Checkpoint::default() })))
+}
+
+fn not_found(problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Io(io::ErrorKind::NotFound), problem)
+}
+
+fn open_folder(folder: &Path, age: usize, start: Start) -> Result<Vec<LoopReader>, Error> {
+    let (segments, _) = folder::list(folder).map_err(|error| Error::io("cannot list it", error))?;
+    let runs: BTreeSet<_> = segments.iter().map(|segment| segment.run).collect();
+    let Some(&run) = runs.iter().nth_back(age) else {
+        return Err(match runs.len() {
+            0 => not_found("the folder holds no recording"),
+            count => not_found(format_args!("it has no run {age}, only runs 0 to {}", count - 1)),
+        });
+    };
+    let mut loops = BTreeMap::<usize, (VecDeque<Reader>, u64)>::new();
+    // All are opened now, since a recorder may be removing them.
+    for segment @ Segment { loop_index, number, .. } in segments.into_iter().filter(|segment| segment.run == run) {
+        let path = segment.path(folder);
+        let file = match Reader::open(&path) {
+            Ok(file) => file,
+            Err(_) if !path.metadata().is_ok_and(|metadata| metadata.len() > 0) => continue,
+            Err(error) => return Err(Error::custom(format_args!("{path:?}"), error.into())),
+        };
+        let (files, last) = loops.entry(loop_index).or_default();
+        if mem::replace(last, number).checked_add(1) != Some(number) && start == Start::AfterLastGap {
+            files.clear();
+        }
+        files.push_back(file);
+    }
+    Ok(loops.into_iter().map(|(index, (files, _))| LoopReader::new(index, files)).collect())
+}
+
+impl Steps {
+    /// `None` if it is a recording of a whole loop.
+    pub fn open(path: &Path, age: usize, start: Start) -> Result<Option<Self>, Error> {
+        let readers = if path.is_dir() {
+            open_folder(path, age, start)?
+        } else if age > 0 {
+            return Err(not_found(format_args!("it has no run {age}, since only a folder holds several")));
+        } else if !path.is_file() {
+            // A pipe can be read only once.
+            return Ok(None);
+        } else if let Some(Checkpoint { loops, .. }) = first_checkpoint(path)? {
+            let open = |index| Ok(LoopReader::new(index, [Reader::open(path)?].into()));
+            (0..loops.min(MOST_LOOPS)).map(open).collect::<Result<_, Error>>()?
+        } else {
+            return Ok(None);
+        };
+        let mut steps =
+            Self { readers, heads: BTreeMap::new(), head_bytes: 0, behind: None, checkpoint: Checkpoint::default() };
+        for place in 0..steps.readers.len() {
+            steps.read_head(place)?;
+        }
+        let checkpoints = steps.readers.iter().map(|reader| reader.checkpoint);
+        steps.checkpoint = checkpoints.max_by_key(|checkpoint| checkpoint.loops).unwrap_or_default();
+        Ok(Some(steps))
+    }
+
+    fn read_head(&mut self, place: usize) -> Result<(), Error> {
+        if let Some(step) = self.readers[place].next_step()? {
+            self.head_bytes += step.size();
+            self.heads.insert((step.time, place), step);
+        }
+        if self.head_bytes > 2 * MOST_KEPT { Err(too_large()) } else { Ok(()) }
+    }
+
+    /// How many loops the run had. Zero if the recording is too short to say.
+    pub fn loops(&self) -> usize {
+        self.checkpoint.loops
+    }
+
+    pub fn start_date(&self) -> Duration {
+        Duration::from_nanos(self.checkpoint.start_date)
+    }
+
+    pub fn peek(&mut self) -> Result<Option<&Step>, Error> {
+        if let Some(place) = self.behind.take() {
+            self.read_head(place)?;
+        }
+        Ok(self.heads.values().next())
+    }
+
+    pub fn next(&mut self) -> Result<Option<Step>, Error> {
+        self.peek()?;
+        let Some(((_, place), step)) = self.heads.pop_first() else { return Ok(None) };
+        self.head_bytes -= step.size();
+        self.behind = Some(place);
+        Ok(Some(step))
+    }
+
+    /// The worst of its loops'.
+    pub fn ending(&self) -> Ending {
+        self.readers.iter().map(|reader| reader.ending.clone()).max().unwrap_or(Ending::Cut)
+    }
+}

@@ -1,0 +1,182 @@
+//! Gives each loop of a replay its recorded callbacks, one loop at a time and in the order of their times.
+
+use crate::base::error::{Error, ErrorKind};
+use crate::base::lock::lock;
+use crate::driver::replay::ReplayOptions;
+use crate::recording::calls;
+use crate::recording::handler_events::{end_of, event_of, output_of};
+use crate::recording::steps::{Happening, Step, Steps, Visit};
+use crate::recording::{Ending, Event};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+/// A loop's handlers.
+pub(crate) trait Stage {
+    /// Whether there is a handler for it, in the state that the callback found.
+    fn prepare(&mut self, visit: &Visit, event: &Event) -> Result<bool, Error>;
+
+    /// Makes the callback. Returns the handler's failure, if it has failed as it did in the recording.
+    fn play(&mut self, visit: &mut Visit, event: &Event) -> Result<Option<Error>, Error>;
+
+    /// Follows both, or the first alone.
+    fn finish(&mut self, visit: &Visit);
+}
+
+struct Progress {
+    steps: Steps,
+    callbacks: u64,
+    has_played: bool,
+    /// By loop and handler, for those that are replayed: the latest callback's failure.
+    failures: BTreeMap<(usize, u64), Option<Error>>,
+    /// The first failure that ended the recorded run.
+    failure: Option<Error>,
+    /// Once it has ended. The first loop takes the error.
+    outcome: Option<Result<(), Error>>,
+}
+
+pub(crate) struct Conductor {
+    path: PathBuf,
+    pub options: ReplayOptions,
+    pub start_date: Duration,
+    progress: Mutex<Progress>,
+    /// One for each loop.
+    turns: Vec<Condvar>,
+}
+
+impl Conductor {
+    pub fn new(path: &Path, steps: Steps, options: &ReplayOptions, loops: usize) -> Self {
+        let start_date = steps.start_date();
+        let progress = Progress {
+            steps,
+            callbacks: 0,
+            has_played: false,
+            failures: BTreeMap::new(),
+            failure: None,
+            outcome: None,
+        };
+        let turns = (0..loops).map(|_| Condvar::new()).collect();
+        Self { path: path.into(), options: options.clone(), start_date, progress: Mutex::new(progress), turns }
+    }
+
+    /// Returns at the end of the replay. Only the first loop gets its error.
+    pub fn run(&self, loop_index: usize, stage: &mut dyn Stage) -> Result<(), Error> {
+        let mut progress = lock(&self.progress);
+        while progress.outcome.is_none() {
+            let is_stopped = progress.callbacks >= self.options.last_event;
+            let outcome = match progress.steps.peek() {
+                _ if is_stopped => Some(progress.failure.take().map_or(Ok(()), Err)),
+                Err(error) => Some(Err(self.explain(error))),
+                Ok(None) => Some(self.conclude(&mut progress)),
+                Ok(Some(step)) if step.loop_index >= self.turns.len() => {
+                    Some(Err(self.explain(Error::new(ErrorKind::Protocol, "it has a loop too many"))))
+                }
+                Ok(Some(step)) if step.loop_index == loop_index => {
+                    self.take_step(&mut progress, stage).err().map(|error| Err(self.explain(error)))
+                }
+                Ok(Some(step)) => {
+                    self.turns[step.loop_index].notify_one();
+                    progress = self.turns[loop_index].wait(progress).unwrap_or_else(PoisonError::into_inner);
+                    continue;
+                }
+            };
+            progress.outcome = outcome;
+        }
+        self.options.flush_timeline();
+        self.wake_all();
+        if loop_index == 0 { progress.outcome.replace(Ok(())).unwrap_or(Ok(())) } else { Ok(()) }
+    }
+
+    /// A loop is gone, so the others must not wait for it.
+    pub fn abandon(&self) {
+        let error = || Err(self.explain(Error::new(ErrorKind::Gone, "one of its loops has ended")));
+        lock(&self.progress).outcome.get_or_insert_with(error);
+        self.wake_all();
+    }
+
+    fn wake_all(&self) {
+        for turn in &self.turns {
+            turn.notify_one();
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        Error::custom(format_args!("cannot replay {:?}", self.path), error.into())
+    }
+
+    fn conclude(&self, progress: &mut Progress) -> Result<(), Error> {
+        if progress.steps.ending() == Ending::Cut {
+            log::warn!("{}", Ending::Cut);
+            self.options.print(format_args!("{:24}THE RECORDING BREAKS OFF HERE", ""))?;
+        }
+        if progress.failure.is_none() && !progress.has_played {
+            let problem = "it has no callback of a handler that saves checkpoints, so nothing was replayed";
+            return Err(self.explain(Error::unsupported(problem)));
+        }
+        progress.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn take_step(&self, progress: &mut Progress, stage: &mut dyn Stage) -> Result<(), Error> {
+        let Some(step) = progress.steps.next()? else { return Ok(()) };
+        let event = event_of(&step, &mut progress.callbacks, self.turns.len());
+        let Step { loop_index, happening, .. } = step;
+        match happening {
+            Happening::Visit(mut visit) => return self.take_visit(progress, stage, &mut visit, &event),
+            Happening::Panic(_) => {}
+            Happening::Stopped(reason) => {
+                self.options.print(&event)?;
+                return Err(Error::new(ErrorKind::Truncated, Ending::Stopped(reason)));
+            }
+            Happening::Failure(handler, recorded) => {
+                let failure = match progress.failures.remove(&(loop_index, handler)) {
+                    Some(Some(failure)) => failure,
+                    // The handler has been fixed.
+                    Some(None) => return Ok(()),
+                    None => self.not_replayed(recorded),
+                };
+                progress.failure.get_or_insert(failure);
+            }
+        }
+        self.options.print(&event)
+    }
+
+    fn not_replayed(&self, failure: Error) -> Error {
+        self.explain(Error::custom("its run failed in code that is not replayed", failure.into()))
+    }
+
+    fn take_visit(
+        &self,
+        progress: &mut Progress,
+        stage: &mut dyn Stage,
+        visit: &mut Visit,
+        event: &Event,
+    ) -> Result<(), Error> {
+        let has_aborted = visit.end.is_none() && visit.panic.is_some();
+        if stage.prepare(visit, event)? {
+            progress.has_played = true;
+            self.options.print(event)?;
+            let failure = stage.play(visit, event)?;
+            if let Some(failure) = failure.clone().filter(|_| visit.end.is_none() || !self.options.checks_output) {
+                progress.failure.get_or_insert(failure);
+            }
+            // Only a top-level handler's failure is asked for.
+            if visit.description.ordinal.is_some() && visit.has_failed_handler() {
+                progress.failures.insert((event.loop_index, visit.handler), failure);
+            }
+        } else {
+            self.options.print(format_args!("{event}, not replayed"))?;
+            for call in calls::all(&visit.calls).filter(|call| call.method.is_output()) {
+                self.options.print(output_of(event, call))?;
+            }
+            if let Some(end) = end_of(event, visit) {
+                self.options.print(&end)?;
+                if has_aborted {
+                    progress.failure.get_or_insert(self.not_replayed(Error::new(ErrorKind::Panic, end.text)));
+                }
+            }
+        }
+        stage.finish(visit);
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! Recording handlers at their edge: callbacks in, and the answers of the context. `no_record.rs` stands in without the
+//! feature `record`.
+//!
+//! What a handler does not save is outside: layers, futures, other handlers and other loops. So each handler that can
+//! save is replayed by itself, from any checkpoint.
+
+mod answer;
+mod callbacks;
+pub(crate) mod conductor;
+mod settings;
+mod states;
+mod tape;
+mod wrapper;
+
+pub(crate) use crate::recording::calls::Method;
+pub(crate) use answer::Argument;
+pub(crate) use callbacks::{Replayed, call_of};
+pub(crate) use settings::{Settings, Shared};
+pub(crate) use tape::{Claim, Tape, Taping};
+
+/// A call of the context. A recording keeps its answer, and a replay gives that without running `$real`.
+macro_rules! taped {
+    ($cx:ident.$method:ident($($argument:expr),*) => $real:expr $(, in_replay => $instead:expr)?) => {{
+        use $crate::runtime::recorded::{Method, Taping};
+        let arguments = || [$($crate::runtime::recorded::Argument::number(&$argument)),*];
+        match $cx.state.tape.begin(arguments) {
+            Taping::Replay(arguments) => {
+                $($instead;)?
+                $cx.state.tape.answer(Method::$method, arguments)
+            }
+            taping => {
+                let answer = $real;
+                if let Taping::Record(arguments) = taping {
+                    $cx.state.tape.note_answer(Method::$method, arguments, &answer);
+                }
+                answer
+            }
+        }
+    }};
+}
+
+pub(crate) use taped;

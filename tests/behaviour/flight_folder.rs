@@ -1,0 +1,98 @@
+//! What a flight recorder keeps in its folder.
+
+use crate::flight::{LIMIT, builder, count, recorder};
+use crate::prelude::*;
+use maypole::recording::{Ending, Recording};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tempfile::TempDir;
+
+fn size_of(folder: &Path) -> u64 {
+    folder.read_dir().unwrap().filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
+}
+
+#[test]
+fn the_folder_keeps_to_its_limit_and_to_the_end_of_the_run_before() {
+    let parent = TempDir::new().unwrap();
+    let folder = parent.path().join("new/flight");
+    let failure = count(recorder(&folder), 2, None, &[("hello", 2000), ("crash", 1)]).unwrap_err();
+    #[cfg(unix)]
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([folder.clone()]) {
+        assert_eq!(std::os::unix::fs::PermissionsExt::mode(&path.metadata().unwrap().permissions()) & 0o77, 0);
+    }
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                assert!(size_of(&folder) <= LIMIT as u64);
+                thread::sleep(MS);
+            }
+        });
+        let ran = count(recorder(&folder), 2, None, &[("hello", 4000), ("stop", 1)]);
+        is_done.store(true, Relaxed);
+        ran.unwrap();
+    });
+    assert!(size_of(&folder) > LIMIT as u64 / 4);
+    let replay = |age| count(builder().replay_with(&folder, &ReplayOptions::new().run(age)), 2, None, &[]);
+    replay(0).unwrap();
+    assert_eq!(replay(1).unwrap_err().to_string(), failure.to_string());
+    assert!(replay(2).unwrap_err().to_string().ends_with("it has no run 2, only runs 0 to 1"));
+}
+
+#[test]
+fn a_folder_has_one_recorder_and_keeps_its_other_files() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("run-1.rec"), vec![0; 2 * LIMIT]).unwrap();
+    let first = recorder(folder.path()).build().unwrap();
+    let error = recorder(folder.path()).build().unwrap_err();
+    assert!(error.to_string().ends_with("another flight recorder is using it"), "{error}");
+    drop(first);
+    // Another test's child has a copy of the lock between its fork and its exec.
+    wait_until(|| recorder(folder.path()).build().is_ok());
+    assert!(folder.path().join("run-1.rec").exists());
+    let error = recorder(folder.path()).build_group(3).unwrap_err();
+    assert!(error.to_string().ends_with("its limit is 65536 bytes, and each loop needs 32768"), "{error}");
+}
+
+struct Sink;
+
+impl Handler<Vec<u8>> for Sink {
+    fn save_checkpoint(&self, _: &Context<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
+}
+
+#[test]
+fn a_recorder_that_has_stopped_says_so_and_goes_on() {
+    let folder = TempDir::new().unwrap();
+    let set_up = |builder: Builder| {
+        let mut event_loop = builder.build().unwrap();
+        let sink = event_loop.spawn(Sink).address();
+        (event_loop, sink)
+    };
+    let replay = || set_up(builder().replay(folder.path())).0.run();
+    let (mut event_loop, sink) = set_up(recorder(folder.path()));
+    let mut feed = |message: Option<Vec<u8>>| {
+        message.map(|message| sink.send(message)).transpose().unwrap();
+        while event_loop.pump(MS).unwrap() == Status::Busy {}
+        event_loop.stats().has_recording_stopped
+    };
+    let ending = || {
+        let mut recording = Recording::open(&folder).ok()?;
+        recording.by_ref().for_each(drop);
+        Some(recording.ending())
+    };
+    assert!(!feed(Some(b"before".into())));
+    wait_until(|| ending().is_some());
+    feed(Some(pattern(2 * LIMIT)));
+    wait_until(|| matches!(ending(), Some(Ending::Stopped(reason)) if reason.contains("too large")));
+    assert_eq!(replay().unwrap_err().kind(), ErrorKind::Truncated);
+    assert!(feed(None));
+    wait_until(|| !feed(Some(b"after".into())));
+    drop(event_loop);
+
+    let events = Recording::open(&folder).unwrap().map(Result::unwrap);
+    let seen: Vec<_> = events.map(|event| format!("{} {}", event.name, event.data.escape_ascii())).collect();
+    assert_eq!(seen, ["on_start ", "on_message before", "stopped ", "on_message after"]);
+    replay().unwrap();
+}
