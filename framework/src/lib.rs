@@ -59,10 +59,11 @@ mod sync;
 
 pub use base::endpoint::Endpoint;
 pub use base::error::{BoxError, Error, ErrorKind, Result};
-pub use base::id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
+pub use base::id::{FileId, HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
 #[cfg(feature = "quic")]
 pub use base::quic_close::QuicClose;
 pub use buffer::{MemoryBudget, MemoryCharge};
+pub use driver::disk::{Access, Metadata};
 #[cfg(feature = "record")]
 pub use driver::replay::{RecordOptions, ReplayOptions};
 pub use driver::{Interface, Pipe, Signal};
@@ -72,7 +73,7 @@ pub use event_loop::group::Group;
 pub use event_loop::{EventLoop, ShutdownCause, is_replaying};
 pub use mailbox::address::{Address, SendError};
 pub use runtime::context::{Context, Scope};
-pub use runtime::diagnostics::Stats;
+pub use runtime::diagnostics::{Dump, Stats};
 pub use runtime::handle::Handle;
 pub use runtime::handler::{ErrorOrigin, Handler};
 pub use runtime::restart::Restart;

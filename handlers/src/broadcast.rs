@@ -40,7 +40,7 @@ struct Skipped {
     is_behind: bool,
 }
 
-/// Writes the same messages to a group of streams on one loop.
+/// Writes the same messages to a group of streams on one loop. [`Channels`](crate::Channels) span several loops.
 ///
 /// [`SlowMember`] lists the policies for a member that falls behind. In those policies, a sender is a stream whose
 /// `on_read` callback sends to the group. Use [`Scope::pace`] to apply backpressure to a source that is not a stream.

@@ -1,4 +1,6 @@
+use crate::lock::lock;
 use maypole::{Closed, Context, Handler, Pipe, Result, Signal, Stats, StreamId, TimerId};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// How long a stderr that takes nothing may delay the loop's end.
@@ -22,6 +24,8 @@ pub struct Monitor {
     label: String,
     period: Option<Duration>,
     signal: Option<Signal>,
+    /// For a dump of the whole group: where it is left for `on_message`.
+    group_dump: Option<Arc<Mutex<String>>>,
     stderr: Option<StreamId>,
     printed: u64,
     last: Stats,
@@ -47,16 +51,22 @@ impl Monitor {
         self
     }
 
+    /// Like [`dump_on`](Self::dump_on), for the [dump of the whole group](Context::dump_group). One loop needs this.
+    pub fn dump_group_on(mut self, signal: Signal) -> Self {
+        self.group_dump = Some(Arc::default());
+        self.dump_on(signal)
+    }
+
     /// Starts each report with `label`, to tell several loops apart.
     pub fn label(mut self, label: &str) -> Self {
         self.label = format!("{label}: ");
         self
     }
 
-    fn print(&mut self, cx: &mut Context, text: &str) {
+    fn print(&mut self, cx: &mut Context, text: String) {
         if let Some(stderr) = self.stderr {
-            self.printed += (self.label.len() + text.len()) as u64;
-            cx.write(stderr, format!("{}{text}", self.label));
+            self.printed += text.len() as u64;
+            cx.write(stderr, text);
         }
     }
 }
@@ -97,15 +107,22 @@ impl Handler for Monitor {
              deepest_mailbox={deepest_mailbox} streams={} handlers={handlers} timers={timers}\n",
             streams - 1
         );
-        self.print(cx, &line);
+        self.print(cx, self.label.clone() + &line);
         Ok(())
     }
 
     fn on_signal(&mut self, cx: &mut Context, _: Signal) -> Result {
-        if self.stderr.is_some_and(|stderr| cx.queued(stderr) < 1024 * 1024) {
-            let dump = cx.dump();
-            self.print(cx, &dump);
+        match self.group_dump.clone() {
+            _ if self.stderr.is_none_or(|stderr| cx.queued(stderr) >= 1024 * 1024) => {}
+            Some(text) => _ = cx.dump_group(move |dump| lock(&text).push_str(&dump.to_string())),
+            None => self.print(cx, self.label.clone() + &cx.dump()),
         }
+        Ok(())
+    }
+
+    fn on_message(&mut self, cx: &mut Context, (): ()) -> Result {
+        let text = self.group_dump.as_ref().map(|text| std::mem::take(&mut *lock(text)));
+        self.print(cx, text.unwrap_or_default());
         Ok(())
     }
 

@@ -30,6 +30,7 @@ mod messages;
 mod missing_options;
 #[cfg(target_os = "linux")] // Only there can a test make a network of its own.
 mod multicast;
+mod open_files;
 mod overload;
 mod pipes;
 mod processes;

@@ -149,22 +149,6 @@ fn a_signal_is_heard_if_it_is_watched_and_kills_if_not() {
 }
 
 #[test]
-fn harsh_faults_bring_every_mishap_from_the_seed() {
-    let mut sim = with_echo(Faults::harsh());
-    let _clients: Vec<_> = (0..200).map(|_| (sim.run_for(SECOND).unwrap(), sim.connect("server:7")).1).collect();
-    let timeline = sim.timeline().to_string();
-    for fault in ["crashes", "cut off from", "runs out of descriptors", "the connection of", "10.0.0.2:7 refuses"] {
-        assert!(timeline.contains(&format!("FAULT: {fault}")), "{fault}");
-    }
-    sim.set_faults(Faults::none());
-    sim.run_until_quiet().unwrap();
-    let client = sim.connect("server:7");
-    client.write("all is well");
-    sim.run_for(SECOND).unwrap();
-    assert_eq!(client.take_text(), "all is well");
-}
-
-#[test]
 fn a_client_whose_handshake_a_crash_cut_short_tries_again() {
     let mut sim = with_echo(Faults::none());
     let client = sim.connect("server:7");
@@ -196,6 +180,7 @@ fn no_seeded_fault_ends_one_that_a_command_began() -> Result<(), Failure> {
 #[test]
 fn trouble_that_never_ends_keeps_no_run_waiting() {
     let mut sim = with_echo(Faults::none().partitions(SECOND, Duration::MAX));
+    let _peer = sim.bind_udp(0);
     sim.run_for(5 * SECOND).unwrap();
     sim.run_until_quiet().unwrap();
     assert!(sim.elapsed() == 5 * SECOND && sim.timeline().to_string().contains("cut off"));

@@ -44,7 +44,7 @@ fn add_rude_server(sim: &mut Sim, stay: fn(usize) -> Duration) {
 
 #[test]
 fn reconnecting_backs_off_with_jitter_and_starts_afresh_after_a_lasting_connection() -> Result<(), Failure> {
-    let mut first_delays = BTreeSet::new();
+    let first_delays = std::sync::Mutex::new(BTreeSet::new());
     explore(0..20, |sim| {
         add_rude_server(sim, |client| if client == 5 { 11 * SECOND } else { MS });
         let log = reconnecting(sim, |reconnect| reconnect.backoff(SECOND, 8 * SECOND));
@@ -54,10 +54,10 @@ fn reconnecting_backs_off_with_jitter_and_starts_afresh_after_a_lasting_connecti
             assert_eq!([&*pair[0].1, &*pair[1].1], ["close", "adopt"]);
             assert!((longest * SECOND / 2..longest * SECOND + 20 * MS).contains(&delay), "{delay:?} of {longest} s");
         }
-        first_delays.insert(log.borrow()[2].0 - log.borrow()[1].0);
+        first_delays.lock().unwrap().insert(log.borrow()[2].0 - log.borrow()[1].0);
         Ok(())
     })?;
-    Ok(assert!(first_delays.len() > 10, "{first_delays:?}"))
+    Ok(assert!(first_delays.lock().unwrap().len() > 10, "{first_delays:?}"))
 }
 
 #[test]

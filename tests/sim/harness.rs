@@ -102,7 +102,7 @@ fn one_seed_gives_one_trace_in_every_process() {
 }
 
 /// `explore`, whatever `MAYPOLE_SEED` says.
-fn failure_of(test: impl FnMut(&mut Sim) -> Result) -> Option<String> {
+fn failure_of(test: impl Fn(&mut Sim) -> Result + Sync) -> Option<String> {
     std::env::var_os("MAYPOLE_SEED").is_none().then(|| explore(0..50, test).unwrap_err().to_string())
 }
 
@@ -129,17 +129,22 @@ fn exploring_names_the_seed_the_problem_and_the_way_to_rerun_it() {
    0.003000s  server     Echo::on_write(stream 1)
    0.004000s  tester     10.0.0.1:49152 <- 10.0.0.2:7 4 B "hi\x1b\n"
    0.005000s  tester     two\nlines
-seed 13 failed: the test panicked: unlucky
+seed 13 failed: the test panicked: unlucky (at tests/sim/harness.rs)
+For its whole timeline, set MAYPOLE_TIMELINE to a file.
 To run it again: MAYPOLE_SEED=13 cargo test harness::exploring_names_the_seed_the_problem_and_the_way_to_rerun_it"#;
-    assert_eq!(report, expected);
+    let (before, place) = report.split_once("harness.rs:").unwrap();
+    let after = place.trim_start_matches(|c: char| c.is_numeric() || c == ':');
+    assert_eq!(
+        format!("{before}harness.rs{after}").replace(r"tests\sim\", "tests/sim/").replace(r"tests\sim/", "tests/sim/"),
+        expected
+    );
 }
 
 #[test]
 fn a_failure_that_does_not_repeat_is_called_out() {
-    let mut runs = 0;
+    let runs = std::sync::atomic::AtomicU32::new(0);
     let report = failure_of(|sim| {
-        runs += 1;
-        sim.note(runs);
+        sim.note(runs.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
         Err("always".into())
     });
     assert!(report.is_none_or(|report| report.contains("It went differently the second time")));

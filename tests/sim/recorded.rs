@@ -94,7 +94,7 @@ fn boot(event_loop: &mut EventLoop, peer: &'static str, files: &Certificates, lo
 
 #[test]
 fn a_replay_makes_the_same_callbacks_for_every_protocol_and_fault() -> Result<(), Failure> {
-    let files = Rc::new(Certificates::default());
+    let files = Arc::new(Certificates::default());
     explore(0..6, |sim| {
         let folder = tempfile::tempdir()?;
         let is_tight = sim.random(0..2) == 0;

@@ -95,6 +95,7 @@ pub fn choose_faults(sim: &mut Sim) -> bool {
         .resets(often)
         .descriptor_shortages(often, often)
         .partitions(often, 2 * SECOND)
+        .pauses(5 * SECOND, often)
         .crashes(4 * SECOND, often);
     sim.set_faults(if is_mild { Faults::mild() } else { harsh });
     is_mild

@@ -3,6 +3,7 @@
 #![allow(missing_docs, missing_debug_implementations)]
 
 mod certificates;
+mod files;
 mod logging;
 mod nats;
 mod peer;
@@ -13,6 +14,7 @@ mod pty;
 mod rig;
 
 pub use certificates::*;
+pub use files::*;
 pub use logging::*;
 pub use nats::*;
 pub use peer::*;

@@ -63,6 +63,9 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics: Option<Endpoint>,
 
+    /// With --metrics: also serve /dump, /dump.json and a live page at /. They show clients' addresses
+    #[arg(long, requires = "metrics")]
+    inspect: bool,
     /// How many threads serve clients, at most 1024
     #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -151,7 +154,7 @@ pub fn run(flags: &Flags, builder: Builder, set_up: impl FnOnce(&mut Server) -> 
         let service = systemd::Service::from_env()?;
         let mut server = Server::new(flags, builder, passed, &service)?;
         let metrics = server.places_named("metrics", flags.metrics.as_slice());
-        match set_up(&mut server).and_then(|()| server.serve_metrics(metrics)) {
+        match set_up(&mut server).and_then(|()| server.serve_metrics(metrics, flags.inspect)) {
             // A handler has stopped already, and `run` says why.
             Err(error) if error.kind() == ErrorKind::Gone => {}
             result => result?,
@@ -206,15 +209,16 @@ impl Server {
         let mut builder = builder.grace(flags.grace);
         let budget = flags.memory_limit.0.map(MemoryBudget::new);
         builder = builder.memory_budget(budget.clone().unwrap_or_else(|| MemoryBudget::new(usize::MAX)));
+        builder = builder.measure_time(flags.stats.is_some() || flags.inspect);
         if flags.stats.is_some() {
-            builder = builder.measure_time(true).slow_callback(SLOW_CALLBACK);
+            builder = builder.slow_callback(SLOW_CALLBACK);
         }
         builder = flags.recording.apply(builder, flags.memory_limit.0);
         let mut group = builder.build_group(flags.threads.into())?;
         if let Some(period) = flags.stats {
             group.each(move |index, event_loop| {
                 let monitor = Monitor::new().every(period).label(&format!("loop {index}"));
-                event_loop.spawn(if cfg!(unix) { monitor.dump_on(Signal::User1) } else { monitor })
+                event_loop.spawn(if cfg!(unix) && index == 0 { monitor.dump_group_on(Signal::User1) } else { monitor })
             });
         }
         group.first().spawn(ShutdownOnCtrlC);
@@ -260,12 +264,12 @@ impl Server {
         Places { addresses, passed: std::mem::take(&mut self.passed) }
     }
 
-    fn serve_metrics(&mut self, places: Places) -> Result<(), Error> {
+    fn serve_metrics(&mut self, places: Places, shows_dump: bool) -> Result<(), Error> {
         if places.is_empty() {
             return Ok(());
         }
         let metrics = self.budget.iter().cloned().fold(Metrics::new(), Metrics::budget);
-        let server = self.group.first().spawn(metrics.server());
+        let server = self.group.first().spawn(metrics.server().inspect(shows_dump));
         self.group.each(move |_, event_loop| event_loop.spawn(metrics.collector()));
         self.open(places, &server, &metrics::Server::listen_options())
     }

@@ -33,3 +33,4 @@ id!(HandlerId, "handler");
 id!(TaskId, "task");
 id!(ProcessId, "process");
 id!(WatchId, "watch");
+id!(FileId, "file");

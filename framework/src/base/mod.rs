@@ -4,6 +4,7 @@ pub(crate) mod deadline;
 pub(crate) mod endpoint;
 pub(crate) mod error;
 pub(crate) mod id;
+pub(crate) mod json;
 pub(crate) mod lock;
 #[cfg(feature = "quic")]
 pub(crate) mod quic_close;

@@ -21,7 +21,7 @@ pub(crate) fn preview(len: u64, start: &[u8]) -> impl fmt::Display {
 }
 
 pub(crate) fn escape_controls(text: String) -> String {
-    if !text.contains(char::is_control) {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(char::is_control) {
         return text;
     }
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect()

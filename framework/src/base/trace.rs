@@ -2,8 +2,9 @@
 //!
 //! It is written without `serde_json`, whose comparisons with numbers would break type inference in users' programs.
 
+use super::json::quoted;
 use std::collections::BTreeSet;
-use std::fmt::{self, Display, Write as _};
+use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -18,11 +19,16 @@ pub(crate) struct Track<'a> {
 pub(crate) enum Shape {
     Mark,
     Bar(Duration),
+    /// Each end is at a bar, and has the arrow's number.
+    #[cfg(feature = "sim")]
+    ArrowStart(u64),
+    #[cfg(feature = "sim")]
+    ArrowEnd(u64),
 }
 
 pub(crate) struct Trace<W: Write> {
     output: BufWriter<W>,
-    separator: &'static str,
+    has_begun: bool,
     named: BTreeSet<(u64, Option<u64>)>,
 }
 
@@ -30,29 +36,19 @@ fn micros(time: Duration) -> impl Display {
     fmt::from_fn(move |f| write!(f, "{}.{:03}", time.as_micros(), time.subsec_nanos() % 1000))
 }
 
-fn quoted(text: &str) -> impl Display {
-    fmt::from_fn(move |f| {
-        f.write_char('"')?;
-        for c in text.chars() {
-            if matches!(c, '"' | '\\') || c.is_control() {
-                write!(f, "\\u{:04x}", u32::from(c))?
-            } else {
-                f.write_char(c)?
-            }
-        }
-        f.write_char('"')
-    })
-}
-
 impl<W: Write> Trace<W> {
-    pub fn new(output: W) -> io::Result<Self> {
-        let mut output = BufWriter::new(output);
-        output.write_all(br#"{"traceEvents":["#)?;
-        Ok(Self { output, separator: "\n", named: BTreeSet::new() })
+    pub fn new(output: W) -> Self {
+        Self { output: BufWriter::new(output), has_begun: false, named: BTreeSet::new() }
+    }
+
+    /// What comes before the next event.
+    fn opening(&mut self) -> &'static str {
+        if std::mem::replace(&mut self.has_begun, true) { "," } else { r#"{"traceEvents":["# }
     }
 
     fn push(&mut self, fields: fmt::Arguments<'_>) -> io::Result<()> {
-        write!(self.output, "{}{{{fields}}}", std::mem::replace(&mut self.separator, ",\n"))
+        let opening = self.opening();
+        write!(self.output, "{opening}\n{{{fields}}}")
     }
 
     pub fn add(&mut self, track: Track<'_>, time: Duration, shape: Shape, name: &str, text: &str) -> io::Result<()> {
@@ -68,13 +64,18 @@ impl<W: Write> Trace<W> {
         let shape = match shape {
             Shape::Mark => r#""ph":"i","s":"t""#.into(),
             Shape::Bar(duration) => format!(r#""ph":"X","dur":{}"#, micros(duration)),
+            #[cfg(feature = "sim")]
+            Shape::ArrowStart(number) => format!(r#""ph":"s","id":{number}"#),
+            #[cfg(feature = "sim")]
+            Shape::ArrowEnd(number) => format!(r#""ph":"f","bp":"e","id":{number}"#),
         };
         let (time, name, text) = (micros(time), quoted(name), quoted(text));
         self.push(format_args!(r#"{shape},{place},"ts":{time},"cat":"maypole","name":{name},"args":{{"text":{text}}}"#))
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.output.write_all(b"\n]}\n")?;
+        let opening = if self.has_begun { "" } else { self.opening() };
+        writeln!(self.output, "{opening}\n]}}")?;
         self.output.flush()
     }
 }

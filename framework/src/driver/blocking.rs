@@ -1,5 +1,6 @@
 //! Work that blocks, and so runs on other threads.
 
+use super::disk::Disk;
 use super::{Chunk, ChunkSource, SharedDriver};
 use crate::base::error::{Error, run_guarded};
 use std::any::Any;
@@ -9,6 +10,8 @@ use std::sync::{Arc, OnceLock, Weak};
 
 pub(crate) trait Blocking {
     fn submit(&self, job: Job) -> io::Result<()>;
+
+    fn disk(&self) -> Arc<dyn Disk>;
     fn resolve(&self, lookup: Lookup) -> io::Result<()>;
     /// The one operation that blocks the loop's own thread.
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>>;

@@ -7,6 +7,7 @@
 mod blocking;
 mod chunk;
 mod datagrams;
+pub(crate) mod disk;
 mod net;
 mod options;
 pub(crate) mod os;

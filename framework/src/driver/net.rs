@@ -58,6 +58,11 @@ pub(crate) trait Net {
 
     fn adopt(&self, token: Token, socket: Socket, options: &SocketOptions) -> io::Result<()>;
     fn release(&self, token: Token) -> io::Result<Socket>;
+    /// A second descriptor for a listening socket, where that can be had.
+    fn duplicate(&self, _: Token) -> Option<Socket> {
+        None
+    }
+
     /// Takes the socket out as it is, for `attach` on any loop.
     fn detach(&self, token: Token) -> io::Result<Detached>;
     fn attach(&self, token: Token, socket: Detached);

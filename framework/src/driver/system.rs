@@ -8,6 +8,12 @@ use std::{fmt, io};
 
 pub(crate) trait System {
     fn is_simulated(&self) -> bool;
+
+    /// Adds a line to a simulation's timeline.
+    fn note(&self, _: &dyn fmt::Display) {}
+
+    /// Says in a simulation's timeline what the message of the present callback is.
+    fn note_message(&self, _: &str) {}
     /// For the random numbers of handlers.
     fn seed(&self) -> u64;
 

@@ -8,11 +8,20 @@ use std::time::{Duration, Instant, SystemTime};
 /// The date at which a virtual clock begins: 2030-01-01 00:00 UTC.
 const VIRTUAL_START: Duration = Duration::from_secs(1_893_456_000);
 
+/// A date that is ahead by `nanos`, plus `drift` millionths of the time since the start.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Skew {
+    pub nanos: i128,
+    pub drift: i128,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct TimeSource {
     virtual_now: Option<Rc<Cell<Instant>>>,
     /// When a virtual clock began.
     virtual_start: Option<Instant>,
+    /// How a simulated host's date is wrong.
+    skew: Option<Rc<Cell<Skew>>>,
     /// It takes the place of both.
     #[cfg(feature = "record")]
     journal: Option<Rc<super::replay::Journal>>,
@@ -37,8 +46,11 @@ impl TimeSource {
         if let Some(journal) = &self.journal {
             return journal.system_time();
         }
-        self.virtual_start
-            .map_or_else(SystemTime::now, |start| SystemTime::UNIX_EPOCH + VIRTUAL_START + (self.now() - start))
+        let Some(start) = self.virtual_start else { return SystemTime::now() };
+        let Skew { nanos, drift } = self.skew.as_ref().map(|skew| skew.get()).unwrap_or_default();
+        let elapsed = (self.now() - start).as_nanos() as i128;
+        let date = VIRTUAL_START.as_nanos() as i128 + elapsed + nanos + elapsed * drift / 1_000_000;
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(date.clamp(0, i64::MAX.into()) as u64)
     }
 
     /// How long to really wait.
@@ -57,12 +69,12 @@ impl TimeSource {
 impl TimeSource {
     pub fn new_virtual() -> Self {
         let start = Instant::now();
-        Self {
-            virtual_now: Some(Rc::new(Cell::new(start))),
-            virtual_start: Some(start),
-            #[cfg(feature = "record")]
-            journal: None,
-        }
+        Self { virtual_now: Some(Rc::new(Cell::new(start))), virtual_start: Some(start), ..Self::default() }
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn with_skew(&self, skew: Rc<Cell<Skew>>) -> Self {
+        Self { skew: Some(skew), ..self.clone() }
     }
 
     pub fn advance(&self, by: Duration) {

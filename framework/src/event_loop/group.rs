@@ -2,22 +2,28 @@
 
 use super::EventLoop;
 use super::builder::Builder;
+use super::watchdog::{Ward, Watchdog};
 use crate::base::error::{Error, Result};
 use crate::driver::TimeSource;
 use crate::sync::lull::Board;
 use crate::sync::remote::{Notice, Remote, ShutdownHandle};
 use crossbeam_channel::{Receiver, Sender};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::{fmt, panic};
+use std::time::Duration;
+use std::{fmt, mem, panic};
 
 /// The most loops in a group.
 const MOST_LOOPS: usize = 1024;
 
 enum Command {
     SetUp(Box<dyn FnOnce(&mut EventLoop) + Send>),
-    Run,
+    Run(Sender<Ending>),
 }
+
+/// The index of a loop whose thread has ended, or with an error, of one that is stuck.
+type Ending = (usize, Option<Error>);
 
 struct Worker {
     commands: Sender<Command>,
@@ -41,8 +47,11 @@ struct Worker {
 /// # Ok(()) }
 /// ```
 pub struct Group {
-    first: EventLoop,
+    /// The loops of this thread: the first, and in a simulation all.
+    pub(crate) local: Vec<EventLoop>,
     workers: Vec<Worker>,
+    wards: Vec<Ward>,
+    grace: Duration,
 }
 
 impl Group {
@@ -51,39 +60,74 @@ impl Group {
         EventLoop::builder().build_group(loops)
     }
 
-    pub(crate) fn start(builder: &Builder, loops: usize) -> Result<Self, Error> {
+    /// The settings of each loop of a group.
+    fn share(builder: &Builder, loops: usize, clock: &TimeSource) -> Result<Builder, Error> {
         if !(1..=MOST_LOOPS).contains(&loops) {
             return Err(Error::invalid(format_args!("a group has 1 to {MOST_LOOPS} loops, not {loops}")));
         }
         let mut builder = builder.clone();
         builder.config.memory = Some(builder.config.memory_budget());
         builder.config.board = Some(Board::default());
-        builder.config.recording.share(loops, &TimeSource::default())?;
-        let mut group = Self { first: builder.clone().build()?, workers: Vec::new() };
-        let mut remotes = vec![group.first.remote()];
+        builder.config.recording.share(loops, clock)?;
+        Ok(builder)
+    }
+
+    /// One whose loops all stay on this thread.
+    #[cfg(feature = "sim")]
+    pub(crate) fn simulated(
+        builder: &Builder,
+        loops: usize,
+        clock: &TimeSource,
+        build: impl Fn(usize, &Builder) -> Result<EventLoop, Error>,
+    ) -> Result<Self, Error> {
+        let mut builder = Self::share(builder, loops, clock)?;
+        let mut local = Vec::new();
+        for index in 0..loops {
+            builder.config.set_index(index);
+            local.push(build(index, &builder)?);
+        }
+        Remote::link_group(&local.iter().map(EventLoop::remote).collect::<Vec<_>>());
+        local[0].wait_for_peers(loops - 1);
+        Ok(Self { local, workers: Vec::new(), wards: Vec::new(), grace: builder.config.grace })
+    }
+
+    /// Does what the end of a loop's thread would.
+    #[cfg(feature = "sim")]
+    pub(crate) fn note_finished(&mut self, index: usize) {
+        self.local[index].state.drain.membership.leave();
+        if index > 0 {
+            self.local[0].remote().post(Notice::PeerFinished);
+        }
+    }
+
+    pub(crate) fn start(builder: &Builder, loops: usize) -> Result<Self, Error> {
+        let builder = Self::share(builder, loops, &TimeSource::default())?;
+        let first = builder.clone().build()?;
+        let wards = vec![Ward::of(&first)];
+        let mut group = Self { local: vec![first], workers: Vec::new(), wards, grace: builder.config.grace };
         for index in 1..loops {
             let (commands, taken) = crossbeam_channel::unbounded();
             let (report, built) = crossbeam_channel::bounded(1);
             let mut builder = builder.clone();
-            builder.config.recording.set_loop(index);
-            let first = remotes[0].clone();
+            builder.config.set_index(index);
+            let first = group.first().remote();
             let thread = thread::Builder::new().name(format!("maypole-{index}"));
             let thread = thread.spawn(move || work(builder, &report, &taken, first));
             let thread =
                 thread.map_err(|error| Error::io(format_args!("cannot start loop {index} of {loops}"), error))?;
             match built.recv() {
-                Ok(remote) => remotes.push(remote),
+                Ok(ward) => group.wards.push(ward),
                 Err(_) => return join(thread).and(Err(Error::invalid("a loop ended before it ran"))),
             }
             group.workers.push(Worker { commands, thread });
         }
-        Remote::link_group(&remotes);
+        Remote::link_group(&group.wards.iter().map(|ward| ward.remote.clone()).collect::<Vec<_>>());
         Ok(group)
     }
 
     /// The loop that runs on this thread.
     pub fn first(&mut self) -> &mut EventLoop {
-        &mut self.first
+        &mut self.local[0]
     }
 
     /// Calls `set_up` with each loop and its index, one loop at a time, and returns the results.
@@ -95,7 +139,7 @@ impl Group {
         set_up: impl Fn(usize, &mut EventLoop) -> T + Send + Sync + 'static,
     ) -> Vec<T> {
         let set_up = Arc::new(set_up);
-        let mut values = vec![set_up(0, &mut self.first)];
+        let mut values = Vec::from_iter(self.local.iter_mut().enumerate().map(|(index, local)| set_up(index, local)));
         for (worker, index) in self.workers.iter().zip(1..) {
             let set_up = set_up.clone();
             let (report, result) = crossbeam_channel::bounded(1);
@@ -110,20 +154,36 @@ impl Group {
 
     /// Returns a handle that can shut all the loops down from any thread.
     pub fn shutdown_handle(&self) -> ShutdownHandle {
-        self.first.shutdown_handle()
+        self.local[0].shutdown_handle()
     }
 
     /// Runs until every loop has finished, and returns the failure of the first that had one.
     ///
     /// [Background](crate::Scope::run_in_background) handlers of the first loop last until the others have finished.
+    ///
+    /// A thread watches the loops. One whose turn lasts 5 s is stuck: a warning names its callback, and it is dealt no
+    /// clients until it goes on. SIGINT or SIGTERM then shuts the group down, whichever loop watches them. If the loop is
+    /// still stuck when the [grace period](Builder::grace) ends, this returns an error and leaves its thread behind. If
+    /// it is the first loop, whose thread this is, the process exits with status 1.
     pub fn run(mut self) -> Result<(), Error> {
-        self.first.wait_for_peers(self.workers.len());
+        let (report, endings) = crossbeam_channel::unbounded();
+        let stuck = report.clone();
+        let give_up = move |index, failure| _ = stuck.send((index, Some(failure)));
+        let _watchdog = Watchdog::start(mem::take(&mut self.wards), self.grace, give_up)?;
+        self.local[0].wait_for_peers(self.workers.len());
         for worker in &self.workers {
-            _ = worker.commands.send(Command::Run);
+            _ = worker.commands.send(Command::Run(report.clone()));
         }
-        let mut outcome = self.first.run().inspect_err(|_| self.shutdown_handle().shutdown());
-        self.first.state.drain.membership.leave();
-        for result in self.workers.into_iter().map(|worker| join(worker.thread)) {
+        let mut outcome = self.local[0].run().inspect_err(|_| self.shutdown_handle().shutdown());
+        self.local[0].state.drain.membership.leave();
+        let mut ended = BTreeMap::new();
+        while ended.len() < self.workers.len()
+            && let Ok((index, failure)) = endings.recv()
+        {
+            ended.insert(index, failure);
+        }
+        for (worker, failure) in self.workers.into_iter().zip(ended.into_values()) {
+            let result = failure.map_or_else(|| join(worker.thread), Err);
             match (&outcome, result) {
                 (Err(_), Err(failure)) => log::error!("{failure}"),
                 (Ok(()), result) => outcome = result,
@@ -136,27 +196,32 @@ impl Group {
 
 fn work(
     builder: Builder,
-    report: &Sender<Arc<Remote>>,
+    report: &Sender<Ward>,
     commands: &Receiver<Command>,
     first: Arc<Remote>,
 ) -> Result<(), Error> {
     /// Tells the first loop, however this one ends.
-    struct ExitGuard(Arc<Remote>);
+    struct ExitGuard {
+        first: Arc<Remote>,
+        index: usize,
+        endings: Sender<Ending>,
+    }
     impl Drop for ExitGuard {
         fn drop(&mut self) {
             if thread::panicking() {
-                self.0.shut_down_all(Notice::Shutdown);
+                self.first.shut_down_all(Notice::Shutdown);
             }
-            self.0.post(Notice::PeerFinished);
+            self.first.post(Notice::PeerFinished);
+            let _ = self.endings.send((self.index, None));
         }
     }
     let mut event_loop = builder.build()?;
-    let _ = report.send(event_loop.remote());
+    let _ = report.send(Ward::of(&event_loop));
     for command in commands {
         match command {
             Command::SetUp(set_up) => set_up(&mut event_loop),
-            Command::Run => {
-                let _guard = ExitGuard(first);
+            Command::Run(endings) => {
+                let _guard = ExitGuard { first, index: event_loop.state.index, endings };
                 return event_loop.run().inspect_err(|_| event_loop.shutdown_handle().shutdown());
             }
         }
@@ -170,6 +235,6 @@ fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
 
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Group").field("loops", &(self.workers.len() + 1)).finish_non_exhaustive()
+        f.debug_struct("Group").field("loops", &(self.workers.len() + self.local.len())).finish_non_exhaustive()
     }
 }

@@ -10,6 +10,7 @@ mod record;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 
 use crate::base::error::{Error, Result};
 use crate::base::id::HandlerId;
@@ -149,8 +150,8 @@ impl EventLoop {
 
     /// Returns a text report of what keeps the loop running, and of each handler and what it owns.
     ///
-    /// The format is meant for people and may change. The report lists at most 1,000 handlers, and at most 20 resources
-    /// of each kind per handler.
+    /// The streams, mailboxes and handlers that hold the most come first. The format is meant for people and may change.
+    /// The report lists at most 1,000 handlers, and at most 20 resources of each kind per handler.
     pub fn dump(&self) -> String {
         self.state.dump()
     }

@@ -3,6 +3,7 @@
 use super::EventLoop;
 use super::builder::Builder;
 use crate::base::error::{Error, Result};
+use crate::base::id::HandlerId;
 use crate::driver::SharedDriver;
 use crate::driver::replay::{Encoding, Journal, Mode, RecordOptions, ReplayOptions};
 use crate::recording::recorder::Recorder;
@@ -260,9 +261,9 @@ impl Drop for JournalHandle {
 struct JournalObserver(Rc<Journal>, Observed);
 
 impl Observer for JournalObserver {
-    fn begin(&mut self, handler: &'static str, callback: &'static str, subject: Subject<'_>) -> bool {
+    fn begin(&mut self, id: HandlerId, handler: &'static str, callback: &'static str, subject: Subject<'_>) -> bool {
         self.0.begin_callback(handler, callback, &subject)
-            && self.1.as_mut().is_none_or(|inner| inner.begin(handler, callback, subject))
+            && self.1.as_mut().is_none_or(|inner| inner.begin(id, handler, callback, subject))
     }
 
     fn fail(&mut self, failure: &Error) {

@@ -44,6 +44,9 @@ impl<M: 'static> Address<M> {
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
         self.shared().remote.note_sender();
         let (result, is_over_high_mark) = self.0.send(message);
+        if result.is_ok() {
+            self.shared().remote.note_message(self.id());
+        }
         if is_over_high_mark {
             backpressure::report(self.shared());
         }

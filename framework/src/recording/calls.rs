@@ -21,7 +21,7 @@ macro_rules! methods {
 
 methods! {
     write write_again send_to shutdown_write close abort tag states refused state set_state layer
-    now system_time random id is_shutting_down is_simulated is_recorded stats dump
+    now system_time random id is_shutting_down is_simulated is_recorded stats dump stuck_loops
     spawn stop_when_drained stop_handler run_in_background shutdown shutdown_now watch_signal unwatch_signal
     set_timer reset_timer cancel_timer tie_timer spawn_future ask spawn_job resolve cancel_task async_stream
     listen release_listener listener_addr pause_listener resume_listener close_listener
@@ -31,6 +31,7 @@ methods! {
     bind_udp connect_udp local_addr_for join_multicast leave_multicast
     spawn_process kill_process signal_process watch rewatch unwatch watch_sleep unwatch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
+    open_file append write_at truncate close_file read_at sync_file
 }
 
 impl Method {

@@ -89,7 +89,7 @@ impl Recording {
     /// Writes the remaining events as Trace Event JSON, with a track for each loop and handler.
     pub fn write_trace(&mut self, output: impl Write) -> Result<(), Error> {
         let cannot_write = |error| Error::io("cannot write the trace", error);
-        let mut trace = Trace::new(output).map_err(cannot_write)?;
+        let mut trace = Trace::new(output);
         let mut rows = BTreeMap::new();
         let mut outcome = Ok(());
         for event in self.map_while(|event| event.map_err(|error| outcome = Err(error)).ok()) {

@@ -227,12 +227,12 @@ pub(crate) struct Steps {
 /// The file's first checkpoint, or `None` if it is a recording of a whole loop.
 fn first_checkpoint(path: &Path) -> Result<Option<Checkpoint>, Error> {
     let mut file = Reader::open(path)?;
-    if file.next()?.is_none_or(|first| first.op != Op::Loop) {
-        return Ok(None);
-    }
+    let Some(first) = file.next()?.filter(|first| first.op == Op::Loop) else { return Ok(None) };
     let second = file.next()?.filter(|second| second.op == Op::Checkpoint);
     let checkpoint = second.and_then(|second| postcard::from_bytes(&second.value).ok());
-    Ok(Some(checkpoint.unwrap_or(Checkpoint { loops: 1, ..Checkpoint::default() })))
+    // The recorder may have stopped before it wrote one.
+    let loops = first.source.min(MOST_LOOPS as u64) as usize + 1;
+    Ok(Some(checkpoint.unwrap_or(Checkpoint { loops, ..Checkpoint::default() })))
 }
 
 fn not_found(problem: impl std::fmt::Display) -> Error {

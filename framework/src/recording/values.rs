@@ -1,7 +1,7 @@
 //! The values in the entries of a recording of handlers. Variants are known by their order, so new ones go last.
 
 use crate::base::error::Error;
-use crate::base::id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
+use crate::base::id::{FileId, HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
 use crate::base::table::Key;
 use crate::base::text::Preview;
 use crate::driver::os::recording::{StatusParts, status_from_parts};
@@ -34,7 +34,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(StreamId, ListenerId, TimerId, HandlerId, TaskId, ProcessId, WatchId);
+ids!(StreamId, ListenerId, TimerId, HandlerId, TaskId, ProcessId, WatchId, FileId);
 
 #[derive(Serialize, Deserialize, Clone, Copy, Default)]
 pub(crate) struct Checkpoint {

@@ -44,6 +44,7 @@ pub(crate) struct Actor {
     pub last_messages: Option<u64>,
     /// It is top-level, and the loop runs on for its sake.
     pub keeps_loop_alive: bool,
+    pub isolates_panics: bool,
 }
 
 impl Actor {
@@ -94,6 +95,7 @@ impl Actors {
         parent: Owner,
         mailbox: Arc<MailboxShared>,
         supervision: Option<Box<Supervision>>,
+        isolates_panics: bool,
     ) -> Key {
         let name = type_name::<H>();
         let kind = TypeId::of::<H>();
@@ -111,6 +113,7 @@ impl Actors {
             is_mail_paused: false,
             last_messages: None,
             keeps_loop_alive,
+            isolates_panics,
         };
         self.table.insert(parent, actor)
     }
@@ -135,6 +138,10 @@ impl Actors {
 
     pub fn key_at(&self, index: Index) -> Key {
         self.table.key_at(index).expect("whatever a handler owns ends before the handler does")
+    }
+
+    pub fn isolates_panics(&self, index: Index) -> bool {
+        self.table.get(self.key_at(index)).is_some_and(|actor| actor.isolates_panics)
     }
 
     /// The handler's type.

@@ -29,12 +29,19 @@ pub(crate) struct Config {
     pub memory: Option<MemoryBudget>,
     /// That of the loop's group, if it has one.
     pub board: Option<Board>,
+    /// Its place there.
+    pub index: usize,
     pub measures_time: bool,
     pub slow_callback: Option<Duration>,
     pub recording: recorded::Settings,
 }
 
 impl Config {
+    pub fn set_index(&mut self, index: usize) {
+        self.index = index;
+        self.recording.set_loop(index);
+    }
+
     pub fn memory_budget(&self) -> MemoryBudget {
         self.memory.clone().unwrap_or_else(|| MemoryBudget::new(DEFAULT_MEMORY))
     }
@@ -56,6 +63,7 @@ impl Default for Config {
             jobs: PoolSize { threads: 8, waiting: 4096 },
             memory: None,
             board: None,
+            index: 0,
             measures_time: false,
             slow_callback: None,
             recording: recorded::Settings::default(),

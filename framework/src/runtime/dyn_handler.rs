@@ -11,6 +11,7 @@ use crate::mailbox::shared::{ChildExit, MailboxShared, SystemMessage};
 use crate::source::timer::TimerPayload;
 use crate::source::watch::Readiness;
 use crate::stream::Closed;
+use crate::sync::pulse::Site;
 use std::any::{Any, TypeId, type_name};
 use std::fmt;
 use std::net::SocketAddr;
@@ -44,27 +45,27 @@ pub(crate) enum Call<'a> {
 
 impl Call<'_> {
     #[inline]
-    pub fn name(&self) -> &'static str {
+    pub fn site(&self) -> Site {
         match self {
-            Self::Start | Self::Restart => "on_start",
-            Self::Accept(..) => "on_accept",
-            Self::Connect(_) => "on_connect",
-            Self::Adopt(_) => "on_adopt",
-            Self::Handshake(_) => "on_handshake",
-            Self::BadFrame(..) => "on_bad_frame",
-            Self::Eof(_) => "on_eof",
-            Self::Close(..) => "on_close",
-            Self::Datagram(..) => "on_datagram",
-            Self::Exit(..) => "on_exit",
-            Self::Ready(..) => "on_ready",
-            Self::BeforeSleep => "on_before_sleep",
-            Self::Timer(_) => "on_timer",
-            Self::Signal(_) => "on_signal",
-            Self::TimedMessage(_) | Self::BoxedMessage(_) => "on_message",
-            Self::ChildStop(_) => "on_child_stop",
-            Self::Error(..) => "on_error",
-            Self::Shutdown => "on_shutdown",
-            Self::Stop => "on_stop",
+            Self::Start | Self::Restart => Site::Start,
+            Self::Accept(..) => Site::Accept,
+            Self::Connect(_) => Site::Connect,
+            Self::Adopt(_) => Site::Adopt,
+            Self::Handshake(_) => Site::Handshake,
+            Self::BadFrame(..) => Site::BadFrame,
+            Self::Eof(_) => Site::Eof,
+            Self::Close(..) => Site::Close,
+            Self::Datagram(..) => Site::Datagram,
+            Self::Exit(..) => Site::Exit,
+            Self::Ready(..) => Site::Ready,
+            Self::BeforeSleep => Site::BeforeSleep,
+            Self::Timer(_) => Site::Timer,
+            Self::Signal(_) => Site::Signal,
+            Self::TimedMessage(_) | Self::BoxedMessage(_) => Site::Message,
+            Self::ChildStop(_) => Site::ChildStop,
+            Self::Error(..) => Site::Error,
+            Self::Shutdown => Site::Shutdown,
+            Self::Stop => Site::Stop,
         }
     }
 
@@ -155,6 +156,14 @@ impl<H: ?Sized, M: 'static> HandlerCell<H, M> {
     }
 }
 
+#[inline(always)]
+fn deliver<H: Handler<M> + ?Sized, M>(handler: &mut H, cx: &mut Context<M>, message: M) -> Result {
+    if let Some(text_of) = handler.message_text().filter(|_| cx.state.inbox.remote.is_simulated()) {
+        cx.state.driver.note_message(&text_of(&message));
+    }
+    handler.on_message(cx, message)
+}
+
 fn unbox<M: 'static>(message: Box<dyn Any>) -> M {
     *message.downcast().expect("timers and tasks carry their owner's type of message")
 }
@@ -216,9 +225,9 @@ impl<H: Handler<M> + ?Sized, M: 'static> DynHandler for HandlerCell<H, M> {
             Call::Timer(timer) => handler.on_timer(cx, timer),
             Call::Signal(signal) => handler.on_signal(cx, signal),
             Call::TimedMessage(payload) => {
-                payload.into_message().map_or(Ok(()), |message| handler.on_message(cx, unbox(message)))
+                payload.into_message().map_or(Ok(()), |message| deliver(&mut **handler, cx, unbox(message)))
             }
-            Call::BoxedMessage(message) => handler.on_message(cx, unbox(message)),
+            Call::BoxedMessage(message) => deliver(&mut **handler, cx, unbox(message)),
             Call::ChildStop(mut exit) => handler.on_child_stop(cx, exit.child, exit.failure.take().map_or(Ok(()), Err)),
             Call::Error(origin, error) => handler.on_error(cx, origin, error),
             Call::Shutdown => handler.on_shutdown(cx),
@@ -232,7 +241,7 @@ impl<H: Handler<M> + ?Sized, M: 'static> DynHandler for HandlerCell<H, M> {
 
     fn message(&mut self, scope: Scope<'_, ()>) -> Result {
         let message = self.mailbox.message.take();
-        message.map_or(Ok(()), |message| self.lend(scope, |handler, cx| handler.on_message(cx, message)))
+        message.map_or(Ok(()), |message| self.lend(scope, |handler, cx| deliver(handler, cx, message)))
     }
 
     fn system_message(&mut self) -> Option<SystemMessage> {

@@ -33,7 +33,8 @@ pub enum ErrorOrigin {
 /// An `Err` from `on_close`, or from a callback that is not about a stream, fails the handler. It is stopped, and its
 /// open streams end in the same way. The exception is `on_datagram`, whose errors go to `on_error`.
 ///
-/// A panic also fails the handler. The handler then receives no more callbacks, and its open streams are aborted.
+/// A panic also fails the handler, unless it [isolates panics](Self::isolates_panics). The handler then receives no more
+/// callbacks, and its open streams are aborted.
 ///
 /// When a child handler fails, its parent receives the error in [`on_child_stop`](Self::on_child_stop). When a
 /// top-level handler fails, the loop shuts down and [`EventLoop::run`](crate::EventLoop::run) returns the error.
@@ -230,6 +231,15 @@ pub trait Handler<M = ()>: 'static {
         if saved.is_empty() { Ok(()) } else { Err("it has saved a state, and does not restore it".into()) }
     }
 
+    /// Returns whether a panic in a callback about a stream costs only that stream, as an `Err` does. Default: no.
+    ///
+    /// The panic is logged, and `on_close` gets an error of the kind [`Panic`](ErrorKind::Panic). Choose this only if a
+    /// callback that stops halfway cannot spoil what other streams rely on. This is called once, when the handler is
+    /// spawned.
+    fn isolates_panics(&self) -> bool {
+        false
+    }
+
     /// Returns the maximum number of messages that may wait in the mailbox.
     ///
     /// Zero is treated as one. This is called once, when the handler is spawned.
@@ -247,6 +257,13 @@ pub trait Handler<M = ()>: 'static {
     /// budget is near its limit, the mailbox's high-water mark is 64 KiB. When the budget is exceeded by an eighth, the
     /// mailbox counts as full.
     fn message_size(&self) -> Option<fn(&M) -> usize> {
+        None
+    }
+
+    /// Returns a function that says what a message is, such as `Some(|message| format!("{message:?}"))`.
+    ///
+    /// Only a simulation calls that function, for its timeline.
+    fn message_text(&self) -> Option<fn(&M) -> String> {
         None
     }
 }

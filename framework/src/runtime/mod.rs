@@ -5,6 +5,7 @@ pub(crate) mod config;
 pub(crate) mod context;
 pub(crate) mod diagnostics;
 pub(crate) mod dyn_handler;
+mod files;
 pub(crate) mod handle;
 pub(crate) mod handler;
 #[cfg_attr(not(feature = "record"), path = "no_record.rs")]

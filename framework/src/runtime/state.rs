@@ -19,6 +19,7 @@ use crate::mailbox::shared::MailboxShared;
 use crate::mailbox::sizes::Sizes;
 use crate::runtime::config::Config;
 use crate::source::clock::Clock;
+use crate::source::file::Files;
 use crate::source::job::Jobs;
 use crate::source::listener::Listeners;
 use crate::source::process::Processes;
@@ -29,8 +30,10 @@ use crate::source::timer::Timers;
 use crate::source::watch::Watches;
 use crate::stream::CloseReason;
 use crate::stream::Streams;
+use crate::sync::pulse::Pulse;
 use crate::sync::remote::Inbox;
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +62,7 @@ pub(crate) struct State {
     pub sleep_watchers: BTreeSet<Key>,
     pub tasks: Tasks,
     pub jobs: Jobs,
+    pub files: Files,
     pub clock: Clock,
     pub random: fastrand::Rng,
     /// Loops of the same group that this one's background handlers are to outlast.
@@ -71,6 +75,9 @@ pub(crate) struct State {
     /// Streams that were there at the end of the grace time, and are yet to be aborted.
     pub overdue_streams: VecDeque<Key>,
     pub meter: Meter,
+    pub pulse: Arc<Pulse>,
+    /// Its place in its group.
+    pub index: usize,
     pub(super) trim: Trim,
     pub drain: Drain,
     pub tape: Tape,
@@ -78,7 +85,8 @@ pub(crate) struct State {
 
 impl State {
     pub fn new(driver: SharedDriver, tape: Tape, config: &Config) -> Self {
-        let inbox = Inbox::new(driver.waker(), driver.is_simulated());
+        let pulse = Arc::new(Pulse::new(config.board.is_some()));
+        let inbox = Inbox::new(driver.waker(), driver.is_simulated(), pulse.clone());
         #[cfg(feature = "record")]
         if let Some(journal) = driver.journal() {
             inbox.remote.set_outside(journal.outside.clone());
@@ -104,6 +112,7 @@ impl State {
             watches: Watches::new(driver.clone()),
             sleep_watchers: BTreeSet::new(),
             tasks: Tasks::new(),
+            files: Files::new(),
             jobs: Jobs::new(driver.clone(), inbox.remote.clone(), deadlines.clone(), config.jobs),
             clock: Clock::new(driver.time_source(), deadlines.clone()),
             random,
@@ -114,6 +123,8 @@ impl State {
             overdue_streams: VecDeque::new(),
             meter: Meter::new(config.measures_time.then(|| driver.now())),
             trim: Trim::default(),
+            pulse,
+            index: config.index,
             drain: Drain::new(config.grace, config.board.clone().unwrap_or_default(), inbox.remote.clone()),
             deadlines,
             inbox,
@@ -154,7 +165,9 @@ impl State {
             #[cfg(feature = "record")]
             self.driver.journal(),
         );
-        let key = self.actors.insert::<H>(parent, mailbox.sender().shared.clone(), supervision);
+        let key =
+            self.actors.insert::<H>(parent, mailbox.sender().shared.clone(), supervision, handler.isolates_panics());
+        self.pulse.name_handler(key.index(), self.actors.name_at(key.index()));
         let cell = HandlerCell::new(handler, factory, mailbox);
         let handle = Handle::new(cell.address.clone());
         self.pending_start.push_back((key, self.tape.wrap::<H>(key, Box::new(cell))));
@@ -185,8 +198,10 @@ impl State {
         self.listeners.fit_owners(extent);
         self.timers.fit_owners(extent);
         self.tasks.fit_owners(extent);
+        self.files.fit_owners(extent);
         self.processes.fit_owners(extent);
         self.watches.fit_owners(extent);
+        self.pulse.fit_names(extent);
         fit_queue(&mut self.pending_start);
         fit_queue(&mut self.inbox.local_wakeups.borrow_mut());
     }

@@ -41,30 +41,44 @@ impl State {
 
     /// Pauses the job's source if many wait. Follow it with `add_task`.
     pub fn add_job(&mut self, owner: Key, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
-        let cause = self.streams.writer().cause;
-        let source = match cause.origin() {
-            Some(origin) => {
-                let own = self.streams.with(origin.stream, |conn| conn.job_count()).unwrap_or(0);
+        let source = self.source_of_work(owner);
+        match source {
+            Some(Source::Stream(stream)) => {
+                let own = self.streams.with(stream, |conn| conn.job_count()).unwrap_or(0);
                 self.jobs.check_room_for_stream(own, self.streams.len())?;
-                Some(Source::Stream(origin.stream))
             }
-            None if !self.actors.is_running(owner) => self.jobs.check_room_at_stop().map(|()| None)?,
-            None => {
-                self.jobs.check_room()?;
-                matches!(cause, Cause::Mail).then_some(Source::Mailbox(owner))
-            }
-        };
+            _ if !self.actors.is_running(owner) => self.jobs.check_room_at_stop()?,
+            _ => self.jobs.check_room()?,
+        }
+        let job = self.add_unlimited_job(file, submit)?;
+        if let Some(source) = source.filter(|&source| self.jobs.pauses(source)) {
+            self.pause_source(source);
+        }
+        Ok(job)
+    }
+
+    pub(super) fn add_unlimited_job(&mut self, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
         if self.shutdown != Shutdown::No {
             self.drain.membership.note_work();
         }
-        let job = self.jobs.add(cause.origin().is_some(), file, submit)?;
+        let job = self.jobs.add(self.streams.writer().cause.origin().is_some(), file, submit)?;
         self.streams.note_pool(self.jobs.running_below());
-        match source.filter(|&source| self.jobs.pauses(source)) {
-            Some(Source::Stream(stream)) => _ = self.streams.with(stream, |conn| conn.hold()),
-            Some(Source::Mailbox(handler)) => self.actors.set_mail_paused(handler, true),
-            None => {}
-        }
         Ok(job)
+    }
+
+    /// What the present callback of `handler` is for, if that can be paused.
+    pub(super) fn source_of_work(&mut self, handler: Key) -> Option<Source> {
+        let cause = self.streams.writer().cause;
+        let mailbox =
+            (matches!(cause, Cause::Mail) && self.actors.is_running(handler)).then_some(Source::Mailbox(handler));
+        cause.origin().map(|origin| Source::Stream(origin.stream)).or(mailbox)
+    }
+
+    pub(super) fn pause_source(&mut self, source: Source) {
+        match source {
+            Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.hold()),
+            Source::Mailbox(handler) => self.actors.set_mail_paused(handler, true),
+        }
     }
 
     /// Gives back what a task had, once its last message has been handled or is not wanted.

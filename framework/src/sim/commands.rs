@@ -1,13 +1,37 @@
 //! Faults on command.
 
-use super::{Faults, Sim};
+use super::{Fault, Faults, Sim};
 use crate::driver::Signal;
+use crate::driver::sim::Strike;
+use std::time::Duration;
 
 /// # Faults
 impl Sim {
     /// Chooses what goes wrong by itself from now on. A fault that has begun runs its course.
     pub fn set_faults(&mut self, faults: Faults) {
         self.world.borrow_mut().set_faults(faults);
+    }
+
+    /// Makes `fault` strike now, and end after `length`. With [`Duration::MAX`] it never ends.
+    #[track_caller]
+    pub fn inject(&mut self, fault: Fault<'_>, length: Duration) {
+        let strike = Strike::new(self.elapsed(), length, fault);
+        for name in strike.hosts.iter().chain(&strike.others) {
+            self.index(name);
+        }
+        self.world.borrow_mut().strike(&strike);
+        self.act();
+    }
+
+    /// Makes these faults strike, in place of those that [`Faults`] has at intervals. [`explore`](super::explore) prints
+    /// such a call. Make it first, before the hosts are added.
+    ///
+    /// Each fault comes with its time and its length, in milliseconds. A `variation` other than 0 gives the seed's
+    /// other choices, such as latencies, other values. The script ends if the test turns its timed faults off.
+    pub fn script(&mut self, variation: u64, faults: &[(u64, u64, Fault<'_>)]) {
+        let time = |millis| if millis == u64::MAX { Duration::MAX } else { Duration::from_millis(millis) };
+        let strikes = faults.iter().map(|&(at, length, fault)| Strike::new(time(at), time(length), fault));
+        self.world.borrow_mut().set_script(variation, strikes);
     }
 
     /// Gives the packets from one host to another faults of their own, or with `None` those of the whole network again.
@@ -26,7 +50,7 @@ impl Sim {
     pub fn partition_one_way(&mut self, from: &str, to: &str) {
         let from = self.index(from);
         let to = self.index(to);
-        self.world.borrow_mut().partition_one_way(from, to);
+        self.world.borrow_mut().cut(&[from], &[to], false);
     }
 
     /// Stops all packets between two hosts. TCP keeps trying for 15 minutes, or 127 s if it is connecting.
@@ -34,7 +58,7 @@ impl Sim {
     pub fn partition(&mut self, one: &str, other: &str) {
         let one = self.index(one);
         let other = self.index(other);
-        self.world.borrow_mut().partition(one, other);
+        self.world.borrow_mut().cut(&[one], &[other], true);
     }
 
     /// Ends a [partition](Self::partition), in both directions.
@@ -45,7 +69,8 @@ impl Sim {
         self.world.borrow_mut().heal(one, other);
     }
 
-    /// Cuts the host's power. Its handlers are dropped with no callback, and its peers are told nothing.
+    /// Cuts the host's power. Its handlers are dropped with no callback, and its peers are told nothing. Its disk
+    /// loses or tears what was not synced.
     #[track_caller]
     pub fn crash(&mut self, host: &str) {
         let host = self.index(host);

@@ -1,17 +1,33 @@
 //! Trying a test with many seeds.
 
-use super::{Sim, Timeline};
-use crate::base::error::{Result, catch};
+use super::Sim;
+use super::failure::{Details, Failure};
+use super::search::{self, Test};
+use super::shrink::Shrunk;
+use crate::base::error::Result;
+use crate::base::lock::lock;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
 use std::ops::{Range, RangeInclusive};
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
-const SEED_VARIABLE: &str = "MAYPOLE_SEED";
-const LINES_SHOWN: usize = 40;
+pub(super) const SEED_VARIABLE: &str = "MAYPOLE_SEED";
+pub(super) const TIMELINE_VARIABLE: &str = "MAYPOLE_TIMELINE";
+/// A quick test shows none.
+const FIRST_PROGRESS: Duration = Duration::from_secs(2);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Runs `test` on a new [`Sim`] for each seed, until it returns an error, panics, or leaves a host's failure unreported.
 ///
+/// It uses all cores, and finds the lowest seed that fails. A terminal shows its progress. That seed is then run many
+/// times more, for up to 30 s, to find the few faults that the failure needs. Panics on those threads are not printed.
+///
 /// The environment variable `MAYPOLE_SEED` replaces `seeds` with one seed, such as `17`, or a range, such as `0..100000`.
-/// A seed that fails is run once more, to check that it does so in the same way.
+/// `MAYPOLE_TIMELINE` names a file for the whole timeline of a failure: as a [trace](Sim::write_trace) if it ends in
+/// `.json`, and otherwise as text.
 ///
 /// ```
 /// use maypole::sim::{self, Failure, Faults};
@@ -29,7 +45,7 @@ const LINES_SHOWN: usize = 40;
 /// # Panics
 /// If there is no seed to try, or `MAYPOLE_SEED` has neither form.
 #[track_caller]
-pub fn explore(seeds: Range<u64>, mut test: impl FnMut(&mut Sim) -> Result) -> Result<(), Failure> {
+pub fn explore(seeds: Range<u64>, test: impl Fn(&mut Sim) -> Result + Sync) -> Result<(), Failure> {
     let chosen = env::var_os(SEED_VARIABLE).map(|text| text.to_string_lossy().trim().to_owned());
     let seeds = match chosen.filter(|text| !text.is_empty()) {
         None => inclusive(seeds).expect("the range of seeds is empty"),
@@ -37,23 +53,80 @@ pub fn explore(seeds: Range<u64>, mut test: impl FnMut(&mut Sim) -> Result) -> R
             panic!("{SEED_VARIABLE} must be a seed such as 17 or a range such as 0..1000, not {text:?}")
         }),
     };
-    let mut run = |seed| {
-        let mut sim = Sim::new(seed);
-        let problem = match catch(|| test(&mut sim).and_then(|()| Ok(sim.check()?))) {
-            Ok(result) => result.err()?.to_string(),
-            Err(panic) => crate::base::error::Error::panic("the test", panic).to_string(),
+    explore_seeds(seeds, &test)
+}
+
+fn explore_seeds(seeds: RangeInclusive<u64>, test: Test<'_>) -> Result<(), Failure> {
+    let progress = Progress::new();
+    let last = seeds.end() - seeds.start();
+    let found = search::first(last, |number| {
+        progress.show(format_args!("seed {} of {seeds:?}", seeds.start() + number));
+        search::run(seeds.start() + number, |_| {}, test)
+    });
+    let Some((number, failed)) = found else { return Ok(()) };
+    let seed = seeds.start() + number;
+    let again = search::first(0, |_| search::run(seed, |_| {}, test));
+    let repeats = again.is_some_and(|(_, again)| again.timeline.fingerprint() == failed.timeline.fingerprint());
+    let show = |faults| progress.show(format_args!("seed {seed} fails; shrinking its {faults} faults"));
+    let shrunk = (repeats && !failed.struck.is_empty()).then(|| Shrunk::find(seed, &failed, test, &show)).flatten();
+    let path = env::var_os(TIMELINE_VARIABLE).filter(|path| !path.is_empty());
+    let file = path.map(|path| write_timeline(path.as_ref(), seed, shrunk.as_ref(), test));
+    let test_name = thread::current().name().filter(|&name| name != "main").map(str::to_owned);
+    Err(Failure(Box::new(Details { seed, failed, shrunk, repeats, test_name, file, is_alone: last == 0 })))
+}
+
+/// Returns what to say about it.
+fn write_timeline(path: &Path, seed: u64, shrunk: Option<&Shrunk>, test: Test<'_>) -> String {
+    let write = |_| {
+        let file = match File::create(path) {
+            Ok(file) => file,
+            Err(error) => return Some(error),
         };
-        Some((problem, sim.timeline()))
+        let prepare = |sim: &mut Sim| {
+            if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
+                sim.write_trace(file);
+            } else {
+                sim.write_timeline(file);
+            }
+            if let Some(Shrunk { variation, script, .. }) = shrunk {
+                sim.world.borrow_mut().set_script(*variation, script.clone());
+            }
+        };
+        search::run(seed, prepare, test);
+        None
     };
-    for seed in seeds.clone() {
-        if let Some((problem, timeline)) = run(seed) {
-            let repeats = run(seed).is_some_and(|(_, again)| again.fingerprint() == timeline.fingerprint());
-            let test_name = thread::current().name().filter(|&name| name != "main").map(str::to_owned);
-            let is_replay = seeds.start() == seeds.end();
-            return Err(Failure(Box::new(Details { seed, problem, timeline, repeats, test_name, is_replay })));
+    match search::first(0, write) {
+        None => format!("Its whole timeline is in {path:?}."),
+        Some((_, error)) => format!("Its timeline cannot be written to {path:?}: {error}"),
+    }
+}
+
+/// One line of a terminal, which is wiped at the end.
+struct Progress {
+    /// When the line is next written, and whether it has been.
+    state: Option<Mutex<(Instant, bool)>>,
+}
+
+impl Progress {
+    fn new() -> Self {
+        Self { state: io::stderr().is_terminal().then(|| Mutex::new((Instant::now() + FIRST_PROGRESS, false))) }
+    }
+
+    fn show(&self, text: fmt::Arguments<'_>) {
+        if let Some(mut state) = self.state.as_ref().map(lock).filter(|state| state.0 <= Instant::now()) {
+            *state = (Instant::now() + PROGRESS_INTERVAL, true);
+            // Past the test harness, which would keep it until the test has ended.
+            let _ = write!(io::stderr(), "\r\x1b[K{text}");
         }
     }
-    Ok(())
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.state.as_ref().is_some_and(|state| lock(state).1) {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
 }
 
 fn inclusive(seeds: Range<u64>) -> Option<RangeInclusive<u64>> {
@@ -67,59 +140,6 @@ fn parse_seeds(text: &str) -> Option<RangeInclusive<u64>> {
         Some((start, end)) => inclusive(number(start)?..number(end)?),
     }
 }
-
-/// A seed with which a test failed.
-///
-/// It prints as the end of the timeline, the problem, and the way to run that seed again, which shows the whole timeline.
-pub struct Failure(Box<Details>);
-
-struct Details {
-    seed: u64,
-    problem: String,
-    timeline: Timeline,
-    repeats: bool,
-    /// The test harness names each thread after its test.
-    test_name: Option<String>,
-    is_replay: bool,
-}
-
-impl Failure {
-    /// The seed, for [`Sim::new`].
-    pub fn seed(&self) -> u64 {
-        self.0.seed
-    }
-
-    /// What happened, up to the failure.
-    pub fn timeline(&self) -> &Timeline {
-        &self.0.timeline
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { seed, problem, timeline, repeats, test_name, is_replay } = &*self.0;
-        let lines = if *is_replay { u16::MAX.into() } else { LINES_SHOWN };
-        writeln!(f, "a simulation failed\n{timeline:.lines$}seed {seed} failed: {problem}")?;
-        if !repeats {
-            writeln!(
-                f,
-                "It went differently the second time: look for a real clock, hash order, or state kept between runs."
-            )?;
-        }
-        match test_name {
-            Some(name) => write!(f, "To run it again: {SEED_VARIABLE}={seed} cargo test {name}"),
-            None => write!(f, "To run it again, set {SEED_VARIABLE}={seed}"),
-        }
-    }
-}
-
-impl fmt::Debug for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Failure {}
 
 #[cfg(test)]
 mod tests {

@@ -1,4 +1,4 @@
-//! A deterministic simulated network, in which the same handlers run on the real loop. It needs the feature `sim`.
+//! A deterministic simulated network, with a disk and a clock for each host, in which the same handlers run on the real loop. It needs the feature `sim`.
 //!
 //! All hosts share one thread and a virtual clock, and every choice comes from one seed.
 //!
@@ -23,19 +23,25 @@
 
 mod commands;
 mod explore;
+mod failure;
+mod files;
 mod node;
 mod peer;
+mod search;
+mod shrink;
 
-pub use crate::driver::sim::{Faults, Timeline};
-pub use explore::{Failure, explore};
+pub use crate::driver::sim::{Fault, Faults, Timeline};
+pub use explore::explore;
+pub use failure::Failure;
 pub use node::BootResult;
 pub use peer::{Peer, PeerListener, UdpPeer};
 
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::driver::sim::{HostIndex, SimAction, TESTER, World};
+use crate::base::error::{Error, ErrorKind, Result, run_guarded};
+use crate::driver::sim::{HostIndex, SimAction, SimDisk, TESTER, World};
 use crate::event_loop::EventLoop;
 use crate::event_loop::builder::Builder;
-use node::Node;
+use crate::event_loop::group::Group;
+use node::{Node, Program};
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -69,6 +75,8 @@ pub struct Sim {
     world: Rc<RefCell<World>>,
     /// What is lent to hosts that are yet to be added, by their names in lower case.
     pending_loans: BTreeMap<String, Rc<RefCell<dyn Any>>>,
+    /// The same for their disks.
+    pending_disks: BTreeMap<String, SimDisk>,
 }
 
 impl Sim {
@@ -80,6 +88,7 @@ impl Sim {
             nodes: Vec::new(),
             world: Rc::new(RefCell::new(World::new(seed))),
             pending_loans: BTreeMap::new(),
+            pending_disks: BTreeMap::new(),
         }
     }
 
@@ -107,9 +116,25 @@ impl Sim {
         &mut self,
         name: &str,
         builder: Builder,
-        boot: impl FnMut(&mut EventLoop) -> R + 'static,
+        mut boot: impl FnMut(&mut EventLoop) -> R + 'static,
     ) {
-        self.add_host(name, builder, false, boot);
+        self.group_host(name, builder, 1, move |group| boot(group.first()));
+    }
+
+    /// Like [`host_with`](Self::host_with), for a program with a [`Group`] of `loops` loops. They take turns on this
+    /// thread.
+    ///
+    /// `boot` is all of `main` between `build_group` and `run`.
+    #[track_caller]
+    pub fn group_host<R: BootResult>(
+        &mut self,
+        name: &str,
+        builder: Builder,
+        loops: usize,
+        mut boot: impl FnMut(&mut Group) -> R + 'static,
+    ) {
+        let boot = Box::new(move |group: &mut Group| boot(group).into_result());
+        self.add_host(name, Program { builder, loops, is_pumped: false, boot });
     }
 
     /// Like [`host_with`](Self::host_with), for a host that the test pumps frame by frame, as a game does.
@@ -137,9 +162,10 @@ impl Sim {
         &mut self,
         name: &str,
         builder: Builder,
-        boot: impl FnMut(&mut EventLoop) -> R + 'static,
+        mut boot: impl FnMut(&mut EventLoop) -> R + 'static,
     ) {
-        self.add_host(name, builder, true, boot);
+        let boot = Box::new(move |group: &mut Group| boot(group.first()).into_result());
+        self.add_host(name, Program { builder, loops: 1, is_pumped: true, boot });
     }
 
     /// Changes which failures fail the run.
@@ -154,19 +180,14 @@ impl Sim {
     }
 
     #[track_caller]
-    fn add_host<R: BootResult>(
-        &mut self,
-        name: &str,
-        builder: Builder,
-        is_pumped: bool,
-        mut boot: impl FnMut(&mut EventLoop) -> R + 'static,
-    ) {
+    fn add_host(&mut self, name: &str, program: Program) {
         assert!(self.world.borrow().host_named(name).is_none(), "the simulation has a host called {name:?} already");
         let host = self.world.borrow_mut().add_host(name);
-        let boot = Box::new(move |event_loop: &mut EventLoop| boot(event_loop).into_result());
-        self.nodes.push(Node::new(self.world.clone(), host, builder, boot));
+        self.world.borrow_mut().hosts[host].disk =
+            self.pending_disks.remove(&name.to_ascii_lowercase()).unwrap_or_default();
+        self.nodes.push(Node::new(self.world.clone(), host, program));
         self.node(host).lent = self.pending_loans.remove(&name.to_ascii_lowercase());
-        self.node(host).is_pumped = is_pumped;
+
         self.node(host).is_strict = self.is_strict;
         self.node(host).start();
     }
@@ -177,12 +198,12 @@ impl Sim {
         self.world.borrow().hosts[self.index(host)].ip
     }
 
-    /// Calls `code` with the host's loop, for example to spawn or [access](EventLoop::with) a handler.
+    /// Calls `code` with the host's first loop, for example to spawn or [access](EventLoop::with) a handler.
     ///
     /// Returns `None` if the host's program is not running.
     #[track_caller]
     pub fn with<T>(&mut self, host: &str, code: impl FnOnce(&mut EventLoop) -> T) -> Option<T> {
-        self.node_named(host).event_loop.as_mut().map(code)
+        self.node_named(host).group.as_mut().map(Group::first).map(code)
     }
 
     /// Lends `state` to the host's handlers in every turn, as [`EventLoop::pump_with`] does.
@@ -279,15 +300,31 @@ impl Sim {
         if !self.world.borrow_mut().advance(limit) {
             return false;
         }
-        let action = self.world.borrow_mut().step();
-        match action {
-            None => {}
-            Some(SimAction::Turn { host, is_cut_short }) => self.node(host).take_turn(is_cut_short),
-            Some(SimAction::Run(job)) => job.run_if_wanted(),
-            Some(SimAction::Crash(host)) => self.node(host).crash(),
-            Some(SimAction::Restart(host)) => self.node(host).start(),
-        }
+        self.world.borrow_mut().step();
+        self.act();
         true
+    }
+
+    /// Does what the world cannot do by itself.
+    fn act(&mut self) {
+        loop {
+            let Some(action) = self.world.borrow_mut().actions.pop_front() else { return };
+            match action {
+                SimAction::Turn { place: (host, index), is_cut_short } => {
+                    self.node(host).take_turn(index, is_cut_short)
+                }
+                SimAction::Run(host, code) => {
+                    run_guarded(code);
+                    self.world.borrow_mut().record_disk(host);
+                }
+                SimAction::Crash(host) => self.node(host).crash(),
+                SimAction::Kill(host) => {
+                    self.world.borrow_mut().record(host, format_args!("FAULT: SIGKILL"));
+                    self.node(host).kill();
+                }
+                SimAction::Restart(host) => self.node(host).start(),
+            }
+        }
     }
 
     fn check(&mut self) -> Result<(), Error> {
@@ -318,6 +355,14 @@ impl Sim {
 
 fn timed_out(message: fmt::Arguments<'_>) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::TimedOut), message)
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        if let Ok(mut world) = self.world.try_borrow_mut() {
+            world.finish_transcripts();
+        }
+    }
 }
 
 impl fmt::Debug for Sim {

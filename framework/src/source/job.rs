@@ -5,12 +5,13 @@
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, ErrorKind, Result, drop_guarded};
 use crate::base::table::{Key, Table};
+use crate::buffer::{MemoryBudget, MemoryCharge};
 use crate::driver::{SharedDriver, Wanted};
 use crate::stream::{MOST_TASKS, STALL_TIME};
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 #[derive(Debug, Clone, Copy)]
@@ -33,18 +34,46 @@ pub(crate) enum Source {
     Mailbox(Key),
 }
 
-/// What a job does to a file.
+/// What a job does to files. Jobs for one path run in the order of the calls.
 #[derive(Clone)]
 pub(crate) enum FileUse {
     Read(PathBuf),
+    /// It replaces the file.
     Write(PathBuf),
+    /// It starts at the end of the turn, so that more operations can join it.
+    Operations {
+        paths: Vec<PathBuf>,
+        changes: bool,
+    },
 }
 
 impl FileUse {
-    fn path(&self) -> &PathBuf {
-        let (Self::Read(path) | Self::Write(path)) = self;
-        path
+    fn paths(&self) -> &[PathBuf] {
+        match self {
+            Self::Read(path) | Self::Write(path) => std::slice::from_ref(path),
+            Self::Operations { paths, .. } => paths,
+        }
     }
+
+    fn changes(&self) -> bool {
+        matches!(self, Self::Write(_) | Self::Operations { changes: true, .. })
+    }
+}
+
+/// The jobs for one path.
+#[derive(Default)]
+struct Lane {
+    jobs: VecDeque<Key>,
+    /// What they have to read or write.
+    bytes: usize,
+}
+
+/// What the operations of a job hold, until it ends.
+#[derive(Default)]
+struct Load {
+    bytes: usize,
+    memory: Option<MemoryCharge>,
+    paused: BTreeSet<Source>,
 }
 
 /// Gives a job to the driver, which posts `Notice::JobEnded` with this key after its result.
@@ -62,6 +91,7 @@ struct Job {
     wanted: Arc<Wanted>,
     stage: Stage,
     file: Option<FileUse>,
+    load: Load,
     is_for_stream: bool,
     /// Its handler has stopped, and the loop finishes it alone.
     is_detached: bool,
@@ -82,8 +112,10 @@ pub(crate) struct Jobs {
     table: Table<Job>,
     /// By `is_for_stream`.
     queues: [Queue; 2],
-    /// For each file that is being written, its jobs in the order of the calls. The first has been submitted.
-    files: BTreeMap<PathBuf, VecDeque<Key>>,
+    /// For each path that is in use. Only a job that is the first in all its lanes is submitted.
+    files: BTreeMap<PathBuf, Lane>,
+    /// Paths that have got a job in this turn.
+    due: Vec<PathBuf>,
     added: u64,
     detached: usize,
     /// Sources that may go on.
@@ -100,6 +132,7 @@ impl Jobs {
             table: Table::new(),
             queues: Default::default(),
             files: BTreeMap::new(),
+            due: Vec::new(),
             added: 0,
             detached: 0,
             resumed: Vec::new(),
@@ -137,22 +170,71 @@ impl Jobs {
     pub fn add(&mut self, is_for_stream: bool, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
         let key = self.table.next_key();
         let wanted = Wanted::new();
-        let stage = match file.as_ref().and_then(|file| self.files.get_mut(file.path())) {
-            Some(earlier) => {
-                earlier.push_back(key);
-                Stage::Behind(submit)
-            }
-            None => {
-                submit(&self.driver, Arc::downgrade(&wanted), key)?;
-                if let Some(FileUse::Write(path)) = &file {
-                    self.files.insert(path.clone(), [key].into());
-                }
-                Stage::Submitted
-            }
+        let paths = file.as_ref().map_or(&[][..], FileUse::paths);
+        let is_deferred = matches!(file, Some(FileUse::Operations { .. }));
+        let is_behind = is_deferred || paths.iter().any(|path| self.files.contains_key(path));
+        let stage = if is_behind {
+            Stage::Behind(submit)
+        } else {
+            submit(&self.driver, Arc::downgrade(&wanted), key)?;
+            Stage::Submitted
         };
+        // Reads of whole files need not wait for each other.
+        for path in paths.iter().filter(|_| is_behind || matches!(file, Some(FileUse::Write(_)))) {
+            self.files.entry(path.clone()).or_default().jobs.push_back(key);
+        }
+        self.due.extend(paths.first().filter(|_| is_deferred).cloned());
         self.queues[usize::from(is_for_stream)].len += 1;
         self.added += 1;
-        Ok(self.table.insert(None, Job { wanted, stage, file, is_for_stream, is_detached: false }))
+        Ok(self
+            .table
+            .insert(None, Job { wanted, stage, file, load: Load::default(), is_for_stream, is_detached: false }))
+    }
+
+    #[inline(always)]
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    /// Ends a turn.
+    #[cold]
+    pub fn start_due(&mut self) {
+        for path in mem::take(&mut self.due) {
+            self.submit_next(&path);
+        }
+    }
+
+    /// Whether the job has not started, and nothing for `path` has come after it.
+    pub fn is_last_waiting(&self, key: Key, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|lane| lane.jobs.back() == Some(&key))
+            && self.table.get(key).is_some_and(|job| matches!(job.stage, Stage::Behind(_)))
+    }
+
+    pub fn is_in_use(&self, path: &Path) -> bool {
+        self.files.contains_key(path)
+    }
+
+    /// What the jobs for `path` have to read or write.
+    pub fn bytes_waiting(&self, path: &Path) -> usize {
+        self.files.get(path).map_or(0, |lane| lane.bytes)
+    }
+
+    /// An operation has joined the job.
+    pub fn add_load(&mut self, key: Key, bytes: usize, is_change: bool, budget: &MemoryBudget) {
+        let Some(Job { file: Some(FileUse::Operations { paths, changes }), load, .. }) = self.table.get_mut(key) else {
+            return;
+        };
+        *changes |= is_change;
+        load.bytes += bytes;
+        load.memory.get_or_insert_with(|| budget.charge(0)).resize(load.bytes);
+        if let Some(lane) = self.files.get_mut(&paths[0]) {
+            lane.bytes += bytes;
+        }
+    }
+
+    /// True if `source` is to be paused until `take_resumed` returns it, at the job's end.
+    pub fn pauses_for(&mut self, key: Key, source: Source) -> bool {
+        self.table.get_mut(key).is_some_and(|job| job.load.paused.insert(source))
     }
 
     /// Follows `add`. True if `source` is to be paused until `take_resumed` returns it.
@@ -219,13 +301,19 @@ impl Jobs {
         if queue.len < low_mark {
             self.resumed.extend(mem::take(&mut queue.paused));
         }
-        if let Some(path) = job.file.as_ref().map(FileUse::path).cloned() {
+        let load = mem::take(&mut job.load);
+        self.resumed.extend(load.paused);
+        let paths = job.file.as_ref().map(|file| file.paths().to_vec()).unwrap_or_default();
+        if let Some(lane) = paths.first().and_then(|path| self.files.get_mut(path)) {
+            lane.bytes -= load.bytes;
+        }
+        for path in paths {
             self.submit_next(&path);
         }
     }
 
-    fn submit_next(&mut self, path: &PathBuf) {
-        let Some(in_order) = self.files.get_mut(path) else { return };
+    fn submit_next(&mut self, path: &Path) {
+        let Some(Lane { jobs: in_order, .. }) = self.files.get_mut(path) else { return };
         let has_ended = |key: &mut Key| self.table.get(*key).is_none_or(|job| matches!(job.stage, Stage::Ended(_)));
         while in_order.pop_front_if(has_ended).is_some() {}
         // Of writes that no handler waits for, the newest goes first. The others then have nothing to do, so a backlog
@@ -239,7 +327,10 @@ impl Jobs {
             return;
         };
         in_order.push_front(key);
+        let is_first = |path: &PathBuf| self.files.get(path).is_some_and(|lane| lane.jobs.front() == Some(&key));
         if let Some(job) = self.table.get_mut(key)
+            && matches!(job.stage, Stage::Behind(_))
+            && job.file.iter().flat_map(FileUse::paths).all(is_first)
             && let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
             && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
         {
@@ -258,7 +349,7 @@ impl Jobs {
     /// Its handler has stopped. A write goes on in any case.
     pub fn disown(&mut self, key: Key, goes_on: bool) {
         let Some(job) = self.table.get_mut(key) else { return };
-        let goes_on = goes_on || matches!(job.file, Some(FileUse::Write(_)));
+        let goes_on = goes_on || job.file.as_ref().is_some_and(FileUse::changes);
         if goes_on && !matches!(job.stage, Stage::Ended(_)) {
             job.is_detached = true;
             self.detached += 1;
@@ -269,15 +360,17 @@ impl Jobs {
 
     /// Removes a job whose result no handler will get.
     fn abandon(&mut self, key: Key) {
-        if let Some(Job { file: Some(FileUse::Write(path)), stage, .. }) = self.table.get(key) {
+        if let Some(Job { file: Some(file), stage, .. }) = self.table.get(key) {
             let unfinished = || {
+                let path = &file.paths()[0];
                 let problem = format_args!("the shutdown's grace time ended before {path:?} was written");
                 Error::new(ErrorKind::ShutdownTimeout, problem)
             };
             match stage {
                 Stage::Ended(None) => {}
                 Stage::Ended(Some(failure)) => self.remote.report_loss(failure.clone()),
-                Stage::Behind(_) | Stage::Submitted => self.remote.report_loss(unfinished()),
+                Stage::Behind(_) | Stage::Submitted if file.changes() => self.remote.report_loss(unfinished()),
+                Stage::Behind(_) | Stage::Submitted => {}
             }
         }
         self.remove(key);

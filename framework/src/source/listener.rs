@@ -4,6 +4,7 @@ use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::ListenerId;
+use crate::base::lock::lock;
 use crate::base::table::{Index, Key, Table};
 use crate::driver::{CloseMode, Interest, SharedDriver, Token};
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
@@ -16,7 +17,8 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 /// How soon a failed accept is tried again, unless one of the loop's own streams closes first.
@@ -44,9 +46,26 @@ struct Listener {
     paused: bool,
     stays_open: bool,
     reported: Option<Instant>,
+    /// Before its socket closes, this must.
+    spare: Option<Arc<Spare>>,
+    /// The listener that it stands in for.
+    original: Option<Key>,
     /// A QUIC listener's socket is its endpoint's, which also does the accepting.
     quic: Option<QuicListener>,
 }
+
+/// What another thread needs to accept in the place of a listener whose loop is stuck.
+pub(crate) struct Spare {
+    socket: Socket,
+    settings: Arc<Settings>,
+    /// Those on other loops.
+    targets: VecDeque<Arc<MailboxShared>>,
+    key: Key,
+    is_paused: AtomicBool,
+}
+
+/// Those of one loop.
+pub(crate) type Spares = Arc<Mutex<Vec<Weak<Spare>>>>;
 
 pub(crate) struct QuicListener {
     pub address: SocketAddr,
@@ -55,8 +74,25 @@ pub(crate) struct QuicListener {
 }
 
 impl Listener {
+    fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            targets: VecDeque::new(),
+            status: Status::Idle,
+            paused: false,
+            stays_open: false,
+            reported: None,
+            spare: None,
+            original: None,
+            quic: None,
+        }
+    }
+
     fn dispatch(&mut self, stream: Box<DetachedStream>) -> Accepted {
         let mut message = SystemMessage::Stream(stream);
+        if let Some(healthy) = self.targets.iter().position(|target| target.remote.stuck_in().is_none()) {
+            self.targets.rotate_left(healthy);
+        }
         for _ in 0..self.targets.len() {
             let target = &self.targets[0];
             let is_admitted = target.remote.admits(|| "a stream comes from another loop");
@@ -89,6 +125,7 @@ pub(crate) struct Listeners {
     ready: VecDeque<Key>,
     failing: Vec<Key>,
     pub accepts: u64,
+    pub spares: Spares,
     deadlines: Deadlines,
 }
 
@@ -98,7 +135,16 @@ fn token(key: Key) -> Token {
 
 impl Listeners {
     pub fn new(driver: SharedDriver, remote: Arc<Remote>, deadlines: Deadlines) -> Self {
-        Self { driver, remote, table: Table::new(), ready: VecDeque::new(), failing: Vec::new(), accepts: 0, deadlines }
+        Self {
+            driver,
+            remote,
+            table: Table::new(),
+            ready: VecDeque::new(),
+            failing: Vec::new(),
+            accepts: 0,
+            spares: Spares::default(),
+            deadlines,
+        }
     }
 
     pub fn listen(&mut self, owner: Index, endpoint: &Endpoint, options: &ListenOptions) -> Result<Key, Error> {
@@ -130,39 +176,48 @@ impl Listeners {
     fn insert(&mut self, owner: Index, options: &ListenOptions, transport: Transport) -> io::Result<Key> {
         let ListenOptions { stream, limit, address_limit, proxied_limit, stays_open, layers, targets, .. } =
             options.clone();
-        if targets.iter().any(|target| !Arc::ptr_eq(&target.remote, &self.remote)) {
+        let elsewhere = targets.iter().filter(|target| !Arc::ptr_eq(&target.remote, &self.remote));
+        let elsewhere: VecDeque<_> = elsewhere.cloned().collect();
+        if !elsewhere.is_empty() {
             self.driver.end_recording("a listener deals its connections to another loop");
         }
         let settings =
             Arc::new(Settings { limit, address_limit, proxied_limit, layers, ..Settings::new(stream, transport) });
-        let key = self.table.insert(
-            Some(owner),
-            Listener {
-                settings,
-                targets: targets.into(),
-                status: Status::Idle,
-                paused: false,
-                stays_open,
-                reported: None,
-                quic: None,
-            },
-        );
+        let spare = self.make_spare(&settings, elsewhere);
+        self.watch(owner, Listener { targets: targets.into(), stays_open, spare, ..Listener::new(settings) })
+    }
+
+    fn watch(&mut self, owner: Index, listener: Listener) -> io::Result<Key> {
+        let key = self.table.insert(Some(owner), listener);
         self.driver.watch(token(key), Interest::READ).inspect_err(|_| self.close(key))?;
         Ok(key)
     }
 
+    /// For the next listener.
+    fn make_spare(&self, settings: &Arc<Settings>, targets: VecDeque<Arc<MailboxShared>>) -> Option<Arc<Spare>> {
+        targets.front()?;
+        let key = self.table.next_key();
+        let socket = self.driver.duplicate(token(key))?;
+        let spare = Arc::new(Spare { socket, settings: settings.clone(), targets, key, is_paused: false.into() });
+        let mut spares = lock(&self.spares);
+        spares.retain(|spare| spare.strong_count() > 0);
+        spares.push(Arc::downgrade(&spare));
+        Some(spare)
+    }
+
+    pub fn stand_in(&mut self, owner: Index, spare: &Spare) -> io::Result<()> {
+        if !spare.is_paused.load(Relaxed) {
+            self.driver.adopt(token(self.table.next_key()), spare.socket.try_clone()?, &spare.settings.socket())?;
+            let listener = Listener::new(spare.settings.clone());
+            self.watch(owner, Listener { targets: spare.targets.clone(), original: Some(spare.key), ..listener })?;
+        }
+        Ok(())
+    }
+
     #[cfg(feature = "quic")]
     pub fn add_quic(&mut self, owner: Index, quic: QuicListener) -> Key {
-        let listener = Listener {
-            settings: Arc::new(Settings::new(Default::default(), Transport::Carried("QUIC connection"))),
-            targets: VecDeque::new(),
-            status: Status::Idle,
-            paused: false,
-            stays_open: false,
-            reported: None,
-            quic: Some(quic),
-        };
-        self.table.insert(Some(owner), listener)
+        let settings = Arc::new(Settings::new(Default::default(), Transport::Carried("QUIC connection")));
+        self.table.insert(Some(owner), Listener { quic: Some(quic), ..Listener::new(settings) })
     }
 
     /// Its owner, and whether it is paused. `None` once it has closed.
@@ -236,6 +291,9 @@ impl Listeners {
     pub fn set_paused(&mut self, key: Key, paused: bool) {
         if let Some(listener) = self.table.get_mut(key) {
             listener.paused = paused;
+            if let Some(spare) = &listener.spare {
+                spare.is_paused.store(paused, Relaxed);
+            }
             if listener.quic.is_none() {
                 self.wake(key, Status::Idle);
             }
@@ -294,7 +352,8 @@ impl Listeners {
         let accepted = if listener.targets.is_empty() {
             streams.accept(owner, key, &listener.settings).map(Accepted::Stream)
         } else {
-            streams.accept_detached(key, &listener.settings).map(|stream| listener.dispatch(stream))
+            let id = ListenerId(listener.original.unwrap_or(key));
+            streams.accept_detached(key, id, &listener.settings).map(|stream| listener.dispatch(stream))
         };
         let error = match accepted {
             Ok(accepted) => {

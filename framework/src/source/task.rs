@@ -3,13 +3,15 @@
 //! A task is woken through its owner's mailbox, so it shares that mailbox's part of a turn.
 
 use crate::base::error::drop_guarded;
+use crate::base::id::{StreamId, TaskId};
 use crate::base::table::{Index, Key, Table};
 use crate::buffer::MemoryCharge;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::Drained;
 use crate::stream::Origin;
 use crate::stream::TaskShare;
-use std::any::Any;
+use std::any::{Any, type_name};
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::AcqRel};
@@ -52,6 +54,7 @@ impl Backlog {
 /// What a task has besides its work, and gives back when it ends.
 #[derive(Default)]
 pub(crate) struct Claims {
+    pub purpose: Purpose,
     pub stream: Option<StreamClaim>,
     pub job: Option<Key>,
     /// It is a request or a look-up, which a shutdown waits for.
@@ -59,6 +62,10 @@ pub(crate) struct Claims {
     /// If it is a job, it runs even though its handler stops.
     pub outlives_owner: bool,
 }
+
+/// What a task is, and the type that says most about it.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Purpose(pub &'static str, pub &'static str);
 
 /// A task's part in the stream that started it.
 pub(crate) struct StreamClaim {
@@ -69,6 +76,10 @@ pub(crate) struct StreamClaim {
 }
 
 impl Claims {
+    pub fn of<T>(kind: &'static str, _: &T) -> Self {
+        Self { purpose: Purpose(kind, type_name::<T>()), ..Self::default() }
+    }
+
     pub fn origin(&self) -> Option<Origin> {
         self.stream.as_ref().map(|claim| Origin { stream: claim.stream, is_request: claim.share.is_request })
     }
@@ -179,6 +190,16 @@ impl Tasks {
 
     pub fn fit_owners(&mut self, extent: usize) {
         self.table.fit_owners(extent);
+    }
+
+    pub fn describe(&self, owner: Index) -> impl Iterator<Item: fmt::Display> {
+        self.table.entries_of(Some(owner)).map(|(key, Task { claims, .. })| {
+            let Purpose(kind, name) = claims.purpose;
+            fmt::from_fn(move |f| {
+                write!(f, "{}, {kind} {}", TaskId(key), name.trim_end_matches("::{{closure}}"))?;
+                claims.origin().map_or(Ok(()), |origin| write!(f, ", for {}", StreamId(origin.stream)))
+            })
+        })
     }
 
     pub fn keys_of(&self, owner: Index) -> impl Iterator<Item = Key> {

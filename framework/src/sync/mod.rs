@@ -3,6 +3,7 @@
 pub(crate) mod address_counts;
 pub(crate) mod lull;
 pub(crate) mod park;
+pub(crate) mod pulse;
 pub(crate) mod remote;
 pub(crate) mod reply;
 pub(crate) mod semaphore;

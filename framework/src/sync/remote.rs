@@ -1,13 +1,17 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
 use super::lull::Lull;
+use super::pulse::Pulse;
+use super::reply::Reply;
 use crate::base::error::Error;
+use crate::base::id::HandlerId;
 use crate::base::table::{Key, fit_queue};
 use crate::base::threading::{AtomicBool, AtomicU8, Mutex, ThreadId, lock, this_thread};
 use crate::driver::Chunk;
 #[cfg(feature = "record")]
 use crate::driver::replay::{Journal, Outside};
 use crossbeam_channel::{Receiver, Sender};
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -19,6 +23,11 @@ use std::{fmt, io};
 
 /// The handlers of one loop that have been sent something on its own thread since they last ran out of mail.
 pub(crate) type LocalWakeups = Rc<RefCell<VecDeque<Key>>>;
+
+thread_local! {
+    /// The receivers of the latest messages, while a simulation writes a trace.
+    pub(crate) static TRACED_SENDS: RefCell<Option<Vec<HandlerId>>> = const { RefCell::new(None) };
+}
 
 /// Each source has at most one notice under way, which is what bounds the channel.
 pub(crate) enum Notice {
@@ -49,6 +58,8 @@ pub(crate) enum Notice {
     Lull(Lull),
     /// Another loop of the group has finished.
     PeerFinished,
+    /// A handler of the group wants this loop's part of a dump.
+    Dump(Reply<Box<dyn Any + Send>>),
 }
 
 impl Notice {
@@ -76,6 +87,9 @@ pub(crate) struct Remote {
     is_sealed: AtomicBool,
     /// Every loop of its group, itself too.
     group: OnceLock<Arc<[Weak<Remote>]>>,
+    /// Where its watchdog has found it stuck.
+    stuck_in: Mutex<Option<String>>,
+    pub pulse: Arc<Pulse>,
     waker: Waker,
     thread: ThreadId,
     /// Only a simulated loop has it. It is set when another thread sends.
@@ -143,6 +157,14 @@ impl Remote {
         }
     }
 
+    /// A message has been sent to `receiver`.
+    #[inline]
+    pub fn note_message(&self, receiver: HandlerId) {
+        if cfg!(feature = "sim") && self.is_simulated() {
+            TRACED_SENDS.with_borrow_mut(|sends| sends.as_mut().map(|sends| sends.push(receiver)));
+        }
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.foreign_send.is_some()
     }
@@ -196,6 +218,23 @@ impl Remote {
 
     pub fn has_shutdown_request(&self) -> bool {
         self.shutdowns.load(SeqCst) > 0
+    }
+
+    pub fn is_shutdown_urgent(&self) -> bool {
+        self.shutdowns.load(SeqCst) > 1
+    }
+
+    pub fn set_stuck_in(&self, place: Option<String>) {
+        *lock(&self.stuck_in) = place;
+    }
+
+    pub fn stuck_in(&self) -> Option<String> {
+        lock(&self.stuck_in).clone()
+    }
+
+    /// The loops of its group in their order, or itself alone. `None` for one that is gone.
+    pub fn group(self: &Arc<Self>) -> Vec<Option<Arc<Self>>> {
+        self.group.get().map_or_else(|| vec![Some(self.clone())], |group| group.iter().map(Weak::upgrade).collect())
     }
 
     #[inline]
@@ -268,7 +307,7 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(waker: Waker, is_simulated: bool) -> Self {
+    pub fn new(waker: Waker, is_simulated: bool, pulse: Arc<Pulse>) -> Self {
         let (sender, notices) = crossbeam_channel::unbounded();
         let thread = this_thread();
         let foreign_send = is_simulated.then(AtomicBool::default);
@@ -280,6 +319,8 @@ impl Inbox {
             shutdowns: AtomicU8::new(0),
             is_sealed: AtomicBool::default(),
             group: OnceLock::new(),
+            stuck_in: Mutex::default(),
+            pulse,
             waker,
             thread,
             foreign_send,
@@ -373,7 +414,7 @@ mod tests {
 
     #[test]
     fn notices_that_never_end_starve_no_mail() {
-        let mut inbox = Inbox::new(Waker::noop().clone(), false);
+        let mut inbox = Inbox::new(Waker::noop().clone(), false, Arc::default());
         let key = Table::new().insert(None, ());
         for _ in 0..2 {
             inbox.remote.post(Notice::Drained(key));

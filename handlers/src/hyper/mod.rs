@@ -1,7 +1,9 @@
 //! An HTTP/1.1 and HTTP/2 server from [hyper](https://docs.rs/hyper), on the loop itself and with no tokio runtime. It
 //! needs the feature `hyper`.
 //!
-//! It serves a hyper service, or a tower service such as an axum router inside hyper-util's `TowerToHyperService`.
+//! It serves a hyper service, or a tower service such as an axum router inside hyper-util's `TowerToHyperService`. A
+//! route can hand its connection to a handler, as an [`Upgrade`] or a [`ResponseStream`], and can call out with the
+//! [`client`].
 //!
 //! ```no_run
 //! use hyper::{Response, service::service_fn};
@@ -20,14 +22,20 @@
 
 mod activity;
 mod body;
+pub mod client;
 mod connection;
+mod events;
 mod io;
 mod protocol;
+mod response_stream;
 mod server;
 mod service;
+mod tasks;
 mod upgrade;
 mod wake;
 
+pub use events::Event;
+pub use response_stream::ResponseStream;
 pub use server::{Server, ServerMessage};
 pub use upgrade::Upgrade;
 

@@ -2,14 +2,12 @@
 
 use super::io::Io;
 use super::service::{Guarded, Routes};
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{FuturesUnordered, StreamExt};
-use hyper::rt::Executor;
+use super::tasks::{Spawner, Tasks};
 use hyper::server::conn::{http1, http2};
-use std::cell::RefCell;
+
 use std::mem;
 use std::pin::Pin;
-use std::rc::{Rc, Weak};
+
 use std::task::{Context, Poll};
 
 /// How a client of HTTP/2 begins, with ALPN or without.
@@ -23,8 +21,6 @@ const HTTP2_CANCELLED: usize = 1000;
 /// What a client of HTTP/2 may send before the routes read it.
 const HTTP2_WINDOW: usize = 1024 * 1024;
 
-type Task = LocalBoxFuture<'static, ()>;
-
 pub(super) enum Protocol<S: Routes> {
     Unknown(Guarded<S>, Io),
     Http1(Box<http1::Connection<Io, Guarded<S>>>),
@@ -35,25 +31,13 @@ pub(super) enum Protocol<S: Routes> {
 /// hyper runs each request as a task. Here they are part of their connection, and end with it.
 pub(super) struct Http2<S: Routes> {
     connection: Pin<Box<http2::Connection<Io, Guarded<S>, Spawner>>>,
-    spawned: Rc<RefCell<Vec<Task>>>,
-    tasks: FuturesUnordered<Task>,
-}
-
-#[derive(Clone)]
-pub(super) struct Spawner(Weak<RefCell<Vec<Task>>>);
-
-impl<F: Future<Output = ()> + 'static> Executor<F> for Spawner {
-    fn execute(&self, task: F) {
-        if let Some(spawned) = self.0.upgrade() {
-            spawned.borrow_mut().push(Box::pin(task));
-        }
-    }
+    tasks: Tasks,
 }
 
 impl<S: Routes> Http2<S> {
     fn new(service: Guarded<S>, io: Io) -> Self {
-        let spawned = Rc::default();
-        let connection = http2::Builder::new(Spawner(Rc::downgrade(&spawned)))
+        let tasks = Tasks::default();
+        let connection = http2::Builder::new(tasks.spawner())
             .auto_date_header(service.requests.dates.is_none())
             .max_header_list_size(LONGEST_HEAD as u32)
             .max_concurrent_streams(HTTP2_STREAMS)
@@ -63,13 +47,12 @@ impl<S: Routes> Http2<S> {
             // One upload that nobody reads must not stop the others.
             .initial_stream_window_size(HTTP2_WINDOW as u32 / 2)
             .serve_connection(io, service);
-        Self { connection: Box::pin(connection), spawned, tasks: FuturesUnordered::new() }
+        Self { connection: Box::pin(connection), tasks }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
         let polled = self.connection.as_mut().poll(cx);
-        self.tasks.extend(self.spawned.borrow_mut().drain(..));
-        while let Poll::Ready(Some(())) = self.tasks.poll_next_unpin(cx) {}
+        let _ = self.tasks.poll(cx);
         polled
     }
 }

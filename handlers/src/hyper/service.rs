@@ -2,6 +2,7 @@
 
 use super::activity::{Activity, OpenRequest, Share};
 use super::body::WatchedBody;
+use super::response_stream::ResponseStream;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
 use hyper::body::{Body, Incoming};
@@ -10,7 +11,6 @@ use hyper::service::Service;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use maypole::{BoxError, Clock, Scope, Sleep};
 use std::cell::{Cell, RefCell};
-use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -70,7 +70,7 @@ pub(super) struct Guarded<S> {
 
 impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
     type Response = Response<WatchedBody<S::Body>>;
-    type Error = Infallible;
+    type Error = h2::Error;
     type Future = Responding<S::Future, S::Body>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
@@ -82,7 +82,8 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             _upload: has_body.then(|| activity.uploads.share(1)),
             _memory: activity.request_memory.share(memory_of(&request) + size_of::<Self::Future>()),
         };
-        let is_http2 = request.version() == Version::HTTP_2;
+        let version = request.version();
+        let is_http2 = version == Version::HTTP_2;
         let is_head = request.method() == Method::HEAD;
         let expects_continue = has_body && !is_http2 && request.headers().contains_key(EXPECT);
         self.requests.has_upload.set(has_body && !is_http2);
@@ -91,7 +92,7 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             route: called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok(),
             requests: self.requests.clone(),
             upgrade_head,
-            is_http2,
+            version,
             is_head,
             expects_continue,
             held: None,
@@ -117,7 +118,7 @@ pin_project_lite::pin_project! {
         route: Option<F>,
         requests: Rc<Requests>,
         upgrade_head: Option<Vec<u8>>,
-        is_http2: bool,
+        version: Version,
         is_head: bool,
         expects_continue: bool,
         // A response to an upload, while hyper has one more look at the request's body.
@@ -155,7 +156,7 @@ where
     B: Body<Error: Into<BoxError>>,
     E: Into<BoxError>,
 {
-    type Output = Result<Response<WatchedBody<B>>, Infallible>;
+    type Output = Result<Response<WatchedBody<B>>, h2::Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if self.is_upgrading {
@@ -164,8 +165,9 @@ where
         if let Some(response) = self.as_mut().project().held.take() {
             return Poll::Ready(Ok(*response));
         }
-        let outcome = ready!(self.as_mut().poll_route(cx));
+        let mut outcome = ready!(self.as_mut().poll_route(cx));
         let mut this = self.project();
+        let stream = outcome.as_mut().ok().and_then(ResponseStream::take_from).filter(|_| !*this.is_head);
         let mut response = match outcome {
             Err(status) => empty_response(status),
             Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
@@ -186,11 +188,20 @@ where
                     }
                 }
             }
-            Ok(response) if *this.is_http2 => without_forbidden_body(response, *this.is_head),
+            Ok(_) if stream.is_some() && *this.version == Version::HTTP_2 => {
+                return Poll::Ready(Err(h2::Reason::HTTP_1_1_REQUIRED.into()));
+            }
+            Ok(response) if *this.version == Version::HTTP_2 => without_forbidden_body(response, *this.is_head),
             Ok(response) => response.map(Some),
         };
         if let Some(dates) = &this.requests.dates {
             dates.add_to(response.headers_mut());
+        }
+        if let Some(stream) = stream {
+            *response.version_mut() = *this.version;
+            this.requests.upgrade.replace(Some(Agreed::Body(stream, Box::new(response.into_parts().0))));
+            *this.is_upgrading = true;
+            return Poll::Pending;
         }
         let activity = &this.requests.activity;
         activity.note_step();

@@ -1,7 +1,9 @@
 //! Handing a connection from a route to a handler, as a WebSocket.
 
+use super::response_stream::ResponseStream;
 use crate::websocket::{self, Options, WebSocket};
 use hyper::header::{CONTENT_LENGTH, HeaderMap, UPGRADE};
+use hyper::http::response::Parts;
 use hyper::{Request, Response, StatusCode, Version};
 use maypole::{HandlerId, Layer, Link, Result, Scope, StreamId};
 use std::fmt;
@@ -10,7 +12,7 @@ use std::sync::Arc;
 /// The status code for a handler that is not there to take the connection.
 const TRY_AGAIN_LATER: u16 = 1013;
 
-type SetState = Arc<dyn Fn(&mut Scope, StreamId) + Send + Sync>;
+pub(super) type SetState = Arc<dyn Fn(&mut Scope, StreamId) + Send + Sync>;
 
 /// A response that upgrades the connection to a [`WebSocket`] and hands it over to a handler on the server's loop.
 ///
@@ -68,7 +70,7 @@ impl Upgrade {
         for (name, value) in headers.iter().filter(|(name, _)| *name != CONTENT_LENGTH) {
             self.options = self.options.header(name.as_str(), String::from_utf8_lossy(value.as_bytes()));
         }
-        Agreed { upgrade: self, head }
+        Agreed::WebSocket(self, head)
     }
 }
 
@@ -91,20 +93,31 @@ pub(super) fn head_of<B>(request: &Request<B>) -> Option<Vec<u8>> {
     Some(head)
 }
 
-/// An upgrade that a route has agreed to.
-pub(super) struct Agreed {
-    upgrade: Upgrade,
-    head: Vec<u8>,
+/// What a route has agreed to hand its connection over as.
+pub(super) enum Agreed {
+    /// With the request's head.
+    WebSocket(Upgrade, Vec<u8>),
+    /// With the response's.
+    Body(ResponseStream, Box<Parts>),
 }
 
 impl Agreed {
     /// `unread` is what the client has sent after its request.
     pub fn carry_out(self, cx: &mut Scope, stream: StreamId, unread: Vec<u8>) {
-        let Upgrade { handler, options, states } = self.upgrade;
+        match self {
+            Self::WebSocket(upgrade, head) => upgrade.carry_out(cx, stream, &head, unread),
+            Self::Body(body, head) => body.carry_out(cx, stream, &head),
+        }
+    }
+}
+
+impl Upgrade {
+    fn carry_out(self, cx: &mut Scope, stream: StreamId, head: &[u8], unread: Vec<u8>) {
+        let Self { handler, options, states } = self;
         if !unread.is_empty() {
             cx.add_layer(stream, Unread(unread));
         }
-        cx.add_layer(stream, WebSocket::upgrade(&self.head, options));
+        cx.add_layer(stream, WebSocket::upgrade(head, options));
         if !cx.is_open(stream) {
             return;
         }

@@ -1,3 +1,4 @@
+use super::loops::Reading;
 use super::{Metrics, lock};
 use maypole::{Context, Handler, Reply, Result, Scope, Stats, TimerId};
 use std::time::{Duration, Instant};
@@ -18,11 +19,13 @@ pub struct Collector {
     last: Stats,
     /// When its timer is due, and when the next reading is.
     due: Option<(Instant, Instant)>,
+    /// The worst in the last period between readings, and in this one.
+    lags: [Duration; 2],
 }
 
 impl Collector {
     pub(super) fn new(metrics: Metrics) -> Self {
-        Self { metrics, last: Stats::default(), due: None }
+        Self { metrics, last: Stats::default(), due: None, lags: Default::default() }
     }
 
     fn read(&mut self, cx: &Scope) {
@@ -30,6 +33,12 @@ impl Collector {
         self.metrics.0.series.count(&self.last, &now);
         self.metrics.0.series.gauge(&self.last, &now);
         self.last = now;
+        let stuck = cx.stuck_loops();
+        let mut readings = lock(&self.metrics.0.readings);
+        readings.insert(cx.loop_index(), Reading { stats: now, lag: self.lags[0].max(self.lags[1]), is_stuck: false });
+        for (index, reading) in &mut *readings {
+            reading.is_stuck = stuck.contains(index);
+        }
     }
 
     fn tick(&mut self, cx: &mut Scope) {
@@ -38,6 +47,7 @@ impl Collector {
         if next_reading <= now {
             self.read(cx);
             next_reading = now + READING_PERIOD;
+            self.lags = [self.lags[1], Duration::ZERO];
         }
         cx.set_timer_at(now + LAG_PERIOD);
         self.due = Some((now + LAG_PERIOD, next_reading));
@@ -54,7 +64,9 @@ impl Handler<Reply<()>> for Collector {
 
     fn on_timer(&mut self, cx: &mut Context<Reply<()>>, _: TimerId) -> Result {
         if let Some((due, _)) = self.due {
-            self.metrics.0.series.lag.observe((cx.now() - due).as_secs_f64());
+            let lag = cx.now() - due;
+            self.metrics.0.series.lag.observe(lag.as_secs_f64());
+            self.lags[1] = self.lags[1].max(lag);
         }
         self.tick(cx);
         Ok(())
@@ -76,6 +88,7 @@ impl Handler<Reply<()>> for Collector {
     fn on_stop(&mut self, cx: &mut Context<Reply<()>>) -> Result {
         self.read(cx);
         self.metrics.0.series.gauge(&self.last, &Stats::default());
+        lock(&self.metrics.0.readings).remove(&cx.loop_index());
         lock(&self.metrics.0.collectors).retain(|collector| collector.id() != cx.id());
         Ok(())
     }

@@ -14,19 +14,22 @@
 //! ```
 
 mod collector;
+mod loops;
 mod series;
 mod server;
 
 pub use collector::Collector;
 pub use server::{Server, ServerMessage};
 
+use crate::lock::lock;
 use maypole::{Address, MemoryBudget, Reply};
 use series::Series;
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-/// Counters summed over all loops that run one of this value's [collectors](Self::collector). Clones share the
-/// counters.
+/// Counters summed over all loops that run one of this value's [collectors](Self::collector). The series
+/// `maypole_loop_…` tell the loops of a group apart. Clones share the counters.
 #[derive(Clone, Default)]
 pub struct Metrics(Arc<Shared>);
 
@@ -35,11 +38,9 @@ struct Shared {
     series: Series,
     budget: Mutex<Option<MemoryBudget>>,
     collectors: Mutex<Vec<Address<Reply<()>>>>,
+    /// By the loops' indices.
+    readings: Mutex<BTreeMap<usize, loops::Reading>>,
     extras: Mutex<Vec<Arc<dyn Fn() -> String + Send + Sync>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Metrics {
@@ -76,7 +77,7 @@ impl Metrics {
     ///
     /// Each collector updates its loop's counters every 5 s.
     pub fn text(&self) -> String {
-        let mut text = self.0.series.text(lock(&self.0.budget).as_ref());
+        let mut text = self.0.series.text(lock(&self.0.budget).as_ref(), &lock(&self.0.readings));
         let extras = lock(&self.0.extras).clone();
         for extra in extras {
             text += &extra();

@@ -1,8 +1,10 @@
 //! What is reported, and how it comes from a loop's `Stats`.
 
+use super::loops;
 use maypole::{MemoryBudget, Stats};
 use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use std::collections::BTreeMap;
 
 /// A name after `maypole_`, what it is, and its value for one loop.
 type Reading = (&'static str, &'static str, fn(&Stats) -> u64);
@@ -35,11 +37,11 @@ pub(super) struct Series {
     pub lag: Histogram,
 }
 
-fn options(name: &str, help: &str) -> Opts {
+pub(super) fn options(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("maypole")
 }
 
-fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
+pub(super) fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
     let registered = made.and_then(|series| registry.register(Box::new(series.clone())).map(|()| series));
     registered.expect("the names are fixed, valid and distinct")
 }
@@ -77,10 +79,11 @@ impl Series {
         }
     }
 
-    pub fn text(&self, budget: Option<&MemoryBudget>) -> String {
+    pub fn text(&self, budget: Option<&MemoryBudget>, readings: &BTreeMap<usize, loops::Reading>) -> String {
         let mut families = self.registry.gather();
+        let registry = Registry::new();
+        loops::add_to(&registry, readings);
         if let Some(budget) = budget {
-            let registry = Registry::new();
             let sizes = [
                 ("memory_used_bytes", "What counts in the memory budget.", budget.used()),
                 ("memory_limit_bytes", "The size of the memory budget.", budget.limit()),
@@ -88,8 +91,8 @@ impl Series {
             for (name, help, bytes) in sizes {
                 register(&registry, IntGauge::with_opts(options(name, help))).set(bytes.try_into().unwrap_or(i64::MAX));
             }
-            families.extend(registry.gather());
         }
+        families.extend(registry.gather());
         TextEncoder::new().encode_to_string(&families).expect("each family has a name and a series")
     }
 }

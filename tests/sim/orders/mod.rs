@@ -42,7 +42,8 @@ pub fn let_monkeys_loose(sim: &mut Sim) -> Result {
     let ledger = Rc::new(RefCell::new(Ledger::default()));
     ledger.borrow_mut().orders_left = 400;
     if !choose_faults(sim) {
-        sim.set_faults(Faults::harsh().resets(300 * MS).partitions(SECOND, SECOND).crashes(Duration::MAX, SECOND));
+        let harsh = Faults::harsh().resets(300 * MS).partitions(SECOND, SECOND);
+        sim.set_faults(harsh.pauses(5 * SECOND, 300 * MS).crashes(Duration::MAX, SECOND));
     }
     for (host, name) in HOSTS.into_iter().enumerate() {
         let (builder, ledger) = (choose_builder(sim), ledger.clone());

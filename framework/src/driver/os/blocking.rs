@@ -1,14 +1,21 @@
 //! `Blocking` on the operating system.
 
+use super::disk::OsDisk;
 use super::{OsDriver, native};
 use crate::base::endpoint::split_zone;
+use crate::driver::disk::Disk;
 use crate::driver::{Blocking, Job, Lookup};
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 
 impl Blocking for OsDriver {
     fn submit(&self, job: Job) -> io::Result<()> {
         self.jobs.submit(job)
+    }
+
+    fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(OsDisk)
     }
 
     fn resolve(&self, Lookup { name, wanted, answer }: Lookup) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod allocator;
 mod blocking;
 mod child;
 mod control;
+mod disk;
 mod foreign;
 mod helper;
 mod host;
@@ -22,7 +23,7 @@ mod reactor;
 #[cfg(feature = "record")]
 pub(crate) mod recording;
 mod relay;
-pub(crate) mod replace;
+mod replace;
 mod sendfile;
 #[cfg(unix)]
 mod sigaction;
@@ -65,6 +66,10 @@ use pipes::Pipes;
 use poll::{Batch, Poll};
 use pool::Pool;
 use signals::Signals;
+
+/// How often the process has been asked to end, by signals that a loop watches.
+pub(crate) static END_SIGNALS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+
 use socket2::Socket;
 use sockets::{Entry, Sockets};
 use std::cell::RefCell;

@@ -146,6 +146,11 @@ impl Net for OsDriver {
         Ok(())
     }
 
+    #[cfg(unix)]
+    fn duplicate(&self, token: Token) -> Option<Socket> {
+        self.with(token, |entry| entry.socket.try_clone()).ok()
+    }
+
     fn release(&self, token: Token) -> io::Result<Socket> {
         let Entry { socket, .. } = self.take_out(token)?;
         socket.set_nonblocking(false)?;

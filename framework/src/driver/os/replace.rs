@@ -176,7 +176,7 @@ fn keep_owner(file: &File, old: &Metadata) {
 }
 
 #[cfg(unix)]
-fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
     // The folder may not be readable, and not every file system can sync one.
     let is_impossible =
         |kind| matches!(kind, ErrorKind::PermissionDenied | ErrorKind::InvalidInput | ErrorKind::Unsupported);
@@ -193,6 +193,6 @@ fn make_private(_: &mut OpenOptions) {}
 fn keep_owner(_: &File, _: &Metadata) {}
 
 #[cfg(windows)]
-fn sync_folder(_: &Path) -> io::Result<()> {
+pub(super) fn sync_folder(_: &Path) -> io::Result<()> {
     Ok(())
 }

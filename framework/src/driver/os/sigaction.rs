@@ -172,6 +172,9 @@ extern "C" fn on_signal<const LEVEL: usize>(number: c_int, info: *mut siginfo_t,
         }
     }
     route.writers.fetch_sub(1, SeqCst);
+    if writes && is_watched && matches!(number, libc::SIGINT | libc::SIGTERM) {
+        super::END_SIGNALS.fetch_add(1, SeqCst);
+    }
 
     earlier.calls.fetch_add(1, SeqCst);
     match (earlier.plain.load(SeqCst), earlier.with_info.load(SeqCst)) {

@@ -21,6 +21,7 @@ static SUBSCRIBERS: Mutex<Option<Vec<Arc<Subscriber>>>> = Mutex::new(None);
 
 /// False if no loop watches.
 fn tell_loops() -> bool {
+    super::END_SIGNALS.fetch_add(1, SeqCst);
     let subscribers = lock(&SUBSCRIBERS);
     let subscribers = subscribers.as_deref().unwrap_or_default();
     for subscriber in subscribers {

@@ -4,6 +4,7 @@ use super::format::Entry;
 use super::{Encoding, Failure, Journal, Op, Outside, Source};
 use crate::base::error::{Error, ErrorKind, catch, drop_guarded, run_guarded};
 use crate::base::text::Preview;
+use crate::driver::disk::Disk;
 use crate::driver::{Blocking, Chunk, ChunkSource, Job, Lookup, Progress, Wanted};
 use std::any::type_name;
 use std::io::{self, Read};
@@ -201,6 +202,11 @@ fn check_source(source: &mut ChunkSource, recorded: &[u8]) -> Result<(), Error> 
 impl Blocking for Journal {
     fn submit(&self, job: Job) -> io::Result<()> {
         if self.is_replay() { Ok(()) } else { self.inner.submit(job) }
+    }
+
+    /// Only jobs use it, and their results are recorded.
+    fn disk(&self) -> Arc<dyn Disk> {
+        self.inner.disk()
     }
 
     fn resolve(&self, Lookup { name, wanted, answer }: Lookup) -> io::Result<()> {

@@ -109,6 +109,7 @@ impl Encodings {
         all.add_plain::<String>();
         all.add_plain::<Vec<u8>>();
         all.add_plain::<Vec<String>>();
+        all.set_serde::<crate::driver::disk::Findings>();
         // The format stores these as bare bytes.
         all.set(Encoding { encode: |()| Ok(Vec::new()), decode: |_| Ok(()) });
         all.set(Encoding::<Vec<u8>> { encode: |bytes| Ok(bytes.clone()), decode: |bytes| Ok(bytes.to_vec()) });

@@ -71,6 +71,14 @@ impl System for Journal {
         self.inner.is_simulated()
     }
 
+    fn note(&self, text: &dyn std::fmt::Display) {
+        self.inner.note(text);
+    }
+
+    fn note_message(&self, text: &str) {
+        self.inner.note_message(text);
+    }
+
     fn seed(&self) -> u64 {
         self.seed
     }

@@ -1,9 +1,11 @@
 //! What is to happen in a simulation, in the order of time and then of entry.
 
-use super::injection::{Fault, Recovery};
+use super::faults::Kind;
+use super::injection::Recovery;
 use super::link::Packet;
+use super::strike::{Effect, Strike};
 use super::udp::Datagram;
-use super::{HostIndex, SocketId};
+use super::{HostIndex, LoopPlace, SocketId};
 use crate::driver::{Job, Lookup};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -15,11 +17,15 @@ pub(super) enum SimEvent {
     Departure(SocketId, usize),
     /// A UDP socket learns that a port was closed.
     Unreachable(SocketId),
-    Turn(HostIndex),
-    Job(HostIndex, Job),
+    Turn(LoopPlace),
+    /// A thread takes the job, which then ends at this time.
+    JobStart(HostIndex, Job, Instant),
+    JobEnd(HostIndex, Job),
     Lookup(HostIndex, Lookup),
     Recovery(Recovery),
-    Fault(Fault),
+    /// It is time for a seeded fault.
+    Draw(Kind),
+    Strike(Box<Strike>),
     /// A connection that a full backlog ignored tries again.
     Retry(Packet),
     Keepalive(SocketId),
@@ -32,7 +38,16 @@ pub(super) enum SimEvent {
 impl SimEvent {
     /// The others may go on for ever, or lie minutes ahead, so the network counts as quiet in spite of them.
     fn is_activity(&self) -> bool {
-        !matches!(self, Self::Fault(_) | Self::Retry(_) | Self::Keepalive(_) | Self::GiveUp(..) | Self::NoRoom(_))
+        !matches!(
+            self,
+            Self::Draw(_)
+                | Self::Strike(_)
+                | Self::Recovery(Recovery::Of(Effect::ClockStep(_) | Effect::ClockDrift(_), _))
+                | Self::Retry(_)
+                | Self::Keepalive(_)
+                | Self::GiveUp(..)
+                | Self::NoRoom(_)
+        )
     }
 }
 
@@ -48,11 +63,20 @@ pub(super) struct EventQueue {
 impl EventQueue {
     pub fn add(&mut self, at: Instant, event: SimEvent) {
         self.added += 1;
+        self.insert(at, u64::from(u32::MAX) + self.added, event);
+    }
+
+    /// Before the other events of its time, so that a fault has the same place whether it is seeded or scripted.
+    pub fn add_first(&mut self, at: Instant, place: u32, event: SimEvent) {
+        self.insert(at, place.into(), event);
+    }
+
+    fn insert(&mut self, at: Instant, number: u64, event: SimEvent) {
         self.activities += usize::from(event.is_activity());
         if let SimEvent::Arrival(packet) = &event {
-            self.arrivals.insert((packet.sender, at, self.added));
+            self.arrivals.insert((packet.sender, at, number));
         }
-        self.entries.insert((at, self.added), event);
+        self.entries.insert((at, number), event);
     }
 
     pub fn next_time(&self) -> Option<Instant> {
@@ -72,11 +96,13 @@ impl EventQueue {
         }
     }
 
+    pub fn take(&mut self, is_chosen: impl Fn(&SimEvent) -> bool) -> Vec<SimEvent> {
+        let taken = Vec::from_iter(self.entries.extract_if(.., |_, event| is_chosen(event)));
+        taken.into_iter().inspect(|(key, event)| self.note_removed(*key, event)).map(|(_, event)| event).collect()
+    }
+
     pub fn cancel(&mut self, is_chosen: impl Fn(&SimEvent) -> bool) {
-        for (key, event) in Vec::from_iter(self.entries.extract_if(.., |_, event| is_chosen(event))) {
-            self.note_removed(key, &event);
-            crate::base::error::drop_guarded(event);
-        }
+        self.take(is_chosen).into_iter().for_each(crate::base::error::drop_guarded);
     }
 
     pub fn last_arrival_from(&self, sender: SocketId) -> Option<Instant> {

@@ -10,11 +10,21 @@ const KIB: usize = 1024;
 pub(super) struct FaultRate {
     pub every: Duration,
     pub longest: Duration,
+    /// Each seed has it more or less often, or not at all.
+    pub is_mixed: bool,
 }
 
-impl FaultRate {
-    const NEVER: Self = Self { every: Duration::MAX, longest: Duration::ZERO };
+macro_rules! kinds {
+    ($($kind:ident)*) => {
+        /// The faults that strike at seeded times.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(super) enum Kind { $($kind,)* }
+
+        pub(super) const KINDS: [Kind; [$(Kind::$kind),*].len()] = [$(Kind::$kind),*];
+    };
 }
+
+kinds!(Reset Shortage Partition Isolation Split OneWay Crash PowerCut Kill Pause SlowDisk DiskErrors FullDisk Clock);
 
 /// The faults that a [`Sim`](crate::sim::Sim) draws from its seed.
 ///
@@ -36,10 +46,10 @@ pub struct Faults {
     pub(super) losses: f64,
     pub(super) duplicates: f64,
     pub(super) reorderings: f64,
-    pub(super) resets: FaultRate,
-    pub(super) shortages: FaultRate,
-    pub(super) partitions: FaultRate,
-    pub(super) crashes: FaultRate,
+    /// By kind.
+    pub(super) rates: [FaultRate; KINDS.len()],
+    pub(super) has_mixed_job_time: bool,
+    pub(super) hosts: Option<Vec<String>>,
 }
 
 impl Default for Faults {
@@ -65,10 +75,9 @@ impl Faults {
             losses: 0.0,
             duplicates: 0.0,
             reorderings: 0.0,
-            resets: FaultRate::NEVER,
-            shortages: FaultRate::NEVER,
-            partitions: FaultRate::NEVER,
-            crashes: FaultRate::NEVER,
+            rates: KINDS.map(|_| FaultRate { every: Duration::MAX, longest: Duration::ZERO, is_mixed: false }),
+            has_mixed_job_time: false,
+            hosts: None,
         }
     }
 
@@ -89,19 +98,41 @@ impl Faults {
             .reordered_datagrams(0.05)
     }
 
-    /// Enables the faults of [`mild`](Self::mild), plus faults that break connections.
+    /// Enables the faults of [`mild`](Self::mild), and all that break connections, hosts, disks and clocks.
     ///
-    /// One connection in twenty is refused. A reset, a file descriptor shortage and a partition each occur about every
-    /// 5 s, and a crash about every 20 s. They last for up to 2 s.
+    /// Each seed has its own mix. It leaves out some kinds, has the others up to four times more or less often, and may
+    /// have jobs that take up to 160 ms. A rate that is set afterwards holds for every seed.
+    ///
+    /// | Faults | Each about every | For up to |
+    /// |---|---|---|
+    /// | resets, descriptor shortages, partitions | 5 s | 2 s |
+    /// | isolations, splits, one-way cuts, pauses | 10 s | 4 s |
+    /// | crashes, power cuts, kills, slow disks | 20 s | 2 s |
+    /// | disk errors, full disks | 30 s | 1 s |
+    /// | wall clocks | 3 s | 30 s wrong |
+    ///
+    /// One connection in twenty is refused.
     pub fn harsh() -> Self {
-        let every = Duration::from_secs(5);
-        let longest = Duration::from_secs(2);
-        Self::mild()
-            .refusals(0.05)
-            .resets(every)
-            .descriptor_shortages(every, longest)
-            .partitions(every, longest)
-            .crashes(4 * every, longest)
+        let seconds = Duration::from_secs;
+        let rate = |kind| match kind {
+            Kind::Reset | Kind::Shortage | Kind::Partition => (5, 2),
+            Kind::Isolation | Kind::Split | Kind::OneWay | Kind::Pause => (10, 4),
+            Kind::Crash | Kind::PowerCut | Kind::Kill | Kind::SlowDisk => (20, 2),
+            Kind::DiskErrors | Kind::FullDisk => (30, 1),
+            Kind::Clock => (3, 30),
+        };
+        let mixed = |(every, longest)| FaultRate { every: seconds(every), longest: seconds(longest), is_mixed: true };
+        Self { rates: KINDS.map(rate).map(mixed), has_mixed_job_time: true, ..Self::mild().refusals(0.05) }
+    }
+
+    pub(super) fn has_timed(&self) -> bool {
+        self.rates.iter().any(|rate| rate.every != Duration::MAX)
+    }
+
+    /// Lets the faults that strike at intervals strike only these hosts. Default: all but the tester.
+    pub fn hosts(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.hosts = Some(names.into_iter().map(Into::into).collect());
+        self
     }
 
     /// How long each packet takes between two hosts. A stream's bytes still arrive in order.
@@ -143,9 +174,11 @@ impl Faults {
         self
     }
 
-    /// How long a [job](crate::Scope::spawn_job) takes, once a thread is free. Its code runs at the end of that time.
+    /// How long a [job](crate::Scope::spawn_job) or a file operation takes, once a thread is free. Its code runs at the end of
+    /// that time.
     pub fn job_time(mut self, range: RangeInclusive<Duration>) -> Self {
         self.job_time = range;
+        self.has_mixed_job_time = false;
         self
     }
 
@@ -182,28 +215,87 @@ impl Faults {
         self
     }
 
-    /// How often one connection is reset at both ends.
-    pub fn resets(mut self, every: Duration) -> Self {
-        self.resets.every = every;
+    fn rate(mut self, kind: Kind, every: Duration, longest: Duration) -> Self {
+        self.rates[kind as usize] = FaultRate { every, longest, is_mixed: false };
         self
+    }
+
+    /// How often one connection is reset at both ends.
+    pub fn resets(self, every: Duration) -> Self {
+        self.rate(Kind::Reset, every, Duration::ZERO)
     }
 
     /// How often one host runs out of descriptors, and for how long at most.
-    pub fn descriptor_shortages(mut self, every: Duration, longest: Duration) -> Self {
-        self.shortages = FaultRate { every, longest };
-        self
+    pub fn descriptor_shortages(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::Shortage, every, longest)
     }
 
     /// How often two hosts are [partitioned](crate::sim::Sim::partition), and for how long at most.
-    pub fn partitions(mut self, every: Duration, longest: Duration) -> Self {
-        self.partitions = FaultRate { every, longest };
-        self
+    pub fn partitions(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::Partition, every, longest)
+    }
+
+    /// How often one host is cut off from all others, and for how long at most.
+    pub fn isolations(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::Isolation, every, longest)
+    }
+
+    /// How often the hosts are [split](super::Fault::Split) into groups, and for how long at most.
+    pub fn splits(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::Split, every, longest)
+    }
+
+    /// How often some hosts [cannot reach](super::Fault::OneWay) some others, and for how long at most.
+    pub fn one_way_cuts(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::OneWay, every, longest)
     }
 
     /// How often one host [crashes](crate::sim::Sim::crash), and how long it stays down at most. It then boots, even if
     /// its program had finished.
+    ///
+    /// This takes the place of all the ways in which [`harsh`](Self::harsh) stops hosts, so `Duration::MAX` keeps them up.
     pub fn crashes(mut self, every: Duration, longest: Duration) -> Self {
-        self.crashes = FaultRate { every, longest };
-        self
+        for kind in [Kind::PowerCut, Kind::Kill] {
+            if self.rates[kind as usize].is_mixed {
+                self = self.rate(kind, Duration::MAX, Duration::ZERO);
+            }
+        }
+        self.rate(Kind::Crash, every, longest)
+    }
+
+    /// How often all hosts [lose power](super::Fault::PowerCut) at once, and for how long at most.
+    pub fn power_cuts(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::PowerCut, every, longest)
+    }
+
+    /// How often one host's program is [killed](super::Fault::Kill), and for how long at most.
+    pub fn kills(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::Kill, every, longest)
+    }
+
+    /// How often one host is [paused](super::Fault::Pause), and for how long at most.
+    pub fn pauses(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::Pause, every, longest)
+    }
+
+    /// How often one host's disk [stalls](super::Fault::SlowDisk), and for how long at most.
+    pub fn slow_disks(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::SlowDisk, every, longest)
+    }
+
+    /// How often one host's disk has [errors](super::Fault::DiskErrors), and for how long at most.
+    pub fn disk_errors(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::DiskErrors, every, longest)
+    }
+
+    /// How often one host's disk is [full](super::Fault::FullDisk), and for how long at most.
+    pub fn full_disks(self, every: Duration, longest: Duration) -> Self {
+        self.rate(Kind::FullDisk, every, longest)
+    }
+
+    /// How often one host's wall clock steps by up to `most`, or drifts by up to a tenth. Each clock also begins with an
+    /// offset of up to `most`. [`now`](crate::Scope::now) and timers are never wrong.
+    pub fn wrong_clocks(self, every: Duration, most: Duration) -> Self {
+        self.rate(Kind::Clock, every, most)
     }
 }

@@ -1,105 +1,124 @@
-//! The faults that strike at seeded times.
+//! What each fault does, and how it ends.
 
 use super::event_queue::SimEvent;
-use super::faults::FaultRate;
 use super::socket::Role;
+use super::strike::{Effect, Strike};
 use super::world::{SimAction, TESTER, World};
-use super::{Faults, HostIndex, SocketId};
+use super::{HostIndex, SocketId};
+use crate::driver::time::Skew;
 use std::time::Duration;
 
-#[derive(Clone, Copy)]
-pub(super) enum Fault {
-    Reset,
-    Shortage,
-    Partition,
-    Crash,
-}
-
 pub(super) enum Recovery {
-    Descriptors(HostIndex),
-    Heal(HostIndex, HostIndex),
+    Of(Effect, HostIndex),
+    /// Of the cuts with this number.
+    Heal(u64),
     Restart(HostIndex),
 }
 
 impl World {
-    /// A fault that has begun runs its course.
-    pub fn set_faults(&mut self, faults: Faults) {
-        self.faults = faults;
-        self.queue.cancel(|event| matches!(event, SimEvent::Fault(_)));
-        for next in [Fault::Reset, Fault::Shortage, Fault::Partition, Fault::Crash] {
-            self.plan(next);
+    /// It leaves out names that no host has yet.
+    pub fn strike(&mut self, strike: &Strike) {
+        let find = |names: &[String]| names.iter().filter_map(|name| self.host_named(name)).collect::<Vec<_>>();
+        let (hosts, others) = (find(&strike.hosts), find(&strike.others));
+        self.timeline.mark();
+        if matches!(strike.effect, Effect::Split | Effect::OneWay) {
+            let number = self.cut(&hosts, &others, strike.effect == Effect::Split);
+            return self.schedule(strike.length, SimEvent::Recovery(Recovery::Heal(number)));
+        }
+        for host in hosts.into_iter().filter(|&host| host != TESTER) {
+            self.strike_host(strike.effect, host, strike.length);
         }
     }
 
-    fn rate(&self, fault: Fault) -> FaultRate {
-        match fault {
-            Fault::Reset => self.faults.resets,
-            Fault::Shortage => self.faults.shortages,
-            Fault::Partition => self.faults.partitions,
-            Fault::Crash => self.faults.crashes,
-        }
-    }
-
-    fn plan(&mut self, fault: Fault) {
-        let every = self.rate(fault).every.max(Duration::from_millis(1));
-        if every != Duration::MAX {
-            let delay = self.rng.time(Duration::ZERO..=every.saturating_mul(2));
-            self.schedule(delay, SimEvent::Fault(fault));
-        }
-    }
-
-    pub(super) fn inject(&mut self, fault: Fault) -> Option<SimAction> {
-        self.plan(fault);
-        let hosts: Vec<_> = (TESTER + 1..self.hosts.len()).filter(|&host| self.hosts[host].is_up).collect();
-        let host = self.rng.pick(&hosts)?;
-        let longest = self.rate(fault).longest;
-        let length = if longest == Duration::MAX { longest } else { self.rng.time(Duration::ZERO..=longest) };
-        match fault {
-            Fault::Reset => {
+    fn strike_host(&mut self, effect: Effect, host: HostIndex, length: Duration) {
+        let recovery = match effect {
+            Effect::Reset(which) => {
                 let connections = self.connections_of(host);
-                if let Some(socket) = self.rng.pick(&connections) {
-                    self.reset(socket);
+                if let Some(place) = (which as usize).checked_rem(connections.len()) {
+                    self.reset(connections[place]);
                 }
+                return;
             }
-            Fault::Shortage => {
-                self.record(host, format_args!("FAULT: runs out of descriptors"));
-                self.hosts[host].process.shortages += 1;
-                self.schedule(length, SimEvent::Recovery(Recovery::Descriptors(host)));
+            Effect::PowerCut | Effect::Kill if !self.hosts[host].is_up => return,
+            Effect::PowerCut | Effect::Kill => {
+                self.cancel_restart(host);
+                self.actions.push_back(if effect == Effect::Kill {
+                    SimAction::Kill(host)
+                } else {
+                    SimAction::Crash(host)
+                });
+                Recovery::Restart(host)
             }
-            Fault::Partition => {
-                let is_linked =
-                    |&to: &HostIndex| to != host && self.can_reach(host, to) && !self.partitions.contains(&(to, host));
-                let others: Vec<_> = (0..self.hosts.len()).filter(is_linked).collect();
-                let other = self.rng.pick(&others)?;
-                self.partition(host, other);
-                self.schedule(length, SimEvent::Recovery(Recovery::Heal(host, other)));
+            _ => {
+                self.change(effect, host, true);
+                Recovery::Of(effect, host)
             }
-            Fault::Crash => {
-                self.schedule(length, SimEvent::Recovery(Recovery::Restart(host)));
-                return Some(SimAction::Crash(host));
-            }
-        }
-        None
+        };
+        self.schedule(length, SimEvent::Recovery(recovery));
     }
 
-    pub(super) fn recover(&mut self, recovery: Recovery) -> Option<SimAction> {
-        match recovery {
-            Recovery::Descriptors(host) => {
-                self.record(host, format_args!("has descriptors again"));
-                self.hosts[host].process.shortages -= 1;
+    fn change(&mut self, effect: Effect, index: HostIndex, begins: bool) {
+        let elapsed = self.elapsed().as_nanos() as i128;
+        let host = &mut self.hosts[index];
+        let count = |count: &mut usize| *count = if begins { *count + 1 } else { count.saturating_sub(1) };
+        let sign = if begins { 1 } else { -1 };
+        let Skew { nanos, drift } = host.skew.get();
+        let (fault, end) = match effect {
+            Effect::NoDescriptors => {
+                count(&mut host.shortages);
+                ("runs out of descriptors".into(), "has descriptors again")
             }
-            Recovery::Heal(one, other) => self.heal(one, other),
-            Recovery::Restart(host) => return (!self.hosts[host].is_up).then_some(SimAction::Restart(host)),
+            Effect::Pause => {
+                count(&mut host.pauses);
+                ("is paused".into(), "goes on")
+            }
+            Effect::SlowDisk => {
+                count(&mut host.stalls);
+                ("its disk stalls".into(), "its disk goes on")
+            }
+            Effect::DiskErrors => {
+                count(&mut host.disk.state().errors);
+                ("its disk has errors".into(), "its disk works again")
+            }
+            Effect::FullDisk => {
+                count(&mut host.disk.state().shortages);
+                ("its disk is full".into(), "its disk has room again")
+            }
+            Effect::ClockStep(millis) => {
+                host.skew.set(Skew { nanos: nanos + sign * i128::from(millis) * 1_000_000, drift });
+                (format!("its wall clock steps by {millis} ms"), "its wall clock steps back")
+            }
+            Effect::ClockDrift(millionths) => {
+                let more = sign * i128::from(millionths);
+                host.skew.set(Skew { nanos: nanos - elapsed * more / 1_000_000, drift: drift + more });
+                (format!("its wall clock drifts by {millionths} millionths"), "its wall clock drifts no more")
+            }
+            Effect::Reset(_) | Effect::Split | Effect::OneWay | Effect::PowerCut | Effect::Kill => return,
+        };
+        if begins {
+            self.record(index, format_args!("FAULT: {fault}"));
+        } else {
+            self.record(index, format_args!("{end}"));
+            self.release_jobs(index);
         }
-        None
+    }
+
+    pub(super) fn recover(&mut self, recovery: Recovery) {
+        self.timeline.mark();
+        match recovery {
+            Recovery::Of(effect, host) => self.change(effect, host, false),
+            Recovery::Heal(number) => self.end_cut(number),
+            Recovery::Restart(host) => self.actions.push_back(SimAction::Restart(host)),
+        }
+    }
+
+    pub fn cancel_restart(&mut self, host: HostIndex) {
+        self.queue.cancel(|event| matches!(*event, SimEvent::Recovery(Recovery::Restart(its)) if its == host));
     }
 
     pub fn connections_of(&self, host: HostIndex) -> Vec<SocketId> {
         let is_live = |role: &Role| matches!(role, Role::Connection(connection) if connection.is_established());
-        self.sockets
-            .iter()
-            .filter(|(_, socket)| socket.host == host && is_live(&socket.role))
-            .map(|(id, _)| *id)
-            .collect()
+        let live = self.sockets.iter().filter(|(_, socket)| socket.host == host && is_live(&socket.role));
+        live.map(|(id, _)| *id).collect()
     }
 }

@@ -2,9 +2,12 @@
 
 use super::event_queue::SimEvent;
 use super::injection::Recovery;
+use super::strike::Effect;
+
 use super::tcp::Segment;
 use super::world::World;
 use super::{Faults, HostIndex, SocketId};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 const LOOPBACK_LATENCY: Duration = Duration::from_micros(10);
@@ -28,6 +31,7 @@ pub(super) struct Packet {
     pub to: HostIndex,
     pub sender: SocketId,
     pub segment: Segment,
+    pub sent: Instant,
 }
 
 impl World {
@@ -71,7 +75,7 @@ impl World {
     }
 
     pub(super) fn can_reach(&self, from: HostIndex, to: HostIndex) -> bool {
-        self.hosts[to].is_up && !self.partitions.contains(&(from, to))
+        self.hosts[to].is_up && self.cuts.range((from, to, 0)..=(from, to, u64::MAX)).next().is_none()
     }
 
     pub(super) fn on_arrival(&mut self, packet: Packet) {
@@ -113,45 +117,42 @@ impl World {
         }
     }
 
-    /// It takes the place of any that is under way, whose end may be planned.
-    pub fn partition(&mut self, one: HostIndex, other: HostIndex) {
-        self.cancel_healing(one, other);
-        if one != other && self.partitions.insert((one, other)) | self.partitions.insert((other, one)) {
-            self.record(one, format_args!("FAULT: cut off from {}", self.hosts[other].name.clone()));
-            self.probe_peers_on(one);
-            self.probe_peers_on(other);
+    /// Returns the number of these cuts.
+    pub fn cut(&mut self, from: &[HostIndex], to: &[HostIndex], is_two_way: bool) -> u64 {
+        self.cuts_made += 1;
+        let names = to.iter().map(|&host| self.hosts[host].name.as_str()).collect::<Vec<_>>().join(", ");
+        for &one in from {
+            for &other in to.iter().filter(|&&other| other != one) {
+                self.cuts.insert((one, other, self.cuts_made));
+                self.cuts.extend(is_two_way.then_some((other, one, self.cuts_made)));
+            }
+            self.record(
+                one,
+                format_args!("FAULT: {} {names}", if is_two_way { "cut off from" } else { "cannot reach" }),
+            );
         }
+        for &host in from.iter().chain(to) {
+            self.probe_peers_on(host);
+        }
+        self.cuts_made
     }
 
-    pub fn partition_one_way(&mut self, from: HostIndex, to: HostIndex) {
-        // A seeded partition would otherwise last for ever in the other direction.
-        if self.cancel_healing(from, to) {
-            self.partitions.remove(&(to, from));
-            self.deliver_held();
-        }
-        if from != to && self.partitions.insert((from, to)) {
-            self.record(from, format_args!("FAULT: cannot reach {}", self.hosts[to].name.clone()));
-            self.probe_peers_on(from);
-            self.probe_peers_on(to);
-        }
-    }
-
-    /// Returns whether any was planned.
-    fn cancel_healing(&mut self, one: HostIndex, other: HostIndex) -> bool {
-        let was_planned = std::cell::Cell::new(false);
-        self.queue.cancel(|event| {
-            let is_theirs = matches!(*event, SimEvent::Recovery(Recovery::Heal(a, b)) if [(one, other), (other, one)].contains(&(a, b)));
-            was_planned.update(|was| was || is_theirs);
-            is_theirs
-        });
-        was_planned.get()
+    pub(super) fn end_cut(&mut self, number: u64) {
+        self.end_cuts(|&(.., its)| its == number);
     }
 
     pub fn heal(&mut self, one: HostIndex, other: HostIndex) {
-        if self.partitions.remove(&(one, other)) | self.partitions.remove(&(other, one)) {
-            self.record(one, format_args!("reaches {} again", self.hosts[other].name.clone()));
-            self.deliver_held();
+        self.end_cuts(|&(from, to, _)| [(one, other), (other, one)].contains(&(from, to)));
+    }
+
+    fn end_cuts(&mut self, is_ended: impl Fn(&(HostIndex, HostIndex, u64)) -> bool) {
+        let ended: BTreeSet<_> = self.cuts.extract_if(.., is_ended).map(|(from, to, _)| (from, to)).collect();
+        let shown = Vec::from_iter(ended.iter().filter(|&&(from, to)| from < to || !ended.contains(&(to, from))));
+        for links in shown.chunk_by(|one, next| one.0 == next.0) {
+            let names = links.iter().map(|&&(_, to)| self.hosts[to].name.as_str()).collect::<Vec<_>>().join(", ");
+            self.record(links[0].0, format_args!("its cut from {names} ends"));
         }
+        self.deliver_held();
     }
 
     /// Its sockets vanish without a word.
@@ -161,6 +162,8 @@ impl World {
         self.sockets.retain(|socket| socket.host != host);
         self.lose_packets(|packet| packet.from == host);
         self.end_process(host);
+        self.hosts[host].disk.state().lose_power(&mut self.rng);
+        self.record_disk(host);
         for socket in Vec::from_iter(self.sockets.iter().map(|(id, _)| *id)) {
             // The answer to its SYN may be among the lost.
             if self.connection(socket).is_ok_and(|connection| connection.is_connecting_to(host)) {
@@ -172,13 +175,14 @@ impl World {
         self.probe_peers_on(host);
     }
 
-    pub fn cancel_restart(&mut self, host: HostIndex) {
-        self.queue.cancel(|event| matches!(*event, SimEvent::Recovery(Recovery::Restart(its)) if its == host));
-    }
-
     /// What was sent to it meanwhile arrives, and is answered with resets.
     pub fn power_on(&mut self, host: HostIndex) {
         self.cancel_restart(host);
+        // A shortage of descriptors ends with the program that had it.
+        self.queue.cancel(
+            |event| matches!(*event, SimEvent::Recovery(Recovery::Of(Effect::NoDescriptors, its)) if its == host),
+        );
+        self.hosts[host].shortages = 0;
         self.hosts[host].is_up = true;
         self.deliver_held();
     }

@@ -1,25 +1,33 @@
 //! The driver for a simulated network. All hosts share one `World`, and each loop's driver is a view of it.
 
-mod blocking;
+mod disk;
 mod event_queue;
 mod faults;
 mod injection;
+mod jobs;
 mod link;
 mod net;
+mod plan;
 mod process;
 mod reactor;
 mod rng;
 mod script;
 mod socket;
 mod sockets;
+mod strike;
 mod system;
 mod tcp;
 mod timeline;
+mod transcript;
 mod udp;
 mod world;
 
+pub(crate) use disk::SimDisk;
 pub use faults::Faults;
+pub use strike::Fault;
+pub(crate) use strike::Strike;
 pub use timeline::Timeline;
+pub(crate) use transcript::Transcript;
 pub(crate) use world::{SimAction, TESTER, World};
 
 use super::{TimeSource, Token};
@@ -30,6 +38,9 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 pub(crate) type HostIndex = usize;
+
+/// A host, and the index of one of its loops.
+pub(crate) type LoopPlace = (HostIndex, usize);
 
 /// Never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +65,7 @@ impl Drop for DetachedSocket {
 pub(crate) struct SimDriver {
     world: Rc<RefCell<World>>,
     host: HostIndex,
+    place: LoopPlace,
     clock: TimeSource,
     event_batch: usize,
     job_threads: usize,
@@ -64,21 +76,25 @@ fn unsupported<T>(what: &str) -> io::Result<T> {
 }
 
 impl SimDriver {
-    pub fn new(world: &Rc<RefCell<World>>, host: HostIndex, event_batch: usize, job_threads: usize) -> Self {
+    /// The host's loops are made in their order.
+    pub fn new(world: &Rc<RefCell<World>>, place: LoopPlace, event_batch: usize, job_threads: usize) -> Self {
         let World { hosts, rng, clock, .. } = &mut *world.borrow_mut();
-        hosts[host].process.is_level = rng.chance(0.5);
-        Self { world: world.clone(), host, clock: clock.clone(), event_batch, job_threads }
+        let host = &mut hosts[place.0];
+        host.loops.resize_with(host.loops.len().max(place.1 + 1), Default::default);
+        host.loops[place.1].is_level = rng.chance(0.5);
+        let clock = clock.with_skew(host.skew.clone());
+        Self { world: world.clone(), host: place.0, place, clock, event_batch, job_threads }
     }
 
     fn with<T>(&self, token: Token, operation: impl FnOnce(&mut World, SocketId) -> io::Result<T>) -> io::Result<T> {
         let world = &mut *self.world.borrow_mut();
-        let id = *world.hosts[self.host].process.descriptors.get(&token).ok_or(ErrorKind::NotConnected)?;
+        let id = *world.process(self.place).descriptors.get(&token).ok_or(ErrorKind::NotConnected)?;
         operation(world, id)
     }
 
     fn open(&self, token: Token, make: impl FnOnce(&mut World) -> io::Result<SocketId>) -> io::Result<()> {
         let world = &mut *self.world.borrow_mut();
         world.check_descriptors(self.host)?;
-        make(world).map(|id| world.give(id, self.host, token))
+        make(world).map(|id| world.give(id, self.place, token))
     }
 }

@@ -123,7 +123,7 @@ impl Net for SimDriver {
 
     fn detach(&self, token: Token) -> io::Result<Detached> {
         self.with(token, |world, id| {
-            world.hosts[self.host].process.descriptors.remove(&token);
+            world.process(self.place).descriptors.remove(&token);
             world.sockets.set_holder(id, Holder::Nobody);
             Ok(Box::new(DetachedSocket { id: Some(id), dropped_sockets: world.dropped_sockets.clone() }) as Detached)
         })
@@ -131,13 +131,13 @@ impl Net for SimDriver {
 
     fn attach(&self, token: Token, socket: Detached) {
         if let Some(id) = socket.downcast::<DetachedSocket>().ok().and_then(|mut detached| detached.id.take()) {
-            self.world.borrow_mut().give(id, self.host, token);
+            self.world.borrow_mut().give(id, self.place, token);
         }
     }
 
     fn close(&self, token: Token, mode: CloseMode) {
         let world = &mut *self.world.borrow_mut();
-        if let Some(id) = world.hosts[self.host].process.descriptors.remove(&token) {
+        if let Some(id) = world.process(self.place).descriptors.remove(&token) {
             world.close(id, mode);
         }
     }

@@ -1,10 +1,10 @@
-//! The program on a simulated host: its descriptors, its poller and its sleep.
+//! A loop of the program on a simulated host: its descriptors, its poller and its sleep.
 
 use super::event_queue::SimEvent;
-use super::injection::Recovery;
-use super::socket::Holder;
+
+use super::socket::{Holder, Socket};
 use super::world::{SimAction, World};
-use super::{HostIndex, SocketId};
+use super::{HostIndex, LoopPlace, SocketId};
 use crate::base::lock::lock;
 use crate::driver::{CloseMode, Event, Interest, Readable, Signal, Token, Wait};
 use std::cmp::Reverse;
@@ -33,8 +33,7 @@ pub(super) struct Process {
     pub watched_signals: BTreeSet<Signal>,
     /// When each busy job thread will be free.
     job_threads: BinaryHeap<Reverse<Instant>>,
-    /// How many seeded shortages of descriptors are under way.
-    pub shortages: usize,
+
     pub wake_flag: Arc<WakeFlag>,
     /// Whether its poller is in level mode, as poll(2) is, or in edge mode, as epoll is.
     pub is_level: bool,
@@ -53,14 +52,14 @@ impl Process {
         self.sleep = (!self.has_turn_scheduled).then_some(wait);
     }
 
-    /// Gives a job to the first thread to be free, and returns when it will end.
+    /// Gives a job to the first thread to be free, and returns when it will start.
     pub fn book_job(&mut self, threads: usize, now: Instant, length: Duration) -> Instant {
         self.job_threads.retain(|&Reverse(free)| free > now);
         let busy_thread = (self.job_threads.len() >= threads).then(|| self.job_threads.pop()).flatten();
         let start = busy_thread.map_or(now, |Reverse(free)| free);
         let end = start.checked_add(length).unwrap_or(start);
         self.job_threads.push(Reverse(end));
-        end
+        start
     }
 
     pub fn wake_time(&self) -> Option<Instant> {
@@ -76,78 +75,82 @@ impl Process {
 }
 
 impl World {
+    pub(super) fn process(&mut self, (host, index): LoopPlace) -> &mut Process {
+        &mut self.hosts[host].loops[index]
+    }
+
     pub(super) fn wake_hosts(&mut self) {
         let dropped_sockets = std::mem::take(&mut *lock(&self.dropped_sockets));
         for socket in dropped_sockets {
             self.close(socket, CloseMode::Fin);
         }
         let now = self.now();
-        for host in 0..self.hosts.len() {
-            let process = &mut self.hosts[host].process;
-            if process.must_wake(now) {
+        for (index, host) in self.hosts.iter_mut().enumerate().filter(|(_, host)| host.pauses == 0) {
+            for (number, process) in host.loops.iter_mut().enumerate().filter(|(_, process)| process.must_wake(now)) {
                 process.sleep = None;
                 process.has_turn_scheduled = true;
                 let least = process.last_turn.map_or(Duration::ZERO, |last| (last + TURN_TIME) - now);
                 let most = if self.rng.chance(0.25) { self.faults.lag } else { least };
-                let lag = self.rng.time(least..=most);
-                self.schedule(lag, SimEvent::Turn(host));
+                self.queue.add(now + self.rng.time(least..=most), SimEvent::Turn((index, number)));
             }
         }
     }
 
-    pub(super) fn begin_turn(&mut self, host: HostIndex) -> SimAction {
+    pub(super) fn begin_turn(&mut self, place: LoopPlace) {
         let now = self.now();
-        let process = &mut self.hosts[host].process;
-        process.last_turn = Some(now);
+        let is_paused = self.hosts[place.0].pauses > 0;
+        let process = self.process(place);
         process.has_turn_scheduled = false;
-        SimAction::Turn { host, is_cut_short: !self.faults.lag.is_zero() && self.rng.chance(0.125) }
+        if is_paused {
+            return process.begin_sleep(Wait::No);
+        }
+        process.last_turn = Some(now);
+        let is_cut_short = !self.faults.lag.is_zero() && self.rng.chance(0.125);
+        self.actions.push_back(SimAction::Turn { place, is_cut_short });
     }
 
     /// False if the program does not watch it.
     pub fn signal(&mut self, host: HostIndex, signal: Signal) -> bool {
         self.record(host, format_args!("{signal}"));
-        let process = &mut self.hosts[host].process;
-        let is_watched = process.watched_signals.contains(&signal);
-        process.signals.extend(is_watched.then_some(signal));
-        is_watched
+        let watchers = self.hosts[host].loops.iter_mut().filter(|process| process.watched_signals.contains(&signal));
+        watchers.map(|process| process.signals.push(signal)).count() > 0
     }
 
     /// Closes the program's sockets, and forgets it.
     pub fn end_process(&mut self, host: HostIndex) {
-        let descriptors = std::mem::take(&mut self.hosts[host].process).descriptors;
-        for socket in descriptors.into_values() {
-            self.close(socket, CloseMode::Fin);
+        for index in 0..self.hosts[host].loops.len() {
+            for socket in std::mem::take(self.process((host, index))).descriptors.into_values() {
+                self.close(socket, CloseMode::Fin);
+            }
         }
         self.queue.cancel(|event| match event {
-            SimEvent::Turn(owner) | SimEvent::Job(owner, _) | SimEvent::Lookup(owner, _) => *owner == host,
-            SimEvent::Recovery(Recovery::Descriptors(owner)) => *owner == host,
+            SimEvent::Turn((owner, _)) | SimEvent::JobStart(owner, ..) | SimEvent::Lookup(owner, _) => *owner == host,
             _ => false,
         });
     }
 
     pub fn descriptors(&self, host: HostIndex) -> usize {
-        self.hosts[host].process.descriptors.len()
+        self.hosts[host].loops.iter().map(|process| process.descriptors.len()).sum()
     }
 
     pub(super) fn check_descriptors(&self, host: HostIndex) -> io::Result<()> {
-        let is_short =
-            self.hosts[host].process.shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
+        let is_short = self.hosts[host].shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
         if is_short { Err(io::Error::other("Too many open files")) } else { Ok(()) }
     }
 
-    pub(super) fn give(&mut self, id: SocketId, host: HostIndex, token: Token) {
+    pub(super) fn give(&mut self, id: SocketId, place: LoopPlace, token: Token) {
         if let Some(socket) = self.sockets.get_mut(&id) {
-            socket.holder = Holder::Loop(host, token);
+            socket.holder = Holder::Loop(place, token);
             socket.interest = Interest::default();
             socket.has_changed = false;
-            self.hosts[host].process.descriptors.insert(token, id);
+            self.process(place).descriptors.insert(token, id);
         }
     }
 
     pub(super) fn watch(&mut self, id: SocketId, wanted: Interest) {
         let Some(socket) = self.sockets.get_mut(&id) else { return };
-        let (Holder::Loop(host, _), had) = (socket.holder, socket.interest) else { return };
-        socket.interest = if self.hosts[host].process.is_level {
+        let (Holder::Loop((host, index), _), had) = (socket.holder, socket.interest) else { return };
+        socket.interest = if self.hosts[host].loops[index].is_level {
             wanted
         } else {
             Interest { read: wanted.read || had.read, write: wanted.write || had.write }
@@ -161,25 +164,27 @@ impl World {
     pub(super) fn notify(&mut self, id: SocketId) {
         let Some(socket) = self.sockets.get_mut(&id) else { return };
         match socket.holder {
-            Holder::Loop(host, _) if !socket.has_changed && socket.event().is_some() => {
+            Holder::Loop(place, _) if !socket.has_changed && socket.event().is_some() => {
                 socket.has_changed = true;
-                self.hosts[host].process.changed.push_back(id);
+                self.process(place).changed.push_back(id);
             }
             Holder::Script { is_paused: false } => self.read_for_script(id),
             _ => {}
         }
     }
 
-    pub(super) fn collect_events(&mut self, host: HostIndex, most: usize, events: &mut Vec<Event>) {
-        let process = &mut self.hosts[host].process;
+    pub(super) fn collect_events(&mut self, place: LoopPlace, most: usize, events: &mut Vec<Event>) {
+        let process = &mut self.hosts[place.0].loops[place.1];
         process.wake_flag.0.store(false, Relaxed);
         if !self.faults.lag.is_zero() {
             self.rng.shuffle(process.changed.make_contiguous());
         }
         for _ in 0..process.changed.len().min(most) {
             let Some(id) = process.changed.pop_front() else { break };
-            let Some(socket) = self.sockets.get_mut(&id) else { continue };
-            let event = socket.event().filter(|_| matches!(socket.holder, Holder::Loop(..)));
+            // It may have moved to another loop.
+            let is_own = |socket: &&mut Socket| matches!(socket.holder, Holder::Loop(holder, _) if holder == place);
+            let Some(socket) = self.sockets.get_mut(&id).filter(is_own) else { continue };
+            let event = socket.event();
             socket.has_changed = process.is_level && event.is_some() && socket.interest != Interest::default();
             process.changed.extend(socket.has_changed.then_some(id));
             if let (Holder::Loop(_, token), Some((readable, writable))) = (socket.holder, event) {

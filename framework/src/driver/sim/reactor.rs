@@ -29,12 +29,12 @@ impl Reactor for SimDriver {
 
     /// Only its `Sim` runs the loop, and that does the waiting.
     fn wait(&self, _: Wait, events: &mut Vec<Event>) -> io::Result<()> {
-        self.world.borrow_mut().collect_events(self.host, self.event_batch, events);
+        self.world.borrow_mut().collect_events(self.place, self.event_batch, events);
         Ok(())
     }
 
     fn waker(&self) -> Waker {
-        self.world.borrow().hosts[self.host].process.wake_flag.clone().into()
+        self.world.borrow_mut().process(self.place).wake_flag.clone().into()
     }
 
     fn wake_with(&self, _: Box<dyn FnMut() + Send>) -> io::Result<()> {
@@ -47,7 +47,7 @@ impl Reactor for SimDriver {
     }
 
     fn hand_off(&self, wait: Wait) {
-        self.world.borrow_mut().hosts[self.host].process.begin_sleep(wait);
+        self.world.borrow_mut().process(self.place).begin_sleep(wait);
     }
 
     fn take_back(&self, _: &mut Vec<Event>) {}

@@ -10,6 +10,15 @@ impl SimRng {
         Self(fastrand::Rng::with_seed(seed))
     }
 
+    pub fn fork(&mut self) -> Self {
+        Self(self.0.fork())
+    }
+
+    /// Makes it go on in another way. Zero changes nothing.
+    pub fn vary(&mut self, variation: u64) {
+        self.0.seed(self.0.get_seed() ^ variation.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    }
+
     /// An empty range gives its start.
     pub fn number(&mut self, range: RangeInclusive<u64>) -> u64 {
         if range.start() < range.end() { self.0.u64(range) } else { *range.start() }

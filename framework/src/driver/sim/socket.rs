@@ -3,7 +3,7 @@
 use super::tcp::{Connection, Listener};
 use super::udp::Udp;
 use super::world::World;
-use super::{HostIndex, SocketId};
+use super::{HostIndex, LoopPlace, SocketId};
 use crate::driver::{CloseMode, Interest, Readable, Token};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -13,7 +13,7 @@ const FIRST_FREE_PORT: u16 = 49_152;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Holder {
-    Loop(HostIndex, Token),
+    Loop(LoopPlace, Token),
     Script {
         is_paused: bool,
     },
@@ -71,6 +71,7 @@ impl Socket {
 impl World {
     pub(super) fn add_socket(&mut self, host: HostIndex, local: SocketAddr, role: Role) -> SocketId {
         self.sockets_made += 1;
+        self.hosts[host].has_had_socket = true;
         let id = SocketId(self.sockets_made);
         let holder = Holder::Nobody;
         self.sockets

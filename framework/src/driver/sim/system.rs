@@ -12,6 +12,15 @@ impl System for SimDriver {
         true
     }
 
+    fn note(&self, text: &dyn std::fmt::Display) {
+        let text = text.to_string();
+        self.world.borrow_mut().record(self.host, format_args!("note: {text}"));
+    }
+
+    fn note_message(&self, text: &str) {
+        self.world.borrow_mut().record(self.host, format_args!("the message is {text}"));
+    }
+
     fn seed(&self) -> u64 {
         self.world.borrow_mut().rng.number(0..=u64::MAX)
     }
@@ -35,11 +44,11 @@ impl System for SimDriver {
     }
 
     fn watch_signal(&self, signal: Signal) -> io::Result<()> {
-        self.world.borrow_mut().hosts[self.host].process.watched_signals.insert(signal);
+        self.world.borrow_mut().process(self.place).watched_signals.insert(signal);
         Ok(())
     }
 
     fn unwatch_signal(&self, signal: Signal) {
-        self.world.borrow_mut().hosts[self.host].process.watched_signals.remove(&signal);
+        self.world.borrow_mut().process(self.place).watched_signals.remove(&signal);
     }
 }

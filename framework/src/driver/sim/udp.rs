@@ -56,6 +56,7 @@ pub(super) struct Datagram {
     from: SocketAddr,
     to: SocketAddr,
     bytes: Vec<u8>,
+    sent: Instant,
 }
 
 fn canonical(address: SocketAddr) -> SocketAddr {
@@ -156,7 +157,14 @@ impl World {
         };
         let from = (ip, local.port()).into();
         for target in targets {
-            self.launch(Datagram { sender: id, hosts: (host, target), from, to, bytes: bytes.to_vec() });
+            self.launch(Datagram {
+                sender: id,
+                hosts: (host, target),
+                from,
+                to,
+                bytes: bytes.to_vec(),
+                sent: self.now(),
+            });
         }
         if self.hosts[host].busy_until > self.now() {
             self.udp(id)?.leaving += bytes.len() + OVERHEAD;
@@ -196,10 +204,11 @@ impl World {
     }
 
     pub(super) fn on_datagram(&mut self, datagram: Datagram) {
-        let Datagram { sender, hosts: (source, host), from, to, ref bytes } = datagram;
+        let Datagram { sender, hosts: (source, host), from, to, ref bytes, sent } = datagram;
         if !self.can_reach(source, host) {
             return;
         }
+        self.record_packet(source, sent, host, bytes);
         let receivers =
             self.sockets.bound_to(to.port()).rev().filter(|(_, socket)| socket.accepts(&datagram)).map(|(id, _)| id);
         let receivers: Vec<_> = receivers.take(if is_for_many(to) { usize::MAX } else { 1 }).collect();

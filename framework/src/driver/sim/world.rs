@@ -2,16 +2,20 @@
 
 use super::event_queue::{EventQueue, SimEvent};
 use super::link::{Link, Packet};
+use super::plan::Plan;
 use super::process::Process;
 use super::rng::SimRng;
 use super::sockets::Sockets;
-use super::{Faults, HostIndex, SocketId, Timeline};
+use super::{Faults, HostIndex, LoopPlace, SimDisk, SocketId, Timeline, Transcript};
+use crate::driver::time::Skew;
 use crate::driver::{Job, Lookup, TimeSource};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 /// The host of the scripted peers, which runs no loop and never fails.
 pub(crate) const TESTER: HostIndex = 0;
@@ -25,14 +29,24 @@ pub(crate) struct Host {
     pub(super) next_port: u16,
     /// When all that it has sent so far will have left it.
     pub(super) busy_until: Instant,
-    pub(super) process: Process,
+    pub(super) loops: Vec<Process>,
+    pub disk: SimDisk,
+    pub(super) skew: Rc<Cell<Skew>>,
+    pub(super) has_had_socket: bool,
+    /// How many faults of each kind are under way.
+    pub(super) shortages: usize,
+    pub(super) pauses: usize,
+    pub(super) stalls: usize,
+    /// Those that would have ended, but for a pause or a stall.
+    pub(super) held_jobs: Vec<Job>,
 }
 
 /// What the world cannot do by itself, since it runs users' code.
 pub(crate) enum SimAction {
-    Turn { host: HostIndex, is_cut_short: bool },
-    Run(Job),
+    Turn { place: LoopPlace, is_cut_short: bool },
+    Run(HostIndex, Box<dyn FnOnce()>),
     Crash(HostIndex),
+    Kill(HostIndex),
     Restart(HostIndex),
 }
 
@@ -41,8 +55,12 @@ pub(crate) struct World {
     pub rng: SimRng,
     pub hosts: Vec<Host>,
     pub timeline: Timeline,
-    pub(super) clock: TimeSource,
-    epoch: Instant,
+    pub transcripts: Vec<Transcript>,
+    /// What the latest step has left to do.
+    pub actions: VecDeque<SimAction>,
+    pub(super) plan: Plan,
+    pub clock: TimeSource,
+    pub(super) epoch: Instant,
     pub(super) faults: Faults,
     pub(super) queue: EventQueue,
     pub(super) sockets: Sockets,
@@ -51,8 +69,9 @@ pub(crate) struct World {
     pub(super) links: BTreeMap<(HostIndex, HostIndex), Link>,
     /// Besides its own.
     pub(super) testers_addresses: BTreeSet<IpAddr>,
-    /// Pairs of hosts of which the first cannot reach the second.
-    pub(super) partitions: BTreeSet<(HostIndex, HostIndex)>,
+    /// Pairs of hosts of which the first cannot reach the second, with the number of the fault.
+    pub(super) cuts: BTreeSet<(HostIndex, HostIndex, u64)>,
+    pub(super) cuts_made: u64,
     /// Packets that met a partition or a host that was down, and when. Their senders keep trying.
     pub(super) held: Vec<(Instant, Packet)>,
     /// Sockets that were dropped between two handlers.
@@ -68,6 +87,9 @@ impl World {
             rng,
             hosts: Default::default(),
             timeline: Default::default(),
+            transcripts: Vec::new(),
+            actions: VecDeque::new(),
+            plan: Plan::new(seed),
             clock,
             epoch,
             faults: Default::default(),
@@ -76,7 +98,8 @@ impl World {
             sockets_made: 0,
             links: Default::default(),
             testers_addresses: Default::default(),
-            partitions: Default::default(),
+            cuts: Default::default(),
+            cuts_made: 0,
             held: Default::default(),
             dropped_sockets: Default::default(),
         };
@@ -94,7 +117,14 @@ impl World {
             descriptor_limit: usize::MAX,
             next_port: 0,
             busy_until: self.epoch,
-            process: Process::default(),
+            loops: Vec::new(),
+            disk: SimDisk::default(),
+            skew: Rc::default(),
+            has_had_socket: false,
+            shortages: 0,
+            pauses: 0,
+            stalls: 0,
+            held_jobs: Vec::new(),
         });
         index
     }
@@ -131,10 +161,6 @@ impl World {
         self.now() - self.epoch
     }
 
-    pub fn record(&mut self, host: HostIndex, what: fmt::Arguments<'_>) {
-        self.timeline.add(self.now() - self.epoch, &self.hosts[host].name, what);
-    }
-
     pub(super) fn schedule(&mut self, delay: Duration, event: SimEvent) {
         if let Some(at) = self.now().checked_add(delay) {
             self.queue.add(at, event);
@@ -150,7 +176,8 @@ impl World {
     /// Moves the time on to the next happening or timer. If `limit` comes first it moves there, and returns false.
     pub fn advance(&mut self, limit: Option<Instant>) -> bool {
         self.wake_hosts();
-        let wake_times = self.hosts.iter().filter_map(|host| host.process.wake_time());
+        let running = self.hosts.iter().filter(|host| host.pauses == 0);
+        let wake_times = running.flat_map(|host| &host.loops).filter_map(Process::wake_time);
         let next =
             wake_times.chain(self.queue.next_time()).min().filter(|&next| limit.is_none_or(|limit| next <= limit));
         if let Some(time) = next.or(limit) {
@@ -160,28 +187,28 @@ impl World {
         next.is_some()
     }
 
-    /// Carries out one happening that is due.
-    pub fn step(&mut self) -> Option<SimAction> {
-        match self.queue.take_due(self.now())? {
+    /// Carries out one happening that is due. Follow it with the `actions`.
+    pub fn step(&mut self) {
+        let Some(event) = self.queue.take_due(self.now()) else { return };
+        match event {
             SimEvent::Arrival(packet) | SimEvent::Retry(packet) => self.on_arrival(packet),
             SimEvent::Datagram(datagram) => self.on_datagram(datagram),
             SimEvent::Departure(socket, size) => self.on_departure(socket, size),
             SimEvent::Unreachable(socket) => self.on_unreachable(socket),
-            SimEvent::Turn(host) => return Some(self.begin_turn(host)),
-            SimEvent::Job(host, job) => {
-                self.record(host, format_args!("a job {}", if job.is_wanted() { "runs" } else { "is skipped" }));
-                return Some(SimAction::Run(job));
-            }
-            SimEvent::Lookup(_, Lookup { name, wanted, answer }) => {
+            SimEvent::Turn(place) => self.begin_turn(place),
+            SimEvent::JobStart(host, job, end) => self.start_job(host, job, end),
+            SimEvent::JobEnd(host, job) => self.end_job(host, job),
+            SimEvent::Lookup(host, Lookup { name, wanted, answer }) => {
                 let addresses = self.resolve(&name);
-                return Some(SimAction::Run(Job { wanted, run: Box::new(move || answer(addresses)) }));
+                let job = Job { wanted, run: Box::new(move || answer(addresses)) };
+                self.actions.push_back(SimAction::Run(host, Box::new(|| job.run_if_wanted())));
             }
-            SimEvent::Recovery(recovery) => return self.recover(recovery),
-            SimEvent::Fault(fault) => return self.inject(fault),
+            SimEvent::Recovery(recovery) => self.recover(recovery),
+            SimEvent::Draw(kind) => self.draw(kind),
+            SimEvent::Strike(strike) => self.strike(&strike),
             SimEvent::Keepalive(socket) => self.send_keepalive(socket),
             SimEvent::GiveUp(socket, since) => self.give_up(socket, since),
             SimEvent::NoRoom(socket) => self.give_up_on_room(socket),
         }
-        None
     }
 }

@@ -1,19 +1,208 @@
 //! Methods for files, which run on the job pool.
 
-use super::Context;
+use super::{Context, Scope};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::id::TaskId;
-use crate::driver::os::replace::Replacement;
+use crate::base::id::{FileId, TaskId};
+use crate::driver::disk::{Access, Findings, Found, Metadata};
+use crate::runtime::recorded::taped;
+use crate::source::file::{OpenFile, Operation, PathOperation};
 use crate::source::job::FileUse;
-use std::fs::File;
-use std::io::Read;
-use std::path::{self, PathBuf};
+use crate::source::task::Claims;
+use crate::sync::reply::oneshot;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-/// # Files
+fn nothing(found: Result<Found, Error>) -> Result<(), Error> {
+    found.map(drop)
+}
+
+/// Only a damaged recording gives one.
+fn wrong_result<T>() -> Result<T, Error> {
+    Err(Error::new(ErrorKind::Protocol, "the result is that of another operation"))
+}
+
+/// # Open files
 ///
-/// These are [jobs](crate::Scope::spawn_job), as any other call of [`std::fs`] should be. For a file too large to hold,
-/// see [`write_from`](crate::Scope::write_from) and [`Pipe`](crate::Pipe).
+/// A file belongs to the handler that opens it. Its operations run on the [job pool](crate::Builder::job_threads), in
+/// the order of the calls, and are finished even if the handler stops. That order goes by the path, so it also holds
+/// for a restarted handler, a [`rename`](Self::rename) or a [`write_file`](Self::write_file) on this loop.
+///
+/// A write has no result of its own. If it or the open fails, so does every later operation of that [`FileId`]: call
+/// [`sync_file`](Self::sync_file) to learn of it. If no result has told of a failed write, `run` fails.
+///
+/// While 1 MiB waits for a file, the stream or the mailbox that a callback is for is paused. Other callbacks get an
+/// [`Overflow`](ErrorKind::Overflow) error at 64 MiB. The bytes count in the memory budget.
+impl<A: ?Sized> Scope<'_, A> {
+    /// Starts to open a file. It can be used at once.
+    pub fn open_file(&mut self, path: impl AsRef<Path>, access: Access) -> Result<FileId, Error> {
+        taped!(self.open_file() => {
+            let file = self.state.files.insert(self.me, OpenFile::new(&self.state.driver, path.as_ref()));
+            let opened = self.state.operate(self.key(), file, Operation::Open(access), None);
+            opened.map(|()| FileId(file)).inspect_err(|_| self.state.files.remove(file))
+        })
+    }
+
+    /// Adds `data` at the end of the file.
+    pub fn append(&mut self, file: FileId, data: impl Into<Vec<u8>>) -> Result<(), Error> {
+        let data = data.into();
+        taped!(self.append(file, data[..]) => {
+            self.state.operate(self.key(), file.0, Operation::Write { offset: None, data }, None)
+        })
+    }
+
+    /// Writes `data` at `offset`. A gap before it reads as zeros.
+    pub fn write_at(&mut self, file: FileId, offset: u64, data: impl Into<Vec<u8>>) -> Result<(), Error> {
+        let data = data.into();
+        taped!(self.write_at(file, (offset, &data[..])) => {
+            self.state.operate(self.key(), file.0, Operation::Write { offset: Some(offset), data }, None)
+        })
+    }
+
+    /// Cuts the file to `len` bytes, or extends it with zeros.
+    pub fn truncate(&mut self, file: FileId, len: u64) -> Result<(), Error> {
+        taped!(self.truncate(file, len) => self.state.operate(self.key(), file.0, Operation::Truncate(len), None))
+    }
+
+    /// Closes the file after its operations. That does not sync it.
+    pub fn close_file(&mut self, file: FileId) {
+        taped!(self.close_file(file) => self.state.close_file(self.key(), file.0));
+    }
+}
+
 impl<M: 'static> Context<'_, M> {
+    /// Reads `len` bytes at `offset`. There are fewer only at the end of the file.
+    pub fn read_at(
+        &mut self,
+        file: FileId,
+        offset: u64,
+        len: usize,
+        done: impl FnOnce(Result<Vec<u8>, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        let bytes = |found| if let Found::Bytes(bytes) = found { Ok(bytes) } else { wrong_result() };
+        taped!(self.read_at(file, offset) => {
+            self.await_operation(file, Operation::Read { offset, len }, move |found| done(found.and_then(bytes)))
+        })
+    }
+
+    /// Its result comes once all earlier writes would survive a power cut, and with them the name that the file was
+    /// opened by.
+    ///
+    /// Syncs that wait together, with only appends between them, cost one `fdatasync`.
+    pub fn sync_file(
+        &mut self,
+        file: FileId,
+        done: impl FnOnce(Result<(), Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        taped!(self.sync_file(file) => self.await_operation(file, Operation::Sync, |found| done(nothing(found))))
+    }
+
+    fn await_operation(
+        &mut self,
+        file: FileId,
+        operation: Operation,
+        done: impl FnOnce(Result<Found, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        let (reply, response) = oneshot();
+        self.state.operate(self.key(), file.0, operation, Some(reply))?;
+        Ok(self.await_in_order(Claims::of("a file operation for", &done), async { done(response.await) }))
+    }
+}
+
+/// # Paths
+///
+/// These are [jobs](crate::Scope::spawn_job). Each comes after this loop's earlier operations on the same path, and one
+/// on a folder after those that change its names. For a file too large to hold, see also
+/// [`write_from`](crate::Scope::write_from) and [`Pipe`](crate::Pipe).
+impl<M: 'static> Context<'_, M> {
+    /// Gives a file or a folder another name, in place of a file that has it.
+    ///
+    /// It goes ahead even if an earlier write has failed, so first wait for [`sync_file`](Self::sync_file). Only a
+    /// [`sync_folder`](Self::sync_folder) makes it survive a power cut.
+    pub fn rename(
+        &mut self,
+        from: impl AsRef<Path>,
+        to: impl AsRef<Path>,
+        done: impl FnOnce(Result<(), Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        let disk = self.state.driver.disk();
+        let to = disk.absolute(to.as_ref());
+        let task =
+            self.operate_on(from.as_ref(), PathOperation::Rename { to: to.clone() }, |found| done(nothing(found)))?;
+        self.state.files.follow_rename(&disk.absolute(from.as_ref()), &to);
+        Ok(task)
+    }
+
+    /// Removes a file, or an empty folder. Only a [`sync_folder`](Self::sync_folder) makes that survive a power cut.
+    pub fn remove(
+        &mut self,
+        path: impl AsRef<Path>,
+        done: impl FnOnce(Result<(), Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        self.operate_on(path.as_ref(), PathOperation::Remove, |found| done(nothing(found)))
+    }
+
+    /// Makes a folder and those above it, unless they exist. They then survive a power cut.
+    pub fn create_folder(
+        &mut self,
+        path: impl AsRef<Path>,
+        done: impl FnOnce(Result<(), Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        self.operate_on(path.as_ref(), PathOperation::CreateFolder, |found| done(nothing(found)))
+    }
+
+    /// Makes the folder's renames and removals survive a power cut. On Windows it does nothing.
+    pub fn sync_folder(
+        &mut self,
+        path: impl AsRef<Path>,
+        done: impl FnOnce(Result<(), Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        self.operate_on(path.as_ref(), PathOperation::SyncFolder, |found| done(nothing(found)))
+    }
+
+    /// Gives the names in a folder, sorted. Over 1,048,576 are an error.
+    pub fn list_folder(
+        &mut self,
+        path: impl AsRef<Path>,
+        done: impl FnOnce(Result<Vec<OsString>, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        let names = |found| if let Found::Names(names) = found { Ok(names) } else { wrong_result() };
+        self.operate_on(path.as_ref(), PathOperation::List, move |found| done(found.and_then(names)))
+    }
+
+    /// Gives the size and the age of a file or a folder.
+    pub fn metadata(
+        &mut self,
+        path: impl AsRef<Path>,
+        done: impl FnOnce(Result<Metadata, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        let metadata = |found| if let Found::Metadata(metadata) = found { Ok(metadata) } else { wrong_result() };
+        self.operate_on(path.as_ref(), PathOperation::Metadata, move |found| done(found.and_then(metadata)))
+    }
+
+    fn operate_on(
+        &mut self,
+        shown: &Path,
+        operation: PathOperation,
+        done: impl FnOnce(Result<Found, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
+        let disk = self.state.driver.disk();
+        let path = disk.absolute(shown);
+        let changes = operation.changes_names();
+        let mut paths = vec![path.clone()];
+        if let PathOperation::Rename { to } = &operation {
+            paths.extend([to.as_path()].into_iter().chain(to.parent()).map(PathBuf::from));
+        }
+        paths.extend(path.parent().filter(|_| changes).map(PathBuf::from));
+        paths.sort_by(|one, other| other.cmp(one));
+        paths.dedup();
+        let shown = shown.to_owned();
+        let explain = move |(verb, error)| Error::io(format_args!("cannot {verb} {shown:?}"), error);
+        let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
+        let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
+        let file = Some(FileUse::Operations { paths, changes });
+        self.start_job(file, work, |_| None, move |findings| done(findings.and_then(first)))
+    }
+
     /// Reads a whole file. One of more than `limit` bytes is an error of kind [`Overflow`](ErrorKind::Overflow).
     ///
     /// It comes after this loop's earlier writes to the same path.
@@ -24,18 +213,13 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Vec<u8>, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let path = path.into();
-        let place = path::absolute(&path).unwrap_or_else(|_| path.clone());
+        let disk = self.state.driver.disk();
+        let place = disk.absolute(&path);
         let file = FileUse::Read(place.clone());
-        let read = move || {
-            let mut bytes = Vec::new();
-            let most = (limit as u64).saturating_add(1);
-            match File::open(place).and_then(|file| file.take(most).read_to_end(&mut bytes)) {
-                Ok(len) if len <= limit => Ok(bytes),
-                Ok(_) => {
-                    Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes")))
-                }
-                Err(error) => Err(Error::io(format_args!("cannot read {path:?}"), error)),
-            }
+        let read = move || match disk.read(&place, (limit as u64).saturating_add(1)) {
+            Ok(bytes) if bytes.len() <= limit => Ok(bytes),
+            Ok(_) => Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes"))),
+            Err(error) => Err(Error::io(format_args!("cannot read {path:?}"), error)),
         };
         self.start_job(Some(file), read, |_| None, |result| done(result.flatten()))
     }
@@ -55,13 +239,17 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let path = path.into();
-        let place = path::absolute(&path).unwrap_or_else(|_| path.clone());
-        let file = FileUse::Write(place.clone());
-        let memory = self.charge_memory(data.as_ref().len());
-        let replacement = Replacement::new(place);
-        let write = move || {
-            replacement.write(data.as_ref()).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error))
+        let disk = self.state.driver.disk();
+        let place = disk.absolute(&path);
+        let file = match place.parent().filter(|folder| self.state.jobs.is_in_use(folder)) {
+            // The folder may be yet to be made.
+            Some(folder) => FileUse::Operations { paths: vec![place.clone(), folder.into()], changes: true },
+            None => FileUse::Write(place.clone()),
         };
+        let memory = self.charge_memory(data.as_ref().len());
+        let replace = disk.begin_replacing(place);
+        let write =
+            move || replace(data.as_ref()).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error));
         self.start_job(
             Some(file),
             write,

@@ -2,6 +2,7 @@
 
 mod datagrams;
 mod files;
+mod group;
 mod listeners;
 mod processes;
 #[cfg(feature = "quic")]
@@ -209,6 +210,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns whether this loop runs in a simulation. Code must not use threads or real I/O there.
     pub fn is_simulated(&self) -> bool {
         taped!(self.is_simulated() => self.state.inbox.remote.is_simulated())
+    }
+
+    /// Adds a line to the timeline of a simulation. Elsewhere it does nothing, and does not format `text`.
+    pub fn note(&self, text: impl fmt::Display) {
+        self.state.driver.note(&text);
     }
 
     /// Returns whether all input of this loop is recorded or replayed, as by `Builder::record`. If so, no output may

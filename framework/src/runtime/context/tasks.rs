@@ -41,7 +41,8 @@ impl<M: 'static> Context<'_, M> {
     /// It may await anything that needs no particular runtime: a [`Clock`], an [`AsyncStream`], a
     /// [`Response`](crate::Response) or a channel.
     pub fn spawn_future(&mut self, future: impl Future<Output = M> + 'static) -> TaskId {
-        taped!(self.spawn_future() => self.spawn_with(future, Claims::default()))
+        let claims = Claims::of("a future of", &future);
+        taped!(self.spawn_future() => self.spawn_with(future, claims))
     }
 
     /// Delivers each message that `poll_next` yields to this handler, until it yields `None`.
@@ -64,10 +65,11 @@ impl<M: 'static> Context<'_, M> {
         &mut self,
         mut poll_next: impl FnMut(&mut task::Context<'_>) -> Poll<Option<M>> + 'static,
     ) -> TaskId {
+        let claims = Claims::of("a producer of", &poll_next);
         let boxed = |message| Box::new(message) as Box<dyn Any>;
         let producer = Work::Producer(Box::new(move |cx| poll_next(cx).map(|next| next.map(boxed))));
         taped!(self.spawn_future() => {
-            let task = self.state.add_task(self.address.shared(), producer, Claims::default());
+            let task = self.state.add_task(self.address.shared(), producer, claims);
             self.state.tasks.wake(task);
             TaskId(task)
         })
@@ -118,11 +120,10 @@ impl<M: 'static> Context<'_, M> {
             Poll::Pending => Pin::new(&mut sleep).poll(cx).map(|()| Err(reply_timeout(responder, timeout))),
             answered => answered,
         });
-        let task = self.add_task(async { answer(outcome.await) }, Claims { is_awaited: true, ..Claims::default() });
         // Waiting before the question goes out, so that it is the reply that wakes it, at the reply's place in the mailbox.
-        self.state.tasks.poll(task);
+        let task = self.await_in_order(Claims::of("a request by", &question), async { answer(outcome.await) });
         to.send_request(reply, question);
-        TaskId(task)
+        task
     }
 
     /// Runs the blocking function `job` on the loop's [thread pool](crate::Builder::job_threads), and delivers its
@@ -152,6 +153,7 @@ impl<M: 'static> Context<'_, M> {
         loss_in: fn(&Result<T, Error>) -> Option<Error>,
         done: impl FnOnce(Result<T, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
+        let claims = Claims::of("a job of", &job);
         let (reply, response) = oneshot();
         let remote = self.state.inbox.remote.clone();
         let submit = Box::new(move |driver: &SharedDriver, wanted, key| {
@@ -166,7 +168,7 @@ impl<M: 'static> Context<'_, M> {
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
         taped!(self.spawn_job() => self.state.add_job(self.key(), file, submit).map(|job| {
-            self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..Claims::default() })
+            self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..claims })
         }))
     }
 
@@ -187,6 +189,7 @@ impl<M: 'static> Context<'_, M> {
         endpoint: Endpoint,
         done: impl FnOnce(Result<Vec<SocketAddr>, Error>) -> M + 'static,
     ) -> TaskId {
+        let claims = Claims::of("a look-up for", &done);
         let (reply, response) = oneshot();
         let wanted = Wanted::new();
         let started = match &endpoint.0 {
@@ -202,7 +205,14 @@ impl<M: 'static> Context<'_, M> {
             let explain = |error| Error::io(format_args!("cannot look up {endpoint}"), error);
             done(found.and_then(|found| found.map_err(explain)))
         };
-        self.spawn_with(answer, Claims { is_awaited: true, ..Claims::default() })
+        self.spawn_with(answer, Claims { is_awaited: true, ..claims })
+    }
+
+    /// For a future whose first poll only waits. Its result then keeps its place among those that are sent later.
+    pub(super) fn await_in_order(&mut self, claims: Claims, future: impl Future<Output = M> + 'static) -> TaskId {
+        let task = self.add_task(future, Claims { is_awaited: true, ..claims });
+        self.state.tasks.poll(task);
+        TaskId(task)
     }
 
     fn spawn_with(&mut self, future: impl Future<Output = M> + 'static, claims: Claims) -> TaskId {

@@ -1,114 +1,126 @@
-//! The family of handlers, and what each owns, as text for a person.
+//! What the loops of a group hold, as text and as JSON.
 
-use crate::base::id::{HandlerId, TaskId, WatchId};
-use crate::base::table::{Index, Key};
-use crate::runtime::actors::Stage;
-use crate::runtime::state::{Shutdown, State};
-use std::fmt::{self, Formatter};
+use super::worst::{self, KINDS, MOST_LISTED, Offender};
+use super::{Stats, tree};
+use crate::base::json::quoted;
+use crate::runtime::state::State;
+use std::cmp::Reverse;
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+use std::time::Instant;
 
-/// Of one kind under one owner.
-const MOST_SHOWN: usize = 20;
-const MOST_HANDLERS: usize = 1000;
-const DEEPEST_INDENT: usize = 20;
+/// One loop's part.
+#[derive(Debug, Clone)]
+pub(crate) struct Part {
+    summary: String,
+    stats: Stats,
+    worst: [Vec<Offender>; 3],
+    tree: String,
+    /// When the loop began to make it.
+    time: Instant,
+}
 
-pub(super) fn write(state: &State, f: &mut Formatter<'_>) -> fmt::Result {
-    writeln!(f, "{}", summary(state))?;
-    let actors = state.actors.table();
-    // Not by recursion, since a chain of children may be long.
-    let mut levels = vec![(actors.keys_of(None), 0)];
-    for _ in 0..MOST_HANDLERS {
-        let next = loop {
-            let Some((siblings, shown)) = levels.last_mut() else { break None };
-            // Those that keep the loop alive are what the reader is looking for.
-            let is_listed = |key: &Key| *shown < MOST_SHOWN || actors.get(*key).is_some_and(|a| a.keeps_loop_alive);
-            let mut skipped = 0;
-            let found = siblings.find(|key| is_listed(key) || (skipped += 1, false).1);
-            *shown += 1;
-            if skipped > 0 {
-                writeln!(f, "{}and {skipped} more handlers", indent(levels.len() - 1))?;
+impl Part {
+    pub fn of(state: &State) -> Self {
+        let time = state.driver.now();
+        let tree = fmt::from_fn(|f| tree::write(state, f)).to_string();
+        Self { summary: tree::summary(state), stats: state.stats(), worst: worst::find(state), tree, time }
+    }
+}
+
+impl Display for Part {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.summary)?;
+        write_worst(|kind| self.worst[kind].iter().map(|offender| (None, offender)).collect(), f)?;
+        f.write_str(&self.tree)
+    }
+}
+
+/// Each with its loop, if there may be several.
+type Ranking<'a> = Vec<(Option<usize>, &'a Offender)>;
+
+fn write_worst<'a>(ranking: impl Fn(usize) -> Ranking<'a>, f: &mut Formatter<'_>) -> fmt::Result {
+    for (kind, (name, unit)) in KINDS.iter().enumerate() {
+        for (place, (index, Offender { amount, handler, details })) in ranking(kind).into_iter().enumerate() {
+            if place == 0 {
+                writeln!(f, "the {name} that hold the most")?;
             }
-            match found {
-                None => levels.pop(),
-                Some(_) => break found,
-            };
-        };
-        let Some(key) = next else { break };
-        write_handler(state, key, levels.len() - 1, f)?;
-        levels.push((actors.keys_of(Some(key.index())), 0));
-    }
-    if !levels.is_empty() && actors.len() > MOST_HANDLERS {
-        writeln!(f, "the list ends at {MOST_HANDLERS} handlers, of {}", actors.len())?;
-    }
-    if state.streams.first_of(None).is_some() {
-        writeln!(f, "streams that the loop is finishing alone")?;
-        write_list(1, "streams", state.streams.describe(None), f)?;
+            let prefix = index.map(|index| format!("loop {index}, ")).unwrap_or_default();
+            writeln!(f, "  {amount} {unit}: {prefix}{handler}, {details}")?;
+        }
     }
     Ok(())
 }
 
-fn summary(state: &State) -> String {
-    let counts = [
-        (state.actors.foreground(), "top-level handlers that have not stopped"),
-        (state.streams.describe(None).count(), "streams that are still closing"),
-        (state.jobs.detached(), "jobs and file writes of handlers that have stopped"),
-        (state.peers_running, "other loops of its group"),
-    ];
-    let reasons = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what} ({count})"));
-    let reasons = reasons.collect::<Vec<_>>().join(", and ");
-    let status = match state.shutdown {
-        _ if reasons.is_empty() => return "nothing keeps the loop running".into(),
-        Shutdown::No => "is running".into(),
-        Shutdown::Graceful { deadline: None } => "is shutting down".into(),
-        Shutdown::Graceful { deadline: Some(deadline) } => {
-            format!(
-                "is shutting down, with {:.1?} of grace left,",
-                deadline.saturating_duration_since(state.driver.now())
-            )
+/// What all loops of a group hold. Made by [`Context::dump_group`](crate::Context::dump_group).
+///
+/// It displays as text: the 10 streams, mailboxes and handlers that hold the most, and then each loop's handlers with
+/// what they own. It shows clients' addresses.
+#[derive(Debug, Clone)]
+pub struct Dump {
+    pub(crate) asked_at: Instant,
+    /// An error says why a loop has no part.
+    pub(crate) loops: Vec<Result<Part, String>>,
+}
+
+fn array(items: impl Iterator<Item = String>) -> String {
+    format!("[{}]", items.collect::<Vec<_>>().join(","))
+}
+
+impl Dump {
+    fn ranking(&self, kind: usize) -> Ranking<'_> {
+        let parts = self.loops.iter().enumerate().filter_map(|(index, part)| Some((index, part.as_ref().ok()?)));
+        let offenders =
+            parts.flat_map(|(index, part)| part.worst[kind].iter().map(move |offender| (Some(index), offender)));
+        let mut ranking: Vec<_> = offenders.collect();
+        ranking.sort_by_key(|(_, offender)| Reverse(offender.amount));
+        ranking.truncate(MOST_LISTED);
+        ranking
+    }
+
+    /// Returns it as a JSON object with four arrays.
+    ///
+    /// - `streams`, `mailboxes` and `handlers` have the worst first, each with `loop`, `handler`, `details`, and `bytes`
+    ///   or `messages`.
+    /// - `loops` has each loop's `problem` if it is stuck or silent. Otherwise it has `summary`, `tree`, `lag_seconds`,
+    ///   and from its [`Stats`] `turns`, `busy_seconds`, `idle_seconds`, `buffered_bytes`, `streams` and `messages`.
+    pub fn to_json(&self) -> String {
+        let mut json = String::from("{");
+        for (kind, (name, unit)) in KINDS.iter().enumerate() {
+            let entries = self.ranking(kind).into_iter().map(|(index, Offender { amount, handler, details })| {
+                let index = index.unwrap_or(0);
+                format!(
+                    r#"{{"loop":{index},"{unit}":{amount},"handler":{},"details":{}}}"#,
+                    quoted(handler),
+                    quoted(details)
+                )
+            });
+            json += &format!(r#""{name}":{},"#, array(entries));
         }
-    };
-    format!("the loop {status} and waits for {reasons}")
+        let loops = self.loops.iter().map(|part| match part {
+            Ok(part) => self.loop_json(part),
+            Err(problem) => format!(r#"{{"problem":{}}}"#, quoted(problem)),
+        });
+        json + &format!(r#""loops":{}}}"#, array(loops))
+    }
+
+    fn loop_json(&self, Part { summary, stats, tree, time, .. }: &Part) -> String {
+        let Stats { turns, bytes_buffered, streams, messages, .. } = stats;
+        let times = [time.saturating_duration_since(self.asked_at), stats.busy, stats.idle];
+        let [lag, busy, idle] = times.each_ref().map(Duration::as_secs_f64);
+        let times = format!(r#""lag_seconds":{lag},"busy_seconds":{busy},"idle_seconds":{idle}"#);
+        let counts =
+            format!(r#""turns":{turns},"buffered_bytes":{bytes_buffered},"streams":{streams},"messages":{messages}"#);
+        format!(r#"{{"summary":{},{times},{counts},"tree":{}}}"#, quoted(summary), quoted(tree))
+    }
 }
 
-fn indent(depth: usize) -> String {
-    "  ".repeat(depth.min(DEEPEST_INDENT))
-}
-
-fn write_handler(state: &State, key: Key, depth: usize, f: &mut Formatter<'_>) -> fmt::Result {
-    let Some(actor) = state.actors.table().get(key) else { return Ok(()) };
-    write!(f, "{}{} {}", indent(depth), HandlerId(key), actor.name)?;
-    match actor.stage {
-        Stage::Running => {}
-        Stage::AwaitingRestart => write!(f, ", waiting for its restart")?,
-        _ => write!(f, ", stopping")?,
-    }
-    match (actor.keeps_loop_alive, depth) {
-        (true, _) => write!(f, ", keeps the loop running")?,
-        (false, 0) => write!(f, ", in the background")?,
-        _ => {}
-    }
-    match actor.mailbox.depth() {
-        0 => writeln!(f)?,
-        depth => writeln!(f, ", messages waiting: {depth}")?,
-    }
-    let (owner, depth): (Index, _) = (key.index(), depth + 1);
-    write_list(depth, "listeners", state.listeners.describe(owner), f)?;
-    write_list(depth, "streams", state.streams.describe(Some(owner)), f)?;
-    write_list(depth, "timers", state.timers.describe(owner, state.driver.now()), f)?;
-    write_list(depth, "tasks", state.tasks.keys_of(owner).map(TaskId), f)?;
-    write_list(depth, "processes", state.processes.describe(owner), f)?;
-    write_list(depth, "watches", state.watches.keys_of(owner).map(WatchId), f)?;
-    write_list(depth, "signals", state.signals.watched_by(key), f)
-}
-
-fn write_list(
-    depth: usize,
-    kind: &str,
-    mut items: impl Iterator<Item: fmt::Display>,
-    f: &mut Formatter<'_>,
-) -> fmt::Result {
-    items.by_ref().take(MOST_SHOWN).try_for_each(|item| writeln!(f, "{}{item}", indent(depth)))?;
-    match items.count() {
-        0 => Ok(()),
-        rest => writeln!(f, "{}and {rest} more {kind}", indent(depth)),
+impl Display for Dump {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write_worst(|kind| self.ranking(kind), f)?;
+        self.loops.iter().enumerate().try_for_each(|(index, part)| match part {
+            Ok(Part { summary, tree, .. }) => write!(f, "loop {index}: {summary}\n{tree}"),
+            Err(problem) => writeln!(f, "loop {index}: {problem}"),
+        })
     }
 }

@@ -1,10 +1,16 @@
 //! What a loop can say about itself: counters, and a list of what it holds.
 
 mod dump;
+mod tree;
+mod worst;
+
+pub use dump::Dump;
+pub(crate) use dump::Part;
 
 use super::state::State;
 use crate::stream::CloseCounts;
-use std::fmt;
+use crate::sync::reply::Reply;
+use std::any::Any;
 use std::time::{Duration, Instant};
 
 /// A loop's counters, from [`Scope::stats`](crate::Scope::stats) or [`EventLoop::stats`](crate::EventLoop::stats).
@@ -117,6 +123,13 @@ impl State {
     }
 
     pub fn dump(&self) -> String {
-        fmt::from_fn(|f| dump::write(self, f)).to_string()
+        Part::of(self).to_string()
+    }
+
+    #[cold]
+    pub fn send_dump(&self, reply: Reply<Box<dyn Any + Send>>) {
+        if reply.is_wanted() {
+            reply.send(Box::new(Part::of(self)));
+        }
     }
 }

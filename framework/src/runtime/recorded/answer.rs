@@ -2,7 +2,7 @@
 
 use crate::base::endpoint::Endpoint;
 use crate::base::error::Error;
-use crate::base::id::{HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
+use crate::base::id::{FileId, HandlerId, ListenerId, ProcessId, StreamId, TaskId, TimerId, WatchId};
 use crate::base::table::Key;
 use crate::driver::Signal;
 use crate::driver::replay::format::push_value;
@@ -69,7 +69,7 @@ fn checksum(text: &impl ToString) -> u64 {
     crc32fast::hash(text.to_string().as_bytes()).into()
 }
 
-ids!(StreamId, ListenerId, TimerId, HandlerId, TaskId, ProcessId, WatchId);
+ids!(StreamId, ListenerId, TimerId, HandlerId, TaskId, ProcessId, WatchId, FileId);
 
 arguments! {
     u64 => |number| *number,
@@ -78,6 +78,8 @@ arguments! {
     Endpoint => checksum,
     SocketAddr => checksum,
     Signal => checksum,
+    [u8] => |data| crc32fast::hash(data).into(),
+    (u64, &[u8]) => |(offset, data)| offset.rotate_left(32) ^ data.number(),
 }
 
 answers! {
@@ -88,6 +90,7 @@ answers! {
     Duration => |_| Some(Duration::ZERO),
     String => |_| Some(String::new()),
     Stats => |_| Some(Stats::default()),
+    Vec<usize> => |_| Some(Vec::new()),
     SocketAddr => |_| None,
     Process => |_| None,
 }

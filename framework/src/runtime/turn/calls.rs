@@ -8,6 +8,7 @@ use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::Index;
 use crate::runtime::context::Scope;
 use crate::runtime::dyn_handler::{Call, DynHandler};
+use crate::sync::pulse::Site;
 use std::time::Instant;
 
 pub(super) trait Callback: FnOnce(&mut dyn DynHandler, Scope<'_, ()>) -> Result {}
@@ -24,19 +25,19 @@ impl Turn<'_> {
     /// Makes a callback whose error fails the handler.
     #[inline]
     pub(super) fn call(&mut self, handler: Index, call: Call<'_>) {
-        self.observe(handler, call.name(), Subject::Other(&call));
-        self.invoke_or_fail(handler, call.name(), call.stream(), |dyn_handler, scope| dyn_handler.call(scope, call));
+        self.observe(handler, call.site(), Subject::Other(&call));
+        self.invoke_or_fail(handler, call.site(), call.stream(), |dyn_handler, scope| dyn_handler.call(scope, call));
     }
 
     #[inline(always)]
     pub(super) fn invoke_or_fail(
         &mut self,
         handler: Index,
-        name: &str,
+        site: Site,
         stream: Option<StreamId>,
         callback: impl Callback,
     ) {
-        if let Err(error) = self.invoke(handler, name, stream, callback) {
+        if let Err(error) = self.invoke(handler, site, stream, callback) {
             self.fail(handler, error);
         }
     }
@@ -51,9 +52,11 @@ impl Turn<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn observe(&mut self, handler: Index, callback: &'static str, subject: Subject<'_>) {
+    pub(super) fn observe(&mut self, handler: Index, site: Site, subject: Subject<'_>) {
         if let Some(observer) = &mut self.runner.observer {
-            self.runner.has_replay_ended = !observer.begin(self.state.actors.name_at(handler), callback, subject);
+            let id = HandlerId(self.state.actors.key_at(handler));
+            self.runner.has_replay_ended =
+                !observer.begin(id, self.state.actors.name_at(handler), site.name(), subject);
         }
     }
 
@@ -67,15 +70,15 @@ impl Turn<'_> {
     pub(super) fn invoke(
         &mut self,
         handler: Index,
-        name: &str,
+        site: Site,
         stream: Option<StreamId>,
         callback: impl Callback,
     ) -> Result<(), Error> {
         if self.has_replay_ended() {
             return Ok(());
         }
-        let outcome = self.enter(handler, name, stream, callback);
-        self.take_outcome(handler, name, outcome)
+        let outcome = self.enter(handler, site, stream, callback);
+        self.take_outcome(handler, site, stream, outcome)
     }
 
     /// Like `invoke`, for a loop that is not `is_watched`.
@@ -83,43 +86,62 @@ impl Turn<'_> {
     pub(super) fn invoke_unwatched(
         &mut self,
         handler: Index,
-        name: &str,
+        site: Site,
         stream: Option<StreamId>,
         callback: impl Callback,
     ) -> Result<(), Error> {
         let outcome = {
-            let _span = tracing::enter_callback(self.state, handler, name, stream);
+            let _span = tracing::enter_callback(self.state, handler, site.name(), stream);
+            self.state.pulse.enter(handler, site);
             self.guard(handler, callback)
         };
-        self.take_outcome(handler, name, outcome)
+        self.state.pulse.leave();
+        self.take_outcome(handler, site, stream, outcome)
     }
 
     #[inline(always)]
-    fn take_outcome(&mut self, handler: Index, name: &str, outcome: Result<Result, Panic>) -> Result<(), Error> {
+    fn take_outcome(
+        &mut self,
+        handler: Index,
+        site: Site,
+        stream: Option<StreamId>,
+        outcome: Result<Result, Panic>,
+    ) -> Result<(), Error> {
         match outcome {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(error)) => Err(self.callback_error(handler, name, error)),
-            Err(panic) => {
-                self.on_panic(handler, name, panic);
-                Ok(())
-            }
+            Ok(Err(error)) => Err(self.callback_error(handler, site, error)),
+            Err(panic) => self.take_panic(handler, site, stream, panic),
         }
     }
 
     #[cold]
-    fn callback_error(&mut self, handler: Index, callback: &str, error: BoxError) -> Error {
-        Error::custom(format_args!("{}::{callback}", self.state.actors.name_at(handler)), error)
+    fn callback_error(&mut self, handler: Index, site: Site, error: BoxError) -> Error {
+        Error::custom(format_args!("{}::{}", self.state.actors.name_at(handler), site.name()), error)
+    }
+
+    /// Returns it as the callback's error, if it is to cost only the stream.
+    #[cold]
+    fn take_panic(&mut self, handler: Index, site: Site, stream: Option<StreamId>, panic: Panic) -> Result<(), Error> {
+        let Some(stream) = stream.filter(|_| self.state.actors.isolates_panics(handler)) else {
+            self.on_panic(handler, site.name(), panic);
+            return Ok(());
+        };
+        self.state.streams.writer().end_pacing(None);
+        let error = Error::panic(format_args!("{}::{}", self.state.actors.name_at(handler), site.name()), panic);
+        log::error!("{stream}: {error}");
+        // The error of these would fail the handler.
+        if matches!(site, Site::Close | Site::Error) { Ok(()) } else { Err(error) }
     }
 
     #[inline]
     pub(super) fn enter<T>(
         &mut self,
         handler: Index,
-        name: &str,
+        site: Site,
         stream: Option<StreamId>,
         code: impl FnOnce(&mut dyn DynHandler, Scope<'_, ()>) -> T,
     ) -> Result<T, Panic> {
-        self.timed(handler, name, stream, |turn| turn.guard(handler, code))
+        self.timed(handler, site, stream, |turn| turn.guard(handler, code))
     }
 
     #[inline(always)]
@@ -137,15 +159,17 @@ impl Turn<'_> {
     pub(super) fn timed<T>(
         &mut self,
         handler: Index,
-        callback: &str,
+        site: Site,
         stream: Option<StreamId>,
         code: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let _span = tracing::enter_callback(self.state, handler, callback, stream);
+        let _span = tracing::enter_callback(self.state, handler, site.name(), stream);
         let start = self.runner.slow_callback.map(|_| self.state.driver.now());
+        self.state.pulse.enter(handler, site);
         let result = code(self);
+        self.state.pulse.leave();
         if let Some(start) = start {
-            self.report_if_slow(handler, callback, start);
+            self.report_if_slow(handler, site.name(), start);
         }
         result
     }

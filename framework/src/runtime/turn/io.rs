@@ -17,6 +17,7 @@ use crate::source::quic::Arrival;
 use crate::stream::StreamEvent;
 use crate::stream::{Cause, Origin};
 use crate::stream::{Input, ReadEvent, Reader, Steady, Work};
+use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -200,6 +201,9 @@ impl Turn<'_> {
         if self.state.quic.has_output() {
             self.state.quic.flush(&mut self.state.streams);
         }
+        if self.state.jobs.has_due() {
+            self.state.jobs.start_due();
+        }
     }
 
     #[inline(always)]
@@ -223,7 +227,7 @@ impl Turn<'_> {
         let read = if self.runner.is_watched {
             self.read_watched(owner, stream, data)
         } else {
-            self.invoke_unwatched(owner, "on_read", Some(stream), |dyn_handler, scope| {
+            self.invoke_unwatched(owner, Site::Read, Some(stream), |dyn_handler, scope| {
                 dyn_handler.read(scope, stream, data)
             })
         };
@@ -235,8 +239,8 @@ impl Turn<'_> {
 
     #[inline(never)]
     fn read_watched(&mut self, owner: Index, stream: StreamId, data: &[u8]) -> Result<(), Error> {
-        self.observe(owner, "on_read", Subject::Input(stream, data));
-        self.invoke(owner, "on_read", Some(stream), |dyn_handler, scope| dyn_handler.read(scope, stream, data))
+        self.observe(owner, Site::Read, Subject::Input(stream, data));
+        self.invoke(owner, Site::Read, Some(stream), |dyn_handler, scope| dyn_handler.read(scope, stream, data))
     }
 
     #[cold]
@@ -280,10 +284,10 @@ impl Turn<'_> {
     fn deliver_datagram(&mut self, key: Key, from: SocketAddr, data: &[u8]) {
         let Some(owner) = self.state.streams.owner(key) else { return };
         let call = Call::Datagram(StreamId(key), from, data);
-        self.observe(owner, call.name(), Subject::Other(&call));
+        self.observe(owner, call.site(), Subject::Other(&call));
         let tracking = self.begin_as_source(key, data.len());
         let result =
-            self.invoke(owner, call.name(), Some(StreamId(key)), |dyn_handler, scope| dyn_handler.call(scope, call));
+            self.invoke(owner, call.site(), Some(StreamId(key)), |dyn_handler, scope| dyn_handler.call(scope, call));
         if let Err(error) = result {
             self.call(owner, Call::Error(ErrorOrigin::Stream(StreamId(key)), error));
         }
@@ -308,9 +312,9 @@ impl Turn<'_> {
             StreamEvent::Adopted => self.call_for_stream(key, Call::Adopt(stream)),
             StreamEvent::Connected => self.call_for_stream(key, Call::Connect(stream)),
             StreamEvent::Written => {
-                self.observe_for_stream(key, "on_write", Subject::Other(&stream));
+                self.observe_for_stream(key, Site::Write, Subject::Other(&stream));
                 let origin = Origin { stream: key, is_request: false };
-                self.invoke_for_stream(origin, "on_write", |dyn_handler, scope| dyn_handler.write(scope, stream));
+                self.invoke_for_stream(origin, Site::Write, |dyn_handler, scope| dyn_handler.write(scope, stream));
             }
             StreamEvent::Error(error) => {
                 if let Some(owner) = self.state.streams.owner(key) {
@@ -330,27 +334,27 @@ impl Turn<'_> {
     pub(super) fn call_for_stream(&mut self, stream: Key, call: Call<'_>) {
         let is_new = matches!(call, Call::Accept(..) | Call::Adopt(_));
         let origin = Origin { stream, is_request: matches!(call, Call::Eof(_)) };
-        self.observe_for_stream(stream, call.name(), Subject::Other(&call));
-        self.invoke_for_stream(origin, call.name(), |dyn_handler, scope| dyn_handler.call(scope, call));
+        self.observe_for_stream(stream, call.site(), Subject::Other(&call));
+        self.invoke_for_stream(origin, call.site(), |dyn_handler, scope| dyn_handler.call(scope, call));
         if is_new && self.state.shutdown != Shutdown::No {
             self.state.note_new_stream(stream);
         }
     }
 
     #[inline(always)]
-    fn observe_for_stream(&mut self, stream: Key, callback: &'static str, subject: Subject<'_>) {
+    fn observe_for_stream(&mut self, stream: Key, site: Site, subject: Subject<'_>) {
         if self.runner.observer.is_some()
             && let Some(owner) = self.state.streams.owner(stream)
         {
-            self.observe(owner, callback, subject);
+            self.observe(owner, site, subject);
         }
     }
 
     /// Makes a callback whose error costs only the stream.
     #[inline(always)]
-    fn invoke_for_stream(&mut self, origin: Origin, name: &str, callback: impl Callback) {
+    fn invoke_for_stream(&mut self, origin: Origin, site: Site, callback: impl Callback) {
         self.state.streams.writer().cause = Cause::Event(origin);
-        let result = self.invoke_owner(origin.stream, name, callback);
+        let result = self.invoke_owner(origin.stream, site, callback);
         self.state.streams.writer().cause = Cause::Other;
         if let Err(error) = result {
             self.cut_short(origin.stream, error);
@@ -358,9 +362,9 @@ impl Turn<'_> {
     }
 
     #[inline(always)]
-    fn invoke_owner(&mut self, stream: Key, name: &str, callback: impl Callback) -> Result<(), Error> {
+    fn invoke_owner(&mut self, stream: Key, site: Site, callback: impl Callback) -> Result<(), Error> {
         let Some(owner) = self.state.streams.owner(stream) else { return Ok(()) };
-        self.invoke(owner, name, Some(StreamId(stream)), callback)
+        self.invoke(owner, site, Some(StreamId(stream)), callback)
     }
 
     #[cold]

@@ -6,6 +6,7 @@ use super::{Turn, tracing};
 use crate::base::error::{Error, Panic, Result, drop_guarded};
 use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::{Index, Key, fit};
+use crate::sync::pulse::Site;
 
 use crate::mailbox::shared::{ChildExit, SystemMessage};
 use crate::runtime::actors::Stage;
@@ -121,6 +122,7 @@ impl Turn<'_> {
         if state.listeners.close_one_of(index)
             || state.processes.abandon_one_of(index)
             || state.watches.remove_one_of(index)
+            || state.close_one_file_of(index)
         {
             return;
         }
@@ -260,7 +262,7 @@ impl Turn<'_> {
             self.lifecycle_step();
         }
         self.state.actors.check_running(handler).inspect_err(|_| self.flush())?;
-        let lent = self.enter(index, "with", None, |dyn_handler, scope| {
+        let lent = self.enter(index, Site::With, None, |dyn_handler, scope| {
             dyn_handler.cell().downcast_mut::<HandlerCell<H, M>>().map(|cell| cell.lend(scope, code))
         });
         let result = match lent {

@@ -14,6 +14,7 @@ use crate::source::task::Output;
 use crate::stream::DetachedStream;
 use crate::stream::Pacing;
 use crate::stream::{Cause, Origin};
+use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::any::Any;
 use std::sync::Arc;
@@ -96,6 +97,7 @@ impl Turn<'_> {
                 Some(Notice::Shutdown) => state.shut_down(),
                 Some(Notice::ShutdownNow) => state.shut_down_now(),
                 Some(Notice::Lull(lull)) => state.on_lull(lull),
+                Some(Notice::Dump(reply)) => state.send_dump(reply),
                 Some(Notice::PeerFinished) => state.peers_running = state.peers_running.saturating_sub(1),
             }
         }
@@ -128,9 +130,9 @@ impl Turn<'_> {
 
     #[inline(always)]
     fn deliver_message(&mut self, handler: Index) {
-        self.observe(handler, "on_message", Subject::Other(&""));
+        self.observe(handler, Site::Message, Subject::Mail);
         self.state.streams.writer().cause = Cause::Mail;
-        self.invoke_or_fail(handler, "on_message", None, |dyn_handler, scope| dyn_handler.message(scope));
+        self.invoke_or_fail(handler, Site::Message, None, |dyn_handler, scope| dyn_handler.message(scope));
         self.state.streams.writer().cause = Cause::Other;
     }
 
@@ -195,7 +197,7 @@ impl Turn<'_> {
             SystemMessage::BufferPanic(panic) => self.on_panic(handler, "write_owned", panic),
             SystemMessage::Task(_) if self.has_replay_ended() => {}
             SystemMessage::Task(task) => {
-                match self.timed(handler, "future", None, |turn| catch(|| turn.state.tasks.poll(task))) {
+                match self.timed(handler, Site::Future, None, |turn| catch(|| turn.state.tasks.poll(task))) {
                     Ok(None) => {}
                     Ok(Some(Output::Last(message, claims))) => {
                         if let Some(message) = message {

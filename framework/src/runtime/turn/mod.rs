@@ -166,6 +166,7 @@ impl<'a> Turn<'a> {
     pub fn run(&mut self, reader: &mut Reader) -> Result<(), Error> {
         self.runner.is_in_run = true;
         let result = self.run_turns(reader);
+        self.state.pulse.end_turn();
         self.runner.is_in_run = false;
         result
     }
@@ -173,7 +174,9 @@ impl<'a> Turn<'a> {
     fn run_turns(&mut self, reader: &mut Reader) -> Result<(), Error> {
         while !self.state.is_finished() {
             let wait = self.prepare_to_sleep();
+            self.state.pulse.end_turn();
             self.wait(wait)?;
+            self.state.pulse.begin_turn(self.state.meter.turns);
             if self.state.shutdown != Shutdown::No {
                 self.begin_turn_of_shutdown();
             }

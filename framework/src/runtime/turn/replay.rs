@@ -96,6 +96,11 @@ impl Handlers<'_, '_> {
         Ok((result, difference))
     }
 
+    /// Whether a panic in this callback costs only its stream.
+    fn is_isolated(&self, visit: &Visit, key: Key) -> bool {
+        visit.callback.stream().is_some() && self.turn.state.actors.isolates_panics(key.index())
+    }
+
     fn restore(&mut self, key: Key, saved: &[u8], event: &Event) -> Result<(), Error> {
         self.turn.state.tape.begin_replay(Vec::new(), false, false)?;
         let place = format!("{}::restore_checkpoint", event.handler);
@@ -164,13 +169,19 @@ impl Stage for Handlers<'_, '_> {
         if let Some(difference) = difference.or_else(other_end) {
             return Err(failure_at(ErrorKind::ReplayDiffers, "differs", event, difference));
         }
-        Ok(failure.filter(|_| outcome == Outcome::Panicked || visit.callback.can_fail_handler()))
+        let ends_handler = if outcome == Outcome::Panicked {
+            !self.is_isolated(visit, key)
+        } else {
+            visit.callback.can_fail_handler()
+        };
+        Ok(failure.filter(|_| ends_handler))
     }
 
     fn finish(&mut self, visit: &Visit) {
         self.turn.state.tape.after_visit(visit);
         let Some(&Instance { key, .. }) = self.instances.get(&visit.handler) else { return };
-        let has_ended = matches!(visit.callback, Callback::Stop) || matches!(visit.end, Some((_, Outcome::Panicked)));
+        let has_panicked = matches!(visit.end, Some((_, Outcome::Panicked)));
+        let has_ended = matches!(visit.callback, Callback::Stop) || has_panicked && !self.is_isolated(visit, key);
         // After its restart, the same instance is restored.
         let is_supervised = self.turn.state.actors.table().get(key).is_some_and(|actor| actor.supervision.is_some());
         if has_ended && !is_supervised {

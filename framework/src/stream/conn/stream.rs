@@ -144,6 +144,10 @@ impl Stream {
         if self.kind.carries_bytes() || self.state.has(Flags::FULL) { self.queued() } else { 0 }
     }
 
+    pub fn layer_names(&self) -> Vec<&'static str> {
+        self.codec.layers().map(|layers| layers.names()).unwrap_or_default()
+    }
+
     /// What it holds besides its queue.
     pub fn input_held(&self) -> usize {
         let claims = self.rare.iter().flat_map(|rare| rare.layer_memory.iter().chain(&rare.program_memory));
@@ -236,6 +240,9 @@ impl Display for Stream {
         if let Some(peer) = self.kind.peer() {
             write!(f, " with {peer}")?;
         }
+        for layer in self.layer_names() {
+            write!(f, ", {layer}")?;
+        }
         let states = [
             (self.kind.is_connecting(), "connecting"),
             (self.awaits_handshake(), "in a handshake"),
@@ -253,6 +260,9 @@ impl Display for Stream {
         }
         if self.queued() > 0 {
             write!(f, ", bytes queued: {}", self.queued())?;
+        }
+        if self.input_held() > 0 {
+            write!(f, ", bytes held: {}", self.input_held())?;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::sync::remote::{Notice, Remote};
 pub(crate) use extensions::Extensions;
 use extensions::Tied;
 use std::collections::VecDeque;
-use std::fmt::{self, Display};
+
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -215,9 +215,8 @@ impl Streams {
         self.table.values().map(Stream::backlog).sum()
     }
 
-    pub fn describe(&self, owner: Owner) -> impl Iterator<Item: Display> {
-        let streams = self.table.entries_of(owner);
-        streams.map(|(key, stream)| fmt::from_fn(move |f| write!(f, "{}, {stream}", StreamId(key))))
+    pub fn entries_of(&self, owner: Owner) -> impl Iterator<Item = (Key, &Stream)> {
+        self.table.entries_of(owner)
     }
 }
 

@@ -61,11 +61,16 @@ impl Streams {
     }
 
     /// Accepts a connection that is not to stay on this loop.
-    pub fn accept_detached(&self, listener: Key, settings: &Arc<Settings>) -> io::Result<Box<DetachedStream>> {
+    pub fn accept_detached(
+        &self,
+        listener: Key,
+        id: ListenerId,
+        settings: &Arc<Settings>,
+    ) -> io::Result<Box<DetachedStream>> {
         let peer = self.accept_socket(listener, settings)?;
         let socket =
             self.shared.driver.detach(self.next_token()).inspect_err(|_| settings.leave_address_limit(peer))?;
-        Ok(DetachedStream::new(socket, settings.clone(), peer, Vec::new(), Some(ListenerId(listener))))
+        Ok(DetachedStream::new(socket, settings.clone(), peer, Vec::new(), Some(id)))
     }
 
     pub fn attach(&mut self, owner: Index, detached: &mut DetachedStream) -> Option<Key> {

@@ -40,7 +40,7 @@ impl World {
         if let Ok(connection) = self.connection(id) {
             connection.last_arrival = arrival;
         }
-        self.queue.add(arrival, SimEvent::Arrival(Packet { from, to, sender: id, segment }));
+        self.queue.add(arrival, SimEvent::Arrival(Packet { from, to, sender: id, segment, sent: self.now() }));
     }
 
     pub(in crate::driver::sim) fn send_syn(&mut self, id: SocketId) {
@@ -161,7 +161,12 @@ impl World {
                     self.refuse(&packet, id);
                 }
             }
-            Segment::To(id, content) => self.on_content(id, packet.sender, content),
+            Segment::To(id, content) => {
+                if let Content::Data(bytes) = &content {
+                    self.record_packet(packet.from, packet.sent, packet.to, bytes);
+                }
+                self.on_content(id, packet.sender, content);
+            }
         }
     }
 
@@ -171,7 +176,10 @@ impl World {
         let earliest = self.queue.last_arrival_from(sender).unwrap_or(self.now());
         let arrival = self.arrival_time(packet.to, packet.from, 0).max(earliest);
         let segment = Segment::To(packet.sender, Content::Reset);
-        self.queue.add(arrival, SimEvent::Arrival(Packet { from: packet.to, to: packet.from, sender, segment }));
+        self.queue.add(
+            arrival,
+            SimEvent::Arrival(Packet { from: packet.to, to: packet.from, sender, segment, sent: self.now() }),
+        );
     }
 
     fn on_syn(&mut self, packet: Packet, from: SocketAddr, to: SocketAddr, window: usize) {

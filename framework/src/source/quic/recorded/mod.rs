@@ -130,7 +130,7 @@ impl QuicSource {
 
     fn begin(&mut self) {
         if let Some(journal) = self.journal.take() {
-            let inbox = Inbox::new(journal.inner.waker(), false);
+            let inbox = Inbox::new(journal.inner.waker(), false, Default::default());
             let playback = Playback::default();
             self.recorded = Some(Box::new(Recorded { journal, inbox, has_timers_to_check: false, playback }));
         }

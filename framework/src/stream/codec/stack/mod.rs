@@ -80,6 +80,11 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
+    /// From the socket up.
+    pub fn names(&self) -> Vec<&'static str> {
+        self.slots.iter().map(Slot::name).collect()
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len()
     }

@@ -1,0 +1,109 @@
+//! `Disk` on the operating system.
+
+use super::replace::{Replacement, sync_folder};
+use crate::driver::disk::{Access, Disk, DiskFile, MOST_NAMES, Metadata, Replace};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::{self, Path, PathBuf};
+use std::time::SystemTime;
+
+/// A read allocates no more than this until the file proves to have it.
+const READ_STEP: usize = 1024 * 1024;
+
+pub(super) struct OsDisk;
+
+impl Disk for OsDisk {
+    fn absolute(&self, path: &Path) -> PathBuf {
+        path::absolute(path).unwrap_or_else(|_| path.into())
+    }
+
+    fn begin_replacing(&self, path: PathBuf) -> Replace {
+        let replacement = Replacement::new(path);
+        Box::new(move |data| replacement.write(data))
+    }
+
+    fn read(&self, path: &Path, most: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
+        let writes = access.writes();
+        let mut options = File::options();
+        options.read(true).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
+        Ok(Box::new(options.open(path)?))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        if path.symlink_metadata()?.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+        fs::create_dir_all(path)?;
+        path.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<OsString>> {
+        path.read_dir()?.take(MOST_NAMES + 1).map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let found = path.metadata()?;
+        Ok(Metadata {
+            len: found.len(),
+            is_folder: found.is_dir(),
+            modified: found.modified()?.max(SystemTime::UNIX_EPOCH),
+        })
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        if path.metadata()?.is_dir() { sync_folder(path) } else { Err(ErrorKind::NotADirectory.into()) }
+    }
+}
+
+#[cfg(unix)]
+fn read_some(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
+    std::os::unix::fs::FileExt::read_at(file, into, offset)
+}
+
+#[cfg(windows)]
+fn read_some(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
+    std::os::windows::fs::FileExt::seek_read(file, into, offset)
+}
+
+impl DiskFile for File {
+    fn read_at(&mut self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let mut filled = 0;
+        while filled < len {
+            bytes.resize(len.min(filled + READ_STEP), 0);
+            let read = || read_some(self, &mut bytes[filled..], offset.saturating_add(filled as u64));
+            match crate::driver::retry::until_uninterrupted(read)? {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        bytes.truncate(filled);
+        bytes.shrink_to_fit();
+        Ok(bytes)
+    }
+
+    fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
+        self.seek(offset.map_or(SeekFrom::End(0), SeekFrom::Start))?;
+        self.write_all(data)
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

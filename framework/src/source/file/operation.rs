@@ -1,0 +1,195 @@
+//! What a job does to a file or a folder.
+
+use crate::base::error::Error;
+use crate::base::lock::lock;
+use crate::driver::disk::{Access, Disk, DiskFile, Findings, Found, MOST_NAMES};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+/// On an open file.
+pub(crate) enum Operation {
+    Open(Access),
+    Read {
+        offset: u64,
+        len: usize,
+    },
+    /// Without an offset, at the end.
+    Write {
+        offset: Option<u64>,
+        data: Vec<u8>,
+    },
+    Truncate(u64),
+    Sync,
+    Close,
+}
+
+impl Operation {
+    pub fn changes_file(&self) -> bool {
+        matches!(self, Self::Write { .. } | Self::Truncate(_))
+    }
+
+    pub fn is_append(&self) -> bool {
+        matches!(self, Self::Write { offset: None, .. })
+    }
+}
+
+/// The side of an open file that jobs have.
+pub(super) struct Opened {
+    disk: Arc<dyn Disk>,
+    /// As the handler has named it.
+    shown: PathBuf,
+    path: PathBuf,
+    file: Option<Box<dyn DiskFile>>,
+    /// Nothing is known of the file after it, so every later operation gets it too.
+    failure: Option<Error>,
+    /// Without that, its failure is no loss.
+    has_been_changed: bool,
+    /// The file may be new, so its first sync is for its name too.
+    must_sync_name: bool,
+}
+
+pub(super) type SharedFile = Arc<Mutex<Opened>>;
+
+impl Opened {
+    pub fn new(disk: Arc<dyn Disk>, shown: &Path, path: PathBuf) -> SharedFile {
+        let shown = shown.into();
+        Arc::new(Mutex::new(Self {
+            disk,
+            shown,
+            path,
+            file: None,
+            failure: None,
+            has_been_changed: false,
+            must_sync_name: false,
+        }))
+    }
+
+    fn explain(&self, verb: &str, error: io::Error) -> Error {
+        Error::io(format_args!("cannot {verb} {:?}", self.shown), error)
+    }
+
+    /// Runs a step whose failure ends the use of the file.
+    fn change(&mut self, verb: &str, step: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<Found, Error> {
+        if self.failure.is_none()
+            && let Err(error) = step(self)
+        {
+            self.failure = Some(self.explain(verb, error));
+        }
+        self.failure.clone().map_or(Ok(Found::Nothing), Err)
+    }
+
+    fn file(&mut self) -> io::Result<&mut Box<dyn DiskFile>> {
+        self.file.as_mut().ok_or_else(|| io::Error::other("it is not open"))
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file()?.sync()?;
+        match self.path.parent().filter(|_| std::mem::take(&mut self.must_sync_name)) {
+            Some(folder) => self.disk.sync_folder(folder),
+            None => Ok(()),
+        }
+    }
+
+    fn run(&mut self, operation: &Operation) -> Result<Found, Error> {
+        self.has_been_changed |= operation.changes_file();
+        match *operation {
+            Operation::Open(access) => self.change("open", |this| {
+                this.must_sync_name = access.writes();
+                this.disk.open(&this.path, access).map(|file| this.file = Some(file))
+            }),
+            Operation::Write { offset, ref data } => self.change("write", |this| this.file()?.write(offset, data)),
+            Operation::Truncate(len) => self.change("truncate", |this| this.file()?.truncate(len)),
+            Operation::Sync => self.change("sync", Self::sync),
+            Operation::Read { offset, len } => self.failure.clone().map_or(Ok(()), Err).and_then(|()| {
+                let read = self.file().and_then(|file| file.read_at(offset, len));
+                read.map(Found::Bytes).map_err(|error| self.explain("read", error))
+            }),
+            Operation::Close => {
+                self.file = None;
+                self.failure.clone().filter(|_| self.has_been_changed).map_or(Ok(Found::Nothing), Err)
+            }
+        }
+    }
+}
+
+/// The operations of one job. If that never runs, the file fails, so that no later sync succeeds.
+pub(super) struct Operations {
+    pub file: SharedFile,
+    pub list: Vec<Operation>,
+}
+
+impl Operations {
+    pub fn run(mut self) -> Findings {
+        let list = std::mem::take(&mut self.list);
+        let mut file = lock(&self.file);
+        let mut findings = Vec::with_capacity(list.len());
+        // Syncs with only appends between them are made once, at the last.
+        for group in
+            list.chunk_by(|one, next| [one, next].iter().all(|it| it.is_append() || matches!(it, Operation::Sync)))
+        {
+            let start = findings.len();
+            let last_sync = group.iter().rposition(|operation| matches!(operation, Operation::Sync));
+            for (place, operation) in group.iter().enumerate() {
+                let is_put_off = matches!(operation, Operation::Sync) && Some(place) < last_sync;
+                findings.push(if is_put_off { Ok(Found::Nothing) } else { file.run(operation) });
+            }
+            if let Some(last) = last_sync
+                && let Err(error) = &findings[start + last]
+            {
+                let error = error.clone();
+                findings[start..start + last].fill_with(|| Err(error.clone()));
+            }
+        }
+        findings
+    }
+}
+
+impl Drop for Operations {
+    fn drop(&mut self) {
+        // A job that is running has the lock, and then the loop itself is ending.
+        if !self.list.is_empty()
+            && let Ok(mut file) = self.file.try_lock()
+        {
+            let _ = file.change("use", |_| Err(io::Error::other("no thread could run its operations")));
+        }
+    }
+}
+
+/// On a path.
+pub(crate) enum PathOperation {
+    Rename { to: PathBuf },
+    Remove,
+    CreateFolder,
+    List,
+    Metadata,
+    SyncFolder,
+}
+
+impl PathOperation {
+    pub fn changes_names(&self) -> bool {
+        matches!(self, Self::Rename { .. } | Self::Remove | Self::CreateFolder)
+    }
+
+    pub fn run(self, disk: &dyn Disk, path: &Path) -> Result<Found, (&'static str, io::Error)> {
+        let nothing = |()| Found::Nothing;
+        let (verb, found) = match self {
+            Self::Rename { to } => ("rename", disk.rename(path, &to).map(nothing)),
+            Self::Remove => ("remove", disk.remove(path).map(nothing)),
+            Self::CreateFolder => ("create the folder", disk.create_folder(path).map(nothing)),
+            Self::List => ("list", list(disk, path)),
+            Self::Metadata => ("look up", disk.metadata(path).map(Found::Metadata)),
+            Self::SyncFolder => ("sync the folder", disk.sync_folder(path).map(nothing)),
+        };
+        found.map_err(|error| (verb, error))
+    }
+}
+
+fn list(disk: &dyn Disk, path: &Path) -> io::Result<Found> {
+    let mut names = disk.list(path)?;
+    if names.len() > MOST_NAMES {
+        return Err(io::Error::other(format!("it has over {MOST_NAMES} names")));
+    }
+    names.sort_unstable();
+    Ok(Found::Names(names))
+}

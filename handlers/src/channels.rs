@@ -1,0 +1,244 @@
+use crate::Broadcast;
+use crate::lock::lock;
+use maypole::{
+    Address, Context, Drained, Error, ErrorKind, Group, Handler, MemoryCharge, Reply, Result, Scope, StreamId,
+};
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// With this much waiting for slow members on one loop, messages wait no longer.
+const MOST_HELD: usize = 4 << 20;
+/// About what a message takes besides its data.
+const MESSAGE_MEMORY: usize = 256;
+
+/// Named [`Broadcast`]s that span the loops of a group. Clones share the channels.
+///
+/// All members of a channel get its messages in one order, on whichever loop they are. A message crosses to each loop
+/// once, with no copy, and layers such as WebSocket's encode it once there.
+///
+/// ```no_run
+/// use maypole::{Context, Group, Handler, ListenerId, Result, StreamId};
+/// use maypole_handlers::{Broadcast, Channels};
+///
+/// struct Relay(Channels);
+///
+/// impl Handler for Relay {
+///     fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
+///         self.0.join(cx, "all", stream);
+///         Ok(())
+///     }
+///
+///     fn on_read(&mut self, cx: &mut Context, _: StreamId, data: &[u8]) -> Result {
+///         // A stream with many tasks is paused, so this paces the sender.
+///         let published = self.0.publish("all", data);
+///         cx.spawn_future(async { _ = published.await });
+///         Ok(())
+///     }
+/// }
+///
+/// # fn main() -> Result {
+/// let mut group = Group::new(4)?;
+/// let channels = Channels::new(&mut group, Broadcast::new());
+/// let relays = group.each(move |_, event_loop| event_loop.spawn(Relay(channels.clone())));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Channels(Arc<Shared>);
+
+struct Shared {
+    /// By loop.
+    relays: Vec<(Address<Event>, Arc<Mutex<Members>>)>,
+    /// How many messages there have been. Its lock puts them in one order.
+    published: Mutex<u64>,
+}
+
+/// Those on one loop, which alone takes the lock.
+struct Members {
+    settings: Broadcast,
+    channels: BTreeMap<String, Broadcast>,
+    /// With this many channels it forgets those whose members have all closed.
+    sweep_at: usize,
+}
+
+struct Message {
+    number: u64,
+    channel: String,
+    data: Box<[u8]>,
+}
+
+impl Message {
+    fn size(&self) -> usize {
+        MESSAGE_MEMORY + self.channel.len() + self.data.len()
+    }
+}
+
+enum Event {
+    Publish(Arc<Message>, Reply<()>),
+    Drained(String),
+}
+
+impl Channels {
+    /// Spawns a background handler on each loop of `group`. Each channel has the policy and limits of `settings`, which
+    /// has no members.
+    pub fn new(group: &mut Group, settings: Broadcast) -> Self {
+        let relays = group.each(move |_, event_loop| {
+            let members =
+                Arc::new(Mutex::new(Members { settings: settings.clone(), channels: BTreeMap::new(), sweep_at: 0 }));
+            let relay = Relay { members: members.clone(), last: 0, waiting: BTreeMap::new(), held: 0 };
+            (event_loop.spawn(relay).address(), members)
+        });
+        Self(Arc::new(Shared { relays, published: Mutex::new(0) }))
+    }
+
+    fn members(&self, cx: &Scope) -> MutexGuard<'_, Members> {
+        lock(&self.0.relays[cx.loop_index()].1)
+    }
+
+    /// Adds `stream` to a channel, as [`Broadcast::join`] does. `cx` must be on a loop of the group.
+    pub fn join(&self, cx: &mut Scope, channel: &str, stream: StreamId) -> bool {
+        let Members { settings, channels, sweep_at } = &mut *self.members(cx);
+        if channels.len() >= *sweep_at {
+            channels.retain(|_, channel| channel.members().iter().any(|&member| cx.is_open(member)));
+            *sweep_at = 2 * channels.len();
+        }
+        channels.entry(channel.into()).or_insert_with(|| settings.clone()).join(cx, stream)
+    }
+
+    /// Removes `stream` from a channel. Returns `false` if it was not a member. A stream that closes need not leave.
+    pub fn leave(&self, cx: &Scope, channel: &str, stream: StreamId) -> bool {
+        self.members(cx).channels.get_mut(channel).is_some_and(|channel| channel.leave(stream))
+    }
+
+    /// Sends `data` to all members of a channel, from any thread.
+    ///
+    /// The message is on its way at once. The future ends when every loop has written it, which waits for slow members
+    /// under [`SlowMember::Pace`](crate::SlowMember::Pace), so await it before you publish more. It fails if a loop's
+    /// mailbox was full. That loop then closes all its members with the next message, so that none sees a gap.
+    pub fn publish(&self, channel: &str, data: &[u8]) -> impl Future<Output = Result<(), Error>> + use<> {
+        let mut published = lock(&self.0.published);
+        *published += 1;
+        let message = Arc::new(Message { number: *published, channel: channel.into(), data: data.into() });
+        let send = |(relay, _): &(Address<Event>, _)| relay.request(|reply| Event::Publish(message.clone(), reply));
+        let responses: Vec<_> = self.0.relays.iter().map(send).collect();
+        async {
+            for response in responses {
+                match response.await {
+                    // That loop has finished, and has no members.
+                    Err(error) if matches!(error.kind(), ErrorKind::Gone | ErrorKind::ReplyDropped) => {}
+                    result => result?,
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+impl fmt::Debug for Channels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Channels").field("loops", &self.0.relays.len()).finish_non_exhaustive()
+    }
+}
+
+type Queue = VecDeque<(Arc<Message>, Reply<()>, MemoryCharge)>;
+
+/// Writes the messages to the members on its loop.
+struct Relay {
+    members: Arc<Mutex<Members>>,
+    /// The number of the latest message.
+    last: u64,
+    /// For each channel whose members are behind.
+    waiting: BTreeMap<String, Queue>,
+    /// The size of all those.
+    held: usize,
+}
+
+impl Relay {
+    /// Returns what to wait for if members are behind.
+    fn write(&self, cx: &mut Scope, message: &Message, reply: Reply<()>) -> Option<Drained> {
+        let members = lock(&self.members);
+        let drained =
+            members.channels.get(&message.channel).and_then(|channel| cx.pace(|cx| channel.send(cx, &message.data)));
+        reply.send(());
+        drained
+    }
+
+    fn publish(&mut self, cx: &mut Context<Event>, message: Arc<Message>, reply: Reply<()>) {
+        let Some(waiting) = self.waiting.get_mut(&message.channel) else {
+            if let Some(drained) = self.write(cx, &message, reply).filter(|_| !cx.is_shutting_down()) {
+                self.wait(cx, message.channel.clone(), drained, VecDeque::new());
+            }
+            return;
+        };
+        self.held += message.size();
+        waiting.push_back((message.clone(), reply, cx.charge_memory(message.size())));
+        if self.held > MOST_HELD
+            && let Some((oldest, reply, _)) = waiting.pop_front()
+        {
+            self.held -= oldest.size();
+            self.write(cx, &oldest, reply);
+        }
+    }
+
+    fn wait(&mut self, cx: &mut Context<Event>, channel: String, drained: Drained, rest: Queue) {
+        self.waiting.insert(channel.clone(), rest);
+        cx.spawn_future(async {
+            drained.await;
+            Event::Drained(channel)
+        });
+    }
+
+    /// With `is_paced`, it stops when members are behind again.
+    fn resume(&mut self, cx: &mut Context<Event>, channel: String, is_paced: bool) {
+        let mut waiting = self.waiting.remove(&channel).unwrap_or_default();
+        while let Some((message, reply, _)) = waiting.pop_front() {
+            self.held -= message.size();
+            if let Some(drained) = self.write(cx, &message, reply).filter(|_| is_paced) {
+                return self.wait(cx, channel, drained, waiting);
+            }
+        }
+    }
+
+    fn close_all(&mut self, cx: &mut Scope) {
+        for channel in std::mem::take(&mut lock(&self.members).channels).values() {
+            for &member in channel.members() {
+                cx.close_with_error(
+                    member,
+                    Error::new(ErrorKind::Overflow, "its loop has missed messages of its channels"),
+                );
+            }
+        }
+    }
+}
+
+impl Handler<Event> for Relay {
+    fn on_start(&mut self, cx: &mut Context<Event>) -> Result {
+        cx.run_in_background();
+        Ok(())
+    }
+
+    fn on_message(&mut self, cx: &mut Context<Event>, event: Event) -> Result {
+        match event {
+            Event::Publish(message, reply) => {
+                if std::mem::replace(&mut self.last, message.number) + 1 != message.number {
+                    self.close_all(cx);
+                }
+                self.publish(cx, message, reply);
+            }
+            Event::Drained(channel) => self.resume(cx, channel, true),
+        }
+        Ok(())
+    }
+
+    // The members are about to be closed, so they get what is waiting for them first.
+    fn on_shutdown(&mut self, cx: &mut Context<Event>) -> Result {
+        while let Some(channel) = self.waiting.keys().next() {
+            self.resume(cx, channel.clone(), false);
+        }
+        Ok(())
+    }
+
+    fn message_size(&self) -> Option<fn(&Event) -> usize> {
+        Some(|event| if let Event::Publish(message, _) = event { message.size() } else { 0 })
+    }
+}

@@ -1,0 +1,101 @@
+//! hyper's side of one connection.
+
+use super::Body;
+use crate::hyper::tasks::Tasks;
+use futures_util::FutureExt;
+use futures_util::io::{AsyncBufRead, AsyncWrite};
+use hyper::client::conn::{http1, http2};
+use hyper::rt::{Read, ReadBufCursor, Write};
+use maypole::{AsyncStream, Error, ErrorKind};
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use tokio::sync::oneshot;
+
+/// What hyper may buffer in each direction, and so the longest head of a response.
+const BUFFER: usize = 64 * 1024;
+/// What a server of HTTP/2 may send for one response before that is read.
+const STREAM_WINDOW: u32 = 256 * 1024;
+/// For all of them. Some that nobody reads do not stop the others.
+const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
+
+pub(super) enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
+impl Sender {
+    pub fn is_closed(&self) -> bool {
+        match self {
+            Self::Http1(sender) => sender.is_closed(),
+            Self::Http2(sender) => sender.is_closed(),
+        }
+    }
+}
+
+pub(super) type Opened = oneshot::Sender<Result<Sender, Error>>;
+
+/// Runs until the connection ends. Its requests are told of its errors.
+pub(super) async fn run(stream: AsyncStream, is_http2: bool, opened: Opened) {
+    let io = Io(stream);
+    let failed = |error| Err(Error::new(ErrorKind::Protocol, "HTTP").caused_by(error));
+    if !is_http2 {
+        return match http1::Builder::new().max_buf_size(BUFFER).handshake(io).await {
+            Ok((sender, connection)) => {
+                let _ = opened.send(Ok(Sender::Http1(sender)));
+                let _ = connection.await;
+            }
+            Err(error) => _ = opened.send(failed(error)),
+        };
+    }
+    let mut tasks = Tasks::default();
+    let mut builder = http2::Builder::new(tasks.spawner());
+    builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+    builder.max_header_list_size(BUFFER as u32).max_send_buf_size(BUFFER);
+    let connection = async {
+        match builder.handshake(io).await {
+            Ok((sender, connection)) => {
+                let _ = opened.send(Ok(Sender::Http2(sender)));
+                let _ = connection.await;
+            }
+            Err(error) => _ = opened.send(failed(error)),
+        }
+    };
+    let mut connection = pin!(connection.fuse());
+    let mut has_ended = false;
+    poll_fn(|cx| {
+        has_ended |= connection.poll_unpin(cx).is_ready();
+        ready!(tasks.poll(cx));
+        if has_ended { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+}
+
+struct Io(AsyncStream);
+
+impl Read for Io {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, mut into: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+        let input = ready!(Pin::new(&mut self.0).poll_fill_buf(cx))?;
+        let count = input.len().min(into.remaining());
+        into.put_slice(&input[..count]);
+        Pin::new(&mut self.0).consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Write for Io {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, data)
+    }
+
+    // The loop sends it at the end of the turn.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    // The stream closes when it is dropped.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,126 @@
+//! Which connection a request gets, and when.
+
+use super::connection::Sender;
+use super::origin::Origin;
+use super::pool::{Event, PoolMessage};
+use super::pool_stopped;
+use maypole::{Address, Clock, Error};
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, oneshot};
+
+/// Over all servers.
+const MOST_KEPT: usize = 256;
+
+/// A connection of HTTP/1.1 that is not in use, or one of HTTP/2.
+struct Kept {
+    origin: Origin,
+    sender: Sender,
+    used_at: Instant,
+}
+
+/// What the requests for one server wait for. It lasts as long as they do.
+#[derive(Clone)]
+struct Gate {
+    connections: Arc<Semaphore>,
+    /// Whether the server is known not to speak HTTP/2. Until then, requests connect one at a time.
+    is_http1: Arc<Mutex<bool>>,
+}
+
+pub(super) struct Lease {
+    pub sender: Sender,
+    pub is_reused: bool,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Connections {
+    pub clock: Clock,
+    pool: Address<PoolMessage>,
+    most_per_server: usize,
+    /// The one that was used last is at the back.
+    kept: RefCell<VecDeque<Kept>>,
+    gates: RefCell<HashMap<Origin, Gate>>,
+}
+
+impl Connections {
+    pub fn new(clock: Clock, pool: Address<PoolMessage>, most_per_server: usize) -> Self {
+        Self { clock, pool, most_per_server, kept: RefCell::default(), gates: RefCell::default() }
+    }
+
+    pub async fn lease(&self, origin: &Origin, may_be_http2: bool) -> Result<Lease, Error> {
+        let gate = self.gate(origin);
+        let permit = gate.connections.acquire_owned().await.ok();
+        let lease = |sender, is_reused| {
+            let _permit = permit.filter(|_| matches!(sender, Sender::Http1(_)));
+            Ok(Lease { sender, is_reused, _permit })
+        };
+        let first = if may_be_http2 { Some(gate.is_http1.lock().await).filter(|is_http1| !**is_http1) } else { None };
+        let (sender, is_reused) = match self.take_kept(origin) {
+            Some(sender) => (sender, true),
+            None => (self.connect(origin).await?, false),
+        };
+        match (&sender, first) {
+            (Sender::Http2(shared), _) => self.keep(origin, Sender::Http2(shared.clone())),
+            (Sender::Http1(_), Some(mut is_http1)) => *is_http1 = true,
+            (Sender::Http1(_), None) => {}
+        }
+        lease(sender, is_reused)
+    }
+
+    fn gate(&self, origin: &Origin) -> Gate {
+        let new = || Gate { connections: Arc::new(Semaphore::new(self.most_per_server)), is_http1: Arc::default() };
+        self.gates.borrow_mut().entry(origin.clone()).or_insert_with(new).clone()
+    }
+
+    async fn connect(&self, origin: &Origin) -> Result<Sender, Error> {
+        let (opened, sender) = oneshot::channel();
+        self.pool.send(PoolMessage(Event::Connect(origin.clone(), opened)))?;
+        sender.await.map_err(|_| pool_stopped())?
+    }
+
+    fn take_kept(&self, origin: &Origin) -> Option<Sender> {
+        let mut kept = self.kept.borrow_mut();
+        let place = kept.iter().rposition(|kept| kept.origin == *origin && !kept.sender.is_closed())?;
+        kept.remove(place).map(|kept| kept.sender)
+    }
+
+    /// Follows the whole response. A connection of HTTP/1.1 whose lease is just dropped closes.
+    pub async fn give_back(&self, origin: &Origin, mut lease: Lease) {
+        if let Sender::Http1(sender) = &mut lease.sender
+            && sender.ready().await.is_ok()
+        {
+            self.keep(origin, lease.sender);
+        }
+    }
+
+    /// Gives no further request a connection of HTTP/2 that has failed one by its silence or its end.
+    pub fn distrust(&self, origin: &Origin) {
+        self.kept.borrow_mut().retain(|kept| kept.origin != *origin || matches!(kept.sender, Sender::Http1(_)));
+    }
+
+    fn keep(&self, origin: &Origin, sender: Sender) {
+        let mut kept = self.kept.borrow_mut();
+        if kept.len() == MOST_KEPT {
+            kept.pop_front();
+        }
+        kept.push_back(Kept { origin: origin.clone(), sender, used_at: self.clock.now() });
+    }
+
+    /// Closes the connections that no request has begun on for `idle_time`. Returns whether any are left.
+    pub fn close_idle(&self, idle_time: Duration) -> bool {
+        let now = self.clock.now();
+        let mut kept = self.kept.borrow_mut();
+        kept.retain(|kept| now - kept.used_at < idle_time && !kept.sender.is_closed());
+        !kept.is_empty()
+    }
+
+    /// Follows each request.
+    pub fn forget_servers(&self) {
+        let mut gates = self.gates.borrow_mut();
+        if gates.len() > MOST_KEPT {
+            gates.retain(|_, gate| Arc::strong_count(&gate.connections) > 1);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! One request, from its wait for a connection to the end of its response.
+
+use super::body::{Body, Piece};
+use super::connection::Sender;
+use super::connections::{Connections, Lease};
+use super::origin::Origin;
+use super::pool::Limits;
+use futures_util::future::{Either, select};
+use hyper::body::{Body as _, Bytes, Incoming};
+use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue};
+use hyper::{Method, Request, Response, Uri, Version};
+use maypole::{Error, ErrorKind, MemoryCharge};
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::{io, iter, mem};
+use tokio::sync::{mpsc, oneshot};
+
+/// How often one request is sent at most.
+const MOST_TRIES: usize = 3;
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(super) enum Answer {
+    Whole(Reply<Response<Bytes>>),
+    Streamed(Reply<Response<Body>>),
+}
+
+pub(super) struct Order {
+    origin: Origin,
+    request: Request<Body>,
+    answer: Answer,
+}
+
+impl Order {
+    pub fn new(mut request: Request<Body>, answer: Answer) -> Result<Self, Error> {
+        // A route may pass on a request that came in another version.
+        *request.version_mut() = Version::HTTP_11;
+        Ok(Self { origin: Origin::of(request.uri())?, request, answer })
+    }
+
+    pub fn refuse(self, error: Error) {
+        match self.answer {
+            Answer::Whole(reply) => _ = reply.send(Err(error)),
+            Answer::Streamed(reply) => _ = reply.send(Err(error)),
+        }
+    }
+
+    pub async fn carry_out(self, connections: &Connections, limits: Limits, memory: MemoryCharge) {
+        let mut exchange = Exchange { connections, limits, origin: self.origin, memory, lease: None };
+        let is_whole = match self.answer {
+            Answer::Whole(reply) => exchange.fetch(self.request, reply).await,
+            Answer::Streamed(reply) => exchange.stream(self.request, reply).await,
+        };
+        if let Some(lease) = is_whole.and(exchange.lease.take()) {
+            // An upload may still be under way.
+            let _ = limits.in_time(connections, connections.give_back(&exchange.origin, lease)).await;
+        }
+    }
+}
+
+/// `None` if `ended` comes first.
+async fn unless<T>(ended: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(work), pin!(ended)).await {
+        Either::Left((output, _)) => Some(output),
+        Either::Right(_) => None,
+    }
+}
+
+impl Limits {
+    async fn in_time<T>(self, connections: &Connections, work: impl Future<Output = T>) -> Result<T, Error> {
+        let output = unless(connections.clock.sleep(self.timeout), work).await;
+        output.ok_or_else(|| Error::new(ErrorKind::ReplyTimeout, format_args!("timed out after {:?}", self.timeout)))
+    }
+}
+
+struct Exchange<'a> {
+    connections: &'a Connections,
+    limits: Limits,
+    origin: Origin,
+    memory: MemoryCharge,
+    lease: Option<Lease>,
+}
+
+/// `fetch` and `stream` return `Some` if all of the response has come.
+impl Exchange<'_> {
+    async fn fetch(&mut self, request: Request<Body>, mut reply: Reply<Response<Bytes>>) -> Option<()> {
+        let (limits, connections) = (self.limits, self.connections);
+        let work = async {
+            let (head, body) = self.send(request).await?.into_parts();
+            Ok(Response::from_parts(head, self.collect(body).await?))
+        };
+        let result = unless(reply.closed(), limits.in_time(connections, work)).await?.flatten();
+        let is_whole = result.is_ok();
+        let _ = reply.send(result.map_err(|error| self.note_failure(error)));
+        is_whole.then_some(())
+    }
+
+    async fn stream(&mut self, request: Request<Body>, mut reply: Reply<Response<Body>>) -> Option<()> {
+        let (limits, connections) = (self.limits, self.connections);
+        let (head, mut body) =
+            match unless(reply.closed(), limits.in_time(connections, self.send(request))).await?.flatten() {
+                Ok(response) => response.into_parts(),
+                Err(error) => {
+                    let _ = reply.send(Err(self.note_failure(error)));
+                    return None;
+                }
+            };
+        let (pieces, receiver) = mpsc::channel(1);
+        reply.send(Ok(Response::from_parts(head, Body::received(receiver)))).ok()?;
+        loop {
+            let piece = unless(pieces.closed(), limits.in_time(connections, next_piece(&mut body))).await?;
+            let piece = piece.unwrap_or_else(|timeout| Some(Err(timeout)));
+            let piece = piece.map(|frame| frame.map_err(|error| self.note_failure(error)));
+            let is_last = !matches!(piece, Some(Ok(_)));
+            let is_end = piece.is_none();
+            let sent = pieces.send(piece).await;
+            if is_last || sent.is_err() {
+                return is_end.then_some(());
+            }
+        }
+    }
+
+    fn note_failure(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::ReplyTimeout {
+            self.connections.distrust(&self.origin);
+        }
+        Error::new(error.kind(), format_args!("a request to {} failed", self.origin)).caused_by(error)
+    }
+
+    async fn collect(&mut self, mut body: Incoming) -> Result<Bytes, Error> {
+        let limit = self.limits.body;
+        let mut whole = Vec::new();
+        while body.size_hint().lower() <= (limit - whole.len()) as u64 {
+            let Some(frame) = next_piece(&mut body).await else { return Ok(whole.into()) };
+            let data = frame?.into_data().unwrap_or_default();
+            if data.len() > limit - whole.len() {
+                break;
+            }
+            whole.extend_from_slice(&data);
+            self.memory.resize(whole.capacity());
+        }
+        Err(Error::new(ErrorKind::Overflow, format_args!("the body is over the limit of {limit} bytes")))
+    }
+
+    async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
+        self.memory.resize(request.body().bytes().map_or(0, Bytes::len));
+        let url = request.uri().clone();
+        let has_own_host = request.headers().contains_key(HOST);
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            self.lease = None;
+            let may_be_http2 = self.origin.is_secure || self.limits.is_plain_http2;
+            let lease = self.lease.insert(self.connections.lease(&self.origin, may_be_http2).await?);
+            let is_idempotent = request.method().is_idempotent();
+            let is_http2 = matches!(lease.sender, Sender::Http2(_));
+            let copy = (lease.is_reused && is_idempotent || is_http2).then(|| copy_of(&request)).flatten();
+            let sent = match &mut lease.sender {
+                Sender::Http1(sender) => sender.try_send_request(in_http1(request, &self.origin)).await,
+                Sender::Http2(sender) => sender.try_send_request(request).await,
+            };
+            let mut failure = match sent {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            let unsent = failure.take_message();
+            let error = failure.into_error();
+            let has_ended = has_connection_ended(&error);
+            if has_ended {
+                self.connections.distrust(&self.origin);
+            }
+            let is_safe = was_refused(&error) || has_ended && lease.is_reused && is_idempotent;
+            request =
+                unsent.or(copy.filter(|_| is_safe)).filter(|_| tries < MOST_TRIES).ok_or_else(|| explain(error))?;
+            *request.uri_mut() = url.clone();
+            if !has_own_host {
+                request.headers_mut().remove(HOST);
+            }
+        }
+    }
+}
+
+async fn next_piece(body: &mut Incoming) -> Piece {
+    poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx)).await.map(|frame| frame.map_err(explain))
+}
+
+/// `None` if its body is streamed.
+fn copy_of(request: &Request<Body>) -> Option<Request<Body>> {
+    let mut copy = Request::new(request.body().bytes()?.clone().into());
+    copy.method_mut().clone_from(request.method());
+    copy.headers_mut().clone_from(request.headers());
+    copy.extensions_mut().clone_from(request.extensions());
+    Some(copy)
+}
+
+fn in_http1(mut request: Request<Body>, origin: &Origin) -> Request<Body> {
+    let host = || HeaderValue::from_str(origin.authority.as_str()).expect("an authority is visible ASCII");
+    request.headers_mut().entry(HOST).or_insert_with(host);
+    // Many servers refuse these without a length.
+    if matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH) && request.body().is_end_stream() {
+        request.headers_mut().entry(CONTENT_LENGTH).or_insert(0.into());
+    }
+    let target = mem::take(request.uri_mut()).into_parts().path_and_query;
+    *request.uri_mut() = target.map(Uri::from).unwrap_or_default();
+    request
+}
+
+fn cause<E: std::error::Error + 'static>(error: &hyper::Error) -> Option<&E> {
+    iter::successors(error.source(), |&cause| cause.source()).find_map(|cause| cause.downcast_ref())
+}
+
+/// The server has said that it did nothing with the request.
+fn was_refused(error: &hyper::Error) -> bool {
+    let is_refusal = |error: &h2::Error| error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
+    !error.is_user() && cause(error).is_some_and(|error: &h2::Error| error.is_remote() && is_refusal(error))
+}
+
+fn has_connection_ended(error: &hyper::Error) -> bool {
+    let in_http2 = cause(error).is_some_and(|error: &h2::Error| error.is_io() || error.is_go_away());
+    let in_any = error.is_incomplete_message() || error.is_canceled() || cause::<io::Error>(error).is_some();
+    !error.is_user() && (in_http2 || in_any)
+}
+
+fn explain(error: hyper::Error) -> Error {
+    let kind = match cause::<io::Error>(&error).map(io::Error::kind) {
+        _ if error.is_user() => ErrorKind::Custom,
+        Some(io::ErrorKind::UnexpectedEof) => ErrorKind::Truncated,
+        Some(kind) => ErrorKind::Io(kind),
+        None if has_connection_ended(&error) => ErrorKind::Truncated,
+        None => ErrorKind::Protocol,
+    };
+    Error::new(kind, "HTTP").caused_by(error)
+}

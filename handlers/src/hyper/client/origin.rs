@@ -1,0 +1,44 @@
+//! The server that a URL is for.
+
+use hyper::Uri;
+use hyper::http::uri::Authority;
+use maypole::{Error, ErrorKind};
+use std::{fmt, io};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Origin {
+    pub is_secure: bool,
+    pub authority: Authority,
+}
+
+pub(super) fn invalid(problem: &str) -> Error {
+    Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), format_args!("cannot use a URL: {problem}"))
+}
+
+impl Origin {
+    pub fn of(url: &Uri) -> Result<Self, Error> {
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority()) else {
+            return Err(invalid("it must begin with http:// or https://"));
+        };
+        if authority.as_str().contains('@') {
+            return Err(invalid("a user and a password belong in the Authorization header"));
+        }
+        let port = authority.as_str()[authority.host().len()..].trim_start_matches(':');
+        if authority.host().is_empty() || !port.is_empty() && authority.port_u16().is_none() {
+            return Err(invalid("it needs a host, and any port must be a number up to 65535"));
+        }
+        Ok(Self { is_secure: scheme == "https", authority: authority.clone() })
+    }
+
+    /// The host and the port.
+    pub fn place(&self) -> String {
+        let port = self.authority.port_u16().unwrap_or(if self.is_secure { 443 } else { 80 });
+        format!("{}:{port}", self.authority.host())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", if self.is_secure { "https" } else { "http" }, self.authority)
+    }
+}

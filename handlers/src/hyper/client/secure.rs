@@ -1,0 +1,76 @@
+//! A pool's TLS.
+
+use super::connection::Opened;
+use super::origin::Origin;
+use super::pool::{Event, Pool, PoolMessage};
+use crate::hyper::alpn_protocols;
+use crate::tls::Tls;
+use maypole::{ConnectOptions, Context, Error, Scope, StreamId};
+use rustls::ClientConfig;
+use std::sync::{Arc, OnceLock};
+
+/// The configuration. Without one from the user, the first connection that needs it loads the OS's authorities.
+#[derive(Default, Clone)]
+pub(super) struct Secure(Arc<OnceLock<Arc<ClientConfig>>>);
+
+impl Pool {
+    /// Sets the configuration for HTTPS. Default: one that trusts the OS's authorities, with the feature `tls-config`.
+    pub fn tls(mut self, config: Arc<ClientConfig>) -> Self {
+        self.secure = Secure::default();
+        self.secure.set(Arc::unwrap_or_clone(config));
+        self
+    }
+}
+
+fn default_config() -> Result<ClientConfig, Error> {
+    #[cfg(feature = "tls-config")]
+    return crate::tls::client_config();
+    #[cfg(not(feature = "tls-config"))]
+    Err(super::origin::invalid("HTTPS needs `Pool::tls`, or the feature `tls-config` of maypole-handlers"))
+}
+
+impl Secure {
+    fn set(&self, mut config: ClientConfig) {
+        if config.alpn_protocols.is_empty() {
+            config.alpn_protocols = alpn_protocols();
+        }
+        let _ = self.0.set(Arc::new(config));
+    }
+
+    /// `None` if it has taken `opened`, to fail it or to ask again.
+    pub fn prepare(
+        &mut self,
+        cx: &mut Context<PoolMessage>,
+        origin: &Origin,
+        opened: Opened,
+    ) -> Option<(ConnectOptions, Opened)> {
+        if !origin.is_secure {
+            return Some((ConnectOptions::new(), opened));
+        }
+        let Some(config) = self.0.get().cloned() else {
+            self.load(cx, origin.clone(), opened);
+            return None;
+        };
+        let host = origin.authority.host().trim_matches(['[', ']']).to_owned();
+        Some((ConnectOptions::new().layer(move || Tls::client(config.clone(), &host)), opened))
+    }
+
+    fn load(&self, cx: &mut Context<PoolMessage>, origin: Origin, opened: Opened) {
+        let secure = self.clone();
+        let done = move |loaded: Result<Result<(), Error>, Error>| match loaded.flatten() {
+            Ok(()) => PoolMessage(Event::Connect(origin, opened)),
+            Err(error) => {
+                let _ = opened.send(Err(error));
+                PoolMessage(Event::Nothing)
+            }
+        };
+        if let Err(error) = cx.spawn_job(move || default_config().map(|config| secure.set(config)), done) {
+            log::warn!("cannot load the authorities for HTTPS: {error}");
+        }
+    }
+
+    /// `None` without TLS.
+    pub fn has_agreed_on_http2(cx: &Scope, stream: StreamId) -> Option<bool> {
+        cx.layer(stream).map(|tls: &Tls| tls.alpn_protocol() == Some(b"h2"))
+    }
+}

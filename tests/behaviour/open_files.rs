@@ -1,0 +1,80 @@
+//! Open files and folders, on the real disk. `sim/disks.rs` has their faults.
+
+use crate::prelude::*;
+use std::fs;
+use tempfile::TempDir;
+
+#[test]
+fn operations_keep_their_order_and_a_replay_touches_no_file() {
+    let folder = TempDir::new().unwrap();
+    let run = |builder: Builder| {
+        let results = Results::default();
+        let mut event_loop = builder.build().unwrap();
+        let probe = event_loop.spawn(Probe::new(ignore));
+        let expected = event_loop.with(&probe, |_, cx| use_files(cx, folder.path(), &results).unwrap()).unwrap();
+        while results.lock().unwrap().len() < expected.len() {
+            event_loop.pump(Duration::MAX).unwrap();
+            thread::sleep(MS);
+        }
+        results.lock().unwrap().sort();
+        assert_eq!(*results.lock().unwrap(), expected);
+        fs::remove_dir_all(folder.path().join("data"))
+    };
+    let recording = folder.path().join("run.rec");
+    run(EventLoop::builder()).unwrap();
+    run(EventLoop::builder().record(&recording)).unwrap();
+    assert_eq!(run(EventLoop::builder().replay(&recording)).unwrap_err().kind(), io::ErrorKind::NotFound);
+}
+
+#[test]
+fn appends_outlast_their_handler_and_come_before_those_of_its_restart() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("log");
+    let mut event_loop = EventLoop::builder().job_threads(4).build().unwrap();
+    let mut lives = 0;
+    let shared = path.clone();
+    event_loop.supervise(&Restart::new().limit(50).backoff(Duration::ZERO, Duration::ZERO), move || {
+        lives += 1;
+        let path = shared.clone();
+        Probe::new(move |cx, event| {
+            let Event::Start = event else { return Ok(()) };
+            let file = cx.open_file(&path, Access::Write)?;
+            for _ in 0..3 {
+                cx.append(file, vec![lives; 500 * KIB])?;
+            }
+            if lives < 10 { Err("it fails at once".into()) } else { Ok(cx.stop()) }
+        })
+    });
+    event_loop.run().unwrap();
+    let content = fs::read(path).unwrap();
+    assert!(content.len() == 15_000 * KIB && content.is_sorted());
+}
+
+#[test]
+fn a_failed_write_fails_every_later_sync_or_else_the_run() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("log");
+    fs::write(&path, "old").unwrap();
+    let rig = Rig::new(ignore);
+    let shared = path.clone();
+    let file = rig.order(move |cx| cx.open_file(shared, Access::Read).unwrap());
+    rig.order(move |cx| cx.append(file, "new").unwrap());
+    let results = Results::default();
+    for _ in 0..2 {
+        let done = keep(&results);
+        rig.order(move |cx| cx.sync_file(file, done).unwrap());
+    }
+    wait_until(|| results.lock().unwrap().len() == 2);
+    assert!(results.lock().unwrap().iter().all(|result| result.starts_with("Err")));
+    rig.order(|cx| cx.stop());
+    rig.join().0.unwrap();
+
+    let mut event_loop = EventLoop::new().unwrap();
+    event_loop.spawn(Probe::new(move |cx, event| {
+        let Event::Start = event else { return Ok(()) };
+        let file = cx.open_file(path.join("below"), Access::Write)?;
+        cx.stop();
+        Ok(cx.append(file, "lost")?)
+    }));
+    assert!(event_loop.run().unwrap_err().to_string().starts_with("cannot open"));
+}

@@ -1,0 +1,183 @@
+//! Each host's disk, and its faults.
+
+use crate::prelude::*;
+use std::path::Path;
+
+/// Runs `code` in a probe of the host `server`.
+fn on_server<T>(sim: &mut Sim, code: impl FnOnce(&mut Cx) -> Result<T>) -> T {
+    let run = |event_loop: &mut EventLoop| {
+        let probe = event_loop.spawn(Probe::new(ignore));
+        event_loop.with(&probe, |_, cx| code(cx)).unwrap().unwrap()
+    };
+    sim.with("server", run).unwrap()
+}
+
+fn with_server(seed: u64) -> Sim {
+    let mut sim = Sim::new(seed);
+    sim.write_file("server", "old", "synced");
+    sim.host("server", |_| ());
+    sim
+}
+
+#[test]
+fn files_behave_as_on_the_real_disk_and_each_host_has_its_own() {
+    for seed in 0..50 {
+        let mut sim = with_server(seed);
+        sim.host("other", |_| ());
+        let results = Results::default();
+        let expected = on_server(&mut sim, |cx| use_files(cx, Path::new("no/such/folder"), &results));
+        sim.run_until_quiet().unwrap();
+        results.lock().unwrap().sort();
+        assert_eq!(*results.lock().unwrap(), expected);
+        assert_eq!(sim.read_file("server", "/no/such/../such/folder/data/log").unwrap(), b"ONE two three");
+        assert!(sim.read_file("other", "old").is_none() && !Path::new("no").exists());
+    }
+}
+
+/// What the file is left with, over many seeds.
+fn outcomes(path: &str, end: fn(&mut Sim), code: fn(&mut Cx) -> Result) -> BTreeSet<Option<Vec<u8>>> {
+    let outcome = |seed| {
+        let mut sim = with_server(seed);
+        on_server(&mut sim, code);
+        end(&mut sim);
+        sim.read_file("server", path)
+    };
+    (0..200).map(outcome).collect()
+}
+
+fn cut_power(sim: &mut Sim) {
+    sim.run_until_quiet().unwrap();
+    sim.crash("server");
+}
+
+fn texts(texts: &[Option<&str>]) -> BTreeSet<Option<Vec<u8>>> {
+    texts.iter().map(|text| text.map(Into::into)).collect()
+}
+
+#[test]
+fn a_power_cut_loses_or_tears_what_was_not_synced_and_a_kill_does_not() {
+    fn append(cx: &mut Cx) -> Result {
+        let file = cx.open_file("old", Access::Write)?;
+        cx.append(file, " 1")?;
+        cx.sync_file(file, keep(&Results::default()))?;
+        cx.read_at(file, 0, 0, keep(&Results::default()))?;
+        Ok(cx.append(file, " 2")?)
+    }
+    assert_eq!(outcomes("old", cut_power, append), texts(&[Some("synced 1"), Some("synced 1 "), Some("synced 1 2")]));
+    let kill = |sim: &mut Sim| sim.run_until_quiet().map(|()| sim.inject(Fault::Kill("server"), SECOND)).unwrap();
+    assert_eq!(outcomes("old", kill, append), texts(&[Some("synced 1 2")]));
+    let cut_early = |sim: &mut Sim| sim.run_for(8 * MS).map(|()| sim.crash("server")).unwrap();
+    assert!(outcomes("old", cut_early, append).is_superset(&texts(&[Some("synced"), Some("synced ")])));
+
+    let sectors = outcomes("old", cut_power, |cx| {
+        let file = cx.open_file("old", Access::Write)?;
+        Ok(cx.write_at(file, 512, [1; 1024])?)
+    });
+    assert!(
+        sectors.into_iter().flatten().any(|content| content.len() == 1536 && content[512] == 0 && content[1024] == 1)
+    );
+}
+
+#[test]
+fn a_name_survives_a_power_cut_only_once_it_is_synced() {
+    fn rename(cx: &mut Cx) -> Result {
+        Ok(cx.rename("old", "new", keep(&Results::default())).map(drop)?)
+    }
+    assert_eq!(outcomes("new", cut_power, rename), texts(&[None, Some("synced")]));
+    let synced =
+        |cx: &mut Cx| rename(cx).and_then(|()| Ok(cx.sync_folder(".", keep(&Results::default())).map(drop)?));
+    assert_eq!(outcomes("new", cut_power, synced), texts(&[Some("synced")]));
+    assert_eq!(outcomes("old", cut_power, synced), texts(&[None]));
+    let made = |cx: &mut Cx| Ok(cx.open_file("new", Access::Write).map(drop)?);
+    assert_eq!(outcomes("new", cut_power, made), texts(&[None, Some("")]));
+    let made_and_synced = |cx: &mut Cx| {
+        let file = cx.open_file("new", Access::Write)?;
+        Ok(cx.sync_file(file, keep(&Results::default())).map(drop)?)
+    };
+    assert_eq!(outcomes("new", cut_power, made_and_synced), texts(&[Some("")]));
+}
+
+#[test]
+fn a_disk_stalls_fails_and_fills() {
+    for (fault, result, least) in [
+        (Fault::SlowDisk("server"), "Ok(())", SECOND),
+        (Fault::DiskErrors("server"), "Err(Io(Other))", Duration::ZERO),
+        (Fault::FullDisk("server"), "Err(Io(StorageFull))", Duration::ZERO),
+    ] {
+        let mut sim = with_server(1);
+        let results = Results::default();
+        sim.inject(fault, SECOND);
+        on_server(&mut sim, |cx| {
+            let file = cx.open_file("old", Access::Write)?;
+            cx.append(file, "more")?;
+            Ok(cx.sync_file(file, keep(&results))?)
+        });
+        sim.run_until(2 * SECOND, |_| !results.lock().unwrap().is_empty()).unwrap();
+        assert_eq!(*results.lock().unwrap(), [result]);
+        assert!((least..least + 100 * MS).contains(&sim.elapsed()));
+    }
+}
+
+#[test]
+fn a_stalled_disk_pauses_the_client_and_refuses_a_timer_at_the_limit() {
+    let mut sim = Sim::new(1);
+    let budget = MemoryBudget::new(usize::MAX);
+    sim.host_with("server", EventLoop::builder().memory_budget(budget.clone()), |event_loop| {
+        let mut log = None;
+        event_loop.spawn(Probe::new(move |cx, event| match event {
+            Event::Start => {
+                log = Some(cx.open_file("log", Access::Write)?);
+                Ok(cx.listen("0.0.0.0:7").map(drop)?)
+            }
+            Event::Read(_, data) => Ok(cx.append(log.unwrap(), data.clone())?),
+            _ => Ok(()),
+        }));
+    });
+    sim.inject(Fault::SlowDisk("server"), 10 * SECOND);
+    let client = sim.connect("server:7");
+    client.write(pattern(8 * MIB));
+    sim.run_for(9 * SECOND).unwrap();
+    assert!(client.in_transit() > 6 * MIB && (MIB..2 * MIB).contains(&budget.used()), "{}", budget.used());
+    let error = on_server(&mut sim, |cx| {
+        let file = cx.open_file("other", Access::Write)?;
+        Ok((0..).find_map(|count| Some((count, cx.append(file, vec![0; MIB]).err()?.kind()))))
+    });
+    assert_eq!(error, Some((63, ErrorKind::Overflow)));
+    sim.run_until_quiet().unwrap();
+    assert!(sim.read_file("server", "log") == Some(pattern(8 * MIB)));
+}
+
+#[test]
+fn syncs_that_wait_together_are_made_once() {
+    let mut sim = with_server(1);
+    let results = Results::default();
+    on_server(&mut sim, |cx| {
+        let file = cx.open_file("log", Access::Write)?;
+        (0..100).try_for_each(|_| {
+            Ok(cx.append(file, "entry").and_then(|()| cx.sync_file(file, keep(&results))).map(drop)?)
+        })
+    });
+    sim.run_until_quiet().unwrap();
+    sim.crash("server");
+    assert_eq!((results.lock().unwrap().len(), sim.read_file("server", "log").unwrap().len()), (100, 500));
+    assert_eq!(sim.timeline().to_string().matches("disk: sync /log").count(), 1);
+}
+
+#[test]
+fn a_job_that_has_started_has_its_effect_and_one_that_has_not_has_none() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().job_time(SECOND..=SECOND));
+    sim.host_with("server", EventLoop::builder().job_threads(1), |_| ());
+    let ran = Results::default();
+    let probe = on_server(&mut sim, |cx| {
+        for name in ["first", "second"] {
+            let ran = ran.clone();
+            cx.spawn_job(move || ran.lock().unwrap().push(name.into()), keep(&Results::default()))?;
+        }
+        Ok(cx.address())
+    });
+    sim.run_for(MS).unwrap();
+    probe.send(order(|cx| cx.stop())).ok().unwrap();
+    sim.run_until_quiet().unwrap();
+    assert_eq!(*ran.lock().unwrap(), ["first"]);
+}
