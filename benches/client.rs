@@ -19,7 +19,8 @@ const BODY: &str = "hello from the server\n";
 
 fn serve(report: &mpsc::Sender<String>) -> Result {
     let mut event_loop = EventLoop::new()?;
-    let server = event_loop.spawn(Server::new(service_fn(async |_| Ok::<_, Infallible>(Response::new(BODY.to_owned())))));
+    let server =
+        event_loop.spawn(Server::new(service_fn(async |_| Ok::<_, Infallible>(Response::new(BODY.to_owned())))));
     let address = event_loop.with(&server, |_, cx| cx.listen("127.0.0.1:0").and_then(|id| cx.listener_addr(id)))??;
     report.send(format!("http://{address}/"))?;
     Ok(event_loop.run()?)

@@ -13,6 +13,7 @@ mod nats;
 mod pem;
 mod proxy;
 mod proxy_protocol;
+mod stuck;
 #[cfg(unix)] // Windows has no systemd.
 mod systemd;
 mod tls;

@@ -41,6 +41,7 @@ impl Tape {
         false
     }
 
+    #[expect(clippy::extra_unused_type_parameters)]
     pub fn wrap<H: ?Sized>(&mut self, _: Key, handler: Box<dyn DynHandler>) -> Box<dyn DynHandler> {
         handler
     }

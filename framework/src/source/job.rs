@@ -303,9 +303,14 @@ impl Jobs {
         }
         let load = mem::take(&mut job.load);
         self.resumed.extend(load.paused);
+        let has_operations = matches!(job.file, Some(FileUse::Operations { .. }));
         let paths = job.file.as_ref().map(|file| file.paths().to_vec()).unwrap_or_default();
         if let Some(lane) = paths.first().and_then(|path| self.files.get_mut(path)) {
             lane.bytes -= load.bytes;
+        }
+        // What this job's results lead to can then still join the next.
+        if has_operations {
+            return self.due.extend(paths);
         }
         for path in paths {
             self.submit_next(&path);

@@ -112,6 +112,14 @@ impl World {
         }
     }
 
+    /// A shortage of descriptors does not outlast the program that had it.
+    pub fn end_shortages(&mut self, host: HostIndex) {
+        self.queue.cancel(
+            |event| matches!(*event, SimEvent::Recovery(Recovery::Of(Effect::NoDescriptors, its)) if its == host),
+        );
+        self.hosts[host].shortages = 0;
+    }
+
     pub fn cancel_restart(&mut self, host: HostIndex) {
         self.queue.cancel(|event| matches!(*event, SimEvent::Recovery(Recovery::Restart(its)) if its == host));
     }

@@ -1,8 +1,6 @@
 //! Packets between hosts: their delay, and what keeps them from arriving.
 
 use super::event_queue::SimEvent;
-use super::injection::Recovery;
-use super::strike::Effect;
 
 use super::tcp::Segment;
 use super::world::World;
@@ -178,11 +176,6 @@ impl World {
     /// What was sent to it meanwhile arrives, and is answered with resets.
     pub fn power_on(&mut self, host: HostIndex) {
         self.cancel_restart(host);
-        // A shortage of descriptors ends with the program that had it.
-        self.queue.cancel(
-            |event| matches!(*event, SimEvent::Recovery(Recovery::Of(Effect::NoDescriptors, its)) if its == host),
-        );
-        self.hosts[host].shortages = 0;
         self.hosts[host].is_up = true;
         self.deliver_held();
     }

@@ -91,6 +91,18 @@ impl Opened {
         }
     }
 
+    /// Appends and syncs take one write and one sync together.
+    fn commit(&mut self, operations: &[Operation]) -> Result<(), Error> {
+        let appended = operations
+            .iter()
+            .map(|operation| if let Operation::Write { data, .. } = operation { &data[..] } else { &[] });
+        let data = appended.collect::<Vec<_>>().concat();
+        if !data.is_empty() {
+            self.run(&Operation::Write { offset: None, data })?;
+        }
+        self.run(&Operation::Sync).map(drop)
+    }
+
     fn run(&mut self, operation: &Operation) -> Result<Found, Error> {
         self.has_been_changed |= operation.changes_file();
         match *operation {
@@ -124,22 +136,16 @@ impl Operations {
         let list = std::mem::take(&mut self.list);
         let mut file = lock(&self.file);
         let mut findings = Vec::with_capacity(list.len());
-        // Syncs with only appends between them are made once, at the last.
-        for group in
-            list.chunk_by(|one, next| [one, next].iter().all(|it| it.is_append() || matches!(it, Operation::Sync)))
-        {
-            let start = findings.len();
-            let last_sync = group.iter().rposition(|operation| matches!(operation, Operation::Sync));
-            for (place, operation) in group.iter().enumerate() {
-                let is_put_off = matches!(operation, Operation::Sync) && Some(place) < last_sync;
-                findings.push(if is_put_off { Ok(Found::Nothing) } else { file.run(operation) });
+        let is_append_or_sync = |operation: &Operation| operation.is_append() || matches!(operation, Operation::Sync);
+        for group in list.chunk_by(|one, next| is_append_or_sync(one) && is_append_or_sync(next)) {
+            let synced =
+                group.iter().rposition(|operation| matches!(operation, Operation::Sync)).map_or(0, |last| last + 1);
+            let (together, rest) = group.split_at(synced);
+            if !together.is_empty() {
+                let result = file.commit(together);
+                findings.extend(together.iter().map(|_| result.clone().map(|()| Found::Nothing)));
             }
-            if let Some(last) = last_sync
-                && let Err(error) = &findings[start + last]
-            {
-                let error = error.clone();
-                findings[start..start + last].fill_with(|| Err(error.clone()));
-            }
+            findings.extend(rest.iter().map(|operation| file.run(operation)));
         }
         findings
     }

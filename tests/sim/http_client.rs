@@ -1,0 +1,231 @@
+//! The HTTP client, against scripted servers and hyper's.
+
+use crate::prelude::*;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use maypole_handlers::hyper::client::{Body, Client, Pool};
+use maypole_handlers::hyper::{Server, alpn_protocols};
+use maypole_handlers::sim::HttpPeer;
+use maypole_handlers::tls::Tls;
+use std::sync::Arc;
+
+type Outcome = Rc<RefCell<Option<Result<String, ErrorKind>>>>;
+
+struct Setting {
+    sim: Sim,
+    server: PeerListener,
+    client: Client,
+}
+
+impl Setting {
+    fn new(pool: Pool) -> Self {
+        let mut sim = Sim::new(1);
+        sim.set_faults(Faults::none());
+        sim.host("client", |event_loop| _ = event_loop.spawn(Probe::new(ignore)));
+        let client = Client::new(sim.with("client", |event_loop| event_loop.spawn(pool).address()).unwrap());
+        Self { server: sim.listen(80), sim, client }
+    }
+
+    fn run(&mut self) {
+        self.sim.run_for(100 * MS).unwrap();
+    }
+
+    fn start(&mut self, work: impl Future<Output = Result<String, Error>> + 'static) -> Outcome {
+        let outcome = Outcome::default();
+        let shared = outcome.clone();
+        let work = async move {
+            shared.replace(Some(work.await.map_err(|error| error.kind())));
+            order(|_| {})
+        };
+        self.sim.with("client", |event_loop| {
+            let probe = event_loop.spawn(Probe::new(ignore));
+            event_loop.with(&probe, |_, cx| cx.spawn_future(work)).unwrap()
+        });
+        self.run();
+        outcome
+    }
+
+    fn fetch(&mut self, method: &str, url: &str, body: impl Into<Body>) -> Outcome {
+        let request = Request::builder().method(method).uri(url).body(body.into()).unwrap();
+        let client = self.client.clone();
+        self.start(async move { Ok(String::from_utf8_lossy(client.fetch(request).await?.body()).into()) })
+    }
+
+    fn accept(&self) -> HttpPeer {
+        HttpPeer::new(self.server.accept().unwrap())
+    }
+
+    /// Returns a connection that has served one request.
+    fn warm_up(&mut self) -> HttpPeer {
+        let outcome = self.fetch("GET", "http://tester/first?a=b", "");
+        let peer = self.accept();
+        let request = peer.take().unwrap();
+        assert_eq!((&*request.target, request.header("host")), ("/first?a=b", Some("tester")));
+        peer.respond(404, &[], "first");
+        self.run();
+        assert_eq!(outcome.take(), Some(Ok("first".into())));
+        peer
+    }
+}
+
+fn streamed(parts: &'static [&'static str]) -> Body {
+    let frames = parts.iter().map(|&part| Ok::<_, Error>(Frame::data(Bytes::from(part))));
+    Body::stream(StreamBody::new(futures_util::stream::iter(frames)))
+}
+
+#[test]
+fn only_an_idempotent_request_with_a_whole_body_on_a_used_connection_is_sent_again() {
+    for (method, body, is_repeated) in [
+        ("GET", "".into(), true),
+        ("PUT", "x".into(), true),
+        ("POST", "x".into(), false),
+        ("PUT", streamed(&["x"]), false),
+    ] {
+        let mut setting = Setting::new(Pool::new());
+        let peer = setting.warm_up();
+        let outcome = setting.fetch(method, "http://tester", body);
+        let first = peer.take().unwrap();
+        assert_eq!(first.target, "/");
+        drop(peer);
+        setting.run();
+        let again = setting.server.accept().map(HttpPeer::new);
+        assert_eq!(again.as_ref().map(|peer| peer.take().unwrap()), is_repeated.then_some(first), "{method}");
+        // This one is new, so its end is an answer.
+        drop(again);
+        setting.run();
+        assert_eq!(outcome.take(), Some(Err(ErrorKind::Truncated)));
+        assert!(setting.server.accept().is_none());
+    }
+}
+
+#[test]
+fn requests_wait_for_a_connection_within_their_limit_and_their_time() {
+    let mut setting = Setting::new(Pool::new().connection_limit(1).request_limit(3).timeout(5 * SECOND));
+    let outcomes = ["a", "b", "c", "d"].map(|path| setting.fetch("GET", &format!("http://tester/{path}"), ""));
+    let peer = setting.accept();
+    assert_eq!(peer.take().unwrap().target, "/a");
+    peer.respond(200, &[], "A");
+    setting.run();
+    assert_eq!(peer.take().unwrap().target, "/b");
+    assert!(setting.server.accept().is_none());
+    peer.peer().write("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nB");
+    setting.sim.run_for(5 * SECOND).unwrap();
+    let late = Err(ErrorKind::ReplyTimeout);
+    assert_eq!(
+        outcomes.map(|outcome| outcome.take().unwrap()),
+        [Ok("A".into()), late.clone(), late, Err(ErrorKind::Overflow)]
+    );
+    assert!(peer.peer().has_eof());
+}
+
+#[test]
+fn a_bad_url_server_or_response_is_an_error_and_an_idle_connection_closes() {
+    let mut setting = Setting::new(Pool::new().body_limit(4));
+    let invalid = ErrorKind::Io(io::ErrorKind::InvalidInput);
+    let refused = ErrorKind::Io(io::ErrorKind::ConnectionRefused);
+    let urls = [
+        ("/path", invalid),
+        ("ftp://tester/", invalid),
+        ("http://a:b@tester/", invalid),
+        ("http://tester:99999/", invalid),
+        ("http://tester:81/", refused),
+    ];
+    for (url, kind) in urls {
+        assert_eq!(setting.fetch("GET", url, "").take(), Some(Err(kind)), "{url}");
+    }
+    let responses = [
+        ("Content-Length: 5\r\n\r\n", Err(ErrorKind::Overflow)),
+        ("Transfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n2\r\nde\r\n", Err(ErrorKind::Overflow)),
+        ("Content-Length: 4\r\n\r\nabc", Err(ErrorKind::Truncated)),
+        ("Content-Length: x\r\n\r\n", Err(ErrorKind::Protocol)),
+        ("\r\nabcd", Ok("abcd".into())),
+    ];
+    for (response, expected) in responses {
+        let outcome = setting.fetch("GET", "http://tester/", "");
+        setting.accept().peer().write(format!("HTTP/1.1 200 OK\r\n{response}"));
+        setting.run();
+        assert_eq!(outcome.take(), Some(expected), "{response}");
+    }
+
+    let mut setting = Setting::new(Pool::new());
+    let peer = setting.warm_up();
+    setting.sim.run_for(29 * SECOND).unwrap();
+    assert!(!peer.peer().has_eof());
+    setting.sim.run_until(9 * SECOND, |_| peer.peer().has_eof()).unwrap();
+}
+
+#[test]
+fn a_streamed_response_comes_as_fast_as_it_is_taken_and_its_drop_closes_it() {
+    let mut setting = Setting::new(Pool::new().body_limit(1));
+    let client = setting.client.clone();
+    let kept = Rc::new(Cell::new(None));
+    let shared = kept.clone();
+    let outcome = setting.start(async move {
+        let mut body = client.stream(Request::get("http://tester/").body("").unwrap()).await?.into_body();
+        let first = body.chunk().await.unwrap().unwrap();
+        shared.set(Some(body));
+        Ok(String::from_utf8_lossy(&first[..3]).into())
+    });
+    let peer = setting.accept();
+    peer.respond(200, &[], vec![b'x'; 16 * MIB]);
+    setting.sim.run_for(10 * SECOND).unwrap();
+    assert_eq!(outcome.take(), Some(Ok("xxx".into())));
+    assert!(peer.peer().in_transit() > 12 * MIB);
+    drop(kept.take());
+    setting.sim.run_for(60 * SECOND).unwrap();
+    assert_eq!(setting.sim.descriptors("client"), 0);
+}
+
+#[test]
+fn http2_shares_one_connection_with_tls_or_without() {
+    for url in ["https://server/", "http://server/"] {
+        let files = &Certificates::with(|params| {
+            params.subject_alt_names = rcgen::CertificateParams::new(["server".into()]).unwrap().subject_alt_names
+        });
+        let mut setting = Setting::new(Pool::new().tls(files.client()).plain_http2(true));
+        let mut config = Arc::unwrap_or_clone(files.server());
+        config.alpn_protocols = alpn_protocols();
+        let config = Arc::new(config);
+        let secure = ListenOptions::new().layer(move || Tls::server(config.clone()));
+        setting.sim.host("server", move |event_loop| {
+            let server = event_loop.spawn(Server::new(service_fn(async |request: Request<Incoming>| {
+                let version = request.version();
+                let body = request.into_body().collect().await?.to_bytes();
+                Ok::<_, hyper::Error>(Response::new(format!("{version:?} {body:?}")))
+            })));
+            event_loop
+                .with(&server, |_, cx| cx.listen("0.0.0.0:80").and(cx.listen_with("0.0.0.0:443", &secure)))
+                .unwrap()
+                .unwrap();
+        });
+        let client = setting.client.clone();
+        let outcome = setting.start(async move {
+            let requests = (0..200).map(|_| client.fetch(Request::post(url).body(streamed(&["a", "b"])).unwrap()));
+            let responses = futures_util::future::try_join_all(requests).await?;
+            assert!(responses.iter().all(|response| response.body() == responses[0].body()));
+            Ok(String::from_utf8_lossy(responses[0].body()).into())
+        });
+        setting.run();
+        assert_eq!(outcome.take(), Some(Ok("HTTP/2.0 b\"ab\"".into())), "{url}");
+        assert_eq!(setting.sim.with("server", |event_loop| event_loop.stats().accepts), Some(1));
+    }
+}
+
+#[test]
+fn a_request_that_http2_refuses_is_sent_again_whatever_its_method() {
+    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+    const REFUSE_1: &[u8] = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x07";
+    const FAIL_3: &[u8] = b"\0\0\x04\x03\0\0\0\0\x03\0\0\0\x02";
+    let mut setting = Setting::new(Pool::new().plain_http2(true));
+    let outcome = setting.fetch("POST", "http://tester/", "the body");
+    let peer = setting.server.accept().unwrap();
+    for frame in [[SETTINGS, REFUSE_1].concat(), FAIL_3.into()] {
+        assert!(peer.take_text().contains("the body"));
+        peer.write(frame);
+        setting.run();
+    }
+    assert!(!peer.take_text().contains("the body"));
+    assert_eq!(outcome.take(), Some(Err(ErrorKind::Protocol)));
+}

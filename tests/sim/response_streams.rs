@@ -1,0 +1,129 @@
+//! Responses that a handler writes, and channels that span loops.
+
+use crate::prelude::*;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use maypole_handlers::hyper::{self as http, ResponseStream, Server};
+use maypole_handlers::sim::{HttpPeer, WebSocketPeer};
+use maypole_handlers::websocket::{Options, WebSocket};
+use maypole_handlers::{Broadcast, Channels};
+
+/// `/events` has events, and `/fail` fails halfway.
+fn serve() -> Sim {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::mild());
+    sim.host("server", |event_loop| {
+        let writer = event_loop.spawn(Probe::new(|cx, event| {
+            let &Event::Adopt(stream) = event else { return Ok(()) };
+            cx.write(stream, b"a\r\n\rb\xff");
+            cx.write(stream, "");
+            match &*cx.take_state::<String>(stream).unwrap() {
+                "/events" => http::Event::new(" c").name("n\ndata: x").id("7").send(cx, stream),
+                "/fail" => return Err("on purpose".into()),
+                _ => {}
+            }
+            Ok(cx.close(stream))
+        }));
+        let writer = writer.id();
+        let server = event_loop.spawn(Server::new(service_fn(move |request: Request<_>| {
+            let path = request.uri().path().to_owned();
+            let stream = if path == "/events" { ResponseStream::events(writer) } else { ResponseStream::new(writer) };
+            std::future::ready(Ok::<Response<String>, Error>(stream.state(path).into_response()))
+        })));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    sim
+}
+
+#[test]
+fn a_handler_writes_the_body_text_stays_data_and_a_failure_does_not_look_whole() {
+    let mut sim = serve();
+    let [plain, events, failed, head] =
+        [("GET", "/"), ("POST", "/events"), ("GET", "/fail"), ("HEAD", "/events")].map(|(method, path)| {
+            let client = HttpPeer::new(sim.connect("server:80"));
+            client.request(method, path, &[], "");
+            client
+        });
+    let old = sim.connect("server:80");
+    old.write("GET / HTTP/1.0\r\n\r\n");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(plain.take().unwrap().body, b"a\r\n\rb\xff");
+    let events = events.take().unwrap();
+    assert_eq!(
+        events.text(),
+        "data: a\ndata: \ndata: b\u{fffd}\n\ndata: \n\ndata:  c\nevent: n\u{fffd}data: x\nid: 7\n\n"
+    );
+    assert!(failed.take().is_none() && failed.peer().error().is_some());
+    assert_eq!(
+        [&events, &head.take().unwrap()].map(|response| response.header("content-type")),
+        [Some("text/event-stream"); 2]
+    );
+    assert!(old.take().ends_with(b"GMT\r\n\r\na\r\n\rb\xff") && old.has_eof());
+}
+
+#[test]
+fn a_client_of_http2_is_sent_to_http1() {
+    let mut sim = serve();
+    let client = sim.connect("server:80");
+    client
+        .write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a");
+    sim.run_for(SECOND).unwrap();
+    assert!(client.take().windows(13).any(|frame| frame == b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x0d"));
+}
+
+#[test]
+fn a_fast_sender_is_paced_by_slow_members_on_other_loops() -> Result<(), Failure> {
+    explore(0..2, |sim| {
+        sim.set_faults(Faults::none().bandwidth(4_000_000));
+        sim.group_host("server", EventLoop::builder(), 3, |group| {
+            let channels = Channels::new(group, Broadcast::new());
+            let relays = group.each(move |_, event_loop| {
+                let channels = channels.clone();
+                event_loop.spawn(Probe::new(move |cx, event| {
+                    match event {
+                        Event::Accept(stream, _) => assert!(channels.join(cx, "all", *stream)),
+                        Event::Read(stream, data) => {
+                            channels.leave(cx, "all", *stream);
+                            let published = channels.publish("all", data);
+                            cx.spawn_future(async { published.await.map(|()| order(|_| {})).unwrap() });
+                        }
+                        _ => {}
+                    }
+                    Ok(())
+                }))
+            });
+            let options = ListenOptions::new().deal_to(relays.iter().map(Handle::address));
+            group.first().with(&relays[0], |_, cx| cx.listen_with("0.0.0.0:7", &options)).unwrap().unwrap();
+        });
+        let peers = [(); 5].map(|()| sim.connect("server:7"));
+        sim.run_for(SECOND)?;
+        let data = pattern(6 * MIB);
+        peers[0].write(&data);
+        sim.run_for(10 * SECOND)?;
+        Ok(assert!(peers[0].take().is_empty() && peers[1..].iter().all(|peer| peer.take() == data)))
+    })
+}
+
+#[test]
+fn a_scripted_websocket_server_serves_a_client() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::mild());
+    let listener = sim.listen(80);
+    let log = add_probe(&mut sim, "client", |cx, event| match event {
+        Event::Start => {
+            let stream = cx.connect("tester:80");
+            cx.add_layer(stream, WebSocket::client("tester", "/", Options::new()));
+            None
+        }
+        Event::Read(stream, data) => Some((cx.write(*stream, data.repeat(2)), "read".into()).1),
+        Event::Eof(stream) => Some((cx.close(*stream), "end".into()).1),
+        _ => None,
+    });
+    sim.run_for(SECOND).unwrap();
+    let server = WebSocketPeer::server(listener.accept().unwrap());
+    server.send_binary(b"ab");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!((server.take_text(), log.borrow().len()), (vec!["abab".into()], 1));
+    server.close(1000);
+    sim.run_until(SECOND, |_| server.close_code().is_some()).unwrap();
+}
