@@ -66,3 +66,17 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn harsh_faults_find_each_bug_and_none_without_one() {
+        let fails = |seed, bug| test(&mut Sim::new(seed), bug).is_err();
+        for bug in [Bug::AckBeforeSync, Bug::StaleLeader, Bug::WallClockLease] {
+            let seed = (0..200).find(|&seed| fails(seed, Some(bug))).expect("a seed finds it");
+            assert!(!fails(seed, None), "seed {seed} fails without the bug");
+        }
+    }
+}

@@ -1,5 +1,7 @@
 """The gateway example and the metrics server's page, in headless Chromium."""
 
+import contextlib
+
 from playwright.sync_api import expect
 
 from conftest import connect, run
@@ -35,10 +37,8 @@ def test_the_page_plots_each_loop_names_the_worst_stream_and_loads_nothing_else(
     page.goto(url)
     with connect(port) as stalled:
         stalled.settimeout(0.5)
-        try:
+        with contextlib.suppress(TimeoutError):
             stalled.sendall(bytes(1 << 26))
-        except TimeoutError:
-            pass
         expect(page.locator("#streams")).to_contain_text(f"127.0.0.1:{stalled.getsockname()[1]}")
         expect(page.locator("#loops polyline")).to_have_count(6)
         page.screenshot(path=SHOTS / "inspect.png")

@@ -64,6 +64,8 @@ mod manual {
     struct Handlers;
     #[doc = include_str!("../../docs/nats.md")]
     struct Nats;
+    #[doc = include_str!("../../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../../docs/overload.md")]
     struct Overload;
     #[doc = include_str!("../../docs/production.md")]

@@ -169,7 +169,7 @@ impl Group {
         let (report, endings) = crossbeam_channel::unbounded();
         let stuck = report.clone();
         let give_up = move |index, failure| _ = stuck.send((index, Some(failure)));
-        let _watchdog = Watchdog::start(mem::take(&mut self.wards), self.grace, give_up)?;
+        let _watchdog = Watchdog::start(mem::take(&mut self.wards), self.grace, give_up);
         self.local[0].wait_for_peers(self.workers.len());
         for worker in &self.workers {
             _ = worker.commands.send(Command::Run(report.clone()));

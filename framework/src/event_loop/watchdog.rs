@@ -120,16 +120,12 @@ pub(super) struct Watchdog {
 
 impl Watchdog {
     /// `give_up` gets each loop but the first that is stuck past the end of a shutdown's `grace`.
-    pub fn start(
-        wards: Vec<Ward>,
-        grace: Duration,
-        give_up: impl Fn(usize, Error) + Send + 'static,
-    ) -> Result<Self, Error> {
+    pub fn start(wards: Vec<Ward>, grace: Duration, give_up: impl Fn(usize, Error) + Send + 'static) -> Self {
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let thread = thread::Builder::new().name("maypole-watch".into());
         let thread = thread.spawn(move || watch(wards, grace, &stopped, give_up));
-        let thread = thread.map_err(|error| Error::io("cannot start a group's watchdog", error))?;
-        Ok(Self { running: Some((stop, thread)) })
+        let thread = thread.inspect_err(|error| log::warn!("cannot watch for stuck loops: {error}"));
+        Self { running: thread.ok().map(|thread| (stop, thread)) }
     }
 }
 

@@ -12,7 +12,7 @@ const POINTS = 60;
 const SVG = "http://www.w3.org/2000/svg";
 
 /** The latest readings of each loop. @type {Loop[][]} */
-const history = [];
+const seen = [];
 
 /** @param {string} id */
 const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -79,9 +79,9 @@ function loopRow(loop, index) {
     return row(cell(String(index)), problem);
   }
   // Less time than before means a new process.
-  const earlier = (history[index] ?? []).filter((reading) => reading.idle_seconds <= loop.idle_seconds);
+  const earlier = (seen[index] ?? []).filter((reading) => reading.idle_seconds <= loop.idle_seconds);
   const readings = [...earlier, loop].slice(-POINTS);
-  history[index] = readings;
+  seen[index] = readings;
   const lags = readings.map((reading) => 1000 * reading.lag_seconds);
   const buffers = readings.map((reading) => reading.buffered_bytes);
   const lag = plot(lags, 10, (ms) => `${ms.toFixed(1)} ms`);
