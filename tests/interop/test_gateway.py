@@ -11,7 +11,7 @@ SUBSCRIBE = """async () => {
     window.got = [[], []];
     const sources = [new EventSource("/events/news"), new WebSocket(`ws://${location.host}/ws/news`)];
     sources.forEach((source, place) => (source.onmessage = (event) => got[place].push(event.data)));
-    await Promise.all(sources.map((source) => new Promise((opened) => (source.onopen = opened))));
+    await Promise.all(sources.map((source) => new Promise((onopen, onerror) => Object.assign(source, {onopen, onerror}))));
 }"""
 
 
@@ -19,8 +19,8 @@ def test_an_event_source_and_a_websocket_get_text_as_it_was_published(start, bro
     backend = start("examples/http", "127.0.0.1:0").port()
     url = f"http://127.0.0.1:{start('examples/gateway', '127.0.0.1:0', f'http://127.0.0.1:{backend}/').port()}"
     page = browser.new_page()
-    page.route(f"{url}/", lambda route: route.fulfill(body="a page"))
-    page.goto(url)
+    # Any answer with a body makes a page of the gateway's origin.
+    page.goto(f"{url}/ws/%ff")
     page.evaluate(SUBSCRIBE)
     texts = ["plain", " space", "a\n\nevent: forged\ndata: x\n", "", ": é"]
     for text in texts:
