@@ -1,16 +1,20 @@
 use crate::Broadcast;
 use crate::lock::lock;
+use maypole::TimerId;
 use maypole::{
     Address, Context, Drained, Error, ErrorKind, Group, Handler, MemoryCharge, Reply, Result, Scope, StreamId,
 };
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use std::{fmt, mem};
 
 /// With this much waiting for slow members on one loop, messages wait no longer.
 const MOST_HELD: usize = 4 << 20;
 /// About what a message takes besides its data.
 const MESSAGE_MEMORY: usize = 256;
+/// How often a loop looks for stuck ones, while publishers wait.
+const STUCK_CHECK: Duration = Duration::from_millis(500);
 
 /// Named [`Broadcast`]s that span the loops of a group. Clones share the channels.
 ///
@@ -49,8 +53,22 @@ pub struct Channels(Arc<Shared>);
 struct Shared {
     /// By loop.
     relays: Vec<(Address<Event>, Arc<Mutex<Members>>)>,
-    /// How many messages there have been. Its lock puts them in one order.
-    published: Mutex<u64>,
+    order: Arc<Mutex<Order>>,
+}
+
+/// Its lock puts the messages in one order.
+#[derive(Default)]
+struct Order {
+    published: u64,
+    /// By loop.
+    lanes: Vec<Lane>,
+}
+
+#[derive(Default)]
+struct Lane {
+    /// For the messages in the loop's mailbox, with their numbers. Other loops drop them if it is stuck.
+    replies: VecDeque<(u64, Reply<()>)>,
+    is_stuck: bool,
 }
 
 /// Those on one loop, which alone takes the lock.
@@ -74,21 +92,33 @@ impl Message {
 }
 
 enum Event {
-    Publish(Arc<Message>, Reply<()>),
+    Publish(Arc<Message>),
     Drained(String),
+    /// The loop is no longer stuck, and should have had the messages up to this number.
+    Resumed(u64),
 }
 
 impl Channels {
     /// Spawns a background handler on each loop of `group`. Each channel has the policy and limits of `settings`, which
     /// has no members.
     pub fn new(group: &mut Group, settings: Broadcast) -> Self {
+        let order = Arc::<Mutex<Order>>::default();
+        let shared = order.clone();
         let relays = group.each(move |_, event_loop| {
+            lock(&shared).lanes.push(Lane::default());
             let members =
                 Arc::new(Mutex::new(Members { settings: settings.clone(), channels: BTreeMap::new(), sweep_at: 0 }));
-            let relay = Relay { members: members.clone(), last: 0, waiting: BTreeMap::new(), held: 0 };
+            let relay = Relay {
+                members: members.clone(),
+                order: shared.clone(),
+                has_timer: false,
+                last: 0,
+                waiting: BTreeMap::new(),
+                held: 0,
+            };
             (event_loop.spawn(relay).address(), members)
         });
-        Self(Arc::new(Shared { relays, published: Mutex::new(0) }))
+        Self(Arc::new(Shared { relays, order }))
     }
 
     fn members(&self, cx: &Scope) -> MutexGuard<'_, Members> {
@@ -113,18 +143,26 @@ impl Channels {
     /// Sends `data` to all members of a channel, from any thread.
     ///
     /// The message is on its way at once. The future ends when every loop has written it, which waits for slow members
-    /// under [`SlowMember::Pace`](crate::SlowMember::Pace), so await it before you publish more. It fails if a loop's
-    /// mailbox was full. That loop then closes all its members with the next message, so that none sees a gap.
+    /// under [`SlowMember::Pace`](crate::SlowMember::Pace), so await it before you publish more.
+    ///
+    /// A loop that is [stuck](Group::run) is not waited for, and misses messages. So does one whose mailbox is full, which
+    /// fails the future. Such a loop then closes all its members, so that none sees a gap.
     pub fn publish(&self, channel: &str, data: &[u8]) -> impl Future<Output = Result<(), Error>> + use<> {
-        let mut published = lock(&self.0.published);
+        let Order { published, lanes } = &mut *lock(&self.0.order);
         *published += 1;
         let message = Arc::new(Message { number: *published, channel: channel.into(), data: data.into() });
-        let send = |(relay, _): &(Address<Event>, _)| relay.request(|reply| Event::Publish(message.clone(), reply));
-        let responses: Vec<_> = self.0.relays.iter().map(send).collect();
+        let mut responses = Vec::with_capacity(lanes.len());
+        for ((relay, _), lane) in self.0.relays.iter().zip(lanes).filter(|(_, lane)| !lane.is_stuck) {
+            while lane.replies.pop_front_if(|(_, reply)| !reply.is_wanted()).is_some() {}
+            responses.push(relay.request(|reply| {
+                lane.replies.push_back((message.number, reply));
+                Event::Publish(message.clone())
+            }));
+        }
         async {
             for response in responses {
                 match response.await {
-                    // That loop has finished, and has no members.
+                    // That loop has finished, or is stuck.
                     Err(error) if matches!(error.kind(), ErrorKind::Gone | ErrorKind::ReplyDropped) => {}
                     result => result?,
                 }
@@ -140,11 +178,13 @@ impl fmt::Debug for Channels {
     }
 }
 
-type Queue = VecDeque<(Arc<Message>, Reply<()>, MemoryCharge)>;
+type Queue = VecDeque<(Arc<Message>, Option<Reply<()>>, MemoryCharge)>;
 
 /// Writes the messages to the members on its loop.
 struct Relay {
     members: Arc<Mutex<Members>>,
+    order: Arc<Mutex<Order>>,
+    has_timer: bool,
     /// The number of the latest message.
     last: u64,
     /// For each channel whose members are behind.
@@ -155,15 +195,32 @@ struct Relay {
 
 impl Relay {
     /// Returns what to wait for if members are behind.
-    fn write(&self, cx: &mut Scope, message: &Message, reply: Reply<()>) -> Option<Drained> {
+    fn write(&self, cx: &mut Scope, message: &Message, reply: Option<Reply<()>>) -> Option<Drained> {
         let members = lock(&self.members);
         let drained =
             members.channels.get(&message.channel).and_then(|channel| cx.pace(|cx| channel.send(cx, &message.data)));
-        reply.send(());
+        if let Some(reply) = reply {
+            reply.send(());
+        }
         drained
     }
 
-    fn publish(&mut self, cx: &mut Context<Event>, message: Arc<Message>, reply: Reply<()>) {
+    fn take_reply(&mut self, cx: &mut Context<Event>, number: u64) -> Option<Reply<()>> {
+        let Order { published, lanes } = &mut *lock(&self.order);
+        let lane = &mut lanes[cx.loop_index()];
+        if mem::take(&mut lane.is_stuck) {
+            // If this fails, the next message shows the gap.
+            let _ = cx.address().send(Event::Resumed(*published));
+        }
+        let reply = std::iter::from_fn(|| lane.replies.pop_front_if(|(its, _)| *its <= number)).last();
+        if !mem::replace(&mut self.has_timer, true) {
+            cx.set_timer(STUCK_CHECK);
+        }
+        reply.map(|(_, reply)| reply)
+    }
+
+    fn publish(&mut self, cx: &mut Context<Event>, message: Arc<Message>) {
+        let reply = self.take_reply(cx, message.number);
         let Some(waiting) = self.waiting.get_mut(&message.channel) else {
             if let Some(drained) = self.write(cx, &message, reply).filter(|_| !cx.is_shutting_down()) {
                 self.wait(cx, message.channel.clone(), drained, VecDeque::new());
@@ -199,8 +256,13 @@ impl Relay {
         }
     }
 
-    fn close_all(&mut self, cx: &mut Scope) {
-        for channel in std::mem::take(&mut lock(&self.members).channels).values() {
+    /// Closes all members if messages up to `number` have not come.
+    fn skip_to(&mut self, cx: &mut Scope, number: u64) {
+        if number <= self.last {
+            return;
+        }
+        self.last = number;
+        for channel in mem::take(&mut lock(&self.members).channels).values() {
             for &member in channel.members() {
                 cx.close_with_error(
                     member,
@@ -219,13 +281,26 @@ impl Handler<Event> for Relay {
 
     fn on_message(&mut self, cx: &mut Context<Event>, event: Event) -> Result {
         match event {
-            Event::Publish(message, reply) => {
-                if std::mem::replace(&mut self.last, message.number) + 1 != message.number {
-                    self.close_all(cx);
-                }
-                self.publish(cx, message, reply);
+            Event::Publish(message) => {
+                self.skip_to(cx, message.number - 1);
+                self.last = message.number;
+                self.publish(cx, message);
             }
+            Event::Resumed(number) => self.skip_to(cx, number),
             Event::Drained(channel) => self.resume(cx, channel, true),
+        }
+        Ok(())
+    }
+
+    fn on_timer(&mut self, cx: &mut Context<Event>, _: TimerId) -> Result {
+        let lanes = &mut lock(&self.order).lanes;
+        for index in cx.stuck_loops() {
+            // Only with a message to wake it will it clear this.
+            lanes[index].is_stuck |= !mem::take(&mut lanes[index].replies).is_empty();
+        }
+        self.has_timer = lanes.iter().flat_map(|lane| &lane.replies).any(|(_, reply)| reply.is_wanted());
+        if self.has_timer {
+            cx.set_timer(STUCK_CHECK);
         }
         Ok(())
     }
@@ -239,6 +314,6 @@ impl Handler<Event> for Relay {
     }
 
     fn message_size(&self) -> Option<fn(&Event) -> usize> {
-        Some(|event| if let Event::Publish(message, _) = event { message.size() } else { 0 })
+        Some(|event| if let Event::Publish(message) = event { message.size() } else { 0 })
     }
 }

@@ -179,7 +179,7 @@ fn a_streamed_response_comes_as_fast_as_it_is_taken_and_its_drop_closes_it() {
 }
 
 #[test]
-fn http2_shares_one_connection_with_tls_or_without() {
+fn http2_shares_a_connection_among_100_requests_with_tls_or_without() {
     for url in ["https://server/", "http://server/"] {
         let files = &Certificates::with(|params| {
             params.subject_alt_names = rcgen::CertificateParams::new(["server".into()]).unwrap().subject_alt_names
@@ -209,7 +209,7 @@ fn http2_shares_one_connection_with_tls_or_without() {
         });
         setting.run();
         assert_eq!(outcome.take(), Some(Ok("HTTP/2.0 b\"ab\"".into())), "{url}");
-        assert_eq!(setting.sim.with("server", |event_loop| event_loop.stats().accepts), Some(1));
+        assert_eq!(setting.sim.with("server", |event_loop| event_loop.stats().accepts), Some(2));
     }
 }
 
@@ -228,4 +228,32 @@ fn a_request_that_http2_refuses_is_sent_again_whatever_its_method() {
     }
     assert!(!peer.take_text().contains("the body"));
     assert_eq!(outcome.take(), Some(Err(ErrorKind::Protocol)));
+}
+
+#[test]
+fn requests_that_time_out_leave_no_more_connections_than_the_limit() {
+    let mut setting = Setting::new(Pool::new().connection_limit(2).timeout(SECOND));
+    let outcome = setting.fetch("POST", "http://tester/", "");
+    let peer = setting.accept();
+    peer.respond(200, &[], "");
+    peer.peer().pause();
+    setting.run();
+    assert_eq!(outcome.take(), Some(Ok(String::new())));
+    let outcome = setting.fetch("POST", "http://tester/", vec![0; 16 * MIB]);
+    setting.sim.run_for(5 * SECOND).unwrap();
+    assert_eq!((outcome.take(), setting.sim.descriptors("client")), (Some(Err(ErrorKind::ReplyTimeout)), 0));
+
+    setting.sim.partition("client", "tester");
+    for _ in 0..40 {
+        setting.fetch("GET", "http://tester/", "");
+        assert!(setting.sim.descriptors("client") <= 2);
+    }
+}
+
+#[test]
+fn a_response_stream_is_read_in_http1_when_http2_is_refused() {
+    let mut setting = Setting::new(Pool::new().plain_http2(true));
+    crate::response_streams::add_server(&mut setting.sim);
+    assert_eq!(setting.fetch("GET", "http://server/", "").take(), Some(Ok("a\r\n\rb\u{fffd}".into())));
+    assert_eq!(setting.fetch("POST", "http://server/", "").take(), Some(Err(ErrorKind::Protocol)));
 }

@@ -8,10 +8,15 @@ use maypole_handlers::sim::{HttpPeer, WebSocketPeer};
 use maypole_handlers::websocket::{Options, WebSocket};
 use maypole_handlers::{Broadcast, Channels};
 
-/// `/events` has events, and `/fail` fails halfway.
 fn serve() -> Sim {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::mild());
+    add_server(&mut sim);
+    sim
+}
+
+/// `/events` has events, and `/fail` fails halfway.
+pub fn add_server(sim: &mut Sim) {
     sim.host("server", |event_loop| {
         let writer = event_loop.spawn(Probe::new(|cx, event| {
             let &Event::Adopt(stream) = event else { return Ok(()) };
@@ -32,7 +37,6 @@ fn serve() -> Sim {
         })));
         event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
     });
-    sim
 }
 
 #[test]

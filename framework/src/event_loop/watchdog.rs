@@ -156,7 +156,11 @@ fn watch(mut wards: Vec<Ward>, grace: Duration, stopped: &Receiver<()>, give_up:
             // The handler that watches them may be on this loop.
             match signals - ward.signals {
                 0 => {}
-                1 => group.shut_down_all(Notice::Shutdown),
+                1 if group.has_shutdown_request() => {}
+                1 => {
+                    ward.remote.pulse.note_served_signal();
+                    group.shut_down_all(Notice::Shutdown);
+                }
                 _ => group.shut_down_all(Notice::ShutdownNow),
             }
             if group.has_shutdown_request() {

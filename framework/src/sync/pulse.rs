@@ -62,6 +62,8 @@ pub(crate) struct Pulse {
     /// The watcher sleeps until the next turn.
     is_awaited: AtomicBool,
     watcher: OnceLock<Thread>,
+    /// The watcher has acted on a signal to end, which the loop has yet to read.
+    has_served_signal: AtomicBool,
     /// The handlers' types, at their indices. Only a loop of a group keeps them.
     names: Option<Mutex<Vec<&'static str>>>,
 }
@@ -103,6 +105,11 @@ impl Pulse {
         self.enter(0, Site::Outside);
     }
 
+    /// True once, for a signal that would otherwise count twice.
+    pub fn take_served_signal(&self) -> bool {
+        self.has_served_signal.swap(false, Relaxed)
+    }
+
     pub fn name_handler(&self, handler: Index, name: &'static str) {
         if let Some(mut names) = self.names.as_ref().map(lock) {
             let len = names.len().max(handler as usize + 1);
@@ -130,6 +137,10 @@ impl Pulse {
     pub fn await_turn(&self) -> bool {
         self.watcher.get_or_init(std::thread::current);
         self.is_awaited.swap(true, Relaxed)
+    }
+
+    pub fn note_served_signal(&self) {
+        self.has_served_signal.store(true, Relaxed);
     }
 
     pub fn place(&self) -> String {

@@ -23,7 +23,7 @@ use crate::base::deadline::{DeadlineKind, Moment};
 use crate::base::error::{Error, Result};
 use crate::base::id::TimerId;
 use crate::base::table::Index;
-use crate::driver::{Event, Readable, Token, Wait};
+use crate::driver::{Event, Readable, Signal, Token, Wait};
 use crate::runtime::config::{Config, TurnLimits};
 use crate::source::timer::{Tick, TimerPayload};
 use crate::stream::{Reader, Work};
@@ -302,6 +302,7 @@ impl<'a> Turn<'a> {
             Event::Ready { token: Token::Quic(index), readable, writable } => {
                 state.quic.on_event(index, readable != Readable::No, writable);
             }
+            Event::Signal(Signal::Interrupt | Signal::Terminate) if state.pulse.take_served_signal() => {}
             Event::Signal(signal) => state.signals.on_signal(signal),
         }
     }

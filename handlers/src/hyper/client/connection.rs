@@ -3,13 +3,15 @@
 use super::Body;
 use crate::hyper::tasks::Tasks;
 use futures_util::FutureExt;
+use futures_util::future::select;
 use futures_util::io::{AsyncBufRead, AsyncWrite};
 use hyper::client::conn::{http1, http2};
 use hyper::rt::{Read, ReadBufCursor, Write};
-use maypole::{AsyncStream, Error, ErrorKind};
+use maypole::AsyncStream;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tokio::sync::oneshot;
 
@@ -19,36 +21,54 @@ const BUFFER: usize = 64 * 1024;
 const STREAM_WINDOW: u32 = 256 * 1024;
 /// For all of them. Some that nobody reads do not stop the others.
 const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
+/// Requests on one connection of HTTP/2. Servers are advised to allow this many (RFC 9113, section 6.5.2).
+const MOST_STREAMS: usize = 100;
 
 pub(super) enum Sender {
-    Http1(http1::SendRequest<Body>),
-    Http2(http2::SendRequest<Body>),
+    /// Its drop ends the connection. hyper would first wait for the server to take the rest of an upload.
+    Http1 { sender: http1::SendRequest<Body>, _open: oneshot::Sender<()> },
+    /// The count is of its clones.
+    Http2(http2::SendRequest<Body>, Arc<()>),
 }
 
 impl Sender {
     pub fn is_closed(&self) -> bool {
         match self {
-            Self::Http1(sender) => sender.is_closed(),
-            Self::Http2(sender) => sender.is_closed(),
+            Self::Http1 { sender, .. } => sender.is_closed(),
+            Self::Http2(sender, _) => sender.is_closed(),
         }
+    }
+
+    pub fn has_room(&self) -> bool {
+        !self.is_closed() && !matches!(self, Self::Http2(_, clones) if Arc::strong_count(clones) > MOST_STREAMS)
+    }
+
+    /// Another for the same connection, if that is of HTTP/2.
+    pub fn share(&self) -> Option<Self> {
+        if let Self::Http2(sender, clones) = self { Some(Self::Http2(sender.clone(), clones.clone())) } else { None }
+    }
+
+    pub fn is_http1(&self) -> bool {
+        matches!(self, Self::Http1 { .. })
     }
 }
 
-pub(super) type Opened = oneshot::Sender<Result<Sender, Error>>;
-
 /// Runs until the connection ends. Its requests are told of its errors.
-pub(super) async fn run(stream: AsyncStream, is_http2: bool, opened: Opened) {
-    let io = Io(stream);
-    let failed = |error| Err(Error::new(ErrorKind::Protocol, "HTTP").caused_by(error));
-    if !is_http2 {
-        return match http1::Builder::new().max_buf_size(BUFFER).handshake(io).await {
-            Ok((sender, connection)) => {
-                let _ = opened.send(Ok(Sender::Http1(sender)));
-                let _ = connection.await;
-            }
-            Err(error) => _ = opened.send(failed(error)),
-        };
+pub(super) async fn run(stream: AsyncStream, is_http2: bool, opened: impl FnOnce(hyper::Result<Sender>)) {
+    if is_http2 {
+        return run_http2(Io(stream), opened).await;
     }
+    match http1::Builder::new().max_buf_size(BUFFER).handshake(Io(stream)).await {
+        Ok((sender, connection)) => {
+            let (_open, dropped) = oneshot::channel();
+            opened(Ok(Sender::Http1 { sender, _open }));
+            select(connection, dropped).await;
+        }
+        Err(error) => opened(Err(error)),
+    }
+}
+
+async fn run_http2(io: Io, opened: impl FnOnce(hyper::Result<Sender>)) {
     let mut tasks = Tasks::default();
     let mut builder = http2::Builder::new(tasks.spawner());
     builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
@@ -56,10 +76,10 @@ pub(super) async fn run(stream: AsyncStream, is_http2: bool, opened: Opened) {
     let connection = async {
         match builder.handshake(io).await {
             Ok((sender, connection)) => {
-                let _ = opened.send(Ok(Sender::Http2(sender)));
+                opened(Ok(Sender::Http2(sender, Arc::default())));
                 let _ = connection.await;
             }
-            Err(error) => _ = opened.send(failed(error)),
+            Err(error) => opened(Err(error)),
         }
     };
     let mut connection = pin!(connection.fuse());

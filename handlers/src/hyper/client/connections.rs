@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Over all servers.
 const MOST_KEPT: usize = 256;
@@ -27,6 +27,25 @@ struct Gate {
     connections: Arc<Semaphore>,
     /// Whether the server is known not to speak HTTP/2. Until then, requests connect one at a time.
     is_http1: Arc<Mutex<bool>>,
+}
+
+/// What a request has of its server's gate.
+struct Turn {
+    permit: Option<OwnedSemaphorePermit>,
+    is_http1: Option<OwnedMutexGuard<bool>>,
+}
+
+/// A connection that is being opened. It counts in its server's limit even if its request has ended.
+pub(super) struct Dial {
+    pub origin: Origin,
+    turn: Turn,
+    reply: oneshot::Sender<Result<Lease, Error>>,
+}
+
+impl Dial {
+    pub fn fail(self, error: Error) {
+        let _ = self.reply.send(Err(error));
+    }
 }
 
 pub(super) struct Lease {
@@ -52,21 +71,33 @@ impl Connections {
     pub async fn lease(&self, origin: &Origin, may_be_http2: bool) -> Result<Lease, Error> {
         let gate = self.gate(origin);
         let permit = gate.connections.acquire_owned().await.ok();
-        let lease = |sender, is_reused| {
-            let _permit = permit.filter(|_| matches!(sender, Sender::Http1(_)));
-            Ok(Lease { sender, is_reused, _permit })
-        };
-        let first = if may_be_http2 { Some(gate.is_http1.lock().await).filter(|is_http1| !**is_http1) } else { None };
-        let (sender, is_reused) = match self.take_kept(origin) {
-            Some(sender) => (sender, true),
-            None => (self.connect(origin).await?, false),
-        };
-        match (&sender, first) {
-            (Sender::Http2(shared), _) => self.keep(origin, Sender::Http2(shared.clone())),
-            (Sender::Http1(_), Some(mut is_http1)) => *is_http1 = true,
-            (Sender::Http1(_), None) => {}
+        let is_http1 =
+            if may_be_http2 { Some(gate.is_http1.lock_owned().await).filter(|is_http1| !**is_http1) } else { None };
+        let turn = Turn { permit, is_http1 };
+        if let Some(sender) = self.take_kept(origin) {
+            return Ok(self.lend(origin, sender, turn, true));
         }
-        lease(sender, is_reused)
+        let (reply, lease) = oneshot::channel();
+        self.pool.send(PoolMessage(Event::Connect(Dial { origin: origin.clone(), turn, reply })))?;
+        lease.await.map_err(|_| pool_stopped())?
+    }
+
+    fn lend(&self, origin: &Origin, sender: Sender, turn: Turn, is_reused: bool) -> Lease {
+        match (sender.share(), turn.is_http1) {
+            (Some(shared), _) => self.keep(origin, shared),
+            (None, Some(mut is_http1)) => *is_http1 = true,
+            (None, None) => {}
+        }
+        Lease { _permit: turn.permit.filter(|_| sender.is_http1()), sender, is_reused }
+    }
+
+    /// If the request that asked for it has ended, the connection is for the next.
+    pub fn on_opened(&self, Dial { origin, turn, reply }: Dial, sender: Sender) {
+        if let Err(Ok(lease)) = reply.send(Ok(self.lend(&origin, sender, turn, false)))
+            && lease.sender.is_http1()
+        {
+            self.keep(&origin, lease.sender);
+        }
     }
 
     fn gate(&self, origin: &Origin) -> Gate {
@@ -74,21 +105,15 @@ impl Connections {
         self.gates.borrow_mut().entry(origin.clone()).or_insert_with(new).clone()
     }
 
-    async fn connect(&self, origin: &Origin) -> Result<Sender, Error> {
-        let (opened, sender) = oneshot::channel();
-        self.pool.send(PoolMessage(Event::Connect(origin.clone(), opened)))?;
-        sender.await.map_err(|_| pool_stopped())?
-    }
-
     fn take_kept(&self, origin: &Origin) -> Option<Sender> {
         let mut kept = self.kept.borrow_mut();
-        let place = kept.iter().rposition(|kept| kept.origin == *origin && !kept.sender.is_closed())?;
+        let place = kept.iter().rposition(|kept| kept.origin == *origin && kept.sender.has_room())?;
         kept.remove(place).map(|kept| kept.sender)
     }
 
     /// Follows the whole response. A connection of HTTP/1.1 whose lease is just dropped closes.
     pub async fn give_back(&self, origin: &Origin, mut lease: Lease) {
-        if let Sender::Http1(sender) = &mut lease.sender
+        if let Sender::Http1 { sender, .. } = &mut lease.sender
             && sender.ready().await.is_ok()
         {
             self.keep(origin, lease.sender);
@@ -97,7 +122,7 @@ impl Connections {
 
     /// Gives no further request a connection of HTTP/2 that has failed one by its silence or its end.
     pub fn distrust(&self, origin: &Origin) {
-        self.kept.borrow_mut().retain(|kept| kept.origin != *origin || matches!(kept.sender, Sender::Http1(_)));
+        self.kept.borrow_mut().retain(|kept| kept.origin != *origin || kept.sender.is_http1());
     }
 
     fn keep(&self, origin: &Origin, sender: Sender) {

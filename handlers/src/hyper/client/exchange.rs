@@ -154,11 +154,11 @@ impl Exchange<'_> {
             let may_be_http2 = self.origin.is_secure || self.limits.is_plain_http2;
             let lease = self.lease.insert(self.connections.lease(&self.origin, may_be_http2).await?);
             let is_idempotent = request.method().is_idempotent();
-            let is_http2 = matches!(lease.sender, Sender::Http2(_));
+            let is_http2 = !lease.sender.is_http1();
             let copy = (lease.is_reused && is_idempotent || is_http2).then(|| copy_of(&request)).flatten();
             let sent = match &mut lease.sender {
-                Sender::Http1(sender) => sender.try_send_request(in_http1(request, &self.origin)).await,
-                Sender::Http2(sender) => sender.try_send_request(request).await,
+                Sender::Http1 { sender, .. } => sender.try_send_request(in_http1(request, &self.origin)).await,
+                Sender::Http2(sender, _) => sender.try_send_request(request).await,
             };
             let mut failure = match sent {
                 Ok(response) => return Ok(response),
@@ -170,7 +170,9 @@ impl Exchange<'_> {
             if has_ended {
                 self.connections.distrust(&self.origin);
             }
-            let is_safe = was_refused(&error) || has_ended && lease.is_reused && is_idempotent;
+            let needs_http1 = cause(&error).and_then(h2::Error::reason) == Some(h2::Reason::HTTP_1_1_REQUIRED);
+            self.origin.needs_http1 |= needs_http1;
+            let is_safe = was_refused(&error) || is_idempotent && (needs_http1 || has_ended && lease.is_reused);
             request =
                 unsent.or(copy.filter(|_| is_safe)).filter(|_| tries < MOST_TRIES).ok_or_else(|| explain(error))?;
             *request.uri_mut() = url.clone();

@@ -27,8 +27,8 @@
 //! ```
 //!
 //! It follows no redirect, uses no proxy, and does not decompress. A request is sent again only if the server cannot
-//! have acted on it, or if its method is idempotent and a connection that had been used before ended without a response
-//! (RFC 9110, section 9.2.2; RFC 9113, section 8.7). A streamed body is never sent twice.
+//! have acted on it, or if its method is idempotent and the server asks for HTTP/1.1 or ends a used connection without a
+//! response (RFC 9110, section 9.2.2; RFC 9113, section 8.7). A streamed body is never sent twice.
 
 mod body;
 mod connection;

@@ -1,7 +1,7 @@
 //! In place of `secure.rs`, in a build without TLS.
 
-use super::connection::Opened;
-use super::origin::{Origin, invalid};
+use super::connections::Dial;
+use super::origin::invalid;
 use super::pool::PoolMessage;
 use maypole::{ConnectOptions, Context, Scope, StreamId};
 
@@ -9,17 +9,12 @@ use maypole::{ConnectOptions, Context, Scope, StreamId};
 pub(super) struct Secure {}
 
 impl Secure {
-    pub fn prepare(
-        &mut self,
-        _: &mut Context<PoolMessage>,
-        origin: &Origin,
-        opened: Opened,
-    ) -> Option<(ConnectOptions, Opened)> {
-        if origin.is_secure {
-            let _ = opened.send(Err(invalid("HTTPS needs the feature `tls-config` of maypole-handlers")));
+    pub fn prepare(&mut self, _: &mut Context<PoolMessage>, dial: Dial) -> Option<(ConnectOptions, Dial)> {
+        if dial.origin.is_secure {
+            dial.fail(invalid("HTTPS needs the feature `tls-config` of maypole-handlers"));
             return None;
         }
-        Some((ConnectOptions::new(), opened))
+        Some((ConnectOptions::new(), dial))
     }
 
     pub fn has_agreed_on_http2(_: &Scope, _: StreamId) -> Option<bool> {

@@ -9,6 +9,8 @@ use std::{fmt, io};
 pub(super) struct Origin {
     pub is_secure: bool,
     pub authority: Authority,
+    /// The server has said that a request needs HTTP/1.1.
+    pub needs_http1: bool,
 }
 
 pub(super) fn invalid(problem: &str) -> Error {
@@ -27,7 +29,7 @@ impl Origin {
         if authority.host().is_empty() || !port.is_empty() && authority.port_u16().is_none() {
             return Err(invalid("it needs a host, and any port must be a number up to 65535"));
         }
-        Ok(Self { is_secure: scheme == "https", authority: authority.clone() })
+        Ok(Self { is_secure: scheme == "https", authority: authority.clone(), needs_http1: false })
     }
 
     /// The host and the port.

@@ -1,23 +1,27 @@
 //! The handler: it starts each request's task, and opens the connections that those ask for.
 
-use super::connection::{self, Opened};
-use super::connections::Connections;
+use super::connection;
+use super::connections::{Connections, Dial};
 use super::exchange::Order;
-use super::origin::Origin;
+
 use super::pool_stopped;
 use super::secure::Secure;
 use crate::panic::panic_error;
 use futures_util::FutureExt;
 use maypole::{CloseReason, Closed, Context, Error, ErrorKind, Handler, Result};
 use maypole::{StreamId, StreamOptions, TimerId};
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::time::Duration;
+use std::{fmt, mem};
 use tokio::task::coop::unconstrained;
 
 /// How often in the idle timeout the connections are looked at.
 const IDLE_CHECKS: u32 = 4;
+/// What a closing connection has left to send is of no request any more.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// hyper never ends a connection of HTTP/2 whose server has stopped reading.
+const LEAST_DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
@@ -47,7 +51,7 @@ pub struct PoolMessage(pub(super) Event);
 
 pub(super) enum Event {
     Order(Box<Order>),
-    Connect(Origin, Opened),
+    Connect(Dial),
     RequestEnded,
     Nothing,
 }
@@ -88,6 +92,8 @@ impl Pool {
     }
 
     /// Sets how many connections of HTTP/1.1 one server gets. Further requests wait in their order. Default: 32.
+    ///
+    /// HTTP/2 opens a connection for each 100 requests under way.
     pub fn connection_limit(mut self, connections: usize) -> Self {
         self.most_connections = connections.clamp(1, 1 << 20);
         self
@@ -128,17 +134,19 @@ impl Pool {
         spawn(cx, async move { order.carry_out(&connections, limits, memory).await }, Event::RequestEnded);
     }
 
-    fn connect(&mut self, cx: &mut Context<PoolMessage>, origin: Origin, opened: Opened) {
-        let Some((options, opened)) = self.secure.prepare(cx, &origin, opened) else { return };
+    fn connect(&mut self, cx: &mut Context<PoolMessage>, dial: Dial) {
+        let Some((options, dial)) = self.secure.prepare(cx, dial) else { return };
         let timeout = self.limits.timeout;
-        let options = options.timeout(timeout).stream(StreamOptions::new().handshake_timeout(timeout));
-        let stream = cx.connect_with(origin.place(), &options);
-        cx.set_state(stream, opened);
+        let stream = StreamOptions::new().handshake_timeout(timeout).flush_timeout(FLUSH_TIMEOUT);
+        let stream = stream.delivery_timeout(timeout.max(LEAST_DELIVERY_TIMEOUT));
+        let stream = cx.connect_with(dial.origin.place(), &options.timeout(timeout).stream(stream));
+        cx.set_state(stream, dial);
     }
 
     fn set_timer(&mut self, cx: &mut Context<PoolMessage>) {
-        self.has_timer = true;
-        cx.set_timer(self.idle_timeout / IDLE_CHECKS);
+        if !mem::replace(&mut self.has_timer, true) {
+            cx.set_timer(self.idle_timeout / IDLE_CHECKS);
+        }
     }
 }
 
@@ -161,13 +169,11 @@ impl Handler<PoolMessage> for Pool {
     fn on_message(&mut self, cx: &mut Context<PoolMessage>, PoolMessage(event): PoolMessage) -> Result {
         match event {
             Event::Order(order) => self.start(cx, order),
-            Event::Connect(origin, opened) => self.connect(cx, origin, opened),
+            Event::Connect(dial) => self.connect(cx, dial),
             Event::RequestEnded => {
                 self.requests -= 1;
                 self.connections(cx).forget_servers();
-                if !self.has_timer {
-                    self.set_timer(cx);
-                }
+                self.set_timer(cx);
             }
             Event::Nothing => {}
         }
@@ -179,23 +185,28 @@ impl Handler<PoolMessage> for Pool {
     }
 
     fn on_handshake(&mut self, cx: &mut Context<PoolMessage>, stream: StreamId) -> Result {
-        let is_http2 = Secure::has_agreed_on_http2(cx, stream).unwrap_or(self.limits.is_plain_http2);
         // If it has failed already, `on_close` is about to say why.
-        if let Ok(io) = cx.async_stream(stream)
-            && let Some(opened) = cx.take_state(stream)
-        {
-            spawn(cx, connection::run(io, is_http2, opened), Event::Nothing);
-        }
+        let Ok(io) = cx.async_stream(stream) else { return Ok(()) };
+        let dial: Dial = cx.take_state(stream).ok_or("a connection that nobody has asked for")?;
+        let is_http2 =
+            Secure::has_agreed_on_http2(cx, stream).unwrap_or(self.limits.is_plain_http2 && !dial.origin.needs_http1);
+        let connections = self.connections(cx);
+        let opened = move |sender| match sender {
+            Ok(sender) => connections.on_opened(dial, sender),
+            Err(error) => dial.fail(Error::new(ErrorKind::Protocol, "HTTP").caused_by(error)),
+        };
+        spawn(cx, connection::run(io, is_http2, opened), Event::Nothing);
+        self.set_timer(cx);
         Ok(())
     }
 
     fn on_close(&mut self, cx: &mut Context<PoolMessage>, stream: StreamId, closed: Closed) -> Result {
-        if let Some(opened) = cx.take_state::<Opened>(stream) {
-            let _ = opened.send(Err(match closed.reason {
+        if let Some(dial) = cx.take_state::<Dial>(stream) {
+            dial.fail(match closed.reason {
                 CloseReason::Failed(error) => error,
                 CloseReason::OwnerStopped => pool_stopped(),
                 _ => Error::new(ErrorKind::Truncated, "the server has closed the connection"),
-            }));
+            });
         }
         Ok(())
     }

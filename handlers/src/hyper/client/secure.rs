@@ -1,7 +1,7 @@
 //! A pool's TLS.
 
-use super::connection::Opened;
-use super::origin::Origin;
+use super::connections::Dial;
+
 use super::pool::{Event, Pool, PoolMessage};
 use crate::hyper::alpn_protocols;
 use crate::tls::Tls;
@@ -37,30 +37,28 @@ impl Secure {
         let _ = self.0.set(Arc::new(config));
     }
 
-    /// `None` if it has taken `opened`, to fail it or to ask again.
-    pub fn prepare(
-        &mut self,
-        cx: &mut Context<PoolMessage>,
-        origin: &Origin,
-        opened: Opened,
-    ) -> Option<(ConnectOptions, Opened)> {
-        if !origin.is_secure {
-            return Some((ConnectOptions::new(), opened));
+    /// `None` if it has taken `dial`, to fail it or to ask again.
+    pub fn prepare(&mut self, cx: &mut Context<PoolMessage>, dial: Dial) -> Option<(ConnectOptions, Dial)> {
+        if !dial.origin.is_secure {
+            return Some((ConnectOptions::new(), dial));
         }
-        let Some(config) = self.0.get().cloned() else {
-            self.load(cx, origin.clone(), opened);
+        let Some(mut config) = self.0.get().cloned() else {
+            self.load(cx, dial);
             return None;
         };
-        let host = origin.authority.host().trim_matches(['[', ']']).to_owned();
-        Some((ConnectOptions::new().layer(move || Tls::client(config.clone(), &host)), opened))
+        if dial.origin.needs_http1 {
+            Arc::make_mut(&mut config).alpn_protocols.retain(|protocol| protocol != b"h2");
+        }
+        let host = dial.origin.authority.host().trim_matches(['[', ']']).to_owned();
+        Some((ConnectOptions::new().layer(move || Tls::client(config.clone(), &host)), dial))
     }
 
-    fn load(&self, cx: &mut Context<PoolMessage>, origin: Origin, opened: Opened) {
+    fn load(&self, cx: &mut Context<PoolMessage>, dial: Dial) {
         let secure = self.clone();
         let done = move |loaded: Result<Result<(), Error>, Error>| match loaded.flatten() {
-            Ok(()) => PoolMessage(Event::Connect(origin, opened)),
+            Ok(()) => PoolMessage(Event::Connect(dial)),
             Err(error) => {
-                let _ = opened.send(Err(error));
+                dial.fail(error);
                 PoolMessage(Event::Nothing)
             }
         };
