@@ -76,7 +76,7 @@ struct Load {
     paused: BTreeSet<Source>,
 }
 
-/// Gives a job to the driver, which posts `Notice::JobEnded` with this key after its result.
+/// Gives a job to the driver, which posts a notice with this key at its end.
 pub(crate) type Submit = Box<dyn FnOnce(&SharedDriver, Weak<Wanted>, Key) -> Result<(), Error>>;
 
 enum Stage {

@@ -87,6 +87,7 @@ impl Turn<'_> {
                     drop_guarded(chunk);
                 }
                 Some(Notice::JobEnded(job, failure)) => state.on_job_end(job, failure),
+                Some(Notice::OperationsEnded(job, tell)) => state.on_job_end(job, tell()),
                 Some(Notice::Exited(process)) => state.processes.on_exited(process),
                 Some(Notice::Memory) => {
                     if state.streams.memory_budget().loop_count() > 1 {

@@ -83,10 +83,10 @@ impl OpenFile {
         Box::new(move |driver, wanted, key| {
             let Batch { operations, audiences, .. } = batch.take();
             let operations = Operations { file, list: operations };
+            // The loop hands out the results. From here, each could wake it and split the next batch.
             let deliver = move |findings: Result<Findings, Error>| {
-                let loss = tell(audiences, findings, &is_failure_known);
-                // Last, since it starts the file's next job, whose results must not overtake these.
-                remote.post(Notice::JobEnded(key, loss));
+                let tell = Box::new(move || tell(audiences, findings, &is_failure_known));
+                remote.post(Notice::OperationsEnded(key, tell));
             };
             let submitted = driver.submit_job(wanted, || Ok(operations.run()), deliver);
             submitted.map_err(|error| Error::io("cannot start a job", error))
