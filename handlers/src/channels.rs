@@ -66,12 +66,13 @@ struct Order {
 
 #[derive(Default)]
 struct Lane {
-    /// For the messages in the loop's mailbox, with their numbers. Other loops drop them if it is stuck.
+    /// The replies for the messages in the loop's mailbox, with the messages' numbers. If the loop is stuck, other
+    /// loops drop these replies so that publishers stop waiting.
     replies: VecDeque<(u64, Reply<()>)>,
     is_stuck: bool,
 }
 
-/// Those on one loop, which alone takes the lock.
+/// The channels' members on one loop. Only that loop takes the lock.
 struct Members {
     settings: Broadcast,
     channels: BTreeMap<String, Broadcast>,
@@ -295,7 +296,7 @@ impl Handler<Event> for Relay {
     fn on_timer(&mut self, cx: &mut Context<Event>, _: TimerId) -> Result {
         let lanes = &mut lock(&self.order).lanes;
         for index in cx.stuck_loops() {
-            // Only with a message to wake it will it clear this.
+            // Set the flag only if the stuck loop has a message waiting, since it clears the flag when it handles one.
             lanes[index].is_stuck |= !mem::take(&mut lanes[index].replies).is_empty();
         }
         self.has_timer = lanes.iter().flat_map(|lane| &lane.replies).any(|(_, reply)| reply.is_wanted());

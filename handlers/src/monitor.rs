@@ -51,7 +51,8 @@ impl Monitor {
         self
     }
 
-    /// Like [`dump_on`](Self::dump_on), for the [dump of the whole group](Context::dump_group). One loop needs this.
+    /// Like [`dump_on`](Self::dump_on), for the [dump of the whole group](Context::dump_group). Set it on only one
+    /// loop.
     pub fn dump_group_on(mut self, signal: Signal) -> Self {
         self.group_dump = Some(Arc::default());
         self.dump_on(signal)

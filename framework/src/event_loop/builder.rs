@@ -91,8 +91,8 @@ impl Builder {
 
     /// How many jobs may wait for a thread. Default: 4,096.
     ///
-    /// From half of this on, each job pauses the stream or the mailbox that it comes from. The jobs of streams are
-    /// counted apart from the others, and only the others are refused at the limit.
+    /// Once half this many are waiting, each new job pauses the stream or the mailbox that caused it. Jobs caused by
+    /// streams are counted separately, and are not refused at this limit. All other jobs are.
     pub fn job_limit(mut self, jobs: usize) -> Self {
         self.config.jobs.waiting = jobs;
         self

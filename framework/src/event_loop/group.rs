@@ -22,7 +22,7 @@ enum Command {
     Run(Sender<Ending>),
 }
 
-/// The index of a loop whose thread has ended, or with an error, of one that is stuck.
+/// The index of a loop whose thread has ended (`None`), or of a stuck loop that is given up on (with the error).
 type Ending = (usize, Option<Error>);
 
 struct Worker {
@@ -161,10 +161,11 @@ impl Group {
     ///
     /// [Background](crate::Scope::run_in_background) handlers of the first loop last until the others have finished.
     ///
-    /// A thread watches the loops. One whose turn lasts 5 s is stuck: a warning names its callback, and it is dealt no
-    /// clients until it goes on. SIGINT or SIGTERM then shuts the group down, whichever loop watches them. If the loop is
-    /// still stuck when the [grace period](Builder::grace) ends, this returns an error and leaves its thread behind. If
-    /// it is the first loop, whose thread this is, the process exits with status 1.
+    /// A watchdog thread monitors the loops. A loop whose turn has lasted 5 s counts as stuck: a warning names the
+    /// callback that it is in, and it is given no new connections until it continues. While a loop is stuck, SIGINT or
+    /// SIGTERM shuts the group down, whichever loop watches those signals. If the loop is still stuck when the
+    /// [grace period](Builder::grace) ends, this method returns an error and leaves that loop's thread running. If the
+    /// stuck loop is the first one, this method cannot return, so the process exits with status 1.
     pub fn run(mut self) -> Result<(), Error> {
         let (report, endings) = crossbeam_channel::unbounded();
         let stuck = report.clone();

@@ -26,8 +26,8 @@ thread_local! {
 
 /// Returns whether this thread is in a loop that replays a recording.
 ///
-/// It is [`Scope::is_replay`](crate::Scope::is_replay) for code without a context, which should then have no effect
-/// outside.
+/// This is [`Scope::is_replay`](crate::Scope::is_replay) for code that has no context. Such code should skip its side
+/// effects during a replay.
 pub fn is_replaying() -> bool {
     IS_REPLAYING.get()
 }
@@ -57,8 +57,8 @@ impl Builder {
 
     /// Records a run from its start to a new file. The file must not exist yet.
     ///
-    /// Of one loop it keeps all input, so that every handler can be replayed. Of a group of several, it keeps what a
-    /// [flight recorder](Self::flight_recorder) does.
+    /// For a single loop, it records all input, so that every handler can be replayed. For a group of several loops, it
+    /// records the same as a [flight recorder](Self::flight_recorder).
     ///
     /// A separate thread writes the file. If the disk is slow or full, or an event cannot be recorded, the recording
     /// ends and a warning is logged. The loop keeps running.
@@ -121,7 +121,8 @@ impl Builder {
         self
     }
 
-    /// Says how a replay makes a handler that was spawned before its first checkpoint, and not by the set-up.
+    /// Registers how a replay creates a handler of type `H` that was spawned while the program ran, before the replay's
+    /// first checkpoint. Handlers that the program's set-up spawns do not need this.
     ///
     /// The handler then [restores](Handler::restore_checkpoint) its state.
     pub fn replay_handler<H: Handler<M>, M: 'static>(mut self, make: fn() -> H) -> Self {
@@ -216,7 +217,8 @@ impl JournalHandle {
         }
     }
 
-    /// Set-up, which comes before the first turn, is the program's to repeat anyway.
+    /// Notes that the host has used the loop. Uses before the first turn are ignored: they are set-up, which the
+    /// replaying program repeats by itself.
     #[inline]
     pub fn note_host_access(&self, what: &str) {
         if let Some(journal) = self.journal.as_ref().filter(|journal| journal.has_begun()) {
@@ -224,7 +226,7 @@ impl JournalHandle {
         }
     }
 
-    /// That of work which the loop itself does not know of.
+    /// Returns when the recording or the replay next needs a turn. The loop's own deadlines do not include this.
     pub fn next_deadline(&self) -> Option<Instant> {
         let journal = self.journal.as_ref()?;
         if journal.is_replay() || journal.outside.has_arrivals() {

@@ -31,7 +31,7 @@ impl EventLoop {
         is_cut_short: bool,
         host: Option<&mut dyn Any>,
     ) -> Result<bool, Error> {
-        // A replay could not know of the cut.
+        // A recorded turn is never cut short, because a replay could not tell where it was cut.
         let is_cut_short = is_cut_short && !self.journal.is_on();
         self.in_control(|Self { runner, state, reader, .. }| {
             let budget = if is_cut_short { Budget::new(state.driver.now(), Duration::ZERO) } else { Budget::default() };

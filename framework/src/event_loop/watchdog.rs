@@ -1,6 +1,7 @@
 //! A thread that notices when a loop of its group is stuck. It sleeps while all of them do.
 //!
-//! It counts its own looks, not time, so a process that was stopped as a whole has no stuck loop.
+//! It counts its own checks instead of elapsed time. Otherwise a process that was suspended as a whole would seem to
+//! have stuck loops when it resumed.
 
 use super::EventLoop;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -153,7 +154,7 @@ fn watch(mut wards: Vec<Ward>, grace: Duration, stopped: &Receiver<()>, give_up:
             if !ward.is_stuck() {
                 continue;
             }
-            // The handler that watches them may be on this loop.
+            // Act on SIGINT and SIGTERM here, because the handler that watches them may be on the stuck loop.
             match signals - ward.signals {
                 0 => {}
                 1 if group.has_shutdown_request() => {}
@@ -182,7 +183,7 @@ fn watch(mut wards: Vec<Ward>, grace: Duration, stopped: &Receiver<()>, give_up:
     }
 }
 
-/// The first loop has the thread that `run` would return to.
+/// Exits the process when the first loop is stuck. That loop runs on the caller's thread, so `run` cannot return.
 fn exit(failure: &Error) -> ! {
     warn(format!("{failure}, so the process exits"));
     // For that warning, and for the other loops to end.

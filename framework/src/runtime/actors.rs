@@ -230,8 +230,8 @@ impl Actors {
         }
     }
 
-    /// The handler to take a step further in its teardown: one with no children left. With `None` the search has gone
-    /// one step further, unless `is_tearing_down` is false.
+    /// Returns the next handler to tear down, which has no children left. Each call takes one step of the search, so
+    /// after `None`, call again while `is_tearing_down` is true.
     pub fn next_to_tear_down(&mut self) -> Option<Key> {
         let Some(&key) = self.stopping.front() else {
             match self.table.first_of(None).filter(|&root| Some(root.serial()) < self.stops_before) {

@@ -26,9 +26,9 @@ pub enum ErrorOrigin {
 ///
 /// # Errors and panics
 ///
-/// If a callback about a stream returns `Err`, the loop flushes that stream and resets it, so that half a reply never
-/// looks whole. The error goes to `on_close`. For a last word and a clean end, [`close`](crate::Scope::close) the
-/// stream first.
+/// If a callback about a stream returns `Err`, the loop flushes that stream and resets it, so that the peer cannot
+/// mistake a partial reply for a complete one. The error goes to `on_close`. To send a final message and end without a
+/// reset, [`close`](crate::Scope::close) the stream before returning the error.
 ///
 /// An `Err` from `on_close`, or from a callback that is not about a stream, fails the handler. It is stopped, and its
 /// open streams end in the same way. The exception is `on_datagram`, whose errors go to `on_error`.
@@ -223,15 +223,15 @@ pub trait Handler<M = ()>: 'static {
         Ok(None)
     }
 
-    /// Takes on the state that [`save_checkpoint`](Self::save_checkpoint) returned. [`now`](crate::Scope::now) is what
-    /// it was then.
+    /// Restores the state that [`save_checkpoint`](Self::save_checkpoint) returned. During this call,
+    /// [`now`](crate::Scope::now) returns the time at which the state was saved.
     ///
-    /// The handler is the one that the program has set up, and `on_start` may never be called.
+    /// It is called on the handler that the replaying program has set up, and `on_start` may never be called.
     fn restore_checkpoint(&mut self, cx: &mut Context<M>, saved: &[u8]) -> Result {
         if saved.is_empty() { Ok(()) } else { Err("it has saved a state, and does not restore it".into()) }
     }
 
-    /// Returns whether a panic in a callback about a stream costs only that stream, as an `Err` does. Default: no.
+    /// Returns whether a panic in a callback about a stream ends only that stream, as an `Err` does. Default: no.
     ///
     /// The panic is logged, and `on_close` gets an error of the kind [`Panic`](ErrorKind::Panic). Choose this only if a
     /// callback that stops halfway cannot spoil what other streams rely on. This is called once, when the handler is

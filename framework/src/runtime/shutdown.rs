@@ -22,10 +22,10 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// The cutoff leaves this part of the grace time.
+/// The cutoff comes when `1 / LAST_PART` of the grace time is left.
 const LAST_PART: u32 = 5;
-/// The time for messages after the grace time, unless the loop is behind: those from `on_close` and `on_stop`, and those
-/// that a busy handler has under way at any moment.
+/// The total time allowed for delivering messages after the grace time has ended. It is meant for messages sent from
+/// `on_close` and `on_stop`, and the few that a busy handler always has queued. It does not cover a backlog.
 const OVERTIME: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -262,7 +262,8 @@ impl State {
         }
     }
 
-    /// Such as an HTTP server, whose routes may yet ask a draining handler.
+    /// Whether a handler that kept running after `on_shutdown` still has clients. An example is an HTTP server, whose
+    /// routes may yet send requests to a draining handler.
     fn has_continuing_server(&mut self) -> bool {
         while let Some(&handler) = self.drain.continuing.last() {
             if self.actors.is_in_foreground(handler)
@@ -306,8 +307,8 @@ impl State {
         self.stop_draining();
     }
 
-    /// Comes before one of the last messages of a handler that is stopping. Without time for it, the rest are lost.
-    /// Otherwise it returns the time, for `charge_overtime`.
+    /// Call this before delivering one of a stopping handler's last messages. Returns the current time, for
+    /// `charge_overtime`. If no time is left, reports the remaining messages as lost and returns `None`.
     pub fn begin_last_message(&mut self, handler: Key) -> Option<Instant> {
         let now = self.driver.now();
         if self.grace_deadline().is_some_and(|deadline| deadline <= now) && self.drain.overtime.is_zero() {

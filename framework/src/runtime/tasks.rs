@@ -31,7 +31,7 @@ impl State {
     fn claim_stream(&mut self, is_job: bool) -> Option<StreamClaim> {
         let cause = &mut self.streams.writer().cause;
         let origin = cause.origin()?;
-        // Only the first of the tasks that some input starts is taken to keep it.
+        // If one input starts several tasks, only the first is charged for the input's size.
         let input = if let Cause::Input(_, len) = cause { std::mem::take(len) } else { 0 };
         let share = TaskShare { input, job: is_job.then(|| self.jobs.added() - 1), is_request: origin.is_request };
         self.streams.with(origin.stream, |conn| conn.add_task(share)).filter(|&is_added| is_added)?;

@@ -153,8 +153,9 @@ pub trait Layer: Any {
 
     /// Returns whether the protocol ends with closing messages that carry a status, as WebSocket does.
     ///
-    /// [`finish`](Self::finish) is then trusted to tell the peer of a failure, so no reset follows it. And the peer's
-    /// close waits for the stream's tasks only for the [linger time](crate::StreamOptions::linger).
+    /// If it does, the loop relies on [`finish`](Self::finish) to tell the peer of a failure, and sends no reset. Also,
+    /// after the peer's closing message, the stream waits for its tasks only for the
+    /// [linger time](crate::StreamOptions::linger).
     fn has_closing_handshake(&self) -> bool {
         false
     }
@@ -184,7 +185,7 @@ pub enum Ending {
 pub enum Decoded {
     /// It consumed this many bytes, as [`read`](Layer::read) does.
     Consumed(usize),
-    /// It decoded the first message where that lies. The payload is delivered as if by [`Link::deliver_message`].
+    /// It decoded the first message in place, in `input`. The payload is delivered as if by [`Link::deliver_message`].
     Message(Frame),
 }
 
@@ -249,7 +250,7 @@ impl Side {
     }
 }
 
-/// What few calls ask for.
+/// What a layer can ask of the loop. Few calls do, so these are kept together behind one check.
 #[derive(Default, Clone, Copy)]
 pub(super) struct Requests {
     pub has_empty_message: bool,
@@ -280,7 +281,7 @@ impl Link<'_> {
     /// Passes encoded output towards the peer.
     #[inline(always)]
     pub fn send(&mut self, data: &[u8]) {
-        // A header of a known size then takes no call.
+        // Fast path for a two-byte frame header, which avoids a call to `memcpy`.
         if let &[first, second] = data {
             self.down.push(first);
             self.down.push(second);
@@ -295,7 +296,8 @@ impl Link<'_> {
         let start = self.down.len();
         self.down.resize(start + most, 0);
         let filled = panic::catch_unwind(AssertUnwindSafe(|| fill(&mut self.down[start..])));
-        // What a layer has sent goes out even if it then fails, and these bytes may be half written.
+        // Drop the bytes if `fill` failed, since they may be half written. The loop sends a layer's output even after
+        // an error.
         self.down.truncate(start + if let Ok(Ok(len)) = filled { len.min(most) } else { 0 });
         filled.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(drop)
     }

@@ -21,7 +21,7 @@ pub(crate) enum Phase {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WriteState {
-    /// Only while the stream's phase is.
+    /// The stream takes writes. This is possible only while its phase is open too.
     Open,
     /// To be shut down once the queue is empty.
     Finishing,

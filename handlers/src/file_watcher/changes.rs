@@ -149,7 +149,8 @@ impl Changes {
         is_change
     }
 
-    /// That is no change, and each walk of its root would meet it again.
+    /// Whether `error` is about an unreadable subfolder. That is not a change, and every walk of the root would repeat
+    /// it.
     fn is_closed_subfolder(&self, error: &notify::Error) -> bool {
         matches!(&error.kind, notify::ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
             && error.paths.first().is_some_and(|path| self.is_below_root(path))

@@ -56,7 +56,8 @@ fn lock(changes: &Mutex<Changes>) -> MutexGuard<'_, Changes> {
 fn watch(watcher: &mut RecommendedWatcher, root: &Path, with_parent: bool) -> io::Result<()> {
     let parent = root.parent().filter(|_| with_parent);
     let parent = parent.map_or(Ok(()), |parent| watcher.watch(parent, RecursiveMode::NonRecursive));
-    // A folder needs its parent only to tell of its return, and that may be out of bounds.
+    // For a folder, ignore a failure to watch the parent, which may be unreadable. That watch only detects the folder
+    // being recreated.
     let watched = if root.is_dir() { watcher.watch(root, RecursiveMode::Recursive) } else { parent };
     watched.map_err(|error| match error.kind {
         notify::ErrorKind::Io(cause) => cannot_watch(root, cause),
@@ -69,7 +70,7 @@ fn watch_all(paths: &[Resolved], changes: &Arc<Mutex<Changes>>) -> io::Result<(R
     lock(changes).set_paths(paths);
     let roots = lock(changes).outermost();
     let link_folders = lock(changes).link_folders();
-    // Without reads, which whoever acts on a change would cause anew.
+    // Leave out read events. Otherwise reading a changed file would be reported as another change.
     let config = Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false);
     let shared = changes.clone();
     let mut watcher = RecommendedWatcher::new(move |event| lock(&shared).on_event(event), config)

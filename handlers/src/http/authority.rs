@@ -14,10 +14,10 @@ impl Authority {
         if text.contains(['@', '/', '?', '#', '\t', '\r', '\n', ' ']) {
             return None;
         }
-        // An interface means something only to the sender.
+        // Drop an IPv6 zone, such as `%eth0`. It names an interface of the sender, and means nothing here.
         let zone = text.find('%').zip(text.find(']')).and_then(|(start, end)| text.get(start..end));
         let text = text.replacen(zone.unwrap_or_default(), "", 1);
-        // A scheme that is not known has no default port to leave out.
+        // Use an unknown scheme, because `Url` drops a port that is the default for a scheme that it knows.
         let url = Url::parse(&format!("any://{text}")).ok()?;
         let name = url.host_str()?;
         let host = Host::parse(name.strip_suffix('.').unwrap_or(name)).ok()?;

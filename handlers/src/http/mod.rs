@@ -57,9 +57,10 @@ impl RequestHead {
     }
 }
 
-/// The parser starts afresh each time, so it is asked again only for a new line, and not for the blank ones before a head.
+/// Whether to parse `input` again. The parser restarts from the beginning each time, so it runs only when a new line
+/// has arrived, and not for blank lines before a head.
 pub(crate) fn is_worth_parsing(input: &[u8], seen: usize) -> bool {
-    // Four of these in a row would have ended a head that had begun.
+    // Four CR or LF bytes in a row would have ended a head, so the head has not begun yet.
     let is_before_head = seen >= 4 && input[seen - 4..].iter().all(|byte| b"\r\n".contains(byte));
     seen == 0 || input[seen..].contains(&b'\n') && !is_before_head
 }

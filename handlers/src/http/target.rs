@@ -68,7 +68,7 @@ impl Target {
     /// an attacker's web page points its own host name at your server.
     pub fn is_for(&self, host: &str) -> bool {
         let (Some(asked), Some(own)) = (&self.authority, Authority::parse(host.trim())) else { return false };
-        // A proxy in front may have changed the scheme, so no port can be either default.
+        // A request with no port matches both 80 and 443, because a proxy in front may have changed the scheme.
         let has_port = |port| asked.port.map_or([80, 443].contains(&port), |asked| asked == port);
         asked.host == own.host && own.port.is_none_or(has_port)
     }

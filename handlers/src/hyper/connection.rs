@@ -133,8 +133,8 @@ impl<S: Routes> Connection<S> {
         self.discard_deadline.is_some()
     }
 
-    /// Takes no more requests, and ends if there is none under way. A client of HTTP/2 may have sent one that crosses
-    /// the notice, so its connection ends when it has confirmed the notice, or at the next call.
+    /// Takes no more requests, and ends if none is under way. An HTTP/2 client may have sent a request before it saw
+    /// our GOAWAY, so its connection ends only when it has acknowledged that, or at the next call.
     pub fn shut_down(&mut self, cx: &mut Scope, spares: &mut Spares) -> Poll<End> {
         let is_first_call = !mem::replace(&mut self.is_shutting_down, true);
         if is_first_call {
@@ -218,7 +218,8 @@ impl<S: Routes> Connection<S> {
             Ok(Poll::Ready(result)) => return self.finish(cx, result),
             Ok(Poll::Pending) => {}
         }
-        // A body that waits may be an event stream, whose end only its client can bring about.
+        // After the client's EOF, give up on a response body that is waiting. It may be an event stream, which never
+        // ends by itself.
         if has_eof && self.is_busy() && self.has_unfinished_response() {
             return Poll::Ready(self.fail(client_has_left()));
         }

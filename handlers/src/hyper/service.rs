@@ -221,7 +221,7 @@ where
     }
 }
 
-/// hyper sees to this only in HTTP/1.
+/// Removes the body of a response that must not have one, such as a reply to `HEAD`. hyper does this only for HTTP/1.
 fn without_forbidden_body<B: Body>(mut response: Response<B>, is_head: bool) -> Response<Option<B>> {
     let has_none = matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     if is_head

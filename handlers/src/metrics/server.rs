@@ -199,7 +199,7 @@ impl Handler<ServerMessage> for Server {
         Ok(())
     }
 
-    // Stays, to say so to a health check.
+    // Keep running, so that health checks learn of the shutdown.
     fn on_shutdown(&mut self, _: &mut Context<ServerMessage>) -> Result {
         Ok(())
     }

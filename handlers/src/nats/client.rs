@@ -122,7 +122,7 @@ fn on_event(router: &Router, event: Event, last_failure: &mut String) {
         Event::ServerError(error) => {
             router.report(ErrorKind::Protocol, &format!("the NATS server says {:?}", error.to_string()));
         }
-        // Each failed attempt to connect again is one.
+        // Every failed attempt to reconnect raises this event, so warn only when the error changes.
         Event::ClientError(error) if error.to_string() != *last_failure => {
             *last_failure = error.to_string();
             log::warn!("cannot connect to NATS again: {last_failure:?}");
@@ -138,7 +138,8 @@ impl Link {
             match command {
                 Command::Publish(message, outages) => {
                     let size = size_of(&message);
-                    // Its sender has been told of an outage since, and may have acted on that.
+                    // Drop a message that was queued before an outage. Its sender has been told of the outage, and may
+                    // have acted on it.
                     if outages == self.router.outages() {
                         self.publish(message).await;
                     }
@@ -205,7 +206,7 @@ impl Link {
         }
     }
 
-    /// async-nats drops events when it has many.
+    /// Polls the connection's state, because async-nats drops its events when too many are queued.
     async fn follow_state(self) {
         loop {
             tokio::time::sleep(PING_INTERVAL).await;

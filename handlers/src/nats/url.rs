@@ -39,7 +39,8 @@ impl Servers {
                     Some(password) => Credentials::Password { user, password: decode(password) },
                     None => Credentials::Token(user),
                 });
-                // Otherwise what came before may be the start of a password with a comma, and no host.
+                // Require the same credentials for all servers. Otherwise a password with a comma would be split, and
+                // its first part taken for a host.
                 if !servers.urls.is_empty() && credentials != servers.credentials {
                     return None;
                 }

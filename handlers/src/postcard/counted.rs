@@ -22,7 +22,7 @@ impl Allowance {
 pub(super) struct Counted<'a, T> {
     inner: T,
     allowance: &'a Allowance,
-    /// The message gives its length, and not the type, as it does for a tuple.
+    /// The length comes from the message, as for a sequence or a map. A tuple's length comes from its type.
     is_open_ended: bool,
 }
 

@@ -22,7 +22,7 @@ pub struct Service(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    /// It never blocks, unlike those of the crates for this, since a loop sends on it.
+    /// The notification socket. It is non-blocking because a loop sends on it; the crates for this protocol block.
     socket: Option<(UnixDatagram, SocketAddr)>,
     watchdog: Option<Duration>,
     state: Mutex<State>,
@@ -98,7 +98,7 @@ impl Service {
         if state.is_ready && !state.is_stopping {
             // The time shows systemd that this follows its signal.
             let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
-            // The end of this reload stands for all that has not been sent.
+            // Discard unsent notifications. The one sent at the end of this reload supersedes them.
             state.unsent = [format!("RELOADING=1\nMONOTONIC_USEC={}", now.as_micros())].into();
         }
         drop(state);

@@ -50,7 +50,8 @@ impl ServerCertificate {
         Ok(certificate)
     }
 
-    /// Reads nothing, so handshakes fail until a [`reload`](Self::reload). A replay makes none, and so needs no key.
+    /// Like `load`, but reads no files, so handshakes fail until a [`reload`](Self::reload). Use it in a replay, which
+    /// performs no handshakes and so needs no key.
     pub fn unloaded(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Self {
         Self(Arc::new(Current { chain: chain.as_ref().into(), key: key.as_ref().into(), pair: RwLock::default() }))
     }

@@ -88,7 +88,8 @@ impl Tls {
     /// Creates the server side. It rejects early data (0-RTT), even if `config` allows it.
     pub fn server(config: Arc<ServerConfig>) -> Self {
         let mut config = Arc::unwrap_or_clone(config);
-        // It can be replayed, and a handler could not tell it from the rest. The client sends it again.
+        // An attacker can replay early data, and a handler could not tell it from other input. A client whose early
+        // data is rejected sends it again after the handshake.
         config.max_early_data_size = 0;
         let name = SharedName::default();
         config.cert_resolver = Arc::new(NameKeeper { resolver: config.cert_resolver, name: name.clone() });

@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 const LARGEST_FILE: usize = 4 * 1024 * 1024;
-/// A PEM file has none of these. They are UTF-16's zeros and two tags of DER when read as UTF-8, and two ASCII dashes and
-/// a reversed byte order mark when read as UTF-16.
+/// Characters that show a file is not PEM. The first three appear when UTF-16 or DER is read as UTF-8. The last two
+/// appear when ASCII dashes or a reversed byte order mark are read as UTF-16.
 const NOT_TEXT: [char; 5] = ['\0', '\x02', '\x06', '\u{2d2d}', '\u{fffe}'];
 const NOT_TEXT_ADVICE: &str = "it is binary, or mixes encodings, and so is not PEM; if it is text, save it as UTF-8, \
     and otherwise convert it with `openssl x509 -inform DER`, `openssl pkey -inform DER` or `openssl pkcs12 -nodes`";

@@ -52,7 +52,8 @@ pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 /// A handler owns what it creates, such as streams and timers, and these end when it stops. Any handler may use any id
 /// from the same loop. A call with a stale id does nothing, or returns a [`Gone`](crate::ErrorKind::Gone) error if it
 /// returns a `Result`.
-// Coercion and not `Deref`, through which `cx.set_timer_at(cx.now() + delay)` would fail the borrow checker.
+// `Context` coerces to `Scope` instead of using `Deref`. With `Deref`, the borrow checker would reject
+// `cx.set_timer_at(cx.now() + delay)`.
 pub struct Scope<'a, A: ?Sized = dyn Debug + 'a> {
     pub(super) state: &'a mut State,
     host: Option<&'a mut dyn Any>,
@@ -152,8 +153,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Stops this handler once the shutdown has finished the work under way. This is the default
     /// [`on_shutdown`](Handler::on_shutdown). Outside a shutdown it is [`stop`](Self::stop).
     ///
-    /// The connections that the handler has accepted are read no more. It keeps running while any loop of its group
-    /// has messages (deferred ones too), jobs or requests, or a client that is still being answered.
+    /// The loop stops reading from the connections that the handler has accepted. The handler keeps running while any
+    /// loop of its group has pending messages (deferred ones too), jobs or requests, or is still answering a client.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
     /// end in a reset.
@@ -234,7 +235,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Ends this loop's recording, if it [`is_recorded`](Self::is_recorded), and logs a warning with `reason`.
     ///
     /// Call this before a handler takes input that bypasses the loop. A replay ends at the same point. A flight
-    /// recorder goes on, since it has whatever reaches a handler as a message.
+    /// recorder is not stopped, because it records such input when it reaches a handler as a message.
     pub fn end_recording(&self, reason: &str) {
         self.state.driver.end_recording(reason);
     }

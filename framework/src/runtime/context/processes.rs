@@ -10,9 +10,10 @@ use std::process::Command;
 
 /// # Child processes
 ///
-/// A process is killed when the handler that owns it stops, and `on_exit` is not called. So are its descendants, even
-/// after its own exit, except for daemons that have left both their parent and their process group.
-/// [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes are always reaped.
+/// When the handler that owns a process stops, the process is killed and `on_exit` is not called. Its descendants are
+/// killed too, even if the process itself has already exited. Only daemons that have left both their parent and their
+/// process group survive. [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes
+/// are always reaped.
 ///
 /// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
 /// the handler in `on_exit`.

@@ -129,7 +129,8 @@ impl<A: ?Sized> Scope<'_, A> {
         }
     }
 
-    /// Tells a recording of the output. False if that is all, since the handler is replayed.
+    /// Records the output, if the loop is recorded. Returns `false` if the handler is being replayed, in which case the
+    /// caller must not send the output.
     #[inline]
     pub(super) fn lets_out(&self, stream: StreamId, output: Output, data: &[u8]) -> bool {
         let is_live = self.state.tape.lets_out(stream, output, data);
@@ -222,7 +223,8 @@ impl<A: ?Sized> Scope<'_, A> {
         taped!(self.flushed(stream) => self.state.streams.with(stream.0, |conn| conn.flushed()).flatten())
     }
 
-    /// Spares the stream further calls that would do nothing, unless `handler` is only part of its owner.
+    /// Called by the default `on_write`, so that the loop stops making this empty callback for the stream. Does nothing
+    /// unless `handler` is the owner's own type, since a handler that wraps it may have a real `on_write`.
     pub(crate) fn note_default_on_write(&mut self, handler: TypeId, stream: StreamId) {
         let owner = self.state.streams.owner(stream.0).map(|owner| self.state.actors.key_at(owner));
         if owner.and_then(|owner| self.state.actors.table().get(owner)).is_some_and(|owner| owner.kind == handler) {

@@ -27,10 +27,11 @@ use std::time::Duration;
 /// Each of these methods starts a task that belongs to this handler and is dropped with it. The task's result is
 /// delivered to [`on_message`](crate::Handler::on_message), even if the mailbox is full.
 ///
-/// A task that starts in a callback about a stream works for that stream, and so do the tasks that its result starts:
+/// A task that is started in a callback about a stream is tied to that stream. So is any task that is started while
+/// handling the result of such a task. This has three effects:
 ///
-/// - The writes and sends of its result have the stream's [backpressure](Self::write). If they fill a queue, the tasks
-///   that the result starts deliver nothing until that has drained.
+/// - Writes and sends made while handling the result apply [backpressure](Self::write) to the stream. If they fill a
+///   queue, tasks started in the same callback deliver nothing until that queue has drained.
 /// - The stream is not read while it has [many tasks](crate::StreamOptions::task_limit).
 /// - After the peer's EOF, the stream [stays open](Self::close_after_tasks) for their answers.
 impl<M: 'static> Context<'_, M> {
@@ -120,7 +121,8 @@ impl<M: 'static> Context<'_, M> {
             Poll::Pending => Pin::new(&mut sleep).poll(cx).map(|()| Err(reply_timeout(responder, timeout))),
             answered => answered,
         });
-        // Waiting before the question goes out, so that it is the reply that wakes it, at the reply's place in the mailbox.
+        // Start waiting before the request is sent. The reply is then what wakes the task, so it is delivered in order
+        // with the responder's other messages.
         let task = self.await_in_order(Claims::of("a request by", &question), async { answer(outcome.await) });
         to.send_request(reply, question);
         task
@@ -132,8 +134,8 @@ impl<M: 'static> Context<'_, M> {
     /// `done` converts the result into the message. If `job` panics, the result is an error of kind
     /// [`Panic`](crate::ErrorKind::Panic).
     ///
-    /// While [many jobs](crate::Builder::job_limit) wait, the stream or the mailbox that this callback is for is
-    /// paused. Other callbacks cannot be paused, and get an error at the limit.
+    /// While [many jobs](crate::Builder::job_limit) are waiting, starting another pauses the stream or the mailbox that
+    /// caused the current callback. A callback with no such source, such as `on_timer`, gets an error at the limit.
     ///
     /// If this handler stops, a job that has not started never runs, and one that has is not waited for. But a
     /// graceful shutdown finishes all jobs within its grace period, and `run` waits for those from `on_stop`.
@@ -208,7 +210,8 @@ impl<M: 'static> Context<'_, M> {
         self.spawn_with(answer, Claims { is_awaited: true, ..claims })
     }
 
-    /// For a future whose first poll only waits. Its result then keeps its place among those that are sent later.
+    /// Adds a task and polls it at once, so that its result keeps its order among messages that are sent later. The
+    /// future's first poll must do nothing but wait.
     pub(super) fn await_in_order(&mut self, claims: Claims, future: impl Future<Output = M> + 'static) -> TaskId {
         let task = self.add_task(future, Claims { is_awaited: true, ..claims });
         self.state.tasks.poll(task);

@@ -1,8 +1,8 @@
-//! Recording handlers at their edge: callbacks in, and the answers of the context. `no_record.rs` stands in without the
-//! feature `record`.
+//! Records each handler at its boundary: the callbacks that it receives, and what its calls to the context return.
+//! `no_record.rs` replaces this module without the feature `record`.
 //!
-//! What a handler does not save is outside: layers, futures, other handlers and other loops. So each handler that can
-//! save is replayed by itself, from any checkpoint.
+//! Everything that a handler does not save is outside that boundary: layers, futures, other handlers and other loops.
+//! So each handler that can save its state is replayed on its own, from any checkpoint.
 
 mod answer;
 mod callbacks;

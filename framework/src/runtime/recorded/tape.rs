@@ -197,7 +197,7 @@ impl Tape {
         if let Side::Replay(_) = parts.side {
             return Taping::Replay(padded);
         }
-        // A replay will not make the calls that this one makes.
+        // Do not record calls nested in this one. A replay returns the recorded answer, and so never makes them.
         parts.mode.set(Mode::Off);
         Taping::Record(padded)
     }
@@ -236,7 +236,8 @@ impl Tape {
         guess.expect("each answer is an `Option`, a `Result` or has a default")
     }
 
-    /// The answer to a call of a changed handler, where the usual guess would be bad. Otherwise it is empty.
+    /// Makes up an answer for a call that the recording lacks, because the handler's code has changed. Returns no bytes
+    /// if the default from `Answer::guess` is good enough.
     fn guess(&self, method: Method, [first, _]: [u64; 2]) -> Vec<u8> {
         let parts = self.parts();
         let known = self.replaying_ref().streams.get(&first);

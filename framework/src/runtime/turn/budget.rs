@@ -41,7 +41,8 @@ impl Budget {
         // Twice the estimate, which is rough. What this leaves over is used after the flush.
         let reserve = flush_cost.saturating_mul(unflushed.try_into().unwrap_or(u32::MAX)).saturating_mul(2);
         if self.flush_window.is_none() && deadline.saturating_duration_since(now) <= reserve {
-            // More lines of a broadcast add next to nothing to the flush that its first has already caused.
+            // Allow a few more callbacks, as long as they write to few new streams. Further messages of a broadcast add
+            // almost nothing to the flush that the first has already made necessary.
             self.flush_window =
                 Some(FlushWindow { unflushed: unflushed + unflushed / 8, until: now + self.length / 4 });
         }

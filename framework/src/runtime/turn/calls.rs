@@ -129,7 +129,7 @@ impl Turn<'_> {
         self.state.streams.writer().end_pacing(None);
         let error = Error::panic(format_args!("{}::{}", self.state.actors.name_at(handler), site.name()), panic);
         log::error!("{stream}: {error}");
-        // The error of these would fail the handler.
+        // An `Err` from these two callbacks would fail the whole handler, so the panic is only logged.
         if matches!(site, Site::Close | Site::Error) { Ok(()) } else { Err(error) }
     }
 

@@ -27,7 +27,8 @@ impl Turn<'_> {
         });
     }
 
-    /// Whatever the budget says, like the flush that it stands for.
+    /// Calls `on_before_sleep` even if the budget is spent. Handlers flush their own buffers there, and flushes always
+    /// run.
     #[cold]
     pub(super) fn call_before_sleep(&mut self) {
         self.runner.is_turn_due = false;

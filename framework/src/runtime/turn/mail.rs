@@ -30,7 +30,8 @@ struct MailProgress {
 }
 
 impl Turn<'_> {
-    /// Goes round again up to the turn's limit, so that a conversation between handlers does not poll once a message.
+    /// Serves mailboxes repeatedly, up to the turn's limit. Otherwise two handlers that exchange messages would cost
+    /// one poll of the OS for each message.
     #[inline(never)]
     pub(super) fn serve_mail(&mut self) {
         let TurnLimits { events, messages, .. } = self.runner.limits;
@@ -42,7 +43,7 @@ impl Turn<'_> {
                     break;
                 }
             }
-            // A conversation need not queue behind nobody.
+            // No other mailbox is waiting, so skip the queue and serve the woken handler directly.
             if self.state.actors.mail_waiting() == 0 {
                 let Some(handler) = self.state.inbox.next_local_wakeup() else { break };
                 self.serve_mailbox(handler, &mut progress);
@@ -180,7 +181,8 @@ impl Turn<'_> {
         self.state.tasks.wake(producer);
     }
 
-    /// What the result of a stream's task fills holds back that stream, and the tasks that the result starts.
+    /// Delivers a task's result. If the task belongs to a stream and the callback fills a queue or a mailbox, that
+    /// stream is paused, and so are the tasks that the callback starts.
     fn deliver_result(&mut self, handler: Index, message: Box<dyn Any>, origin: Option<Origin>) {
         let Some(origin) = origin else { return self.call(handler, Call::BoxedMessage(message)) };
         let (queues, mailboxes) = self.deliver_paced(handler, message, Cause::Result(origin));

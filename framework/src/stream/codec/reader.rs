@@ -100,12 +100,13 @@ pub(crate) struct Reader {
     growth: usize,
     /// The stream has nothing more until its next event.
     is_drained: bool,
-    /// The top layer has been spared its next call. The stream's part of the turn goes as if that were still to come, since
-    /// recordings depend on where it ends.
+    /// The call that the top layer would get next, with empty input, was skipped. It still counts against the frame
+    /// limit, because recordings depend on where the stream's part of the turn ends.
     has_spared_call: bool,
     /// False only if all of `decoded` is empty.
     may_have_decoded: bool,
-    /// No more than the socket's stage has been used since `end`, and that without a buffer of the stream's own.
+    /// Since the last `end`, only the shared buffer of the socket's stage has been used, so there is little to clean
+    /// up.
     is_plain: bool,
 }
 
@@ -233,7 +234,8 @@ impl Reader {
         self.left.frames = self.left.frames.saturating_sub(1);
     }
 
-    /// A layer has made its input longer, as by inflating it. Past the turn's limit, the next frame is the last.
+    /// Counts bytes that a layer has added to its input, as by decompressing it. Once they reach the turn's byte limit,
+    /// the stream may deliver only one more frame in this turn.
     pub fn count_growth(&mut self, len: usize) {
         self.growth = self.growth.saturating_add(len);
         if self.growth >= self.turn.bytes {

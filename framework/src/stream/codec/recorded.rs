@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use typed_arena::Arena;
 
-/// The most that a call is believed to have sent beyond twice what it was given.
+/// A replayed call sends at most twice its input plus this many bytes, whatever length the recording claims.
 const MOST_EXTRA: usize = 1024 * 1024;
 
 /// What one call did. The entry's data is what it delivered.

@@ -35,7 +35,8 @@ impl Conn<'_> {
         self.stream.rare().outcome.count_discarded(bytes);
     }
 
-    /// Comes before a close. Output that has been ended already is whole, and so is reported by a closing handshake.
+    /// Call this before a close, to mark the output as incomplete so that it ends in a reset. No reset is needed if the
+    /// output has already ended, or if a closing handshake tells the peer of the failure.
     fn mark_cut_short(&mut self, cause: ErrorKind) {
         if !self.stream.takes_writes() {
             return;
@@ -147,7 +148,8 @@ impl Conn<'_> {
 
     /// Takes no more writes, and flushes, in order to close or to release.
     fn wind_down(&mut self, phase: Phase) {
-        // No `on_connect` follows a call that ends the stream, even if it has failed already, which its owner cannot know.
+        // Cancel any pending `on_connect`. Do so even if the stream has already failed, since its owner cannot know
+        // that yet.
         self.stream.state.take(Flags::CONNECTED);
         // A layer may turn out to need its handshake for what has been written, or may fail on it.
         self.encode_batch(false);
@@ -171,7 +173,7 @@ impl Conn<'_> {
         }
     }
 
-    /// The reason may have gone to the owner by the time that the layers finish.
+    /// Tells the layers now why the stream is ending. By the time they finish, `on_close` may have taken the reason.
     fn set_layers_ending(&mut self) {
         let ending = match self.reason() {
             None => return,
@@ -269,7 +271,7 @@ impl Conn<'_> {
         if self.stream.has_ended() {
             return;
         }
-        // Each is whole by itself, and waits only to share a system call.
+        // Send queued datagrams first. Each is complete, and was waiting only to share a system call.
         self.send_datagrams();
         self.stream.state.set_phase(Phase::Ended);
         let mode = if self.stream.queued() == 0 && !self.ends_in_reset() { mode } else { CloseMode::Reset };

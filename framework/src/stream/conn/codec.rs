@@ -121,7 +121,8 @@ impl Conn<'_> {
         if self.stream.codec.layers_mut().is_some_and(Stack::take_changes) {
             self.take_requests();
             self.update_handshake();
-            // A visit carries out the other requests, and no input may come to cause one.
+            // The layers' other requests are carried out while reading. Schedule a read, since no input may come to
+            // cause one.
             self.schedule(Work::Read);
         }
         Some(value)
@@ -291,8 +292,7 @@ impl Conn<'_> {
     }
 }
 
-/// Its future, which the rest of the stream meets in four places: a call that ends the output, an event, input, and the
-/// outcome.
+/// The stream's future. It is involved in four places: calls that end the output, events, input, and the outcome.
 impl Conn<'_> {
     pub fn add_future(&mut self) -> Result<AsyncStream, Error> {
         self.check_open()?;

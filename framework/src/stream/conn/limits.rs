@@ -21,7 +21,7 @@ impl Conn<'_> {
         self.stream.rare().holds += 1;
     }
 
-    /// The stream's place among those to read counts from its first release.
+    /// Undoes one `hold`. The stream joins the queue of streams to read now, even if other holds remain.
     pub fn release_hold(&mut self) {
         self.stream.rare().holds -= 1;
         self.schedule(Work::Read);
@@ -51,7 +51,9 @@ impl Conn<'_> {
                 rare.reset = ResetWatch::check_from(shared.clock.now());
             }
         }
-        // Such a stream is resumed again and again, and a flood that ends in a reset must not outlast it so.
+        // Resuming normally cancels the deadline that follows a reset. Keep it for a stream that is answered or
+        // rate-limited: such a stream is resumed again and again, so a flood of input could keep it open long after the
+        // reset.
         let keeps_watch =
             matches!(rare.reset, ResetWatch::Broken { is_answered: true, .. }) || rare.usage.is_some() && was_reset;
         if stream.state.delivers() && !stream.state.has(Flags::DELIVERED) && !keeps_watch {
@@ -59,7 +61,8 @@ impl Conn<'_> {
         }
     }
 
-    /// How many of its own queue, its rates and its tasks hold it back. Drops those of them that have nothing to keep.
+    /// Counts how many of the stream's own limits pause it: its write queue, its rates and its tasks. Also frees the
+    /// state of those that are no longer in use.
     fn count_own_holds(&mut self) -> u8 {
         let Self { stream, shared, .. } = self;
         let low_mark = stream.options().low_mark.min(shared.memory.share() / 4);
@@ -138,7 +141,8 @@ impl Conn<'_> {
         let limit = self.task_limit();
         let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut()) else { return };
         load.remove(share, limit);
-        // Its results may go to another stream. Those of a chain of tasks do not count, since that may never end.
+        // A finished task counts as progress, since its result may have gone to another stream. Only tasks started by
+        // input count, because a chain of tasks may never end.
         if share.input > 0 && load.awaits_answers() {
             self.stream.note_progress(&self.shared.clock);
         }
@@ -227,7 +231,8 @@ impl Conn<'_> {
         let needs_turn = self.stream.state.delivers() && self.stream.input_held() >= LEAST_SHARE;
         let is_moving =
             || self.shared.eviction.time_without_progress(self.key.index(), self.shared.clock.now()) < PATIENCE;
-        // At the limit it keeps its turn while it waits for its peer, or each in turn would take more.
+        // When the budget is full, a stream keeps its turn while it waits for its peer. Otherwise one stream after
+        // another would get the turn and take more memory.
         needs_turn && (self.stream.is_about_to_read() || self.shared.memory.level() == Level::Full && is_moving())
     }
 }
@@ -284,7 +289,7 @@ impl Conn<'_> {
         }
     }
 
-    /// Whether it is for want of its peer, if the stream does not move.
+    /// Returns whether the peer is to blame if the stream makes no progress.
     fn depends_on_peer(&mut self) -> bool {
         if !self.shared.turns.is_waiting(self.key) {
             return !self.stream.kind.is_connecting() && (self.stream.is_blocked() || !self.stream.state.is_paused());
@@ -292,7 +297,8 @@ impl Conn<'_> {
         if self.unread() == PEEK_SIZE {
             return self.stream.is_blocked();
         }
-        // That little is the end of its frame, or else its peer sends a byte now and then, and no turn would help.
+        // Only a few bytes are waiting. They may complete the frame, so allow one extra read. If that has been tried,
+        // the peer is trickling bytes and a turn would not help.
         let has_a_chance = self.shared.eviction.take_extra_read(self.key.index());
         if has_a_chance {
             self.shared.turns.allow_extra_read(self.key);

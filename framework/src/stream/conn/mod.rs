@@ -171,7 +171,7 @@ impl Conn<'_> {
         let has_ended = self.stream.has_ended();
         let (Kind::Connecting(connecting), false) = (&mut self.stream.kind, has_ended) else { return };
         match step(connecting, &Dialler { driver, remote, stream: self.key, options, now: &|| clock.now() }) {
-            // Its deadline is kept there.
+            // Allocate the `Rare` part, which keeps the stream's deadline.
             Attempt::Waiting => _ = self.stream.rare(),
             Attempt::NewSocket => {
                 self.stream.rare();

@@ -190,7 +190,8 @@ impl<'a, 'b> Visit<'a, 'b> {
         match result {
             Ok(0) => {
                 conn.stream.state.note_readable(Readable::Eof);
-                // A reset is reported only once. If a write took it, this is no EOF, and a partial line is no last line.
+                // The OS reports a reset only once, and reads then return zero. If a write got that error, this is not
+                // a real EOF, so a partial line must not be delivered as the last line.
                 if conn.stream.state.phase() == Phase::Lingering && !conn.ends_in_reset() || conn.was_reset() {
                     conn.end(CloseMode::Fin);
                 }
@@ -206,7 +207,7 @@ impl<'a, 'b> Visit<'a, 'b> {
 
     /// The stream takes what is left in the reader with it.
     pub fn end(&mut self) {
-        // A pause that has begun during the visit calls for no other.
+        // Apply any pause that began during this visit now, so that the code below does not schedule another read.
         if self.conn.stream.rare.is_some() || !self.conn.stream.state.delivers() {
             self.conn.settle();
         }

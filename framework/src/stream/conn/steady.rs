@@ -1,5 +1,6 @@
-//! The steps of a message on a stream to which nothing unusual is happening. They leave all that `settle` derives as it
-//! is. Each hands the rest of its work to a `Conn` as soon as it meets anything else.
+//! The fast path: reading, writing and flushing a stream to which nothing unusual is happening. These steps change
+//! nothing that `settle` derives, so they need no `Conn`. Each hands the rest of its work to a `Conn` (the slow path)
+//! as soon as it meets anything else.
 
 use super::{Shared, Stream};
 use crate::base::error::{Error, Result, catch};
@@ -27,7 +28,8 @@ pub(crate) enum Steady<'a> {
     Unknown,
 }
 
-/// What `next_frame` has met and left to a `Visit`. It waits in `Shared`, so that the usual result has nothing to drop.
+/// Something that `next_frame` has met and leaves to a `Visit`. It is stored in `Shared` instead of being returned, so
+/// that the fast path's return value needs no drop code.
 pub(crate) enum Detour {
     /// A read has brought no bytes.
     Read(io::Result<usize>),
@@ -140,7 +142,7 @@ impl Stream {
         self.state.has(Flags::ENDS_PLAINLY) && !self.state.is_readable()
     }
 
-    /// Fails with what comes next if there are no bytes. The reader must have none.
+    /// Reads from the socket into the reader, which must be empty. If no bytes come, `Err` holds the next step.
     #[inline(always)]
     fn read(&mut self, key: Key, shared: &mut Shared, reader: &mut Reader) -> Result<usize, Steady<'static>> {
         if !self.state.is_readable() {
@@ -345,7 +347,8 @@ impl Stream {
         Some(queue)
     }
 
-    /// Fails with the result of its send, if it has made one, where the rest is left to `Conn::flush`.
+    /// Flushes on the fast path. `Err` leaves the rest to `Conn::flush`, and holds the result of the send if one was
+    /// made.
     #[inline(always)]
     pub fn try_flush(&mut self, key: Key, shared: &mut Shared) -> Result<(), Option<io::Result<usize>>> {
         let holds_memory = || self.codec.layers().is_some_and(Stack::only_layer_buffers);

@@ -36,7 +36,7 @@ pub(crate) struct Stream {
     pub(super) rare: Option<Box<Rare>>,
 }
 
-/// What most streams have no use for most of the time. A stream without it takes one branch for all of it.
+/// State that most streams seldom need. It is allocated on demand, so a stream without it skips it all with one branch.
 #[derive(Default)]
 pub(super) struct Rare {
     /// How many queues, mailboxes and other things outside the stream keep it paused.
@@ -330,7 +330,8 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// Near the memory budget's limit it is lower than the option, unless that is never to pause anyone.
+    /// The stream's high-water mark. It is lowered near the memory budget's limit, unless it is `usize::MAX` (never
+    /// pause).
     #[inline(always)]
     pub(super) fn high_mark(&self, options: &StreamOptions) -> usize {
         #[cold]
@@ -341,7 +342,7 @@ impl Shared {
         if self.memory.is_tight() { lowered(options.high_mark, self.memory.share()) } else { options.high_mark }
     }
 
-    /// Whether other streams may get the same as `stream` does now. An answer to the one that is being read seldom is.
+    /// Whether this write to `stream` may be part of a broadcast. A reply to the stream that is being read seldom is.
     #[inline(always)]
     pub(super) fn may_repeat(&self, stream: Key) -> bool {
         self.scratch.has_encoding() || !matches!(self.writer.cause, Cause::Input(source, _) if source == stream)

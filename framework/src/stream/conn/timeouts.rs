@@ -96,7 +96,7 @@ impl Timeout {
                 }
             }
             Self::Tasks => check_tasks(conn, now),
-            // Each deadline begins with one.
+            // Nothing more to do: `expire` retries the output whenever any deadline comes.
             Self::Retry => {}
         }
     }
@@ -178,7 +178,8 @@ fn is_input_waiting_for_loop(conn: &Conn<'_>) -> bool {
     if !stream.state.is_paused() {
         return conn.has_input_waiting();
     }
-    // A peer that keeps sending but never reads is paused by its own queue, and must not live for ever by that.
+    // A pause with output queued does not count. Otherwise a peer that keeps sending but never reads would never time
+    // out.
     let is_loops_doing = !stream.state.has(Flags::PAUSED) && stream.queued() == 0 && stream.is_open();
     is_loops_doing && (stream.codec.has_input() || conn.unread() > 0)
 }
@@ -193,7 +194,8 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
     let (timeout, kind) = progress_timeout(conn);
     if kind == ErrorKind::FlushTimeout && in_transit == 0 && !has_output {
         let error = Error::new(kind, format_args!("the peer has finished, and its tasks sent nothing for {timeout:?}"));
-        // A job would have answered. A future may be one that never ends.
+        // A job would have answered in the end, so the reply is incomplete and the peer must see a reset. A future may
+        // be one that never ends, so a clean close is right.
         let end = if conn.job_count() > 0 { Conn::cut_short } else { Conn::close_with };
         return conn.with_future_in_step(|conn| end(conn, error));
     }
@@ -211,7 +213,7 @@ fn check_linger(conn: &mut Conn<'_>, now: Moment) {
 }
 
 fn check_silence(conn: &mut Conn<'_>) {
-    // The loop may be late, and the input in time.
+    // The input may have arrived in time while the loop was busy. If so, restart the timeout.
     if !conn.stream.state.is_paused() && conn.has_input_waiting() {
         conn.stream.rare().silence = Some(Silence::default());
     } else {
@@ -241,7 +243,7 @@ fn is_unread_connection(conn: &Conn<'_>) -> bool {
     is_unread && stream.is_open() && stream.kind.is_connection() && !stream.kind.is_connecting()
 }
 
-/// Then a read finds out whether it has lost anything.
+/// Both ends have finished sending, so only unread input is left. A later read shows whether any was lost.
 fn has_only_input_left(conn: &Conn<'_>) -> bool {
     conn.stream.state.output() == WriteState::Shut && conn.stream.kind.is_closed_by_peer()
 }

@@ -288,7 +288,7 @@ impl Conn<'_> {
         }
         let sender = may_send_directly.then(|| shared.driver.file_sender(token)).flatten();
         if sender.is_some() {
-            // So that an event that comes before the job's result is not lost.
+            // Mark the socket as full now, so that a writable event that arrives before the job's result is not lost.
             stream.state.set(Flags::FULL);
         }
         if let Err(error) = source.start_job(sender, *key, &shared.driver, shared.remote.clone()) {
@@ -338,7 +338,7 @@ impl Conn<'_> {
 impl Conn<'_> {
     pub fn control_udp(&mut self, command: UdpCommand) -> Result<(), Error> {
         self.check_open()?;
-        // They were checked against the socket as it is now.
+        // Send queued datagrams first, because they were checked against the socket's current settings.
         self.send_datagrams();
         let (id, token) = (self.id(), self.token());
         let socket = self.stream.kind.udp().ok_or_else(|| Error::invalid(format_args!("{id} is not a UDP socket")))?;

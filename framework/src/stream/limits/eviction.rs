@@ -34,7 +34,8 @@ pub(crate) struct Eviction {
     /// Progress is noted only near the limit. This is when that began.
     start: Moment,
     progress: Sparse<Progress>,
-    /// The pool's total after the latest search. Each takes time for every stream, so another needs a reason.
+    /// The pool's total after the latest search for streams to close. A search visits every stream, so the next waits
+    /// for the recheck timer, or until memory is urgent and has grown well past this.
     searched_at: Option<usize>,
     is_recheck_due: bool,
     /// Streams that have ended near the limit. Only their `on_close` frees what they hold, so it comes before other work.
@@ -80,7 +81,7 @@ impl Eviction {
         now.since(self.latest_progress(stream))
     }
 
-    /// The time since `start` was not the stream's own to use.
+    /// The stream has waited for its turn to read since `start`. That time does not count as time without progress.
     pub fn excuse_wait(&mut self, stream: Index, start: Moment, now: Moment) {
         self.progress.get_or_default(stream).latest = now.min(self.latest_progress(stream).after(now.since(start)));
     }

@@ -73,7 +73,8 @@ impl Memory {
         }
     }
 
-    /// Counts what a layer or the program says that it holds, or as much of an absurd claim as cannot wrap a count around.
+    /// Counts the bytes that a layer or the program says it holds. An absurd figure is capped, so that no total
+    /// overflows.
     pub fn count_claim(&self, bytes: usize, pool: &Pool) -> Option<Counted> {
         let most = usize::MAX / 4 / self.budget().loop_count();
         (bytes > 0).then(|| Counted::new(bytes.min(most.saturating_sub(pool.in_use()).max(STEP)), pool))

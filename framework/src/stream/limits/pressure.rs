@@ -24,7 +24,7 @@ enum Level {
 enum OwnInput {
     #[default]
     Flows,
-    /// It is held once there is some. Until then the peer's silence still counts for the read timeout.
+    /// The stream will be paused as soon as it has input. Until then, the read timeout keeps running.
     ToHold,
     Held,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Pressure {
     /// Streams other than its own.
     paused_streams: Vec<Key>,
     paced_writers: Vec<Permit>,
-    /// For those two, which in a broadcast grow with the speakers times the members.
+    /// Counts the two lists above against the memory budget. In a broadcast they grow as senders times members.
     memory: Option<Counted>,
     /// They are dropped with all this, once the queue is empty.
     flush_waiters: Vec<Permit>,
@@ -117,7 +117,8 @@ impl Pressure {
             self.paced_writers.push(permit.clone());
             self.count(size_of::<Permit>(), pool);
         }
-        // Writes that nothing holds back may be replies that come by plain messages, so no more requests are read.
+        // A write whose source cannot be paused may be a reply that came as a plain message. In that case, the only way
+        // to slow it down is to stop reading requests from this stream.
         let may_be_reply = !is_held_back && cause.origin().is_none_or(|origin| origin.stream != target.key);
         if holds_own {
             self.own_input = OwnInput::Held;

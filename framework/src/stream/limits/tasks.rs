@@ -49,7 +49,8 @@ impl TaskLimit {
 
 #[derive(Clone, Copy)]
 struct Pause {
-    /// The start of the pause, or when the load last fell to a new low. A task that only replaces itself does not do that.
+    /// When the pause began, or when the load last fell to a new low. A task that ends and starts another does not
+    /// lower the load, so it does not count as progress.
     since: Moment,
     weight: usize,
     /// Jobs with lower numbers had a thread at that time, or had ended.
@@ -161,12 +162,13 @@ impl Load {
     ) -> Moment {
         let since = self.pause.map_or(Moment::NEVER, |pause| pause.since);
         match self.eof {
-            // Jobs end without more input, unless they are written to wait for it.
+            // While draining, do not raise the limit for jobs. Unlike futures, they seldom wait for more input.
             Moment::NEVER if self.is_draining && self.tasks == self.jobs => Moment::NEVER,
             Moment::NEVER if self.limit(limit) >= MOST_TASKS => since.after(options.flush_timeout),
             Moment::NEVER => since.after(STALL_TIME),
             eof if self.tasks == 0 => eof,
-            // The peer has not half-closed: it waits for the end of the handshake.
+            // This EOF is a closing message, not a half-close. The peer is waiting for ours, so the tasks get little
+            // time.
             eof if is_in_closing_handshake() => eof.after(options.linger),
             _ => Moment::NEVER,
         }

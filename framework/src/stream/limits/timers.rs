@@ -82,12 +82,13 @@ impl Silence {
 pub(crate) enum ResetWatch {
     #[default]
     Off,
-    /// The socket is to be asked then, since the poller says nothing of one that waits for no event.
+    /// Check the socket for an error at this time. The poller reports no reset for a socket with no interest.
     CheckAt(Moment),
     /// The connection is broken, but what came before can still be delivered if the stream is resumed in time.
     Broken {
         ends_at: Moment,
-        /// Its handler has written to it since the reset, so what its input causes is work for nobody.
+        /// The handler has written to the stream since the reset. Delivering more input would only produce replies that
+        /// nobody can receive.
         is_answered: bool,
     },
 }

@@ -68,8 +68,9 @@ impl StreamOptions {
 
     /// Sends TCP keepalive probes after this much silence, in whole seconds from 1 to 32,767. Default: 60 s.
     ///
-    /// Up to six probes follow, a sixth of this time apart, and 1 to 10 s. A peer that answers none is dropped, so by
-    /// default one that has vanished lasts two minutes. A live peer's OS answers them, even if the peer does not read.
+    /// Up to six probes are sent. The interval between them is a sixth of this time, clamped to between 1 and 10 s. A
+    /// peer that answers none is dropped, so by default a vanished peer is detected after two minutes. A live peer's OS
+    /// answers the probes, even if the peer does not read.
     pub fn keepalive(mut self, idle: Duration) -> Self {
         self.socket.keepalive = Some(idle);
         self
@@ -77,8 +78,9 @@ impl StreamOptions {
 
     /// Closes the stream when sent data stays unacknowledged, or the peer's receive window stays full, for this long.
     ///
-    /// No keepalive probes are sent while data is unacknowledged. Default: the OS's timeout, which spares a full
-    /// window. With keepalive on it is about two minutes from Linux 6.15, and 15 minutes before.
+    /// No keepalive probes are sent while data is unacknowledged. Default: the OS's timeout, which does not apply to a
+    /// full window. With keepalive on, that timeout is about two minutes on Linux 6.15 and later, and 15 minutes on
+    /// earlier versions.
     ///
     /// macOS and Windows round the time up to whole seconds, and cap it at one day. They count only unacknowledged
     /// data, so a full receive window does not close the stream there. On a system without this socket option, one
@@ -130,8 +132,9 @@ impl StreamOptions {
     ///
     /// A task counts once for each 16 KiB of the input that started it.
     ///
-    /// Tasks may be waiting for later input. So the limit doubles after each second in which the stream is paused and
-    /// none ends, up to 16,384. If none ends for the [flush timeout](Self::flush_timeout) then, the stream fails with
+    /// A task may be waiting for later input from the same stream, so a fixed limit could deadlock. The limit therefore
+    /// doubles, up to 16,384, after each second in which the stream is paused and no task ends. At that maximum, if no
+    /// task ends for the [flush timeout](Self::flush_timeout), the stream fails with
     /// [`Overflow`](crate::ErrorKind::Overflow).
     pub fn task_limit(mut self, tasks: usize) -> Self {
         self.task_limit = Some(tasks.max(1));
@@ -153,9 +156,9 @@ impl StreamOptions {
     /// Closes the stream with [`IdleTimeout`](crate::ErrorKind::IdleTimeout) when nothing has been sent or received for
     /// this long. Default: never.
     ///
-    /// It also runs while the stream is [paused](crate::Scope::pause). Input that the loop holds back counts as
-    /// activity, unless that is for the stream's own queue. Output that is stuck in the OS's buffer can take twice this
-    /// time to detect.
+    /// The timeout also runs while the handler has [paused](crate::Scope::pause) the stream. If the loop has paused it,
+    /// waiting input counts as activity, unless the stream also has queued output. Output that is stuck in the OS's
+    /// buffer can take twice this time to detect.
     pub fn idle_timeout(mut self, time: Duration) -> Self {
         self.idle_timeout = time;
         self

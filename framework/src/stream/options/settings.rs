@@ -45,12 +45,12 @@ pub(crate) struct Settings {
     /// The stream holds one place in it for as long as it has its socket.
     pub limit: Option<ConnectionLimit>,
     pub address_limit: Option<AddressLimit>,
-    /// It takes the place of that one once a layer has set the peer's address.
+    /// Replaces `address_limit` once a layer has set the peer's address.
     pub proxied_limit: Option<AddressLimit>,
     pub transport: Transport,
     /// This end made the connection.
     pub is_outbound: bool,
-    /// Its name, if it takes the program's results, whose loss fails the run.
+    /// The stream's name, if it carries the program's results, as stdout does. Losing such output makes `run` fail.
     pub results: Option<&'static str>,
     /// For a stream that has just been accepted.
     pub layers: Vec<LayerFactory>,

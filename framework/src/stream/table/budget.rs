@@ -125,7 +125,7 @@ impl Streams {
         }
     }
 
-    /// Returns whether streams are left that time alone can make stuck.
+    /// Closes streams to free memory. Returns whether to check again later, because remaining streams may become stuck.
     fn evict(&mut self, budget: &MemoryBudget) -> bool {
         let mut holders = self.find_holders();
         self.update_level();

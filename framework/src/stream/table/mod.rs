@@ -202,7 +202,7 @@ impl Streams {
         &mut self.shared.writer
     }
 
-    /// While the pool is getting on, a stream whose jobs wait there is not stalled.
+    /// Notes the job pool's progress. While the pool advances, a stream whose jobs are queued there is not stalled.
     pub fn note_pool(&mut self, jobs_running_below: u64) {
         self.shared.jobs_running_below = jobs_running_below;
     }

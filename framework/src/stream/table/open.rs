@@ -42,7 +42,8 @@ impl Streams {
         })
     }
 
-    /// Gives the socket the token of the next stream. One that is over the limit per address counts as having left.
+    /// Accepts a socket under the next stream's token. A client over the per-address limit is closed, and reported as
+    /// `ConnectionAborted`.
     fn accept_socket(&self, listener: Key, settings: &Settings) -> io::Result<Option<SocketAddr>> {
         let token = self.next_token();
         let peer = self.shared.driver.accept(Token::Listener(listener.index()), token, &settings.socket())?;

@@ -90,8 +90,8 @@ impl Streams {
         stream.next_frame(key, owner, &mut self.shared, reader)
     }
 
-    /// Follows `Steady::Unknown`. The memory budget is left for the end, since input in the reader is no stream's that
-    /// could be closed for it.
+    /// Call this after `Steady::Unknown`. The memory budget is checked only at the end of the stream's reads. Until
+    /// then its input is in the reader, where closing a stream would not free it.
     pub fn next_input<'a>(&mut self, key: Key, reader: &'a mut Reader) -> Input<'a> {
         if !reader.datagrams().is_empty()
             && let Some(from) =

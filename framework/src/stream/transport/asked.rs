@@ -1,4 +1,5 @@
-//! Which of its own addresses each peer has asked a wildcard socket at. A peer takes an answer only from that one.
+//! Remembers which local address each peer of a wildcard UDP socket has sent to. A peer accepts a reply only from that
+//! address.
 
 use std::collections::HashMap;
 use std::mem;

@@ -28,7 +28,7 @@ pub(crate) trait Channel: Any {
     /// False once a read would block.
     fn may_have_input(&self) -> bool;
     fn take_error(&self) -> Option<io::Error>;
-    /// Its session is, so the input that it has may be whole.
+    /// Whether the peer has closed the channel's session. The input that the channel holds may still be complete.
     fn is_closed_by_peer(&self) -> bool;
     /// Whether it waits behind other channels, and those have moved since the last call.
     fn is_nearer_its_turn(&self) -> bool;

@@ -19,7 +19,7 @@ use tokio::sync::oneshot;
 const BUFFER: usize = 64 * 1024;
 /// What a server of HTTP/2 may send for one response before that is read.
 const STREAM_WINDOW: u32 = 256 * 1024;
-/// For all of them. Some that nobody reads do not stop the others.
+/// The window for all responses on a connection. It is large so that a few unread responses do not block the others.
 const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
 /// Requests on one connection of HTTP/2. Servers are advised to allow this many (RFC 9113, section 6.5.2).
 const MOST_STREAMS: usize = 100;

@@ -120,7 +120,8 @@ impl Connections {
         }
     }
 
-    /// Gives no further request a connection of HTTP/2 that has failed one by its silence or its end.
+    /// Stops reusing the HTTP/2 connections to `origin`. Call this when one has failed a request by timing out or
+    /// closing.
     pub fn distrust(&self, origin: &Origin) {
         self.kept.borrow_mut().retain(|kept| kept.origin != *origin || kept.sender.is_http1());
     }

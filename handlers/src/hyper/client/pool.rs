@@ -18,7 +18,7 @@ use tokio::task::coop::unconstrained;
 
 /// How often in the idle timeout the connections are looked at.
 const IDLE_CHECKS: u32 = 4;
-/// What a closing connection has left to send is of no request any more.
+/// Short, because no request is waiting for what a closing connection has left to send.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// hyper never ends a connection of HTTP/2 whose server has stopped reading.
 const LEAST_DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -99,7 +99,7 @@ impl Inflater {
     }
 
     fn restart(&mut self, message: &[u8]) -> Result<(), Violation> {
-        // Each copies a window, so their number must not outgrow the message.
+        // Each restart copies the window, so limit restarts in proportion to the message's size.
         self.restarts += 1;
         if self.restarts > 16 + message.len() / 1024 {
             return Err(Violation::InvalidData("a compressed message has too many last blocks"));
@@ -134,7 +134,8 @@ impl Inflater {
         Ok(input)
     }
 
-    /// A message that is whole ends where the trailer adds nothing, and a last block can follow.
+    /// Checks that the message is complete: feeding the trailer and then a final block must end the stream with no
+    /// output.
     fn end_message(&mut self, message: &[u8]) -> Result<(), Violation> {
         for ending in [&TRAILER[..], &LAST_BLOCK] {
             self.feed(ending, &mut Vec::new(), 0).map_err(|_| DAMAGED)?;

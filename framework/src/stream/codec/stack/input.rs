@@ -87,7 +87,8 @@ impl Stack {
         self.call(level, scratch, batch, |layer, link| layer.decode(link, input))
     }
 
-    /// A message for the owner has ended the top layer's input. True if that spares the layer a call with none.
+    /// Call this when a message for the owner has used up the top layer's input. Skips the layer's next call, which
+    /// would have empty input. Returns whether such a call was due.
     pub fn spare_next_call(&mut self) -> bool {
         let Some(top) = self.slots.last_mut().filter(|top| top.input == InputState::Fresh) else { return false };
         top.input = InputState::Starved;

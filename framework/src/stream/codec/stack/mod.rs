@@ -64,8 +64,9 @@ impl Slot {
     }
 }
 
-/// From the socket up. The bottom layer sends straight into `batch`, which is the end of the loop's gather buffer. If it
-/// joins writes, the one over it does, and its own output is left in the `Scratch`.
+/// A stream's layers, from the socket up. The bottom layer sends straight into `batch`, which is the end of the loop's
+/// gather buffer. If the bottom layer joins writes, `batch` collects its input instead, and its output is left in the
+/// `Scratch`.
 #[derive(Default)]
 pub(crate) struct Stack {
     /// Most streams with a layer have just one.
@@ -170,7 +171,7 @@ impl Stack {
     /// The level of a layer that has asked to be removed, and has nothing left to do.
     pub fn removable(&self, is_input_over: bool) -> Option<usize> {
         let is_done = |slot: &Slot| {
-            // Without the layer, input that it has ended would go on.
+            // A layer that has signalled EOF must stay. If it were removed, later input would reach the owner.
             let holds_eof = slot.input == InputState::Ended && !is_input_over;
             slot.is_ready && slot.held.is_none() && slot.life == Life::Running && !holds_eof
         };
