@@ -94,6 +94,23 @@ fn a_client_that_expects_to_be_asked_for_its_upload_is_asked_if_it_is_wanted() {
 }
 
 #[test]
+fn half_a_head_gets_408_after_a_request_with_a_body() {
+    for path in ["/length/", "/wait/0"] {
+        let (mut sim, _) = calm(EventLoop::builder());
+        let [stopping, silent] = [(); 2].map(|()| upload(&mut sim, path, "Content-Length: 2"));
+        for client in [&stopping, &silent] {
+            client.write("hi");
+        }
+        sim.run_for(SECOND).unwrap();
+        assert!(stopping.take_text().starts_with("HTTP/1.1 200") && silent.take_text().starts_with("HTTP/1.1 200"));
+        stopping.write("GET /wait/0 HT");
+        sim.run_for(90 * SECOND).unwrap();
+        assert!(stopping.take_text().starts_with("HTTP/1.1 408") && stopping.has_eof());
+        assert!(silent.take().is_empty() && silent.has_eof());
+    }
+}
+
+#[test]
 fn a_head_that_begins_just_before_the_idle_timeout_has_its_own_time() {
     let (mut sim, _) = calm(EventLoop::builder());
     let [finishing, stopping, silent] = [(); 3].map(|()| get(&mut sim, "/wait/0"));

@@ -152,7 +152,7 @@ impl<S: Routes> Connection<S> {
     /// Shuts down because the client has made no request.
     pub fn time_out(&mut self, cx: &mut Scope, spares: &mut Spares, error: Error) -> Poll<End> {
         self.failure.get_or_insert(error);
-        if !self.protocol.is_http2() && !self.requests.has_upload.get() && self.holds_input() {
+        if !self.protocol.is_http2() && self.holds_input() {
             cx.write(self.stream, REQUEST_TIMED_OUT);
         }
         self.shut_down(cx, spares)
