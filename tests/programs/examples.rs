@@ -17,6 +17,36 @@ fn the_readme_shows_the_echo_example() {
 }
 
 #[test]
+fn chat_has_names_rooms_and_private_messages() {
+    use std::io::{BufRead, BufReader};
+    let mut command = Command::new(env!("CARGO_BIN_EXE_example-chat"));
+    command.arg("127.0.0.1:0");
+    let mut server = Program::start(command);
+    let address = server.listening_on();
+    let mut clients = [(); 2].map(|()| BufReader::new(maypole_tests::connect(address)));
+    let steps: [(usize, &[u8], &str); 10] = [
+        (0, b"\xef\xbb\xbf ann \r\n", "* your name?\n* ann joined lobby\n"),
+        (1, b"ann\n\na b\n", "* your name?\n* ann is taken\n* a name has 1 to 20 letters or digits\n"),
+        (1, b"bob\nhi \x1b[2J\xff\n", "* bob joined lobby\n"),
+        (0, b"", "* bob joined lobby\n<bob> hi  [2J\u{fffd}\n"),
+        (1, b"/join  den\nunheard\n/msg ann psst\n", "* bob joined den\n"),
+        (0, b"", "* bob left\n[bob] psst\n"),
+        (0, b"/mgs bob secret\n", "* commands: /join ROOM, /msg NAME TEXT, /quit\n"),
+        (0, b"/join den\n", "* ann joined den\n"),
+        (1, b"", "* ann joined den\n"),
+        (1, b"/quit\n", ""),
+    ];
+    for (client, said, expected) in steps.into_iter().chain([(0, &b""[..], "* bob left\n")]) {
+        clients[client].get_mut().write_all(said).unwrap();
+        let mut heard = String::new();
+        for _ in expected.lines() {
+            clients[client].read_line(&mut heard).unwrap();
+        }
+        assert_eq!(heard, expected);
+    }
+}
+
+#[test]
 fn timers_counts_down_and_stops() {
     assert_eq!(output_of(env!("CARGO_BIN_EXE_example-timers")), "5\n4\n3\n2\n1\nno tick for 250ms: done\n");
 }
