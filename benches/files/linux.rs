@@ -16,12 +16,14 @@ const ROUNDS: usize = 7;
 #[derive(Clone, Copy, PartialEq)]
 enum Work {
     Append,
+    /// Ours gathers the records by hand too, as both peers always do.
+    BatchedAppend,
     Read,
 }
 
 impl Work {
     fn count(self) -> usize {
-        CLIENTS * if self == Self::Append { 500 } else { 3000 }
+        CLIENTS * if self == Self::Read { 3000 } else { 500 }
     }
 }
 
@@ -39,10 +41,15 @@ struct Clients {
 type Done = (FileId, Result<(), Error>);
 
 impl Clients {
+    /// How many operations one result stands for.
+    fn batch(&self) -> usize {
+        if self.work == Work::BatchedAppend { CLIENTS } else { 1 }
+    }
+
     fn start_one(&mut self, cx: &mut Context<Done>, file: FileId) -> Result {
-        self.started += 1;
-        if self.work == Work::Append {
-            cx.append(file, [1; RECORD])?;
+        self.started += self.batch();
+        if self.work != Work::Read {
+            cx.append(file, vec![1; RECORD * self.batch()])?;
             cx.sync_file(file, move |result| (file, result))?;
         } else {
             cx.read_at(file, random_offset(), BLOCK, move |read| {
@@ -56,12 +63,12 @@ impl Clients {
 impl Handler<Done> for Clients {
     fn on_start(&mut self, cx: &mut Context<Done>) -> Result {
         let file = cx.open_file(&self.path, Access::Write)?;
-        (0..CLIENTS).try_for_each(|_| self.start_one(cx, file))
+        (0..CLIENTS / self.batch()).try_for_each(|_| self.start_one(cx, file))
     }
 
     fn on_message(&mut self, cx: &mut Context<Done>, (file, result): Done) -> Result {
         result?;
-        self.ended += 1;
+        self.ended += self.batch();
         if self.started < self.work.count() {
             self.start_one(cx, file)?;
         } else if self.ended == self.work.count() {
@@ -124,7 +131,7 @@ fn tokio(work: Work, path: &Path) -> Result<Duration> {
 const LIBUV: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/libuv-files");
 
 fn libuv(work: Work, path: &Path) -> Result<Duration> {
-    let mode = if work == Work::Append { "append" } else { "read" };
+    let mode = if work == Work::Read { "read" } else { "append" };
     let output = Command::new(LIBUV).arg(mode).arg(path).arg(work.count().to_string()).output()?;
     Ok(Duration::from_nanos(String::from_utf8(output.stdout)?.trim().parse()?))
 }
@@ -140,7 +147,12 @@ pub fn main() -> Result {
         return Err("libuv needs a C compiler and its headers, which are `libuv1-dev` on Debian".into());
     }
     println!("| Work | maypole, µs | ÷ tokio::fs | ÷ libuv |\n|---|---|---|---|");
-    for (work, name) in [(Work::Append, "append and sync 128 B"), (Work::Read, "read 4 KiB at random")] {
+    let works = [
+        (Work::Append, "append and sync 128 B"),
+        (Work::BatchedAppend, "the same, batched by hand"),
+        (Work::Read, "read 4 KiB at random"),
+    ];
+    for (work, name) in works {
         let mut rounds = Vec::new();
         for _ in 0..ROUNDS {
             let mut costs = Vec::new();
