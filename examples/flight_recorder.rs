@@ -3,7 +3,7 @@
 //! cargo run --example flight_recorder -- record flight    runs the server under its own clients until it crashes
 //! cargo run --example flight_recorder -- replay flight    the last moments again, up to the same crash
 
-use maypole::{Address, Builder, Context, Error, EventLoop, Handler, ListenOptions, RecordOptions, ReplayOptions};
+use maypole::{Address, Builder, Context, Error, EventLoop, Handler, RecordOptions, ReplayOptions};
 use maypole::{Reply, Result, StreamId};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
@@ -83,15 +83,13 @@ fn run(builder: Builder) -> Result {
     let mut group = builder.record_serde::<ToStock>().record_serde::<Answer>().build_group(2)?;
     let stock = group.first().spawn(Stock { seats: SEATS }).address();
     let sellers = group.each(move |_, event_loop| event_loop.spawn(Seller(stock.clone())));
-    let options = ListenOptions::new().deal_to(sellers.iter().map(|seller| seller.address()));
-    group.first().with(&sellers[0], |_, cx| -> Result {
-        let listener = cx.listen_with("127.0.0.1:0", &options)?;
-        let address = cx.listener_addr(listener)?;
-        for _ in 0..if cx.is_replay() { 0 } else { 2 } {
+    let listener = group.listen("127.0.0.1:0", &sellers)?;
+    let address = group.listener_addr(listener)?;
+    if !group.first().with(&sellers[0], |_, cx| cx.is_replay())? {
+        for _ in 0..2 {
             thread::spawn(move || buy(address));
         }
-        Ok(())
-    })??;
+    }
     Ok(group.run()?)
 }
 

@@ -110,9 +110,8 @@ fn set_up(group: &mut Group, address: &str, auth_url: &str) -> Result<SocketAddr
         event_loop.spawn(Server::new(TowerToHyperService::new(router)))
     });
     group.first().spawn(ShutdownOnCtrlC);
-    let options = ListenOptions::new().deal_to(servers.iter().map(Handle::address));
-    let listener = group.first().with(&servers[0], |_, cx| cx.listen_with(address, &options))??;
-    Ok(group.first().with(&servers[0], |_, cx| cx.listener_addr(listener))??)
+    let listener = group.listen(address, &servers)?;
+    Ok(group.listener_addr(listener)?)
 }
 
 fn main() -> Result {

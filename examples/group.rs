@@ -2,7 +2,7 @@
 //!
 //! `group [ADDR]`
 
-use maypole::{Group, Handle, ListenOptions, Result};
+use maypole::{Group, Result};
 use maypole_handlers::{Echo, ShutdownOnCtrlC};
 
 fn main() -> Result {
@@ -14,11 +14,7 @@ fn main() -> Result {
     // A shutdown of one loop is a shutdown of all.
     group.first().spawn(ShutdownOnCtrlC);
 
-    let options = ListenOptions::new().deal_to(echoes.iter().map(Handle::address));
-    let bound = group.first().with(&echoes[0], |_, cx| {
-        let listener = cx.listen_with(address, &options)?;
-        cx.listener_addr(listener)
-    })??;
-    println!("listening on {bound}");
+    let listener = group.listen(address, &echoes)?;
+    println!("listening on {}", group.listener_addr(listener)?);
     Ok(group.run()?)
 }

@@ -40,7 +40,7 @@
 //! - [`Stats`], [`EventLoop::dump`] and [`Builder::slow_callback`] show what a loop is doing.
 //! - [`StreamOptions`] and [`Builder`] hold the limits and their defaults, and a [`MemoryBudget`] limits whole loops.
 //!
-//! The library prints nothing. Failures that reach no handler are logged through the [`log`] crate. With the feature
+//! Failures that reach no handler are logged through the [`log`] crate. With the feature
 //! `tracing`, each callback runs in a `tracing` span, and closes, failures and restarts are `tracing` events.
 
 mod base;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 ///
 /// The owner receives each new connection in [`on_adopt`](Handler::on_adopt), after any handshake has finished. Set a
 /// framing and send any greeting there. The owner's `on_close` is called when the connection ends. Whatever ended it,
-/// the next attempt follows after a delay.
+/// the next attempt follows after a delay. What was written to a lost connection is not sent again.
 ///
 /// Stop this handler to stop reconnecting. The current connection stays open.
 ///

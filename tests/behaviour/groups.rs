@@ -19,9 +19,8 @@ fn run_group(
         }))
     });
     let addresses: Vec<_> = probes.iter().map(Handle::address).collect();
-    let options = ListenOptions::new().deal_to(addresses.clone());
-    let listen = |_: &mut _, cx: &mut Cx| cx.listen_with(any_port(), &options).and_then(|id| cx.listener_addr(id));
-    let address = group.first().with(&probes[0], listen).unwrap().unwrap();
+    let listener = group.listen(any_port(), &probes).unwrap();
+    let address = group.listener_addr(listener).unwrap();
     thread::scope(|scope| {
         scope.spawn(move || test(address, addresses));
         group.run()

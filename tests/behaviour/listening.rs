@@ -63,16 +63,20 @@ fn a_peer_that_resets_before_it_is_accepted_harms_nothing() {
 }
 
 #[test]
-fn a_paused_listener_keeps_clients_waiting_without_spinning() {
+fn a_listener_at_its_limit_keeps_clients_waiting_without_spinning() {
     // Several turns' worth of clients, within the 128 that a backlog holds on macOS.
     let rig = Rig::with(EventLoop::builder().accept_share(32), ignore);
-    let (listener, address) = listen(&rig, any_port(), ListenOptions::new());
-    rig.order(move |cx| cx.pause_listener(listener));
-    let clients: Vec<_> = (0..100).map(|_| connect(address)).collect();
+    let (listener, address) = listen(&rig, any_port(), ListenOptions::new().limit(ConnectionLimit::new(70)));
+    let _clients: Vec<_> = (0..100).map(|_| connect(address)).collect();
+    let accept = |_| expect!(rig, Event::Accept(stream, id) if id == listener => stream);
+    let streams: Vec<_> = (0..70).map(accept).collect();
     rig.assert_quiet();
     rig.assert_sleeps();
-    rig.order(move |cx| cx.resume_listener(listener));
-    clients.iter().for_each(|_| expect!(rig, Event::Accept(_, id) if id == listener));
+    for (number, &stream) in streams[..30].iter().enumerate() {
+        rig.order(move |cx| cx.abort(stream));
+        expect!(rig, Event::Close(..));
+        accept(number);
+    }
 }
 
 #[test]
@@ -93,16 +97,11 @@ fn listeners_share_a_connection_limit_even_across_loops() {
 }
 
 #[test]
-fn a_listener_from_std_is_adopted_and_released_with_its_backlog() {
+fn a_listener_from_std_is_adopted_with_its_backlog() {
     let (rig, (socket, address)) = (Rig::new(echo), listener());
     let early = connect(address);
-    let listener = rig.order(|cx| cx.adopt_listener(socket, &ListenOptions::new())).unwrap();
+    rig.order(|cx| cx.adopt_listener(socket, &ListenOptions::new())).unwrap();
     assert_echoes(&early);
-    rig.order(move |cx| cx.pause_listener(listener));
-    let late = connect(address);
-    let socket = rig.order(move |cx| cx.release_listener(listener)).unwrap();
-    assert_eq!(socket.accept().unwrap().1, late.local_addr().unwrap());
-    assert_eq!(rig.order(move |cx| cx.release_listener(listener)).unwrap_err().kind(), ErrorKind::Gone);
 }
 
 #[test]

@@ -52,9 +52,6 @@ fn what_is_written_before_sleep_is_flushed_and_the_loop_still_sleeps() {
     rig.order(|cx| cx.watch_sleep());
     assert_echoes(&client);
     rig.assert_sleeps();
-    rig.order(|cx| cx.unwatch_sleep());
-    rig.pending();
-    rig.assert_quiet();
 }
 
 #[test]

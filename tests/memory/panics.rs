@@ -67,8 +67,7 @@ fn provoke(cx: &mut Cx, kind: &str) -> Result {
         "stop" => cx.stop(),
         "error" => {
             // Accepting fails on a socket that does not listen.
-            let listener = cx.adopt_listener(bound_port().0.into(), &ListenOptions::new())?;
-            cx.resume_listener(listener);
+            cx.adopt_listener(bound_port().0.into(), &ListenOptions::new())?;
         }
         _ => {
             let address = cx.listen(any_port()).and_then(|listener| cx.listener_addr(listener))?;

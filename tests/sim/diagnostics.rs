@@ -9,8 +9,8 @@ fn the_dump_says_what_keeps_the_loop_running_and_what_each_handler_owns() {
     sim.host("host", |event_loop| {
         let probe = event_loop.spawn(Probe::new(ignore));
         let set_up = |_: &mut Probe, cx: &mut Cx| {
-            let (listener, stream) = (cx.listen("0.0.0.0:80").unwrap(), cx.connect("server:7"));
-            cx.pause_listener(listener);
+            cx.listen("0.0.0.0:80").unwrap();
+            let stream = cx.connect("server:7");
             cx.pause(stream);
             cx.set_interval(60 * SECOND);
             cx.spawn_future(std::future::pending());
@@ -30,7 +30,7 @@ fn the_dump_says_what_keeps_the_loop_running_and_what_each_handler_owns() {
     let expected = format!(
         "the loop is running and waits for top-level handlers that have not stopped (1)
 handler 1 maypole_tests::probe::Probe, keeps the loop running
-  listener 1, on 0.0.0.0:80, paused
+  listener 1, on 0.0.0.0:80
   stream 1, TCP with 10.0.0.2:7, paused
   timer 1, due in 50.0s, every 60s
   task 1, a future of core::future::pending::Pending<maypole_tests::probe::Order>

@@ -95,18 +95,16 @@ fn a_crowd_beyond_the_limit_on_handshakes_gets_in_by_trying_again() {
 }
 
 #[test]
-fn a_paused_listener_keeps_clients_waiting_and_a_closed_one_frees_its_port() {
+fn a_closed_listener_frees_its_port_once_its_connections_have_ended() {
     let mut sim = Sim::new(1);
     let server = Host::new(&mut sim, "server", EventLoop::builder());
     let listener = server.listen(&mut sim, QuicOptions::new());
     server.run(&mut sim, |cx| cx.close_listener(listener));
     let listener = server.listen(&mut sim, QuicOptions::new());
-    server.run(&mut sim, |cx| cx.pause_listener(listener));
+
     let client = Host::client(&mut sim);
     let connection = client.connect(&mut sim, "server:443");
-    sim.run_for(2 * SECOND).unwrap();
-    assert!(client.seen.borrow().events.is_empty());
-    server.run(&mut sim, |cx| cx.resume_listener(listener));
+
     sim.run_for(5 * SECOND).unwrap();
     server.run(&mut sim, |cx| cx.close_listener(listener));
     client.send(&mut sim, connection, "still here");

@@ -13,7 +13,7 @@ pub(crate) trait Blocking {
 
     fn disk(&self) -> Arc<dyn Disk>;
     fn resolve(&self, lookup: Lookup) -> io::Result<()>;
-    /// The one operation that blocks the loop's own thread.
+    /// Unlike the others here, this blocks the loop's own thread.
     fn resolve_now(&self, name: &str) -> io::Result<Vec<SocketAddr>>;
 }
 

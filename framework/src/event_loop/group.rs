@@ -2,9 +2,11 @@
 
 use super::EventLoop;
 use super::builder::Builder;
+use super::dealer::Dealer;
 use super::watchdog::{Ward, Watchdog};
 use crate::base::error::{Error, Result};
 use crate::driver::TimeSource;
+use crate::runtime::handle::Handle;
 use crate::sync::lull::Board;
 use crate::sync::remote::{Notice, Remote, ShutdownHandle};
 use crossbeam_channel::{Receiver, Sender};
@@ -30,25 +32,37 @@ struct Worker {
     thread: JoinHandle<Result<(), Error>>,
 }
 
+/// `Send + 'static`, under a name whose absence the compiler can explain.
+#[diagnostic::on_unimplemented(
+    message = "`Group::each` cannot return `{Self}` from a loop's thread",
+    label = "the result is not `Send`",
+    note = "a `Handle` or an `Address` is `Send` only if its message type is: use `Arc` in messages, in place of `Rc`",
+    note = "if no other thread needs the result, end the closure with `;`"
+)]
+pub trait SetUpResult: Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Send + 'static> SetUpResult for T {}
+
 /// A set of loops that run in parallel. The first runs on the current thread, and each of the others on its own thread.
 ///
 /// If one loop shuts down, or a top-level handler fails, all the loops shut down.
 ///
 /// ```no_run
-/// # use maypole::{Group, Handler, ListenOptions, Result};
+/// # use maypole::{Group, Handler, Result};
 /// # struct Echo;
 /// # impl Handler for Echo {}
 /// # fn main() -> Result {
 /// let mut group = Group::new(4)?;
 /// let echoes = group.each(|_, event_loop| event_loop.spawn(Echo));
-/// let options = ListenOptions::new().deal_to(echoes.iter().map(|echo| echo.address()));
-/// group.first().with(&echoes[0], |_, cx| cx.listen_with("127.0.0.1:7000", &options))??;
+/// group.listen("127.0.0.1:7000", &echoes)?;
 /// group.run()?;
 /// # Ok(()) }
 /// ```
 pub struct Group {
     /// The loops of this thread: the first, and in a simulation all.
     pub(crate) local: Vec<EventLoop>,
+    pub(super) dealer: Option<Handle<Dealer>>,
     workers: Vec<Worker>,
     wards: Vec<Ward>,
     grace: Duration,
@@ -83,12 +97,12 @@ impl Group {
         let mut builder = Self::share(builder, loops, clock)?;
         let mut local = Vec::new();
         for index in 0..loops {
-            builder.config.set_index(index);
+            builder.config.index = index;
             local.push(build(index, &builder)?);
         }
         Remote::link_group(&local.iter().map(EventLoop::remote).collect::<Vec<_>>());
         local[0].wait_for_peers(loops - 1);
-        Ok(Self { local, workers: Vec::new(), wards: Vec::new(), grace: builder.config.grace })
+        Ok(Self { local, dealer: None, workers: Vec::new(), wards: Vec::new(), grace: builder.config.grace })
     }
 
     /// Does what the end of a loop's thread would.
@@ -104,12 +118,13 @@ impl Group {
         let builder = Self::share(builder, loops, &TimeSource::default())?;
         let first = builder.clone().build()?;
         let wards = vec![Ward::of(&first)];
-        let mut group = Self { local: vec![first], workers: Vec::new(), wards, grace: builder.config.grace };
+        let mut group =
+            Self { local: vec![first], dealer: None, workers: Vec::new(), wards, grace: builder.config.grace };
         for index in 1..loops {
             let (commands, taken) = crossbeam_channel::unbounded();
             let (report, built) = crossbeam_channel::bounded(1);
             let mut builder = builder.clone();
-            builder.config.set_index(index);
+            builder.config.index = index;
             let first = group.first().remote();
             let thread = thread::Builder::new().name(format!("maypole-{index}"));
             let thread = thread.spawn(move || work(builder, &report, &taken, first));
@@ -132,9 +147,9 @@ impl Group {
 
     /// Calls `set_up` with each loop and its index, one loop at a time, and returns the results.
     ///
-    /// Each call runs on that loop's thread, so the handlers that it spawns need not be `Send`. A panic in `set_up`
-    /// propagates to the caller.
-    pub fn each<T: Send + 'static>(
+    /// Each call runs on that loop's thread, so the handlers that it spawns need not be `Send`. Its result must be.
+    /// A panic in `set_up` propagates to the caller.
+    pub fn each<T: SetUpResult>(
         &mut self,
         set_up: impl Fn(usize, &mut EventLoop) -> T + Send + Sync + 'static,
     ) -> Vec<T> {

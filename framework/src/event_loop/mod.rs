@@ -1,6 +1,7 @@
 //! The loop, as its host sees it.
 
 pub(crate) mod builder;
+mod dealer;
 mod due;
 pub(crate) mod embedding;
 pub(crate) mod group;
@@ -10,6 +11,7 @@ mod record;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod thread_bounds;
 mod watchdog;
 
 use crate::base::error::{Error, Result};

@@ -169,7 +169,7 @@ impl JournalHandle {
         let mut tape = Tape::default();
         let journal = match (mode, &settings.shared) {
             (_, Some(Shared::Record(run))) => {
-                let recorder = Recorder::start(run.clone(), settings.loop_index, driver.time_source());
+                let recorder = Recorder::start(run.clone(), config.index, driver.time_source());
                 let recorder = recorder.map_err(|error| Error::io("cannot start a recorder", error))?;
                 handle.recorder = Some(recorder.clone());
                 return Ok((handle, driver, Tape::recording(recorder, encodings), observer));

@@ -9,6 +9,7 @@ use crate::base::lock::lock;
 use crate::driver::os::END_SIGNALS;
 use crate::runtime::handler::Handler;
 use crate::source::listener::{Spare, Spares};
+use crate::sync::pulse::Pulse;
 use crate::sync::remote::{Notice, Remote, ShutdownHandle};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use std::io::{self, Write};
@@ -25,6 +26,7 @@ const STUCK_AFTER: u32 = 5;
 /// What the watchdog has of one loop.
 pub(super) struct Ward {
     pub remote: Arc<Remote>,
+    pulse: Arc<Pulse>,
     spares: Spares,
     turn: Option<u64>,
     /// For how many periods it has been in that turn.
@@ -37,7 +39,8 @@ pub(super) struct Ward {
 impl Ward {
     pub fn of(event_loop: &EventLoop) -> Self {
         let spares = event_loop.state.listeners.spares.clone();
-        Self { remote: event_loop.remote(), spares, turn: None, periods: 0, signals: 0, stand_in: None }
+        let pulse = event_loop.state.pulse.clone();
+        Self { remote: event_loop.remote(), pulse, spares, turn: None, periods: 0, signals: 0, stand_in: None }
     }
 
     fn is_stuck(&self) -> bool {
@@ -46,7 +49,7 @@ impl Ward {
 
     /// `signals` is the count at the last look.
     fn look(&mut self, index: usize, signals: usize) {
-        let turn = self.remote.pulse.turn();
+        let turn = self.pulse.turn();
         if turn.is_none() || mem::replace(&mut self.turn, turn) != turn {
             if self.is_stuck() {
                 self.remote.set_stuck_in(None);
@@ -59,7 +62,7 @@ impl Ward {
         }
         self.periods += 1;
         if self.periods == STUCK_AFTER {
-            let place = self.remote.pulse.place();
+            let place = self.pulse.place();
             self.remote.set_stuck_in(Some(place.clone()));
             self.stand_in = StandIn::start(&self.spares);
             warn(format!("loop {index} has been stuck for {:?}, in {place}", STUCK_AFTER * PERIOD));
@@ -150,7 +153,7 @@ fn watch(mut wards: Vec<Ward>, grace: Duration, stopped: &Receiver<()>, give_up:
         let mut are_all_idle = true;
         for (index, ward) in wards.iter_mut().enumerate() {
             ward.look(index, earlier_signals);
-            are_all_idle &= ward.remote.pulse.await_turn() && ward.remote.pulse.turn().is_none();
+            are_all_idle &= ward.pulse.await_turn() && ward.pulse.turn().is_none();
             if !ward.is_stuck() {
                 continue;
             }
@@ -159,7 +162,7 @@ fn watch(mut wards: Vec<Ward>, grace: Duration, stopped: &Receiver<()>, give_up:
                 0 => {}
                 1 if group.has_shutdown_request() => {}
                 1 => {
-                    ward.remote.pulse.note_served_signal();
+                    ward.pulse.note_served_signal();
                     group.shut_down_all(Notice::Shutdown);
                 }
                 _ => group.shut_down_all(Notice::ShutdownNow),
@@ -168,7 +171,7 @@ fn watch(mut wards: Vec<Ward>, grace: Duration, stopped: &Receiver<()>, give_up:
                 ward.stand_in = None;
             }
             if is_overdue {
-                let place = ward.remote.pulse.place();
+                let place = ward.pulse.place();
                 let problem = format_args!("loop {index} was stuck in {place} at the end of the shutdown's grace time");
                 let failure = Error::new(ErrorKind::ShutdownTimeout, problem);
                 if index == 0 { exit(&failure) } else { give_up(index, failure) }

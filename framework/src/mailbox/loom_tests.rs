@@ -45,7 +45,7 @@ struct Loop<M> {
 impl<M: 'static> Loop<M> {
     fn new(limit: usize) -> Self {
         let poller = Arc::new(Poller::default());
-        let inbox = Inbox::new(poller.clone().into(), false, Default::default());
+        let inbox = Inbox::new(poller.clone().into(), false);
         let key = Table::new().insert(None, ());
         let shared = MailboxShared::new(HandlerId(key), inbox.remote.clone());
         let mailbox = Mailbox::new(

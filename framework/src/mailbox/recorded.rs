@@ -136,7 +136,7 @@ impl<M: 'static> Address<M> {
     /// One of no loop. A replayed handler's sends to it fare as they did.
     pub(crate) fn unlisted(id: HandlerId) -> Self {
         thread_local! {
-            static NOWHERE: Inbox = Inbox::new(Waker::noop().clone(), false, Default::default());
+            static NOWHERE: Inbox = Inbox::new(Waker::noop().clone(), false);
         }
         let mailbox = NOWHERE.with(|inbox| {
             Mailbox::new(MailboxShared::new(id, inbox.remote.clone()), 1, None, inbox.local_wakeups.clone(), None)

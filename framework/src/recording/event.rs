@@ -33,7 +33,7 @@ pub struct Event {
 
 impl Event {
     /// Whether this is a callback.
-    pub fn is_callback(&self) -> bool {
+    fn is_callback(&self) -> bool {
         self.name.starts_with("on_")
     }
 

@@ -37,11 +37,6 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub fn set_index(&mut self, index: usize) {
-        self.index = index;
-        self.recording.set_loop(index);
-    }
-
     pub fn memory_budget(&self) -> MemoryBudget {
         self.memory.clone().unwrap_or_else(|| MemoryBudget::new(DEFAULT_MEMORY))
     }

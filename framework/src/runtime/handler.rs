@@ -38,6 +38,10 @@ pub enum ErrorOrigin {
 ///
 /// When a child handler fails, its parent receives the error in [`on_child_stop`](Self::on_child_stop). When a
 /// top-level handler fails, the loop shuts down and [`EventLoop::run`](crate::EventLoop::run) returns the error.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a handler",
+    note = "write `impl Handler for {Self} {{}}`, or `impl Handler<Message> for {Self} {{}}` if it gets messages"
+)]
 #[allow(unused_variables)]
 pub trait Handler<M = ()>: 'static {
     /// Called when the handler starts, before any other callback.

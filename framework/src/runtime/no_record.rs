@@ -25,8 +25,6 @@ impl Settings {
     pub fn share(&mut self, _: usize, _: &TimeSource) -> Result<(), Error> {
         Ok(())
     }
-
-    pub fn set_loop(&mut self, _: usize) {}
 }
 
 #[derive(Default)]

@@ -86,7 +86,7 @@ pub(crate) struct State {
 impl State {
     pub fn new(driver: SharedDriver, tape: Tape, config: &Config) -> Self {
         let pulse = Arc::new(Pulse::new(config.board.is_some()));
-        let inbox = Inbox::new(driver.waker(), driver.is_simulated(), pulse.clone());
+        let inbox = Inbox::new(driver.waker(), driver.is_simulated());
         #[cfg(feature = "record")]
         if let Some(journal) = driver.journal() {
             inbox.remote.set_outside(journal.outside.clone());

@@ -16,8 +16,8 @@ use socket2::Socket;
 use std::any::Any;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::net::SocketAddr;
+
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -43,11 +43,10 @@ struct Listener {
     /// Whom to deal connections to, the next one first.
     targets: VecDeque<Arc<MailboxShared>>,
     status: Status,
-    paused: bool,
     stays_open: bool,
     reported: Option<Instant>,
-    /// Before its socket closes, this must.
-    spare: Option<Arc<Spare>>,
+    /// A duplicate of its socket, which must close first.
+    _spare: Option<Arc<Spare>>,
     /// The listener that it stands in for.
     original: Option<Key>,
     /// A QUIC listener's socket is its endpoint's, which also does the accepting.
@@ -61,7 +60,6 @@ pub(crate) struct Spare {
     /// Those on other loops.
     targets: VecDeque<Arc<MailboxShared>>,
     key: Key,
-    is_paused: AtomicBool,
 }
 
 /// Those of one loop.
@@ -79,10 +77,10 @@ impl Listener {
             settings,
             targets: VecDeque::new(),
             status: Status::Idle,
-            paused: false,
+
             stays_open: false,
             reported: None,
-            spare: None,
+            _spare: None,
             original: None,
             quic: None,
         }
@@ -184,7 +182,7 @@ impl Listeners {
         let settings =
             Arc::new(Settings { limit, address_limit, proxied_limit, layers, ..Settings::new(stream, transport) });
         let spare = self.make_spare(&settings, elsewhere);
-        self.watch(owner, Listener { targets: targets.into(), stays_open, spare, ..Listener::new(settings) })
+        self.watch(owner, Listener { targets: targets.into(), stays_open, _spare: spare, ..Listener::new(settings) })
     }
 
     fn watch(&mut self, owner: Index, listener: Listener) -> io::Result<Key> {
@@ -198,7 +196,7 @@ impl Listeners {
         targets.front()?;
         let key = self.table.next_key();
         let socket = self.driver.duplicate(token(key))?;
-        let spare = Arc::new(Spare { socket, settings: settings.clone(), targets, key, is_paused: false.into() });
+        let spare = Arc::new(Spare { socket, settings: settings.clone(), targets, key });
         let mut spares = lock(&self.spares);
         spares.retain(|spare| spare.strong_count() > 0);
         spares.push(Arc::downgrade(&spare));
@@ -206,12 +204,9 @@ impl Listeners {
     }
 
     pub fn stand_in(&mut self, owner: Index, spare: &Spare) -> io::Result<()> {
-        if !spare.is_paused.load(Relaxed) {
-            self.driver.adopt(token(self.table.next_key()), spare.socket.try_clone()?, &spare.settings.socket())?;
-            let listener = Listener::new(spare.settings.clone());
-            self.watch(owner, Listener { targets: spare.targets.clone(), original: Some(spare.key), ..listener })?;
-        }
-        Ok(())
+        self.driver.adopt(token(self.table.next_key()), spare.socket.try_clone()?, &spare.settings.socket())?;
+        let listener = Listener::new(spare.settings.clone());
+        self.watch(owner, Listener { targets: spare.targets.clone(), original: Some(spare.key), ..listener }).map(drop)
     }
 
     #[cfg(feature = "quic")]
@@ -220,16 +215,10 @@ impl Listeners {
         self.table.insert(Some(owner), Listener { quic: Some(quic), ..Listener::new(settings) })
     }
 
-    /// Its owner, and whether it is paused. `None` once it has closed.
+    /// `None` once it has closed.
     #[cfg(feature = "quic")]
-    pub fn owner_and_pause(&self, key: Key) -> Option<(Index, bool)> {
-        Some((self.table.owner(key)?, self.table.get(key)?.paused))
-    }
-
-    pub fn release(&mut self, key: Key) -> Result<TcpListener, Error> {
-        self.check_is_tcp(key)?;
-        self.table.remove(key);
-        self.driver.release(token(key)).map(Into::into).map_err(|error| Error::io("cannot release a listener", error))
+    pub fn owner(&self, key: Key) -> Option<Index> {
+        self.table.owner(key)
     }
 
     pub fn close(&mut self, key: Key) {
@@ -263,7 +252,6 @@ impl Listeners {
         self.table.entries_of(Some(owner)).map(|(key, listener)| {
             let place = self.local_addr(key).map_or("a Unix socket".into(), |address| address.to_string());
             let state = match listener.status {
-                _ if listener.paused => ", paused",
                 Status::Full => ", at its connection limit",
                 Status::Failing => ", failing to accept",
                 Status::Idle | Status::Ready => "",
@@ -273,31 +261,14 @@ impl Listeners {
     }
 
     pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {
-        if let Some(Listener { quic: Some(quic), .. }) = self.table.get(key) {
+        let listener = self.table.get(key).ok_or_else(|| Error::gone(ListenerId(key)))?;
+        if let Some(quic) = &listener.quic {
             return Ok(quic.address);
         }
-        self.check_is_tcp(key)?;
+        if !matches!(listener.settings.transport, Transport::Tcp) {
+            return Err(Error::unsupported(format_args!("{} is a Unix socket", ListenerId(key))));
+        }
         self.driver.local_addr(token(key)).map_err(|error| Error::io("cannot get a listener's address", error))
-    }
-
-    fn check_is_tcp(&self, key: Key) -> Result<(), Error> {
-        match self.table.get(key).ok_or_else(|| Error::gone(ListenerId(key)))?.settings.transport {
-            Transport::Tcp => Ok(()),
-            Transport::Carried(_) => Err(Error::unsupported(format_args!("{} is for QUIC", ListenerId(key)))),
-            _ => Err(Error::unsupported(format_args!("{} is a Unix socket", ListenerId(key)))),
-        }
-    }
-
-    pub fn set_paused(&mut self, key: Key, paused: bool) {
-        if let Some(listener) = self.table.get_mut(key) {
-            listener.paused = paused;
-            if let Some(spare) = &listener.spare {
-                spare.is_paused.store(paused, Relaxed);
-            }
-            if listener.quic.is_none() {
-                self.wake(key, Status::Idle);
-            }
-        }
     }
 
     pub fn on_event(&mut self, index: Index) {
@@ -342,9 +313,7 @@ impl Listeners {
 
     pub fn accept(&mut self, key: Key, owner: Index, streams: &mut Streams) -> Accepted {
         let Some(listener) = self.table.get_mut(key) else { return Accepted::Done };
-        if listener.paused {
-            return self.suspend(key, Status::Idle);
-        }
+
         let has_room = |limit: &ConnectionLimit| limit.0.acquire_or_wait(|| self.remote.waker(Notice::Room, key));
         if !listener.settings.limit.as_ref().is_none_or(has_room) {
             return self.suspend(key, Status::Full);
@@ -374,7 +343,7 @@ impl Listeners {
     fn suspend(&mut self, key: Key, status: Status) -> Accepted {
         let Some(listener) = self.table.get_mut(key) else { return Accepted::Done };
         listener.status = status;
-        let read = status == Status::Idle && !listener.paused;
+        let read = status == Status::Idle;
         match self.driver.watch(token(key), Interest { read, write: false }) {
             Err(error) if read => self.retry_later(key, error),
             _ => Accepted::Done,

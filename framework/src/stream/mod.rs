@@ -2,6 +2,18 @@
 //!
 //! Each module uses only those that are declared before it. A stream's parts keep their fields to themselves, `conn/`
 //! makes them act together, and `table/` finds the stream.
+//!
+//! One byte, from the socket to `on_read` and back:
+//!
+//! 1. `Reactor::wait` reports the socket. The stream notes that, and joins the queue for reading.
+//! 2. The turn calls `Streams::next_frame`. `Net::read` fills the `Reader`'s shared buffer.
+//! 3. Each layer decodes the bytes, in place if it can. The framing then finds a frame.
+//! 4. `on_read` receives a slice of that buffer. A partial frame moves to a pooled buffer until the next read.
+//! 5. The handler calls `write`. The bottom layer encodes the bytes into the loop's gather buffer, and the stream's queue
+//!    records the range. Identical bytes for the next stream reuse it.
+//! 6. The flush passes older segments and that range to `Net::write`, in one vectored call. A layer that joins writes,
+//!    such as TLS, encodes only now. So a broadcast's plaintext is stored once, and each member gets one record.
+//! 7. Unsent bytes are copied to pooled segments until the socket is writable. Then the owner gets `on_write`.
 
 pub mod framing;
 

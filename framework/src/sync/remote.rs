@@ -1,7 +1,7 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
 use super::lull::Lull;
-use super::pulse::Pulse;
+
 use super::reply::Reply;
 use crate::base::error::Error;
 use crate::base::id::HandlerId;
@@ -91,7 +91,7 @@ pub(crate) struct Remote {
     group: OnceLock<Arc<[Weak<Remote>]>>,
     /// Where its watchdog has found it stuck.
     stuck_in: Mutex<Option<String>>,
-    pub pulse: Arc<Pulse>,
+
     waker: Waker,
     thread: ThreadId,
     /// Only a simulated loop has it. It is set when another thread sends.
@@ -309,7 +309,7 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(waker: Waker, is_simulated: bool, pulse: Arc<Pulse>) -> Self {
+    pub fn new(waker: Waker, is_simulated: bool) -> Self {
         let (sender, notices) = crossbeam_channel::unbounded();
         let thread = this_thread();
         let foreign_send = is_simulated.then(AtomicBool::default);
@@ -322,7 +322,6 @@ impl Inbox {
             is_sealed: AtomicBool::default(),
             group: OnceLock::new(),
             stuck_in: Mutex::default(),
-            pulse,
             waker,
             thread,
             foreign_send,
@@ -416,7 +415,7 @@ mod tests {
 
     #[test]
     fn notices_that_never_end_starve_no_mail() {
-        let mut inbox = Inbox::new(Waker::noop().clone(), false, Arc::default());
+        let mut inbox = Inbox::new(Waker::noop().clone(), false);
         let key = Table::new().insert(None, ());
         for _ in 0..2 {
             inbox.remote.post(Notice::Drained(key));

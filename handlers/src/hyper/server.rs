@@ -84,7 +84,7 @@ impl<S> Server<S> {
     ///
     /// A connection is idle while the client does not begin a request, complete its head, or read any output. Time
     /// spent waiting for a route or a streamed body does not count. The close can come up to a quarter of the timeout
-    /// late, and a client of HTTP/2 then has 5 s to confirm it.
+    /// late, and a client of HTTP/2 then has 5 s to confirm it. A request that crosses that notice is still answered.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;

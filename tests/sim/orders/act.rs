@@ -68,11 +68,10 @@ impl Monkey {
                     ledger.streams.insert(stream, self.new_stream(ledger, cx, Rc::default(), false));
                 }
                 73..83 => self.order_timer(cx, ledger),
-                83..96 => self.order_handler(cx, ledger),
-                96 => pick(cx, ledger.listeners.iter()).into_iter().for_each(|&listener| cx.pause_listener(listener)),
+                83..97 => self.order_handler(cx, ledger),
+
                 97 => pick(cx, ledger.listeners.iter()).into_iter().for_each(|&listener| cx.close_listener(listener)),
                 _ => {
-                    ledger.listeners.iter().for_each(|&listener| cx.resume_listener(listener));
                     ledger.listeners.extend(cx.listen_with(("0.0.0.0", 1), &ListenOptions::new().stream(options())));
                 }
             }
@@ -210,7 +209,6 @@ impl Monkey {
 }
 
 pub fn relax(cx: &mut Cx, ledger: &mut Ledger, me: (HandlerId, usize)) {
-    ledger.listeners.iter().for_each(|&listener| cx.resume_listener(listener));
     for (&stream, known) in ledger.streams.iter_mut().filter(|(_, known)| known.owner == me) {
         cx.resume(stream);
         cx.clear_framing(stream);

@@ -1,4 +1,4 @@
-//! The driver for the operating system. All of the crate's platform code and `unsafe` are in this folder.
+//! The driver for the operating system. All of the crate's platform code and `unsafe` blocks are in this folder.
 //!
 //! `reactor.rs`, `net.rs`, `blocking.rs` and `system.rs` implement the four traits, on the parts in the other files.
 

@@ -1,4 +1,7 @@
 //! Readiness through `polling`: edge mode where the back end has it, level mode elsewhere.
+//!
+//! An event's flags are only hints, since on kqueue data and EOF can share one event. The end of a stream is a read of
+//! zero, and an error is what a call returns.
 
 use super::direct::{self, DirectEpoll};
 use super::helper;

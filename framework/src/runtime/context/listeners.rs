@@ -50,24 +50,9 @@ impl<A: ?Sized> Scope<'_, A> {
         })
     }
 
-    /// Removes a TCP listener from the loop, and returns it in blocking mode. Pending connections stay in its backlog.
-    pub fn release_listener(&mut self, listener: ListenerId) -> Result<TcpListener, Error> {
-        taped!(self.release_listener(listener) => self.state.listeners.release(listener.0))
-    }
-
     /// The address that a TCP listener is bound to, with the real port if it asked for 0.
     pub fn listener_addr(&self, listener: ListenerId) -> Result<SocketAddr, Error> {
         taped!(self.listener_addr(listener) => self.state.listeners.local_addr(listener.0))
-    }
-
-    /// Stops accepting. New clients wait in the backlog.
-    pub fn pause_listener(&mut self, listener: ListenerId) {
-        taped!(self.pause_listener(listener) => self.state.listeners.set_paused(listener.0, true));
-    }
-
-    /// Undoes [`pause_listener`](Self::pause_listener).
-    pub fn resume_listener(&mut self, listener: ListenerId) {
-        taped!(self.resume_listener(listener) => self.state.listeners.set_paused(listener.0, false));
     }
 
     /// Closes the listener. The streams that it accepted live on.

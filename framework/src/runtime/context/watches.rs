@@ -33,12 +33,8 @@ impl<A: ?Sized> Scope<'_, A> {
     }
 
     /// Calls [`on_before_sleep`](crate::Handler::on_before_sleep) at the end of every turn from now on.
+    #[doc(alias = "uv_prepare_t")]
     pub fn watch_sleep(&mut self) {
         taped!(self.watch_sleep() => _ = self.state.sleep_watchers.insert(self.key()));
-    }
-
-    /// Undoes [`watch_sleep`](Self::watch_sleep).
-    pub fn unwatch_sleep(&mut self) {
-        taped!(self.unwatch_sleep() => _ = self.state.sleep_watchers.remove(&self.key()));
     }
 }

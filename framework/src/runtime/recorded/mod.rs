@@ -2,6 +2,7 @@
 //! `no_record.rs` replaces this module without the feature `record`.
 //!
 //! Everything that a handler does not save is outside that boundary: layers, futures, other handlers and other loops.
+//! Each method of `Scope` that acts or answers goes through `taped!`. A replay calls the handlers, and takes no turns.
 //! So each handler that can save its state is replayed on its own, from any checkpoint.
 
 mod answer;

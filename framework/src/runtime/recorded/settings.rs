@@ -31,7 +31,6 @@ pub(crate) struct Settings {
     /// By the names of the handlers' types.
     pub factories: BTreeMap<&'static str, Factory>,
     pub shared: Option<Shared>,
-    pub loop_index: usize,
 }
 
 impl Settings {
@@ -61,10 +60,6 @@ impl Settings {
         let run = run.map_err(|error| Error::io(format_args!("cannot record to {path:?}"), error))?;
         self.shared = Some(Shared::Record(Arc::new(run)));
         Ok(())
-    }
-
-    pub fn set_loop(&mut self, index: usize) {
-        self.loop_index = index;
     }
 }
 

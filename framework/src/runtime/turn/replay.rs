@@ -42,7 +42,7 @@ impl Turn<'_> {
             missing: BTreeSet::new(),
         };
         handlers.take_new();
-        conductor.run(settings.loop_index, &mut handlers)
+        conductor.run(handlers.turn.state.index, &mut handlers)
     }
 }
 

@@ -63,10 +63,12 @@ enum Verdict {
 
 impl Acceptor {
     fn judge(&self, client: &Incoming, listeners: &Listeners) -> Verdict {
-        let Some((_, is_paused)) = listeners.owner_and_pause(self.listener) else { return Verdict::Refuse };
+        if listeners.owner(self.listener).is_none() {
+            return Verdict::Refuse;
+        }
         let handshakes = Rc::strong_count(&self.handshakes) - 1;
         let is_short_of_memory = self.budget.used() >= self.budget.limit();
-        if is_paused || handshakes >= self.most_handshakes || is_short_of_memory && handshakes >= 4 {
+        if handshakes >= self.most_handshakes || is_short_of_memory && handshakes >= 4 {
             return Verdict::Later;
         }
         let needs_proof = handshakes >= self.most_handshakes / 4 || self.address_limit.is_some() || is_short_of_memory;

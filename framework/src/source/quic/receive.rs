@@ -222,12 +222,12 @@ impl Connection {
         }
         let mut role = self.role.borrow_mut();
         if let Role::Server { listener, admission } = &mut *role {
-            let owner = listeners.owner_and_pause(listener.0);
+            let owner = listeners.owner(listener.0);
             if let Some(admission) = admission {
                 admission.handshake = None;
             }
             drop(role);
-            let Some((owner, _)) = owner else {
+            let Some(owner) = owner else {
                 self.close(false);
                 return None;
             };

@@ -1,6 +1,8 @@
 //! Operations on one stream. Each changes the stream's parts and nothing else. `settle` then brings all that follows
 //! from them up to date: whether the stream is paused, its deadline, its interest and its places in the queues.
 //!
+//! Pausing another stream, or removing this one, waits until the operation has ended.
+//!
 //! `steady.rs` has the few operations that change none of that, and so need no `Conn`.
 
 mod close;

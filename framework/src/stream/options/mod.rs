@@ -111,6 +111,7 @@ impl StreamOptions {
     /// resumes when the queue has drained to `low`.
     ///
     /// A `low` above `high` is treated as `high`. A `high` of `usize::MAX` never pauses any stream.
+    #[doc(alias("watermarks", "high_water_mark"))]
     pub fn marks(mut self, low: usize, high: usize) -> Self {
         self.low_mark = low.min(high);
         self.high_mark = high;

@@ -12,7 +12,7 @@ pub(super) use negotiation::{Agreement, accept, check_answer, offer};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Compresses each message independently.
+    /// Compresses each message of 64 bytes or more independently.
     ///
     /// An idle connection holds no memory for compression. A broadcast is compressed once.
     PerMessage,

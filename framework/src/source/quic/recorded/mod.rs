@@ -130,7 +130,7 @@ impl QuicSource {
 
     fn begin(&mut self) {
         if let Some(journal) = self.journal.take() {
-            let inbox = Inbox::new(journal.inner.waker(), false, Default::default());
+            let inbox = Inbox::new(journal.inner.waker(), false);
             let playback = Playback::default();
             self.recorded = Some(Box::new(Recorded { journal, inbox, has_timers_to_check: false, playback }));
         }
@@ -251,7 +251,7 @@ impl QuicSource {
             let address = address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
             journal.name_source(source, format_args!("the QUIC listener on {address}"));
             let key = listeners.add_quic(owner, QuicListener { address, _open: Box::new(()) });
-            recorded.playback.listeners.retain(|_, (key, _)| listeners.owner_and_pause(*key).is_some());
+            recorded.playback.listeners.retain(|_, (key, _)| listeners.owner(*key).is_some());
             recorded.playback.listeners.insert(source, (key, options.for_connections()));
             key
         });

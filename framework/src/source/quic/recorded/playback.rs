@@ -74,7 +74,7 @@ impl Playback {
         session: Source,
     ) {
         if let Some((key, settings)) = self.listeners.get(&listener)
-            && let Some((owner, _)) = listeners.owner_and_pause(*key)
+            && let Some(owner) = listeners.owner(*key)
         {
             listeners.accepts += 1;
             let place = Place::next(journal, streams, session);
