@@ -58,8 +58,8 @@ impl Setting {
         let handlers =
             group.each(move |_, event_loop| event_loop.spawn(Sticky(shared.0.clone(), shared.1.clone(), None)));
         let listen = |cx: &mut Scope, options| cx.listen_with(any_port(), &options).and_then(|id| cx.listener_addr(id));
-        let options = ListenOptions::new().deal_to(handlers.iter().map(Handle::address));
-        let address = group.first().with(&handlers[0], |_, cx| listen(cx, options))??;
+        let listener = group.listen(any_port(), &handlers)?;
+        let address = group.listener_addr(listener)?;
         group.first().spawn(ShutdownOnCtrlC);
         let metrics = Metrics::new();
         let addresses = group.each(move |_, event_loop| {

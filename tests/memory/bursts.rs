@@ -105,6 +105,7 @@ fn timers_cost_the_same_each_up_to_a_million_and_their_memory_returns() {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn handlers_cost_the_same_each_up_to_a_million_and_their_memory_returns() {
     struct Mayfly;
     impl Handler for Mayfly {

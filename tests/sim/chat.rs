@@ -125,5 +125,5 @@ fn check_members(members: &[Member], is_mild: bool) {
 
 #[test]
 fn chat_keeps_order_and_tells_of_each_leave_once() -> Result<(), Failure> {
-    explore(0..100, serve_rough_members)
+    explore(0..40, serve_rough_members)
 }

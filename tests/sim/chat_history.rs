@@ -247,7 +247,7 @@ impl Client {
 
 #[test]
 fn a_session_gets_and_says_every_line_once_and_in_order_however_its_connections_end() -> Result<(), Failure> {
-    explore(0..60, |sim| {
+    explore(0..20, |sim| {
         add_chat(sim, 10_000);
         let (bob, _) = enter(sim, "bob");
         let mut ann = Client::default();

@@ -147,6 +147,59 @@ fn boot_group(group: &mut Group) -> Result {
     Ok(group.first().with(&first, |_, cx| cx.listen_with("0.0.0.0:7", &options))?.map(drop)?)
 }
 
+/// Fails on `!`, stops on `.`, and otherwise echoes, in a shutdown too.
+struct Fragile;
+
+impl Handler for Fragile {
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
+        match data {
+            b"!" => panic!("as planned"),
+            b"." => cx.stop(),
+            _ => cx.write(stream, data),
+        }
+        Ok(())
+    }
+
+    fn on_shutdown(&mut self, _: &mut Context) -> Result {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_groups_listeners_outlive_restarts_and_do_not_keep_it_running() -> Result {
+    let mut sim = Sim::new(1);
+    sim.group_host("server", EventLoop::builder(), 2, |group| -> Result {
+        let handlers = group.each(|_, event_loop| event_loop.supervise(&Restart::new(), || Fragile));
+        let refusal = group.listen("0.0.0.0:7", &handlers[..0]).unwrap_err().to_string();
+        assert_eq!(refusal, "cannot listen on 0.0.0.0:7: no handler would get its connections");
+        let listener = group.listen("0.0.0.0:7", &handlers)?;
+        assert_eq!(group.listener_addr(listener)?.port(), 7);
+        group.listen_with("0.0.0.0:8", &handlers, &ListenOptions::new().open_during_shutdown(true))?;
+        Ok(())
+    });
+    let ask_both = |sim: &mut Sim, address: &str, text: &str| {
+        let clients = [(); 2].map(|()| sim.connect(address));
+        for client in &clients {
+            client.write(text);
+        }
+        sim.run_for(SECOND).unwrap();
+        clients.map(|client| client.take_text()).concat()
+    };
+    assert_eq!(ask_both(&mut sim, "server:7", "!"), "");
+    assert_eq!(ask_both(&mut sim, "server:7", "a"), "aa");
+    sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
+    sim.run_for(SECOND)?;
+    assert_eq!(ask_both(&mut sim, "server:7", "b"), "");
+    assert_eq!(ask_both(&mut sim, "server:8", "c"), "cc");
+
+    sim.run_for(10 * SECOND)?;
+    sim.restart("server");
+    ask_both(&mut sim, "server:7", ".");
+    sim.run_for(5 * SECOND)?;
+    assert!(!sim.is_running("server"));
+    Ok(())
+}
+
 #[test]
 fn a_group_is_simulated_from_its_set_up_to_its_shutdown() -> Result<(), Failure> {
     explore(0..30, |sim| {

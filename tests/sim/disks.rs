@@ -34,6 +34,28 @@ fn files_behave_as_on_the_real_disk_and_each_host_has_its_own() {
     }
 }
 
+#[test]
+fn a_report_shows_failed_operations_and_handlers_however_early_they_were() {
+    let test = |sim: &mut Sim| -> Result {
+        sim.set_strict(false);
+        sim.host("server", |_| ());
+        add_probe(sim, "ticker", |cx, _| {
+            cx.set_timer(10 * MS);
+            None
+        });
+        sim.inject(Fault::DiskErrors("server"), 10 * SECOND);
+        sim.run_for(SECOND)?;
+        on_server(sim, |cx| Ok(cx.open_file("log", Access::Write)?));
+        sim.run_for(SECOND)?;
+        on_server(sim, |cx| Ok(cx.spawn(Probe::new(|_, _| Err("the first sign".into())))));
+        sim.run_for(SECOND)?;
+        Err("much later".into())
+    };
+    let Err(failure) = explore(0..2, test) else { panic!("it has passed") };
+    let report = failure.to_string();
+    assert!(report.contains(" fails\n") && report.contains("the first sign"), "{report}");
+}
+
 /// What the file is left with, over many seeds.
 fn outcomes(path: &str, end: fn(&mut Sim), code: fn(&mut Cx) -> Result) -> BTreeSet<Option<Vec<u8>>> {
     let outcome = |seed| {

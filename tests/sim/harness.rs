@@ -281,6 +281,7 @@ fn what_cannot_be_simulated_is_a_clear_error() {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn a_run_that_would_never_end_is_an_error() {
     let mut sim = with_echo(Faults::none());
     assert_eq!(sim.run_until(SECOND, |_| false).unwrap_err().to_string(), "the condition did not hold within 1s");
@@ -290,6 +291,7 @@ fn a_run_that_would_never_end_is_an_error() {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn a_loop_that_never_sleeps_is_an_error() {
     fn spin(cx: &mut Cx) {
         cx.address().send(order(spin)).unwrap();

@@ -256,3 +256,15 @@ pub(crate) fn run_guarded(code: impl FnOnce()) {
         log::error!("{}", Error::panic("a destructor", panic));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_io_error_converts_with_its_kind_and_its_text() {
+        let error = Error::from(io::Error::new(io::ErrorKind::NotFound, "no such key"));
+        assert_eq!(error.kind(), ErrorKind::Io(io::ErrorKind::NotFound));
+        assert_eq!(error.to_string(), "I/O failed: no such key");
+    }
+}

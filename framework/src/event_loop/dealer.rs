@@ -34,6 +34,7 @@ impl Group {
     /// Listens as [`Scope::listen`](crate::Scope::listen) does, and gives the connections to `handlers` in turn.
     ///
     /// The listener belongs to the group, and does not keep it running. It closes at a shutdown.
+    /// [`listener_addr`](Self::listener_addr) gives the address for its id.
     pub fn listen<H: ?Sized, M>(
         &mut self,
         at: impl Into<Endpoint>,

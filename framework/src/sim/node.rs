@@ -220,6 +220,6 @@ impl Observer for TimelineObserver {
     }
 
     fn fail(&mut self, failure: &Error) {
-        self.world.borrow_mut().record(self.place.0, format_args!("FAILED: {failure}"));
+        self.world.borrow_mut().record_failure(self.place.0, format_args!("FAILED: {failure}"));
     }
 }

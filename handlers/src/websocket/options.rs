@@ -39,6 +39,8 @@ impl Options {
     }
 
     /// Sets the kind of message that a plain write sends. Default: binary.
+    ///
+    /// [Text](Kind::Text) that is not UTF-8 closes the stream, so check what you pass on from clients.
     pub fn kind(mut self, kind: Kind) -> Self {
         self.kind = kind;
         self

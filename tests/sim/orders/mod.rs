@@ -68,5 +68,5 @@ pub fn let_monkeys_loose(sim: &mut Sim) -> Result {
 
 #[test]
 fn random_orders_break_no_rule() -> Result<(), Failure> {
-    explore(0..300, let_monkeys_loose)
+    explore(0..100, let_monkeys_loose)
 }

@@ -13,6 +13,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
+/// Ends the line in the log of an operation that a fault has struck.
+pub(super) const FAILS: &str = " fails";
+
 /// A file takes its whole length of memory, twice.
 const LONGEST_FILE: u64 = 1 << 30;
 const SECTOR: usize = 512;
@@ -138,7 +141,7 @@ impl State {
         if self.life == Life::Ended {
             return Err(io::Error::other("the program has ended"));
         }
-        self.log.push(format!("disk: {what}{}", if self.errors > 0 { " fails" } else { "" }));
+        self.log.push(format!("disk: {what}{}", if self.errors > 0 { FAILS } else { "" }));
         if self.errors > 0 { Err(io::Error::other("Input/output error")) } else { Ok(()) }
     }
 

@@ -103,6 +103,12 @@ impl World {
         }
     }
 
+    /// Adds a line that the report of a failed seed shows, however early it was.
+    pub fn record_failure(&mut self, host: HostIndex, what: std::fmt::Arguments<'_>) {
+        self.timeline.mark();
+        self.record(host, what);
+    }
+
     pub(super) fn recover(&mut self, recovery: Recovery) {
         self.timeline.mark();
         match recovery {

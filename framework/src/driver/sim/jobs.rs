@@ -1,6 +1,6 @@
 //! Jobs on a simulated host, and `Blocking` for its loops. A job's code runs at the end of its time.
 
-use super::disk::Life;
+use super::disk::{FAILS, Life};
 use super::event_queue::SimEvent;
 use super::world::{SimAction, World};
 use super::{HostIndex, SimDriver};
@@ -84,7 +84,11 @@ impl World {
     pub fn record_disk(&mut self, host: HostIndex) {
         let log = std::mem::take(&mut self.hosts[host].disk.state().log);
         for line in log {
-            self.record(host, format_args!("{line}"));
+            if line.ends_with(FAILS) {
+                self.record_failure(host, format_args!("{line}"));
+            } else {
+                self.record(host, format_args!("{line}"));
+            }
         }
     }
 }

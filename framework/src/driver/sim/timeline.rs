@@ -49,7 +49,7 @@ impl Timeline {
         &self.entries[self.entries.len() - 1]
     }
 
-    /// A fault begins or ends.
+    /// A fault begins or ends, or something fails.
     pub(super) fn mark(&mut self) {
         self.lines_to_keep = LINES_OF_FAULT;
     }

@@ -99,25 +99,39 @@ pub trait Framing: 'static {
     ///
     /// The default implementation returns a [`Truncated`](ErrorKind::Truncated) error.
     fn find_last(&mut self, rest: &[u8]) -> Result<Frame> {
-        let message = format_args!("the input ended {} bytes into a frame", rest.len());
-        Err(Error::new(ErrorKind::Truncated, message).into())
+        Err(truncated(rest).into())
     }
+}
+
+fn truncated(rest: &[u8]) -> Error {
+    Error::new(ErrorKind::Truncated, format_args!("the input ended {} bytes into a frame", rest.len()))
 }
 
 fn too_long(what: &str, limit: usize) -> Error {
     Error::new(ErrorKind::FrameTooLong, format_args!("{what} too long: the limit is {limit} bytes"))
 }
 
-/// Lines that end in LF or CRLF, delivered without the ending. A last line needs no ending.
+/// Lines that end in LF or CRLF, delivered without the ending. A last line needs no ending, unless you
+/// [require one](Self::require_ending).
 #[derive(Debug, Clone)]
 pub struct Lines {
     limit: usize,
+    requires_ending: bool,
 }
 
 impl Lines {
     /// A line may have `limit` bytes, not counting its ending. A longer one is refused as soon as that is certain.
     pub fn new(limit: usize) -> Self {
-        Self { limit }
+        Self { limit, requires_ending: false }
+    }
+
+    /// Makes input that ends within a line a [`Truncated`](ErrorKind::Truncated) error.
+    ///
+    /// Use it for commands: a peer that dies while it sends `SET balance 1000` may leave `SET balance 10`.
+    #[must_use]
+    pub fn require_ending(mut self) -> Self {
+        self.requires_ending = true;
+        self
     }
 
     fn frame(&self, line: &[u8], len: usize) -> Result<Frame> {
@@ -138,11 +152,14 @@ impl Framing for Lines {
     fn find(&mut self, input: &[u8], seen: usize) -> Result<Option<Frame>> {
         match memchr::memchr(b'\n', &input[seen..]) {
             Some(offset) => self.frame(&input[..seen + offset], seen + offset + 1).map(Some),
-            None => self.find_last(input).map(|_| None),
+            None => self.frame(input, input.len()).map(|_| None),
         }
     }
 
     fn find_last(&mut self, rest: &[u8]) -> Result<Frame> {
+        if self.requires_ending {
+            return Err(truncated(rest).into());
+        }
         self.frame(rest, rest.len())
     }
 }

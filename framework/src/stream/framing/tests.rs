@@ -42,6 +42,14 @@ fn lines_end_in_lf_crlf_or_eof() {
 }
 
 #[test]
+fn lines_that_require_an_ending_refuse_a_cut_one() {
+    check(Lines::new(9).require_ending(), b"a\nb\r\n", &[b"a", b"b"], None);
+    for input in [&b"a\nb"[..], b"a\nb\r"] {
+        check(Lines::new(9).require_ending(), input, &[b"a"], Some(ErrorKind::Truncated));
+    }
+}
+
+#[test]
 fn a_line_limit_does_not_count_the_ending() {
     check(Lines::new(3), b"abc\nabc\r\nabc", &[b"abc", b"abc", b"abc"], None);
     for input in [&b"ok\nabcd\n"[..], b"ok\nabcd", b"ok\nabc\r\r\n"] {

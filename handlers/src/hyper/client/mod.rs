@@ -70,6 +70,8 @@ impl Client {
     }
 
     /// Sends `request`, whose URI is a whole URL, and returns the response with all its body.
+    ///
+    /// For a request with headers and no body, write `Request::get(url).header(name, value).body("")`.
     pub async fn fetch(&self, request: Request<impl Into<Body>>) -> Result<Response<Bytes>, Error> {
         self.order(request.map(Into::into), Answer::Whole).await
     }
