@@ -71,12 +71,24 @@ fn main() -> ExitCode {
 mod tests {
     use super::*;
 
-    #[test]
-    fn harsh_faults_find_each_bug_and_none_without_one() {
+    fn assert_is_found(bug: Bug) {
         let fails = |seed, bug| test(&mut Sim::new(seed), bug).is_err();
-        for bug in [Bug::AckBeforeSync, Bug::StaleLeader, Bug::WallClockLease] {
-            let seed = (0..200).find(|&seed| fails(seed, Some(bug))).expect("a seed finds it");
-            assert!(!fails(seed, None), "seed {seed} fails without the bug");
-        }
+        let seed = (0..200).find(|&seed| fails(seed, Some(bug))).expect("a seed finds it");
+        assert!(!fails(seed, None), "seed {seed} fails without the bug");
+    }
+
+    #[test]
+    fn harsh_faults_find_an_ack_before_the_sync() {
+        assert_is_found(Bug::AckBeforeSync);
+    }
+
+    #[test]
+    fn harsh_faults_find_a_stale_leader() {
+        assert_is_found(Bug::StaleLeader);
+    }
+
+    #[test]
+    fn harsh_faults_find_a_lease_on_the_wall_clock() {
+        assert_is_found(Bug::WallClockLease);
     }
 }

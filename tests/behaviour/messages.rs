@@ -13,6 +13,7 @@ fn child_with_limit(rig: &Rig, limit: usize) -> Address<Order> {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn eight_threads_each_do_100_000_rounds_of_send_and_wait() {
     let rig = Rig::new(ignore);
     thread::scope(|scope| {
@@ -128,6 +129,7 @@ fn two_handlers_that_message_each_other_for_ever_starve_no_socket_or_timer() {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn a_shutdown_asked_for_before_or_while_run_begins_is_never_lost() {
     let (handles, asker) = mpsc::channel::<ShutdownHandle>();
     thread::spawn(move || asker.iter().for_each(|handle| handle.shutdown()));

@@ -1,28 +1,16 @@
 //! `--flight-recorder`, `maypole-recording`, and the example that uses the same.
 
 use crate::chat::Member;
-use crate::program::{Program, chat, echo, is_under_wine, reader};
+use crate::program::{Program, chat, echo, is_under_wine, new_path, reader};
 use maypole_tests::*;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::Command;
-use tempfile::TempDir;
-
-fn new_folder() -> (TempDir, String) {
-    let folder = TempDir::new().unwrap();
-    let path = folder.path().join("flight").display().to_string();
-    (folder, path)
-}
-
-fn stop(server: Program) -> String {
-    send_signal(server.child.id(), libc::SIGINT);
-    server.finish(0).1
-}
 
 #[test]
 fn the_chat_replays_its_last_part_on_two_threads() {
-    let (parent, folder) = new_folder();
+    let (parent, folder) = new_path("flight");
     let flags = ["--threads", "2", "--history", "5", "--record-limit", "128KiB"];
     let (server, address) = Program::serve(chat(&[&flags[..], &["--flight-recorder", &folder]].concat()));
     let mut ann = Member::join(address, "ann");
@@ -34,7 +22,7 @@ fn the_chat_replays_its_last_part_on_two_threads() {
     }
     bob.send("/history 1\n");
     bob.line();
-    assert_eq!(stop(server), "");
+    assert_eq!(server.stop(), "");
 
     let (timeline, log) = Program::start(chat(&[&flags[..], &["--replay", &folder]].concat())).finish(0);
     assert!(log.is_empty() && timeline.contains("<ann> line 999") && !timeline.contains("line 0 "), "{log}{timeline}");
@@ -67,7 +55,7 @@ fn a_run_that_was_killed_replays_after_a_restart() {
     if is_under_wine() {
         return;
     }
-    let (_parent, folder) = new_folder();
+    let (_parent, folder) = new_path("flight");
     let say = |word: &str| {
         let (server, address) = Program::serve(echo(&["--flight-recorder", &folder]));
         let mut client = connect(address);
@@ -94,7 +82,7 @@ fn a_full_disk_harms_no_client_and_is_no_pass() {
         return;
     }
     for flag in ["--record", "--flight-recorder"] {
-        let (_parent, path) = new_folder();
+        let (_parent, path) = new_path("flight");
         let mut limited = Command::new("sh");
         limited.args(["-c", r#"ulimit -f 64 && exec "$@""#, "sh"]).arg(echo(&[]).get_program()).args([flag, &path]);
         let (server, address) = Program::serve(limited);
@@ -123,7 +111,7 @@ fn format_1_is_printed_whole_and_other_files_are_refused() {
 
 #[test]
 fn the_example_replays_its_crash() {
-    let (_parent, folder) = new_folder();
+    let (_parent, folder) = new_path("flight");
     let run = |mode: &str| {
         let mut example = Command::new(env!("CARGO_BIN_EXE_example-flight_recorder"));
         example.args([mode, &folder]);

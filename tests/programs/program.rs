@@ -37,6 +37,14 @@ pub fn reader(args: &[&str]) -> Command {
     program("program-recording", env!("CARGO_BIN_EXE_program-recording"), args)
 }
 
+/// A path in a new folder, which lasts as long as the first value.
+#[cfg(unix)]
+pub fn new_path(name: &str) -> (tempfile::TempDir, String) {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = folder.path().join(name).display().to_string();
+    (folder, path)
+}
+
 pub fn join(address: impl ToString, name: &str) -> Command {
     program("program-chat", env!("CARGO_BIN_EXE_program-chat"), &["join", &address.to_string(), "--name", name])
 }
@@ -64,6 +72,13 @@ pub struct Program {
 }
 
 impl Program {
+    /// Ends it with Ctrl-C, and returns its stderr.
+    #[cfg(unix)]
+    pub fn stop(self) -> String {
+        maypole_tests::send_signal(self.child.id(), libc::SIGINT);
+        self.finish(0).1
+    }
+
     pub fn start(mut command: Command) -> Self {
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let is_under_wine = env::var_os(WINE).is_some_and(|wine| wine == command.get_program());

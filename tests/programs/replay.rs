@@ -1,26 +1,14 @@
 //! `--record` and `--replay`, and the example that uses the same.
 
 use crate::chat::Member;
-use crate::program::{Program, chat, echo, is_under_wine};
+use crate::program::{Program, chat, echo, is_under_wine, new_path};
 use maypole_tests::*;
 use std::io::Write;
 use std::process::Command;
-use tempfile::TempDir;
-
-fn new_path() -> (TempDir, String) {
-    let folder = TempDir::new().unwrap();
-    let path = folder.path().join("run.rec").display().to_string();
-    (folder, path)
-}
-
-fn stop(server: Program) -> String {
-    send_signal(server.child.id(), libc::SIGINT);
-    server.finish(0).1
-}
 
 #[test]
 fn the_chat_replays_with_the_same_timeline_while_its_port_is_taken() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let (server, address) = Program::serve(chat(&["--record", &path]));
     let (mut ann, mut bob) = (Member::join(address, "ann"), Member::join(address, "bob"));
     ann.hears("* bob joined");
@@ -29,7 +17,7 @@ fn the_chat_replays_with_the_same_timeline_while_its_port_is_taken() {
     bob.send("/history 1\n");
     bob.line();
     drop((ann, bob));
-    assert_eq!(stop(server), "");
+    assert_eq!(server.stop(), "");
 
     let (_listener, taken) = listener();
     let replay =
@@ -54,7 +42,7 @@ fn the_chat_replays_with_the_same_timeline_while_its_port_is_taken() {
 
 #[test]
 fn tls_replays_without_the_key_and_the_file_has_none() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let with_key = |files: &Certificates, mode| {
         let mut command = echo(&[mode, &path]);
         command.arg("--tls-cert").arg(files.path("cert")).arg("--tls-key").arg(files.path("key"));
@@ -66,7 +54,7 @@ fn tls_replays_without_the_key_and_the_file_has_none() {
     client.write_all(b"a secret").unwrap();
     assert_eq!(read_exactly(&mut client, 8), b"a secret");
     drop(client);
-    stop(server);
+    server.stop();
     let key = maypole_handlers::tls::read_key(files.path("key")).unwrap();
     std::fs::remove_file(files.path("key")).unwrap();
     let (timeline, _) = Program::start(with_key(&files, "--replay")).finish(0);
@@ -80,7 +68,7 @@ fn what_a_killed_server_has_served_is_in_its_recording() {
     if is_under_wine() {
         return;
     }
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let (mut server, address) = Program::serve(echo(&["--record", &path]));
     let mut client = connect(address);
     client.write_all(b"last words").unwrap();
@@ -93,7 +81,7 @@ fn what_a_killed_server_has_served_is_in_its_recording() {
 
 #[test]
 fn what_cannot_be_recorded_or_read_is_refused_at_the_start() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let refusal = |command, code| Program::start(command).finish(code).1;
 
     assert!(refusal(chat(&["--record", &path, "--nats", "nats://127.0.0.1"]), 2).contains("--nats"));
@@ -105,7 +93,7 @@ fn what_cannot_be_recorded_or_read_is_refused_at_the_start() {
 
 #[test]
 fn the_example_crashes_the_same_way_again_and_not_once_it_is_fixed() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let example = |mode: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_example-replay"));
         command.args([mode, &path]).env("RUST_BACKTRACE", "0");
@@ -120,24 +108,24 @@ fn the_example_crashes_the_same_way_again_and_not_once_it_is_fixed() {
 
 #[test]
 fn counters_and_metrics_come_out_the_same() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let flags = ["--stats", "10ms", "--metrics", "0", "--idle-timeout", "50ms"];
     let (mut server, address) = Program::serve(echo(&[&["--record", &path], &flags[..]].concat()));
     let mut scraper = connect(server.listening_on());
     read_all(connect(address));
     scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
     assert!(String::from_utf8(read_all(scraper)).unwrap().contains("maypole_handlers"));
-    stop(server);
+    server.stop();
     let (timeline, _) = Program::start(echo(&[&["--replay", &path], &flags[..]].concat())).finish(0);
     assert!(timeline.contains("turns=") && timeline.contains("200 OK"), "{timeline}");
 }
 
 #[test]
 fn a_recording_keeps_to_the_limit_that_it_is_given() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let (server, address) = Program::serve(echo(&["--record", &path, "--record-limit", "1MiB"]));
     assert_streams_back(connect(address), 4 * MIB);
-    assert!(stop(server).contains("it has reached its limit of 1048576 bytes"));
+    assert!(server.stop().contains("it has reached its limit of 1048576 bytes"));
     assert!(std::fs::metadata(&path).unwrap().len() <= MIB as u64);
 }
 
@@ -154,13 +142,13 @@ fn a_recording_of_format_1_replays_through_a_shutdown_under_traffic() {
 
 #[test]
 fn a_chat_with_a_page_replays_format_1_whole_though_it_now_writes_otherwise() {
-    let (_folder, path) = new_path();
+    let (_folder, path) = new_path("run.rec");
     let (server, address) = Program::serve(chat(&["--record", &path, "--web", "0"]));
     let mut ann = Member::join(address, "ann");
     ann.send("hello\n/history 1\n");
     ann.line();
     drop(ann);
-    stop(server);
+    server.stop();
     let replay = || Program::start(chat(&["--replay", &path, "--web", "0", "--history", "0"]));
     replay().finish(1);
     // The formats have the same entries.

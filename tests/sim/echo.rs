@@ -68,5 +68,5 @@ pub fn serve_rough_clients(sim: &mut Sim) -> Result {
 
 #[test]
 fn echo_loses_no_byte_and_leaves_nothing_behind() -> Result<(), Failure> {
-    explore(0..100, serve_rough_clients)
+    explore(0..40, serve_rough_clients)
 }

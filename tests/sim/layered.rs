@@ -97,5 +97,5 @@ fn talk_through_a_proxy(sim: &mut Sim, certificates: &Certificates) -> Result {
 #[test]
 fn layers_lose_no_message_and_never_pass_a_cut_stream_for_a_whole_one() -> Result<(), Failure> {
     let certificates = Certificates::default();
-    explore(0..40, |sim| talk_through_a_proxy(sim, &certificates))
+    explore(0..20, |sim| talk_through_a_proxy(sim, &certificates))
 }

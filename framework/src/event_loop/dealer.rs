@@ -23,18 +23,16 @@ impl Handler for Dealer {
     fn on_shutdown(&mut self, _: &mut Context) -> Result {
         Ok(())
     }
-
-    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
-        Ok(Some(Vec::new()))
-    }
 }
 
 /// # Listening
 impl Group {
     /// Listens as [`Scope::listen`](crate::Scope::listen) does, and gives the connections to `handlers` in turn.
     ///
-    /// The listener belongs to the group, and does not keep it running. It closes at a shutdown.
+    /// The listener belongs to the group, and does not keep it running. By default it closes at a shutdown.
     /// [`listener_addr`](Self::listener_addr) gives the address for its id.
+    ///
+    /// Like [`EventLoop::with`](crate::EventLoop::with), it first starts the handlers that the first loop has by then.
     pub fn listen<H: ?Sized, M>(
         &mut self,
         at: impl Into<Endpoint>,

@@ -32,7 +32,7 @@ struct Worker {
     thread: JoinHandle<Result<(), Error>>,
 }
 
-/// `Send + 'static`, under a name whose absence the compiler can explain.
+/// What [`Group::each`] can return: anything that is `Send + 'static`. The name only gives mistakes a clearer error.
 #[diagnostic::on_unimplemented(
     message = "`Group::each` cannot return `{Self}` from a loop's thread",
     label = "the result is not `Send`",
