@@ -64,7 +64,7 @@ fn a_run_that_was_killed_replays_after_a_restart() {
         server
     };
     drop(say("first"));
-    stop(say("second"));
+    say("second").stop();
     let (timeline, log) = Program::start(echo(&["--replay", &folder, "--run", "1"])).finish(0);
     assert!(
         timeline.contains("first") && !timeline.contains("second") && log.contains("breaks off"),
