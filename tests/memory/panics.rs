@@ -2,7 +2,7 @@
 
 use crate::USAGE;
 use maypole::framing::Lines;
-use maypole::{EventLoop, ListenOptions, Result, Signal, Status};
+use maypole::{EventLoop, Result, Signal, Status};
 use maypole_handlers::Echo;
 use maypole_tests::*;
 use std::cell::RefCell;
@@ -66,8 +66,9 @@ fn provoke(cx: &mut Cx, kind: &str) -> Result {
         "childstop" => _ = cx.spawn(Probe::new(|_, _| Err("so that it stops".into()))),
         "stop" => cx.stop(),
         "error" => {
-            // Accepting fails on a socket that does not listen.
-            cx.adopt_listener(bound_port().0.into(), &ListenOptions::new())?;
+            // No datagram is that long.
+            let socket = cx.bind_udp(any_port())?;
+            cx.send_to(socket, cx.local_addr(socket)?, vec![0; 64 * KIB]);
         }
         _ => {
             let address = cx.listen(any_port()).and_then(|listener| cx.listener_addr(listener))?;
