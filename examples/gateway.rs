@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Request, StatusCode, Uri, header};
 use axum::response::Response;
 use axum::routing::{get, post};
 use hyper_util::service::TowerToHyperService;
-use maypole::{Builder, Context, EventLoop, Group, Handle, Handler, HandlerId, ListenOptions, MemoryBudget};
+use maypole::{Builder, Context, EventLoop, Group, Handler, HandlerId, MemoryBudget};
 use maypole::{Result, StreamId};
 use maypole_handlers::hyper::client::{Client, Pool};
 use maypole_handlers::hyper::{ResponseStream, Server, Upgrade};
