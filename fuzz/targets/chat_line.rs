@@ -26,8 +26,8 @@ fn check_name(name: &Name) {
     assert!(
         (1..=32).contains(&shown.chars().count()) && !shown.contains(char::is_whitespace) && !shown.starts_with('/')
     );
-    // Unicode defines a change of case on text whose marks are in order.
-    let ordered: String = shown.nfd().collect();
+    // Unicode defines a change of case on text whose marks are in order. An unseen character would keep them apart.
+    let ordered: String = shown.chars().filter(|&c| !text::is_unseen(c)).nfd().collect();
     for other in [ordered.to_lowercase(), ordered.to_uppercase()].iter().flat_map(|other| Name::new(other)) {
         assert_eq!(other.key, name.key, "{shown:?} and {other:?}");
     }
