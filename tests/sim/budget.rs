@@ -90,6 +90,7 @@ fn near_the_limit_nobody_is_closed() {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn streams_that_each_hold_half_a_frame_finish_in_turn() -> Result<(), Failure> {
     explore(0..3, |sim| {
         sim.set_faults(Faults::mild().buffers(16 * KIB..=256 * KIB));

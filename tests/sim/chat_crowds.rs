@@ -66,6 +66,7 @@ fn a_long_list_is_made_as_its_asker_reads_it_and_comes_whole() {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn a_bystander_is_answered_in_the_middle_of_a_flood_of_joins() {
     let mut sim = with_chat();
     let bystander = member(&mut sim, "bystander", "aside");

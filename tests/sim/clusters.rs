@@ -41,6 +41,7 @@ fn timed_faults(seed: u64, faults: Faults, interval: Duration) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn harsh_has_every_fault_each_seed_its_own_mix_and_no_handler_moves_one() {
     let kinds = [
         "crashes",

@@ -93,6 +93,7 @@ fn boot(event_loop: &mut EventLoop, peer: &'static str, files: &Certificates, lo
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn a_replay_makes_the_same_callbacks_for_every_protocol_and_fault() -> Result<(), Failure> {
     let files = Arc::new(Certificates::default());
     explore(0..6, |sim| {

@@ -47,6 +47,7 @@ fn a_task_that_never_ends_holds_the_end_for_the_flush_timeout_and_one_that_is_ca
 }
 
 #[test]
+#[ignore = "slow in a debug build; CI runs it"]
 fn a_client_that_reads_nothing_gets_few_jobs_and_later_all_its_answers() {
     let (started, count) = counter();
     let mut served = Served::new(move |cx, stream, _| {
