@@ -21,9 +21,13 @@ struct Setting {
 
 impl Setting {
     fn new(pool: Pool) -> Self {
+        Self::with(EventLoop::builder(), pool)
+    }
+
+    fn with(builder: Builder, pool: Pool) -> Self {
         let mut sim = Sim::new(1);
         sim.set_faults(Faults::none());
-        sim.host("client", |event_loop| _ = event_loop.spawn(Probe::new(ignore)));
+        sim.host_with("client", builder, |event_loop| _ = event_loop.spawn(Probe::new(ignore)));
         let client = Client::new(sim.with("client", |event_loop| event_loop.spawn(pool).address()).unwrap());
         Self { server: sim.listen(80), sim, client }
     }
@@ -256,4 +260,49 @@ fn a_response_stream_is_read_in_http1_when_http2_is_refused() {
     crate::response_streams::add_server(&mut setting.sim);
     assert_eq!(setting.fetch("GET", "http://server/", "").take(), Some(Ok("a\r\n\rb\u{fffd}".into())));
     assert_eq!(setting.fetch("POST", "http://server/", "").take(), Some(Err(ErrorKind::Protocol)));
+}
+
+#[test]
+fn bodies_that_pass_the_memory_budget_together_fail_and_small_ones_do_not() {
+    let budget = MemoryBudget::new(4 * MIB);
+    let mut setting = Setting::with(EventLoop::builder().memory_budget(budget.clone()), Pool::new());
+    let outcomes = [(); 8].map(|()| setting.fetch("GET", "http://tester/", ""));
+    let peers = [(); 8].map(|()| setting.accept());
+    for peer in &peers[1..] {
+        peer.peer().write(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{}", 2 * MIB, "x".repeat(MIB)));
+    }
+    setting.sim.run_for(5 * SECOND).unwrap();
+    assert!(budget.used() <= 4 * MIB, "{}", budget.used());
+    peers[0].respond(200, &[], "small");
+    setting.run();
+    let outcomes = outcomes.map(|outcome| outcome.take());
+    assert!(outcomes[0] == Some(Ok("small".into())) && outcomes.contains(&Some(Err(ErrorKind::MemoryLimit))));
+}
+
+#[test]
+fn streamed_responses_that_nobody_reads_hold_up_no_other_request() {
+    for is_http2 in [false, true] {
+        let mut setting = Setting::new(Pool::new().plain_http2(is_http2).connection_limit(2));
+        setting.sim.host("server", |event_loop| {
+            let large = Bytes::from(vec![b'x'; MIB]);
+            let server = event_loop.spawn(Server::new(service_fn(move |request: Request<Incoming>| {
+                let body = if request.uri().path() == "/large" { large.clone() } else { "small".into() };
+                std::future::ready(Ok::<_, Error>(Response::new(http_body_util::Full::new(body))))
+            })));
+            event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+        });
+        let client = setting.client.clone();
+        let unread = Rc::new(RefCell::new(Vec::new()));
+        let shared = unread.clone();
+        setting.start(async move {
+            for _ in 0..if is_http2 { 40 } else { 3 } {
+                let response = client.stream(Request::get("http://server/large").body("").unwrap()).await?;
+                shared.borrow_mut().push(response);
+            }
+            Ok(String::new())
+        });
+        setting.sim.run_for(5 * SECOND).unwrap();
+        assert_eq!(unread.borrow().len(), if is_http2 { 40 } else { 3 });
+        assert_eq!(setting.fetch("GET", "http://server/", "").take(), Some(Ok("small".into())));
+    }
 }

@@ -12,8 +12,13 @@ use std::convert::Infallible;
 type Body = StreamBody<stream::LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// `/wait/N` answers after N seconds, `/ticks/N` streams a dot every 100 s, and `/blocks/N` 16 KiB at a time.
-/// `/late/` drops its upload and answers later. `/` never ends.
-async fn route(request: Request<Incoming>, clock: Clock, made: Rc<Cell<usize>>) -> Result<Response<Body>> {
+/// `/late/` drops its upload and answers later. `/early/` answers, and reads on. `/` never ends.
+async fn route(
+    request: Request<Incoming>,
+    clock: Clock,
+    made: Rc<Cell<usize>>,
+    worker: Option<Address<Order>>,
+) -> Result<Response<Body>> {
     let path = request.uri().path().to_owned();
     let (name, count) = path.rsplit_once('/').ok_or("no path")?;
     let count = count.parse().unwrap_or(usize::MAX);
@@ -31,6 +36,13 @@ async fn route(request: Request<Incoming>, clock: Clock, made: Rc<Cell<usize>>) 
             clock.sleep(SECOND).await;
             stream::iter([Bytes::from("done")]).boxed_local()
         }
+        "/early" => {
+            let upload = request.into_body().collect();
+            let read_on = order(|cx| _ = cx.spawn_future(async { (upload.await, order(|_| {})).1 }));
+            assert!(worker.unwrap().send(read_on).is_ok());
+            stream::iter([Bytes::from("done")]).boxed_local()
+        }
+        "/cookie" => stream::iter([Bytes::copy_from_slice(request.headers()["cookie"].as_bytes())]).boxed_local(),
         "/length" => {
             let length = request.into_body().collect().await?.to_bytes().len();
             stream::iter([Bytes::from(format!("<{length}>"))]).boxed_local()
@@ -52,10 +64,12 @@ fn add_server(sim: &mut Sim, builder: Builder) -> Rc<Cell<usize>> {
     let shared = made.clone();
     sim.host_with("server", builder, move |event_loop| {
         let made = shared.clone();
+        let worker = event_loop.spawn(Probe::new(|cx, _| Ok(cx.run_in_background()))).address();
         let server = event_loop.spawn(Server::per_connection(move |cx, _| {
             let clock = cx.clock();
             let made = made.clone();
-            service_fn(move |request| route(request, clock.clone(), made.clone()))
+            let worker = worker.clone();
+            service_fn(move |request| route(request, clock.clone(), made.clone(), Some(worker.clone())))
         }));
         event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
     });
@@ -222,7 +236,7 @@ fn a_server_that_is_stopped_resets_half_sent_responses() {
     let start = |event_loop: &mut EventLoop| {
         let server = event_loop.spawn(Server::per_connection(|cx, _| {
             let clock = cx.clock();
-            service_fn(move |request| route(request, clock.clone(), Rc::default()))
+            service_fn(move |request| route(request, clock.clone(), Rc::default(), None))
         }));
         event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
         server

@@ -95,7 +95,7 @@ fn a_client_that_expects_to_be_asked_for_its_upload_is_asked_if_it_is_wanted() {
 
 #[test]
 fn half_a_head_gets_408_after_a_request_with_a_body() {
-    for path in ["/length/", "/wait/0"] {
+    for path in ["/length/", "/wait/0", "/early/"] {
         let (mut sim, _) = calm(EventLoop::builder());
         let [stopping, silent] = [(); 2].map(|()| upload(&mut sim, path, "Content-Length: 2"));
         for client in [&stopping, &silent] {
@@ -108,6 +108,17 @@ fn half_a_head_gets_408_after_a_request_with_a_body() {
         assert!(stopping.take_text().starts_with("HTTP/1.1 408") && stopping.has_eof());
         assert!(silent.take().is_empty() && silent.has_eof());
     }
+}
+
+#[test]
+fn an_upload_that_is_read_after_its_answer_is_not_taken_for_half_a_head() {
+    let (mut sim, _) = calm(EventLoop::builder());
+    let client = upload(&mut sim, "/early/", "Content-Length: 2");
+    sim.run_for(SECOND).unwrap();
+    assert!(client.take_text().contains("done"));
+    client.write("hi");
+    sim.run_for(90 * SECOND).unwrap();
+    assert!(client.take().is_empty() && client.has_eof());
 }
 
 #[test]
@@ -218,4 +229,13 @@ fn an_idle_client_that_ignores_the_goaway_is_closed() {
     let client = connect_http2(&mut sim);
     sim.run_for(81 * SECOND).unwrap();
     assert!(client.has_eof() && sim.timeline().to_string().contains("no request for 60s"));
+}
+
+#[test]
+fn a_route_gets_the_cookies_of_http2_in_one_field() {
+    let (mut sim, _) = calm(EventLoop::builder());
+    let client = connect_http2(&mut sim);
+    client.write(encode(HEADERS, 5, 1, b"\x82\x86\x04\x08/cookie/\x01\x01a\x0f\x11\x03a=1\x0f\x11\x03b=2"));
+    sim.run_for(SECOND).unwrap();
+    assert!(take_frames(&client).iter().any(|frame| frame.kind == DATA && frame.payload == b"a=1; b=2"));
 }

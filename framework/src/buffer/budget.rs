@@ -160,6 +160,11 @@ impl MemoryCharge {
         self.bytes = bytes;
     }
 
+    /// Returns whether its budget is used up. No closing of streams frees a charge, so its holder should then give up.
+    pub fn is_over_budget(&self) -> bool {
+        self.budget.as_ref().is_some_and(|budget| budget.used() > budget.limit())
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

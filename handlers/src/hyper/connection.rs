@@ -152,10 +152,20 @@ impl<S: Routes> Connection<S> {
     /// Shuts down because the client has made no request.
     pub fn time_out(&mut self, cx: &mut Scope, spares: &mut Spares, error: Error) -> Poll<End> {
         self.failure.get_or_insert(error);
-        if !self.protocol.is_http2() && self.holds_input() {
+        if self.protocol.is_http2() {
+            return self.shut_down(cx, spares);
+        }
+        if !self.take_unread().trim_ascii().is_empty() {
             cx.write(self.stream, REQUEST_TIMED_OUT);
         }
-        self.shut_down(cx, spares)
+        Poll::Ready(self.close())
+    }
+
+    /// Ends hyper's part, and returns the input that it has not parsed.
+    fn take_unread(&mut self) -> Vec<u8> {
+        let mut unread = self.protocol.take_unread();
+        unread.extend(self.io.0.borrow().unread());
+        unread
     }
 
     /// Whether the client is waiting for a route or a body.
@@ -226,9 +236,11 @@ impl<S: Routes> Connection<S> {
         if is_blocked {
             self.wait_for_room(cx);
         } else if let Some(upgrade) = self.requests.upgrade.take() {
-            let mut unread = self.protocol.take_unread();
-            unread.extend(self.io.0.borrow().unread());
-            return Poll::Ready(End::Upgraded(upgrade, unread));
+            // The new owner would never learn of it.
+            if has_eof && upgrade.awaits_eof() {
+                return Poll::Ready(End::Failed(client_has_left()));
+            }
+            return Poll::Ready(End::Upgraded(upgrade, self.take_unread()));
         }
         self.keep_unread(cx, spares);
         self.count_memory(cx, has_written);

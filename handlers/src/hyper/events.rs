@@ -83,6 +83,7 @@ impl Layer for Events {
     }
 
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
-        self.0.finish(link, ending)
+        // Each event is whole by itself.
+        self.0.finish(link, if ending == Ending::OwnerStopped { Ending::Finished } else { ending })
     }
 }

@@ -1,5 +1,6 @@
 //! Handing a connection from a route to a handler, as the body of a response.
 
+use super::connection::client_has_left;
 use super::events::Events;
 use super::upgrade::SetState;
 use hyper::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, HeaderValue, TRANSFER_ENCODING};
@@ -16,7 +17,9 @@ const UNAVAILABLE: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close
 ///
 /// The handler receives a stream in [`on_adopt`](maypole::Handler::on_adopt). What it writes there is the body, and a
 /// close ends the response and the connection. The stream has the usual backpressure, counts in the memory budget, and
-/// can join a [`Broadcast`](crate::Broadcast). It has no input but its EOF.
+/// can join a [`Broadcast`](crate::Broadcast). It has no input.
+///
+/// If the handler stops or the client sends its EOF first, the client sees that the body is cut short. Events just end.
 ///
 /// The response takes a connection to itself, so a client of HTTP/2 is told to repeat its request in HTTP/1.1, which
 /// browsers and curl do. The route then runs again.
@@ -81,6 +84,10 @@ impl ResponseStream {
             response.headers_mut().remove(name);
         }
         Some(stream)
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        self.has_events
     }
 
     pub(super) fn carry_out(self, cx: &mut Scope, stream: StreamId, head: &Parts) {
@@ -153,8 +160,13 @@ impl Layer for ResponseBody {
         true
     }
 
-    fn finish(&mut self, link: &mut Link, _: Ending) -> Result {
-        if self.is_chunked && !link.is_cut_short() {
+    // The default `on_eof` would close, and so end half a body as if it were whole.
+    fn read_eof(&mut self, _: &mut Link, _: &[u8]) -> Result {
+        Err(client_has_left().into())
+    }
+
+    fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
+        if self.is_chunked && !link.is_cut_short() && ending != Ending::OwnerStopped {
             link.send(b"0\r\n\r\n");
         }
         Ok(())

@@ -6,7 +6,7 @@ use super::response_stream::ResponseStream;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_LENGTH, DATE, EXPECT, HeaderMap, HeaderValue, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, COOKIE, DATE, EXPECT, HeaderMap, HeaderValue, UPGRADE};
 use hyper::service::Service;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use maypole::{BoxError, Clock, Scope, Sleep};
@@ -73,7 +73,7 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
     type Error = h2::Error;
     type Future = Responding<S::Future, S::Body>;
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         let activity = &self.requests.activity;
         activity.note_step();
         let upgrade_head = upgrade::head_of(&request);
@@ -87,6 +87,9 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         let is_head = request.method() == Method::HEAD;
         let expects_continue = has_body && !is_http2 && request.headers().contains_key(EXPECT);
         self.requests.has_upload.set(has_body && !is_http2);
+        if is_http2 {
+            join_cookies(request.headers_mut());
+        }
         let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
         Responding {
             route: called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok(),
@@ -101,6 +104,16 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             _waited_for: activity.waited_for.share(1),
             open: Some(open),
         }
+    }
+}
+
+/// HTTP/2 lets a client send each cookie in a field of its own, and routes expect one field (RFC 9113, section 8.2.3).
+fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        let mut joined = HeaderValue::from_bytes(&cookies.join(&b"; "[..])).expect("its parts are values");
+        joined.set_sensitive(headers.get_all(COOKIE).iter().any(HeaderValue::is_sensitive));
+        headers.insert(COOKIE, joined);
     }
 }
 

@@ -102,6 +102,14 @@ pub(super) enum Agreed {
 }
 
 impl Agreed {
+    /// Whether it lasts until the client's EOF.
+    pub fn awaits_eof(&self) -> bool {
+        match self {
+            Self::WebSocket(..) => true,
+            Self::Body(body, _) => body.has_events(),
+        }
+    }
+
     /// `unread` is what the client has sent after its request.
     pub fn carry_out(self, cx: &mut Scope, stream: StreamId, unread: Vec<u8>) {
         match self {

@@ -19,8 +19,8 @@ use tokio::sync::oneshot;
 const BUFFER: usize = 64 * 1024;
 /// What a server of HTTP/2 may send for one response before that is read.
 const STREAM_WINDOW: u32 = 256 * 1024;
-/// The window for all responses on a connection. It is large so that a few unread responses do not block the others.
-const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
+/// The window for all responses on a connection. Unread responses must not block the others.
+const CONNECTION_WINDOW: u32 = MOST_STREAMS as u32 * STREAM_WINDOW;
 /// Requests on one connection of HTTP/2. Servers are advised to allow this many (RFC 9113, section 6.5.2).
 const MOST_STREAMS: usize = 100;
 
@@ -46,6 +46,11 @@ impl Sender {
     /// Another for the same connection, if that is of HTTP/2.
     pub fn share(&self) -> Option<Self> {
         if let Self::Http2(sender, clones) = self { Some(Self::Http2(sender.clone(), clones.clone())) } else { None }
+    }
+
+    /// How much hyper may hold of a response that is not read.
+    pub fn window(&self) -> usize {
+        if self.is_http1() { BUFFER } else { STREAM_WINDOW as usize }
     }
 
     pub fn is_http1(&self) -> bool {

@@ -30,6 +30,7 @@ struct Gate {
 }
 
 /// What a request has of its server's gate.
+#[derive(Default)]
 struct Turn {
     permit: Option<OwnedSemaphorePermit>,
     is_http1: Option<OwnedMutexGuard<bool>>,
@@ -51,7 +52,8 @@ impl Dial {
 pub(super) struct Lease {
     pub sender: Sender,
     pub is_reused: bool,
-    _permit: Option<OwnedSemaphorePermit>,
+    /// Its place in the server's limit.
+    pub permit: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Connections {
@@ -69,12 +71,16 @@ impl Connections {
     }
 
     pub async fn lease(&self, origin: &Origin, may_be_http2: bool) -> Result<Lease, Error> {
+        // Before the gate, which a connect that hangs may hold.
+        if let Some(sender) = self.take_kept(origin, |sender| !sender.is_http1()) {
+            return Ok(self.lend(origin, sender, Turn::default(), true));
+        }
         let gate = self.gate(origin);
         let permit = gate.connections.acquire_owned().await.ok();
         let is_http1 =
             if may_be_http2 { Some(gate.is_http1.lock_owned().await).filter(|is_http1| !**is_http1) } else { None };
         let turn = Turn { permit, is_http1 };
-        if let Some(sender) = self.take_kept(origin) {
+        if let Some(sender) = self.take_kept(origin, |_| true) {
             return Ok(self.lend(origin, sender, turn, true));
         }
         let (reply, lease) = oneshot::channel();
@@ -88,7 +94,7 @@ impl Connections {
             (None, Some(mut is_http1)) => *is_http1 = true,
             (None, None) => {}
         }
-        Lease { _permit: turn.permit.filter(|_| sender.is_http1()), sender, is_reused }
+        Lease { permit: turn.permit.filter(|_| sender.is_http1()), sender, is_reused }
     }
 
     /// If the request that asked for it has ended, the connection is for the next.
@@ -105,9 +111,11 @@ impl Connections {
         self.gates.borrow_mut().entry(origin.clone()).or_insert_with(new).clone()
     }
 
-    fn take_kept(&self, origin: &Origin) -> Option<Sender> {
+    fn take_kept(&self, origin: &Origin, is_wanted: fn(&Sender) -> bool) -> Option<Sender> {
         let mut kept = self.kept.borrow_mut();
-        let place = kept.iter().rposition(|kept| kept.origin == *origin && kept.sender.has_room())?;
+        let place = kept
+            .iter()
+            .rposition(|kept| kept.origin == *origin && kept.sender.has_room() && is_wanted(&kept.sender))?;
         kept.remove(place).map(|kept| kept.sender)
     }
 

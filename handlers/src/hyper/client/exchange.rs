@@ -18,6 +18,8 @@ use tokio::sync::{mpsc, oneshot};
 
 /// How often one request is sent at most.
 const MOST_TRIES: usize = 3;
+/// A body up to this size is collected however full the memory budget is.
+const SMALL_BODY: usize = 16 * 1024;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -106,6 +108,10 @@ impl Exchange<'_> {
                     return None;
                 }
             };
+        // Its reader sets its pace, and must not keep other requests waiting.
+        let lease = self.lease.as_mut()?;
+        lease.permit = None;
+        let window = lease.sender.window();
         let (pieces, receiver) = mpsc::channel(1);
         reply.send(Ok(Response::from_parts(head, Body::received(receiver)))).ok()?;
         loop {
@@ -114,7 +120,10 @@ impl Exchange<'_> {
             let piece = piece.map(|frame| frame.map_err(|error| self.note_failure(error)));
             let is_last = !matches!(piece, Some(Ok(_)));
             let is_end = piece.is_none();
+            // While the reader is behind, the server fills hyper's buffer.
+            self.memory.resize(if pieces.capacity() == 0 { window } else { 0 });
             let sent = pieces.send(piece).await;
+            self.memory.resize(0);
             if is_last || sent.is_err() {
                 return is_end.then_some(());
             }
@@ -139,6 +148,9 @@ impl Exchange<'_> {
             }
             whole.extend_from_slice(&data);
             self.memory.resize(whole.capacity());
+            if whole.len() > SMALL_BODY && self.memory.is_over_budget() {
+                return Err(Error::new(ErrorKind::MemoryLimit, "the memory budget has no room for the body"));
+            }
         }
         Err(Error::new(ErrorKind::Overflow, format_args!("the body is over the limit of {limit} bytes")))
     }

@@ -93,7 +93,8 @@ impl Pool {
 
     /// Sets how many connections of HTTP/1.1 one server gets. Further requests wait in their order. Default: 32.
     ///
-    /// HTTP/2 opens a connection for each 100 requests under way.
+    /// A [streamed](super::Client::stream) response counts only until its head has come. HTTP/2 opens a connection for
+    /// each 100 requests under way.
     pub fn connection_limit(mut self, connections: usize) -> Self {
         self.most_connections = connections.clamp(1, 1 << 20);
         self
