@@ -69,6 +69,8 @@ struct Lane {
     /// The replies for the messages in the loop's mailbox, with the messages' numbers. If the loop is stuck, other
     /// loops drop these replies so that publishers stop waiting.
     replies: VecDeque<(u64, Reply<()>)>,
+    /// The number of the latest message that its mailbox has taken.
+    accepted: u64,
     is_stuck: bool,
 }
 
@@ -95,8 +97,6 @@ impl Message {
 enum Event {
     Publish(Arc<Message>),
     Drained(String),
-    /// The loop is no longer stuck, and should have had the messages up to this number.
-    Resumed(u64),
 }
 
 impl Channels {
@@ -159,6 +159,9 @@ impl Channels {
                 lane.replies.push_back((message.number, reply));
                 Event::Publish(message.clone())
             }));
+            if lane.replies.pop_back_if(|(_, reply)| !reply.is_wanted()).is_none() {
+                lane.accepted = message.number;
+            }
         }
         async {
             for response in responses {
@@ -207,12 +210,8 @@ impl Relay {
     }
 
     fn take_reply(&mut self, cx: &mut Context<Event>, number: u64) -> Option<Reply<()>> {
-        let Order { published, lanes } = &mut *lock(&self.order);
-        let lane = &mut lanes[cx.loop_index()];
-        if mem::take(&mut lane.is_stuck) {
-            // If this fails, the next message shows the gap.
-            let _ = cx.address().send(Event::Resumed(*published));
-        }
+        let lane = &mut lock(&self.order).lanes[cx.loop_index()];
+        lane.is_stuck = false;
         let reply = std::iter::from_fn(|| lane.replies.pop_front_if(|(its, _)| *its <= number)).last();
         if !mem::replace(&mut self.has_timer, true) {
             cx.set_timer(STUCK_CHECK);
@@ -283,11 +282,16 @@ impl Handler<Event> for Relay {
     fn on_message(&mut self, cx: &mut Context<Event>, event: Event) -> Result {
         match event {
             Event::Publish(message) => {
-                self.skip_to(cx, message.number - 1);
-                self.last = message.number;
+                let number = message.number;
+                self.skip_to(cx, number - 1);
+                self.last = number;
                 self.publish(cx, message);
+                // No later message may come to show that the last ones were missed.
+                let order = lock(&self.order);
+                let missed = (order.lanes[cx.loop_index()].accepted == number).then_some(order.published);
+                drop(order);
+                self.skip_to(cx, missed.unwrap_or(number));
             }
-            Event::Resumed(number) => self.skip_to(cx, number),
             Event::Drained(channel) => self.resume(cx, channel, true),
         }
         Ok(())

@@ -15,7 +15,7 @@ fn serve() -> Sim {
     sim
 }
 
-/// `/events` has events, and `/fail` fails halfway.
+/// `/events` has events, and `/fail` fails halfway. `/open` never ends, and `/stop` stops its handler.
 pub fn add_server(sim: &mut Sim) {
     sim.host("server", |event_loop| {
         let writer = event_loop.spawn(Probe::new(|cx, event| {
@@ -25,6 +25,8 @@ pub fn add_server(sim: &mut Sim) {
             match &*cx.take_state::<String>(stream).unwrap() {
                 "/events" => http::Event::new(" c").name("n\ndata: x").id("7").send(cx, stream),
                 "/fail" => return Err("on purpose".into()),
+                "/open" => return Ok(()),
+                "/stop" => return Ok(cx.stop()),
                 _ => {}
             }
             Ok(cx.close(stream))
@@ -63,6 +65,70 @@ fn a_handler_writes_the_body_text_stays_data_and_a_failure_does_not_look_whole()
         [Some("text/event-stream"); 2]
     );
     assert!(old.take().ends_with(b"GMT\r\n\r\na\r\n\rb\xff") && old.has_eof());
+}
+
+#[test]
+fn a_body_does_not_look_whole_after_its_clients_eof_or_its_handlers_stop() {
+    let mut sim = serve();
+    for path in ["/open", "/stop"] {
+        let client = sim.connect("server:80");
+        client.write(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"));
+        sim.run_for(SECOND).unwrap();
+        client.shutdown_write();
+        sim.run_for(SECOND).unwrap();
+        assert!(client.take().ends_with(b"b\xff\r\n") && client.has_eof(), "{path}");
+    }
+}
+
+#[test]
+fn a_client_that_has_left_while_its_route_waited_is_not_handed_over() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| {
+        let member = event_loop.spawn(Probe::new(|_, event| Ok(assert!(!matches!(event, Event::Adopt(_)))))).id();
+        let server = event_loop.spawn(Server::per_connection(move |cx, _| {
+            let clock = cx.clock();
+            service_fn(move |request: Request<_>| {
+                let authorized = clock.sleep(SECOND);
+                let response: Response<String> = match request.uri().path() {
+                    "/events" => ResponseStream::events(member).into_response(),
+                    _ => http::Upgrade::new(member, Options::new()).into_response(),
+                };
+                async { Ok::<_, Error>((authorized.await, response).1) }
+            })
+        }));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    let upgrade = "Upgrade: websocket\r\nConnection: upgrade\r\nSec-WebSocket-Version: 13\r\n\
+        Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
+    for (path, headers) in [("/events", ""), ("/socket", upgrade)] {
+        let client = sim.connect("server:80");
+        client.write(format!("GET {path} HTTP/1.1\r\nHost: test\r\n{headers}\r\n"));
+        client.shutdown_write();
+        sim.run_for(5 * SECOND).unwrap();
+        assert!(client.has_eof() && client.take().is_empty(), "{path}");
+    }
+}
+
+#[test]
+fn members_that_have_missed_the_last_messages_are_closed() {
+    let mut sim = Sim::new(1);
+    sim.group_host("server", EventLoop::builder(), 1, |group| {
+        let channels = Channels::new(group, Broadcast::new());
+        group.first().spawn(Probe::new(move |cx, event| {
+            match event {
+                Event::Start => _ = cx.listen("0.0.0.0:7")?,
+                Event::Accept(stream, _) => {
+                    channels.join(cx, "all", *stream);
+                    (0..70_000).for_each(|_| drop(channels.publish("all", b".")));
+                }
+                _ => {}
+            }
+            Ok(())
+        }));
+    });
+    let member = sim.connect("server:7");
+    sim.run_for(5 * SECOND).unwrap();
+    assert!((1..70_000).contains(&member.take().len()) && member.has_eof());
 }
 
 #[test]

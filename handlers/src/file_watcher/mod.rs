@@ -10,7 +10,7 @@ use stamps::Checker;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 /// How many times the debounce time a report may be put off.
 const MOST_DELAYS: u32 = 10;
@@ -47,6 +47,8 @@ pub struct FileWatcher {
     debounce: Duration,
     /// The timer of the next report, and when it was first set.
     pending: Option<(TimerId, Instant)>,
+    /// `watcher` is for where the paths led before, since no new one could be made.
+    is_outdated: bool,
 }
 
 fn lock(changes: &Mutex<Changes>) -> MutexGuard<'_, Changes> {
@@ -115,7 +117,16 @@ impl FileWatcher {
             })
         });
         let _checker = Checker::start(changes.clone())?;
-        Ok(Self { watcher, _checker, paths, changes, report, debounce: Duration::from_millis(100), pending: None })
+        Ok(Self {
+            watcher,
+            _checker,
+            paths,
+            changes,
+            report,
+            debounce: Duration::from_millis(100),
+            pending: None,
+            is_outdated: false,
+        })
     }
 
     /// Sets how long the files must stay unchanged before a report is sent. Default: 100 ms.
@@ -137,9 +148,9 @@ impl FileWatcher {
         self
     }
 
-    /// Starts afresh if a path leads elsewhere. Returns whether it did.
+    /// Starts afresh if a path leads elsewhere. Returns whether to look again.
     fn follow_links(&mut self) -> bool {
-        if !std::mem::take(&mut lock(&self.changes).may_have_moved) {
+        if !mem::take(&mut lock(&self.changes).may_have_moved) {
             return false;
         }
         let mut has_moved = false;
@@ -149,17 +160,22 @@ impl FileWatcher {
                 has_moved = true;
             }
         }
-        if !has_moved {
+        if !has_moved && !self.is_outdated {
             return false;
         }
         match watch_all(&self.paths, &self.changes) {
             Ok((watcher, failures)) => {
                 self.watcher = watcher;
+                // What has changed meanwhile is not known.
+                if mem::take(&mut self.is_outdated) {
+                    self.paths.iter().for_each(|path| lock(&self.changes).note_moved(&path.root));
+                }
                 for error in failures {
                     log::warn!("{error}");
                 }
             }
-            Err(error) => log::warn!("{error}"),
+            Err(error) if !mem::replace(&mut self.is_outdated, true) => log::warn!("{error}; trying again"),
+            Err(_) => {}
         }
         // A link may have changed again before its folder was watched.
         lock(&self.changes).may_have_moved = true;
