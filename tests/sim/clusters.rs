@@ -299,3 +299,38 @@ fn a_failure_is_shrunk_to_a_script_that_repeats_it() {
     sim.script(variation, &faults.collect::<Vec<_>>());
     assert!(two_faults(&mut sim).unwrap_err().to_string().contains("a is silent"));
 }
+
+#[test]
+fn what_has_left_a_host_arrives_after_its_crash_and_never_with_a_gap() {
+    let slow = || Faults::none().latency(10 * MS..=10 * MS).bandwidth(1_000_000);
+    let data = pattern(60 * KIB);
+    let mut lengths = BTreeSet::new();
+    for (seed, millis) in (0..).zip(1..130) {
+        let mut sim = Sim::new(seed);
+        sim.set_faults(if seed % 2 == 0 { slow() } else { slow().lost_segments(0.2) });
+        sim.host("server", boot_echo);
+        let client = sim.connect("server:7");
+        sim.run_for(20 * SECOND).unwrap();
+        client.write(&data);
+        sim.run_for(millis * MS).unwrap();
+        let before = client.take();
+        sim.crash("server");
+        sim.run_for(SECOND).unwrap();
+        let after = client.take();
+        lengths.insert(after.len());
+        assert!(data.starts_with(&[before, after].concat()));
+    }
+    assert!(lengths.len() > 1 && lengths.last() < Some(&data.len()), "{lengths:?}");
+}
+
+#[test]
+fn no_seeded_fault_boots_a_host_that_the_test_has_killed() {
+    for seed in 0..10 {
+        let mut sim = Sim::new(seed);
+        sim.host("server", boot_echo);
+        sim.inject(Fault::Kill("server"), Duration::MAX);
+        sim.set_faults(Faults::harsh());
+        sim.run_for(100 * SECOND).unwrap();
+        assert_eq!(sim.timeline().to_string().matches("boots").count(), 1);
+    }
+}

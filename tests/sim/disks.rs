@@ -36,14 +36,14 @@ fn files_behave_as_on_the_real_disk_and_each_host_has_its_own() {
 
 #[test]
 fn a_report_shows_failed_operations_and_handlers_however_early_they_were() {
-    let test = |sim: &mut Sim| -> Result {
+    let test = |sim: &mut Sim, fault| -> Result {
         sim.set_strict(false);
         sim.host("server", |_| ());
         add_probe(sim, "ticker", |cx, _| {
             cx.set_timer(10 * MS);
             None
         });
-        sim.inject(Fault::DiskErrors("server"), 10 * SECOND);
+        sim.inject(fault, 10 * SECOND);
         sim.run_for(SECOND)?;
         on_server(sim, |cx| Ok(cx.open_file("log", Access::Write)?));
         sim.run_for(SECOND)?;
@@ -51,9 +51,11 @@ fn a_report_shows_failed_operations_and_handlers_however_early_they_were() {
         sim.run_for(SECOND)?;
         Err("much later".into())
     };
-    let Err(failure) = explore(0..2, test) else { panic!("it has passed") };
-    let report = failure.to_string();
-    assert!(report.contains(" fails\n") && report.contains("the first sign"), "{report}");
+    for (fault, sign) in [(Fault::DiskErrors("server"), " fails\n"), (Fault::FullDisk("server"), " finds no room\n")] {
+        let Err(failure) = explore(0..2, |sim| test(sim, fault)) else { panic!("it has passed") };
+        let report = failure.to_string();
+        assert!(report.contains(sign) && report.contains("the first sign"), "{report}");
+    }
 }
 
 /// What the file is left with, over many seeds.
@@ -202,4 +204,100 @@ fn a_job_that_has_started_has_its_effect_and_one_that_has_not_has_none() {
     probe.send(order(|cx| cx.stop())).ok().unwrap();
     sim.run_until_quiet().unwrap();
     assert_eq!(*ran.lock().unwrap(), ["first"]);
+}
+
+#[test]
+fn whole_files_keep_their_order_with_their_paths_and_their_folders_operations() {
+    for seed in 0..100 {
+        let mut sim = with_server(seed);
+        let results = Results::default();
+        on_server(&mut sim, |cx| {
+            let ignored = Results::default();
+            cx.read_file("old", 100, keep(&results))?;
+            cx.write_file("old", "new", keep(&ignored))?;
+            cx.write_file("folder/file", "moved", keep(&ignored))?;
+            cx.list_folder("folder", keep(&results))?;
+            Ok(cx.rename("folder", "other", keep(&ignored))?)
+        });
+        on_server(&mut sim, |cx| {
+            for data in ["1", "2", "3", "4"] {
+                cx.write_file("unawaited", data, |_| unreachable!())?;
+            }
+            Ok(cx.stop())
+        });
+        sim.run_until_quiet().unwrap();
+        results.lock().unwrap().sort();
+        assert_eq!(*results.lock().unwrap(), [r#"Ok(["file"])"#.into(), format!("Ok({:?})", b"synced")]);
+        assert_eq!(sim.read_file("server", "other/file").unwrap(), b"moved");
+        assert_eq!(sim.read_file("server", "unawaited").unwrap(), b"4");
+    }
+}
+
+#[test]
+fn a_power_cut_leaves_a_renamed_folder_whole_and_a_removed_one_gone() {
+    let names = |change: fn(&mut Cx) -> Result| -> BTreeSet<String> {
+        let outcome = |seed| {
+            let mut sim = with_server(seed);
+            sim.write_file("server", "draft/file", "data");
+            on_server(&mut sim, change);
+            cut_power(&mut sim);
+            sim.restart("server");
+            let results = Results::default();
+            on_server(&mut sim, |cx| Ok(cx.list_folder("/", keep(&results))?));
+            sim.run_until_quiet().unwrap();
+            results.lock().unwrap().concat()
+        };
+        (0..50).map(outcome).collect()
+    };
+    let renamed = names(|cx| Ok(cx.rename("draft", "final", keep(&Results::default())).map(drop)?));
+    assert_eq!(Vec::from_iter(renamed), [r#"Ok(["draft", "old"])"#, r#"Ok(["final", "old"])"#]);
+    let removed = names(|cx| {
+        let ignored = Results::default();
+        cx.remove("draft/file", keep(&ignored))?;
+        cx.remove("draft", keep(&ignored))?;
+        Ok(cx.sync_folder("/", keep(&ignored)).map(drop)?)
+    });
+    assert_eq!(Vec::from_iter(removed), [r#"Ok(["old"])"#]);
+}
+
+#[test]
+fn the_failed_writes_of_a_handler_that_is_restarted_do_not_fail_the_run() {
+    for seed in 0..20 {
+        let mut sim = Sim::new(seed);
+        sim.host("server", |event_loop| {
+            let node = || {
+                Probe::new(|cx, event| {
+                    if !matches!(event, Event::Start) {
+                        return Ok(());
+                    }
+                    for name in ["log", "votes"] {
+                        let file = cx.open_file(name, Access::Write)?;
+                        cx.append(file, "entry")?;
+                        cx.sync_file(file, |synced| order(|_| synced.unwrap()))?;
+                        cx.write_file(format!("{name}.state"), "state", |saved| order(|_| saved.unwrap()))?;
+                    }
+                    Ok(())
+                })
+            };
+            event_loop.supervise(&Restart::new(), node);
+        });
+        sim.inject(Fault::DiskErrors("server"), 50 * MS);
+        sim.run_for(10 * SECOND).unwrap();
+        assert_eq!(sim.read_file("server", "votes.state").unwrap(), b"state");
+    }
+}
+
+#[test]
+fn a_read_that_has_failed_hides_no_lost_write() {
+    let mut sim = with_server(1);
+    let results = Results::default();
+    let file = on_server(&mut sim, |cx| Ok(cx.open_file("old", Access::Write)?));
+    sim.run_until_quiet().unwrap();
+    sim.inject(Fault::DiskErrors("server"), 10 * SECOND);
+    on_server(&mut sim, |cx| Ok(cx.read_at(file, 0, 1, keep(&results))?));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(*results.lock().unwrap(), ["Err(Io(Other))"]);
+    on_server(&mut sim, |cx| Ok(cx.append(file, "lost").map(|()| cx.close_file(file))?));
+    let error = sim.run_for(SECOND).unwrap_err().to_string();
+    assert!(error.contains("cannot write"), "{error}");
 }

@@ -68,3 +68,33 @@ fn a_handlers_failure_resets_its_open_streams_and_by_default_fails_the_run() {
         assert_eq!((client.take_text(), client.has_eof(), client.error()), ("half".into(), false, RESET));
     }
 }
+
+#[test]
+fn a_parents_failure_resets_the_streams_of_its_children() {
+    let mut served = Served::new(|cx, stream, _| {
+        let child = Probe::new(move |cx, event| {
+            Ok(if matches!(event, Event::Adopt(_)) {
+                cx.write(stream, "half")
+            })
+        });
+        cx.spawn_for(stream, child)?;
+        Ok(_ = cx.send_after(10 * MS, order(|_| panic!("on purpose"))))
+    });
+    let client = served.client("?\n");
+    served.sim.run_for(SECOND).unwrap_err();
+    served.run_for(SECOND);
+    assert_eq!((client.take_text(), client.has_eof(), client.error()), ("half".into(), false, RESET));
+}
+
+#[test]
+fn a_request_that_outlasts_the_flush_timeout_ends_its_reply_in_a_reset() {
+    let mut served = Served::new(|cx, stream, _| {
+        cx.write(stream, "half");
+        let question = |answer: Reply<()>| order(|cx| _ = cx.send_after(40 * SECOND, order(|_| answer.send(()))));
+        Ok(_ = cx.ask(&cx.address(), question, 60 * SECOND, move |_| reply(stream, "rest")))
+    });
+    let client = served.client("?\n");
+    client.shutdown_write();
+    served.run_for(35 * SECOND);
+    assert_eq!((client.take_text(), client.has_eof(), client.error()), ("half".into(), false, RESET));
+}

@@ -186,6 +186,21 @@ fn a_handler_that_waits_for_its_restart_gets_its_messages_or_the_run_fails() {
 }
 
 #[test]
+fn what_a_backlog_passes_on_to_a_handler_that_waits_for_its_restart_is_not_lost_in_silence() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let restart = Restart::new().backoff(60 * SECOND, 60 * SECOND);
+    let child = served.order(|cx| cx.supervise(&restart, Answering::worker).address());
+    child.send(order(|_| panic!("on purpose"))).unwrap();
+    served.run_for(MS);
+    served.order(|cx| {
+        cx.address().send(order(move |_| child.send(order(|_| {})).unwrap())).unwrap();
+        cx.shutdown();
+    });
+    let error = served.sim.run_for(10 * SECOND).unwrap_err().to_string();
+    assert!(error.contains("with 1 of the messages"), "{error}");
+}
+
+#[test]
 fn jobs_are_finished_even_if_their_handler_stops_at_once_or_starts_them_in_on_stop() {
     let mut served = Served::new(|_, _, _| Ok(()));
     let count = Arc::<AtomicUsize>::default();

@@ -142,6 +142,68 @@ fn a_flood_of_tasks_that_never_end_is_bounded_and_then_refused() {
 }
 
 #[test]
+fn a_flood_of_tasks_closes_no_udp_socket() {
+    let (started, count) = counter();
+    let count = Rc::new(count);
+    let mut sim = Sim::new(1);
+    sim.host("server", move |event_loop| {
+        let count = count.clone();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            match event {
+                Event::Start => _ = cx.bind_udp("0.0.0.0:7")?,
+                Event::Datagram(..) => {
+                    count();
+                    after(cx, 60 * SECOND, order(|_| {}));
+                }
+                Event::Close(..) => panic!("its peers have lost it"),
+                _ => {}
+            }
+            Ok(())
+        }));
+    });
+    let peer = sim.bind_udp(7);
+    for _ in 0..200 {
+        (0..100).for_each(|_| peer.send_to("server:7", "?"));
+        sim.run_for(50 * MS).unwrap();
+    }
+    sim.run_for(40 * SECOND).unwrap();
+    assert_eq!(started.get(), 16_384);
+    sim.run_for(20 * SECOND).unwrap();
+    assert!(started.get() > 16_384);
+}
+
+#[test]
+fn clients_that_leave_together_may_each_start_a_chain_of_jobs() {
+    fn save(cx: &mut Cx, steps: usize, saved: Results) {
+        let done = move |_| {
+            order(move |cx| if steps > 1 { save(cx, steps - 1, saved) } else { saved.lock().unwrap().push("".into()) })
+        };
+        cx.spawn_job(|| (), done).unwrap();
+    }
+    let saved = Results::default();
+    let shared = saved.clone();
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().job_time(10 * MS..=10 * MS));
+    sim.host_with("server", EventLoop::builder().job_limit(8), move |event_loop| {
+        let saved = shared.clone();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            match event {
+                Event::Start => _ = cx.listen("0.0.0.0:7")?,
+                Event::Eof(stream) => cx.close(*stream),
+                Event::Close(..) => save(cx, 3, saved.clone()),
+                _ => {}
+            }
+            Ok(())
+        }));
+    });
+    let clients: Vec<_> = (0..100).map(|_| sim.connect("server:7")).collect();
+    sim.run_for(SECOND).unwrap();
+    drop(clients);
+    sim.run_for(5 * SECOND).unwrap();
+    assert_eq!(saved.lock().unwrap().len(), 100);
+}
+
+#[test]
 fn the_limit_can_be_set_and_large_input_counts_for_more_and_in_the_budget() {
     for (options, len, expected) in [(StreamOptions::new().task_limit(3), 1, 3), (StreamOptions::new(), 256 * KIB, 4)] {
         let (started, count) = counter();

@@ -130,13 +130,13 @@ impl SharedDriver {
         }
     }
 
-    /// False in the replay of a loop that flushed only after all of a turn's reads.
-    pub fn may_flush_early(&self) -> bool {
+    /// True in the replay of a loop that read more in a turn, and flushed only after all of its reads.
+    pub fn has_old_turns(&self) -> bool {
         #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
-            return journal.flushes_early();
+            return journal.has_old_turns();
         }
-        true
+        false
     }
 
     pub fn is_recorded(&self) -> bool {

@@ -30,9 +30,9 @@ impl Builder {
         self
     }
 
-    /// Sets the per-turn limit on bytes read from one stream. Default: 256 KiB.
+    /// Sets the per-turn limit on bytes read from one stream. Default: 64 KiB.
     pub fn read_share(mut self, bytes: usize) -> Self {
-        self.config.limits.read = bytes.max(1);
+        self.config.limits.read = Some(bytes.max(1));
         self
     }
 

@@ -24,12 +24,12 @@ methods! {
     now system_time random id is_shutting_down is_simulated is_recorded stats dump stuck_loops
     spawn stop_when_drained stop_handler run_in_background shutdown shutdown_now watch_signal unwatch_signal
     set_timer reset_timer cancel_timer tie_timer spawn_future ask spawn_job resolve cancel_task async_stream
-    listen unused_1 listener_addr unused_2 unused_3 close_listener
+    listen listener_addr close_listener
     connect adopt open_pipe resize_terminal release hand_over move_to write_from send_file pace flushed
     is_open can_write queued in_transit pause resume has_backpressure set_buffered close_after_tasks configure
     set_framing clear_framing add_layer is_handshaking local_addr peer_addr
     bind_udp connect_udp local_addr_for join_multicast leave_multicast
-    spawn_process kill_process signal_process watch rewatch unwatch watch_sleep unused_4
+    spawn_process kill_process signal_process watch rewatch unwatch watch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
     open_file append write_at truncate close_file read_at sync_file
 }

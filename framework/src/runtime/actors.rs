@@ -34,6 +34,8 @@ pub(crate) struct Actor {
     pub mailbox: Arc<MailboxShared>,
     pub stage: Stage,
     pub failure: Option<Error>,
+    /// That of an ancestor, which it is stopped for.
+    inherited_failure: Option<ErrorKind>,
     /// Present for as long as a failure may lead to a restart.
     pub supervision: Option<Box<Supervision>>,
     /// It is in `Actors::mail`.
@@ -51,6 +53,11 @@ impl Actor {
     /// `None` unless it waits for a restart that will come.
     pub fn restart_time(&self) -> Option<Instant> {
         self.supervision.as_ref().filter(|_| self.stage == Stage::AwaitingRestart)?.restart_time
+    }
+
+    /// What keeps it from finishing its replies.
+    pub fn failure_kind(&self) -> Option<ErrorKind> {
+        self.failure.as_ref().map(Error::kind).or(self.inherited_failure)
     }
 
     /// False if it was on its way already.
@@ -108,6 +115,7 @@ impl Actors {
             mailbox,
             stage,
             failure: None,
+            inherited_failure: None,
             supervision,
             has_mail: false,
             is_mail_paused: false,
@@ -243,7 +251,9 @@ impl Actors {
         if self.table.get(key).is_none_or(|actor| actor.stage == Stage::AwaitingRestart) {
             self.stopping.pop_front();
         } else if let Some(child) = self.table.first_of(Some(key.index())) {
+            let failure = self.table.get(key).and_then(Actor::failure_kind);
             if let Some(actor) = self.table.get_mut(child) {
+                actor.inherited_failure = failure.filter(|_| actor.stage == Stage::Running);
                 actor.supervision = None;
                 actor.begin_teardown();
             }

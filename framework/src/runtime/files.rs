@@ -85,13 +85,18 @@ impl State {
         Ok((job, batch))
     }
 
-    pub fn close_file(&mut self, me: Key, file: Key) {
+    /// Returns the job that closes it.
+    pub fn close_file(&mut self, me: Key, file: Key) -> Option<Key> {
         let _ = self.operate(me, file, Operation::Close, None);
-        self.files.remove(file);
+        self.files.remove(file)?.batch.map(|(job, _)| job)
     }
 
     /// Closes one of the files of a handler that has stopped. False if it has none.
     pub fn close_one_file_of(&mut self, owner: Index) -> bool {
-        self.files.first_of(owner).map(|file| self.close_file(self.actors.key_at(owner), file)).is_some()
+        let Some(file) = self.files.first_of(owner) else { return false };
+        if let Some(job) = self.close_file(self.actors.key_at(owner), file).filter(|_| self.may_be_restarted(owner)) {
+            self.jobs.excuse(job);
+        }
+        true
     }
 }

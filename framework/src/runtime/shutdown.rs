@@ -154,11 +154,12 @@ impl State {
             return;
         }
         self.drain.step = Step::Draining;
+        for handler in self.actors.table().keys_where(|actor| actor.restart_time().is_some()) {
+            self.report_lost_mail(handler, "the shutdown could not wait for a restart");
+        }
         for (handler, end) in mem::take(&mut self.drain.backlogs) {
-            let Some(actor) = self.actors.table().get(handler) else { continue };
-            if actor.restart_time().is_some() {
-                self.report_lost_mail(handler, "the shutdown could not wait for a restart");
-            } else if actor.stage == Stage::Running && actor.mailbox.taken_in_all() < end {
+            let actor = self.actors.table().get(handler);
+            if actor.is_some_and(|actor| actor.stage == Stage::Running && actor.mailbox.taken_in_all() < end) {
                 self.drain.overtime = Duration::ZERO;
             }
         }

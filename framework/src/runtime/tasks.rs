@@ -16,7 +16,7 @@ const TASK_MEMORY: usize = 512;
 impl State {
     /// Follow it with `Tasks::wake` or `Tasks::poll`.
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
-        claims.stream = self.claim_stream(claims.job.is_some());
+        claims.stream = self.claim_stream(&claims);
         if self.shutdown != Shutdown::No {
             self.note_new_task(claims.origin());
         }
@@ -28,13 +28,15 @@ impl State {
         task
     }
 
-    fn claim_stream(&mut self, is_job: bool) -> Option<StreamClaim> {
+    /// The claim outlasts the stream, so that what follows from the task still counts as the work of a client.
+    fn claim_stream(&mut self, claims: &Claims) -> Option<StreamClaim> {
         let cause = &mut self.streams.writer().cause;
         let origin = cause.origin()?;
         // If one input starts several tasks, only the first is charged for the input's size.
         let input = if let Cause::Input(_, len) = cause { std::mem::take(len) } else { 0 };
-        let share = TaskShare { input, job: is_job.then(|| self.jobs.added() - 1), is_request: origin.is_request };
-        self.streams.with(origin.stream, |conn| conn.add_task(share)).filter(|&is_added| is_added)?;
+        let job = claims.job.map(|_| self.jobs.added() - 1);
+        let share = TaskShare { input, job, is_request: origin.is_request, ends: job.is_some() || claims.is_awaited };
+        self.streams.with(origin.stream, |conn| conn.add_task(share));
         let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
         Some(StreamClaim { stream: origin.stream, share, _memory })
     }
@@ -100,10 +102,20 @@ impl State {
         let first = self.tasks.keys_of(owner).next();
         let Some(mut claims) = first.and_then(|task| self.tasks.remove(task)) else { return false };
         if let Some(job) = claims.job.take() {
+            if self.may_be_restarted(owner) {
+                self.jobs.excuse(job);
+            }
             self.jobs.disown(job, claims.outlives_owner || self.shutdown != Shutdown::No);
         }
         self.release(claims);
         true
+    }
+
+    /// For a handler that has stopped.
+    pub(super) fn may_be_restarted(&self, handler: Index) -> bool {
+        let actor = self.actors.table().get(self.actors.key_at(handler));
+        self.shutdown == Shutdown::No
+            && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
     }
 
     pub fn on_job_end(&mut self, job: Key, failure: Option<Error>) {

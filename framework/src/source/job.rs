@@ -95,6 +95,8 @@ struct Job {
     is_for_stream: bool,
     /// Its handler has stopped, and the loop finishes it alone.
     is_detached: bool,
+    /// Its handler has failed and is restarted, as after a crash, so `run` does not fail with it.
+    is_excused: bool,
 }
 
 /// The jobs of one kind that have not ended.
@@ -112,7 +114,7 @@ pub(crate) struct Jobs {
     table: Table<Job>,
     /// By `is_for_stream`.
     queues: [Queue; 2],
-    /// For each path that is in use. Only a job that is the first in all its lanes is submitted.
+    /// For each path that is in use. A job is submitted once it is the first in all its lanes.
     files: BTreeMap<PathBuf, Lane>,
     /// Paths that have got a job in this turn.
     due: Vec<PathBuf>,
@@ -172,23 +174,38 @@ impl Jobs {
         let wanted = Wanted::new();
         let paths = file.as_ref().map_or(&[][..], FileUse::paths);
         let is_deferred = matches!(file, Some(FileUse::Operations { .. }));
-        let is_behind = is_deferred || paths.iter().any(|path| self.files.contains_key(path));
+        let is_read = matches!(file, Some(FileUse::Read(_)));
+        // Reads of a whole file need not wait for each other.
+        let must_wait_for = |lane: &Lane| !is_read || !lane.jobs.back().is_some_and(|&last| self.is_reading(last));
+        let is_behind = is_deferred || paths.iter().filter_map(|path| self.files.get(path)).any(must_wait_for);
         let stage = if is_behind {
             Stage::Behind(submit)
         } else {
             submit(&self.driver, Arc::downgrade(&wanted), key)?;
             Stage::Submitted
         };
-        // Reads of whole files need not wait for each other.
-        for path in paths.iter().filter(|_| is_behind || matches!(file, Some(FileUse::Write(_)))) {
+        for path in paths {
             self.files.entry(path.clone()).or_default().jobs.push_back(key);
         }
         self.due.extend(paths.first().filter(|_| is_deferred).cloned());
         self.queues[usize::from(is_for_stream)].len += 1;
         self.added += 1;
-        Ok(self
-            .table
-            .insert(None, Job { wanted, stage, file, load: Load::default(), is_for_stream, is_detached: false }))
+        let job =
+            Job { wanted, stage, file, load: Load::default(), is_for_stream, is_detached: false, is_excused: false };
+        Ok(self.table.insert(None, job))
+    }
+
+    fn is_reading(&self, key: Key) -> bool {
+        matches!(self.table.get(key), Some(Job { file: Some(FileUse::Read(_)), stage: Stage::Submitted, .. }))
+    }
+
+    /// The files below `folder` that are being read or replaced whole.
+    pub fn whole_files_in(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
+        let is_whole = |&key: &Key| {
+            matches!(self.table.get(key), Some(Job { file: Some(FileUse::Read(_) | FileUse::Write(_)), .. }))
+        };
+        let below = self.files.range(folder.to_owned()..).take_while(move |(path, _)| path.starts_with(folder));
+        below.filter(move |(_, lane)| lane.jobs.iter().any(is_whole)).map(|(path, _)| path.clone())
     }
 
     #[inline(always)]
@@ -339,7 +356,7 @@ impl Jobs {
             && let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
             && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
         {
-            self.remote.post(Notice::JobEnded(key, Some(error)));
+            self.remote.post(Notice::JobEnded(key, Box::new(|| Some(error))));
         }
     }
 
@@ -363,9 +380,16 @@ impl Jobs {
         }
     }
 
+    /// A failure of the job is then only logged.
+    pub fn excuse(&mut self, key: Key) {
+        if let Some(job) = self.table.get_mut(key) {
+            job.is_excused = true;
+        }
+    }
+
     /// Removes a job whose result no handler will get.
     fn abandon(&mut self, key: Key) {
-        if let Some(Job { file: Some(file), stage, .. }) = self.table.get(key) {
+        if let Some(Job { file: Some(file), stage, is_excused, .. }) = self.table.get(key) {
             let unfinished = || {
                 let path = &file.paths()[0];
                 let problem = format_args!("the shutdown's grace time ended before {path:?} was written");
@@ -373,6 +397,7 @@ impl Jobs {
             };
             match stage {
                 Stage::Ended(None) => {}
+                Stage::Ended(Some(failure)) if *is_excused => log::error!("{failure}"),
                 Stage::Ended(Some(failure)) => self.remote.report_loss(failure.clone()),
                 Stage::Behind(_) | Stage::Submitted if file.changes() => self.remote.report_loss(unfinished()),
                 Stage::Behind(_) | Stage::Submitted => {}

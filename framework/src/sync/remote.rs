@@ -46,10 +46,8 @@ pub(crate) enum Notice {
     QuicResolved(Key, io::Result<Vec<SocketAddr>>),
     /// A job has read more of what this stream is sending.
     Chunk(Key, Box<Chunk>),
-    /// This job has ended, with a failure if it was a write that had one.
-    JobEnded(Key, Option<Error>),
-    /// This job on an open file has ended. The function hands out its results, and returns a failure that no handler gets.
-    OperationsEnded(Key, Box<dyn FnOnce() -> Option<Error> + Send>),
+    /// This job has ended. The function hands out what is left of its results, and returns the failure of a write.
+    JobEnded(Key, Box<dyn FnOnce() -> Option<Error> + Send>),
     /// This child process has exited.
     Exited(Key),
     /// The total of the memory budget has passed one of its marks.

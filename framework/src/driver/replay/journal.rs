@@ -325,8 +325,8 @@ impl Journal {
         Some(result)
     }
 
-    pub fn flushes_early(&self) -> bool {
-        self.player().is_none_or(|player| player.format() >= 3)
+    pub fn has_old_turns(&self) -> bool {
+        self.player().is_some_and(|player| player.format() < 3)
     }
 
     pub fn note_ending(&self) {

@@ -13,9 +13,6 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
-/// Ends the line in the log of an operation that a fault has struck.
-pub(super) const FAILS: &str = " fails";
-
 /// A file takes its whole length of memory, twice.
 const LONGEST_FILE: u64 = 1 << 30;
 const SECTOR: usize = 512;
@@ -122,8 +119,11 @@ pub(crate) struct State {
     pub(super) shortages: usize,
     pub(super) life: Life,
     pub(super) date: Option<SystemTime>,
-    /// For the timeline.
-    pub(super) log: Vec<String>,
+    /// For the timeline, with whether each line tells of a failure.
+    pub(super) log: Vec<(String, bool)>,
+    replacements: u64,
+    /// The number of each file's latest replacement. An earlier one that comes late does nothing.
+    replaced: BTreeMap<PathBuf, u64>,
     pub(super) is_used: bool,
 }
 
@@ -141,8 +141,9 @@ impl State {
         if self.life == Life::Ended {
             return Err(io::Error::other("the program has ended"));
         }
-        self.log.push(format!("disk: {what}{}", if self.errors > 0 { FAILS } else { "" }));
-        if self.errors > 0 { Err(io::Error::other("Input/output error")) } else { Ok(()) }
+        let fails = self.errors > 0;
+        self.log.push((format!("disk: {what}{}", if fails { " fails" } else { "" }), fails));
+        if fails { Err(io::Error::other("Input/output error")) } else { Ok(()) }
     }
 
     fn begin_sync(&mut self, path: &Path) -> io::Result<()> {
@@ -152,8 +153,12 @@ impl State {
         self.begin(format_args!("sync {}", shown(path)))
     }
 
-    fn check_room(&self) -> io::Result<()> {
-        if self.shortages > 0 { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    /// Follows `begin`.
+    fn check_room(&mut self) -> io::Result<()> {
+        let Some((line, fails)) = self.log.last_mut().filter(|_| self.shortages > 0) else { return Ok(()) };
+        *line += " finds no room";
+        *fails = true;
+        Err(ErrorKind::StorageFull.into())
     }
 
     fn below(&self, folder: &Path) -> impl Iterator<Item = (&PathBuf, &Entry)> {
@@ -184,10 +189,12 @@ impl State {
     }
 
     fn change_names(&mut self, renaming: Renaming) {
+        let named: BTreeSet<&Path> = renaming.iter().map(|(path, _)| &**path).collect();
         // A folder that was only implied stays once it is empty.
         for folder in renaming.iter().flat_map(|(path, _)| path.parent()) {
-            for names in [&mut self.names, &mut self.synced_names] {
-                names.entry(folder.into()).or_insert(Entry::Folder);
+            if !self.names.contains_key(folder) && !named.contains(folder) {
+                self.names.insert(folder.into(), Entry::Folder);
+                self.synced_names.insert(folder.into(), Entry::Folder);
             }
         }
         apply(&renaming, &mut self.names);
@@ -196,11 +203,15 @@ impl State {
 
     /// The changes in `folder`, and the earlier ones that those depend on.
     fn sync_names(&mut self, folder: &Path) {
-        let mut needed = BTreeSet::new();
+        let mut needed = BTreeSet::<PathBuf>::new();
         let mut synced = Vec::new();
         for place in (0..self.unsynced_names.len()).rev() {
             let paths = || self.unsynced_names[place].iter().map(|(path, _)| path);
-            if paths().any(|path| path.parent() == Some(folder) || needed.contains(path)) {
+            let is_above_needed =
+                |path: &PathBuf| needed.range(path.clone()..).next().is_some_and(|next| next.starts_with(path));
+            let is_needed =
+                |path: &PathBuf| is_above_needed(path) || path.ancestors().any(|above| needed.contains(above));
+            if paths().any(|path| path.parent() == Some(folder) || is_needed(path)) {
                 needed.extend(paths().cloned());
                 synced.push(self.unsynced_names.remove(place));
             }
@@ -228,7 +239,7 @@ impl State {
             apply(renaming, &mut self.synced_names);
         }
         for (path, _) in changes[kept..].iter().flatten() {
-            self.log.push(format!("disk: a change of the name {} is lost", shown(path)));
+            self.log.push((format!("disk: a change of the name {} is lost", shown(path)), false));
         }
         self.names = self.synced_names.clone();
         for (path, entry) in &self.names {
@@ -238,9 +249,9 @@ impl State {
                 let (written, synced) = (content.current.len(), content.synced.len());
                 content.lose_power(rng);
                 let (path, left) = (shown(path), content.current.len());
-                self.log.push(format!(
-                    "disk: {path} had {written} B, {synced} B when last synced, and is left with {left} B"
-                ));
+                let line =
+                    format!("disk: {path} had {written} B, {synced} B when last synced, and is left with {left} B");
+                self.log.push((line, false));
             }
         }
     }
@@ -276,10 +287,16 @@ impl Disk for SimDisk {
 
     fn begin_replacing(&self, path: PathBuf) -> Replace {
         let disk = self.clone();
+        self.state().replacements += 1;
+        let number = self.state().replacements;
         Box::new(move |data| {
+            if disk.state().replaced.get(&path).is_some_and(|&latest| latest > number) {
+                return Ok(());
+            }
             let mut state = disk.begin("replace", &path)?;
             state.find_file(&path).and_then(|_| state.check_room())?;
             state.put(&path, data);
+            state.replaced.insert(path, number);
             Ok(())
         })
     }
@@ -409,7 +426,7 @@ impl DiskFile for SimFile {
         let len = lock(&self.content).current.len() as u64;
         let offset = offset.unwrap_or(len);
         let end = offset.saturating_add(data.len() as u64);
-        let state = self.disk.begin(&format!("write {} B at {offset} of", data.len()), &self.path)?;
+        let mut state = self.disk.begin(&format!("write {} B at {offset} of", data.len()), &self.path)?;
         let room = if end > len { state.check_room() } else { Ok(()) };
         // A full disk takes a part.
         let data = if room.is_ok() { data } else { &data[..data.len() / 2] };

@@ -42,6 +42,7 @@ impl World {
             Effect::PowerCut | Effect::Kill if !self.hosts[host].is_up => return,
             Effect::PowerCut | Effect::Kill => {
                 self.cancel_restart(host);
+                self.hosts[host].is_killed = true;
                 self.actions.push_back(if effect == Effect::Kill {
                     SimAction::Kill(host)
                 } else {

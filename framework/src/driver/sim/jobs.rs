@@ -1,6 +1,6 @@
 //! Jobs on a simulated host, and `Blocking` for its loops. A job's code runs at the end of its time.
 
-use super::disk::{FAILS, Life};
+use super::disk::Life;
 use super::event_queue::SimEvent;
 use super::world::{SimAction, World};
 use super::{HostIndex, SimDriver};
@@ -83,8 +83,8 @@ impl World {
     /// Follows a job.
     pub fn record_disk(&mut self, host: HostIndex) {
         let log = std::mem::take(&mut self.hosts[host].disk.state().log);
-        for line in log {
-            if line.ends_with(FAILS) {
+        for (line, is_failure) in log {
+            if is_failure {
                 self.record_failure(host, format_args!("{line}"));
             } else {
                 self.record(host, format_args!("{line}"));

@@ -2,7 +2,7 @@
 
 use super::event_queue::SimEvent;
 
-use super::tcp::Segment;
+use super::tcp::{Content, Segment};
 use super::world::World;
 use super::{Faults, HostIndex, SocketId};
 use std::collections::BTreeSet;
@@ -30,6 +30,8 @@ pub(super) struct Packet {
     pub sender: SocketId,
     pub segment: Segment,
     pub sent: Instant,
+    /// When it leaves its host for the last time.
+    pub leaves: Instant,
 }
 
 impl World {
@@ -57,11 +59,11 @@ impl World {
         delay
     }
 
-    /// When `len` bytes that are sent now will arrive.
-    pub(super) fn arrival_time(&mut self, from: HostIndex, to: HostIndex, len: usize) -> Instant {
+    /// When `len` bytes that are sent now will have left, and when they will arrive.
+    pub(super) fn travel(&mut self, from: HostIndex, to: HostIndex, len: usize) -> (Instant, Instant) {
         let now = self.now();
         if from == to {
-            return now + LOOPBACK_LATENCY;
+            return (now, now + LOOPBACK_LATENCY);
         }
         let (faults, busy_until) = match self.links.get_mut(&(from, to)) {
             Some(link) => (&link.faults, &mut link.busy_until),
@@ -69,7 +71,7 @@ impl World {
         };
         let sending = Duration::from_nanos((len as u64).saturating_mul(1_000_000_000) / faults.bandwidth);
         *busy_until = now.max(*busy_until) + sending;
-        *busy_until + self.rng.time(faults.latency.clone())
+        (*busy_until, *busy_until + self.rng.time(faults.latency.clone()))
     }
 
     pub(super) fn can_reach(&self, from: HostIndex, to: HostIndex) -> bool {
@@ -79,6 +81,10 @@ impl World {
     pub(super) fn on_arrival(&mut self, packet: Packet) {
         if self.can_reach(packet.from, packet.to) {
             return self.on_segment(packet);
+        }
+        // Nobody is left to send it again, or what follows it.
+        if self.hosts[packet.from].crashed_at >= Some(packet.sent) && !self.sockets.contains_key(&packet.sender) {
+            return self.lose_packets(|other| other.sender == packet.sender);
         }
         if !self.held.iter().any(|(_, other)| other.sender == packet.sender) {
             let timeout = if matches!(packet.segment, Segment::Syn { .. }) { CONNECT_TIMEOUT } else { SEND_TIMEOUT };
@@ -153,21 +159,40 @@ impl World {
         self.deliver_held();
     }
 
+    /// Data that has left a host arrives after its crash, unless something before it is lost.
+    fn lose_unsent(&mut self, host: HostIndex) {
+        let now = self.now();
+        self.hosts[host].crashed_at = Some(now);
+        let stuck: BTreeSet<_> = self.held.iter().map(|(_, packet)| packet.sender).collect();
+        let connecting: BTreeSet<_> = self.sockets_connecting_to(host).into_iter().collect();
+        self.lose_packets(|packet| {
+            let is_data = matches!(packet.segment, Segment::To(to, Content::Data(_)) if !connecting.contains(&to));
+            let has_left = packet.to != host && packet.leaves <= now && !stuck.contains(&packet.sender);
+            packet.from == host && !(is_data && has_left)
+        });
+    }
+
+    fn sockets_connecting_to(&mut self, host: HostIndex) -> Vec<SocketId> {
+        let mut sockets = Vec::from_iter(self.sockets.iter().map(|(id, _)| *id));
+        sockets.retain(|&socket| self.connection(socket).is_ok_and(|connection| connection.is_connecting_to(host)));
+        sockets
+    }
+
     /// Its sockets vanish without a word.
     pub fn power_off(&mut self, host: HostIndex) {
         self.record(host, format_args!("FAULT: crashes"));
         self.hosts[host].is_up = false;
         self.sockets.retain(|socket| socket.host != host);
-        self.lose_packets(|packet| packet.from == host);
+        self.lose_unsent(host);
         self.end_process(host);
         self.hosts[host].disk.state().lose_power(&mut self.rng);
         self.record_disk(host);
+        // The answer to its SYN may be among the lost.
+        for socket in self.sockets_connecting_to(host) {
+            self.lose_packets(|packet| packet.sender == socket);
+            self.send_syn(socket);
+        }
         for socket in Vec::from_iter(self.sockets.iter().map(|(id, _)| *id)) {
-            // The answer to its SYN may be among the lost.
-            if self.connection(socket).is_ok_and(|connection| connection.is_connecting_to(host)) {
-                self.lose_packets(|packet| packet.sender == socket);
-                self.send_syn(socket);
-            }
             self.transmit(socket);
         }
         self.probe_peers_on(host);
@@ -177,6 +202,7 @@ impl World {
     pub fn power_on(&mut self, host: HostIndex) {
         self.cancel_restart(host);
         self.hosts[host].is_up = true;
+        self.hosts[host].is_killed = false;
         self.deliver_held();
     }
 }

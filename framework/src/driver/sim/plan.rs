@@ -97,11 +97,14 @@ impl World {
             for &host in &targets {
                 self.strike_seeded(clock_step(&mut rng, longest), Duration::MAX, &[host], &[]);
             }
-        } else if let Some((effect, hosts, others)) = self.choose(kind, &mut rng, targets) {
+        } else {
+            // First, since how much the choice draws depends on the handlers.
             let longest = if kind == Kind::Clock { every.saturating_mul(CLOCK_FAULT_LENGTH) } else { longest };
             let length =
                 if longest == Duration::MAX { longest } else { whole_millis(rng.time(Duration::ZERO..=longest)) };
-            self.strike_seeded(effect, length, &hosts, &others);
+            if let Some((effect, hosts, others)) = self.choose(kind, &mut rng, targets) {
+                self.strike_seeded(effect, length, &hosts, &others);
+            }
         }
         self.plan_next(kind);
     }
@@ -124,7 +127,7 @@ impl World {
                 Kind::Shortage | Kind::Partition | Kind::Isolation | Kind::Split | Kind::OneWay => host.has_had_socket,
                 Kind::Crash | Kind::PowerCut | Kind::Kill | Kind::Pause | Kind::Clock => true,
             };
-            host.is_up && is_used && self.faults.hosts.as_ref().is_none_or(is_named)
+            host.is_up && !host.is_killed && is_used && self.faults.hosts.as_ref().is_none_or(is_named)
         };
         (TESTER + 1..self.hosts.len()).filter(is_target).collect()
     }

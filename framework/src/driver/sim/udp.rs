@@ -175,7 +175,7 @@ impl World {
 
     fn launch(&mut self, datagram: Datagram) {
         let Datagram { sender, hosts: (host, target), from, to, .. } = datagram;
-        let mut arrival = self.arrival_time(host, target, datagram.bytes.len());
+        let (_, mut arrival) = self.travel(host, target, datagram.bytes.len());
         if let Ok(udp) = self.udp(sender) {
             let last = udp.last_arrivals.entry(target).or_insert(arrival);
             arrival = arrival.max(*last);
@@ -214,7 +214,7 @@ impl World {
         let receivers: Vec<_> = receivers.take(if is_for_many(to) { usize::MAX } else { 1 }).collect();
         if receivers.is_empty() && !is_for_many(to) {
             self.record(host, format_args!("{to} is closed, so it refuses a datagram from {from}"));
-            let arrival = self.arrival_time(host, source, 0);
+            let (_, arrival) = self.travel(host, source, 0);
             self.queue.add(arrival, SimEvent::Unreachable(sender));
         }
         for id in receivers {

@@ -24,6 +24,9 @@ pub(crate) struct Host {
     pub name: String,
     pub ip: IpAddr,
     pub is_up: bool,
+    /// A fault has ended its program, and is not over.
+    pub(super) is_killed: bool,
+    pub(super) crashed_at: Option<Instant>,
     pub refuses: bool,
     pub descriptor_limit: usize,
     pub(super) next_port: u16,
@@ -113,6 +116,8 @@ impl World {
             name: name.to_owned(),
             ip: Ipv4Addr::from_bits(0x0a00_0001 + index as u32).into(),
             is_up: true,
+            is_killed: false,
+            crashed_at: None,
             refuses: false,
             descriptor_limit: usize::MAX,
             next_port: 0,

@@ -28,7 +28,8 @@ fn wrong_result<T>() -> Result<T, Error> {
 /// for a restarted handler, a [`rename`](Self::rename) or a [`write_file`](Self::write_file) on this loop.
 ///
 /// A write has no result of its own. If it or the open fails, so does every later operation of that [`FileId`]: call
-/// [`sync_file`](Self::sync_file) to learn of it. If no result has told of a failed write, `run` fails.
+/// [`sync_file`](Self::sync_file) to learn of it. If no result has told of a failed write, `run` fails,
+/// unless the handler has failed and is restarted.
 ///
 /// While 1 MiB waits for a file, the stream or the mailbox that a callback is for is paused. Other callbacks get an
 /// [`Overflow`](ErrorKind::Overflow) error at 64 MiB. The bytes count in the memory budget.
@@ -38,7 +39,7 @@ impl<A: ?Sized> Scope<'_, A> {
         taped!(self.open_file() => {
             let file = self.state.files.insert(self.me, OpenFile::new(&self.state.driver, path.as_ref()));
             let opened = self.state.operate(self.key(), file, Operation::Open(access), None);
-            opened.map(|()| FileId(file)).inspect_err(|_| self.state.files.remove(file))
+            opened.map(|()| FileId(file)).inspect_err(|_| _ = self.state.files.remove(file))
         })
     }
 
@@ -65,7 +66,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Closes the file after its operations. That does not sync it.
     pub fn close_file(&mut self, file: FileId) {
-        taped!(self.close_file(file) => self.state.close_file(self.key(), file.0));
+        taped!(self.close_file(file) => _ = self.state.close_file(self.key(), file.0));
     }
 }
 
@@ -193,6 +194,7 @@ impl<M: 'static> Context<'_, M> {
             paths.extend([to.as_path()].into_iter().chain(to.parent()).map(PathBuf::from));
         }
         paths.extend(path.parent().filter(|_| changes).map(PathBuf::from));
+        paths.extend(self.state.jobs.whole_files_in(&path));
         paths.sort_by(|one, other| other.cmp(one));
         paths.dedup();
         let shown = shown.to_owned();

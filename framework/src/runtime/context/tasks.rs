@@ -165,7 +165,7 @@ impl<M: 'static> Context<'_, M> {
                 // The destructor of a result that nobody wants may panic.
                 run_guarded(|| reply.finish(result));
                 // Last, since it starts the file's next job, whose result must not overtake this one.
-                remote.post(Notice::JobEnded(key, loss));
+                remote.post(Notice::JobEnded(key, Box::new(|| loss)));
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });

@@ -84,7 +84,7 @@ impl Turn<'_> {
 
     #[inline(never)]
     pub(super) fn serve_streams(&mut self, reader: &mut Reader) {
-        let expects_bulk = self.state.streams.expects_bulk() && self.state.driver.may_flush_early();
+        let expects_bulk = self.state.streams.expects_bulk() && !self.state.driver.has_old_turns();
         for _ in 0..self.state.streams.work().len(Work::Read).min(self.runner.limits.events) {
             let Some(key) = self.state.streams.next_readable() else { break };
             if expects_bulk && self.state.streams.has_others_waiting(key) {
@@ -316,19 +316,21 @@ impl Turn<'_> {
                 let origin = Origin { stream: key, is_request: false };
                 self.invoke_for_stream(origin, Site::Write, |dyn_handler, scope| dyn_handler.write(scope, stream));
             }
-            StreamEvent::Error(error) => {
-                if let Some(owner) = self.state.streams.owner(key) {
-                    self.call(owner, Call::Error(ErrorOrigin::Stream(stream), error));
-                }
-            }
+            StreamEvent::Error(error) => self.tell_owner(key, Call::Error(ErrorOrigin::Stream(stream), error)),
             StreamEvent::Closed(closed) => {
                 tracing::closed(self.state, key, &closed);
-                if let Some(owner) = self.state.streams.owner(key) {
-                    self.call(owner, Call::Close(stream, closed));
-                }
+                self.tell_owner(key, Call::Close(stream, closed));
                 self.state.disown(key);
             }
         }
+    }
+
+    /// Makes a callback whose error fails the handler. Its jobs are the stream's, so they use up no room of others.
+    fn tell_owner(&mut self, stream: Key, call: Call<'_>) {
+        let Some(owner) = self.state.streams.owner(stream) else { return };
+        self.state.streams.writer().cause = Cause::Event(Origin { stream, is_request: false });
+        self.call(owner, call);
+        self.state.streams.writer().cause = Cause::Other;
     }
 
     pub(super) fn call_for_stream(&mut self, stream: Key, call: Call<'_>) {

@@ -88,9 +88,9 @@ impl Turn<'_> {
                 actor.stage = Stage::Closing { newer: streams.next_key() }
             }
             (stage, Some(stream)) => {
-                let end = match &actor.failure {
+                let end = match actor.failure_kind() {
                     _ if stage == Stage::Panicked => OwnerEnd::Panicked,
-                    Some(failure) => OwnerEnd::Failed(failure.kind()),
+                    Some(kind) => OwnerEnd::Failed(kind),
                     None => OwnerEnd::Stopped,
                 };
                 let closed = streams.with(stream, |conn| conn.close_for_owner(end));

@@ -87,8 +87,7 @@ impl Turn<'_> {
                     state.streams.with(stream, |conn| conn.on_chunk(&mut chunk));
                     drop_guarded(chunk);
                 }
-                Some(Notice::JobEnded(job, failure)) => state.on_job_end(job, failure),
-                Some(Notice::OperationsEnded(job, tell)) => state.on_job_end(job, tell()),
+                Some(Notice::JobEnded(job, tell)) => state.on_job_end(job, tell()),
                 Some(Notice::Exited(process)) => state.processes.on_exited(process),
                 Some(Notice::Memory) => {
                     if state.streams.memory_budget().loop_count() > 1 {
@@ -196,7 +195,11 @@ impl Turn<'_> {
     fn handle_system_message(&mut self, handler: Index) {
         let Some(system_message) = self.dyn_handler(handler).system_message() else { return };
         match system_message {
-            SystemMessage::ChildStopped(exit) => self.call(handler, Call::ChildStop(exit)),
+            SystemMessage::ChildStopped(exit) => {
+                self.state.streams.writer().cause = Cause::Mail;
+                self.call(handler, Call::ChildStop(exit));
+                self.state.streams.writer().cause = Cause::Other;
+            }
             SystemMessage::BufferPanic(panic) => self.on_panic(handler, "write_owned", panic),
             SystemMessage::Task(_) if self.has_replay_ended() => {}
             SystemMessage::Task(task) => {

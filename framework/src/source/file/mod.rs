@@ -5,6 +5,7 @@ mod operation;
 pub(crate) use operation::{Operation, PathOperation};
 
 use crate::base::error::{Error, run_guarded};
+use crate::base::lock::lock;
 use crate::base::table::{Index, Key, Table};
 use crate::driver::SharedDriver;
 use crate::driver::disk::{Findings, Found};
@@ -15,8 +16,7 @@ use operation::{Opened, Operations, SharedFile};
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 /// A job takes no more operations once it has this many bytes to read or write.
 const FULL_BATCH: usize = 1024 * 1024;
@@ -61,8 +61,8 @@ impl Batch {
 
 pub(crate) struct OpenFile {
     shared: SharedFile,
-    /// A task has had an error of it.
-    is_failure_known: Arc<AtomicBool>,
+    /// The latest error that a task has had of it.
+    told: Arc<Mutex<String>>,
     /// What its jobs wait their turn by. It follows a rename.
     pub path: PathBuf,
     /// Its latest job.
@@ -73,20 +73,20 @@ impl OpenFile {
     pub fn new(driver: &SharedDriver, shown: &Path) -> Self {
         let disk = driver.disk();
         let path = disk.absolute(shown);
-        Self { shared: Opened::new(disk, shown, path.clone()), is_failure_known: Arc::default(), path, batch: None }
+        Self { shared: Opened::new(disk, shown, path.clone()), told: Arc::default(), path, batch: None }
     }
 
     /// What gives the driver all that `batch` has by then.
     pub fn submitter(&self, batch: Rc<RefCell<Batch>>, remote: Arc<Remote>) -> Submit {
         let file = self.shared.clone();
-        let is_failure_known = self.is_failure_known.clone();
+        let told = self.told.clone();
         Box::new(move |driver, wanted, key| {
             let Batch { operations, audiences, .. } = batch.take();
             let operations = Operations { file, list: operations };
             // The loop hands out the results. From here, each could wake it and split the next batch.
             let deliver = move |findings: Result<Findings, Error>| {
-                let tell = Box::new(move || tell(audiences, findings, &is_failure_known));
-                remote.post(Notice::OperationsEnded(key, tell));
+                let tell = Box::new(move || tell(audiences, findings, &mut lock(&told)));
+                remote.post(Notice::JobEnded(key, tell));
             };
             let submitted = driver.submit_job(wanted, || Ok(operations.run()), deliver);
             submitted.map_err(|error| Error::io("cannot start a job", error))
@@ -95,15 +95,17 @@ impl OpenFile {
 }
 
 /// Returns a failure that no handler gets.
-fn tell(audiences: Vec<Audience>, findings: Result<Findings, Error>, is_failure_known: &AtomicBool) -> Option<Error> {
+fn tell(audiences: Vec<Audience>, findings: Result<Findings, Error>, told: &mut String) -> Option<Error> {
     let mut loss = None;
     for (audience, found) in audiences.into_iter().zip(findings.unwrap_or_default()) {
         match audience {
             Audience::Task(reply) => {
-                is_failure_known.fetch_or(found.is_err() && reply.is_wanted(), Relaxed);
+                if let Some(error) = found.as_ref().err().filter(|_| reply.is_wanted()) {
+                    *told = error.to_string();
+                }
                 run_guarded(|| reply.finish(found));
             }
-            Audience::Host => loss = found.err().filter(|_| !is_failure_known.load(Relaxed)),
+            Audience::Host => loss = found.err().filter(|failure| failure.to_string() != *told),
             Audience::Nobody => {}
         }
     }
@@ -125,8 +127,8 @@ impl Files {
         self.0.get_mut(key)
     }
 
-    pub fn remove(&mut self, key: Key) {
-        self.0.remove(key);
+    pub fn remove(&mut self, key: Key) -> Option<OpenFile> {
+        self.0.remove(key)
     }
 
     pub fn first_of(&self, owner: Index) -> Option<Key> {

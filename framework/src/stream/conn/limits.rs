@@ -128,13 +128,12 @@ impl Conn<'_> {
         self.stream.load().map_or(0, Load::jobs)
     }
 
-    /// False if the stream has ended. Otherwise follow it with `end_task`.
-    pub fn add_task(&mut self, share: TaskShare) -> bool {
+    /// Follow it with `end_task`.
+    pub fn add_task(&mut self, share: TaskShare) {
         if !self.stream.has_ended() {
             self.stream.rare().load.get_or_insert_default().add(share);
             self.apply_task_limit();
         }
-        !self.stream.has_ended()
     }
 
     pub fn end_task(&mut self, share: TaskShare) {

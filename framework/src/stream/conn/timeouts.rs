@@ -194,9 +194,10 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
     let (timeout, kind) = progress_timeout(conn);
     if kind == ErrorKind::FlushTimeout && in_transit == 0 && !has_output {
         let error = Error::new(kind, format_args!("the peer has finished, and its tasks sent nothing for {timeout:?}"));
-        // A job would have answered in the end, so the reply is incomplete and the peer must see a reset. A future may
-        // be one that never ends, so a clean close is right.
-        let end = if conn.job_count() > 0 { Conn::cut_short } else { Conn::close_with };
+        // A job or a request would have answered in the end, so the reply is incomplete and the peer must see a reset.
+        // A future may be one that never ends, so a clean close is right.
+        let end =
+            if conn.stream.load().is_some_and(Load::has_ending_tasks) { Conn::cut_short } else { Conn::close_with };
         return conn.with_future_in_step(|conn| end(conn, error));
     }
     let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
@@ -231,7 +232,9 @@ fn check_tasks(conn: &mut Conn<'_>, now: Moment) {
         Stall::Overflow { tasks } => {
             let timeout = conn.stream.options().flush_timeout;
             let problem = format_args!("it has started {tasks} tasks, and none has ended for {timeout:?}");
-            conn.cut_short(Error::new(ErrorKind::Overflow, problem));
+            let error = Error::new(ErrorKind::Overflow, problem);
+            // No peer may end a socket that others share. It stays paused until tasks end.
+            if conn.stream.kind.has_one_peer() { conn.cut_short(error) } else { conn.report_error(error) }
         }
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct TaskShare {
     /// If it is a job, how many the loop had started before it.
     pub job: Option<u64>,
     pub is_request: bool,
+    /// It is sure to end, which a future is not.
+    pub ends: bool,
 }
 
 impl TaskShare {
@@ -70,6 +72,7 @@ pub(crate) struct Load {
     jobs: usize,
     latest_job: u64,
     requests: usize,
+    ending: usize,
     weight: usize,
     doublings: u32,
     pause: Option<Pause>,
@@ -97,6 +100,11 @@ impl Load {
         self.requests > 0
     }
 
+    /// Whether a job, a request or a file operation is under way.
+    pub fn has_ending_tasks(&self) -> bool {
+        self.ending > 0
+    }
+
     pub fn is_paused(&self) -> bool {
         self.pause.is_some()
     }
@@ -115,6 +123,7 @@ impl Load {
         self.jobs += usize::from(share.job.is_some());
         self.latest_job = share.job.unwrap_or(self.latest_job);
         self.requests += usize::from(share.is_request);
+        self.ending += usize::from(share.ends);
         self.weight += share.weight();
     }
 
@@ -122,6 +131,7 @@ impl Load {
         self.tasks -= 1;
         self.jobs -= usize::from(share.job.is_some());
         self.requests -= usize::from(share.is_request);
+        self.ending -= usize::from(share.ends);
         self.weight -= share.weight();
         if self.weight <= self.limit(limit) / 4 {
             self.doublings = self.doublings.saturating_sub(1);
@@ -182,6 +192,7 @@ impl Load {
         } else if self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
             self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
         } else if self.limit(limit) >= MOST_TASKS {
+            self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
             return Stall::Overflow { tasks: self.tasks };
         } else {
             self.doublings += 1;

@@ -136,7 +136,7 @@ impl StreamOptions {
     /// A task may be waiting for later input from the same stream, so a fixed limit could deadlock. The limit therefore
     /// doubles, up to 16,384, after each second in which the stream is paused and no task ends. At that maximum, if no
     /// task ends for the [flush timeout](Self::flush_timeout), the stream fails with
-    /// [`Overflow`](crate::ErrorKind::Overflow).
+    /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket reports that to `on_error`, and stays paused.
     pub fn task_limit(mut self, tasks: usize) -> Self {
         self.task_limit = Some(tasks.max(1));
         self

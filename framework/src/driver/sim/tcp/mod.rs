@@ -5,7 +5,7 @@
 mod keepalive;
 mod segments;
 
-pub(super) use segments::Segment;
+pub(super) use segments::{Content, Segment};
 
 use super::socket::{Holder, Role};
 use super::world::World;
@@ -63,6 +63,7 @@ pub(super) struct Connection {
     sending: Sending,
     /// Of the latest segment that it sent, which the next must not overtake.
     last_arrival: Instant,
+    last_departure: Instant,
 
     input: VecDeque<u8>,
     receive_buffer: usize,
@@ -188,6 +189,7 @@ impl World {
             room_deadline: None,
             sending: Sending::Open,
             last_arrival: self.now(),
+            last_departure: self.now(),
             input: VecDeque::new(),
             freed: 0,
             has_fin: false,

@@ -36,11 +36,16 @@ impl World {
         let to = connection.remote_host;
         let earliest = connection.last_arrival;
         let len = if let Segment::To(_, Content::Data(bytes)) = &segment { bytes.len() } else { 0 };
-        let arrival = (self.arrival_time(from, to, len) + self.retransmit_delay(from, to, &segment)).max(earliest);
+        let (leaves, arrival) = self.travel(from, to, len);
+        let delay = self.retransmit_delay(from, to, &segment);
+        let mut leaves = leaves + delay;
+        let arrival = (arrival + delay).max(earliest);
         if let Ok(connection) = self.connection(id) {
             connection.last_arrival = arrival;
+            leaves = leaves.max(connection.last_departure);
+            connection.last_departure = leaves;
         }
-        self.queue.add(arrival, SimEvent::Arrival(Packet { from, to, sender: id, segment, sent: self.now() }));
+        self.queue.add(arrival, SimEvent::Arrival(Packet { from, to, sender: id, segment, sent: self.now(), leaves }));
     }
 
     pub(in crate::driver::sim) fn send_syn(&mut self, id: SocketId) {
@@ -174,12 +179,10 @@ impl World {
     fn refuse(&mut self, packet: &Packet, sender: SocketId) {
         // A reset that overtook the socket's last words would lose them.
         let earliest = self.queue.last_arrival_from(sender).unwrap_or(self.now());
-        let arrival = self.arrival_time(packet.to, packet.from, 0).max(earliest);
+        let (leaves, arrival) = self.travel(packet.to, packet.from, 0);
         let segment = Segment::To(packet.sender, Content::Reset);
-        self.queue.add(
-            arrival,
-            SimEvent::Arrival(Packet { from: packet.to, to: packet.from, sender, segment, sent: self.now() }),
-        );
+        let reset = Packet { from: packet.to, to: packet.from, sender, segment, sent: self.now(), leaves };
+        self.queue.add(arrival.max(earliest), SimEvent::Arrival(reset));
     }
 
     fn on_syn(&mut self, packet: Packet, from: SocketAddr, to: SocketAddr, window: usize) {
