@@ -24,7 +24,6 @@ pub struct Hub {
     shards: BTreeMap<usize, Address<ToShard>>,
     chat: Chat,
     /// Without it, this server alone gives the lines their order.
-    #[serde(skip)]
     nats: Option<Backbone>,
     schedule: Schedule,
     /// What the shards have been given, and have not written yet.
@@ -59,9 +58,9 @@ impl Handler<ToHub> for Hub {
                 self.will_resume = false;
                 self.serve(cx.system_time());
             }
-            HubMail::Nats => {
+            HubMail::Nats(events) => {
                 if let Some(nats) = &mut self.nats {
-                    nats.receive();
+                    nats.receive(events);
                 }
                 self.apply_events();
             }
@@ -97,9 +96,8 @@ impl Handler<ToHub> for Hub {
         Ok(())
     }
 
-    // With NATS it takes input from the link's thread, which a recording lacks.
     fn save_checkpoint(&self, _: &Context<ToHub>) -> Result<Option<Vec<u8>>> {
-        Ok(self.nats.is_none().then(|| postcard::to_stdvec(self)).transpose()?)
+        Ok(Some(postcard::to_stdvec(self)?))
     }
 
     fn restore_checkpoint(&mut self, _: &mut Context<ToHub>, saved: &[u8]) -> Result {

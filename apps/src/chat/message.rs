@@ -2,6 +2,7 @@
 
 use super::command::Command;
 use super::listing::Listing;
+use super::records::event::Event;
 use super::sessions::Hello;
 use super::text::{Name, RoomKey};
 use maypole::{Address, MemoryCharge, StreamId};
@@ -29,8 +30,8 @@ pub(super) enum HubMail {
     Done(usize),
     /// The requests of this turn have been answered, and those that waited can go on.
     Resume,
-    /// The link has news.
-    Nats,
+    /// The link's news.
+    Nats(Vec<Event>),
     /// Comes each second, with NATS.
     Tick,
 }

@@ -14,6 +14,7 @@ mod listing;
 mod member;
 mod message;
 mod nats;
+mod records;
 mod rooms;
 mod rules;
 mod schedule;
@@ -83,7 +84,7 @@ pub fn serve(mut flags: Flags) -> ExitCode {
     server::run(&flags.server, Shard::add_encodings(EventLoop::builder()), |server| {
         let bytes = HistoryLimits::default().bytes.min(server.memory_limit() / 16);
         let limits = HistoryLimits { lines: flags.history, bytes };
-        // A replay has what the hub said, and does not run it.
+        // A recording has what NATS said.
         let servers = if flags.server.is_replay() { None } else { flags.nats.servers()? };
         let hub = match servers {
             Some(servers) => Hub::with_nats(&servers, limits)?,

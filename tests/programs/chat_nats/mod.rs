@@ -310,16 +310,21 @@ fn a_flight_recording_replays_without_nats() {
     let recorded = nats.chat(&["--threads", "2", "--flight-recorder", folder, "--record-limit", "128KiB"]);
     let other = nats.chat(&[]);
     let mut ann = recorded.member("ann");
-    let bob = other.member("bob");
+    let mut bob = other.member("bob");
     ann.hears("* bob joined");
     for number in 0..1000 {
         bob.send(format!("line {number}\n"));
         ann.hears(&format!("<bob> line {number}"));
     }
+    ann.send("/nick anna\n/join den\n/join lobby\nlast\n");
+    while bob.line() != "<anna> last" {}
     assert_eq!(recorded.stop(), "");
     let url = nats.server.url();
     drop((other, nats));
     let (timeline, _) = Program::start(chat(&["--threads", "2", "--nats", &url, "--replay", folder])).finish(0);
     assert!(timeline.contains("<bob> line 999") && !timeline.contains("<bob> line 0"), "{timeline}");
-    assert!(!timeline.lines().any(|line| line.contains("Shard::") && line.ends_with("not replayed")));
+    for handler in ["Hub::", "Shard::"] {
+        let mut callbacks = timeline.lines().filter(|line| line.contains(handler)).peekable();
+        assert!(callbacks.peek().is_some() && callbacks.all(|line| !line.ends_with("not replayed")), "{timeline}");
+    }
 }

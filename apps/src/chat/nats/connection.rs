@@ -1,29 +1,29 @@
 //! Runs the link on a thread of its own.
 
-use super::backlog::Counter;
 use super::client::Client;
-use super::event::{Event, Order};
 use super::link::{Link, ToHub};
 use super::store::Store;
 use super::streams;
 use crate::chat::history::HistoryLimits;
+use crate::chat::records::backlog::{Backlog, Counter};
+use crate::chat::records::event::{Event, News, Order};
 use async_nats::jetstream::context::AccountErrorKind;
 use maypole::{Error, ErrorKind};
 use maypole_handlers::nats::Servers;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use tokio::runtime;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-type Wake = Box<dyn Fn() + Send + Sync>;
-
 /// The hub's end of the link. Dropping it frees this server's names, and waits a short while for that.
 pub struct Connection {
     orders: Option<UnboundedSender<Order>>,
-    pub events: mpsc::Receiver<Vec<Event>>,
+    /// Those that come before `send_events_to`.
+    pub first_events: mpsc::Receiver<Vec<Event>>,
     /// What has been read from NATS, and not yet been taken by members.
     pub backlog: Counter,
-    wake: Arc<OnceLock<Wake>>,
+    to_hub: Arc<Mutex<ToHub>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -57,44 +57,45 @@ impl Connection {
         runtime.block_on(check(&client, limits))?;
         // Each member has at most one order under way, and the backlog bounds the events.
         let (orders, order_receiver) = unbounded_channel();
-        let (event_sender, events) = mpsc::channel();
-        let wake = Arc::<OnceLock<Wake>>::default();
-        let shared = wake.clone();
-        let to_hub: ToHub = Box::new(move |events| {
-            if event_sender.send(events).is_ok()
-                && let Some(wake) = shared.get()
-            {
-                wake();
+        let (event_sender, first_events) = mpsc::channel();
+        let to_hub = Arc::new(Mutex::<ToHub>::new(Box::new(move |events| _ = event_sender.send(events))));
+        let shared = to_hub.clone();
+        let tell = move |events| shared.lock().unwrap_or_else(PoisonError::into_inner)(events);
+        let backlog = Counter::default();
+        let link = Link::new(Store { client, server }, limits, order_receiver, Box::new(tell.clone()), backlog.clone());
+        let thread = thread::Builder::new().name("nats".into()).spawn(move || {
+            if catch_unwind(AssertUnwindSafe(|| runtime.block_on(link.run()))).is_err() {
+                tell(vec![Event { news: News::Failed, backlog: Backlog::default() }]);
             }
         });
-        let backlog = Counter::default();
-        let link = Link::new(Store { client, server }, limits, order_receiver, to_hub, backlog.clone());
-        let thread = thread::Builder::new().name("nats".into()).spawn(move || runtime.block_on(link.run()));
-        Ok(Self { orders: Some(orders), events, backlog, wake, thread: Some(thread.map_err(cannot_start)?) })
+        Ok(Self { orders: Some(orders), first_events, backlog, to_hub, thread: Some(thread.map_err(cannot_start)?) })
     }
 
-    /// `wake` is called now, and whenever there are new events.
-    pub fn wake_with(&self, wake: impl Fn() + Send + Sync + 'static) {
-        self.wake.get_or_init(|| Box::new(wake))();
+    pub fn send_events_to(&self, to_hub: ToHub) {
+        let mut place = self.to_hub.lock().unwrap_or_else(PoisonError::into_inner);
+        self.first_events.try_iter().for_each(&to_hub);
+        *place = to_hub;
     }
 
     pub fn send(&self, order: Order) {
-        // `has_ended` tells of a link that is gone.
+        // `News::Failed` tells of a link that is gone.
         if let Some(orders) = &self.orders {
             let _ = orders.send(order);
         }
     }
+}
 
-    /// Only a panic ends it early.
-    pub fn has_ended(&self) -> bool {
-        self.thread.as_ref().is_some_and(JoinHandle::is_finished)
+/// One that leads nowhere, for a replay.
+impl Default for Connection {
+    fn default() -> Self {
+        let to_hub = Arc::new(Mutex::<ToHub>::new(Box::new(drop)));
+        Self { orders: None, first_events: mpsc::channel().1, backlog: Counter::default(), to_hub, thread: None }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.orders = None;
-        // A panic has been printed already.
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -5,13 +5,10 @@
 //! stores and reads those.
 
 mod backbone;
-mod backlog;
 mod client;
 mod connection;
-mod event;
 mod flags;
 mod link;
-mod record;
 mod store;
 mod streams;
 

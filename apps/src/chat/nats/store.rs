@@ -4,9 +4,9 @@
 //! a claim in its way announces that too, so a crash between the two steps leaves nothing hidden.
 
 use super::client::{Client, Fault, PATIENCE, refusal_of};
-use super::record::{Body, Log, NameChange, Record};
 use super::streams::{LOG, NAMES, PRIVATE, Stream};
 use crate::chat::digest::Digest;
+use crate::chat::records::{Body, Log, NameChange, Record};
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::context::PublishErrorKind;

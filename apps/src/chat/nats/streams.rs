@@ -1,9 +1,9 @@
 //! The chat's three streams: making them to fit what NATS allows, and bringing a log of format 1 up to date.
 
 use super::client::{Client, Fault, Refusal};
-use super::record::FORMAT;
 use crate::chat::KIB;
 use crate::chat::history::{HistoryLimits, since_1970};
+use crate::chat::records::FORMAT;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::iter;

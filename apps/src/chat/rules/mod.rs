@@ -26,7 +26,7 @@ pub(super) struct Member {
 }
 
 /// What others can see of a request.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Change {
     Enter(Entry),
     /// With the id up to which a session has the room's lines.
@@ -38,7 +38,7 @@ pub(super) enum Change {
     Say(Speech),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub name: Name,
     pub room: Name,
@@ -47,7 +47,7 @@ pub(super) struct Entry {
     pub after: Option<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Speech {
     pub audience: Audience,
     /// With the number that it gave the line.
@@ -58,7 +58,7 @@ pub(super) struct Speech {
     pub seconds: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Audience {
     Room(RoomKey),
     Session(SessionId),

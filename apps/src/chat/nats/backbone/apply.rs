@@ -2,9 +2,9 @@
 
 use super::{Backbone, Claim, Finished, NATS_AWAY, NATS_BACK, Wait};
 use crate::chat::member::MemberId;
-use crate::chat::nats::backlog::Backlog;
-use crate::chat::nats::event::{Event, News, Outcome};
-use crate::chat::nats::record::{Body, Holder, Lines, Log, NameChange, Record};
+use crate::chat::records::backlog::Backlog;
+use crate::chat::records::event::{Event, News, Outcome};
+use crate::chat::records::{Body, Holder, Lines, Log, NameChange, Record};
 use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 
 const LINES_MISSING: &str = "* lines may be missing here, since NATS no longer had them for this server\n";
@@ -29,6 +29,7 @@ impl Backbone {
                 finished = self.end_waits(|wait| matches!(wait, Wait::Sync));
             }
             News::Record(id, record) => finished.extend(self.apply_record(chat, id, record)),
+            News::Failed => self.has_failed = true,
             News::Reached(id) => chat.history.advance_to(id),
             News::Trimmed(id) => chat.history.forget_up_to(id),
             News::Gap => {

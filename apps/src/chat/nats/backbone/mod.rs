@@ -5,15 +5,16 @@ mod apply;
 mod propose;
 
 use super::connection::{Connection, cannot_use};
-use super::event::{Event, Expected, News, Order};
-use super::record::{Body, NameChange, Record};
 use crate::chat::history::HistoryLimits;
 use crate::chat::member::MemberId;
 use crate::chat::message::{Form, HubMail, ToHub};
+use crate::chat::records::event::{Event, Expected, News, Order};
+use crate::chat::records::{Body, NameChange, Record};
 use crate::chat::rules::{Change, Chat};
 use crate::chat::text::printable;
 use maypole::{Context, Error, MemoryCharge};
 use maypole_handlers::nats::Servers;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +28,7 @@ const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivere
 const NATS_BACK: &str = "* this server has reached NATS again\n";
 
 /// The record that holds a name.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Claim {
     revision: u64,
     member: MemberId,
@@ -36,7 +37,7 @@ struct Claim {
     is_being_freed: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Wait {
     /// For NATS to be back.
     Outage,
@@ -73,11 +74,13 @@ impl Finished {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Backbone {
     /// Drawn anew for each run.
     server: u64,
+    #[serde(skip)]
     connection: Connection,
+    has_failed: bool,
     /// For how many ticks NATS has been away.
     outage: Option<u32>,
     /// In bytes, by NATS's setting.
@@ -85,6 +88,7 @@ pub struct Backbone {
     /// Those that are yet to be applied.
     events: VecDeque<Event>,
     /// For the connection's backlog.
+    #[serde(skip)]
     memory: MemoryCharge,
     /// By the keys of the names. One can outlast its member's use of the name.
     claims: BTreeMap<Arc<str>, Claim>,
@@ -105,32 +109,18 @@ impl Backbone {
     pub fn connect(servers: &Servers, limits: HistoryLimits, chat: &mut Chat) -> Result<Self, Error> {
         // As many bits as any reader of JSON keeps.
         let server = rand::random::<u64>() >> 11;
-        let mut backbone = Self {
-            server,
-            connection: Connection::open(servers, server, limits)?,
-            outage: Some(0),
-            largest_message: 0,
-            events: VecDeque::new(),
-            memory: MemoryCharge::default(),
-            claims: BTreeMap::new(),
-            waits: BTreeMap::new(),
-            tickets: BTreeMap::new(),
-            synced: BTreeSet::new(),
-            numbers: BTreeMap::new(),
-            by_number: BTreeMap::new(),
-            count: 0,
-            count_at_last_tick: 0,
-        };
+        let connection = Connection::open(servers, server, limits)?;
+        let mut backbone = Self { server, connection, outage: Some(0), ..Self::default() };
         backbone.load(chat)?;
         Ok(backbone)
     }
 
     fn load(&mut self, chat: &mut Chat) -> Result<(), Error> {
         let mut failure: Option<String> = None;
-        while self.outage.is_some() {
+        while self.outage.is_some() && !self.has_failed {
             let patience = if failure.is_some() { START_TIME } else { Duration::MAX };
-            let Ok(events) = self.connection.events.recv_timeout(patience) else {
-                return Err(cannot_use(failure.as_deref().unwrap_or("its thread has ended")));
+            let Ok(events) = self.connection.first_events.recv_timeout(patience) else {
+                return Err(cannot_use(failure.unwrap_or_default()));
             };
             if let Some(Event { news: News::Down(why), .. }) = events.last() {
                 failure = Some(printable(why));
@@ -138,7 +128,7 @@ impl Backbone {
             self.events.extend(events);
             while self.apply_next(chat).is_some() {}
         }
-        Ok(())
+        if self.has_failed { Err(cannot_use("its thread has ended")) } else { Ok(()) }
     }
 
     pub fn start(&mut self, cx: &mut Context<ToHub>) {
@@ -146,15 +136,15 @@ impl Backbone {
         self.memory = cx.charge_memory(0);
         let hub = cx.address();
         // The hub is gone only during a shutdown.
-        self.connection.wake_with(move || _ = hub.send(ToHub(HubMail::Nats)));
+        self.connection.send_events_to(Box::new(move |events| _ = hub.send(ToHub(HubMail::Nats(events)))));
     }
 
     pub fn has_failed(&self) -> bool {
-        self.connection.has_ended()
+        self.has_failed
     }
 
-    pub fn receive(&mut self) {
-        self.events.extend(self.connection.events.try_iter().flatten());
+    pub fn receive(&mut self, events: Vec<Event>) {
+        self.events.extend(events);
     }
 
     pub fn count_memory(&mut self) {

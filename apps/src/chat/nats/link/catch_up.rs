@@ -2,10 +2,10 @@
 
 use super::state::{Claim, Link};
 use crate::chat::nats::client::{Fault, PATIENCE};
-use crate::chat::nats::event::News;
-use crate::chat::nats::record::{Body, Record};
 use crate::chat::nats::store::{Place, Reader};
 use crate::chat::nats::streams::{self, LOG, Label};
+use crate::chat::records::event::News;
+use crate::chat::records::{Body, Record};
 use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeSet;
 use std::sync::Arc;

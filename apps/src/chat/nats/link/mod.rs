@@ -13,7 +13,7 @@ mod state;
 pub use state::{Link, ToHub};
 
 use super::client::{Fault, PATIENCE};
-use super::event::News;
+use crate::chat::records::event::News;
 use live::Live;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};

@@ -2,8 +2,8 @@
 
 use super::signals::Signal;
 use crate::chat::KIB;
-use crate::chat::nats::backlog::Counter;
-use crate::chat::nats::record::Readers;
+use crate::chat::records::Readers;
+use crate::chat::records::backlog::Counter;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 

@@ -3,7 +3,7 @@
 use super::pace::LONGEST_HOLD;
 use super::peers::HEARTBEAT;
 use crate::chat::nats::client::{Client, Fault, PATIENCE};
-use crate::chat::nats::record::Readers;
+use crate::chat::records::Readers;
 use async_nats::Subscriber;
 use serde::{Deserialize, Serialize};
 

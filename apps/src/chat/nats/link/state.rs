@@ -2,11 +2,11 @@
 
 use crate::chat::KIB;
 use crate::chat::history::HistoryLimits;
-use crate::chat::nats::backlog::{Backlog, Counter};
 use crate::chat::nats::client::Fault;
-use crate::chat::nats::event::{Event, Expected, News, Order, Outcome};
-use crate::chat::nats::record::{Body, FORMAT, Log, MOST_LINES, NameChange, Readers, Record};
 use crate::chat::nats::store::{Place, Store};
+use crate::chat::records::backlog::{Backlog, Counter};
+use crate::chat::records::event::{Event, Expected, News, Order, Outcome};
+use crate::chat::records::{Body, FORMAT, Log, MOST_LINES, NameChange, Readers, Record};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;

@@ -1,8 +1,9 @@
 //! What the hub and the link say to each other.
 
+use super::Record;
 use super::backlog::Backlog;
-use super::record::Record;
 use crate::chat::digest::SessionId;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -24,13 +25,14 @@ pub struct Expected {
     pub revision: Option<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Event {
     pub news: News,
+    #[serde(skip)]
     pub backlog: Backlog,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum News {
     /// The hub has been sent every record so far. With the most bytes that NATS takes in a message.
     Up(usize),
@@ -46,9 +48,11 @@ pub enum News {
     Gap,
     /// A ticket whose record the hub does not get.
     Finished(u64, Outcome),
+    /// The link's thread has panicked.
+    Failed,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
     /// The name has changed since, as the hub has been told.

@@ -1,5 +1,8 @@
 //! What is stored in JetStream. Every later release must read it: `docs/chat-nats.md` has the format.
 
+pub mod backlog;
+pub mod event;
+
 use crate::chat::digest::{Digest, SessionId};
 use crate::chat::sessions::Session;
 use crate::chat::text::{Name, RoomKey, printable};
