@@ -89,3 +89,22 @@ fn a_server_that_has_missed_more_than_nats_keeps_says_so() {
     assert_eq!(heard.iter().filter(|line| line.starts_with("* lines may be missing")).count(), 1);
     assert!(!news(&mut bob).iter().any(|line| line.contains("missing")));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_that_starts_keeps_no_member_who_leaves_meanwhile_and_whose_join_the_log_has_dropped() {
+    let nats = JetStream::new();
+    let old = nats.chat(&["--memory-limit", "16MiB"]);
+    let leaving: Vec<_> = (0..200).map(|number| old.member(&format!("guest{number}"))).collect();
+    let mut ann = old.member("ann");
+    ann.send("/join den\n".to_owned() + &format!("{}\n", "x".repeat(4000)).repeat(1000));
+    news(&mut ann);
+    let leave = std::thread::spawn(move || leaving.into_iter().for_each(|_| std::thread::sleep(5 * maypole_tests::MS)));
+    let new = nats.chat(&["--memory-limit", "16MiB"]);
+    leave.join().unwrap();
+    let mut bob = new.member("bob");
+    maypole_tests::wait_until(|| {
+        bob.send("/who\n");
+        !news(&mut bob).concat().contains("guest")
+    });
+}

@@ -6,7 +6,7 @@
 use super::client::{Client, Fault, PATIENCE, refusal_of};
 use super::streams::{LOG, NAMES, PRIVATE, Stream};
 use crate::chat::digest::Digest;
-use crate::chat::records::{Body, Log, NameChange, Record};
+use crate::chat::records::{Body, LARGEST_RECORD, Log, NameChange, Record};
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::context::PublishErrorKind;
@@ -19,12 +19,13 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::error::Error as _;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How many records are asked for at once. Up to half as many again can be on their way.
-const BATCH: usize = 128;
+const BATCH: RangeInclusive<usize> = 8..=128;
 const PARALLEL_REQUESTS: usize = 64;
 /// After this long without a request, NATS removes a consumer.
 const CONSUMER_TIME: Duration = Duration::from_secs(10);
@@ -209,8 +210,9 @@ impl Store {
         Ok(message.map(|message| Place { sequence, nanos: message.time.unix_timestamp_nanos() as u64 }))
     }
 
-    /// It asks NATS for more only as it is polled.
-    pub async fn read_after(&self, sequence: u64) -> Result<Reader, Fault> {
+    /// It asks NATS for more only as it is polled, and reads about `bytes` ahead at most.
+    pub async fn read_after(&self, sequence: u64, bytes: usize) -> Result<Reader, Fault> {
+        let batch = (bytes / LARGEST_RECORD / 2).clamp(*BATCH.start(), *BATCH.end());
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
             ack_policy: AckPolicy::None,
@@ -221,13 +223,13 @@ impl Store {
         };
         let create = self.client.jetstream.create_consumer_on_stream(config, LOG.name);
         let consumer = tokio::time::timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
-        let messages = consumer.stream().max_messages_per_batch(BATCH).messages().await?;
+        let messages = consumer.stream().max_messages_per_batch(batch).messages().await?;
         let store = Rc::new(self.clone());
         let records = messages.zip(stream::iter(1..)).map(move |(message, number)| {
             let store = store.clone();
             async move { store.open(message?, number).await }
         });
-        Ok(records.buffered(PARALLEL_REQUESTS).boxed_local())
+        Ok(records.buffered(batch / 2).boxed_local())
     }
 
     /// `number` is the place in the consumer's deliveries that `message` must have.

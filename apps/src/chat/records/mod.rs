@@ -12,6 +12,8 @@ use std::sync::Arc;
 pub const FORMAT: u32 = 2;
 /// Each record has this many ids for its lines.
 pub const MOST_LINES: usize = 64;
+/// In bytes, about.
+pub const LARGEST_RECORD: usize = 24 * 1024;
 /// As much as any reader of JSON keeps.
 const HIGHEST_ID: u64 = 1 << 53;
 /// The log keeps a number of records for each subject. So few subjects leave its room to the lines.

@@ -5,7 +5,7 @@ use crate::chat::nats::client::{Fault, PATIENCE};
 use crate::chat::nats::store::{Place, Reader};
 use crate::chat::nats::streams::{self, LOG, Label};
 use crate::chat::records::event::News;
-use crate::chat::records::{Body, Record};
+use crate::chat::records::{Body, NameChange, Record};
 use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,6 +31,8 @@ struct Reading {
     known_until: u64,
     /// Names for which the claims that were read may be out of date.
     settled: BTreeSet<Arc<str>>,
+    /// Claims that have been freed since, which the hub may never have had.
+    released: BTreeSet<(Arc<str>, u64)>,
 }
 
 impl Link {
@@ -46,19 +48,21 @@ impl Link {
         let end = self.find_end().await?;
         // After a loss it reads the whole log again, and knows by their times which records it has had.
         let known_until = if self.place.sequence == 0 { self.place.nanos } else { 0 };
-        let reader = self.store.read_after(self.place.sequence).await?;
-        let mut reading = Reading { reader, connection, start, known_until, settled: self.proposed_names() };
+        let reader = self.store.read_after(self.place.sequence, self.backlog_limit()).await?;
+        let settled = self.proposed_names();
+        let mut reading = Reading { reader, connection, start, known_until, settled, released: BTreeSet::new() };
         self.read_up_to(end, &mut reading).await?;
 
         // Most differences are changes that are yet to be announced. Through the log, all see those in one order.
-        let differences = self.differences(&claims, &reading.settled);
+        let differences = self.differences(&claims, &reading);
         if self.has_been_up && !differences.is_empty() {
             self.store.append_all(differences).await?;
             self.read_up_to(LOG.info(&client).await?.state.last_seq, &mut reading).await?;
         }
-        for record in self.differences(&claims, &reading.settled) {
+        for record in self.differences(&claims, &reading) {
             self.on_name(self.last_id, record);
         }
+        self.announce_late_gap();
         self.has_been_up = true;
         self.tell(News::Reached(self.last_id));
         self.tell(News::Up(client.core.max_payload()));
@@ -78,6 +82,7 @@ impl Link {
         if is_lost {
             log::warn!("NATS has lost records of the chat; the members of this server take their names again");
             self.has_found_loss = true;
+            self.forget_claims();
             self.place.sequence = 0;
         }
         Ok(())
@@ -122,6 +127,11 @@ impl Link {
                 return Err("the connection was lost".into());
             }
             let key = record.as_ref().and_then(key_of).filter(|_| place.sequence > reading.start).cloned();
+            if let (Some(key), Some(Body::Name(NameChange { holder: None, revision, .. }))) =
+                (&key, record.as_ref().map(|record| &record.body))
+            {
+                reading.released.insert((key.clone(), *revision));
+            }
             let before = key.as_ref().map(|key| self.names.get(key).copied());
             if place.nanos > reading.known_until {
                 self.on_record(place, record);
@@ -139,10 +149,13 @@ impl Link {
     }
 
     /// The records that would make the names agree with `claims`, which have the last word.
-    fn differences(&self, claims: &[Record], settled: &BTreeSet<Arc<str>>) -> Vec<Record> {
+    fn differences(&self, claims: &[Record], Reading { settled, released, .. }: &Reading) -> Vec<Record> {
         let held: BTreeSet<_> = claims.iter().filter_map(key_of).collect();
         let gone = self.names.iter().filter(|(key, _)| !held.contains(key));
-        let is_new = |claim: &&Record| key_of(claim).and_then(|key| self.names.get(key)).copied() != Claim::of(claim);
+        let is_new = |record: &&Record| {
+            let (Some(key), Some(claim)) = (key_of(record), Claim::of(record)) else { return false };
+            self.names.get(key) != Some(&claim) && !released.contains(&(key.clone(), claim.revision))
+        };
         let all = gone.map(|(key, claim)| self.release_of(key, claim)).chain(claims.iter().filter(is_new).cloned());
         all.filter(|record| key_of(record).is_some_and(|key| !settled.contains(key))).collect()
     }

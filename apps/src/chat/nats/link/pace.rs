@@ -2,8 +2,8 @@
 
 use super::signals::Signal;
 use crate::chat::KIB;
-use crate::chat::records::Readers;
 use crate::chat::records::backlog::Counter;
+use crate::chat::records::{LARGEST_RECORD, Readers};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,6 @@ const BEHIND: usize = 128 * KIB;
 pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// How many records a server may be behind the others. The log must still have them all, whatever their rooms.
 const WINDOW: std::ops::RangeInclusive<u64> = 8..=512;
-const LARGEST_RECORD: u64 = 24 * KIB as u64;
 
 pub struct Pace {
     server: u64,
@@ -33,7 +32,7 @@ impl Pace {
     pub fn new(server: u64, log_size: u64) -> Self {
         Self {
             server,
-            window: (log_size / LARGEST_RECORD / 2).clamp(*WINDOW.start(), *WINDOW.end()),
+            window: (log_size / LARGEST_RECORD as u64 / 2).clamp(*WINDOW.start(), *WINDOW.end()),
             places: BTreeMap::new(),
             own_place: (0, Instant::now()),
             behind: BTreeMap::new(),

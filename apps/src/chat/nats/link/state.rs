@@ -8,7 +8,7 @@ use crate::chat::records::backlog::{Backlog, Counter};
 use crate::chat::records::event::{Event, Expected, News, Order, Outcome};
 use crate::chat::records::{Body, FORMAT, Log, MOST_LINES, NameChange, Readers, Record};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -60,7 +60,10 @@ pub struct Link {
     /// NATS has lost records, and the other servers are yet to be told.
     pub(super) has_found_loss: bool,
     last_gap: Option<Instant>,
-    remembered: HashSet<(u64, u64)>,
+    /// Lines have gone missing too soon after the last notice.
+    has_late_gap: bool,
+    /// With whether each is of a name.
+    remembered: HashMap<(u64, u64), bool>,
     /// The same, the oldest first.
     remembered_order: VecDeque<(u64, u64)>,
     pub(super) names: BTreeMap<Arc<str>, Claim>,
@@ -94,7 +97,8 @@ impl Link {
             has_been_up: false,
             has_found_loss: false,
             last_gap: None,
-            remembered: HashSet::new(),
+            has_late_gap: false,
+            remembered: HashMap::new(),
             remembered_order: VecDeque::new(),
             names: BTreeMap::new(),
             old_private: Vec::new(),
@@ -121,19 +125,37 @@ impl Link {
 
     /// Whether the hub can take more records.
     pub(super) fn has_room(&self) -> bool {
-        self.backlog.bytes() < self.limits.bytes.clamp(*BACKLOG.start(), *BACKLOG.end())
+        self.backlog.bytes() < self.backlog_limit()
+    }
+
+    pub(super) fn backlog_limit(&self) -> usize {
+        self.limits.bytes.clamp(*BACKLOG.start(), *BACKLOG.end())
     }
 
     pub(super) fn holds(&self, expected: &Expected) -> bool {
         self.names.get(&expected.key).map(|claim| claim.revision) == expected.revision
     }
 
-    fn note_gap(&mut self, up_to: u64) {
+    /// False if members have only just had a notice.
+    fn note_gap(&mut self, up_to: u64) -> bool {
         self.tell(News::Trimmed(up_to));
-        if self.has_been_up && self.last_gap.is_none_or(|last| last.elapsed() > GAP_TIME) {
+        let is_due = self.last_gap.is_none_or(|last| last.elapsed() > GAP_TIME);
+        if self.has_been_up && is_due {
             self.last_gap = Some(Instant::now());
             self.tell(News::Gap);
         }
+        is_due
+    }
+
+    pub(super) fn announce_late_gap(&mut self) {
+        if std::mem::take(&mut self.has_late_gap) {
+            self.tell(News::Gap);
+        }
+    }
+
+    /// After a loss, a server may store a claim again that the others have read and then freed.
+    pub(super) fn forget_claims(&mut self) {
+        self.remembered.retain(|_, is_name| !*is_name);
     }
 
     /// The time keeps ids rising when a power cut makes NATS use sequence numbers again.
@@ -149,10 +171,10 @@ impl Link {
         self.last_id = id + IDS - 1;
         // The log's limits have taken those between. In old parts, they were only the oldest of a busy room.
         if place.sequence > before.sequence + 1 && (self.has_been_up || before.sequence == 0) {
-            self.note_gap(id - 1);
+            self.has_late_gap |= !self.note_gap(id - 1);
         }
         let record = record?;
-        if record.identity().is_some_and(|identity| !self.remember(identity)) {
+        if record.identity().is_some_and(|identity| !self.remember(identity, matches!(record.body, Body::Name(_)))) {
             return None;
         }
         match &record.body {
@@ -162,6 +184,7 @@ impl Link {
             &Body::Lost(last_id) => {
                 self.last_id = self.last_id.max(last_id);
                 self.note_gap(self.last_id);
+                self.forget_claims();
             }
             &Body::Trimmed(sequence) => self.tell(News::Trimmed(self.first_id + sequence * IDS + IDS - 1)),
             Body::Lines(lines) => {
@@ -181,8 +204,8 @@ impl Link {
     }
 
     /// False if it is known already.
-    fn remember(&mut self, identity: (u64, u64)) -> bool {
-        if !self.remembered.insert(identity) {
+    fn remember(&mut self, identity: (u64, u64), is_name: bool) -> bool {
+        if self.remembered.insert(identity, is_name).is_some() {
             return false;
         }
         self.remembered_order.push_back(identity);
