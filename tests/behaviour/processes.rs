@@ -41,6 +41,44 @@ fn all_output_arrives_before_the_exit() {
 }
 
 #[test]
+fn answering_a_childs_output_on_its_full_input_is_no_deadlock() {
+    let mut stdin = None;
+    let mut received = 0;
+    let rig = Rig::new(move |cx, event| {
+        match event {
+            Event::Start => {
+                stdin = cx.spawn_process(&mut puppet(&["cat"]))?.stdin;
+                cx.write(stdin.unwrap(), vec![b'.'; 2 * MIB]);
+            }
+            Event::Read(_, data) if received < 2 * MIB => {
+                received += data.len();
+                cx.write(stdin.unwrap(), "!");
+            }
+
+            _ => {}
+        }
+        if received >= 2 * MIB { Ok(cx.close(stdin.unwrap())) } else { Ok(()) }
+    });
+    let (output, status) = until_exit(&rig);
+    assert!(status.success() && output.values().any(|output| output.len() > 2 * MIB && output.ends_with(b"!")));
+}
+
+#[test]
+fn only_a_detached_childs_input_has_a_flush_timeout() {
+    for is_detached in [false, true] {
+        let rig = Rig::new(ignore);
+        let timeout = rig.order(move |cx| {
+            let child = cx.spawn_process_with(&mut puppet(&["cat"]), &ProcessOptions::new().detached(is_detached));
+            let mut seen = None;
+            cx.configure(child.unwrap().stdin.unwrap(), |options| seen.insert(options).clone()).unwrap();
+            seen.unwrap()
+        });
+        let expected = if is_detached { Duration::from_secs(30) } else { Duration::MAX };
+        assert_eq!(timeout, StreamOptions::new().flush_timeout(expected));
+    }
+}
+
+#[test]
 fn the_exit_waits_for_output_that_is_paused() {
     let rig = Rig::new(ignore);
     let child = rig.order(|cx| {

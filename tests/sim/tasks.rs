@@ -429,3 +429,15 @@ fn a_budget_that_grows_tight_does_not_pause_a_stream_for_tasks_that_it_has_alrea
     served.run_for(100 * MS);
     assert_eq!(reads.get(), 11);
 }
+
+#[test]
+fn a_client_is_not_blamed_for_a_reader_that_waits_for_the_pool() {
+    let mut served = Served::new(|cx, stream, _| {
+        cx.write_from(stream, io::Cursor::new(pattern(MIB)));
+        Ok(cx.close(stream))
+    });
+    served.sim.inject(Fault::SlowDisk("server"), 100 * SECOND);
+    let client = served.client("?\n");
+    served.run_for(110 * SECOND);
+    assert!(client.take() == pattern(MIB) && client.has_eof());
+}

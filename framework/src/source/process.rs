@@ -31,7 +31,7 @@ pub struct Process {
     /// The OS process id.
     pub pid: u32,
     /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF. If it
-    /// is still open at `on_exit`, it is closed then.
+    /// is still open at `on_exit`, it is closed then. No flush timeout applies while the process runs, unless it is detached.
     pub stdin: Option<StreamId>,
     /// Present if the command asked for a pipe.
     pub stdout: Option<StreamId>,
@@ -244,6 +244,11 @@ impl Processes {
             running.outputs = outputs.map(|stream| (stream.0, None)).collect();
             running.is_detached = options.is_detached;
             running.stdin = stdin;
+            for input in stdin.iter().chain(&terminal) {
+                let outputs = running.outputs.iter().map(|&(output, _)| output).collect();
+                streams
+                    .with(input.0, |conn| conn.lead_to_child(outputs, Some(*input) == stdin && !options.is_detached));
+            }
         }
         Ok(Process { id: ProcessId(key), pid, stdin, stdout, stderr, terminal })
     }
@@ -304,12 +309,17 @@ impl Processes {
     }
 
     /// Abandons one of the owner's processes. False if it has none.
-    pub fn abandon_one_of(&mut self, owner: Index) -> bool {
+    pub fn abandon_one_of(&mut self, owner: Index, streams: &mut Streams) -> bool {
         if let Some((_, orphans)) = self.orphans.get_mut(&owner).and_then(BTreeMap::pop_first) {
             orphans.abandon();
             return true;
         }
-        self.table.first_of(Some(owner)).map(|key| self.abandon(key)).is_some()
+        let Some(key) = self.table.first_of(Some(owner)) else { return false };
+        if let Some(stdin) = self.table.get(key).and_then(|running| running.stdin) {
+            streams.with(stdin.0, |conn| conn.outlive_child());
+        }
+        self.abandon(key);
+        true
     }
 
     pub fn on_exited(&mut self, key: Key) {
@@ -341,6 +351,7 @@ impl Processes {
         let owner = self.table.owner(key)?;
         let Running { child, stdin, is_detached, .. } = self.table.remove(key)?;
         if let Some(stdin) = stdin {
+            streams.with(stdin.0, |conn| conn.outlive_child());
             streams.command(stdin.0, |conn| conn.close());
         }
         let pid = child.pid;

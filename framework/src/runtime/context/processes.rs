@@ -29,7 +29,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// Each [piped](std::process::Stdio::piped) standard stream becomes a stream owned by this handler.
     /// [`on_exit`](crate::Handler::on_exit) is called when the process exits. Returns an error if the program cannot be
-    /// run.
+    /// run. Each start may add a hook to `command`, so make a new one each time.
     pub fn spawn_process(&mut self, command: &mut Command) -> Result<Process, Error> {
         self.spawn_process_with(command, &ProcessOptions::new())
     }

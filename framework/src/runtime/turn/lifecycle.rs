@@ -120,7 +120,7 @@ impl Turn<'_> {
         let index = handler.index();
         let state = &mut *self.state;
         if state.listeners.close_one_of(index)
-            || state.processes.abandon_one_of(index)
+            || state.processes.abandon_one_of(index, &mut state.streams)
             || state.watches.remove_one_of(index)
             || state.close_one_file_of(index)
         {

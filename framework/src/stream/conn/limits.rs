@@ -290,6 +290,9 @@ impl Conn<'_> {
 
     /// Returns whether the peer is to blame if the stream makes no progress.
     fn depends_on_peer(&mut self) -> bool {
+        if self.stream.waits_for_source() {
+            return false;
+        }
         if !self.shared.turns.is_waiting(self.key) {
             return !self.stream.kind.is_connecting() && (self.stream.is_blocked() || !self.stream.state.is_paused());
         }

@@ -155,6 +155,26 @@ impl Conn<'_> {
         self.schedule(Work::Read);
     }
 
+    /// It is the input of a child process. With `waits`, its close waits for that child however slow it is, since a
+    /// pipe has no reset to show that the input was cut short.
+    pub fn lead_to_child(&mut self, outputs: Vec<Key>, waits: bool) {
+        let settings = Arc::make_mut(&mut self.stream.settings);
+        settings.is_outbound = true;
+        settings.peers_outputs = outputs;
+        if waits {
+            settings.options.flush_timeout = Duration::MAX;
+        }
+    }
+
+    /// What has inherited the child's input may never read it.
+    pub fn outlive_child(&mut self) {
+        if self.stream.options().flush_timeout == Duration::MAX {
+            Arc::make_mut(&mut self.stream.settings).options.flush_timeout = StreamOptions::new().flush_timeout;
+            self.stream.note_progress(&self.shared.clock);
+            self.stream.rare().rearm();
+        }
+    }
+
     pub fn begin_connecting(&mut self, layers: &[LayerFactory]) {
         self.add_layers(layers);
         if self.stream.is_open() {

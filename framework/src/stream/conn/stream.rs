@@ -15,7 +15,7 @@ use crate::stream::limits::{
 };
 use crate::stream::options::{Settings, StreamOptions, Transport};
 use crate::stream::outcome::{CloseCounts, Outcome};
-use crate::stream::output::{Queue, SpareQueues};
+use crate::stream::output::{Queue, Source, SpareQueues};
 use crate::stream::state::{Flags, Phase, State, Work, WorkQueues};
 use crate::stream::transport::Kind;
 use crate::sync::remote::Remote;
@@ -208,6 +208,12 @@ impl Stream {
     /// Writes have to wait for a reader or a file.
     pub(super) fn has_waiting(&self) -> bool {
         self.queue.as_deref().is_some_and(Queue::has_waiting)
+    }
+
+    /// It has sent all that it has, and a job is to get more from a reader or a file.
+    pub(super) fn waits_for_source(&self) -> bool {
+        let queue = self.queue.as_deref().filter(|queue| queue.ready() == 0);
+        matches!(queue.and_then(Queue::source), Some(Source::Busy { .. }))
     }
 
     /// Whether its socket should be read, for whatever purpose.

@@ -187,7 +187,8 @@ fn is_input_waiting_for_loop(conn: &Conn<'_>) -> bool {
 fn check_progress(conn: &mut Conn<'_>, now: Moment) {
     let is_advancing = conn.stream.kind.is_nearer_its_turn();
     let has_output = conn.stream.queued() > 0 || !conn.stream.is_open();
-    if is_input_waiting_for_loop(conn) || is_advancing && has_output {
+    let is_unoffered = conn.stream.waits_for_source() && progress_timeout(conn).1 == ErrorKind::FlushTimeout;
+    if is_input_waiting_for_loop(conn) || is_advancing && has_output || is_unoffered {
         conn.stream.rare().progress.restart(now);
     }
     let (in_transit, true) = sample_progress(conn, now) else { return };

@@ -138,7 +138,13 @@ impl Conn<'_> {
         if stream.queued() <= shared.high_mark(stream.options()) {
             return;
         }
-        let target = Target { key: *key, is_outbound: stream.settings.is_outbound, is_accepted: stream.is_accepted() };
+        let settings = stream.settings.clone();
+        let target = Target {
+            key: *key,
+            peers_outputs: &settings.peers_outputs,
+            is_outbound: settings.is_outbound,
+            is_accepted: stream.is_accepted(),
+        };
         let stall_time = stream.options().stall_time;
         let stalls_at = || shared.clock.now().after(stall_time);
         let rare = stream.rare();

@@ -30,8 +30,9 @@ enum OwnInput {
 }
 
 /// The stream whose queue is full.
-pub(crate) struct Target {
+pub(crate) struct Target<'a> {
     pub key: Key,
+    pub peers_outputs: &'a [Key],
     pub is_outbound: bool,
     pub is_accepted: bool,
 }
@@ -89,7 +90,7 @@ impl Pressure {
     /// A write of `len` bytes has left the queue above its high mark. Returns another stream to hold for it.
     pub fn hold_writer(
         &mut self,
-        target: &Target,
+        target: &Target<'_>,
         len: usize,
         writer: &mut Writer,
         pool: &Pool,
@@ -100,7 +101,8 @@ impl Pressure {
             self.level = Level::High { stalls_at: stalls_at() };
         }
         let cause = writer.cause;
-        let is_own = cause.source() == Some(target.key);
+        let is_own =
+            cause.source().is_some_and(|source| source == target.key || target.peers_outputs.contains(&source));
         // If both ends of a connection stopped reading until the other did, they would deadlock.
         let holds_own = is_own && !target.is_outbound;
         let is_stalled = self.level == Level::Stalled;

@@ -203,7 +203,7 @@ impl StreamOptions {
     }
 
     /// Aborts a closing stream with [`FlushTimeout`](crate::ErrorKind::FlushTimeout) once its peer has taken nothing
-    /// for this long. Default: 30 s.
+    /// for this long. Default: 30 s. Output that is stuck in the OS's buffer can take twice this time to detect.
     ///
     /// A stream that [waits for its tasks](crate::Scope::close_after_tasks) closes with the same error once they have
     /// sent nothing for this long.

@@ -2,6 +2,7 @@
 
 use super::{AddressLimit, ConnectionLimit, StreamOptions};
 use crate::base::endpoint::Endpoint;
+use crate::base::table::Key;
 use crate::driver::SocketOptions;
 use crate::stream::layer::LayerFactory;
 use std::net::SocketAddr;
@@ -48,8 +49,10 @@ pub(crate) struct Settings {
     /// Replaces `address_limit` once a layer has set the peer's address.
     pub proxied_limit: Option<AddressLimit>,
     pub transport: Transport,
-    /// This end made the connection.
+    /// This end made the connection, or started the process.
     pub is_outbound: bool,
+    /// Other streams on which its peer speaks, as a child process does on its outputs.
+    pub peers_outputs: Vec<Key>,
     /// The stream's name, if it carries the program's results, as stdout does. Losing such output makes `run` fail.
     pub results: Option<&'static str>,
     /// For a stream that has just been accepted.
@@ -65,6 +68,7 @@ impl Settings {
             proxied_limit: None,
             transport,
             is_outbound: false,
+            peers_outputs: Vec::new(),
             results: None,
             layers: Vec::new(),
         }
