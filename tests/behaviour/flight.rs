@@ -27,6 +27,8 @@ pub enum Change {
     OtherTag,
     OtherTimer,
     NoPause,
+    OtherFile,
+    OtherOperation,
     Closes,
     Fails,
 }
@@ -56,6 +58,12 @@ impl Handler<u64> for Counter {
                 if !is(Change::NoPause) {
                     cx.pause(stream);
                     cx.resume(stream);
+                }
+                cx.write_file("no/such/folder", if is(Change::OtherFile) { "b" } else { "a" }, |_| 0)?;
+                if is(Change::OtherOperation) {
+                    cx.remove("no/such/folder", |_| 0)?;
+                } else {
+                    cx.sync_folder("no/such/folder", |_| 0)?;
                 }
                 cx.spawn_job(|| 1000, |sum| sum.unwrap_or(0))?;
             }
@@ -159,6 +167,8 @@ fn a_replay_notices_each_difference() {
         (Change::OtherTail, "got one that goes on differently"),
         (Change::OtherTag, "expected the tag"),
         (Change::OtherTimer, "expected `set_timer` with 99000000000, got `set_timer` with 9000000000"),
+        (Change::OtherFile, "expected `write_file`"),
+        (Change::OtherOperation, "expected `operate_on_path`"),
         (Change::NoPause, "expected `pause`"),
         (Change::Closes, "expected nothing, got a close"),
         (Change::Fails, "expected success, got"),
@@ -329,4 +339,47 @@ fn what_a_host_changes_between_pumps_is_saved_again() {
     drop(event_loop);
     let replayed = set_up(builder().replay(folder.path())).0.pump(MS).unwrap_err();
     assert_eq!(replayed.to_string(), failure.to_string());
+}
+
+/// Sends until it is refused, and then calls this.
+struct Flooder(fn());
+
+impl Handler for Flooder {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        let narrow = cx.spawn(Narrow).address();
+        if (0..10).any(|_| narrow.send(()).is_err()) {
+            self.0();
+        }
+        Ok(())
+    }
+
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
+
+    fn restore_checkpoint(&mut self, _: &mut Context, _: &[u8]) -> Result {
+        Ok(())
+    }
+}
+
+#[cfg(unix)] // The test tells an abort by its signal.
+#[test]
+fn a_refused_message_that_leads_to_an_abort_is_refused_in_the_replay() {
+    use std::os::unix::process::ExitStatusExt;
+    const FOLDER: &str = "MAYPOLE_TEST_RECORDING";
+    extern "C" fn cannot_unwind() {
+        panic!("refused");
+    }
+    let flood = |builder: Builder, on_refusal: fn()| {
+        let mut event_loop = builder.build().unwrap();
+        event_loop.spawn(Flooder(on_refusal));
+        event_loop.run()
+    };
+    let folder = TempDir::new().unwrap();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.env(FOLDER, folder.path()).env("RUST_BACKTRACE", "0").current_dir(&folder);
+    let record = || drop(flood(recorder(std::env::var(FOLDER).unwrap().as_ref()), || cannot_unwind()));
+    assert_eq!(in_process_of(command, record).signal(), Some(libc::SIGABRT));
+    let failure = flood(builder().replay(folder.path()), || panic!("refused")).unwrap_err();
+    assert_eq!(failure.kind(), ErrorKind::Panic, "{failure}");
 }

@@ -96,3 +96,31 @@ fn a_recorder_that_has_stopped_says_so_and_goes_on() {
     assert_eq!(seen, ["on_start ", "on_message before", "stopped ", "on_message after"]);
     replay().unwrap();
 }
+
+/// Saves this many bytes, and stops at once.
+struct Brief(usize);
+
+impl Handler for Brief {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        Ok(cx.stop())
+    }
+
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(std::iter::repeat_with(|| fastrand::u8(..)).take(self.0).collect()))
+    }
+}
+
+#[test]
+fn short_lived_handlers_do_not_put_off_checkpoints() {
+    let folder = TempDir::new().unwrap();
+    let mut event_loop = recorder(folder.path()).build().unwrap();
+    event_loop.spawn(Sink);
+    for _ in 0..200 {
+        event_loop.spawn(Brief(KIB));
+        event_loop.pump(MS).unwrap();
+    }
+    drop(event_loop);
+    let mut recording = Recording::open(&folder).unwrap();
+    assert!(recording.by_ref().map(Result::unwrap).all(|event| event.name != "stopped"));
+    assert_eq!(recording.ending(), Ending::Finished);
+}

@@ -98,6 +98,25 @@ fn a_full_disk_harms_no_client_and_is_no_pass() {
 }
 
 #[test]
+fn a_run_that_could_write_nothing_is_not_taken_for_the_run_before() {
+    if is_under_wine() {
+        return;
+    }
+    let (_parent, folder) = new_path("flight");
+    for blocks in ["unlimited", "0"] {
+        let mut limited = Command::new("sh");
+        limited.args(["-c", &format!(r#"ulimit -f {blocks} && exec "$@""#), "sh"]).arg(echo(&[]).get_program());
+        limited.args(["--flight-recorder", &folder]);
+        let (server, address) = Program::serve(limited);
+        assert_echoes(&connect(address));
+        server.stop();
+    }
+    let (_, error) = Program::start(echo(&["--replay", &folder])).finish(1);
+    assert!(error.contains("it could write nothing"), "{error}");
+    Program::start(echo(&["--replay", &folder, "--run", "1"])).finish(0);
+}
+
+#[test]
 fn format_1_is_printed_whole_and_other_files_are_refused() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/chat-format-1.rec");
     let (printed, _) = Program::start(reader(&[path])).finish(0);

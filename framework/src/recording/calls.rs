@@ -31,7 +31,7 @@ methods! {
     bind_udp connect_udp local_addr_for join_multicast leave_multicast
     spawn_process kill_process signal_process watch rewatch unwatch watch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
-    open_file append write_at truncate close_file read_at sync_file
+    open_file append write_at truncate close_file read_at sync_file read_file write_file operate_on_path
 }
 
 impl Method {

@@ -20,7 +20,7 @@ const EARLIER_SHARE: u64 = 3;
 pub(super) struct Segment {
     pub run: u64,
     pub loop_index: usize,
-    /// One is left out where the recording has a gap.
+    /// One is left out where the recording has a gap. The empty file with 0 tells of a loop that could write nothing.
     pub number: u64,
 }
 
@@ -172,21 +172,33 @@ impl LoopFiles {
         let segment = Segment { number: self.segment.number + step, ..self.segment };
         let path = segment.path(&self.folder.path);
         let mut file = (BlockFile::create(&path)?, 0);
-        let appended = append(&self.folder, &mut file, block);
-        let mut space = lock(&self.folder.space);
-        if appended.is_err() {
-            space.open -= file.1;
+        // The former file may have stopped at the limit, and has said so.
+        let size = size_on_disk(file.0.len_with(block));
+        if opening == Opening::CheckpointAfterGap && lock(&self.folder.space).open + size > self.folder.limit {
+            self.close_file();
+        }
+        if let Err(error) = append(&self.folder, &mut file, block) {
+            lock(&self.folder.space).open -= file.1;
             drop(file);
             // An empty or cut file that stays is read as the recording's end.
             let _ = fs::remove_file(path);
-            return appended;
+            if self.file.is_none() {
+                let _ = create_private(&Segment { number: 0, ..segment }.path(&self.folder.path));
+            }
+            return Err(error);
         }
-        if let Some((_, size)) = self.file.replace(file) {
+        self.close_file();
+        self.file = Some(file);
+        self.segment = segment;
+        Ok(())
+    }
+
+    fn close_file(&mut self) {
+        if let Some((_, size)) = self.file.take() {
+            let mut space = lock(&self.folder.space);
             space.open -= size;
             space.this_run.push(self.segment, size);
         }
-        self.segment = segment;
-        Ok(())
     }
 }
 

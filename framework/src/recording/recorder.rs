@@ -2,6 +2,7 @@
 
 use super::calls::{self, Call, Method};
 use super::folder::Folder;
+use super::sends;
 use super::values::{Callback, Checkpoint, Description, Outcome};
 use crate::base::error::Error;
 use crate::base::lock::lock;
@@ -111,6 +112,7 @@ pub(crate) struct Recorder {
     nanos: Cell<u64>,
     /// If the recording has stopped.
     retry_at: Cell<Option<Duration>>,
+    is_in_callback: Cell<bool>,
 }
 
 impl Recorder {
@@ -135,6 +137,7 @@ impl Recorder {
             room: Cell::new(0),
             nanos: Cell::new(0),
             retry_at: Cell::new(None),
+            is_in_callback: Cell::new(false),
         });
         panics::write_on_panic(&(recorder.clone() as _));
         Ok(recorder)
@@ -226,9 +229,10 @@ impl Recorder {
         for_buffer.min(self.run.options.size_limit / SEGMENTS).min(MOST_KEPT as u64)
     }
 
-    pub fn describe(&self, handler: u64, description: &Description, saved: &[u8]) {
+    /// `is_repeat` if it was described before the latest checkpoint too.
+    pub fn describe(&self, handler: u64, description: &Description, saved: &[u8], is_repeat: bool) {
         // A large state would otherwise call for the next checkpoint at once.
-        if !description.was_changed {
+        if is_repeat {
             let room = (saved.len() as u64).saturating_mul(2);
             self.room.update(|left| left.saturating_add(room));
         }
@@ -237,12 +241,14 @@ impl Recorder {
 
     #[inline]
     pub fn begin_callback(&self, handler: u64, time: Duration, callback: &Callback, data: &[u8]) {
+        self.is_in_callback.set(true);
         let nanos = (time.as_nanos() as u64).max(self.nanos.get());
         self.add(Op::Callback, handler, &(nanos - self.nanos.replace(nanos), callback), data);
     }
 
     #[inline]
     pub fn end_callback(&self, outcome: &Outcome) {
+        self.is_in_callback.set(false);
         let duration = (self.elapsed().as_nanos() as u64).saturating_sub(self.nanos.get());
         let mut buffers = self.buffers.borrow_mut();
         self.add(Op::Return, 0, &(duration, outcome), &buffers.calls);
@@ -294,9 +300,13 @@ impl Recorder {
 
 impl Unwritten for Recorder {
     fn write_now(&self) {
-        if let Ok(mut buffers) = self.buffers.try_borrow_mut()
-            && !buffers.calls.is_empty()
-        {
+        let Some(mut buffers) = self.buffers.try_borrow_mut().ok().filter(|_| self.is_in_callback.get()) else {
+            return;
+        };
+        for refusal in sends::take_refusals() {
+            sends::note_of(refusal).push_to(&mut buffers.calls);
+        }
+        if !buffers.calls.is_empty() {
             self.add_bytes(Op::Calls, 0, &[], &std::mem::take(&mut buffers.calls));
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! A replay delivers none of them, since their receivers have recorded them. It only refuses those that were refused.
 
+use super::calls::{Call, Method};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
@@ -41,6 +42,15 @@ pub(crate) fn begin_replay(refusals: Refusals) {
 pub(crate) fn end() -> Option<Refusals> {
     let was_replayed = SENDS.replace(Sends::Unwatched) == Sends::Replayed;
     (COUNT.take() > 0 || was_replayed).then(|| REFUSALS.take())
+}
+
+/// Those of the present callback so far.
+pub(super) fn take_refusals() -> Refusals {
+    REFUSALS.take()
+}
+
+pub(crate) fn note_of((number, was_full): (u64, bool)) -> Call<'static> {
+    Call { method: Method::refused, arguments: [number, was_full.into()], bytes: &[] }
 }
 
 pub(crate) fn record(refusal: Option<bool>) {

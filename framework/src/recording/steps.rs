@@ -94,10 +94,12 @@ fn too_large() -> Error {
 
 impl LoopReader {
     fn new(index: usize, files: VecDeque<Reader>) -> Self {
-        // A loop that made no callback has no file, and lacks nothing.
         let ending = Ending::Finished;
+        let stopped =
+            || Entry { op: Op::Stopped, source: 0, value: Vec::new(), data: b"it could write nothing".into() };
+        let next = files.is_empty().then(stopped);
         let checkpoint = Checkpoint::default();
-        Self { index, files, next: None, checkpoint, nanos: 0, handlers: BTreeMap::new(), name_bytes: 0, ending }
+        Self { index, files, next, checkpoint, nanos: 0, handlers: BTreeMap::new(), name_bytes: 0, ending }
     }
 
     fn damage(&self, problem: &str) -> Error {
@@ -251,6 +253,10 @@ fn open_folder(folder: &Path, age: usize, start: Start) -> Result<Vec<LoopReader
     let mut loops = BTreeMap::<usize, (VecDeque<Reader>, u64)>::new();
     // All are opened now, since a recorder may be removing them.
     for segment @ Segment { loop_index, number, .. } in segments.into_iter().filter(|segment| segment.run == run) {
+        if number == 0 {
+            loops.entry(loop_index).or_default();
+            continue;
+        }
         let path = segment.path(folder);
         let file = match Reader::open(&path) {
             Ok(file) => file,

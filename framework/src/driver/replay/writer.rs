@@ -49,7 +49,7 @@ struct Buffer {
     /// The file's size, without `block`.
     size: u64,
     is_thread_idle: bool,
-    /// A flush has waited in vain, so no later one waits.
+    /// A flush has waited in vain, so none waits until the disk has caught up.
     is_disk_stuck: bool,
     stage: Stage,
     warned: Option<Instant>,
@@ -258,6 +258,7 @@ impl Writer {
             }
             let mut buffer = lock(&self.buffer);
             buffer.queued -= block.len();
+            buffer.is_disk_stuck &= buffer.queued > 0;
             if buffer.spares.len() < 2 && block.capacity() <= 4 * BLOCK {
                 block.clear();
                 buffer.spares.push(block);
@@ -342,13 +343,19 @@ mod tests {
     }
 
     #[test]
-    fn the_end_of_a_recording_gives_up_on_a_disk_that_takes_nothing() {
-        let (_disk, pipe) = io::pipe().unwrap();
+    fn a_flush_gives_up_on_a_disk_that_takes_nothing_until_that_has_caught_up() {
+        let (mut disk, pipe) = io::pipe().unwrap();
         let writer = start(pipe, RecordOptions::new());
         // More than a pipe holds.
         writer.add(Op::Read, 1, &[0], &vec![0; 2 << 20]);
-        writer.finish();
+        writer.flush();
         let buffer = lock(&writer.buffer);
         assert!(buffer.is_disk_stuck && buffer.queued > 0);
+        let reading = thread::spawn(move || io::copy(&mut disk, &mut io::sink()));
+        let buffer = writer.changed.wait_while(buffer, |buffer| buffer.queued > 0).unwrap();
+        assert!(!buffer.is_disk_stuck);
+        drop(buffer);
+        writer.finish();
+        reading.join().unwrap().unwrap();
     }
 }

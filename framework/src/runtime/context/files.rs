@@ -198,11 +198,14 @@ impl<M: 'static> Context<'_, M> {
         paths.sort_by(|one, other| other.cmp(one));
         paths.dedup();
         let shown = shown.to_owned();
-        let explain = move |(verb, error)| Error::io(format_args!("cannot {verb} {shown:?}"), error);
+        let verb = operation.verb();
+        let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
         let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
         let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
         let file = Some(FileUse::Operations { paths, changes });
-        self.start_job(file, work, |_| None, move |findings| done(findings.and_then(first)))
+        taped!(self.operate_on_path(verb.as_bytes()[..]) => {
+            self.start_job(file, work, |_| None, move |findings| done(findings.and_then(first)))
+        })
     }
 
     /// Reads a whole file. One of more than `limit` bytes is an error of kind [`Overflow`](ErrorKind::Overflow).
@@ -223,7 +226,7 @@ impl<M: 'static> Context<'_, M> {
             Ok(_) => Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes"))),
             Err(error) => Err(Error::io(format_args!("cannot read {path:?}"), error)),
         };
-        self.start_job(Some(file), read, |_| None, |result| done(result.flatten()))
+        taped!(self.read_file() => self.start_job(Some(file), read, |_| None, |result| done(result.flatten())))
     }
 
     /// Creates or replaces a file, whole or not at all. The result comes once it is on the disk.
@@ -240,7 +243,15 @@ impl<M: 'static> Context<'_, M> {
         data: impl AsRef<[u8]> + Send + 'static,
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        let path = path.into();
+        taped!(self.write_file(data.as_ref()[..]) => self.replace_file(path.into(), data, done))
+    }
+
+    fn replace_file(
+        &mut self,
+        path: PathBuf,
+        data: impl AsRef<[u8]> + Send + 'static,
+        done: impl FnOnce(Result<(), Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
         let file = match place.parent().filter(|folder| self.state.jobs.is_in_use(folder)) {

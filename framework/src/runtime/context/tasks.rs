@@ -144,7 +144,7 @@ impl<M: 'static> Context<'_, M> {
         job: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(Result<T, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        self.start_job(None, job, |_| None, done)
+        taped!(self.spawn_job() => self.start_job(None, job, |_| None, done))
     }
 
     /// `loss_in` finds the failure that must not go unnoticed, if the handler never gets the result.
@@ -169,9 +169,8 @@ impl<M: 'static> Context<'_, M> {
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
-        taped!(self.spawn_job() => self.state.add_job(self.key(), file, submit).map(|job| {
-            self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..claims })
-        }))
+        let job = self.state.add_job(self.key(), file, submit)?;
+        Ok(self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..claims }))
     }
 
     /// Resolves `"host:port"`, and delivers the addresses to this handler as a message.

@@ -7,7 +7,7 @@ use crate::base::id::StreamId;
 use crate::driver::replay::AnyEncoding;
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
-use crate::recording::calls::{Call as Note, Method};
+
 use crate::recording::recorder::Recorder;
 use crate::recording::sends;
 use crate::recording::values::{Callback, Description, Outcome};
@@ -86,12 +86,12 @@ impl Recorded {
             self.warn(error);
             None
         });
-        self.segment = segment;
+        let is_repeat = (1..segment).contains(&std::mem::replace(&mut self.segment, segment));
         self.has_saved = saved.is_some();
         let was_changed = std::mem::take(&mut self.was_changed);
         let description =
             Description { name: self.name.into(), ordinal: self.ordinal, has_saved: self.has_saved, was_changed };
-        self.recorder.describe(self.serial, &description, &saved.unwrap_or_default());
+        self.recorder.describe(self.serial, &description, &saved.unwrap_or_default(), is_repeat);
     }
 
     fn record_message(
@@ -158,8 +158,8 @@ impl Recorded {
     }
 
     fn end(&self, result: &std::thread::Result<Result>) {
-        for (number, was_full) in sends::end().into_iter().flatten() {
-            self.recorder.add_call(Note { method: Method::refused, arguments: [number, was_full.into()], bytes: &[] });
+        for refusal in sends::end().into_iter().flatten() {
+            self.recorder.add_call(sends::note_of(refusal));
         }
         self.recorder.end_callback(&match result {
             Ok(Ok(())) => Outcome::Succeeded,

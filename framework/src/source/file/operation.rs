@@ -177,17 +177,27 @@ impl PathOperation {
         matches!(self, Self::Rename { .. } | Self::Remove | Self::CreateFolder)
     }
 
-    pub fn run(self, disk: &dyn Disk, path: &Path) -> Result<Found, (&'static str, io::Error)> {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Rename { .. } => "rename",
+            Self::Remove => "remove",
+            Self::CreateFolder => "create the folder",
+            Self::List => "list",
+            Self::Metadata => "look up",
+            Self::SyncFolder => "sync the folder",
+        }
+    }
+
+    pub fn run(self, disk: &dyn Disk, path: &Path) -> io::Result<Found> {
         let nothing = |()| Found::Nothing;
-        let (verb, found) = match self {
-            Self::Rename { to } => ("rename", disk.rename(path, &to).map(nothing)),
-            Self::Remove => ("remove", disk.remove(path).map(nothing)),
-            Self::CreateFolder => ("create the folder", disk.create_folder(path).map(nothing)),
-            Self::List => ("list", list(disk, path)),
-            Self::Metadata => ("look up", disk.metadata(path).map(Found::Metadata)),
-            Self::SyncFolder => ("sync the folder", disk.sync_folder(path).map(nothing)),
-        };
-        found.map_err(|error| (verb, error))
+        match self {
+            Self::Rename { to } => disk.rename(path, &to).map(nothing),
+            Self::Remove => disk.remove(path).map(nothing),
+            Self::CreateFolder => disk.create_folder(path).map(nothing),
+            Self::List => list(disk, path),
+            Self::Metadata => disk.metadata(path).map(Found::Metadata),
+            Self::SyncFolder => disk.sync_folder(path).map(nothing),
+        }
     }
 }
 
