@@ -98,7 +98,8 @@ fn closed_streams_wait_for_their_turn_for_as_long_as_others_get_theirs() {
 
 #[test]
 fn the_limit_holds_for_finished_streams_that_are_paused() {
-    let limited = QuicOptions::new().stream_limit(8);
+    // With its seventh, that is 8.
+    let limited = QuicOptions::new().stream_limit(7);
     let (mut sim, server, client, connection) = connected_with(limited, QuicOptions::new(), MS);
     let mut paused = 0;
     for _ in 0..30 {

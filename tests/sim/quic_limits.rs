@@ -159,3 +159,38 @@ fn unread_input_counts_in_the_budget_and_its_connection_is_closed_for_it() {
     assert!(evicted.count() >= 4);
     assert!(!client.has_closed(polite) && budget.used() < 2 * MIB);
 }
+
+#[test]
+fn streams_beyond_the_limit_do_not_use_up_the_window() {
+    let mut sim = Sim::new(1);
+    let server = Host::server(&mut sim, QuicOptions::new().window(64 * KIB));
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    let lasting: Vec<_> = (0..100).map(|_| client.send(&mut sim, connection, "a")).collect();
+    for _ in 0..5 {
+        client.send(&mut sim, connection, pattern(32 * KIB));
+    }
+    sim.run_for(SECOND).unwrap();
+    client.run(&mut sim, |cx| cx.write(lasting[0], "b"));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(server.input(server.all("accept")[0]), b"ab");
+}
+
+#[test]
+fn a_connection_whose_input_is_all_read_holds_none() {
+    let mut sim = Sim::new(1);
+    let budget = MemoryBudget::new(100 * MIB);
+    let server = Host::new(&mut sim, "server", EventLoop::builder().memory_budget(budget.clone()));
+    server.listen(&mut sim, QuicOptions::new());
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    client.send(&mut sim, connection, "it stays open");
+    sim.run_for(SECOND).unwrap();
+    let before = budget.used();
+    for _ in 0..100 {
+        client.run(&mut sim, |cx| (0..50).for_each(|_| cx.write(connection, [0; 20])));
+        sim.run_for(16 * MS).unwrap();
+    }
+    assert!(server.seen.borrow().datagrams.len() > 4000);
+    assert_eq!(budget.used(), before);
+}

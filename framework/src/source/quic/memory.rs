@@ -20,8 +20,6 @@ pub(super) struct Memory {
     /// The most that it has held since `take_change`.
     peak: Cell<usize>,
     reported: Cell<usize>,
-    /// Input has gone unread, which the estimate cannot take off.
-    has_dropped_input: Cell<bool>,
 }
 
 /// Output that counts until quinn drops it, which is when the peer has acknowledged all of it.
@@ -57,12 +55,8 @@ impl Memory {
         self.total_output.get() - self.output() as u64
     }
 
-    pub fn note_dropped_input(&self) {
-        self.has_dropped_input.set(true);
-    }
-
-    pub fn may_be_too_high(&self) -> bool {
-        self.has_dropped_input.get() && self.input.get() > 0
+    pub fn has_input(&self) -> bool {
+        self.input.get() > 0
     }
 
     pub fn note_packet(&self, len: usize, window: usize) {

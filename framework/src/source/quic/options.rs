@@ -79,8 +79,8 @@ impl QuicOptions {
         self
     }
 
-    /// How many two-way streams the peer may have open at once on a connection, and how many one-way streams. Further ones
-    /// wait. Each costs a few dozen bytes even while it is not in use. Default: 100. At most 65,536.
+    /// How many two-way streams the peer may have open at once on a connection, and how many one-way streams. Up to a seventh
+    /// more are let in, and further ones wait. Each costs a few dozen bytes even while it is not in use. Default: 100. At most 65,536.
     pub fn stream_limit(mut self, streams: u32) -> Self {
         self.streams = streams.min(1 << 16);
         self
@@ -146,9 +146,14 @@ impl QuicOptions {
         self
     }
 
+    /// quinn tells the peer of free places only once they are over an eighth of its limit. The loop has the same limit,
+    /// since streams that nobody reads would use up the connection's window.
+    fn most_streams(&self) -> u32 {
+        self.streams + self.streams / 7
+    }
+
     pub(super) fn transport(&self) -> Arc<TransportConfig> {
-        // quinn tells the peer of free places only once they are over an eighth of its limit. The loop keeps the exact one.
-        let streams = VarInt::from_u32(self.streams + self.streams / 7);
+        let streams = VarInt::from_u32(self.most_streams());
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(finite(self.idle_timeout).and_then(|time| IdleTimeout::try_from(time).ok()))
@@ -168,7 +173,7 @@ impl QuicOptions {
             accepted: ChannelSettings::new(self.stream.clone(), false),
             opened: ChannelSettings::new(self.stream.clone(), true),
             window: self.window as usize,
-            stream_limit: self.streams,
+            stream_limit: self.most_streams(),
             handshake_timeout: self.handshake_timeout,
             keepalive: finite(self.keepalive).and_then(|time| finite(time.min(self.idle_timeout / PINGS_PER_TIMEOUT))),
         }

@@ -233,9 +233,6 @@ impl Channel for Stream {
                 let _ = protocol.send_stream(id).reset(self.abort_code.get());
             }
             if is_two_way || !is_ours {
-                if self.input.get() != Input::Finished {
-                    self.connection.memory.note_dropped_input();
-                }
                 let _ = protocol.recv_stream(id).stop(if is_clean { SUCCESS } else { self.abort_code.get() });
             }
         });
