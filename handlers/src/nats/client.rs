@@ -227,6 +227,10 @@ impl Transport for Client {
         self.link.outbox.publish(message)
     }
 
+    fn poll_room(&self, cx: &mut std::task::Context<'_>) -> std::task::Poll<()> {
+        self.link.outbox.poll_room(cx)
+    }
+
     fn subscribe(&self, id: u64, subject: &str, is_shared: bool) {
         self.link.outbox.change(id, Change::Subscribe { subject: subject.into(), is_shared });
     }

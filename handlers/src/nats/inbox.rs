@@ -99,11 +99,14 @@ impl Inbox {
         self.change(|state| if state.is_closed { log::warn!("NATS: {error}") } else { state.add_error(Some(error)) });
     }
 
-    pub fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Item> {
+    /// With `must_wait` it gives only errors.
+    pub fn poll_next(&self, cx: &mut Context<'_>, must_wait: bool) -> Poll<Item> {
         let mut state = lock(&self.state);
-        match state.entries.pop_front() {
+        match state.entries.pop_front_if(|entry| !must_wait || matches!(entry, Entry::Errors { .. })) {
             None => {
-                state.entries.shrink_to(IDLE_CAPACITY);
+                if state.entries.is_empty() {
+                    state.entries.shrink_to(IDLE_CAPACITY);
+                }
                 state.waker = Some(cx.waker().clone());
                 Poll::Pending
             }

@@ -63,7 +63,7 @@ use maypole::{Context, Error, TaskId};
 use router::{Outgoing, Purpose, Router};
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{self, Poll, ready};
 
 const NOT_RECORDED: &str = "a handler uses NATS";
 
@@ -72,6 +72,10 @@ trait Transport: Send + Sync {
     /// The most bytes in a payload.
     fn message_limit(&self) -> usize;
     fn publish(&self, message: Outgoing) -> Result<(), Error>;
+    /// Ready unless much waits to be published.
+    fn poll_room(&self, _: &mut task::Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
     /// Those that are `is_shared` take turns.
     fn subscribe(&self, id: u64, subject: &str, is_shared: bool);
     fn unsubscribe(&self, id: u64);
@@ -149,7 +153,11 @@ impl Nats {
         }
         let subscription = Subscription { nats: self.clone(), id, inbox };
         cx.spawn_producer(move |cx| {
-            let item = ready!(subscription.inbox.poll_next(cx));
+            // Otherwise the answers would be refused once the work is done. An outage must be told of all the same.
+            let Self { transport, router } = &subscription.nats;
+            let must_wait =
+                purpose == Purpose::Serve && transport.poll_room(cx).is_pending() && router.check_connected().is_ok();
+            let item = ready!(subscription.inbox.poll_next(cx, must_wait));
             Poll::Ready(Some(to_message(&subscription, item)))
         })
     }

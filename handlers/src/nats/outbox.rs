@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 pub(super) enum Command {
@@ -26,6 +27,8 @@ pub(super) struct Outbox {
     commands: UnboundedSender<Command>,
     bytes: AtomicUsize,
     limit: usize,
+    /// They are woken once half of the limit is free.
+    waiting: Mutex<Vec<Waker>>,
     /// By the ids of subscriptions, so that those that come and go in an outage leave nothing. `None` unless a
     /// `Changes` is in the queue.
     changes: Mutex<Option<BTreeMap<u64, Change>>>,
@@ -38,7 +41,11 @@ pub(super) fn size_of(message: &Outgoing) -> usize {
 impl Outbox {
     pub fn new(router: Arc<Router>, limit: usize) -> (Arc<Self>, UnboundedReceiver<Command>) {
         let (commands, receiver) = mpsc::unbounded_channel();
-        (Arc::new(Self { router, commands, bytes: AtomicUsize::new(0), limit, changes: Mutex::new(None) }), receiver)
+        let bytes = AtomicUsize::new(0);
+        (
+            Arc::new(Self { router, commands, bytes, limit, waiting: Mutex::default(), changes: Mutex::new(None) }),
+            receiver,
+        )
     }
 
     pub fn publish(&self, message: Outgoing) -> Result<(), Error> {
@@ -52,7 +59,22 @@ impl Outbox {
     }
 
     pub fn release(&self, size: usize) {
-        self.bytes.fetch_sub(size, SeqCst);
+        let before = self.bytes.fetch_sub(size, SeqCst);
+        if (before - size..before).contains(&(self.limit / 2)) {
+            let waiting = std::mem::take(&mut *lock(&self.waiting));
+            waiting.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut waiting = lock(&self.waiting);
+        if self.bytes.load(SeqCst) <= self.limit / 2 {
+            return Poll::Ready(());
+        }
+        if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+            waiting.push(cx.waker().clone());
+        }
+        Poll::Pending
     }
 
     pub fn change(&self, id: u64, change: Change) {

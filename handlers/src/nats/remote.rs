@@ -163,7 +163,7 @@ impl Sender {
         let payload = wire::encode(Outcome::Answered as u8, answer).map_err(|error| self.report(&error));
         match payload.and_then(|payload| self.tell(|subject| Outgoing { subject, reply_to: None, payload })) {
             Err(ErrorKind::FrameTooLong) => self.refuse(Outcome::TooLarge),
-            Err(ErrorKind::Custom) => self.refuse(Outcome::Dropped),
+            Err(ErrorKind::Custom | ErrorKind::Overflow) => self.refuse(Outcome::Dropped),
             Ok(()) | Err(_) => {}
         }
     }

@@ -105,6 +105,19 @@ fn a_server_that_stands_still_fills_the_buffer_and_is_given_up_with_what_waited(
     assert_eq!(world.next(&worker), Ok("new".into()));
 }
 
+#[test]
+#[ignore = "needs nats-server"]
+fn requests_wait_while_their_answers_would_not_fit_the_buffer() {
+    let mut world = World::real(EventLoop::builder());
+    let worker = world.node_with(&Options::new().buffer_limit(256 * KIB));
+    let asker = world.node();
+    world.serve(&worker, "work");
+    let remote = asker.remote("work");
+    world.run(&asker, |cx| (0..200).for_each(|_| _ = remote.ask(cx, &"long".into(), PATIENCE, Message::Text)));
+    assert!(world.take(&worker, 200).iter().all(Result::is_ok));
+    assert!(world.take(&asker, 200).iter().all(|answer| answer.as_ref().is_ok_and(|text| text.len() == 100 * KIB)));
+}
+
 fn jwt(kind: &str, subject: &KeyPair, issuer: &KeyPair) -> String {
     let encode = |bytes: &[u8]| data_encoding::BASE64URL_NOPAD.encode(bytes);
     let limits = json!({ "conn": -1, "subs": -1, "data": -1, "payload": -1 });

@@ -49,6 +49,7 @@ impl Handler<Message> for Recorder {
                     "drop" => {}
                     "keep" => self.kept.push(reply),
                     "large" => reply.send("x".repeat(2 * MIB)),
+                    "long" => reply.send("x".repeat(100 * KIB)),
                     _ => reply.send(question.to_uppercase()),
                 }
                 Ok(question)
