@@ -30,7 +30,12 @@ struct TimeIsUp(StreamId);
 type Context<'a> = maypole::Context<'a, TimeIsUp>;
 
 fn is_name(text: &str) -> bool {
-    (1..=LONGEST_NAME).contains(&text.chars().count()) && text.chars().all(char::is_alphanumeric)
+    (1..=LONGEST_NAME).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric())
+}
+
+/// It could command the others' terminals, or reorder what they show. `nc` also sends these for the arrow keys.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn first_word(text: &str) -> (&str, &str) {
@@ -41,7 +46,7 @@ fn first_word(text: &str) -> (&str, &str) {
 impl Chat {
     fn take_name(&mut self, cx: &mut Context, stream: StreamId, name: &str) {
         if !is_name(name) {
-            cx.write(stream, format!("* a name has 1 to {LONGEST_NAME} letters or digits\n"));
+            cx.write(stream, format!("* a name has 1 to {LONGEST_NAME} ASCII letters or digits\n"));
         } else if self.names.contains_key(name) {
             cx.write(stream, format!("* {name} is taken\n"));
         } else {
@@ -106,11 +111,13 @@ impl Handler<TimeIsUp> for Chat {
     }
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, line: &[u8]) -> Result {
-        // Control characters could command the others' terminals.
-        let text = String::from_utf8_lossy(line).replace(char::is_control, " ");
+        let text = String::from_utf8_lossy(line).replace('\t', " ");
         let text = text.trim_start_matches('\u{feff}').trim();
         match cx.state::<Member>(stream).cloned() {
             _ if text.is_empty() => {}
+            _ if text.contains(is_unsafe) => cx.write(stream, "* not sent: it has control characters\n"),
+            // Otherwise any web page could speak here, through the body of a request.
+            None if text.ends_with(" HTTP/1.1") => cx.close(stream),
             Some(member) => self.obey(cx, stream, member, text),
             None => self.take_name(cx, stream, text),
         }

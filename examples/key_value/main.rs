@@ -7,6 +7,7 @@ mod resp;
 use maypole::{Error, EventLoop, Handler, ListenerId, Result, StreamId, TimerId};
 use maypole_handlers::ShutdownOnCtrlC;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const MEMORY_LIMIT: usize = 1024 * 1024 * 1024;
@@ -16,7 +17,7 @@ const ENTRY_COST: usize = 128;
 type Context<'a> = maypole::Context<'a, Expired>;
 
 /// A key's time is up.
-struct Expired(Vec<u8>);
+struct Expired(Arc<[u8]>);
 
 struct Entry {
     value: Vec<u8>,
@@ -26,7 +27,7 @@ struct Entry {
 #[derive(Default)]
 struct Store {
     address: String,
-    entries: HashMap<Vec<u8>, Entry>,
+    entries: HashMap<Arc<[u8]>, Entry>,
     memory: usize,
 }
 
@@ -42,22 +43,24 @@ impl Store {
 
     fn set(&mut self, cx: &mut Context, key: &[u8], value: &[u8]) -> &'static str {
         let cost = key.len() + value.len() + ENTRY_COST;
-        if self.memory + cost > MEMORY_LIMIT {
+        let replaced = || self.entries.get(key).map_or(0, |old| key.len() + old.value.len() + ENTRY_COST);
+        if self.memory + cost > MEMORY_LIMIT && self.memory + cost - replaced() > MEMORY_LIMIT {
             return "-OOM the store holds at most 1 GiB\r\n";
         }
         self.remove(cx, key);
-        self.entries.insert(key.to_vec(), Entry { value: value.to_vec(), expiry: None });
+        self.entries.insert(key.into(), Entry { value: value.to_vec(), expiry: None });
         self.memory += cost;
         "+OK\r\n"
     }
 
     fn expire(&mut self, cx: &mut Context, key: &[u8], seconds: &[u8]) -> &'static str {
-        match (String::from_utf8_lossy(seconds).parse::<i64>(), self.entries.get_mut(key)) {
+        let shared_key = self.entries.get_key_value(key).map(|(key, _)| key.clone());
+        match (String::from_utf8_lossy(seconds).parse::<i64>(), shared_key.zip(self.entries.get_mut(key))) {
             (Err(_), _) => return "-ERR value is not an integer or out of range\r\n",
             (_, None) => return ":0\r\n",
             (Ok(..=0), _) => _ = self.remove(cx, key),
-            (Ok(seconds), Some(entry)) => {
-                let timer = cx.send_after(Duration::from_secs(seconds.unsigned_abs()), Expired(key.to_vec()));
+            (Ok(seconds), Some((key, entry))) => {
+                let timer = cx.send_after(Duration::from_secs(seconds.unsigned_abs()), Expired(key));
                 if let Some(earlier) = entry.expiry.replace(timer) {
                     cx.cancel_timer(earlier);
                 }
@@ -117,6 +120,8 @@ impl Handler<Expired> for Store {
                 let count = keys.iter().filter(|key| self.remove(cx, key)).count();
                 cx.write(stream, format!(":{count}\r\n"));
             }
+            // Otherwise any web page could give commands, in the body of a request.
+            _ if is("post") || is("host:") => cx.close(stream),
             _ => cx.write(stream, refusal(command)),
         }
         Ok(())

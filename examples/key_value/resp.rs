@@ -99,7 +99,7 @@ impl Framing for Commands {
 /// The words of a frame that `Commands` found. Most commands have so few that they need no allocation.
 pub fn words(frame: &[u8]) -> Result<SmallVec<[&[u8]; 4]>, Error> {
     if !frame.starts_with(b"*") {
-        return Ok(frame.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect());
+        return typed_words(frame);
     }
     let (_, mut rest) = number(frame, b'*')?.unwrap_or_default();
     let mut words = SmallVec::new();
@@ -110,4 +110,22 @@ pub fn words(frame: &[u8]) -> Result<SmallVec<[&[u8]; 4]>, Error> {
         rest = after;
     }
     Ok(words)
+}
+
+/// A word may be in quotes. Escapes are for `redis-cli` to read.
+#[cold]
+fn typed_words(mut line: &[u8]) -> Result<SmallVec<[&[u8]; 4]>, Error> {
+    let mut words = SmallVec::new();
+    loop {
+        let (word, rest) = match line.trim_ascii_start() {
+            [] => return Ok(words),
+            [quote @ (b'"' | b'\''), rest @ ..] => match rest.iter().position(|byte| [*quote, b'\\'].contains(byte)) {
+                Some(end) if rest[end] == *quote => (&rest[..end], &rest[end + 1..]),
+                _ => return Err(Error::new(ErrorKind::BadMessage, "a quote is open, or has a backslash")),
+            },
+            rest => rest.split_at(rest.iter().position(u8::is_ascii_whitespace).unwrap_or(rest.len())),
+        };
+        words.push(word);
+        line = rest;
+    }
 }

@@ -24,11 +24,12 @@ fn chat_has_names_rooms_and_private_messages() {
     let mut server = Program::start(command);
     let address = server.listening_on();
     let mut clients = [(); 2].map(|()| BufReader::new(maypole_tests::connect(address)));
-    let steps: [(usize, &[u8], &str); 10] = [
+    let steps: [(usize, &[u8], &str); 11] = [
         (0, b"\xef\xbb\xbf ann \r\n", "* your name?\n* ann joined lobby\n"),
-        (1, b"ann\n\na b\n", "* your name?\n* ann is taken\n* a name has 1 to 20 letters or digits\n"),
-        (1, b"bob\nhi \x1b[2J\xff\n", "* bob joined lobby\n"),
-        (0, b"", "* bob joined lobby\n<bob> hi  [2J\u{fffd}\n"),
+        (1, b"ann\n\na b\n", "* your name?\n* ann is taken\n* a name has 1 to 20 ASCII letters or digits\n"),
+        (1, b"bob\nhi\t\xff\n", "* bob joined lobby\n"),
+        (1, b"\x1b[A/msg ann secret\nx\xe2\x80\xaeabc\n", &"* not sent: it has control characters\n".repeat(2)),
+        (0, b"", "* bob joined lobby\n<bob> hi \u{fffd}\n"),
         (1, b"/join  den\nunheard\n/msg ann psst\n", "* bob joined den\n"),
         (0, b"", "* bob left\n[bob] psst\n"),
         (0, b"/mgs bob secret\n", "* commands: /join ROOM, /msg NAME TEXT, /quit\n"),

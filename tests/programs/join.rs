@@ -118,6 +118,32 @@ fn input_ends_at_a_join_that_is_refused() {
 }
 
 #[test]
+fn input_ends_at_a_join_that_is_mistyped_or_disguised() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    for slip in ["/jion ops", "\u{200b}/join ops", "\\join ops", "／JOIN ops"] {
+        let (_, stderr) = run(1, join(address, "ann"), file_with(format!("{slip}\nsecret\n")));
+        assert!(stderr.starts_with("error: stopped at a /join that was refused"), "{stderr}");
+        bob.hears("* ann joined\n* ann left");
+    }
+}
+
+#[test]
+fn a_line_that_is_refused_fails_the_run_and_the_others_are_sent() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    for flags in [&[][..], &["--reconnect"]] {
+        for line in ["/msg carol the disk is full", "/var/log is full"] {
+            let mut command = join(address, "ann");
+            command.args(flags);
+            let (_, stderr) = run(1, command, file_with(format!("{line}\nlater\n")));
+            assert!(stderr.starts_with("error: a line was refused: "), "{stderr}");
+            bob.hears("* ann joined\n<ann> later\n* ann left");
+        }
+    }
+}
+
+#[test]
 fn a_server_that_goes_away_is_one_message_and_its_words_stay_text() {
     let ((server, address), (stdin, _still_open)) = (listener(), std::io::pipe().unwrap());
     let serve = std::thread::spawn(move || {

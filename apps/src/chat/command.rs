@@ -58,6 +58,9 @@ impl Command {
             if looks_private(line) {
                 return Err("not sent: for one member, type /msg NAME TEXT; for the room, put /say before it".into());
             }
+            if is_join(line) {
+                return Err("not sent: to move, type /join ROOM; for the room, put /say before it".into());
+            }
             return Ok(Self::Say(printable(line)));
         };
         let (word, rest) = first_word(command);
@@ -116,9 +119,13 @@ impl Command {
 
 /// Whether `line` is a `/msg`, or was meant as one.
 pub fn looks_private(line: &str) -> bool {
+    looks_like(line, "msg")
+}
+
+fn looks_like(line: &str, command: &str) -> bool {
     let Some((before, after)) = line.split_once(SLASHES) else { return false };
     let mut words = after.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    if !words.next().is_some_and(|word| word.eq_ignore_ascii_case("msg")) {
+    if !words.next().is_some_and(|word| word.eq_ignore_ascii_case(command)) {
         return false;
     }
     // `nc` and `telnet` pass on Backspace and the arrow keys, so the member may think that the start is gone.
@@ -126,9 +133,11 @@ pub fn looks_private(line: &str) -> bool {
     was_edited || before.chars().all(is_unseen)
 }
 
-/// Whether `line` is a `/join`, even one that will be refused.
+/// Whether `line` is a `/join`, or was meant as one: even one that is disguised, or has its letters in the wrong order.
 pub fn is_join(line: &str) -> bool {
-    first_word(line.trim()).0.eq_ignore_ascii_case("/join")
+    let mut letters = first_word(line.trim()).0.to_ascii_lowercase().into_bytes();
+    letters.sort_unstable();
+    looks_like(line, "join") || line.trim().starts_with('/') && letters == b"/ijno"
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {

@@ -97,6 +97,7 @@ pub fn run(flags: Flags) -> ExitCode {
             server: Server::new(flags.address, options, session),
             name,
             is_interactive,
+            is_scripted: !io::stdin().is_terminal(),
             waits_for_server: flags.reconnect,
             outage: None,
             stage: Stage::Joining,
@@ -151,6 +152,8 @@ struct Client {
     server: Server,
     name: Name,
     is_interactive: bool,
+    /// Its input is no terminal, so nobody sees a refusal in time.
+    is_scripted: bool,
     waits_for_server: bool,
     outage: Option<Outage>,
     stage: Stage,
@@ -226,7 +229,7 @@ impl Client {
     }
 
     fn show_from_server(&mut self, cx: &mut Context, line: &str) {
-        let Some(session) = &mut self.server.session else { return self.show(cx, line) };
+        let Some(session) = &mut self.server.session else { return self.show_answer(cx, line) };
         let lines = session.receive(line);
         let refused_join = session.refused_join.take();
         if session.doubtful > 0 && !self.is_interactive {
@@ -239,13 +242,20 @@ impl Client {
         {
             cx.resume(stdin);
         }
-        for line in lines {
-            self.show(cx, &line);
-        }
         if let Some(reason) = refused_join {
             self.stop_at_join(cx, &reason);
         }
+        for line in lines {
+            self.show_answer(cx, &line);
+        }
         self.server.send_waiting(cx);
+    }
+
+    fn show_answer(&mut self, cx: &mut Context, line: &str) {
+        if let Some(reason) = line.strip_prefix("! ").filter(|_| self.is_scripted) {
+            self.note_failure(format!("a line was refused: {reason}"));
+        }
+        self.show(cx, line);
     }
 
     /// The connection has ended after a welcome.
@@ -300,7 +310,8 @@ impl Client {
     fn say_piped(&mut self, cx: &mut Context, stdin: StreamId, line: &str) {
         // Each of several files that were joined may have a byte order mark.
         let line = line.trim_start_matches('\u{feff}');
-        if is_join(line)
+        if self.is_scripted
+            && is_join(line)
             && let Err(reason) = Command::parse(line)
         {
             return self.stop_at_join(cx, &reason);
@@ -313,7 +324,9 @@ impl Client {
 
     /// The rest of piped input is for a room that the client has not reached.
     fn stop_at_join(&mut self, cx: &mut Context, reason: &str) {
-        if let Some(User::Piped { stdin, .. }) = self.user {
+        if let Some(User::Piped { stdin, .. }) = self.user
+            && self.is_scripted
+        {
             self.note_failure(format!("stopped at a /join that was refused: {reason}"));
             cx.close(stdin);
         }
