@@ -130,7 +130,7 @@ impl SharedDriver {
         }
     }
 
-    /// True in the replay of a loop that read more in a turn, and flushed only after all of its reads.
+    /// True in the replay of a loop that read more in a turn, flushed only after all reads, and started every job at once.
     pub fn has_old_turns(&self) -> bool {
         #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {

@@ -177,7 +177,8 @@ impl Jobs {
         let is_read = matches!(file, Some(FileUse::Read(_)));
         // Reads of a whole file need not wait for each other.
         let must_wait_for = |lane: &Lane| !is_read || !lane.jobs.back().is_some_and(|&last| self.is_reading(last));
-        let is_behind = is_deferred || paths.iter().filter_map(|path| self.files.get(path)).any(must_wait_for);
+        let must_wait = paths.iter().filter_map(|path| self.files.get(path)).any(must_wait_for);
+        let is_behind = is_deferred || must_wait && !self.driver.has_old_turns();
         let stage = if is_behind {
             Stage::Behind(submit)
         } else {
