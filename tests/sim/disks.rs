@@ -301,3 +301,16 @@ fn a_read_that_has_failed_hides_no_lost_write() {
     let error = sim.run_for(SECOND).unwrap_err().to_string();
     assert!(error.contains("cannot write"), "{error}");
 }
+
+#[test]
+fn reads_of_one_file_run_together_after_a_write_too() {
+    let mut sim = with_server(1);
+    sim.set_faults(Faults::none().job_time(SECOND..=SECOND));
+    let results = Results::default();
+    on_server(&mut sim, |cx| {
+        cx.write_file("old", [7], keep(&Results::default()))?;
+        (0..8).try_for_each(|_| Ok(cx.read_file("old", 100, keep(&results)).map(drop)?))
+    });
+    sim.run_for(2 * SECOND + 100 * MS).unwrap();
+    assert_eq!(*results.lock().unwrap(), ["Ok([7])"; 8]);
+}

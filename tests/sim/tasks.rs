@@ -431,13 +431,16 @@ fn a_budget_that_grows_tight_does_not_pause_a_stream_for_tasks_that_it_has_alrea
 }
 
 #[test]
-fn a_client_is_not_blamed_for_a_reader_that_waits_for_the_pool() {
-    let mut served = Served::new(|cx, stream, _| {
-        cx.write_from(stream, io::Cursor::new(pattern(MIB)));
-        Ok(cx.close(stream))
-    });
-    served.sim.inject(Fault::SlowDisk("server"), 100 * SECOND);
-    let client = served.client("?\n");
-    served.run_for(110 * SECOND);
-    assert!(client.take() == pattern(MIB) && client.has_eof());
+fn only_the_idle_timeout_ends_a_client_whose_reader_waits_for_the_pool() {
+    for idle_timeout in [Duration::MAX, 60 * SECOND] {
+        let options = StreamOptions::new().idle_timeout(idle_timeout);
+        let mut served = Served::with(EventLoop::builder(), options, |cx, stream, _| {
+            cx.write_from(stream, io::Cursor::new(pattern(MIB)));
+            Ok(cx.close(stream))
+        });
+        served.sim.inject(Fault::SlowDisk("server"), 100 * SECOND);
+        let client = served.client("?\n");
+        served.run_for(110 * SECOND);
+        assert_eq!(client.take() == pattern(MIB) && client.has_eof(), idle_timeout == Duration::MAX);
+    }
 }

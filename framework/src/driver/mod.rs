@@ -130,7 +130,8 @@ impl SharedDriver {
         }
     }
 
-    /// True in the replay of a loop that read more in a turn, flushed only after all reads, and started every job at once.
+    /// True in the replay of an older loop. That read more in a turn, flushed only after all reads, started every job at
+    /// once, and took a child's input for any pipe.
     pub fn has_old_turns(&self) -> bool {
         #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {

@@ -176,7 +176,8 @@ impl Jobs {
         let is_deferred = matches!(file, Some(FileUse::Operations { .. }));
         let is_read = matches!(file, Some(FileUse::Read(_)));
         // Reads of a whole file need not wait for each other.
-        let must_wait_for = |lane: &Lane| !is_read || !lane.jobs.back().is_some_and(|&last| self.is_reading(last));
+        let last_of = |lane: &Lane| lane.jobs.iter().rev().copied().find(|&key| !self.has_ended(key));
+        let must_wait_for = |lane: &Lane| !is_read || last_of(lane).is_some_and(|last| !self.is_reading(last));
         let must_wait = paths.iter().filter_map(|path| self.files.get(path)).any(must_wait_for);
         let is_behind = is_deferred || must_wait && !self.driver.has_old_turns();
         let stage = if is_behind {
@@ -194,6 +195,14 @@ impl Jobs {
         let job =
             Job { wanted, stage, file, load: Load::default(), is_for_stream, is_detached: false, is_excused: false };
         Ok(self.table.insert(None, job))
+    }
+
+    fn has_ended(&self, key: Key) -> bool {
+        self.table.get(key).is_none_or(|job| matches!(job.stage, Stage::Ended(_)))
+    }
+
+    fn is_read(&self, key: Key) -> bool {
+        matches!(self.table.get(key), Some(Job { file: Some(FileUse::Read(_)), .. }))
     }
 
     fn is_reading(&self, key: Key) -> bool {
@@ -351,9 +360,21 @@ impl Jobs {
         };
         in_order.push_front(key);
         let is_first = |path: &PathBuf| self.files.get(path).is_some_and(|lane| lane.jobs.front() == Some(&key));
-        if let Some(job) = self.table.get_mut(key)
-            && matches!(job.stage, Stage::Behind(_))
-            && job.file.iter().flat_map(FileUse::paths).all(is_first)
+        let may_start =
+            |job: &Job| matches!(job.stage, Stage::Behind(_)) && job.file.iter().flat_map(FileUse::paths).all(is_first);
+        if !self.table.get(key).is_some_and(may_start) {
+            return;
+        }
+        let reads =
+            self.files[path].jobs.iter().copied().take_while(|&next| self.is_read(next) || self.has_ended(next));
+        let together: Vec<_> = reads.skip(1).collect();
+        for key in [key].into_iter().chain(together) {
+            self.submit(key);
+        }
+    }
+
+    fn submit(&mut self, key: Key) {
+        if let Some(job) = self.table.get_mut(key).filter(|job| matches!(job.stage, Stage::Behind(_)))
             && let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
             && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
         {

@@ -244,7 +244,7 @@ impl Processes {
             running.outputs = outputs.map(|stream| (stream.0, None)).collect();
             running.is_detached = options.is_detached;
             running.stdin = stdin;
-            for input in stdin.iter().chain(&terminal) {
+            for input in stdin.iter().chain(&terminal).filter(|_| !self.driver.has_old_turns()) {
                 let outputs = running.outputs.iter().map(|&(output, _)| output).collect();
                 streams
                     .with(input.0, |conn| conn.lead_to_child(outputs, Some(*input) == stdin && !options.is_detached));
@@ -315,7 +315,7 @@ impl Processes {
             return true;
         }
         let Some(key) = self.table.first_of(Some(owner)) else { return false };
-        if let Some(stdin) = self.table.get(key).and_then(|running| running.stdin) {
+        if let Some(stdin) = self.table.get(key).and_then(|running| running.stdin.filter(|_| !running.is_detached)) {
             streams.with(stdin.0, |conn| conn.outlive_child());
         }
         self.abandon(key);
@@ -351,7 +351,9 @@ impl Processes {
         let owner = self.table.owner(key)?;
         let Running { child, stdin, is_detached, .. } = self.table.remove(key)?;
         if let Some(stdin) = stdin {
-            streams.with(stdin.0, |conn| conn.outlive_child());
+            if !is_detached {
+                streams.with(stdin.0, |conn| conn.outlive_child());
+            }
             streams.command(stdin.0, |conn| conn.close());
         }
         let pid = child.pid;

@@ -19,7 +19,7 @@ const UNAVAILABLE: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close
 /// close ends the response and the connection. The stream has the usual backpressure, counts in the memory budget, and
 /// can join a [`Broadcast`](crate::Broadcast). It has no input.
 ///
-/// If the handler stops or the client sends its EOF first, the client sees that the body is cut short. Events just end.
+/// If the handler stops before its close, or gets an EOF, the client sees that the body is cut short. Events just end.
 ///
 /// The response takes a connection to itself, so a client of HTTP/2 is told to repeat its request in HTTP/1.1, which
 /// browsers and curl do. The route then runs again.

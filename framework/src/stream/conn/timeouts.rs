@@ -154,7 +154,8 @@ fn fail_handshake(conn: &mut Conn<'_>) {
 fn progress_timeout(conn: &Conn<'_>) -> (Duration, ErrorKind) {
     let options = conn.stream.options();
     let is_ending = !conn.stream.is_open() || conn.stream.load().is_some_and(Load::awaits_answers);
-    if is_ending && options.flush_timeout < options.idle_timeout {
+    // A peer that has been offered nothing cannot take it.
+    if is_ending && options.flush_timeout < options.idle_timeout && !conn.stream.waits_for_source() {
         (options.flush_timeout, ErrorKind::FlushTimeout)
     } else {
         (options.idle_timeout, ErrorKind::IdleTimeout)
@@ -187,8 +188,7 @@ fn is_input_waiting_for_loop(conn: &Conn<'_>) -> bool {
 fn check_progress(conn: &mut Conn<'_>, now: Moment) {
     let is_advancing = conn.stream.kind.is_nearer_its_turn();
     let has_output = conn.stream.queued() > 0 || !conn.stream.is_open();
-    let is_unoffered = conn.stream.waits_for_source() && progress_timeout(conn).1 == ErrorKind::FlushTimeout;
-    if is_input_waiting_for_loop(conn) || is_advancing && has_output || is_unoffered {
+    if is_input_waiting_for_loop(conn) || is_advancing && has_output {
         conn.stream.rare().progress.restart(now);
     }
     let (in_transit, true) = sample_progress(conn, now) else { return };
