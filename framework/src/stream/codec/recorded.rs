@@ -123,7 +123,10 @@ impl RecordedLayer {
         self.is_ready = step.is_ready;
         self.buffered = step.buffered;
         let Step { has_empty_message, has_input_ended, wants_removal, peer, .. } = step;
-        link.side.requests = Some(Requests { has_empty_message, has_input_ended, wants_removal, peer });
+        // Even an empty request would schedule a read, and so change the order of the streams.
+        if has_empty_message || has_input_ended || wants_removal || peer.is_some() {
+            link.side.requests = Some(Requests { has_empty_message, has_input_ended, wants_removal, peer });
+        }
         step.consumed.map_err(Failure::into_error)
     }
 
