@@ -30,9 +30,11 @@ impl Builder {
         self
     }
 
-    /// Sets the per-turn limit on bytes read from one stream. Default: 64 KiB.
+    /// Sets the per-turn limit on bytes read from one stream. Default: 256 KiB.
+    ///
+    /// While other streams have small reads, one with large reads gets at most 64 KiB.
     pub fn read_share(mut self, bytes: usize) -> Self {
-        self.config.limits.read = Some(bytes.max(1));
+        self.config.limits.read = bytes.max(1);
         self
     }
 

@@ -85,8 +85,8 @@ impl EventLoop {
         Ok(Self {
             journal,
             runner,
-            reader: Reader::new(config.read_share(&driver), config.limits.frames),
             state: State::new(driver, tape, config),
+            reader: Reader::new(config.limits.read, config.limits.frames),
             host_wake: None,
             due: None,
         })

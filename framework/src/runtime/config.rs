@@ -2,22 +2,17 @@
 
 use super::recorded;
 use crate::buffer::MemoryBudget;
-use crate::driver::SharedDriver;
 use crate::source::job::PoolSize;
 use crate::sync::lull::Board;
 use std::time::Duration;
 
 const DEFAULT_MEMORY: usize = 1 << 30;
-/// One read, since every other stream waits while it is served.
-const READ_SHARE: usize = 64 * 1024;
-const READ_SHARE_OF_FORMAT_1: usize = 256 * 1024;
 
 /// How much each source may do in one turn.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TurnLimits {
     pub events: usize,
-    /// `None` for the default.
-    pub read: Option<usize>,
+    pub read: usize,
     pub frames: usize,
     pub write: usize,
     pub accepts: usize,
@@ -42,10 +37,6 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub fn read_share(&self, driver: &SharedDriver) -> usize {
-        self.limits.read.unwrap_or(if driver.has_old_turns() { READ_SHARE_OF_FORMAT_1 } else { READ_SHARE })
-    }
-
     pub fn memory_budget(&self) -> MemoryBudget {
         self.memory.clone().unwrap_or_else(|| MemoryBudget::new(DEFAULT_MEMORY))
     }
@@ -56,7 +47,7 @@ impl Default for Config {
         Self {
             limits: TurnLimits {
                 events: 1024,
-                read: None,
+                read: 256 * 1024,
                 frames: 1024,
                 write: 1024 * 1024,
                 accepts: 128,

@@ -87,10 +87,10 @@ impl Turn<'_> {
         let expects_bulk = self.state.streams.expects_bulk() && !self.state.driver.has_old_turns();
         for _ in 0..self.state.streams.work().len(Work::Read).min(self.runner.limits.events) {
             let Some(key) = self.state.streams.next_readable() else { break };
-            if expects_bulk && self.state.streams.has_others_waiting(key) {
-                self.flush_streams();
-            }
             reader.begin();
+            if expects_bulk {
+                self.make_way(key, reader);
+            }
             if self.state.streams.limits_input(key) {
                 self.read_within_allowance(key, reader);
             } else {
@@ -101,6 +101,20 @@ impl Turn<'_> {
             }
         }
         self.state.streams.end_work(Work::Read);
+    }
+
+    /// Before a bulk client is read, the replies that are ready go out. Beside light clients, it gets only one read.
+    #[inline(never)]
+    fn make_way(&mut self, key: Key, reader: &mut Reader) {
+        if !self.state.streams.take_bulk(key) {
+            return;
+        }
+        if self.state.streams.work().has(Work::Flush) {
+            self.flush_streams();
+        }
+        if self.state.streams.has_light_clients() {
+            reader.limit_bytes(Reader::READ_SIZE);
+        }
     }
 
     #[inline(always)]

@@ -6,8 +6,6 @@ use crate::stream::framing::Frame;
 use std::mem;
 use std::ops::Range;
 
-const READ_SIZE: usize = 64 * 1024;
-
 /// The undelivered input at one level: 0 is what the socket gave, and each layer's output is the next.
 ///
 /// It is in the buffer that all streams share or, once a frame spans two reads, in the stream's own. Never in both.
@@ -111,10 +109,12 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    pub const READ_SIZE: usize = 64 * 1024;
+
     /// A stream may read up to `bytes` and deliver up to `frames` in a turn.
     pub fn new(bytes: usize, frames: usize) -> Self {
         Self {
-            socket: Stage { shared: vec![0; READ_SIZE], ..Stage::default() },
+            socket: Stage { shared: vec![0; Self::READ_SIZE], ..Stage::default() },
             decoded: Vec::new(),
             datagrams: Received::default(),
             left: Share::default(),

@@ -326,6 +326,8 @@ pub(crate) struct Shared {
 
     /// Above zero if some stream has had a large read lately.
     pub bulk_turns: u8,
+    /// Above zero if some other stream has been read meanwhile.
+    pub light_turns: u8,
     /// Whether any stream has ever had a rate.
     pub has_rates: bool,
     /// Jobs with lower numbers have a thread, or have ended.

@@ -63,6 +63,7 @@ impl Streams {
             turns: Default::default(),
             eviction: Default::default(),
             bulk_turns: 0,
+            light_turns: 0,
             has_rates: false,
             jobs_running_below: 0,
             freed_descriptor: false,

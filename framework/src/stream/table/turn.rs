@@ -9,6 +9,9 @@ use crate::stream::conn::{Found, ReadEvent, Steady, Stream, StreamEvent, Visit};
 use crate::stream::state::{Work, WorkQueues};
 use std::mem;
 
+/// For how many turns after serving a light client the loop expects another.
+const LIGHT_TURNS: u8 = 4;
+
 /// Like `Steady`, for any stream.
 pub(crate) enum Input<'a> {
     /// Bytes, for the handler at that index.
@@ -56,18 +59,28 @@ impl Streams {
         self.shared.work.forget_taken(work);
     }
 
-    /// Begins a turn's reads. True if `has_others_waiting` is worth asking in it.
+    /// Begins a turn's reads. True if `take_bulk` is worth asking in it.
     #[inline(always)]
     pub fn expects_bulk(&mut self) -> bool {
         let expects_bulk = self.shared.bulk_turns > 0;
-        self.shared.bulk_turns -= u8::from(expects_bulk);
+        if expects_bulk {
+            self.shared.bulk_turns -= 1;
+            self.shared.light_turns = self.shared.light_turns.saturating_sub(1);
+        }
         expects_bulk
     }
 
-    /// Whether replies wait for a flush, and would have to wait long if this stream were read first.
-    #[inline(never)]
-    pub fn has_others_waiting(&mut self, key: Key) -> bool {
-        self.table.get_mut(key).is_some_and(Stream::take_bulk) && self.shared.work.has(Work::Flush)
+    /// Whether the stream had a large read in its last part of a turn.
+    pub fn take_bulk(&mut self, key: Key) -> bool {
+        let is_bulk = self.table.get_mut(key).is_some_and(Stream::take_bulk);
+        if !is_bulk {
+            self.shared.light_turns = LIGHT_TURNS;
+        }
+        is_bulk
+    }
+
+    pub fn has_light_clients(&self) -> bool {
+        self.shared.light_turns > 0
     }
 
     /// The next stream that may have input.
