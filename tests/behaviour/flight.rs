@@ -342,8 +342,10 @@ fn what_a_host_changes_between_pumps_is_saved_again() {
 }
 
 /// Sends until it is refused, and then calls this.
+#[cfg(unix)]
 struct Flooder(fn());
 
+#[cfg(unix)]
 impl Handler for Flooder {
     fn on_start(&mut self, cx: &mut Context) -> Result {
         let narrow = cx.spawn(Narrow).address();

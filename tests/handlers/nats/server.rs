@@ -1,8 +1,6 @@
 //! What only a real server has: addresses, credentials, TLS, and standing still.
 
-#[cfg(unix)]
-use super::world::Message;
-use super::world::World;
+use super::world::{Message, World};
 use crate::prelude::*;
 use maypole_handlers::nats::{Credentials, Nats, Options};
 use nkeys::KeyPair;
