@@ -81,7 +81,7 @@ def test_redis_cli_gets_redis_answers(serve):
     assert cli("get a") == '"2"'
     for data in [b"*1\r\n$1\r\nab\r\n", b"*-1\r\n", b"*1\r\n$99999999999999999999\r\n", b"*2\r\n$3\r\nget\r\n"]:
         assert "Protocol error" in exchange(port, data)
-    assert exchange(port, b"set 'a b' \"x y\"\nget \"a b\"\n") == "+OK\r\n$3\r\nx y\r\n"
+    assert exchange(port, b'set \'a b\' "x y"\nget "a b"\n') == "+OK\r\n$3\r\nx y\r\n"
     assert "a quote is open" in exchange(port, b'set a "x\n')
     assert exchange(port, b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\ndel a\r\n") == ""
     assert cli("get a") == '"2"'
