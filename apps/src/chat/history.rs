@@ -202,11 +202,16 @@ impl History {
         self.logs.get(key).map_or(self.forgotten, |log| log.whole_after)
     }
 
+    /// The id after which its kept lines come. It is below `whole_after` if lines have been lost among them.
+    pub fn kept_after(&self, key: &LogKey) -> u64 {
+        let first = self.logs.get(key).and_then(|log| log.lines.front());
+        first.map_or(u64::MAX, |first| first.id - 1).min(self.whole_after(key))
+    }
+
     /// The id after which its last `count` lines come, or all that it has.
     pub fn before_last(&self, key: &LogKey, count: usize) -> u64 {
         let Some(log) = self.logs.get(key) else { return self.latest };
-        let before_all = log.lines.front().map_or(u64::MAX, |first| first.id - 1).min(log.whole_after);
-        log.lines.iter().rev().nth(count).map_or(before_all, |line| line.id)
+        log.lines.iter().rev().nth(count).map_or_else(|| self.kept_after(key), |line| line.id)
     }
 }
 

@@ -153,6 +153,33 @@ fn after_a_power_cut_the_loss_is_shown_and_names_and_ids_hold() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_session_that_resumes_across_a_loss_gets_one_gap_and_each_kept_line_once() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    ann.send("seen\n");
+    news(&mut ann);
+    let (cat, _, at) = server.session("cat", "");
+    drop(cat);
+    // More than a page.
+    let mut texts = Vec::from_iter((0..60).map(|number| format!("{number} {}", "x".repeat(500))));
+    ann.send(texts.join("\n") + "\n");
+    news(&mut ann);
+    append(&nats, "state.lost", json!({ "format": 2, "server": 7, "ticket": 0, "body": { "lost": 0 } }));
+    ann.send("after\n");
+    news(&mut ann);
+    texts.push("after".into());
+    let expected = Vec::from_iter(texts.iter().map(|text| format!("0 <ann> {text}")));
+
+    for server in [&server, &nats.chat(&[])] {
+        let (_cat, missed, _) = server.session("cat", &at);
+        assert_eq!(missed.iter().filter(|line| *line == "= gap").count(), 1);
+        assert_eq!(numbered(&missed), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn a_change_of_a_name_whose_last_claim_nats_has_lost_is_made_all_the_same() {
     let mut nats = JetStream::new();
     let server = nats.chat(&[]);

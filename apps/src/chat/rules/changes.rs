@@ -44,7 +44,7 @@ impl Chat {
             Some(after) if is_known => Position { room: after, private: after },
             // It may never have had a private line, so it is told of no gap in those.
             Some(after) => {
-                Position { room: after, private: after.max(self.history.whole_after(&LogKey::Private(session.id))) }
+                Position { room: after, private: after.max(self.history.kept_after(&LogKey::Private(session.id))) }
             }
         };
         self.send_page(id, Listing::Missed(position));

@@ -2,7 +2,7 @@
 
 use super::{Chat, Member};
 use crate::chat::command::Times;
-use crate::chat::history::{LogKey, since_1970};
+use crate::chat::history::{History, LogKey, since_1970};
 use crate::chat::listing::{self, Listing, PAGE_SIZE, Position, Stamps};
 use crate::chat::member::MemberId;
 use crate::chat::message::Form;
@@ -34,9 +34,11 @@ impl Chat {
                 (text, next.cloned().map(Listing::Rooms))
             }
             Listing::History(after, last, stamps) => self.history_page(room, after, last, stamps),
-            Listing::Missed(position) => self.missed_page(member, position, usize::MAX),
+            Listing::Missed(position) => self.missed_page(member, position, History::whole_after, usize::MAX),
             // A session that is slower than the lines come would otherwise never catch up.
-            Listing::MoreMissed(position) => self.missed_page(member, position, LINES_IN_ANY_PAGE / 2),
+            Listing::MoreMissed(position) => {
+                self.missed_page(member, position, History::kept_after, LINES_IN_ANY_PAGE / 2)
+            }
         };
         let has_caught_up = is_catching_up && rest.is_none();
         self.rooms.outgoing.send_page(id, text, rest);
@@ -80,20 +82,24 @@ impl Chat {
         (text, None)
     }
 
-    /// The room's lines and the session's private ones, in the order of their ids. After a gap in either, it gives
-    /// only the last `after_gap` of those.
-    fn missed_page(&self, Member { place, session, .. }: &Member, mut position: Position, after_gap: usize) -> Page {
+    /// The room's lines and the session's private ones, in the order of their ids. A position below `gap_below` in either
+    /// is a gap, after which it gives only the last `after_gap` of those.
+    fn missed_page(
+        &self,
+        Member { place, session, .. }: &Member,
+        mut position: Position,
+        gap_below: fn(&History, &LogKey) -> u64,
+        after_gap: usize,
+    ) -> Page {
         let Some(session) = session.map(|session| session.id) else { return (String::new(), None) };
         let room = LogKey::Room(place.room.key.clone());
         let private = LogKey::Private(session);
         let mut text = String::new();
-        let skip_gap = |key, after| {
-            if after < self.history.whole_after(key) { self.history.before_last(key, after_gap) } else { after }
-        };
-        let whole = Position { room: skip_gap(&room, position.room), private: skip_gap(&private, position.private) };
-        if (whole.room, whole.private) != (position.room, position.private) {
-            text += "= gap\n";
-            position = whole;
+        for (key, after) in [(&room, &mut position.room), (&private, &mut position.private)] {
+            if *after < gap_below(&self.history, key) {
+                text = "= gap\n".into();
+                *after = self.history.before_last(key, after_gap).max(*after);
+            }
         }
         let mut room = self.history.after(&room, position.room).peekable();
         let mut private = self.history.after(&private, position.private).peekable();

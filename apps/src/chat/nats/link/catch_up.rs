@@ -136,7 +136,9 @@ impl Link {
             if place.nanos > reading.known_until {
                 self.on_record(place, record);
             } else if place.sequence >= end {
+                // NATS's clock has gone back, so the record of the loss looks like one that has been had.
                 self.place = place;
+                self.note_gap(self.last_id);
             }
             reading.settled.extend(key.filter(|key| before != Some(self.names.get(key).copied())));
         }

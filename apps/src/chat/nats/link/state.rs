@@ -137,7 +137,7 @@ impl Link {
     }
 
     /// False if members have only just had a notice.
-    fn note_gap(&mut self, up_to: u64) -> bool {
+    pub(super) fn note_gap(&mut self, up_to: u64) -> bool {
         self.tell(News::Trimmed(up_to));
         let is_due = self.last_gap.is_none_or(|last| last.elapsed() > GAP_TIME);
         if self.has_been_up && is_due {
