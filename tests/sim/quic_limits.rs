@@ -194,3 +194,42 @@ fn a_connection_whose_input_is_all_read_holds_none() {
     assert!(server.seen.borrow().datagrams.len() > 4000);
     assert_eq!(budget.used(), before);
 }
+
+#[test]
+fn input_that_waits_for_a_lost_packet_counts_in_the_budget() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none());
+    let budget = MemoryBudget::new(100 * MIB);
+    let server = Host::new(&mut sim, "server", EventLoop::builder().memory_budget(budget.clone()));
+    server.listen(&mut sim, QuicOptions::new());
+    let client = Host::client(&mut sim);
+    let relay = sim.bind_udp(1);
+    let mut clients_address = None;
+    let mut relay_for_a_while = |sim: &mut Sim| {
+        for _ in 0..1000 {
+            sim.run_for(MS).unwrap();
+            for (from, packet) in relay.take() {
+                match *clients_address.get_or_insert(from) {
+                    client if client == from => relay.send_to("server:443", packet),
+                    client => relay.send_to(client, packet),
+                }
+            }
+        }
+    };
+    let connection = client.connect(&mut sim, "tester:1");
+    let stream = client.send(&mut sim, connection, "a");
+    relay_for_a_while(&mut sim);
+    let before = budget.used();
+
+    client.run(&mut sim, |cx| cx.write(stream, pattern(8 * KIB)));
+    sim.run_for(10 * MS).unwrap();
+    for (_, packet) in relay.take().into_iter().skip(1) {
+        relay.send_to("server:443", packet);
+    }
+    sim.run_for(10 * MS).unwrap();
+    assert_eq!(server.input(server.all("accept")[0]), b"a");
+    assert!(budget.used() > before + 5 * KIB, "{}", budget.used());
+
+    relay_for_a_while(&mut sim);
+    assert_eq!((server.input(server.all("accept")[0]).len(), budget.used()), (1 + 8 * KIB, before));
+}

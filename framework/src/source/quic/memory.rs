@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// What a packet may have besides the application's bytes: headers, a tag and an acknowledgement.
 const PACKET_OVERHEAD: usize = 64;
+/// The same for each of its frames. Too little here would add up, and too much does not.
+const FRAME_OVERHEAD: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -59,8 +61,9 @@ impl Memory {
         self.input.get() > 0
     }
 
-    pub fn note_packet(&self, len: usize, window: usize) {
-        self.input.set((self.input.get() + len.saturating_sub(PACKET_OVERHEAD)).min(window));
+    pub fn note_packet(&self, len: usize, frames: usize, window: usize) {
+        let data = len.saturating_sub(PACKET_OVERHEAD + frames * FRAME_OVERHEAD);
+        self.input.set((self.input.get() + data).min(window));
     }
 
     pub fn note_read(&self, len: usize) {

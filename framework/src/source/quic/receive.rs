@@ -178,9 +178,10 @@ impl Connection {
             };
             let before = data_frames(protocol);
             protocol.handle_event(event);
+            let frames = data_frames(protocol) - before;
             // A closing connection drops its input, and that must not look like progress.
-            if data_frames(protocol) > before && self.stage.get() == Stage::Open {
-                self.memory.note_packet(len, self.settings.window);
+            if frames > 0 && self.stage.get() == Stage::Open {
+                self.memory.note_packet(len, frames as usize, self.settings.window);
             }
             self.note_peer(protocol.remote_address());
         });

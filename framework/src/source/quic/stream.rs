@@ -34,6 +34,8 @@ pub(super) struct Stream {
     pub id: Cell<Option<StreamId>>,
     dir: Dir,
     input: Cell<Input>,
+    /// The latest data to arrive gave nothing to read, so it waits for some that is missing, or was a repeat.
+    may_have_gap: Cell<bool>,
     is_finished: Cell<bool>,
     pub abort_code: Cell<VarInt>,
     /// How much to offer quinn at once. It keeps the whole of a piece of which it takes only part.
@@ -51,6 +53,7 @@ impl Stream {
             key,
             id: Cell::new(id),
             input: Cell::new(if id.is_some() { Input::MayHaveMore } else { Input::Drained }),
+            may_have_gap: Cell::new(false),
             is_finished: Cell::new(false),
             abort_code: Cell::new(FAILURE),
             piece: Cell::new(LONGEST_PIECE / 4),
@@ -60,11 +63,16 @@ impl Stream {
     pub fn note_readable(&self) {
         if self.input.get() == Input::Drained {
             self.input.set(Input::MayHaveMore);
+            self.may_have_gap.set(true);
         }
     }
 
     pub fn is_all_read(&self) -> bool {
-        self.input.get() != Input::MayHaveMore
+        match self.input.get() {
+            Input::MayHaveMore => false,
+            Input::Drained => !self.may_have_gap.get(),
+            Input::Finished | Input::Reset(_) => true,
+        }
     }
 
     /// quinn keeps a stopped stream until it is reset. One that still writes finds out by itself.
@@ -153,6 +161,7 @@ impl Channel for Stream {
                 self.connection.schedule();
             }
             if count > 0 {
+                self.may_have_gap.set(false);
                 return Ok(count);
             }
         }
