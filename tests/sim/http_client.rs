@@ -279,18 +279,22 @@ fn bodies_that_pass_the_memory_budget_together_fail_and_small_ones_do_not() {
     assert!(outcomes[0] == Some(Ok("small".into())) && outcomes.contains(&Some(Err(ErrorKind::MemoryLimit))));
 }
 
+fn serve_large_and_small(sim: &mut Sim) {
+    sim.host("server", |event_loop| {
+        let large = Bytes::from(vec![b'x'; MIB]);
+        let server = event_loop.spawn(Server::new(service_fn(move |request: Request<Incoming>| {
+            let body = if request.uri().path() == "/large" { large.clone() } else { "small".into() };
+            std::future::ready(Ok::<_, Error>(Response::new(http_body_util::Full::new(body))))
+        })));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+}
+
 #[test]
 fn streamed_responses_that_nobody_reads_hold_up_no_other_request() {
     for is_http2 in [false, true] {
         let mut setting = Setting::new(Pool::new().plain_http2(is_http2).connection_limit(2));
-        setting.sim.host("server", |event_loop| {
-            let large = Bytes::from(vec![b'x'; MIB]);
-            let server = event_loop.spawn(Server::new(service_fn(move |request: Request<Incoming>| {
-                let body = if request.uri().path() == "/large" { large.clone() } else { "small".into() };
-                std::future::ready(Ok::<_, Error>(Response::new(http_body_util::Full::new(body))))
-            })));
-            event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
-        });
+        serve_large_and_small(&mut setting.sim);
         let client = setting.client.clone();
         let unread = Rc::new(RefCell::new(Vec::new()));
         let shared = unread.clone();
@@ -305,4 +309,28 @@ fn streamed_responses_that_nobody_reads_hold_up_no_other_request() {
         assert_eq!(unread.borrow().len(), if is_http2 { 40 } else { 3 });
         assert_eq!(setting.fetch("GET", "http://server/", "").take(), Some(Ok("small".into())));
     }
+}
+
+#[test]
+fn streamed_responses_that_nobody_reads_keep_to_the_memory_budget() {
+    let budget = MemoryBudget::new(4 * MIB);
+    let mut setting = Setting::with(EventLoop::builder().memory_budget(budget.clone()), Pool::new().plain_http2(true));
+    serve_large_and_small(&mut setting.sim);
+    let client = setting.client.clone();
+    let unread = Rc::new(RefCell::new(Vec::new()));
+    let mut stream_one = || {
+        let (client, unread) = (client.clone(), unread.clone());
+        let outcome = setting.start(async move {
+            let response = client.stream(Request::get("http://server/large").body("").unwrap()).await?;
+            unread.borrow_mut().push(response);
+            Ok(String::new())
+        });
+        setting.sim.run_for(SECOND).unwrap();
+        outcome.take()
+    };
+    let outcomes = [(); 40].map(|()| stream_one());
+    assert_eq!(outcomes.last(), Some(&Some(Err(ErrorKind::MemoryLimit))));
+    assert!((8..=17).contains(&unread.borrow().len()) && budget.used() < 5 * MIB, "{outcomes:?} {}", budget.used());
+    unread.take();
+    assert_eq!([(); 2].map(|()| stream_one())[1], Some(Ok(String::new())));
 }

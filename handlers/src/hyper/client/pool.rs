@@ -3,7 +3,6 @@
 use super::connection;
 use super::connections::{Connections, Dial};
 use super::exchange::Order;
-
 use super::pool_stopped;
 use super::secure::Secure;
 use crate::panic::panic_error;
