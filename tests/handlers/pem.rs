@@ -69,6 +69,22 @@ fn files_that_were_joined_or_edited_lose_no_certificate() {
 }
 
 #[test]
+fn a_block_that_is_commented_out_is_not_read() {
+    let files = [(); 2].map(|()| Certificates::default());
+    let [old, new] = files.each_ref().map(|files| fs::read_to_string(files.path("cert")).unwrap());
+    let expected = tls::read_certificates(files[1].path("cert")).unwrap();
+    for mark in ["#", "# ", "  ## ", "; ", "// ", "# expired: "] {
+        let each_line: String = old.lines().flat_map(|line| [mark, line, "\n"]).collect();
+        for old in [each_line, format!("{mark}{old}")] {
+            for text in [format!("{old}{new}"), format!("{new}{old}"), format!("{}{new}", old.trim_end())] {
+                fs::write(files[0].path("both"), &text).unwrap();
+                assert!(tls::read_certificates(files[0].path("both")).unwrap() == expected, "{text}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_file_in_another_format_is_refused_with_the_way_to_convert_it() {
     let files = Certificates::default();
     let cert = fs::read_to_string(files.path("cert")).unwrap();

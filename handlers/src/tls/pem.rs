@@ -54,11 +54,14 @@ fn read<T>(path: &Path, what: &str, parse: impl FnOnce(&[u8]) -> Result<T, pem::
 
 /// Undoes what editors and `cat` do: byte order marks, indentation, other line ends, and a missing last one.
 fn tidy(text: &str) -> String {
-    let text = text
-        .replace('\u{feff}', "\n")
-        .replace("-----BEGIN ", "\n-----BEGIN ")
-        .replace(" X509 CERTIFICATE-", " CERTIFICATE-");
-    text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect()
+    let text = text.replace("----------BEGIN ", "-----\n-----BEGIN ").replace(" X509 CERTIFICATE-", " CERTIFICATE-");
+    let lines = text.split(['\r', '\n', '\u{feff}']).map(str::trim).filter(|line| !is_commented_out(line));
+    lines.flat_map(|line| [line, "\n"]).collect::<String>().replace("-----BEGIN ", "\n-----BEGIN ")
+}
+
+/// Without its first line, the rest of a block is text between blocks.
+fn is_commented_out(line: &str) -> bool {
+    line.starts_with(['#', ';', '/']) && line.contains("-----BEGIN ")
 }
 
 fn labels(text: &str) -> impl Iterator<Item = &str> {
