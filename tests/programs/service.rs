@@ -200,6 +200,23 @@ fn the_echo_serves_one_passed_client_and_ends_with_it() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_echo_ends_if_its_one_passed_client_has_reset_already() {
+    if is_under_wine() {
+        return;
+    }
+    let (listener, address) = listener();
+    let client = connect(address);
+    let passed = listener.accept().unwrap().0;
+    socket2::SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(client);
+    wait_until(|| passed.peer_addr().is_err());
+    let mut server = activate(echo(&[]), passed, "connection");
+    assert_eq!(server.1, "");
+    assert_eq!(server.0.wait().unwrap().code(), Some(0));
+}
+
+#[test]
 fn each_sighup_is_a_reload_to_systemd_whether_it_succeeds_fails_or_has_nothing_to_do() {
     if is_under_wine() {
         return;

@@ -63,19 +63,26 @@ pub fn take_listeners() -> io::Result<Vec<PassedListener>> {
 fn take(passed: &mut ListenFd, index: usize) -> Option<PassedSocket> {
     // `listenfd` takes a connection for a listener.
     if let Ok(Some(listener)) = passed.take_tcp_listener(index) {
-        let socket = Socket::from(listener);
-        let is_listener = socket.peer_addr().is_err();
-        return Some(if is_listener {
-            PassedSocket::Tcp(socket.into())
+        return Some(if is_listening((&listener).into()) {
+            PassedSocket::Tcp(listener)
         } else {
-            PassedSocket::Connection(socket.into())
+            PassedSocket::Connection(Socket::from(listener).into())
         });
     }
     if let Ok(Some(socket)) = passed.take_udp_socket(index) {
         return Some(PassedSocket::Udp(socket));
     }
     let listener = passed.take_unix_listener(index).ok()??;
-    SockRef::from(&listener).peer_addr().is_err().then_some(PassedSocket::Unix(listener))
+    is_listening((&listener).into()).then_some(PassedSocket::Unix(listener))
+}
+
+/// A connection that has been reset has no peer either, so this asks the system where that can tell.
+fn is_listening(socket: SockRef<'_>) -> bool {
+    #[cfg(target_os = "linux")]
+    if let Ok(is_listener) = socket.is_listener() {
+        return is_listener;
+    }
+    socket.peer_addr().is_err()
 }
 
 impl PassedListener {
