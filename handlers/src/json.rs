@@ -58,7 +58,8 @@ impl JsonLines {
 
     /// Serializes `message` and returns the line to write, with its LF.
     ///
-    /// Fails if `message` is over the limit or cannot be represented in JSON.
+    /// Fails if `message` is over the limit or cannot be represented in JSON. NaN and infinity become `null`, as in
+    /// JavaScript. All other numbers come back exactly.
     pub fn encode<T: Serialize + ?Sized>(&self, message: &T) -> Result<Vec<u8>, Error> {
         let mut line = serde_json::to_vec(message)
             .map_err(|error| Error::new(ErrorKind::Custom, "cannot encode a message as JSON").caused_by(error))?;
@@ -97,7 +98,8 @@ impl Framing for JsonLines {
     }
 
     fn skip(&mut self, input: &[u8]) -> usize {
-        input.len() - input.trim_ascii_start().len()
+        // Byte by byte, since a read can end inside a mark. No value begins with any of those.
+        input.iter().take_while(|byte| byte.is_ascii_whitespace() || BYTE_ORDER_MARK.contains(byte)).count()
     }
 
     fn find(&mut self, input: &[u8], seen: usize) -> Result<Option<Frame>> {

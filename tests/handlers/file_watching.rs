@@ -68,6 +68,17 @@ fn a_folder_is_watched_with_the_folders_in_it() {
 }
 
 #[test]
+fn the_files_of_a_folder_that_is_moved_in_are_reported_even_if_its_own_name_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    let [inside, outside] = ["inside", "outside"].map(|name| folder.path().join(name));
+    fs::create_dir(&inside).and_then(|()| fs::create_dir_all(outside.join("deep"))).unwrap();
+    fs::write(outside.join("deep/new"), "text").unwrap();
+    let watched = Watched::new(&inside);
+    fs::rename(outside, inside.join("ignored")).unwrap();
+    assert!(!watched.until("new").contains("ignored"));
+}
+
+#[test]
 fn a_burst_of_changes_is_one_report() {
     let (folder, (sender, reports)) = (tempfile::tempdir().unwrap(), mpsc::channel());
     let (mut event_loop, file) = (EventLoop::new().unwrap(), folder.path().canonicalize().unwrap().join("file"));

@@ -60,6 +60,24 @@ fn json_lines_as_people_type_them_give_the_same_messages() {
 }
 
 #[test]
+fn a_byte_order_mark_before_a_blank_line_or_alone_is_no_message() {
+    for (input, answers) in [("\u{feff}\r\n{\"Number\":1}\r\n\u{feff} \n", "1\n"), ("\u{feff}", "")] {
+        for piece in [1, 2, 1000] {
+            assert_eq!(ask_in_json(input.as_bytes(), piece), (answers.into(), None));
+        }
+    }
+}
+
+#[test]
+fn a_float_comes_back_from_json_as_it_was() {
+    let codec = JsonLines::new(100);
+    let mut random = fastrand::Rng::with_seed(1);
+    for number in (0..1000).map(|_| 1000.0 * random.f64()) {
+        assert_eq!(codec.decode::<f64>(&codec.encode(&number).unwrap()).unwrap().to_bits(), number.to_bits());
+    }
+}
+
+#[test]
 fn a_bad_json_message_arrives_in_on_bad_frame_after_the_good_ones() {
     let nested = "{\"Add\":[".repeat(1000);
     let long_name = format!("\"{}\"", "x".repeat(5000));

@@ -1,6 +1,7 @@
 //! What the OS's thread notes, until the handler reports it.
 
 use super::links::Resolved;
+use super::lock;
 use super::stamps::Stamp;
 use maypole::Address;
 use notify::event::ModifyKind;
@@ -9,9 +10,13 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::{io, mem};
+use walkdir::{DirEntry, WalkDir};
 
 const MOST_PATHS: usize = 4096;
+/// How many paths in new folders are looked at for one report, ignored ones included.
+const MOST_WALKED: usize = 4 * MOST_PATHS;
 
 type Filter = Box<dyn Fn(&Path) -> bool + Send>;
 
@@ -27,6 +32,8 @@ pub(super) struct Changes {
     is_ignored: Option<Filter>,
     /// What to report.
     changed: Paths,
+    /// Made or moved in. The OS tells nothing of what they held before they were watched.
+    new_folders: BTreeSet<PathBuf>,
     /// Roots whose watch may have ended, by their replacement or by an error.
     stale: Paths,
     /// Present while the handler is waiting for a change.
@@ -102,6 +109,19 @@ impl Changes {
         }
     }
 
+    /// Notes what new folders hold. The lock is not held while the disk is asked.
+    pub fn look_into_new_folders(changes: &Mutex<Self>) {
+        let folders = mem::take(&mut lock(changes).new_folders);
+        let outermost =
+            folders.iter().filter(|folder| !folder.ancestors().skip(1).any(|above| folders.contains(above)));
+        let mut entries = outermost.flat_map(|folder| WalkDir::new(folder).min_depth(1)).flatten();
+        let paths = entries.by_ref().take(MOST_WALKED).map(DirEntry::into_path).collect();
+        let has_more = entries.next().is_some();
+        let mut changes = lock(changes);
+        changes.on_event(Ok(Event { paths, ..Event::new(EventKind::Modify(ModifyKind::Any)) }));
+        changes.changed.has_lost_count |= has_more;
+    }
+
     /// Comes before a report of `paths`, so that their changes are not found again.
     pub fn renew_stamps(&mut self, paths: &[PathBuf]) {
         for path in paths {
@@ -120,8 +140,9 @@ impl Changes {
                 (false, !self.is_closed_subfolder(&error))
             }
         };
-        if has_gaps || self.changed.known.len() > MOST_PATHS {
+        if has_gaps || self.changed.known.len().max(self.new_folders.len()) > MOST_PATHS {
             self.changed.known.clear();
+            self.new_folders.clear();
             self.changed.has_lost_count = true;
             self.stale.has_lost_count |= has_gaps;
             self.may_have_moved |= has_gaps;
@@ -141,6 +162,9 @@ impl Changes {
                 is_change = true;
             }
             is_change |= is_root && may_replace && self.stale.known.insert(path.clone());
+            if may_replace && self.is_below_root(path) && path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                is_change |= self.new_folders.insert(path.clone());
+            }
             if (is_root || self.is_below_root(path)) && !self.is_ignored.as_ref().is_some_and(|filter| filter(path)) {
                 self.changed.known.insert(path.clone());
                 is_change = true;

@@ -20,7 +20,8 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 /// Watches files and folders, and sends a handler the changed paths after a debounce time. It needs the feature
 /// `watch`.
 ///
-/// - A folder is watched recursively. Symbolic links inside it are not followed.
+/// - A folder is watched recursively. Symbolic links inside it are not followed. A folder that is made or moved in is
+///   reported with what it holds, and one that is moved away only by its own name.
 /// - Each path is watched by name. The watch survives when the path is replaced, as when an editor saves a file. It
 ///   does not survive when the parent folder is replaced.
 /// - A file that you name is also checked twice a second, on a thread. That finds writes of which the OS says nothing:
@@ -97,7 +98,7 @@ impl FileWatcher {
     /// Once spawned, the watcher sends each report to the address `to`, as `message(changed_paths)`.
     ///
     /// On Linux this call blocks while it walks the folders. The handler blocks in the same way after a folder is
-    /// replaced.
+    /// added or replaced.
     pub fn new<M: 'static>(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         to: Address<M>,
@@ -140,7 +141,7 @@ impl FileWatcher {
 
     /// Ignores the paths for which `is_ignored` returns `true`, such as build output.
     ///
-    /// `is_ignored` runs on another thread, but a panic in it counts as a panic of this handler. If a watched folder is
+    /// `is_ignored` may run on another thread, but a panic in it counts as a panic of this handler. If a watched folder is
     /// replaced, the folder itself is still reported, instead of its new contents.
     #[must_use]
     pub fn ignore(self, is_ignored: impl Fn(&Path) -> bool + Send + 'static) -> Self {
@@ -219,6 +220,7 @@ impl Handler for FileWatcher {
             self.pending = Some((cx.set_timer(self.debounce), cx.now()));
         }
         self.renew_watches();
+        Changes::look_into_new_folders(&self.changes);
         let mut changes = lock(&self.changes);
         let paths = changes.list();
         changes.renew_stamps(&paths);
