@@ -37,13 +37,13 @@ impl Store {
         if let Some(timer) = expiry {
             cx.cancel_timer(timer);
         }
-        self.memory -= key.len() + value.len() + ENTRY_COST;
+        self.memory -= cost_of(key, &value);
         true
     }
 
     fn set(&mut self, cx: &mut Context, key: &[u8], value: &[u8]) -> &'static str {
-        let cost = key.len() + value.len() + ENTRY_COST;
-        let replaced = || self.entries.get(key).map_or(0, |old| key.len() + old.value.len() + ENTRY_COST);
+        let cost = cost_of(key, value);
+        let replaced = || self.entries.get(key).map_or(0, |old| cost_of(key, &old.value));
         if self.memory + cost > MEMORY_LIMIT && self.memory + cost - replaced() > MEMORY_LIMIT {
             return "-OOM the store holds at most 1 GiB\r\n";
         }
@@ -68,6 +68,10 @@ impl Store {
         }
         ":1\r\n"
     }
+}
+
+fn cost_of(key: &[u8], value: &[u8]) -> usize {
+    key.len() + value.len() + ENTRY_COST
 }
 
 fn bulk(bytes: &[u8]) -> Vec<u8> {

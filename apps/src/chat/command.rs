@@ -135,9 +135,9 @@ fn looks_like(line: &str, command: &str) -> bool {
 
 /// Whether `line` is a `/join`, or was meant as one: even one that is disguised, or has its letters in the wrong order.
 pub fn is_join(line: &str) -> bool {
-    let mut letters = first_word(line.trim()).0.to_ascii_lowercase().into_bytes();
-    letters.sort_unstable();
-    looks_like(line, "join") || line.trim().starts_with('/') && letters == b"/ijno"
+    let word = first_word(line.trim()).0;
+    let has = |letter: u8| word.bytes().any(|byte| byte.eq_ignore_ascii_case(&letter));
+    looks_like(line, "join") || word.starts_with('/') && word.len() == "/join".len() && "join".bytes().all(has)
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {

@@ -111,11 +111,10 @@ impl State {
         true
     }
 
-    /// For a handler that has stopped.
+    /// For a handler that has stopped. It may yet be at its limit of restarts.
     pub(super) fn may_be_restarted(&self, handler: Index) -> bool {
         let actor = self.actors.table().get(self.actors.key_at(handler));
-        self.shutdown == Shutdown::No
-            && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
+        !self.drain.is_announced() && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
     }
 
     pub fn on_job_end(&mut self, job: Key, failure: Option<Error>) {

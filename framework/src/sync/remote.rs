@@ -1,7 +1,6 @@
 //! The way into a loop from any thread: a channel of notices, and a wake-up that is skipped while the loop is awake.
 
 use super::lull::Lull;
-
 use super::reply::Reply;
 use crate::base::error::Error;
 use crate::base::id::HandlerId;

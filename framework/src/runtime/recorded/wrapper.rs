@@ -7,7 +7,6 @@ use crate::base::id::StreamId;
 use crate::driver::replay::AnyEncoding;
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
-
 use crate::recording::recorder::Recorder;
 use crate::recording::sends;
 use crate::recording::values::{Callback, Description, Outcome};

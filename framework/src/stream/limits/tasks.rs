@@ -189,15 +189,16 @@ impl Load {
         let is_pool_moving = self.pause.is_some_and(|pause| pause.jobs_running_below != jobs_running_below);
         if self.awaits_answers() {
             return Stall::Close;
-        } else if self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
-            self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
-        } else if self.limit(limit) >= MOST_TASKS {
-            self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
-            return Stall::Overflow { tasks: self.tasks };
-        } else {
-            self.doublings += 1;
-            self.pause = None;
         }
+        self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
+        if self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
+            return Stall::Wait;
+        }
+        if self.limit(limit) >= MOST_TASKS {
+            return Stall::Overflow { tasks: self.tasks };
+        }
+        self.doublings += 1;
+        self.pause = None;
         Stall::Wait
     }
 }
