@@ -41,6 +41,7 @@ pub struct Metadata {
 }
 
 /// What an operation brings back.
+#[derive(Clone)]
 #[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Found {
     Nothing,

@@ -3,6 +3,7 @@
 use super::state::{Shutdown, State};
 use crate::base::error::{Error, Result};
 use crate::base::table::{Index, Key};
+use crate::driver::disk::Findings;
 use crate::mailbox::shared::MailboxShared;
 use crate::source::job::{FileUse, Source, Submit};
 use crate::source::task::{Claims, StreamClaim, Work};
@@ -14,7 +15,7 @@ use std::sync::Arc;
 const TASK_MEMORY: usize = 512;
 
 impl State {
-    /// Follow it with `Tasks::wake` or `Tasks::poll`.
+    /// It does nothing until `Tasks::wake` or `Tasks::poll`.
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
         claims.stream = self.claim_stream(&claims);
         if self.shutdown != Shutdown::No {
@@ -117,7 +118,11 @@ impl State {
         !self.drain.is_announced() && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
     }
 
-    pub fn on_job_end(&mut self, job: Key, failure: Option<Error>) {
+    pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>) {
+        let failure = match self.files.take_batch(job) {
+            Some(batch) => batch.borrow_mut().tell(outcome, |task| self.tasks.wake(task)),
+            None => outcome.err(),
+        };
         self.jobs.on_end(job, failure);
         self.streams.note_pool(self.jobs.running_below());
         self.resume_job_sources();

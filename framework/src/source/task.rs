@@ -133,12 +133,16 @@ impl Tasks {
         Self { table: Table::new(), awaited: 0, follow_ups: Vec::new() }
     }
 
-    /// Follow it with `wake` or `poll`.
+    /// It does nothing until `wake` or `poll`.
     pub fn add(&mut self, mailbox: Arc<MailboxShared>, work: Work, claims: Claims) -> Key {
         let owner = mailbox.id.0.index();
         let waker = Arc::new(TaskWaker { mailbox, task: self.table.next_key(), is_scheduled: AtomicBool::new(false) });
         self.awaited += usize::from(claims.is_awaited);
         self.table.insert(Some(owner), Task { work, waker, backlog: None, claims })
+    }
+
+    pub fn next_key(&self) -> Key {
+        self.table.next_key()
     }
 
     pub fn has_awaited(&self) -> bool {

@@ -7,6 +7,7 @@ use crate::base::id::HandlerId;
 use crate::base::table::{Key, fit_queue};
 use crate::base::threading::{AtomicBool, AtomicU8, Mutex, ThreadId, lock, this_thread};
 use crate::driver::Chunk;
+use crate::driver::disk::Findings;
 #[cfg(feature = "record")]
 use crate::driver::replay::{Journal, Outside};
 use crossbeam_channel::{Receiver, Sender};
@@ -45,8 +46,8 @@ pub(crate) enum Notice {
     QuicResolved(Key, io::Result<Vec<SocketAddr>>),
     /// A job has read more of what this stream is sending.
     Chunk(Key, Box<Chunk>),
-    /// This job has ended. The function hands out what is left of its results, and returns the failure of a write.
-    JobEnded(Key, Box<dyn FnOnce() -> Option<Error> + Send>),
+    /// This job has ended: with the results of a batch of operations, or with the failure of a write or of its start.
+    JobEnded(Key, Result<Findings, Error>),
     /// This child process has exited.
     Exited(Key),
     /// The total of the memory budget has passed one of its marks.

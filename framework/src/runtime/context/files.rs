@@ -5,12 +5,14 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{FileId, TaskId};
 use crate::driver::disk::{Access, Findings, Found, Metadata};
 use crate::runtime::recorded::taped;
-use crate::source::file::{OpenFile, Operation, PathOperation};
-use crate::source::job::FileUse;
-use crate::source::task::Claims;
-use crate::sync::reply::oneshot;
+use crate::source::file::{Audience, OpenFile, Operation, PathOperation, Slot};
+use crate::source::job::{Action, FileUse};
+use crate::source::task::{Claims, Work};
+use std::any::Any;
 use std::ffi::OsString;
+use std::future::poll_fn;
 use std::path::{Path, PathBuf};
+use std::task::Poll;
 
 fn nothing(found: Result<Found, Error>) -> Result<(), Error> {
     found.map(drop)
@@ -37,7 +39,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Starts to open a file. It can be used at once.
     pub fn open_file(&mut self, path: impl AsRef<Path>, access: Access) -> Result<FileId, Error> {
         taped!(self.open_file() => {
-            let file = self.state.files.insert(self.me, OpenFile::new(&self.state.driver, path.as_ref()));
+            let file = self.state.files.insert(self.me, OpenFile::new(&self.state.driver, &self.state.jobs,  path.as_ref()));
             let opened = self.state.operate(self.key(), file, Operation::Open(access), None);
             opened.map(|()| FileId(file)).inspect_err(|_| _ = self.state.files.remove(file))
         })
@@ -103,9 +105,17 @@ impl<M: 'static> Context<'_, M> {
         operation: Operation,
         done: impl FnOnce(Result<Found, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        let (reply, response) = oneshot();
-        self.state.operate(self.key(), file.0, operation, Some(reply))?;
-        Ok(self.await_in_order(Claims::of("a file operation for", &done), async { done(response.await) }))
+        let slot = Slot::default();
+        let audience = Audience::Task(self.state.tasks.next_key(), slot.clone());
+        self.state.operate(self.key(), file.0, operation, Some(audience))?;
+        let claims = Claims { is_awaited: true, ..Claims::of("a file operation for", &done) };
+        let mut done = Some(done);
+        // It needs no waker, since the batch wakes it by its key.
+        let result = poll_fn(move |_| match slot.take().and_then(|found| Some(done.take()?(found))) {
+            Some(message) => Poll::Ready(Box::new(message) as Box<dyn Any>),
+            None => Poll::Pending,
+        });
+        Ok(TaskId(self.state.add_task(self.address.shared(), Work::Future(Box::pin(result)), claims)))
     }
 }
 
@@ -129,7 +139,7 @@ impl<M: 'static> Context<'_, M> {
         let to = disk.absolute(to.as_ref());
         let task =
             self.operate_on(from.as_ref(), PathOperation::Rename { to: to.clone() }, |found| done(nothing(found)))?;
-        self.state.files.follow_rename(&disk.absolute(from.as_ref()), &to);
+        self.state.files.follow_rename(&disk.absolute(from.as_ref()), &self.state.jobs.lane(&to));
         Ok(task)
     }
 
@@ -202,7 +212,8 @@ impl<M: 'static> Context<'_, M> {
         let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
         let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
         let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
-        let file = Some(FileUse::Operations { paths, changes });
+        let lanes = paths.iter().map(|path| self.state.jobs.lane(path)).collect();
+        let file = Some(FileUse { action: Action::Operations { changes }, lanes });
         taped!(self.operate_on_path(verb.as_bytes()[..]) => {
             self.start_job(file, work, |_| None, move |findings| done(findings.and_then(first)))
         })
@@ -220,7 +231,7 @@ impl<M: 'static> Context<'_, M> {
         let path = path.into();
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let file = FileUse::Read(place.clone());
+        let file = FileUse { action: Action::Read, lanes: vec![self.state.jobs.lane(&place)] };
         let read = move || match disk.read(&place, (limit as u64).saturating_add(1)) {
             Ok(bytes) if bytes.len() <= limit => Ok(bytes),
             Ok(_) => Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes"))),
@@ -254,10 +265,11 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let file = match place.parent().filter(|folder| self.state.jobs.is_in_use(folder)) {
+        let lane = self.state.jobs.lane(&place);
+        let file = match place.parent().map(|folder| self.state.jobs.lane(folder)).filter(|folder| folder.is_in_use()) {
             // The folder may be yet to be made.
-            Some(folder) => FileUse::Operations { paths: vec![place.clone(), folder.into()], changes: true },
-            None => FileUse::Write(place.clone()),
+            Some(folder) => FileUse { action: Action::Operations { changes: true }, lanes: vec![lane, folder] },
+            None => FileUse { action: Action::Replace, lanes: vec![lane] },
         };
         let memory = self.charge_memory(data.as_ref().len());
         let replace = disk.begin_replacing(place);

@@ -165,7 +165,7 @@ impl<M: 'static> Context<'_, M> {
                 // The destructor of a result that nobody wants may panic.
                 run_guarded(|| reply.finish(result));
                 // Last, since it starts the file's next job, whose result must not overtake this one.
-                remote.post(Notice::JobEnded(key, Box::new(|| loss)));
+                remote.post(Notice::JobEnded(key, loss.map_or(Ok(Vec::new()), Err)));
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
@@ -211,7 +211,7 @@ impl<M: 'static> Context<'_, M> {
 
     /// Adds a task and polls it at once, so that its result keeps its order among messages that are sent later. The
     /// future's first poll must do nothing but wait.
-    pub(super) fn await_in_order(&mut self, claims: Claims, future: impl Future<Output = M> + 'static) -> TaskId {
+    fn await_in_order(&mut self, claims: Claims, future: impl Future<Output = M> + 'static) -> TaskId {
         let task = self.add_task(future, Claims { is_awaited: true, ..claims });
         self.state.tasks.poll(task);
         TaskId(task)

@@ -87,7 +87,7 @@ impl Turn<'_> {
                     state.streams.with(stream, |conn| conn.on_chunk(&mut chunk));
                     drop_guarded(chunk);
                 }
-                Some(Notice::JobEnded(job, tell)) => state.on_job_end(job, tell()),
+                Some(Notice::JobEnded(job, outcome)) => state.on_job_end(job, outcome),
                 Some(Notice::Exited(process)) => state.processes.on_exited(process),
                 Some(Notice::Memory) => {
                     if state.streams.memory_budget().loop_count() > 1 {

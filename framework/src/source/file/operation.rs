@@ -29,7 +29,7 @@ impl Operation {
         matches!(self, Self::Write { .. } | Self::Truncate(_))
     }
 
-    pub fn is_append(&self) -> bool {
+    pub(super) fn is_append(&self) -> bool {
         matches!(self, Self::Write { offset: None, .. })
     }
 }
@@ -91,18 +91,6 @@ impl Opened {
         }
     }
 
-    /// Appends and syncs take one write and one sync together.
-    fn commit(&mut self, operations: &[Operation]) -> Result<(), Error> {
-        let appended = operations
-            .iter()
-            .map(|operation| if let Operation::Write { data, .. } = operation { &data[..] } else { &[] });
-        let data = appended.collect::<Vec<_>>().concat();
-        if !data.is_empty() {
-            self.run(&Operation::Write { offset: None, data })?;
-        }
-        self.run(&Operation::Sync).map(drop)
-    }
-
     fn run(&mut self, operation: &Operation) -> Result<Found, Error> {
         self.has_been_changed |= operation.changes_file();
         match *operation {
@@ -135,19 +123,7 @@ impl Operations {
     pub fn run(mut self) -> Findings {
         let list = std::mem::take(&mut self.list);
         let mut file = lock(&self.file);
-        let mut findings = Vec::with_capacity(list.len());
-        let is_append_or_sync = |operation: &Operation| operation.is_append() || matches!(operation, Operation::Sync);
-        for group in list.chunk_by(|one, next| is_append_or_sync(one) && is_append_or_sync(next)) {
-            let synced =
-                group.iter().rposition(|operation| matches!(operation, Operation::Sync)).map_or(0, |last| last + 1);
-            let (together, rest) = group.split_at(synced);
-            if !together.is_empty() {
-                let result = file.commit(together);
-                findings.extend(together.iter().map(|_| result.clone().map(|()| Found::Nothing)));
-            }
-            findings.extend(rest.iter().map(|operation| file.run(operation)));
-        }
-        findings
+        list.iter().map(|operation| file.run(operation)).collect()
     }
 }
 

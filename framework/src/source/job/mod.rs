@@ -2,6 +2,10 @@
 //!
 //! The jobs of streams and all others are counted apart, so that no client can use up the room of a timer or a mailbox.
 
+mod lane;
+
+pub(crate) use lane::{Action, FileUse, Lane};
+
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, ErrorKind, Result, drop_guarded};
 use crate::base::table::{Key, Table};
@@ -9,9 +13,10 @@ use crate::buffer::{MemoryBudget, MemoryCharge};
 use crate::driver::{SharedDriver, Wanted};
 use crate::stream::{MOST_TASKS, STALL_TIME};
 use crate::sync::remote::{Notice, Remote};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use lane::Lanes;
+use std::collections::BTreeSet;
 use std::mem;
-use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 #[derive(Debug, Clone, Copy)]
@@ -32,40 +37,6 @@ impl PoolSize {
 pub(crate) enum Source {
     Stream(Key),
     Mailbox(Key),
-}
-
-/// What a job does to files. Jobs for one path run in the order of the calls.
-#[derive(Clone)]
-pub(crate) enum FileUse {
-    Read(PathBuf),
-    /// It replaces the file.
-    Write(PathBuf),
-    /// It starts at the end of the turn, so that more operations can join it.
-    Operations {
-        paths: Vec<PathBuf>,
-        changes: bool,
-    },
-}
-
-impl FileUse {
-    fn paths(&self) -> &[PathBuf] {
-        match self {
-            Self::Read(path) | Self::Write(path) => std::slice::from_ref(path),
-            Self::Operations { paths, .. } => paths,
-        }
-    }
-
-    fn changes(&self) -> bool {
-        matches!(self, Self::Write(_) | Self::Operations { changes: true, .. })
-    }
-}
-
-/// The jobs for one path.
-#[derive(Default)]
-struct Lane {
-    jobs: VecDeque<Key>,
-    /// What they have to read or write.
-    bytes: usize,
 }
 
 /// What the operations of a job hold, until it ends.
@@ -99,6 +70,12 @@ struct Job {
     is_excused: bool,
 }
 
+impl Job {
+    fn is_behind(&self) -> bool {
+        matches!(self.stage, Stage::Behind(_))
+    }
+}
+
 /// The jobs of one kind that have not ended.
 #[derive(Default)]
 struct Queue {
@@ -114,10 +91,9 @@ pub(crate) struct Jobs {
     table: Table<Job>,
     /// By `is_for_stream`.
     queues: [Queue; 2],
-    /// For each path that is in use. A job is submitted once it is the first in all its lanes.
-    files: BTreeMap<PathBuf, Lane>,
-    /// Paths that have got a job in this turn.
-    due: Vec<PathBuf>,
+    lanes: Lanes,
+    /// Those that have got or lost a job in this turn.
+    due: Vec<Rc<Lane>>,
     added: u64,
     detached: usize,
     /// Sources that may go on.
@@ -133,7 +109,7 @@ impl Jobs {
             size,
             table: Table::new(),
             queues: Default::default(),
-            files: BTreeMap::new(),
+            lanes: Lanes::default(),
             due: Vec::new(),
             added: 0,
             detached: 0,
@@ -172,24 +148,15 @@ impl Jobs {
     pub fn add(&mut self, is_for_stream: bool, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
         let key = self.table.next_key();
         let wanted = Wanted::new();
-        let paths = file.as_ref().map_or(&[][..], FileUse::paths);
-        let is_deferred = matches!(file, Some(FileUse::Operations { .. }));
-        let is_read = matches!(file, Some(FileUse::Read(_)));
-        // Reads of a whole file need not wait for each other.
-        let last_of = |lane: &Lane| lane.jobs.iter().rev().copied().find(|&key| !self.has_ended(key));
-        let must_wait_for = |lane: &Lane| !is_read || last_of(lane).is_some_and(|last| !self.is_reading(last));
-        let must_wait = paths.iter().filter_map(|path| self.files.get(path)).any(must_wait_for);
-        let is_behind = is_deferred || must_wait && !self.driver.has_old_turns();
-        let stage = if is_behind {
+        let stage = if file.as_ref().is_some_and(|file| self.must_wait(file)) {
             Stage::Behind(submit)
         } else {
             submit(&self.driver, Arc::downgrade(&wanted), key)?;
             Stage::Submitted
         };
-        for path in paths {
-            self.files.entry(path.clone()).or_default().jobs.push_back(key);
+        if let Some(file) = &file {
+            self.enter_lanes(key, file);
         }
-        self.due.extend(paths.first().filter(|_| is_deferred).cloned());
         self.queues[usize::from(is_for_stream)].len += 1;
         self.added += 1;
         let job =
@@ -197,66 +164,15 @@ impl Jobs {
         Ok(self.table.insert(None, job))
     }
 
-    fn has_ended(&self, key: Key) -> bool {
-        self.table.get(key).is_none_or(|job| matches!(job.stage, Stage::Ended(_)))
-    }
-
-    fn is_read(&self, key: Key) -> bool {
-        matches!(self.table.get(key), Some(Job { file: Some(FileUse::Read(_)), .. }))
-    }
-
-    fn is_reading(&self, key: Key) -> bool {
-        matches!(self.table.get(key), Some(Job { file: Some(FileUse::Read(_)), stage: Stage::Submitted, .. }))
-    }
-
-    /// The files below `folder` that are being read or replaced whole.
-    pub fn whole_files_in(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
-        let is_whole = |&key: &Key| {
-            matches!(self.table.get(key), Some(Job { file: Some(FileUse::Read(_) | FileUse::Write(_)), .. }))
-        };
-        let below = self.files.range(folder.to_owned()..).take_while(move |(path, _)| path.starts_with(folder));
-        below.filter(move |(_, lane)| lane.jobs.iter().any(is_whole)).map(|(path, _)| path.clone())
-    }
-
-    #[inline(always)]
-    pub fn has_due(&self) -> bool {
-        !self.due.is_empty()
-    }
-
-    /// Ends a turn.
-    #[cold]
-    pub fn start_due(&mut self) {
-        for path in mem::take(&mut self.due) {
-            self.submit_next(&path);
-        }
-    }
-
-    /// Whether the job has not started, and nothing for `path` has come after it.
-    pub fn is_last_waiting(&self, key: Key, path: &Path) -> bool {
-        self.files.get(path).is_some_and(|lane| lane.jobs.back() == Some(&key))
-            && self.table.get(key).is_some_and(|job| matches!(job.stage, Stage::Behind(_)))
-    }
-
-    pub fn is_in_use(&self, path: &Path) -> bool {
-        self.files.contains_key(path)
-    }
-
-    /// What the jobs for `path` have to read or write.
-    pub fn bytes_waiting(&self, path: &Path) -> usize {
-        self.files.get(path).map_or(0, |lane| lane.bytes)
-    }
-
     /// An operation has joined the job.
     pub fn add_load(&mut self, key: Key, bytes: usize, is_change: bool, budget: &MemoryBudget) {
-        let Some(Job { file: Some(FileUse::Operations { paths, changes }), load, .. }) = self.table.get_mut(key) else {
-            return;
-        };
-        *changes |= is_change;
+        let Some(Job { file: Some(file), load, .. }) = self.table.get_mut(key) else { return };
+        if is_change {
+            file.action = Action::Operations { changes: true };
+        }
         load.bytes += bytes;
         load.memory.get_or_insert_with(|| budget.charge(0)).resize(load.bytes);
-        if let Some(lane) = self.files.get_mut(&paths[0]) {
-            lane.bytes += bytes;
-        }
+        file.lanes[0].bytes.update(|waiting| waiting + bytes);
     }
 
     /// True if `source` is to be paused until `take_resumed` returns it, at the job's end.
@@ -330,55 +246,18 @@ impl Jobs {
         }
         let load = mem::take(&mut job.load);
         self.resumed.extend(load.paused);
-        let has_operations = matches!(job.file, Some(FileUse::Operations { .. }));
-        let paths = job.file.as_ref().map(|file| file.paths().to_vec()).unwrap_or_default();
-        if let Some(lane) = paths.first().and_then(|path| self.files.get_mut(path)) {
-            lane.bytes -= load.bytes;
+        if let Some(file) = &job.file {
+            file.lanes[0].bytes.update(|waiting| waiting - load.bytes);
         }
-        // What this job's results lead to can then still join the next.
-        if has_operations {
-            return self.due.extend(paths);
-        }
-        for path in paths {
-            self.submit_next(&path);
-        }
-    }
-
-    fn submit_next(&mut self, path: &Path) {
-        let Some(Lane { jobs: in_order, .. }) = self.files.get_mut(path) else { return };
-        let has_ended = |key: &mut Key| self.table.get(*key).is_none_or(|job| matches!(job.stage, Stage::Ended(_)));
-        while in_order.pop_front_if(has_ended).is_some() {}
-        // Of writes that no handler waits for, the newest goes first. The others then have nothing to do, so a backlog
-        // cannot use up the grace time.
-        let is_unawaited_write = |job: &Job| {
-            job.is_detached && matches!((&job.file, &job.stage), (Some(FileUse::Write(_)), Stage::Behind(_)))
-        };
-        let run = in_order.iter().take_while(|&&key| self.table.get(key).is_some_and(is_unawaited_write)).count();
-        let Some(key) = in_order.remove(run.saturating_sub(1)) else {
-            self.files.remove(path);
-            return;
-        };
-        in_order.push_front(key);
-        let is_first = |path: &PathBuf| self.files.get(path).is_some_and(|lane| lane.jobs.front() == Some(&key));
-        let may_start =
-            |job: &Job| matches!(job.stage, Stage::Behind(_)) && job.file.iter().flat_map(FileUse::paths).all(is_first);
-        if !self.table.get(key).is_some_and(may_start) {
-            return;
-        }
-        let reads =
-            self.files[path].jobs.iter().copied().take_while(|&next| self.is_read(next) || self.has_ended(next));
-        let together: Vec<_> = reads.skip(1).collect();
-        for key in [key].into_iter().chain(together) {
-            self.submit(key);
-        }
+        self.leave_lanes(key);
     }
 
     fn submit(&mut self, key: Key) {
-        if let Some(job) = self.table.get_mut(key).filter(|job| matches!(job.stage, Stage::Behind(_)))
+        if let Some(job) = self.table.get_mut(key).filter(|job| job.is_behind())
             && let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
             && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
         {
-            self.remote.post(Notice::JobEnded(key, Box::new(|| Some(error))));
+            self.remote.post(Notice::JobEnded(key, Err(error)));
         }
     }
 
@@ -413,7 +292,7 @@ impl Jobs {
     fn abandon(&mut self, key: Key) {
         if let Some(Job { file: Some(file), stage, is_excused, .. }) = self.table.get(key) {
             let unfinished = || {
-                let path = &file.paths()[0];
+                let path = &file.lanes[0].path;
                 let problem = format_args!("the shutdown's grace time ended before {path:?} was written");
                 Error::new(ErrorKind::ShutdownTimeout, problem)
             };

@@ -1,0 +1,97 @@
+//! The operations that a file gets until its next job can start, and who waits for their results.
+
+use super::operation::Operation;
+use crate::base::error::Error;
+use crate::base::table::Key;
+use crate::driver::disk::{Findings, Found};
+use std::cell::{Cell, RefCell};
+use std::iter::repeat_n;
+use std::rc::Rc;
+
+/// It takes no more operations once it has this many bytes to read or write.
+const FULL: usize = 1024 * 1024;
+
+/// Where a task finds its result.
+pub(crate) type Slot = Rc<Cell<Option<Result<Found, Error>>>>;
+
+/// Who is told of an operation's result.
+pub(crate) enum Audience {
+    Task(Key, Slot),
+    /// `run`, of a failure that no task has had.
+    Host,
+}
+
+pub(crate) struct Batch {
+    pub(super) operations: Vec<Operation>,
+    /// For each operation, how many of `audiences` get its result.
+    counts: Vec<usize>,
+    audiences: Vec<Audience>,
+    bytes: usize,
+    /// The latest error that a task has had of the file.
+    told: Rc<RefCell<String>>,
+}
+
+impl Batch {
+    pub(super) fn new(told: Rc<RefCell<String>>) -> Self {
+        Self { operations: Vec::new(), counts: Vec::new(), audiences: Vec::new(), bytes: 0, told }
+    }
+
+    pub fn takes(&self, operation: &Operation) -> bool {
+        // A read would wait for the disk to sync.
+        let is_read = |operation: &Operation| matches!(operation, Operation::Read { .. });
+        self.bytes < FULL && (is_read(operation) || !self.operations.last().is_some_and(is_read))
+    }
+
+    pub fn add(&mut self, operation: Operation, audience: Option<Audience>, bytes: usize) {
+        self.bytes += bytes;
+        let earlier = if matches!(operation, Operation::Sync) { self.take_last_sync() } else { 0 };
+        self.push(operation, earlier + usize::from(audience.is_some()));
+        self.audiences.extend(audience);
+    }
+
+    /// A sync with only appends after it gives way to the next. Returns how many wait for it.
+    fn take_last_sync(&mut self) -> usize {
+        let append = self.pop_if(Operation::is_append);
+        let sync = self.pop_if(|operation| matches!(operation, Operation::Sync));
+        if let Some((append, count)) = append {
+            self.push(append, count);
+        }
+        sync.map_or(0, |(_, count)| count)
+    }
+
+    fn pop_if(&mut self, test: impl FnOnce(&Operation) -> bool) -> Option<(Operation, usize)> {
+        Some((self.operations.pop_if(|last| test(last))?, self.counts.pop()?))
+    }
+
+    fn push(&mut self, operation: Operation, count: usize) {
+        if let (Some(Operation::Write { offset: None, data: earlier }), Operation::Write { offset: None, data }) =
+            (self.operations.last_mut(), &operation)
+        {
+            return earlier.extend_from_slice(data);
+        }
+        self.operations.push(operation);
+        self.counts.push(count);
+    }
+
+    /// Hands out the results of its job. Returns a failure that no handler gets.
+    pub fn tell(&mut self, outcome: Result<Findings, Error>, wake: impl Fn(Key)) -> Option<Error> {
+        let mut loss = outcome.as_ref().err().cloned();
+        let findings = outcome.unwrap_or_else(|error| vec![Err(error); self.counts.len()]);
+        let results = findings.into_iter().zip(&self.counts).flat_map(|(found, &count)| repeat_n(found, count));
+        let mut told = self.told.borrow_mut();
+        for (audience, found) in self.audiences.drain(..).zip(results) {
+            match audience {
+                Audience::Task(task, slot) if Rc::strong_count(&slot) > 1 => {
+                    if let Err(error) = &found {
+                        *told = error.to_string();
+                    }
+                    slot.set(Some(found));
+                    wake(task);
+                }
+                Audience::Task(..) => {}
+                Audience::Host => loss = loss.or(found.err().filter(|failure| failure.to_string() != *told)),
+            }
+        }
+        loss
+    }
+}
