@@ -223,12 +223,14 @@ fn input_that_waits_for_a_lost_packet_counts_in_the_budget() {
 
     client.run(&mut sim, |cx| cx.write(stream, pattern(8 * KIB)));
     sim.run_for(10 * MS).unwrap();
-    for (_, packet) in relay.take().into_iter().skip(1) {
+    let mut packets = relay.take();
+    packets.remove(1);
+    for (_, packet) in packets {
         relay.send_to("server:443", packet);
     }
     sim.run_for(10 * MS).unwrap();
-    assert_eq!(server.input(server.all("accept")[0]), b"a");
-    assert!(budget.used() > before + 5 * KIB, "{}", budget.used());
+    assert!(server.input(server.all("accept")[0]).len() < 2 * KIB);
+    assert!(budget.used() > before + 4 * KIB, "{}", budget.used());
 
     relay_for_a_while(&mut sim);
     assert_eq!((server.input(server.all("accept")[0]).len(), budget.used()), (1 + 8 * KIB, before));

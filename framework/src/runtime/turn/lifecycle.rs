@@ -160,8 +160,9 @@ impl Turn<'_> {
     /// Arranges a restart, if the handler is supervised and within its limit.
     fn schedule_restart(&mut self, handler: Key) -> bool {
         let now = self.state.driver.now();
-        let may_restart = self.state.may_be_restarted(handler.index());
-        let Some(actor) = self.state.actors.get_mut(handler).filter(|_| may_restart) else { return false };
+        let Some(actor) = self.state.actors.get_mut(handler).filter(|_| !self.state.drain.is_announced()) else {
+            return false;
+        };
         let Some(supervision) = &mut actor.supervision else { return false };
         let Some(failure) = actor.failure.take() else { return false };
         let Some(delay) = supervision.next_delay(now) else {

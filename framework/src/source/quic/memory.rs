@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 const PACKET_OVERHEAD: usize = 64;
 /// The same for each of its frames. Too little here would add up, and too much does not.
 const FRAME_OVERHEAD: usize = 12;
+/// An estimate up to this counts as nothing, since one padded or repeated packet leaves that much.
+const NOISE: usize = 1500;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -22,6 +24,8 @@ pub(super) struct Memory {
     /// The most that it has held since `take_change`.
     peak: Cell<usize>,
     reported: Cell<usize>,
+    /// Input has gone unread, which the estimate cannot take off.
+    has_dropped_input: Cell<bool>,
 }
 
 /// Output that counts until quinn drops it, which is when the peer has acknowledged all of it.
@@ -57,8 +61,13 @@ impl Memory {
         self.total_output.get() - self.output() as u64
     }
 
-    pub fn has_input(&self) -> bool {
-        self.input.get() > 0
+    pub fn note_dropped_input(&self) {
+        self.has_dropped_input.set(true);
+    }
+
+    /// Otherwise what cannot be read is waiting for a lost packet.
+    pub fn may_be_too_high(&self) -> bool {
+        self.has_dropped_input.get() && self.input.get() > 0
     }
 
     pub fn note_packet(&self, len: usize, frames: usize, window: usize) {
@@ -77,7 +86,8 @@ impl Memory {
     }
 
     fn held(&self) -> usize {
-        self.output() + self.input.get()
+        let input = self.input.get();
+        self.output() + if input > NOISE { input } else { 0 }
     }
 
     /// Comes before anything that can free memory.

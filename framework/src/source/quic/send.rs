@@ -142,7 +142,7 @@ impl Connection {
 
     fn count_memory(&self, streams: &mut Streams) {
         let is_all_read = || self.streams.borrow().open.values().all(|stream| stream.is_all_read());
-        if !self.has_arrivals.get() && self.memory.has_input() && is_all_read() {
+        if !self.has_arrivals.get() && (!self.has_streams() || self.memory.may_be_too_high() && is_all_read()) {
             self.memory.clear_input();
         }
         if let Some(key) = self.stream.get()

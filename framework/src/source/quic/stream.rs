@@ -34,8 +34,6 @@ pub(super) struct Stream {
     pub id: Cell<Option<StreamId>>,
     dir: Dir,
     input: Cell<Input>,
-    /// The latest data to arrive gave nothing to read, so it waits for some that is missing, or was a repeat.
-    may_have_gap: Cell<bool>,
     is_finished: Cell<bool>,
     pub abort_code: Cell<VarInt>,
     /// How much to offer quinn at once. It keeps the whole of a piece of which it takes only part.
@@ -53,7 +51,6 @@ impl Stream {
             key,
             id: Cell::new(id),
             input: Cell::new(if id.is_some() { Input::MayHaveMore } else { Input::Drained }),
-            may_have_gap: Cell::new(false),
             is_finished: Cell::new(false),
             abort_code: Cell::new(FAILURE),
             piece: Cell::new(LONGEST_PIECE / 4),
@@ -63,16 +60,11 @@ impl Stream {
     pub fn note_readable(&self) {
         if self.input.get() == Input::Drained {
             self.input.set(Input::MayHaveMore);
-            self.may_have_gap.set(true);
         }
     }
 
     pub fn is_all_read(&self) -> bool {
-        match self.input.get() {
-            Input::MayHaveMore => false,
-            Input::Drained => !self.may_have_gap.get(),
-            Input::Finished | Input::Reset(_) => true,
-        }
+        self.input.get() != Input::MayHaveMore
     }
 
     /// quinn keeps a stopped stream until it is reset. One that still writes finds out by itself.
@@ -161,7 +153,6 @@ impl Channel for Stream {
                 self.connection.schedule();
             }
             if count > 0 {
-                self.may_have_gap.set(false);
                 return Ok(count);
             }
         }
@@ -242,6 +233,9 @@ impl Channel for Stream {
                 let _ = protocol.send_stream(id).reset(self.abort_code.get());
             }
             if is_two_way || !is_ours {
+                if self.input.get() != Input::Finished {
+                    self.connection.memory.note_dropped_input();
+                }
                 let _ = protocol.recv_stream(id).stop(if is_clean { SUCCESS } else { self.abort_code.get() });
             }
         });

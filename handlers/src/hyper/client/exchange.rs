@@ -99,12 +99,6 @@ impl Exchange<'_> {
     }
 
     async fn stream(&mut self, request: Request<Body>, mut reply: Reply<Response<Body>>) -> Option<()> {
-        // Each one that is not read holds a window, and none that has begun is cut short for that.
-        if self.memory.is_over_budget() {
-            let error = Error::new(ErrorKind::MemoryLimit, "the memory budget has no room for a streamed response");
-            let _ = reply.send(Err(self.note_failure(error)));
-            return None;
-        }
         let (limits, connections) = (self.limits, self.connections);
         let (head, mut body) =
             match unless(reply.closed(), limits.in_time(connections, self.send(request))).await?.flatten() {

@@ -77,8 +77,6 @@ impl Client {
     }
 
     /// Like [`fetch`](Self::fetch), but returns with the head. The body has no limit, and comes as fast as it is taken.
-    ///
-    /// While the memory budget is full, the request is not sent, and fails with [`MemoryLimit`](ErrorKind::MemoryLimit).
     pub async fn stream(&self, request: Request<impl Into<Body>>) -> Result<Response<Body>, Error> {
         self.order(request.map(Into::into), Answer::Streamed).await
     }
