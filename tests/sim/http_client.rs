@@ -318,19 +318,24 @@ fn streamed_responses_that_nobody_reads_keep_to_the_memory_budget() {
     serve_large_and_small(&mut setting.sim);
     let client = setting.client.clone();
     let unread = Rc::new(RefCell::new(Vec::new()));
-    let mut stream_one = || {
-        let (client, unread) = (client.clone(), unread.clone());
-        let outcome = setting.start(async move {
-            let response = client.stream(Request::get("http://server/large").body("").unwrap()).await?;
-            unread.borrow_mut().push(response);
-            Ok(String::new())
-        });
-        setting.sim.run_for(SECOND).unwrap();
-        outcome.take()
-    };
-    let outcomes = [(); 40].map(|()| stream_one());
-    assert_eq!(outcomes.last(), Some(&Some(Err(ErrorKind::MemoryLimit))));
-    assert!((8..=17).contains(&unread.borrow().len()) && budget.used() < 5 * MIB, "{outcomes:?} {}", budget.used());
-    unread.take();
-    assert_eq!([(); 2].map(|()| stream_one())[1], Some(Ok(String::new())));
+    let shared = unread.clone();
+    setting.start(async move {
+        let requests = (0..40).map(|_| client.stream(Request::get("http://server/large").body("").unwrap()));
+        shared.replace(futures_util::future::try_join_all(requests).await?);
+        Ok(String::new())
+    });
+    setting.sim.run_for(20 * SECOND).unwrap();
+    assert!(unread.borrow().len() == 40 && budget.used() <= 4 * MIB, "{}", budget.used());
+
+    let outcomes = Vec::from_iter(unread.take().into_iter().map(|response| {
+        setting.start(async {
+            let body = response.into_body().collect().await.map_err(|error| *error.downcast::<Error>().unwrap())?;
+            Ok(body.to_bytes().len().to_string())
+        })
+    }));
+    setting.sim.run_for(20 * SECOND).unwrap();
+    let outcomes = Vec::from_iter(outcomes.iter().map(|outcome| outcome.take().unwrap()));
+    let count = |wanted| outcomes.iter().filter(|outcome| **outcome == wanted).count();
+    let whole = count(Ok(MIB.to_string()));
+    assert!(whole >= 8 && whole + count(Err(ErrorKind::MemoryLimit)) == 40, "{outcomes:?}");
 }

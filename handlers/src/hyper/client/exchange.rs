@@ -13,6 +13,7 @@ use maypole::{Error, ErrorKind, MemoryCharge};
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::time::Duration;
 use std::{io, iter, mem};
 use tokio::sync::{mpsc, oneshot};
 
@@ -20,6 +21,8 @@ use tokio::sync::{mpsc, oneshot};
 const MOST_TRIES: usize = 3;
 /// A body up to this size is collected however full the memory budget is.
 const SMALL_BODY: usize = 16 * 1024;
+/// The reader of a streamed body is stuck once it has taken nothing for this long.
+const STUCK_TIME: Duration = Duration::from_secs(1);
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -120,14 +123,32 @@ impl Exchange<'_> {
             let piece = piece.map(|frame| frame.map_err(|error| self.note_failure(error)));
             let is_last = !matches!(piece, Some(Ok(_)));
             let is_end = piece.is_none();
-            // While the reader is behind, the server fills hyper's buffer.
-            self.memory.resize(if pieces.capacity() == 0 { window } else { 0 });
-            let sent = pieces.send(piece).await;
-            self.memory.resize(0);
-            if is_last || sent.is_err() {
+            if let Err(error) = self.wait_for_reader(&pieces, window).await {
+                drop((body, piece, self.lease.take()));
+                let _ = pieces.send(Some(Err(self.note_failure(error)))).await;
+                return None;
+            }
+            if pieces.send(piece).await.is_err() || is_last {
                 return is_end.then_some(());
             }
         }
+    }
+
+    /// While the reader is behind, the server fills hyper's buffer. At a full budget, a stuck reader loses that.
+    async fn wait_for_reader(&mut self, pieces: &mpsc::Sender<Piece>, window: usize) -> Result<(), Error> {
+        let mut result = Ok(());
+        while pieces.capacity() == 0 && !pieces.is_closed() && result.is_ok() {
+            self.memory.resize(window);
+            let is_stuck = unless(self.connections.clock.sleep(STUCK_TIME), pieces.reserve()).await.is_none();
+            if is_stuck && self.memory.is_over_budget() {
+                result = Err(Error::new(
+                    ErrorKind::MemoryLimit,
+                    "the memory budget is full, and its body is not being read",
+                ));
+            }
+        }
+        self.memory.resize(0);
+        result
     }
 
     fn note_failure(&self, error: Error) -> Error {

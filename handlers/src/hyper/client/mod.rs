@@ -77,6 +77,9 @@ impl Client {
     }
 
     /// Like [`fetch`](Self::fetch), but returns with the head. The body has no limit, and comes as fast as it is taken.
+    ///
+    /// While the memory budget is full, a body that has not been read for a second fails with
+    /// [`MemoryLimit`](ErrorKind::MemoryLimit).
     pub async fn stream(&self, request: Request<impl Into<Body>>) -> Result<Response<Body>, Error> {
         self.order(request.map(Into::into), Answer::Streamed).await
     }
