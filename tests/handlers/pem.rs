@@ -76,7 +76,9 @@ fn a_block_that_is_commented_out_is_not_read() {
     for mark in ["#", "# ", "  ## ", "; ", "// ", "# expired: "] {
         let each_line: String = old.lines().flat_map(|line| [mark, line, "\n"]).collect();
         for old in [each_line, format!("{mark}{old}")] {
-            for text in [format!("{old}{new}"), format!("{new}{old}"), format!("{}{new}", old.trim_end())] {
+            for text in
+                [[&*old, &new], [&new, &old], [old.trim_end(), &new], [new.trim_end(), &old]].map(|both| both.concat())
+            {
                 fs::write(files[0].path("both"), &text).unwrap();
                 assert!(tls::read_certificates(files[0].path("both")).unwrap() == expected, "{text}");
             }

@@ -54,9 +54,16 @@ fn read<T>(path: &Path, what: &str, parse: impl FnOnce(&[u8]) -> Result<T, pem::
 
 /// Undoes what editors and `cat` do: byte order marks, indentation, other line ends, and a missing last one.
 fn tidy(text: &str) -> String {
-    let text = text.replace("----------BEGIN ", "-----\n-----BEGIN ").replace(" X509 CERTIFICATE-", " CERTIFICATE-");
-    let lines = text.split(['\r', '\n', '\u{feff}']).map(str::trim).filter(|line| !is_commented_out(line));
-    lines.flat_map(|line| [line, "\n"]).collect::<String>().replace("-----BEGIN ", "\n-----BEGIN ")
+    let text = text.replace(" X509 CERTIFICATE-", " CERTIFICATE-");
+    let lines = text.split(['\r', '\n', '\u{feff}']).flat_map(split_after_end).map(str::trim);
+    let text: String = lines.filter(|line| !is_commented_out(line)).flat_map(|line| [line, "\n"]).collect();
+    text.replace("-----BEGIN ", "\n-----BEGIN ")
+}
+
+fn split_after_end(line: &str) -> [&str; 2] {
+    let rest =
+        line.split_once("-----END ").and_then(|(_, label)| label.split_once("-----")).map_or("", |(_, rest)| rest);
+    line.split_at(line.len() - rest.len()).into()
 }
 
 /// Without its first line, the rest of a block is text between blocks.
