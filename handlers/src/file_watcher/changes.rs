@@ -12,11 +12,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{io, mem};
-use walkdir::{DirEntry, WalkDir};
+use walkdir::WalkDir;
 
 const MOST_PATHS: usize = 4096;
-/// How many paths in new folders are looked at for one report, ignored ones included.
-const MOST_WALKED: usize = 4 * MOST_PATHS;
 
 type Filter = Box<dyn Fn(&Path) -> bool + Send>;
 
@@ -112,14 +110,13 @@ impl Changes {
     /// Notes what new folders hold. The lock is not held while the disk is asked.
     pub fn look_into_new_folders(changes: &Mutex<Self>) {
         let folders = mem::take(&mut lock(changes).new_folders);
-        let outermost =
-            folders.iter().filter(|folder| !folder.ancestors().skip(1).any(|above| folders.contains(above)));
-        let mut entries = outermost.flat_map(|folder| WalkDir::new(folder).min_depth(1)).flatten();
-        let paths = entries.by_ref().take(MOST_WALKED).map(DirEntry::into_path).collect();
-        let has_more = entries.next().is_some();
-        let mut changes = lock(changes);
-        changes.on_event(Ok(Event { paths, ..Event::new(EventKind::Modify(ModifyKind::Any)) }));
-        changes.changed.has_lost_count |= has_more;
+        for entry in folders.iter().flat_map(|folder| WalkDir::new(folder).min_depth(1)).flatten() {
+            let mut changes = lock(changes);
+            if changes.changed.has_lost_count {
+                return;
+            }
+            changes.on_event(Ok(Event::new(EventKind::Modify(ModifyKind::Any)).add_path(entry.into_path())));
+        }
     }
 
     /// Comes before a report of `paths`, so that their changes are not found again.
@@ -162,7 +159,7 @@ impl Changes {
                 is_change = true;
             }
             is_change |= is_root && may_replace && self.stale.known.insert(path.clone());
-            if may_replace && self.is_below_root(path) && path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            if may_replace && self.is_new_folder(path) {
                 is_change |= self.new_folders.insert(path.clone());
             }
             if (is_root || self.is_below_root(path)) && !self.is_ignored.as_ref().is_some_and(|filter| filter(path)) {
@@ -178,6 +175,12 @@ impl Changes {
     fn is_closed_subfolder(&self, error: &notify::Error) -> bool {
         matches!(&error.kind, notify::ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
             && error.paths.first().is_some_and(|path| self.is_below_root(path))
+    }
+
+    fn is_new_folder(&self, path: &Path) -> bool {
+        self.is_below_root(path)
+            && !path.ancestors().any(|folder| self.new_folders.contains(folder))
+            && path.symlink_metadata().is_ok_and(|found| found.is_dir())
     }
 
     fn is_below_root(&self, path: &Path) -> bool {
