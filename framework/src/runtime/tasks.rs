@@ -112,10 +112,11 @@ impl State {
         true
     }
 
-    /// For a handler that has stopped. It may yet be at its limit of restarts.
+    /// For a handler that has stopped. In a shutdown a restart may be scheduled, and yet never come.
     pub(super) fn may_be_restarted(&self, handler: Index) -> bool {
         let actor = self.actors.table().get(self.actors.key_at(handler));
-        !self.drain.is_announced() && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
+        self.shutdown == Shutdown::No
+            && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
     }
 
     pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>) {
