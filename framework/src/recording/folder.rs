@@ -131,13 +131,27 @@ impl Folder {
             return Err(io::Error::other(format!("one event is too large for its limit of {} bytes", self.limit)));
         }
         while open + space.this_run.size + space.earlier_runs.size > self.limit {
-            let has_too_much = space.earlier_runs.size > self.limit / EARLIER_SHARE;
+            let has_too_much = self.exceeds_share(&space.earlier_runs);
             let from =
                 if has_too_much || space.this_run.size == 0 { &mut space.earlier_runs } else { &mut space.this_run };
             from.remove_oldest(&self.path)?;
         }
         space.open = open;
         Ok(())
+    }
+
+    /// On a full disk the oldest file makes room for the next try. Earlier runs keep their share.
+    fn note_failure(&self, error: &io::Error) {
+        if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+            let space = &mut *lock(&self.space);
+            let from =
+                if self.exceeds_share(&space.earlier_runs) { &mut space.earlier_runs } else { &mut space.this_run };
+            let _ = from.remove_oldest(&self.path);
+        }
+    }
+
+    fn exceeds_share(&self, earlier_runs: &Closed) -> bool {
+        earlier_runs.size > self.limit / EARLIER_SHARE
     }
 }
 
@@ -211,15 +225,40 @@ fn append(folder: &Folder, (file, reserved): &mut (BlockFile, u64), block: &[u8]
 
 impl Sink for LoopFiles {
     fn append(&mut self, block: &[u8], opening: Opening) -> io::Result<()> {
-        match &mut self.file {
+        let appended = match &mut self.file {
             Some(file) if opening == Opening::Nothing => append(&self.folder, file, block),
             _ => self.begin_segment(block, opening),
-        }
+        };
+        appended.inspect_err(|error| self.folder.note_failure(error))
     }
 
     fn end_with(&mut self, block: &[u8]) {
         if let Some((file, _)) = &mut self.file {
             file.end_with(block);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_costs_the_oldest_files_of_this_run_but_not_the_end_of_the_run_before() {
+        let place = tempfile::tempdir().unwrap();
+        let files = || Vec::from_iter(list(place.path()).unwrap().0.iter().map(|file| (file.run, file.number)));
+        let run_with = |segments| {
+            let (folder, _lock) = Folder::open(place.path(), 1 << 20).unwrap();
+            let mut sink = folder.sink(0);
+            (0..segments).for_each(|_| sink.append(b"events", Opening::Checkpoint).unwrap());
+            folder
+        };
+        run_with(1);
+        let folder = run_with(3);
+        folder.note_failure(&ErrorKind::PermissionDenied.into());
+        folder.note_failure(&ErrorKind::StorageFull.into());
+        assert_eq!(files(), [(1, 1), (2, 2), (2, 3)]);
+        (0..3).for_each(|_| folder.note_failure(&ErrorKind::StorageFull.into()));
+        assert_eq!(files(), [(1, 1), (2, 3)]);
     }
 }
