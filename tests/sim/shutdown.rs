@@ -264,6 +264,18 @@ fn a_reply_in_deferred_steps_is_finished() {
 }
 
 #[test]
+fn a_message_that_was_due_at_once_and_has_been_put_off_delays_no_shutdown() {
+    let mut served = Served::new(|cx, _, _| {
+        let timer = cx.send_after(Duration::ZERO, order(|_| {}));
+        cx.reset_timer(timer, 3600 * SECOND);
+        Ok(cx.shutdown())
+    });
+    let client = served.client("?\n");
+    served.run_for(SECOND);
+    assert!(client.has_eof());
+}
+
+#[test]
 fn a_datagrams_task_is_answered_and_no_more_datagrams_are_read() {
     let mut sim = Sim::new(1);
     add_probe(&mut sim, "server", |cx, event| {

@@ -80,11 +80,13 @@ impl Timers {
     }
 
     pub fn reset(&mut self, key: Key, start: Instant, delay: Duration) -> bool {
-        let is_live = self.table.get(key).is_some();
-        if is_live {
-            self.schedule(key, start, delay);
+        let Some(timer) = self.table.get_mut(key) else { return false };
+        if let Some(details) = timer.as_mut().filter(|details| details.is_deferred && !delay.is_zero()) {
+            details.is_deferred = false;
+            self.deferred -= 1;
         }
-        is_live
+        self.schedule(key, start, delay);
+        true
     }
 
     #[inline]
