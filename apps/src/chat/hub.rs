@@ -117,9 +117,9 @@ impl Hub {
         Self { chat: Chat::new(limits), ..Self::default() }
     }
 
-    pub(super) fn with_nats(servers: &Servers, limits: HistoryLimits) -> Result<Self, Error> {
+    pub(super) fn with_nats(servers: &Servers, limits: HistoryLimits, memory_limit: usize) -> Result<Self, Error> {
         let mut hub = Self::new(limits);
-        hub.nats = Some(Backbone::connect(servers, limits, &mut hub.chat)?);
+        hub.nats = Some(Backbone::connect(servers, limits, memory_limit, &mut hub.chat)?);
         Ok(hub)
     }
 

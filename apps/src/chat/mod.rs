@@ -87,7 +87,7 @@ pub fn serve(mut flags: Flags) -> ExitCode {
         // A recording has what NATS said.
         let servers = if flags.server.is_replay() { None } else { flags.nats.servers()? };
         let hub = match servers {
-            Some(servers) => Hub::with_nats(&servers, limits)?,
+            Some(servers) => Hub::with_nats(&servers, limits, server.memory_limit())?,
             None => Hub::new(limits),
         };
         let hub = server.group.first().spawn(hub).address();

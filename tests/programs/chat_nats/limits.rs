@@ -2,7 +2,9 @@
 
 use super::rig::*;
 use crate::chat::Member;
+use maypole_tests::{KIB, connect, read_all};
 use serde_json::json;
+use std::io::Write;
 
 /// Each is a configuration that allows about 2 MB.
 const SMALL_STORES: [&str; 2] = [
@@ -71,6 +73,29 @@ fn with_no_room_for_names_a_newcomer_is_refused_and_an_operators_settings_stay()
     log["max_msgs_per_subject"] = json!(2001);
     assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT")["config"], log);
     assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"], names);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_names_of_all_servers_count_in_the_memory_limit_and_take_half_of_it_at_most() {
+    let nats = JetStream::new();
+    let large = nats.chat(&[]);
+    let mut small = nats.chat(&["--memory-limit", "1MiB", "--metrics", "0"]);
+    let mut ann = small.member("ann");
+    ann.asks("/join den", "* you are now in den");
+    let mut others = Vec::from_iter((1..374).map(|number| large.member(&format!("guest{number}"))));
+    ann.asks("/rooms", "* rooms: den (1), lobby (373)");
+    let mut scraper = connect(small.program.listening_on());
+    scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+    let metrics = String::from_utf8(read_all(scraper)).unwrap();
+    let used = metrics.lines().find_map(|line| line.strip_prefix("maypole_memory_used_bytes ")).unwrap();
+    assert!(used.parse::<usize>().unwrap() > 500 * KIB, "{used}");
+
+    let mut bob = Member::connect(small.address);
+    bob.asks("bob", "! the chat is full: this server has memory for 374 names");
+    others.pop().unwrap().asks("/quit", "* goodbye");
+    ann.asks("/rooms", "* rooms: den (1), lobby (372)");
+    bob.asks("bob", "* welcome, bob: you are in lobby, and /help lists the commands");
 }
 
 #[test]

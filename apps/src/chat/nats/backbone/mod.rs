@@ -24,6 +24,8 @@ const TICK: Duration = Duration::from_secs(1);
 const TICKS_TO_WAIT: u32 = 10;
 /// How long a server that starts goes on trying after a fault.
 const START_TIME: Duration = Duration::from_secs(15);
+/// What a name takes in the hub and the link together, as measured with 20,000 sessions.
+const NAME_MEMORY: usize = 1400;
 const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivered until it is back\n";
 const NATS_BACK: &str = "* this server has reached NATS again\n";
 
@@ -87,11 +89,13 @@ pub struct Backbone {
     largest_message: usize,
     /// Those that are yet to be applied.
     events: VecDeque<Event>,
-    /// For the connection's backlog.
+    /// For the connection's backlog, and the names.
     #[serde(skip)]
     memory: MemoryCharge,
     /// By the keys of the names. One can outlast its member's use of the name.
     claims: BTreeMap<Arc<str>, Claim>,
+    /// So many take half of the memory limit. Newcomers are then refused, so that the others can go on.
+    most_names: usize,
     waits: BTreeMap<MemberId, Wait>,
     tickets: BTreeMap<u64, MemberId>,
     /// Members whose first request has waited for a `Sync`.
@@ -106,11 +110,17 @@ pub struct Backbone {
 
 impl Backbone {
     /// It blocks until `chat` has all that NATS has stored, so that no member has to wait for that.
-    pub fn connect(servers: &Servers, limits: HistoryLimits, chat: &mut Chat) -> Result<Self, Error> {
+    pub fn connect(
+        servers: &Servers,
+        limits: HistoryLimits,
+        memory_limit: usize,
+        chat: &mut Chat,
+    ) -> Result<Self, Error> {
         // As many bits as any reader of JSON keeps.
         let server = rand::random::<u64>() >> 11;
         let connection = Connection::open(servers, server, limits)?;
-        let mut backbone = Self { server, connection, outage: Some(0), ..Self::default() };
+        let most_names = memory_limit / 2 / NAME_MEMORY;
+        let mut backbone = Self { server, connection, most_names, outage: Some(0), ..Self::default() };
         backbone.load(chat)?;
         Ok(backbone)
     }
@@ -148,7 +158,9 @@ impl Backbone {
     }
 
     pub fn count_memory(&mut self) {
-        self.memory.resize(self.connection.backlog.bytes());
+        // A server with a higher limit may have let in more, which must not stop this one.
+        let names = self.claims.len().min(self.most_names);
+        self.memory.resize(self.connection.backlog.bytes() + names * NAME_MEMORY);
     }
 
     pub fn has_events(&self) -> bool {

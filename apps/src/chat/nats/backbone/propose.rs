@@ -92,6 +92,17 @@ impl Backbone {
             }
             return None;
         }
+        if let Change::Enter(Entry { name, .. }) = &change
+            && self.claims.len() >= self.most_names
+            && !self.claims.contains_key(&name.key)
+        {
+            chat.refuse(
+                id,
+                request,
+                &format!("the chat is full: this server has memory for {} names", self.most_names),
+            );
+            return None;
+        }
         if let (Change::Say(_), Some(member)) = (&change, chat.members.get(&id))
             && !self.claims.contains_key(&member.name.key)
         {
