@@ -1,5 +1,4 @@
 //! Worker threads send messages to a handler. The program handles Ctrl-C itself, with a shutdown handle.
-//! channel.
 
 use maypole::{Context, EventLoop, Handler, Result};
 use std::thread;

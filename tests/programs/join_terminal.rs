@@ -17,10 +17,18 @@ struct Terminal {
 }
 
 impl Terminal {
-    #[allow(unsafe_code)]
     fn join(address: SocketAddr, kind: &str, no_color: &str) -> Self {
+        Self::join_with(address, kind, no_color, &[])
+    }
+
+    #[allow(unsafe_code)]
+    fn join_with(address: SocketAddr, kind: &str, no_color: &str, flags: &[&str]) -> Self {
         let ((master, slave), mut command) = (open_pty(), Command::new(env!("CARGO_BIN_EXE_program-chat")));
-        command.args(["join", &address.to_string(), "--name", "ann"]).env("TERM", kind).env("NO_COLOR", no_color);
+        command
+            .args(["join", &address.to_string(), "--name", "ann"])
+            .args(flags)
+            .env("TERM", kind)
+            .env("NO_COLOR", no_color);
         command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave.try_clone().unwrap());
         let take_terminal =
             || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?);
@@ -123,6 +131,18 @@ fn a_server_that_goes_away_leaves_one_message_and_a_working_terminal() {
     let text = ann.shows("has gone: it closed the connection");
     assert!(text.contains("* bob left\nerror: the server at "), "{text}");
     assert_eq!(ann.exit_code(), Some(1));
+}
+
+#[test]
+fn quit_leaves_while_the_server_is_away() {
+    let (server, address) = Program::serve(chat(&[]));
+    let mut ann = Terminal::join_with(address, "xterm", "", &["--reconnect"]);
+    ann.shows("lists the commands\n>");
+    drop(server);
+    ann.shows("your lines wait for the next one\n>");
+    ann.types("/quit\r");
+    wait_until(|| ann.child.try_wait().unwrap().is_some());
+    assert_eq!(ann.exit_code(), Some(0));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::text::{Name, is_unseen, printable};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 pub const HELP: &str = "\
 * /say TEXT       speak, even if the text starts with /
@@ -19,6 +20,8 @@ pub const HELP: &str = "\
 const USUAL_HISTORY: usize = 20;
 /// What keyboards give in place of a slash.
 const SLASHES: [char; 3] = ['/', '\\', '／'];
+/// `nc` and `telnet` pass on Backspace and the arrow keys, so a member may think that what came before is gone.
+const EDITS: [char; 3] = ['\x08', '\x1b', '\x7f'];
 
 /// How kept lines are to tell when they were said.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,9 @@ impl Command {
 
     /// `line` is not blank. The error is for the member to read.
     pub fn parse(line: &str) -> Result<Self, String> {
+        if follows_edit(&without_colours(line), "msg") {
+            return Err("not sent: it has a /msg after a Backspace or an arrow key; type it anew".into());
+        }
         // A stray space before `/msg` must not tell the whole room.
         let Some(command) = line.trim().strip_prefix('/') else {
             if looks_private(line) {
@@ -123,14 +129,32 @@ pub fn looks_private(line: &str) -> bool {
 }
 
 fn looks_like(line: &str, command: &str) -> bool {
-    let Some((before, after)) = line.split_once(SLASHES) else { return false };
-    let mut words = after.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    if !words.next().is_some_and(|word| word.eq_ignore_ascii_case(command)) {
-        return false;
+    let line = without_colours(line);
+    let after_slash = line.trim_start_matches(is_unseen).strip_prefix(SLASHES);
+    after_slash.is_some_and(|text| starts_with_word(text, command)) || follows_edit(&line, command)
+}
+
+fn follows_edit(line: &str, command: &str) -> bool {
+    let edited = line.split_once(EDITS).unwrap_or_default().1;
+    edited.split(SLASHES).skip(1).any(|text| starts_with_word(text, command))
+}
+
+fn starts_with_word(text: &str, wanted: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_alphanumeric());
+    words.find(|word| !word.is_empty()).is_some_and(|word| word.eq_ignore_ascii_case(wanted))
+}
+
+/// Without the sequences by which programs colour their output, which no key sends.
+fn without_colours(line: &str) -> Cow<'_, str> {
+    let Some((start, rest)) = line.split_once("\x1b[") else { return line.into() };
+    let mut plain = start.to_owned();
+    for part in rest.split("\x1b[") {
+        match part.trim_start_matches(|c| matches!(c, '0'..='9' | ';' | ':')).strip_prefix(['m', 'K']) {
+            Some(text) => plain += text,
+            None => plain.extend(["\x1b[", part]),
+        }
     }
-    // `nc` and `telnet` pass on Backspace and the arrow keys, so the member may think that the start is gone.
-    let was_edited = before.contains(['\x08', '\x1b', '\x7f']);
-    was_edited || before.chars().all(is_unseen)
+    plain.into()
 }
 
 /// Whether `line` is a `/join`, or was meant as one: even one that is disguised, or has its letters in the wrong order.
@@ -170,6 +194,22 @@ mod tests {
             assert_eq!(Command::parse(text), Ok(Command::Say(text.into())));
         }
         assert_eq!(Command::parse("/say \\msg"), Ok(Command::Say("\\msg".into())));
+    }
+
+    #[test]
+    fn a_msg_after_an_edit_is_never_speech_whatever_came_before() {
+        for start in
+            ["w/o\x08\x08\x08", "see http://x\x1b[H", "/me hi\x7f", "/say \x1b[1;5D", "/msg cat \x08", "\x1b[1m"]
+        {
+            assert!(Command::parse(&format!("{start}/msg bob secret")).is_err(), "{start:?}");
+        }
+    }
+
+    #[test]
+    fn colours_are_no_edits() {
+        for text in ["\x1b[31merror\x1b[0m in src/join.rs", "\x1b[01;31m\x1b[Ka\x1b[m/msg.c b/join.c"] {
+            assert!(matches!(Command::parse(text), Ok(Command::Say(_))) && !is_join(text), "{text:?}");
+        }
     }
 
     #[test]

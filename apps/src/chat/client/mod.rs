@@ -58,7 +58,7 @@ pub struct Flags {
     #[arg(long, value_name = "PEM", requires = "tls")]
     ca: Option<PathBuf>,
 
-    /// Keep trying to reconnect even if the server has stopped. Piped input then gets history and reconnects, as a terminal does
+    /// After joining, keep trying to reconnect even if the server has stopped. Piped input then gets history and reconnects, as a terminal does
     #[arg(long)]
     reconnect: bool,
 }
@@ -298,12 +298,29 @@ impl Client {
 
     fn say_typed(&mut self, cx: &mut Context, text: &str) {
         match paste::lines(text) {
+            // No server is there to say goodbye.
+            Ok(lines)
+                if self.outage.is_some()
+                    && matches!(&lines[..], [line] if Command::parse(line) == Ok(Command::Quit)) =>
+            {
+                self.end_typing(cx)
+            }
             Ok(lines) => {
                 for line in lines {
                     self.server.say(cx, &line);
                 }
             }
             Err(refusal) => self.show(cx, &format!("! {refusal}")),
+        }
+    }
+
+    fn end_typing(&mut self, cx: &mut Context) {
+        match self.server.session.as_ref().map(Session::undelivered) {
+            None | Some(0) => self.finish(cx),
+            Some(_) if self.outage.is_some() => {
+                self.fail(cx, format!("there is no connection to {}", self.server.address))
+            }
+            Some(_) => self.leave(cx),
         }
     }
 
@@ -405,13 +422,7 @@ impl Handler<Message> for Client {
             Message::StillAway => self.show(cx, "* the connection is lost, and your lines wait for the next one"),
             Message::Typed(Ok(Typed::Text(text))) => self.say_typed(cx, &text),
             Message::Typed(Ok(Typed::Interrupt)) => self.show(cx, "* Ctrl-D leaves"),
-            Message::Typed(Ok(Typed::End)) => match self.server.session.as_ref().map(Session::undelivered) {
-                None | Some(0) => self.finish(cx),
-                Some(_) if self.outage.is_some() => {
-                    self.fail(cx, format!("there is no connection to {}", self.server.address))
-                }
-                Some(_) => self.leave(cx),
-            },
+            Message::Typed(Ok(Typed::End)) => self.end_typing(cx),
             Message::Typed(Err(error)) => self.fail(cx, format!("cannot use the terminal: {error}")),
         }
         Ok(())

@@ -1,17 +1,21 @@
 //! What is entered at once on a terminal. A paste has several lines, and each must reach only those it is meant for.
 
-use crate::chat::command::{Command, looks_private};
+use crate::chat::command::{Command, is_join, looks_private};
 use crate::chat::telnet::LONGEST_LINE;
 
-/// The lines for the server, or why none is to be sent.
+/// The lines for the server, or why none is to be sent. After the first line, only a `/msg` is a command.
 pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {
     let is_paste = text.trim().contains('\n');
     let mut lines = Vec::new();
     let mut recipient = None;
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let line = match &recipient {
-            Some(name) if !looks_private(line) => format!("/msg {name} {line}"),
-            _ => line.to_owned(),
+            _ if lines.is_empty() || looks_private(line) => line.to_owned(),
+            Some(name) => format!("/msg {name} {line}"),
+            // As speech, it would leave the lines after it in the wrong room.
+            None if is_join(line) => return Err("no line was sent: only the first can be a /join".into()),
+            None if line.trim_start().starts_with('/') => format!("/say {line}"),
+            None => line.to_owned(),
         };
         // The server would hang up on it.
         if line.len() > LONGEST_LINE {
@@ -37,6 +41,13 @@ mod tests {
     fn the_lines_after_a_msg_go_to_that_member() {
         let sent = lines("hi\n/msg bob one\n\ntwo\n/msg cat three\n/four").unwrap();
         assert_eq!(sent, ["hi", "/msg bob one", "/msg bob two", "/msg cat three", "/msg cat /four"]);
+    }
+
+    #[test]
+    fn no_later_line_runs_as_a_command() {
+        let sent = lines("/join den\n/nick zed\n  // a comment\n/quit\nlast").unwrap();
+        assert_eq!(sent, ["/join den", "/say /nick zed", "/say   // a comment", "/say /quit", "last"]);
+        assert!(lines("bye\n/join den\nsecret").is_err());
     }
 
     #[test]
