@@ -125,7 +125,7 @@ impl Command {
 
 /// Whether `line` is a `/msg`, or was meant as one.
 pub fn looks_private(line: &str) -> bool {
-    looks_like(line, "msg")
+    looks_like(line, "msg") || is_scrambled(line, "msg")
 }
 
 fn looks_like(line: &str, command: &str) -> bool {
@@ -159,9 +159,14 @@ fn without_colours(line: &str) -> Cow<'_, str> {
 
 /// Whether `line` is a `/join`, or was meant as one: even one that is disguised, or has its letters in the wrong order.
 pub fn is_join(line: &str) -> bool {
-    let word = first_word(line.trim()).0;
+    looks_like(line, "join") || is_scrambled(line, "join")
+}
+
+/// Whether it starts with a slash and the letters of `command`, in any order.
+fn is_scrambled(line: &str, command: &str) -> bool {
+    let word = first_word(line.trim()).0.strip_prefix('/').unwrap_or_default();
     let has = |letter: u8| word.bytes().any(|byte| byte.eq_ignore_ascii_case(&letter));
-    looks_like(line, "join") || word.starts_with('/') && word.len() == "/join".len() && "join".bytes().all(has)
+    word.len() == command.len() && command.bytes().all(has)
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {

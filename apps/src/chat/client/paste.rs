@@ -1,19 +1,27 @@
 //! What is entered at once on a terminal. A paste has several lines, and each must reach only those it is meant for.
 
-use crate::chat::command::{Command, is_join, looks_private};
+use crate::chat::command::{Command, first_word, is_join, looks_private};
 use crate::chat::telnet::LONGEST_LINE;
 
-/// The lines for the server, or why none is to be sent. After the first line, only a `/msg` is a command.
+/// The lines for the server, or why none is to be sent. After the first line, only a `/msg` is a command, and
+/// after a `/say` nothing is.
 pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {
     let is_paste = text.trim().contains('\n');
+    let is_all_speech = first_word(text.trim_start()).0.eq_ignore_ascii_case("/say");
     let mut lines = Vec::new();
     let mut recipient = None;
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let line = match &recipient {
-            _ if lines.is_empty() || looks_private(line) => line.to_owned(),
+            _ if lines.is_empty() => line.to_owned(),
+            _ if is_all_speech => format!("/say {line}"),
+            _ if looks_private(line) => line.to_owned(),
             Some(name) => format!("/msg {name} {line}"),
             // As speech, it would leave the lines after it in the wrong room.
-            None if is_join(line) => return Err("no line was sent: only the first can be a /join".into()),
+            None if is_join(line) => {
+                return Err(
+                    "no line was sent: only the first can be a /join; to say all, put /say before the first".into()
+                );
+            }
             None if line.trim_start().starts_with('/') => format!("/say {line}"),
             None => line.to_owned(),
         };
@@ -48,12 +56,14 @@ mod tests {
         let sent = lines("/join den\n/nick zed\n  // a comment\n/quit\nlast").unwrap();
         assert_eq!(sent, ["/join den", "/say /nick zed", "/say   // a comment", "/say /quit", "last"]);
         assert!(lines("bye\n/join den\nsecret").is_err());
+        assert_eq!(lines("/say a\n// join them\n// msg").unwrap(), ["/say a", "/say // join them", "/say // msg"]);
     }
 
     #[test]
     fn one_bad_command_holds_back_all_lines() {
         for first in ["/join two words", "/msg: bob one", "/msg bob", "/mgs bob one"] {
             assert!(lines(&format!("{first}\nsecret")).is_err(), "{first}");
+            assert!(lines(&format!("hi\n{first}\nsecret")).is_err(), "{first}");
         }
     }
 }

@@ -77,6 +77,19 @@ fn read_some(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
     std::os::windows::fs::FileExt::seek_read(file, into, offset)
 }
 
+/// Says where the next write goes. Only the system can find the end of a file that others append to.
+#[cfg(unix)]
+fn aim(file: &mut File, offset: Option<u64>) -> io::Result<()> {
+    use rustix::fs::{OFlags, fcntl_setfl};
+    fcntl_setfl(&*file, if offset.is_none() { OFlags::APPEND } else { OFlags::empty() })?;
+    offset.map_or(Ok(()), |offset| file.seek(SeekFrom::Start(offset)).map(drop))
+}
+
+#[cfg(windows)]
+fn aim(file: &mut File, offset: Option<u64>) -> io::Result<()> {
+    file.seek(offset.map_or(SeekFrom::End(0), SeekFrom::Start)).map(drop)
+}
+
 impl DiskFile for File {
     fn read_at(&mut self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
@@ -95,7 +108,7 @@ impl DiskFile for File {
     }
 
     fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
-        self.seek(offset.map_or(SeekFrom::End(0), SeekFrom::Start))?;
+        aim(self, offset)?;
         self.write_all(data)
     }
 
@@ -105,5 +118,22 @@ impl DiskFile for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_append_overwrites_nothing_that_another_writer_adds_just_before_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let mut file = File::create(&path).unwrap();
+        aim(&mut file, None).unwrap();
+        OsDisk.open(&path, Access::Write).unwrap().write(None, b"theirs ").unwrap();
+        file.write_all(b"ours").unwrap();
+        DiskFile::write(&mut file, Some(0), b"T").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"Theirs ours");
     }
 }

@@ -45,7 +45,7 @@ impl<A: ?Sized> Scope<'_, A> {
         })
     }
 
-    /// Adds `data` at the end of the file.
+    /// Adds `data` at the end of the file. On Windows, only one writer at a time may do that.
     pub fn append(&mut self, file: FileId, data: impl Into<Vec<u8>>) -> Result<(), Error> {
         let data = data.into();
         taped!(self.append(file, data[..]) => {
