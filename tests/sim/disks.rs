@@ -314,3 +314,95 @@ fn reads_of_one_file_run_together_after_a_write_too() {
     sim.run_for(2 * SECOND + 100 * MS).unwrap();
     assert_eq!(*results.lock().unwrap(), ["Ok([7])"; 8]);
 }
+
+fn sorted(results: &Results) -> Vec<String> {
+    let mut results = results.lock().unwrap().clone();
+    results.sort();
+    results
+}
+
+#[test]
+fn an_open_file_follows_its_folder_and_stays_when_a_rename_fails() {
+    let whole = format!("Ok({:?})", b"one two");
+    for seed in 0..100 {
+        let mut sim = with_server(seed);
+        let results = Results::default();
+        let ignored = Results::default();
+        let file = on_server(&mut sim, |cx| {
+            cx.create_folder("draft/part", keep(&ignored))?;
+            let file = cx.open_file("draft/part/log", Access::Write)?;
+            cx.append(file, "one")?;
+            cx.rename("draft", "done", keep(&results))?;
+            cx.rename("done/part/log", "old/below", keep(&results))?;
+            cx.append(file, " two")?;
+            cx.sync_file(file, keep(&results))?;
+            cx.read_file("done/part/log", 100, keep(&results))?;
+            cx.write_file("done/part/other", "beside", keep(&results))?;
+            Ok(file)
+        });
+        sim.run_until_quiet().unwrap();
+        assert_eq!(sorted(&results), ["Err(Io(NotADirectory))", "Ok(())", "Ok(())", "Ok(())", &whole], "seed {seed}");
+        let results = Results::default();
+        on_server(&mut sim, |cx| {
+            cx.truncate(file, 1)?;
+            cx.append(file, "ne two")?;
+            Ok(cx.read_file("done/part/log", 100, keep(&results))?)
+        });
+        sim.run_until_quiet().unwrap();
+        assert_eq!(sorted(&results), [whole.as_str()], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_file_that_has_been_removed_with_its_folder_still_syncs() {
+    let mut sim = with_server(1);
+    let results = Results::default();
+    on_server(&mut sim, |cx| {
+        cx.create_folder("scratch", keep(&results))?;
+        let file = cx.open_file("scratch/spill", Access::Write)?;
+        cx.remove("scratch/spill", keep(&results))?;
+        cx.remove("scratch", keep(&results))?;
+        Ok(cx.sync_file(file, keep(&results))?)
+    });
+    sim.run_until_quiet().unwrap();
+    assert_eq!(sorted(&results), ["Ok(())"; 4]);
+}
+
+#[test]
+fn the_changes_of_a_handler_that_has_stopped_are_made_or_fail_the_run() {
+    fn rename_durably(cx: &mut Cx) -> Result {
+        cx.rename("old", "new", |_| unreachable!())?;
+        cx.sync_folder("/", |_| unreachable!())?;
+        Ok(cx.stop())
+    }
+    assert_eq!(outcomes("new", cut_power, rename_durably), texts(&[Some("synced")]));
+
+    let failure = |change: fn(&mut Cx) -> Result<TaskId, Error>| {
+        let mut sim = with_server(1);
+        on_server(&mut sim, |cx| Ok(change(cx).map(|_| cx.stop())?));
+        sim.run_until_quiet().err().map(|error| error.to_string()).unwrap_or_default()
+    };
+    assert!(failure(|cx| cx.rename("missing", "new", |_| unreachable!())).contains("cannot rename"));
+    assert!(failure(|cx| cx.create_folder("old/below", |_| unreachable!())).contains("cannot create the folder"));
+    assert!(failure(|cx| cx.sync_folder("missing", |_| unreachable!())).contains("cannot sync the folder"));
+    assert!(failure(|cx| cx.remove("/", |_| unreachable!())).contains("cannot remove"));
+    assert_eq!(failure(|cx| cx.remove("missing", |_| unreachable!())), "");
+}
+
+#[test]
+fn files_in_a_folder_that_is_being_made_are_written_side_by_side() {
+    let orders = (0..20).map(|seed| {
+        let mut sim = with_server(seed);
+        let order = Results::default();
+        on_server(&mut sim, |cx| {
+            cx.create_folder("new", keep(&Results::default()))?;
+            ["new/a", "new/b"].into_iter().try_for_each(|path| {
+                let keep = keep(&order);
+                Ok(cx.write_file(path, "data", move |written| keep(written.map(|()| path))).map(drop)?)
+            })
+        });
+        sim.run_until_quiet().unwrap();
+        order.lock().unwrap().concat()
+    });
+    assert_eq!(Vec::from_iter(BTreeSet::from_iter(orders)), [r#"Ok("new/a")Ok("new/b")"#, r#"Ok("new/b")Ok("new/a")"#]);
+}

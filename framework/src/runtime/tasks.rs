@@ -5,7 +5,7 @@ use crate::base::error::{Error, Result};
 use crate::base::table::{Index, Key};
 use crate::driver::disk::Findings;
 use crate::mailbox::shared::MailboxShared;
-use crate::source::job::{FileUse, Source, Submit};
+use crate::source::job::{self, FileUse, Source};
 use crate::source::task::{Claims, StreamClaim, Work};
 use crate::stream::Cause;
 use crate::stream::TaskShare;
@@ -43,7 +43,7 @@ impl State {
     }
 
     /// Pauses the job's source if many wait. Follow it with `add_task`.
-    pub fn add_job(&mut self, owner: Key, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
+    pub fn add_job(&mut self, owner: Key, file: Option<FileUse>, work: job::Work) -> Result<Key, Error> {
         let source = self.source_of_work(owner);
         match source {
             Some(Source::Stream(stream)) => {
@@ -53,18 +53,18 @@ impl State {
             _ if !self.actors.is_running(owner) => self.jobs.check_room_at_stop()?,
             _ => self.jobs.check_room()?,
         }
-        let job = self.add_unlimited_job(file, submit)?;
+        let job = self.add_unlimited_job(file, work)?;
         if let Some(source) = source.filter(|&source| self.jobs.pauses(source)) {
             self.pause_source(source);
         }
         Ok(job)
     }
 
-    pub(super) fn add_unlimited_job(&mut self, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
+    pub(super) fn add_unlimited_job(&mut self, file: Option<FileUse>, work: job::Work) -> Result<Key, Error> {
         if self.shutdown != Shutdown::No {
             self.drain.membership.note_work();
         }
-        let job = self.jobs.add(self.streams.writer().cause.origin().is_some(), file, submit)?;
+        let job = self.jobs.add(self.streams.writer().cause.origin().is_some(), file, work)?;
         self.streams.note_pool(self.jobs.running_below());
         Ok(job)
     }
@@ -120,9 +120,12 @@ impl State {
     }
 
     pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>) {
-        let failure = match self.files.take_batch(job) {
-            Some(batch) => batch.borrow_mut().tell(outcome, |task| self.tasks.wake(task)),
-            None => outcome.err(),
+        let failure = match self.jobs.take_batch(job) {
+            Some(batch) => batch.tell(outcome, &mut self.tasks),
+            None => {
+                self.files.end_moves(job, outcome.is_ok());
+                outcome.err()
+            }
         };
         self.jobs.on_end(job, failure);
         self.streams.note_pool(self.jobs.running_below());

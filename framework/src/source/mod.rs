@@ -3,6 +3,7 @@
 pub(crate) mod clock;
 pub(crate) mod file;
 pub(crate) mod job;
+pub(crate) mod lane;
 pub(crate) mod listener;
 pub(crate) mod process;
 #[cfg_attr(not(feature = "quic"), path = "no_quic.rs")]

@@ -2,10 +2,11 @@
 //!
 //! A task is woken through its owner's mailbox, so it shares that mailbox's part of a turn.
 
-use crate::base::error::drop_guarded;
+use crate::base::error::{Error, drop_guarded};
 use crate::base::id::{StreamId, TaskId};
 use crate::base::table::{Index, Key, Table};
 use crate::buffer::MemoryCharge;
+use crate::driver::disk::Found;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::Drained;
 use crate::stream::Origin;
@@ -23,9 +24,13 @@ pub(crate) type BoxFuture = Pin<Box<dyn Future<Output = Box<dyn Any>>>>;
 /// Its items are messages of the owner's type.
 type PollNext = Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<Box<dyn Any>>>>;
 
+type ToMessage = Box<dyn FnOnce(Result<Found, Error>) -> Box<dyn Any>>;
+
 pub(crate) enum Work {
     Future(BoxFuture),
     Producer(PollNext),
+    /// Its batch ends it with `Tasks::finish`.
+    FileOperation(Option<Result<Found, Error>>, Option<ToMessage>),
 }
 
 /// What a callback has filled. A task that comes from that callback waits until it has drained.
@@ -116,9 +121,40 @@ impl Wake for TaskWaker {
 
 struct Task {
     work: Work,
-    waker: Arc<TaskWaker>,
+    mailbox: Arc<MailboxShared>,
+    /// It is made when the task first waits. Most file operations never do.
+    waker: Option<Arc<TaskWaker>>,
     backlog: Option<Box<Backlog>>,
     claims: Claims,
+}
+
+impl Task {
+    fn waker(&mut self, task: Key) -> &Arc<TaskWaker> {
+        let new = || Arc::new(TaskWaker { mailbox: self.mailbox.clone(), task, is_scheduled: AtomicBool::new(false) });
+        self.waker.get_or_insert_with(new)
+    }
+
+    fn poll(&mut self, key: Key) -> Poll<Option<Box<dyn Any>>> {
+        let is_plain = self.backlog.is_none() && matches!(self.work, Work::FileOperation(..));
+        let waker = (!is_plain).then(|| {
+            let waker = self.waker(key);
+            waker.is_scheduled.swap(false, AcqRel);
+            Waker::from(waker.clone())
+        });
+        let cx = &mut Context::from_waker(waker.as_ref().unwrap_or(Waker::noop()));
+        if let Some(backlog) = &mut self.backlog {
+            ready!(backlog.poll(cx));
+            self.backlog = None;
+        }
+        match &mut self.work {
+            Work::Future(future) => future.as_mut().poll(cx).map(Some),
+            Work::Producer(poll_next) => poll_next(cx),
+            Work::FileOperation(None, _) => Poll::Pending,
+            Work::FileOperation(found, to_message) => {
+                Poll::Ready(found.take().zip(to_message.take()).map(|(found, to_message)| to_message(found)))
+            }
+        }
+    }
 }
 
 pub(crate) struct Tasks {
@@ -136,9 +172,9 @@ impl Tasks {
     /// It does nothing until `wake` or `poll`.
     pub fn add(&mut self, mailbox: Arc<MailboxShared>, work: Work, claims: Claims) -> Key {
         let owner = mailbox.id.0.index();
-        let waker = Arc::new(TaskWaker { mailbox, task: self.table.next_key(), is_scheduled: AtomicBool::new(false) });
+
         self.awaited += usize::from(claims.is_awaited);
-        self.table.insert(Some(owner), Task { work, waker, backlog: None, claims })
+        self.table.insert(Some(owner), Task { work, mailbox, waker: None, backlog: None, claims })
     }
 
     pub fn next_key(&self) -> Key {
@@ -149,31 +185,32 @@ impl Tasks {
         self.awaited > 0
     }
 
-    pub fn wake(&self, key: Key) {
-        if let Some(task) = self.table.get(key) {
-            task.waker.wake_by_ref();
+    pub fn wake(&mut self, key: Key) {
+        if let Some(task) = self.table.get_mut(key) {
+            task.waker(key).wake_by_ref();
         }
+    }
+
+    /// Gives a file operation its result. False if nobody waits for it.
+    pub fn finish(&mut self, key: Key, found: Result<Found, Error>) -> bool {
+        let Some(Task { work: Work::FileOperation(result, _), mailbox, .. }) = self.table.get_mut(key) else {
+            return false;
+        };
+        *result = Some(found);
+        let _ = mailbox.post(SystemMessage::Task(key));
+        true
     }
 
     /// This runs users' code, which may panic.
     pub fn poll(&mut self, key: Key) -> Option<Output> {
         let task = self.table.get_mut(key)?;
-        task.waker.is_scheduled.swap(false, AcqRel);
-        let waker = Waker::from(task.waker.clone());
-        let cx = &mut Context::from_waker(&waker);
-        if task.backlog.as_mut().is_some_and(|backlog| backlog.poll(cx).is_pending()) {
-            return None;
+        match task.poll(key) {
+            Poll::Pending => None,
+            Poll::Ready(Some(message)) if matches!(task.work, Work::Producer(_)) => {
+                Some(Output::Item(message, task.claims.origin()))
+            }
+            Poll::Ready(last) => Some(Output::Last(last, self.remove(key)?)),
         }
-        task.backlog = None;
-        let polled = match &mut task.work {
-            Work::Future(future) => future.as_mut().poll(cx).map(Some),
-            Work::Producer(poll_next) => match poll_next(cx) {
-                Poll::Ready(Some(message)) => return Some(Output::Item(message, task.claims.origin())),
-                other => other,
-            },
-        };
-        let Poll::Ready(last) = polled else { return None };
-        Some(Output::Last(last, self.remove(key)?))
     }
 
     /// The task is not polled until these have drained.

@@ -32,7 +32,7 @@ impl Disk for OsDisk {
         let writes = access.writes();
         let mut options = File::options();
         options.read(true).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
-        Ok(Box::new(options.open(path)?))
+        Ok(Box::new(OsFile { file: options.open(path)?, appends: false }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -77,26 +77,35 @@ fn read_some(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
     std::os::windows::fs::FileExt::seek_read(file, into, offset)
 }
 
-/// Says where the next write goes. Only the system can find the end of a file that others append to.
-#[cfg(unix)]
-fn aim(file: &mut File, offset: Option<u64>) -> io::Result<()> {
-    use rustix::fs::{OFlags, fcntl_setfl};
-    fcntl_setfl(&*file, if offset.is_none() { OFlags::APPEND } else { OFlags::empty() })?;
-    offset.map_or(Ok(()), |offset| file.seek(SeekFrom::Start(offset)).map(drop))
+struct OsFile {
+    file: File,
+    /// The last write was at the end.
+    appends: bool,
 }
 
-#[cfg(windows)]
-fn aim(file: &mut File, offset: Option<u64>) -> io::Result<()> {
-    file.seek(offset.map_or(SeekFrom::End(0), SeekFrom::Start)).map(drop)
+impl OsFile {
+    /// Says where the next write goes. Only the system can find the end of a file that others append to.
+    fn aim(&mut self, offset: Option<u64>) -> io::Result<()> {
+        #[cfg(unix)]
+        if self.appends != offset.is_none() {
+            use rustix::fs::{OFlags, fcntl_setfl};
+            fcntl_setfl(&self.file, if self.appends { OFlags::empty() } else { OFlags::APPEND })?;
+        }
+        self.appends = offset.is_none();
+        if cfg!(unix) && self.appends {
+            return Ok(());
+        }
+        self.file.seek(offset.map_or(SeekFrom::End(0), SeekFrom::Start)).map(drop)
+    }
 }
 
-impl DiskFile for File {
+impl DiskFile for OsFile {
     fn read_at(&mut self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let mut filled = 0;
         while filled < len {
             bytes.resize(len.min(filled + READ_STEP), 0);
-            let read = || read_some(self, &mut bytes[filled..], offset.saturating_add(filled as u64));
+            let read = || read_some(&self.file, &mut bytes[filled..], offset.saturating_add(filled as u64));
             match crate::driver::retry::until_uninterrupted(read)? {
                 0 => break,
                 count => filled += count,
@@ -108,16 +117,16 @@ impl DiskFile for File {
     }
 
     fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
-        aim(self, offset)?;
-        self.write_all(data)
+        self.aim(offset)?;
+        self.file.write_all(data)
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.set_len(len)
+        self.file.set_len(len)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.sync_data()
+        self.file.sync_data()
     }
 }
 
@@ -129,11 +138,11 @@ mod tests {
     fn an_append_overwrites_nothing_that_another_writer_adds_just_before_it() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let mut file = File::create(&path).unwrap();
-        aim(&mut file, None).unwrap();
+        let mut file = OsFile { file: File::create(&path).unwrap(), appends: false };
+        file.aim(None).unwrap();
         OsDisk.open(&path, Access::Write).unwrap().write(None, b"theirs ").unwrap();
-        file.write_all(b"ours").unwrap();
-        DiskFile::write(&mut file, Some(0), b"T").unwrap();
+        file.file.write_all(b"ours").unwrap();
+        file.write(Some(0), b"T").unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"Theirs ours");
     }
 }

@@ -5,17 +5,21 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{FileId, TaskId};
 use crate::driver::disk::{Access, Findings, Found, Metadata};
 use crate::runtime::recorded::taped;
-use crate::source::file::{Audience, OpenFile, Operation, PathOperation, Slot};
-use crate::source::job::{Action, FileUse};
+use crate::source::file::{Audience, OpenFile, Operation, PathOperation};
+use crate::source::job::Action;
 use crate::source::task::{Claims, Work};
 use std::any::Any;
 use std::ffi::OsString;
-use std::future::poll_fn;
+use std::io;
+
 use std::path::{Path, PathBuf};
-use std::task::Poll;
 
 fn nothing(found: Result<Found, Error>) -> Result<(), Error> {
     found.map(drop)
+}
+
+fn failure_in(result: &Result<Findings, Error>) -> Option<Error> {
+    result.as_ref().map_or_else(Some, |findings| findings.first()?.as_ref().err()).cloned()
 }
 
 /// Only a damaged recording gives one.
@@ -39,7 +43,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Starts to open a file. It can be used at once.
     pub fn open_file(&mut self, path: impl AsRef<Path>, access: Access) -> Result<FileId, Error> {
         taped!(self.open_file() => {
-            let file = self.state.files.insert(self.me, OpenFile::new(&self.state.driver, &self.state.jobs,  path.as_ref()));
+            let file = OpenFile::new(&self.state.driver, &self.state.jobs.lanes, path.as_ref());
+            let file = self.state.files.insert(self.me, file);
             let opened = self.state.operate(self.key(), file, Operation::Open(access), None);
             opened.map(|()| FileId(file)).inspect_err(|_| _ = self.state.files.remove(file))
         })
@@ -105,24 +110,19 @@ impl<M: 'static> Context<'_, M> {
         operation: Operation,
         done: impl FnOnce(Result<Found, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        let slot = Slot::default();
-        let audience = Audience::Task(self.state.tasks.next_key(), slot.clone());
+        let audience = Audience::Task(self.state.tasks.next_key());
         self.state.operate(self.key(), file.0, operation, Some(audience))?;
         let claims = Claims { is_awaited: true, ..Claims::of("a file operation for", &done) };
-        let mut done = Some(done);
-        // It needs no waker, since the batch wakes it by its key.
-        let result = poll_fn(move |_| match slot.take().and_then(|found| Some(done.take()?(found))) {
-            Some(message) => Poll::Ready(Box::new(message) as Box<dyn Any>),
-            None => Poll::Pending,
-        });
-        Ok(TaskId(self.state.add_task(self.address.shared(), Work::Future(Box::pin(result)), claims)))
+        let work = Work::FileOperation(None, Some(Box::new(|found| Box::new(done(found)) as Box<dyn Any>)));
+        Ok(TaskId(self.state.add_task(self.address.shared(), work, claims)))
     }
 }
 
 /// # Paths
 ///
-/// These are [jobs](crate::Scope::spawn_job). Each comes after this loop's earlier operations on the same path, and one
-/// on a folder after those that change its names. For a file too large to hold, see also
+/// These are [jobs](crate::Scope::spawn_job). Each comes after this loop's earlier operations on the same path and on
+/// the folders above it. One on a folder comes after those that change its names. A change goes on if this handler
+/// stops, and `run` fails if the change then does. For a file too large to hold, see also
 /// [`write_from`](crate::Scope::write_from) and [`Pipe`](crate::Pipe).
 impl<M: 'static> Context<'_, M> {
     /// Gives a file or a folder another name, in place of a file that has it.
@@ -136,10 +136,11 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
-        let to = disk.absolute(to.as_ref());
-        let task =
-            self.operate_on(from.as_ref(), PathOperation::Rename { to: to.clone() }, |found| done(nothing(found)))?;
-        self.state.files.follow_rename(&disk.absolute(from.as_ref()), &self.state.jobs.lane(&to));
+        let (place, to) = (disk.absolute(from.as_ref()), disk.absolute(to.as_ref()));
+        let (rename, moves) = self.state.files.plan_rename(&place, to, &self.state.jobs.lanes);
+        let job = self.state.jobs.next_key();
+        let task = self.operate_on(from.as_ref(), rename, |found| done(nothing(found)))?;
+        self.state.files.begin_moves(job, moves);
         Ok(task)
     }
 
@@ -198,24 +199,24 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let path = disk.absolute(shown);
-        let changes = operation.changes_names();
-        let mut paths = vec![path.clone()];
-        if let PathOperation::Rename { to } = &operation {
-            paths.extend([to.as_path()].into_iter().chain(to.parent()).map(PathBuf::from));
-        }
-        paths.extend(path.parent().filter(|_| changes).map(PathBuf::from));
-        paths.extend(self.state.jobs.whole_files_in(&path));
-        paths.sort_by(|one, other| other.cmp(one));
-        paths.dedup();
+        let (file, folders) = self.state.jobs.plan_operation(&path, &operation);
+        let loss_in = match operation {
+            // What is not there need not be removed.
+            PathOperation::Remove => {
+                |result: &_| failure_in(result).filter(|error| error.kind() != ErrorKind::Io(io::ErrorKind::NotFound))
+            }
+            _ if operation.changes_disk() => failure_in,
+            _ => |_: &_| None,
+        };
         let shown = shown.to_owned();
         let verb = operation.verb();
         let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
         let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
         let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
-        let lanes = paths.iter().map(|path| self.state.jobs.lane(path)).collect();
-        let file = Some(FileUse { action: Action::Operations { changes }, lanes });
         taped!(self.operate_on_path(verb.as_bytes()[..]) => {
-            self.start_job(file, work, |_| None, move |findings| done(findings.and_then(first)))
+            let job = self.state.jobs.next_key();
+            let task = self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)));
+            task.inspect(|_| self.state.jobs.note_folder_job(job, &folders))
         })
     }
 
@@ -231,7 +232,7 @@ impl<M: 'static> Context<'_, M> {
         let path = path.into();
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let file = FileUse { action: Action::Read, lanes: vec![self.state.jobs.lane(&place)] };
+        let file = self.state.jobs.plan_whole_file(&place, Action::Read);
         let read = move || match disk.read(&place, (limit as u64).saturating_add(1)) {
             Ok(bytes) if bytes.len() <= limit => Ok(bytes),
             Ok(_) => Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes"))),
@@ -265,12 +266,7 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let lane = self.state.jobs.lane(&place);
-        let file = match place.parent().map(|folder| self.state.jobs.lane(folder)).filter(|folder| folder.is_in_use()) {
-            // The folder may be yet to be made.
-            Some(folder) => FileUse { action: Action::Operations { changes: true }, lanes: vec![lane, folder] },
-            None => FileUse { action: Action::Replace, lanes: vec![lane] },
-        };
+        let file = self.state.jobs.plan_whole_file(&place, Action::Replace);
         let memory = self.charge_memory(data.as_ref().len());
         let replace = disk.begin_replacing(place);
         let write =

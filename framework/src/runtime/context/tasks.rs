@@ -9,7 +9,7 @@ use crate::driver::{Lookup, SharedDriver, Wanted};
 use crate::mailbox::address::{Address, reply_timeout};
 use crate::runtime::recorded::taped;
 use crate::source::clock::Clock;
-use crate::source::job::FileUse;
+use crate::source::job::{self, FileUse};
 use crate::source::task::{Claims, Work};
 use crate::stream::AsyncStream;
 use crate::sync::remote::Notice;
@@ -169,7 +169,7 @@ impl<M: 'static> Context<'_, M> {
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
-        let job = self.state.add_job(self.key(), file, submit)?;
+        let job = self.state.add_job(self.key(), file, job::Work::Closure(submit))?;
         Ok(self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..claims }))
     }
 

@@ -1,28 +1,33 @@
 //! The operations that a file gets until its next job can start, and who waits for their results.
 
-use super::operation::Operation;
+use super::operation::{Operation, Operations, SharedFile};
 use crate::base::error::Error;
 use crate::base::table::Key;
-use crate::driver::disk::{Findings, Found};
-use std::cell::{Cell, RefCell};
+use crate::driver::disk::Findings;
+use crate::driver::{SharedDriver, Wanted};
+use crate::source::task::Tasks;
+use crate::sync::remote::{Notice, Remote};
+use std::cell::RefCell;
 use std::iter::repeat_n;
+use std::mem;
 use std::rc::Rc;
+use std::sync::{Arc, Weak};
 
 /// It takes no more operations once it has this many bytes to read or write.
 const FULL: usize = 1024 * 1024;
-
-/// Where a task finds its result.
-pub(crate) type Slot = Rc<Cell<Option<Result<Found, Error>>>>;
+/// What an operation counts as, beyond its bytes.
+const OVERHEAD: usize = 128;
 
 /// Who is told of an operation's result.
 pub(crate) enum Audience {
-    Task(Key, Slot),
+    Task(Key),
     /// `run`, of a failure that no task has had.
     Host,
 }
 
 pub(crate) struct Batch {
-    pub(super) operations: Vec<Operation>,
+    file: SharedFile,
+    operations: Vec<Operation>,
     /// For each operation, how many of `audiences` get its result.
     counts: Vec<usize>,
     audiences: Vec<Audience>,
@@ -32,8 +37,8 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub(super) fn new(told: Rc<RefCell<String>>) -> Self {
-        Self { operations: Vec::new(), counts: Vec::new(), audiences: Vec::new(), bytes: 0, told }
+    pub(super) fn new(file: SharedFile, told: Rc<RefCell<String>>) -> Self {
+        Self { file, operations: Vec::new(), counts: Vec::new(), audiences: Vec::new(), bytes: 0, told }
     }
 
     pub fn takes(&self, operation: &Operation) -> bool {
@@ -42,11 +47,14 @@ impl Batch {
         self.bytes < FULL && (is_read(operation) || !self.operations.last().is_some_and(is_read))
     }
 
-    pub fn add(&mut self, operation: Operation, audience: Option<Audience>, bytes: usize) {
+    /// Returns how many bytes it counts as.
+    pub fn add(&mut self, operation: Operation, audience: Option<Audience>) -> usize {
+        let bytes = operation.len() + OVERHEAD;
         self.bytes += bytes;
         let earlier = if matches!(operation, Operation::Sync) { self.take_last_sync() } else { 0 };
         self.push(operation, earlier + usize::from(audience.is_some()));
         self.audiences.extend(audience);
+        bytes
     }
 
     /// A sync with only appends after it gives way to the next. Returns how many wait for it.
@@ -73,22 +81,36 @@ impl Batch {
         self.counts.push(count);
     }
 
+    pub fn submit(
+        &mut self,
+        driver: &SharedDriver,
+        remote: Arc<Remote>,
+        wanted: Weak<Wanted>,
+        job: Key,
+    ) -> Result<(), Error> {
+        let operations = Operations { file: self.file.clone(), list: mem::take(&mut self.operations) };
+        // The loop hands out the results. From the job's thread, each could wake it and split the next batch.
+        let deliver = move |findings| remote.post(Notice::JobEnded(job, findings));
+        let submitted = driver.submit_job(wanted, || Ok(operations.run()), deliver);
+        submitted.map_err(|error| Error::io("cannot start a job", error))
+    }
+
     /// Hands out the results of its job. Returns a failure that no handler gets.
-    pub fn tell(&mut self, outcome: Result<Findings, Error>, wake: impl Fn(Key)) -> Option<Error> {
+    pub fn tell(self, outcome: Result<Findings, Error>, tasks: &mut Tasks) -> Option<Error> {
         let mut loss = outcome.as_ref().err().cloned();
         let findings = outcome.unwrap_or_else(|error| vec![Err(error); self.counts.len()]);
-        let results = findings.into_iter().zip(&self.counts).flat_map(|(found, &count)| repeat_n(found, count));
+        let results = findings.into_iter().zip(self.counts).flat_map(|(found, count)| repeat_n(found, count));
         let mut told = self.told.borrow_mut();
-        for (audience, found) in self.audiences.drain(..).zip(results) {
+        for (audience, found) in self.audiences.into_iter().zip(results) {
             match audience {
-                Audience::Task(task, slot) if Rc::strong_count(&slot) > 1 => {
-                    if let Err(error) = &found {
-                        *told = error.to_string();
+                Audience::Task(task) => {
+                    let failure = found.as_ref().err().map(Error::to_string);
+                    if tasks.finish(task, found)
+                        && let Some(failure) = failure
+                    {
+                        *told = failure;
                     }
-                    slot.set(Some(found));
-                    wake(task);
                 }
-                Audience::Task(..) => {}
                 Audience::Host => loss = loss.or(found.err().filter(|failure| failure.to_string() != *told)),
             }
         }

@@ -3,67 +3,57 @@
 mod batch;
 mod operation;
 
-pub(crate) use batch::{Audience, Batch, Slot};
+pub(crate) use batch::{Audience, Batch};
 pub(crate) use operation::{Operation, PathOperation};
 
-use crate::base::error::Error;
 use crate::base::table::{Index, Key, Table};
 use crate::driver::SharedDriver;
-use crate::source::job::{Jobs, Lane, Submit};
-use crate::sync::remote::{Notice, Remote};
-use operation::{Opened, Operations, SharedFile};
+use crate::source::lane::{Lane, Lanes};
+use operation::{Opened, SharedFile, moved};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::mem;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
-
-pub(crate) type SharedBatch = Rc<RefCell<Batch>>;
 
 pub(crate) struct OpenFile {
     shared: SharedFile,
     /// For its batches.
     told: Rc<RefCell<String>>,
-    /// Where its jobs wait their turn. It follows a rename.
-    pub lane: Rc<Lane>,
-    /// Its latest job.
-    pub batch: Option<(Key, SharedBatch)>,
+    /// Where its jobs wait their turn: that of its path, and those of the paths that renames under way may give it.
+    pub lanes: Vec<Rc<Lane>>,
+    /// Its latest, unless that is its open.
+    pub job: Option<Key>,
 }
 
 impl OpenFile {
-    pub fn new(driver: &SharedDriver, jobs: &Jobs, shown: &Path) -> Self {
+    pub fn new(driver: &SharedDriver, lanes: &Lanes, shown: &Path) -> Self {
         let disk = driver.disk();
         let path = disk.absolute(shown);
-        let lane = jobs.lane(&path);
-        Self { shared: Opened::new(disk, shown, path), told: Rc::default(), lane, batch: None }
+        let lanes = vec![lanes.of(&path)];
+        Self { shared: Opened::new(disk, shown, path), told: Rc::default(), lanes, job: None }
     }
 
-    /// Also returns what gives the driver all that the batch has by then.
-    pub fn new_batch(&self, remote: Arc<Remote>) -> (SharedBatch, Submit) {
-        let batch = Rc::new(RefCell::new(Batch::new(self.told.clone())));
-        let shared = batch.clone();
-        let file = self.shared.clone();
-        let submit: Submit = Box::new(move |driver, wanted, key| {
-            let operations = Operations { file, list: mem::take(&mut shared.borrow_mut().operations) };
-            // The loop hands out the results. From here, each could wake it and split the next batch.
-            let deliver = move |findings| remote.post(Notice::JobEnded(key, findings));
-            let submitted = driver.submit_job(wanted, || Ok(operations.run()), deliver);
-            submitted.map_err(|error| Error::io("cannot start a job", error))
-        });
-        (batch, submit)
+    pub fn new_batch(&self) -> Box<Batch> {
+        Box::new(Batch::new(self.shared.clone(), self.told.clone()))
     }
+}
+
+/// What a rename does to an open file, if it succeeds.
+pub(crate) struct Move {
+    file: Key,
+    from: Rc<Lane>,
+    pub to: Rc<Lane>,
 }
 
 pub(crate) struct Files {
     table: Table<OpenFile>,
     /// By their jobs, until those end.
-    batches: BTreeMap<Key, SharedBatch>,
+    moves: BTreeMap<Key, Vec<Move>>,
 }
 
 impl Files {
     pub fn new() -> Self {
-        Self { table: Table::new(), batches: BTreeMap::new() }
+        Self { table: Table::new(), moves: BTreeMap::new() }
     }
 
     pub fn insert(&mut self, owner: Index, file: OpenFile) -> Key {
@@ -82,18 +72,42 @@ impl Files {
         self.table.first_of(Some(owner))
     }
 
-    pub fn add_batch(&mut self, job: Key, batch: SharedBatch) {
-        self.batches.insert(job, batch);
+    /// Returns the operation, and what it does to the open files at or below `from`.
+    pub fn plan_rename(&self, from: &Path, to: PathBuf, lanes: &Lanes) -> (PathOperation, Vec<Move>) {
+        let mut moves = Vec::new();
+        let mut files = Vec::new();
+        for key in self.table.keys_where(|file| file.lanes.iter().any(|lane| lane.path.starts_with(from))) {
+            let Some(file) = self.table.get(key) else { continue };
+            files.push(file.shared.clone());
+            let distinct: BTreeMap<_, _> = file.lanes.iter().map(|lane| (&lane.path, lane)).collect();
+            moves.extend(distinct.into_values().filter_map(|lane| {
+                Some(Move { file: key, from: lane.clone(), to: lanes.of(&moved(&lane.path, from, &to)?) })
+            }));
+        }
+        (PathOperation::Rename { to, files }, moves)
     }
 
-    pub fn take_batch(&mut self, job: Key) -> Option<SharedBatch> {
-        self.batches.remove(&job)
+    pub fn begin_moves(&mut self, job: Key, moves: Vec<Move>) {
+        for Move { file, to, .. } in &moves {
+            if let Some(file) = self.table.get_mut(*file) {
+                file.lanes.push(to.clone());
+            }
+        }
+        if !moves.is_empty() {
+            // A rename that is cancelled never ends.
+            self.moves.retain(|_, moves| moves.iter().any(|step| self.table.get(step.file).is_some()));
+            self.moves.insert(job, moves);
+        }
     }
 
-    pub fn follow_rename(&mut self, from: &Path, to: &Rc<Lane>) {
-        for key in self.table.keys_where(|file| file.lane.path == from) {
-            if let Some(file) = self.table.get_mut(key) {
-                file.lane = to.clone();
+    pub fn end_moves(&mut self, job: Key, has_succeeded: bool) {
+        for Move { file, from, to } in self.moves.remove(&job).unwrap_or_default() {
+            let Some(OpenFile { lanes, .. }) = self.table.get_mut(file) else { continue };
+            if let Some(place) = lanes.iter().rposition(|lane| Rc::ptr_eq(lane, &to)) {
+                lanes.remove(place);
+            }
+            if has_succeeded && Rc::ptr_eq(&lanes[0], &from) {
+                lanes[0] = to;
             }
         }
     }

@@ -25,6 +25,15 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
+    /// How many bytes it reads or writes.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Read { len, .. } => *len,
+            Self::Write { data, .. } => data.len(),
+            _ => 0,
+        }
+    }
+
     pub fn changes_file(&self) -> bool {
         matches!(self, Self::Write { .. } | Self::Truncate(_))
     }
@@ -35,10 +44,11 @@ impl Operation {
 }
 
 /// The side of an open file that jobs have.
-pub(super) struct Opened {
+pub(crate) struct Opened {
     disk: Arc<dyn Disk>,
     /// As the handler has named it.
     shown: PathBuf,
+    /// It follows the loop's renames.
     path: PathBuf,
     file: Option<Box<dyn DiskFile>>,
     /// Nothing is known of the file after it, so every later operation gets it too.
@@ -86,7 +96,11 @@ impl Opened {
     fn sync(&mut self) -> io::Result<()> {
         self.file()?.sync()?;
         match self.path.parent().filter(|_| std::mem::take(&mut self.must_sync_name)) {
-            Some(folder) => self.disk.sync_folder(folder),
+            Some(folder) => match self.disk.sync_folder(folder) {
+                // The file has been removed with it, or another program has moved both.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                result => result,
+            },
             None => Ok(()),
         }
     }
@@ -140,7 +154,11 @@ impl Drop for Operations {
 
 /// On a path.
 pub(crate) enum PathOperation {
-    Rename { to: PathBuf },
+    /// With the open files that it may move.
+    Rename {
+        to: PathBuf,
+        files: Vec<SharedFile>,
+    },
     Remove,
     CreateFolder,
     List,
@@ -151,6 +169,11 @@ pub(crate) enum PathOperation {
 impl PathOperation {
     pub fn changes_names(&self) -> bool {
         matches!(self, Self::Rename { .. } | Self::Remove | Self::CreateFolder)
+    }
+
+    /// Whether the disk would be left other than the handler wants, were it to fail or not to run.
+    pub fn changes_disk(&self) -> bool {
+        self.changes_names() || matches!(self, Self::SyncFolder)
     }
 
     pub fn verb(&self) -> &'static str {
@@ -167,7 +190,7 @@ impl PathOperation {
     pub fn run(self, disk: &dyn Disk, path: &Path) -> io::Result<Found> {
         let nothing = |()| Found::Nothing;
         match self {
-            Self::Rename { to } => disk.rename(path, &to).map(nothing),
+            Self::Rename { to, files } => rename(disk, path, &to, &files).map(nothing),
             Self::Remove => disk.remove(path).map(nothing),
             Self::CreateFolder => disk.create_folder(path).map(nothing),
             Self::List => list(disk, path),
@@ -175,6 +198,22 @@ impl PathOperation {
             Self::SyncFolder => disk.sync_folder(path).map(nothing),
         }
     }
+}
+
+/// Where `path` is once `from` has been renamed, if that moves it.
+pub(super) fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.components().chain(path.strip_prefix(from).ok()?.components()).collect())
+}
+
+fn rename(disk: &dyn Disk, from: &Path, to: &Path, files: &[SharedFile]) -> io::Result<()> {
+    disk.rename(from, to)?;
+    for file in files {
+        let mut file = lock(file);
+        if let Some(path) = moved(&file.path, from, to) {
+            file.path = path;
+        }
+    }
+    Ok(())
 }
 
 fn list(disk: &dyn Disk, path: &Path) -> io::Result<Found> {

@@ -2,18 +2,20 @@
 //!
 //! The jobs of streams and all others are counted apart, so that no client can use up the room of a timer or a mailbox.
 
-mod lane;
+mod order;
 
-pub(crate) use lane::{Action, FileUse, Lane};
+pub(crate) use order::{Action, FileUse};
 
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, ErrorKind, Result, drop_guarded};
 use crate::base::table::{Key, Table};
 use crate::buffer::{MemoryBudget, MemoryCharge};
 use crate::driver::{SharedDriver, Wanted};
+use crate::source::file::{Audience, Batch, Operation};
+use crate::source::lane::{Lane, Lanes};
 use crate::stream::{MOST_TASKS, STALL_TIME};
 use crate::sync::remote::{Notice, Remote};
-use lane::Lanes;
+
 use std::collections::BTreeSet;
 use std::mem;
 use std::rc::Rc;
@@ -50,10 +52,35 @@ struct Load {
 /// Gives a job to the driver, which posts a notice with this key at its end.
 pub(crate) type Submit = Box<dyn FnOnce(&SharedDriver, Weak<Wanted>, Key) -> Result<(), Error>>;
 
+pub(crate) enum Work {
+    Closure(Submit),
+    Batch(Box<Batch>),
+}
+
+impl Work {
+    /// Also returns what is left of it on the loop.
+    fn submit(
+        self,
+        driver: &SharedDriver,
+        remote: &Arc<Remote>,
+        wanted: &Arc<Wanted>,
+        key: Key,
+    ) -> (Stage, Result<(), Error>) {
+        let wanted = Arc::downgrade(wanted);
+        match self {
+            Self::Closure(submit) => (Stage::Submitted(None), submit(driver, wanted, key)),
+            Self::Batch(mut batch) => {
+                let submitted = batch.submit(driver, remote.clone(), wanted, key);
+                (Stage::Submitted(Some(batch)), submitted)
+            }
+        }
+    }
+}
+
 enum Stage {
     /// An earlier job has its file.
-    Behind(Submit),
-    Submitted,
+    Behind(Work),
+    Submitted(Option<Box<Batch>>),
     /// With the failure of a write, until a handler has been told.
     Ended(Option<Error>),
 }
@@ -91,7 +118,7 @@ pub(crate) struct Jobs {
     table: Table<Job>,
     /// By `is_for_stream`.
     queues: [Queue; 2],
-    lanes: Lanes,
+    pub lanes: Lanes,
     /// Those that have got or lost a job in this turn.
     due: Vec<Rc<Lane>>,
     added: u64,
@@ -121,6 +148,10 @@ impl Jobs {
         self.table.is_empty()
     }
 
+    pub fn next_key(&self) -> Key {
+        self.table.next_key()
+    }
+
     #[inline]
     pub fn detached(&self) -> usize {
         self.detached
@@ -145,14 +176,14 @@ impl Jobs {
         check_limit(own, most, most).and_then(|()| check_limit(self.queues[1].len, most_of_all, most_of_all))
     }
 
-    pub fn add(&mut self, is_for_stream: bool, file: Option<FileUse>, submit: Submit) -> Result<Key, Error> {
+    pub fn add(&mut self, is_for_stream: bool, file: Option<FileUse>, work: Work) -> Result<Key, Error> {
         let key = self.table.next_key();
         let wanted = Wanted::new();
         let stage = if file.as_ref().is_some_and(|file| self.must_wait(file)) {
-            Stage::Behind(submit)
+            Stage::Behind(work)
         } else {
-            submit(&self.driver, Arc::downgrade(&wanted), key)?;
-            Stage::Submitted
+            let (stage, submitted) = work.submit(&self.driver, &self.remote, &wanted, key);
+            submitted.map(|()| stage)?
         };
         if let Some(file) = &file {
             self.enter_lanes(key, file);
@@ -164,15 +195,30 @@ impl Jobs {
         Ok(self.table.insert(None, job))
     }
 
-    /// An operation has joined the job.
-    pub fn add_load(&mut self, key: Key, bytes: usize, is_change: bool, budget: &MemoryBudget) {
-        let Some(Job { file: Some(file), load, .. }) = self.table.get_mut(key) else { return };
-        if is_change {
+    /// The job's batch, unless that has started.
+    pub fn waiting_batch(&self, key: Key) -> Option<&Batch> {
+        if let Stage::Behind(Work::Batch(batch)) = &self.table.get(key)?.stage { Some(batch) } else { None }
+    }
+
+    /// For a job that has a `waiting_batch`.
+    pub fn add_operation(&mut self, key: Key, operation: Operation, audience: Option<Audience>, budget: &MemoryBudget) {
+        let Some(Job { file: Some(file), load, stage: Stage::Behind(Work::Batch(batch)), .. }) =
+            self.table.get_mut(key)
+        else {
+            return;
+        };
+        if operation.changes_file() {
             file.action = Action::Operations { changes: true };
         }
+        let bytes = batch.add(operation, audience);
         load.bytes += bytes;
         load.memory.get_or_insert_with(|| budget.charge(0)).resize(load.bytes);
         file.lanes[0].bytes.update(|waiting| waiting + bytes);
+    }
+
+    /// Comes before `on_end`.
+    pub fn take_batch(&mut self, key: Key) -> Option<Box<Batch>> {
+        if let Stage::Submitted(batch) = &mut self.table.get_mut(key)?.stage { batch.take() } else { None }
     }
 
     /// True if `source` is to be paused until `take_resumed` returns it, at the job's end.
@@ -253,10 +299,11 @@ impl Jobs {
     }
 
     fn submit(&mut self, key: Key) {
-        if let Some(job) = self.table.get_mut(key).filter(|job| job.is_behind())
-            && let Stage::Behind(submit) = mem::replace(&mut job.stage, Stage::Submitted)
-            && let Err(error) = submit(&self.driver, Arc::downgrade(&job.wanted), key)
-        {
+        let Some(job) = self.table.get_mut(key).filter(|job| job.is_behind()) else { return };
+        let Stage::Behind(work) = mem::replace(&mut job.stage, Stage::Submitted(None)) else { return };
+        let (stage, submitted) = work.submit(&self.driver, &self.remote, &job.wanted, key);
+        job.stage = stage;
+        if let Err(error) = submitted {
             self.remote.post(Notice::JobEnded(key, Err(error)));
         }
     }
@@ -300,8 +347,8 @@ impl Jobs {
                 Stage::Ended(None) => {}
                 Stage::Ended(Some(failure)) if *is_excused => log::error!("{failure}"),
                 Stage::Ended(Some(failure)) => self.remote.report_loss(failure.clone()),
-                Stage::Behind(_) | Stage::Submitted if file.changes() => self.remote.report_loss(unfinished()),
-                Stage::Behind(_) | Stage::Submitted => {}
+                Stage::Behind(_) | Stage::Submitted(_) if file.changes() => self.remote.report_loss(unfinished()),
+                Stage::Behind(_) | Stage::Submitted(_) => {}
             }
         }
         self.remove(key);

@@ -1,39 +1,13 @@
-//! The order of jobs on files. Each path has a lane, and a job starts once it is the first in all of its lanes.
+//! When a job on files may start, by its lanes.
 
 use super::{Job, Jobs, Stage};
 use crate::base::table::{Key, fit_queue};
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use crate::source::file::PathOperation;
+use crate::source::lane::Lane;
+use std::collections::BTreeSet;
 use std::mem;
-use std::path::{Path, PathBuf};
-use std::rc::{Rc, Weak};
-
-pub(super) type Lanes = Rc<RefCell<BTreeMap<PathBuf, Weak<Lane>>>>;
-
-/// It lasts as long as a job or an open file has it.
-pub(crate) struct Lane {
-    pub path: PathBuf,
-    jobs: RefCell<VecDeque<Key>>,
-    /// What they have to read or write.
-    pub(super) bytes: Cell<usize>,
-    all: Lanes,
-}
-
-impl Lane {
-    pub fn is_in_use(&self) -> bool {
-        !self.jobs.borrow().is_empty()
-    }
-
-    pub fn bytes_waiting(&self) -> usize {
-        self.bytes.get()
-    }
-}
-
-impl Drop for Lane {
-    fn drop(&mut self) {
-        self.all.borrow_mut().remove(&self.path);
-    }
-}
+use std::path::Path;
+use std::rc::Rc;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Action {
@@ -70,29 +44,66 @@ impl Job {
 }
 
 impl Jobs {
-    pub fn lane(&self, path: &Path) -> Rc<Lane> {
-        let mut all = self.lanes.borrow_mut();
-        all.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lane =
-                Lane { path: path.into(), jobs: RefCell::default(), bytes: Cell::new(0), all: self.lanes.clone() };
-            let lane = Rc::new(lane);
-            all.insert(path.into(), Rc::downgrade(&lane));
-            lane
-        })
+    pub fn plan_whole_file(&mut self, path: &Path, action: Action) -> FileUse {
+        let lane = self.lanes.of(path);
+        self.follow_folder(&lane);
+        FileUse { action, lanes: vec![lane] }
     }
 
-    /// The files below `folder` that are being read or replaced whole.
-    pub fn whole_files_in(&self, folder: &Path) -> Vec<PathBuf> {
-        let is_whole = |&key: &Key| self.is(key, |job| job.does(Action::Read) || job.does(Action::Replace));
-        let all = self.lanes.borrow();
-        let below = all.range(folder.to_owned()..).take_while(|(path, _)| path.starts_with(folder));
-        let lanes = below.filter_map(|(_, lane)| lane.upgrade());
-        lanes.filter(|lane| lane.jobs.borrow().iter().any(is_whole)).map(|lane| lane.path.clone()).collect()
+    /// Also returns the lanes for `note_folder_job`.
+    pub fn plan_operation(&mut self, path: &Path, operation: &PathOperation) -> (FileUse, Vec<Rc<Lane>>) {
+        let target = if let PathOperation::Rename { to, .. } = operation { Some(to.as_path()) } else { None };
+        let moves_all = matches!(operation, PathOperation::Rename { .. } | PathOperation::Remove);
+        let mut lanes = Vec::new();
+        let mut parents = Vec::new();
+        for path in [path].into_iter().chain(target) {
+            let lane = self.lanes.of(path);
+            self.follow_folder(&lane);
+            lanes.push(lane);
+            lanes.extend(self.lanes.below(path).into_iter().filter(|lane| moves_all || self.is_being_replaced(lane)));
+            parents.extend(path.parent().filter(|_| operation.changes_names()).map(|parent| self.lanes.of(parent)));
+        }
+        let folders = match operation {
+            PathOperation::Metadata => Vec::new(),
+            PathOperation::CreateFolder => [&lanes[..], &parents].concat(),
+            _ => lanes.clone(),
+        };
+        lanes.append(&mut parents);
+        let mut seen = BTreeSet::new();
+        lanes.retain(|lane| seen.insert(Rc::as_ptr(lane)));
+        (FileUse { action: Action::Operations { changes: operation.changes_disk() }, lanes }, folders)
     }
 
-    /// Whether the job has not started, and nothing has come after it in `lane`.
-    pub fn is_last_waiting(&self, key: Key, lane: &Lane) -> bool {
-        lane.jobs.borrow().back() == Some(&key) && self.is(key, Job::is_behind)
+    fn is_being_replaced(&self, lane: &Lane) -> bool {
+        lane.jobs.borrow().iter().any(|&key| self.is(key, |job| job.does(Action::Replace)))
+    }
+
+    /// Makes later jobs on the paths below `folders` wait for this one.
+    pub fn note_folder_job(&self, key: Key, folders: &[Rc<Lane>]) {
+        for lane in folders {
+            lane.folder_job.set(Some(key));
+        }
+    }
+
+    /// Comes before a job that finds its file by the path of `lane`. An operation on a folder above it goes first.
+    pub fn follow_folder(&mut self, lane: &Rc<Lane>) {
+        // Its earlier jobs have done so, or that operation has taken the lane itself.
+        if lane.jobs.borrow().iter().any(|&key| !self.has_ended(key)) {
+            return;
+        }
+        let folder_job =
+            self.lanes.above(&lane.path).find_map(|folder| folder.folder_job.get().filter(|&key| !self.has_ended(key)));
+        if let Some(key) = folder_job
+            && let Some(Job { file: Some(file), .. }) = self.table.get_mut(key)
+        {
+            file.lanes.push(lane.clone());
+            lane.jobs.borrow_mut().push_back(key);
+        }
+    }
+
+    /// Whether nothing has come after the job in `lanes`.
+    pub fn is_last(&self, key: Key, lanes: &[Rc<Lane>]) -> bool {
+        lanes.iter().all(|lane| lane.jobs.borrow().back() == Some(&key))
     }
 
     #[inline(always)]
