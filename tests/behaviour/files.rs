@@ -95,17 +95,39 @@ impl Layer for Shout {
 #[test]
 fn a_reader_goes_through_the_layers_and_nothing_goes_round_one_that_failed() {
     let rig = Rig::new(ignore);
-    for (text, expected) in [("b", "ABC!"), ("?", "A")] {
+    let send = |write: fn(&mut Cx, StreamId, &'static str), text| {
         let (client, stream) = rig.accept();
         rig.order(move |cx| {
             cx.add_layer(stream, Shout);
-            ["a", text].into_iter().for_each(|part| cx.write_from(stream, part.as_bytes()));
+            write(cx, stream, "a");
+            write(cx, stream, text);
             cx.write(stream, "c");
             cx.close(stream);
         });
-        assert_eq!(read_all(client), expected.as_bytes());
+        (client, stream)
+    };
+    for write in [
+        |cx: &mut Cx, stream, text: &'static str| cx.write_from(stream, text.as_bytes()),
+        |cx: &mut Cx, stream, text| cx.write(stream, text),
+    ] {
+        let (client, stream) = send(write, "b");
+        assert_eq!(read_all(client), b"ABC!");
         rig.closed(stream);
+        let (client, stream) = send(write, "?");
+        assert!(rig.closed(stream).discarded > 0);
+        assert_reset(&client);
     }
+}
+
+#[test]
+fn a_reset_ends_a_paused_stream_whose_reader_is_stuck() {
+    let rig = Rig::new(ignore);
+    let (client, stream) = rig.accept();
+    let (stuck, _writer) = io::pipe().unwrap();
+    rig.order(move |cx| (cx.write(stream, "head"), cx.write_from(stream, stuck), cx.pause(stream)));
+    assert_eq!(read_exactly(&client, 4), b"head");
+    reset(client);
+    assert!(rig.closed(stream).error().is_some());
 }
 
 /// Positioned at `start`.

@@ -216,7 +216,10 @@ fn output_that_a_layer_leaves_half_written_is_not_sent() {
             cx.write(other, "plain");
             cx.close(other);
         });
-        assert_eq!(read_all(client), b"aabb");
+        let mut received = Vec::new();
+        let end = io::Read::read_to_end(&mut &client, &mut received);
+        // On Windows the reset can overtake the last bytes.
+        assert!(if cfg!(windows) { b"aabb".starts_with(&received) } else { received == b"aabb" && end.is_err() });
         assert_eq!(read_all(other_client), b"plain");
     }
 }

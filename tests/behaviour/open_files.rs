@@ -78,3 +78,32 @@ fn a_failed_write_fails_every_later_sync_or_else_the_run() {
     }));
     assert!(event_loop.run().unwrap_err().to_string().starts_with("cannot open"));
 }
+
+#[test]
+fn a_write_waits_for_its_folder_whatever_comes_between() {
+    for _ in 0..20 {
+        let folder = TempDir::new().unwrap();
+        let root = folder.path().to_owned();
+        let mut event_loop = EventLoop::builder().job_threads(4).build().unwrap();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            let Event::Start = event else { return Ok(()) };
+            let ignored = Results::default();
+            cx.read_file(root.join("a/b/c/d/read"), 1, keep(&ignored))?;
+            cx.create_folder(root.join("a/b/c/d"), keep(&ignored))?;
+            let cancelled = cx.list_folder(root.join("a/b/c/d"), keep(&ignored))?;
+            for name in ["a/b/c/d/read", "a/b/c/d/new", "a/b/above"] {
+                cx.write_file(root.join(name), "data", keep(&ignored))?;
+            }
+            cx.cancel_task(cancelled);
+            cx.rename(root.join("a"), root.join("z"), keep(&ignored))?;
+            for data in ["1", "2"] {
+                cx.write_file(root.join("z/b/above"), data, keep(&ignored))?;
+                cx.sync_folder(root.join("z/b"), keep(&ignored))?;
+            }
+            Ok(cx.stop())
+        }));
+        event_loop.run().unwrap();
+        let content = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        assert_eq!(["z/b/c/d/read", "z/b/c/d/new", "z/b/above"].map(content), ["data", "data", "2"]);
+    }
+}

@@ -90,6 +90,32 @@ def test_a_refused_line_shows_as_failed_and_can_be_edited(chat):
     expect(page.locator("#log .failed")).to_have_count(0)
 
 
+def test_a_paste_with_a_later_join_or_a_mistyped_msg_is_held_back(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    for count, later in enumerate(["/join den", "/jion den", "/mgs bob"], 1):
+        say(page, f"hi\n{later}\na secret")
+        expect(page.locator("#log .error")).to_have_count(count)
+    say(page, "/say hi\n/join den")
+    expect(said(page)).to_have_count(2)
+    assert bob.news() == ["* ann joined", "<ann> hi", "<ann> /join den"]
+
+
+def test_failed_lines_that_are_edited_together_keep_their_readers(chat):
+    page = chat.tab("ann")
+    for count, line in enumerate(["/msg cat one", "/msg cat two", "/msg dan three"], 1):
+        say(page, line)
+        expect(page.locator("#log .failed")).to_have_count(count)
+    for index in [0, 1, 1, 2]:
+        page.get_by_role("button", name="Edit").nth(index).click()
+    expect(page.locator("#text")).to_have_value("/msg cat one\ntwo")
+    expect(page.locator("#log")).to_contain_text("send or clear what you have typed")
+    cat = chat.member("cat")
+    page.locator("#text").press("Enter")
+    cat.until("[ann] two")
+    expect(page.locator("#log .failed span")).to_have_text(["ann → dan three"])
+
+
 def test_lines_behind_a_refused_join_fail_with_their_text_kept(chat):
     bob = chat.member("bob")
     page = chat.tab("ann")

@@ -334,3 +334,101 @@ fn no_seeded_fault_boots_a_host_that_the_test_has_killed() {
         assert_eq!(sim.timeline().to_string().matches("boots").count(), 1);
     }
 }
+
+#[test]
+fn a_request_that_was_given_up_on_can_arrive_after_its_retry() {
+    let orders = (0..20).map(|seed| {
+        let mut sim = Sim::new(seed);
+        sim.set_faults(
+            Faults::harsh()
+                .hosts(["idle"])
+                .refusals(0.0)
+                .split_reads(0.0)
+                .short_writes(0.0)
+                .partitions(Duration::MAX, SECOND)
+                .isolations(Duration::MAX, SECOND)
+                .splits(Duration::MAX, SECOND)
+                .one_way_cuts(Duration::MAX, SECOND),
+        );
+        let order = Rc::new(RefCell::new(Vec::new()));
+        let shared = order.clone();
+        sim.host("server", move |event_loop| {
+            let order = shared.clone();
+            event_loop.spawn(Probe::new(move |cx, event| match event {
+                Event::Start => Ok(cx.listen("0.0.0.0:7").map(drop)?),
+                Event::Read(_, data) => Ok(order.borrow_mut().extend(data)),
+                _ => Ok(()),
+            }));
+        });
+        let first = sim.connect("server:7");
+        sim.run_for(SECOND).unwrap();
+        sim.partition("tester", "server");
+        first.write("1");
+        sim.run_for(2 * SECOND).unwrap();
+        sim.heal("tester", "server");
+        let retry = sim.connect("server:7");
+        retry.write("2");
+        sim.run_for(5 * SECOND).unwrap();
+        String::from_utf8(order.take()).unwrap()
+    });
+    assert_eq!(Vec::from_iter(BTreeSet::from_iter(orders)), ["12", "21"]);
+}
+
+#[test]
+fn some_pauses_outlast_a_lease_but_none_of_those_the_faults() {
+    let mut longest = Duration::ZERO;
+    for seed in 0..100 {
+        let mut sim = Sim::new(seed);
+        sim.set_faults(Faults::harsh().crashes(Duration::MAX, SECOND));
+        let ticks = Rc::new(RefCell::new(Vec::new()));
+        let shared = ticks.clone();
+        sim.host("a", move |event_loop| {
+            let ticks = shared.clone();
+            event_loop.spawn(Probe::new(move |cx, _| {
+                cx.set_timer(SECOND);
+                Ok(ticks.borrow_mut().push(cx.now()))
+            }));
+        });
+        sim.run_for(60 * SECOND).unwrap();
+        sim.set_faults(Faults::none());
+        let count = ticks.borrow().len();
+        sim.run_until(5 * SECOND, |_| ticks.borrow().len() > count).unwrap();
+        longest = ticks.borrow().windows(2).map(|pair| pair[1] - pair[0]).fold(longest, Duration::max);
+    }
+    assert!(longest > 20 * SECOND, "{longest:?}");
+}
+
+#[test]
+fn no_handler_changes_the_tests_own_choices() {
+    let choices = |interval| {
+        let mut sim = Sim::new(1);
+        sim.set_faults(Faults::mild());
+        add_nodes(&mut sim, interval);
+        sim.run_for(2 * SECOND).unwrap();
+        sim.random(0..u64::MAX)
+    };
+    assert_eq!(choices(SECOND), choices(300 * MS));
+}
+
+#[test]
+fn a_script_goes_on_in_a_second_storm() {
+    let mut sim = Sim::new(1);
+    sim.script(0, &[(1500, 10, Fault::Pause("a")), (2500, 10, Fault::Kill("a"))]);
+    sim.host("a", |_| ());
+    for faults in [Faults::harsh(), Faults::none(), Faults::harsh()] {
+        sim.set_faults(faults);
+        sim.run_for(SECOND).unwrap();
+    }
+    let timeline = sim.timeline().to_string();
+    assert!(timeline.contains("SIGKILL") && !timeline.contains("paused"), "{timeline}");
+}
+
+#[test]
+fn faults_for_a_host_that_never_comes_fail_the_search() {
+    let failure = explore(0..1, |sim| {
+        sim.set_faults(Faults::harsh().hosts(["node1"]));
+        sim.host("n1", |_| ());
+        Ok(sim.run_for(SECOND)?)
+    });
+    assert!(failure.unwrap_err().to_string().contains(r#"to strike "node1", and no host"#));
+}

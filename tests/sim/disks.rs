@@ -406,3 +406,61 @@ fn files_in_a_folder_that_is_being_made_are_written_side_by_side() {
     });
     assert_eq!(Vec::from_iter(BTreeSet::from_iter(orders)), [r#"Ok("new/a")Ok("new/b")"#, r#"Ok("new/b")Ok("new/a")"#]);
 }
+
+/// The results of up to 30 random operations on a few paths, and what the files then hold.
+fn random_operations(seed: u64, waits_for_each: bool) -> (Vec<String>, Vec<Option<Vec<u8>>>) {
+    const FOLDERS: [&str; 5] = ["a", "b", "a/x", "b/x", "a/y"];
+    const FILES: [&str; 5] = ["a/f", "a/g", "b/f", "a/x/f", "b/x/f"];
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut sim = with_server(seed);
+    let probe = sim.with("server", |event_loop| event_loop.spawn(Probe::new(ignore))).unwrap();
+    let results: [Results; 30] = std::array::from_fn(|_| Results::default());
+    let mut open = None;
+    for (step, results) in results.iter().enumerate() {
+        let [file, folder] = [FILES, FOLDERS].map(|paths| paths[random.usize(..5)]);
+        let (path, other) = if random.bool() { (file, FILES) } else { (folder, FOLDERS) };
+        let other = other[random.usize(..5)];
+        let operate = |_: &mut _, cx: &mut Cx| match (random.u8(..9), open) {
+            (0, _) => cx.write_file(file, step.to_string(), keep(results)).map(drop),
+            (1, _) => cx.read_file(file, 1000, keep(results)).map(drop),
+            (2 | 3, _) => cx.rename(path, other, keep(results)).map(drop),
+            (4, _) => cx.remove(path, keep(results)).map(drop),
+            (5, _) => cx.create_folder(folder, keep(results)).map(drop),
+            (6, _) => cx.list_folder(folder, keep(results)).map(drop),
+            (_, None) => cx.open_file(file, Access::Write).map(|file| open = Some(file)),
+            (_, Some(file)) => {
+                cx.append(file, step.to_string()).and_then(|()| cx.sync_file(file, keep(results))).map(drop)
+            }
+        };
+        sim.with("server", |event_loop| event_loop.with(&probe, operate)).unwrap().unwrap().unwrap();
+        if waits_for_each {
+            sim.run_until_quiet().unwrap();
+        }
+    }
+    sim.run_until_quiet().unwrap();
+    let results = results.iter().map(|results| results.lock().unwrap().concat());
+    (results.collect(), FILES.iter().map(|path| sim.read_file("server", path)).collect())
+}
+
+#[test]
+fn operations_that_are_started_together_end_as_they_do_one_by_one() {
+    for seed in 0..300 {
+        assert_eq!(random_operations(seed, false), random_operations(seed, true), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_power_cut_tears_no_sector_and_may_lose_a_truncate_before_a_write() {
+    let overwritten = outcomes("old", cut_power, |cx| {
+        let file = cx.open_file("old", Access::Write)?;
+        cx.write_at(file, 0, "SYN")?;
+        Ok(cx.write_at(file, 3, "CED")?)
+    });
+    assert_eq!(overwritten, texts(&[Some("synced"), Some("SYNced"), Some("SYNCED")]));
+    let truncated = outcomes("old", cut_power, |cx| {
+        let file = cx.open_file("old", Access::Write)?;
+        cx.truncate(file, 1)?;
+        Ok(cx.append(file, "Y")?)
+    });
+    assert_eq!(truncated, texts(&[Some("synced"), Some("s"), Some("sY"), Some("sYnced")]));
+}

@@ -444,3 +444,41 @@ fn only_the_idle_timeout_ends_a_client_whose_reader_waits_for_the_pool() {
         assert_eq!(client.take() == pattern(MIB) && client.has_eof(), idle_timeout == Duration::MAX);
     }
 }
+
+/// Hands a stream to `Greeter` once a job has checked its first line.
+struct Doorman(HandlerId);
+
+impl Handler<StreamId> for Doorman {
+    fn on_read(&mut self, cx: &mut Context<StreamId>, stream: StreamId, _: &[u8]) -> Result {
+        Ok(cx.spawn_job(|| (), move |_| stream).map(drop)?)
+    }
+
+    fn on_message(&mut self, cx: &mut Context<StreamId>, stream: StreamId) -> Result {
+        Ok(cx.hand_over(stream, self.0)?)
+    }
+}
+
+struct Greeter;
+
+impl Handler for Greeter {
+    fn on_adopt(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        Ok(cx.write(stream, "welcome"))
+    }
+}
+
+#[test]
+fn a_stream_that_a_result_hands_over_after_a_half_close_is_answered_by_its_new_owner() {
+    for seed in 0..10 {
+        let mut sim = Sim::new(seed);
+        sim.host("server", |event_loop| {
+            let greeter = event_loop.spawn(Greeter).id();
+            let doorman = event_loop.spawn(Doorman(greeter));
+            Ok(event_loop.with(&doorman, |_, cx| cx.listen("0.0.0.0:7").map(drop))??)
+        });
+        let client = sim.connect("server:7");
+        client.write("let me in");
+        client.shutdown_write();
+        sim.run_for(SECOND).unwrap();
+        assert_eq!((client.take_text(), client.has_eof()), ("welcome".into(), true), "seed {seed}");
+    }
+}

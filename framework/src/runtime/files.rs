@@ -5,7 +5,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::id::FileId;
 use crate::base::table::{Index, Key};
 use crate::source::file::{Audience, Operation};
-use crate::source::job::{Action, FileUse, Work};
+use crate::source::job::{Action, FileUse, PathUse, Work};
 
 /// From this many waiting bytes on, an operation pauses its source.
 const HIGH_MARK: usize = 1024 * 1024;
@@ -23,9 +23,10 @@ impl State {
         let file = self.files.get_mut(key).ok_or_else(|| Error::gone(FileId(key)))?;
         let len = operation.len();
         let is_close = matches!(operation, Operation::Close);
-        let waiting = file.lanes[0].bytes_waiting().saturating_add(len);
+        let lanes = file.place.lanes(&self.jobs.lanes);
+        let waiting = lanes[0].bytes_waiting().saturating_add(len);
         let takes_it = |&job: &Key| self.jobs.waiting_batch(job).is_some_and(|batch| batch.takes(&operation));
-        let open_job = file.job.filter(|&job| self.jobs.is_last(job, &file.lanes)).filter(takes_it);
+        let open_job = file.job.filter(|&job| self.jobs.is_last(job, lanes)).filter(takes_it);
         // A sync is let through, since that is how a handler waits for room.
         if waiting > if len > 0 { QUEUE_LIMIT } else { 2 * QUEUE_LIMIT }
             && !is_close
@@ -54,16 +55,20 @@ impl State {
     fn add_batch(&mut self, me: Key, key: Key, operation: &Operation) -> Result<Key, Error> {
         let file = self.files.get_mut(key).ok_or_else(|| Error::gone(FileId(key)))?;
         let batch = Work::Batch(file.new_batch());
-        let mut file_use = FileUse { action: Action::Operations { changes: false }, lanes: file.lanes.clone() };
-        let job = if let Operation::Open(access) = operation {
-            let lane = &file.lanes[0];
-            self.jobs.follow_folder(lane);
-            // An open may add a name to the folder. It has a job of its own, so that the folder waits for no more.
-            file_use.lanes.extend(lane.path.parent().filter(|_| access.writes()).map(|path| self.jobs.lanes.of(path)));
-            self.add_job(me, Some(file_use), batch)?
-        } else {
-            file.job = Some(self.jobs.next_key());
-            self.add_unlimited_job(Some(file_use), batch)?
+        let lanes = file.place.lanes(&self.jobs.lanes).to_vec();
+        let file_use = |path_use| Some(FileUse::new(Action::Operations { changes: false }, path_use, lanes));
+        let job = match operation {
+            // An open has a job of its own, so that an operation on its folder waits for no more.
+            Operation::Open(access) => {
+                self.add_job(me, file_use(if access.writes() { PathUse::Makes } else { PathUse::Looks }), batch)?
+            }
+            _ => {
+                let job = self.add_unlimited_job(file_use(PathUse::Nothing), batch)?;
+                if let Some(file) = self.files.get_mut(key) {
+                    file.job = Some(job);
+                }
+                job
+            }
         };
         // No task owns it, and it is finished whatever becomes of the handler.
         self.jobs.disown(job, true);

@@ -122,10 +122,7 @@ impl State {
     pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>) {
         let failure = match self.jobs.take_batch(job) {
             Some(batch) => batch.tell(outcome, &mut self.tasks),
-            None => {
-                self.files.end_moves(job, outcome.is_ok());
-                outcome.err()
-            }
+            None => outcome.err(),
         };
         self.jobs.on_end(job, failure);
         self.streams.note_pool(self.jobs.running_below());

@@ -266,7 +266,7 @@ impl Sim {
 
     /// A number from the seed, for the test's own choices. An empty range gives its start.
     pub fn random(&mut self, range: Range<u64>) -> u64 {
-        self.world.borrow_mut().rng.number(range.start..=range.end.saturating_sub(1))
+        self.world.borrow_mut().testers_rng.number(range.start..=range.end.saturating_sub(1))
     }
 
     /// Adds a line of the test's own to the timeline.

@@ -17,6 +17,8 @@ pub(super) type Test<'a> = &'a (dyn Fn(&mut Sim) -> Result + Sync);
 /// How a run has failed.
 pub(super) struct Failed {
     pub problem: String,
+    /// Of its panic, or empty.
+    pub place: String,
     pub timeline: Timeline,
     /// Its seeded faults.
     pub struck: Vec<Strike>,
@@ -44,18 +46,25 @@ fn keep_panics_quiet() {
     QUIET.set(Some(String::new()));
 }
 
+fn check_at_end(sim: &mut Sim) -> Result {
+    sim.check()?;
+    match sim.world.borrow().unknown_target() {
+        Some(name) => Err(format!("the faults are to strike {name:?}, and no host has that name").into()),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn run(seed: u64, prepare: impl FnOnce(&mut Sim), test: Test<'_>) -> Option<Failed> {
     let mut sim = Sim::new(seed);
     prepare(&mut sim);
-    let mut problem = match catch(|| test(&mut sim).and_then(|()| Ok(sim.check()?))) {
+    let mut problem = match catch(|| test(&mut sim).and_then(|()| check_at_end(&mut sim))) {
         Ok(result) => result.err()?.to_string(),
         Err(panic) => Error::panic("the test", panic).to_string(),
     };
-    if problem.contains(" panicked") {
-        problem += &QUIET.with_borrow(|place| place.clone().unwrap_or_default());
-    }
+    let place = QUIET.with_borrow(Clone::clone).filter(|_| problem.contains(" panicked")).unwrap_or_default();
+    problem += &place;
     let struck = sim.world.borrow().struck().into();
-    Some(Failed { problem, timeline: sim.timeline(), struck, elapsed: sim.elapsed() })
+    Some(Failed { problem, place, timeline: sim.timeline(), struck, elapsed: sim.elapsed() })
 }
 
 /// Tries the numbers from 0 to `last` on all cores. Returns the lowest that gives something, as one core would.

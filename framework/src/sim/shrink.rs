@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 /// Without a fault, all that follows it goes differently. So each script gets several tries, with other latencies.
 const VARIATIONS: u64 = 12;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// Later words often show values, which differ.
+const SIGNATURE_LETTERS: usize = 24;
 
 pub(super) struct Shrunk {
     pub variation: u64,
@@ -14,11 +16,13 @@ pub(super) struct Shrunk {
     pub failed: Failed,
 }
 
-/// What two runs with the same bug have in common: the problem's words, less numbers and hosts.
-fn signature(problem: &str) -> String {
-    let problem =
-        problem.strip_prefix("host ").and_then(|rest| rest.split_once(": ")).map_or(problem, |(_, rest)| rest);
-    problem.lines().next().unwrap_or_default().chars().filter(|c| c.is_alphabetic()).take(40).collect()
+/// What two runs with the same bug have in common: the place of a panic, and the first words of the problem and of its
+/// cause, less numbers and hosts.
+fn signature(Failed { problem, place, .. }: &Failed) -> (String, Vec<String>) {
+    let problem = problem.lines().next().unwrap_or_default();
+    let parts = problem.split(": ").skip(usize::from(problem.starts_with("host ")));
+    let first_words = |part: &str| part.chars().filter(|c| c.is_alphabetic()).take(SIGNATURE_LETTERS).collect();
+    (place.clone(), parts.take(2).map(first_words).collect())
 }
 
 impl Shrunk {
@@ -29,10 +33,9 @@ impl Shrunk {
     /// `None` if the failure does not repeat as a script.
     pub fn find(seed: u64, original: &Failed, test: Test<'_>, progress: &dyn Fn(usize)) -> Option<Self> {
         let start = Instant::now();
-        let wanted = signature(&original.problem);
+        let wanted = signature(original);
         let attempt = |variation, mut script: Vec<Strike>| {
-            let failed =
-                Self::run(seed, variation, &script, test).filter(|failed| signature(&failed.problem) == wanted)?;
+            let failed = Self::run(seed, variation, &script, test).filter(|failed| signature(failed) == wanted)?;
             script.retain(|strike| strike.at <= failed.elapsed);
             Some(Self { variation, script, failed })
         };

@@ -3,6 +3,7 @@
 use crate::base::table::Key;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
@@ -12,8 +13,8 @@ pub(crate) struct Lane {
     pub(super) jobs: RefCell<VecDeque<Key>>,
     /// What they have to read or write.
     pub(super) bytes: Cell<usize>,
-    /// The latest operation on this path, for which jobs on the paths below it wait.
-    pub(super) folder_job: Cell<Option<Key>>,
+    /// The unfinished operations on this path as a folder, with how many levels below it each concerns.
+    pub(super) folder_jobs: RefCell<BTreeMap<Key, usize>>,
     all: Lanes,
 }
 
@@ -43,7 +44,7 @@ impl Lanes {
                 path: path.into(),
                 jobs: RefCell::default(),
                 bytes: Cell::new(0),
-                folder_job: Cell::new(None),
+                folder_jobs: RefCell::default(),
                 all: self.clone(),
             });
             self.0.borrow_mut().insert(path.into(), Rc::downgrade(&lane));
@@ -51,19 +52,15 @@ impl Lanes {
         })
     }
 
-    /// Those that exist, `folder`'s own too.
-    pub fn below(&self, folder: &Path) -> Vec<Rc<Lane>> {
+    /// Those that exist.
+    pub(super) fn below(&self, folder: &Path) -> Vec<Rc<Lane>> {
         let all = self.0.borrow();
-        let below = all.range(folder.to_owned()..).take_while(|(path, _)| path.starts_with(folder));
+        let below =
+            all.range::<Path, _>((Excluded(folder), Unbounded)).take_while(|(path, _)| path.starts_with(folder));
         below.filter_map(|(_, lane)| lane.upgrade()).collect()
     }
 
-    /// Those that exist, the nearest first.
-    pub(super) fn above(&self, path: &Path) -> impl Iterator<Item = Rc<Lane>> {
-        path.ancestors().skip(1).filter_map(|folder| self.find(folder))
-    }
-
-    fn find(&self, path: &Path) -> Option<Rc<Lane>> {
+    pub(super) fn find(&self, path: &Path) -> Option<Rc<Lane>> {
         self.0.borrow().get(path)?.upgrade()
     }
 }

@@ -8,7 +8,7 @@ import { showMenu } from "./menu.js";
 import { Session } from "./session.js";
 import * as storage from "./storage.js";
 import { nameTag } from "./text.js";
-import { parseTyped } from "./typed.js";
+import { parseTyped, withLine } from "./typed.js";
 
 const SAVE_MS = 1000;
 
@@ -160,9 +160,12 @@ function sendDraft() {
 
 /** @param {string} typed A failed line. */
 function edit(typed) {
-  if (!text.value.split("\n").includes(typed)) setDraft(text.value ? `${text.value}\n${typed}` : typed);
-  edited.add(typed);
   text.focus();
+  if (edited.has(typed)) return;
+  const draft = withLine(text.value, typed);
+  if (draft === undefined) return void holdBack("send or clear what you have typed, and then edit this line");
+  setDraft(draft);
+  edited.add(typed);
 }
 
 /** @param {string} draft */

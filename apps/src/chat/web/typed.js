@@ -28,15 +28,26 @@ export function roomToJoin({ command }) {
   return /^\/join(?: |$)(.*)/s.exec(command)?.[1];
 }
 
+/** Whether it is a slash and the letters of `command`, in any order. @param {string} line @param {string} command @returns {boolean} */
+function isScrambled(line, command) {
+  const word = /^\/(\S+)/.exec(line.trim())?.[1].toLowerCase() ?? "";
+  return word.length === command.length && [...command].every((letter) => word.includes(letter));
+}
+
 /** @param {string} line @returns {boolean} */
 function looksPrivate(line) {
   return LIKE_MSG.test(line.replace(UNSEEN, ""));
 }
 
+/** @param {string} line @returns {boolean} */
+function looksLikeJoin(line) {
+  return LIKE_JOIN.test(line.replace(UNSEEN, "")) || isScrambled(line, "join");
+}
+
 /** Whether it may have been meant as one, and so must not be said to the room. @param {string} line @returns {boolean} */
 function looksLikeCommand(line) {
   const seen = line.replace(UNSEEN, "");
-  return looksPrivate(line) || LIKE_JOIN.test(seen) || (seen.startsWith("/") && !PATH_OR_COMMENT.test(seen));
+  return looksPrivate(line) || looksLikeJoin(line) || (seen.startsWith("/") && !PATH_OR_COMMENT.test(seen));
 }
 
 /** @param {string} text @returns {Line} */
@@ -80,10 +91,30 @@ export function parseTyped(text) {
   const first = parseFirst(firstText);
   if (typeof first === "string") return first;
   const to = first.says?.to;
-  if (others.some(looksPrivate) && !/^\s*\/say\s/i.test(firstText)) {
-    return "not sent: only the first line can be a /msg; to say it all to the room, put /say before the first";
+  if (!/^\s*\/say\s/i.test(firstText)) {
+    const advice = "to say it all to the room, put /say before the first";
+    if (others.some((line) => looksPrivate(line) || isScrambled(line, "msg"))) return `not sent: only the first line can be a /msg; ${advice}`;
+    // As speech, it would leave the lines after it in the wrong room.
+    if (!to && others.some(looksLikeJoin)) return `not sent: only the first line can be a /join; ${advice}`;
   }
   const lines = [first, ...others.map((line) => (to ? whispered(to, line) : spoken(line)))];
   const isTooLong = lines.some(({ command }) => new TextEncoder().encode(command.replace(/^\/say /, "")).length > LONGEST_LINE);
   return isTooLong ? `not sent: the limit of a line is ${LONGEST_LINE} bytes` : lines;
+}
+
+/**
+ * The draft with a line added. Undefined if that line would not then mean what it does alone.
+ * @param {string} draft
+ * @param {string} typed
+ * @returns {string | undefined}
+ */
+export function withLine(draft, typed) {
+  if (!draft.trim()) return typed;
+  const alone = parseFirst(typed);
+  if (typeof alone === "string" || !alone.says) return undefined;
+  const drafts = [typed, alone.says.text].map((line) => `${draft}\n${line}`);
+  return drafts.find((text) => {
+    const lines = parseTyped(text);
+    return typeof lines !== "string" && lines.at(-1)?.command === alone.command;
+  });
 }

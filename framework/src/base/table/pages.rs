@@ -10,7 +10,7 @@ use std::mem;
 const PAGE: usize = 256;
 
 pub(super) struct Pages<T> {
-    /// The last is not empty. An empty one holds no memory.
+    /// Except for the first, the last is not empty, and an empty one holds no memory.
     pages: Vec<Slab<T>>,
     with_room: BTreeSet<usize>,
     /// The lowest page with room, or the one after the last.
@@ -48,7 +48,7 @@ impl<T> Pages<T> {
     /// Puts `value` at `next_index`.
     #[inline]
     pub fn insert(&mut self, value: T) {
-        if self.pages.get(self.open).is_none_or(Slab::is_empty) {
+        if self.pages.get(self.open).is_none_or(|page| page.capacity() == 0) {
             self.allocate_page();
         }
         let page = &mut self.pages[self.open];
@@ -77,6 +77,8 @@ impl<T> Pages<T> {
         let value = self.pages[number].remove(slot);
         self.len -= 1;
         match self.pages[number].len() {
+            // Many tables go to and fro between one value and none.
+            0 if number == 0 => self.pages[0].clear(),
             0 => self.free_page(number),
             len if len == PAGE - 1 => {
                 self.with_room.insert(number);
@@ -91,7 +93,7 @@ impl<T> Pages<T> {
     fn free_page(&mut self, number: usize) {
         self.spare = mem::take(&mut self.pages[number]);
         self.spare.clear();
-        while self.pages.pop_if(|last| last.is_empty()).is_some() {
+        while self.pages.pop_if(|last| last.capacity() == 0).is_some() {
             self.with_room.remove(&self.pages.len());
         }
         let len = self.pages.len();

@@ -26,12 +26,15 @@ impl Change {
     fn apply(&self, content: &mut Vec<u8>) {
         match self {
             Self::Resize(len) => content.resize(*len, 0),
-            Self::Write(_, data) if data.is_empty() => {}
-            Self::Write(offset, data) => {
-                content.resize(content.len().max(offset + data.len()), 0);
-                content[*offset..][..data.len()].copy_from_slice(data);
-            }
+            Self::Write(offset, data) => write_to(content, *offset, data),
         }
+    }
+}
+
+fn write_to(content: &mut Vec<u8>, offset: usize, data: &[u8]) {
+    if !data.is_empty() {
+        content.resize(content.len().max(offset + data.len()), 0);
+        content[offset..][..data.len()].copy_from_slice(data);
     }
 }
 
@@ -49,34 +52,54 @@ impl Content {
         Arc::new(Mutex::new(Self { current: data.into(), synced: data.into(), unsynced: Vec::new(), modified }))
     }
 
-    /// Keeps none of what was not synced, a first part of it, or some of its sectors.
+    /// Keeps none of what was not synced, a first part of it, or any version of each sector.
     fn lose_power(&mut self, rng: &mut SimRng) {
         let changes = std::mem::take(&mut self.unsynced);
-        let (kept, is_scattered) = match rng.number(0..=2) {
-            0 => (0, false),
-            1 => (rng.number(1..=changes.len() as u64) as usize, false),
-            _ => (changes.len(), true),
-        };
-        for (place, change) in changes.into_iter().take(kept).enumerate() {
+        match rng.number(0..=2) {
+            0 => {}
+            1 => self.keep_first(&changes[..rng.number(1..=changes.len() as u64) as usize], rng),
+            _ => self.keep_scattered(&changes, rng),
+        }
+        self.current = self.synced.clone();
+    }
+
+    /// The last may be torn. A sector is overwritten whole or not at all, but a file can end anywhere.
+    fn keep_first(&mut self, changes: &[Change], rng: &mut SimRng) {
+        for (place, change) in changes.iter().enumerate() {
             match change {
-                Change::Write(offset, data) if is_scattered => {
-                    let (first, rest) = data.split_at(data.len().min(SECTOR - offset % SECTOR));
-                    let mut at = offset;
-                    for sector in [first].into_iter().chain(rest.chunks(SECTOR)) {
-                        if rng.chance(0.5) {
-                            Change::Write(at, sector.into()).apply(&mut self.synced);
-                        }
-                        at += sector.len();
+                Change::Write(offset, data) if place + 1 == changes.len() => {
+                    let mut end = offset + rng.number(0..=data.len() as u64) as usize;
+                    if end < self.synced.len().min(offset + data.len()) {
+                        end = (end - end % SECTOR).max(*offset);
                     }
-                }
-                Change::Write(offset, mut data) if place + 1 == kept => {
-                    data.truncate(rng.number(0..=data.len() as u64) as usize);
-                    Change::Write(offset, data).apply(&mut self.synced);
+                    write_to(&mut self.synced, *offset, &data[..end - offset]);
                 }
                 change => change.apply(&mut self.synced),
             }
         }
-        self.current = self.synced.clone();
+    }
+
+    fn keep_scattered(&mut self, changes: &[Change], rng: &mut SimRng) {
+        // The sectors that were written out before a change, and so lack it and all later ones.
+        let mut left_behind = BTreeSet::new();
+        for change in changes {
+            match change {
+                Change::Resize(_) if rng.chance(0.5) => {}
+                Change::Resize(_) => change.apply(&mut self.synced),
+                Change::Write(offset, data) => {
+                    let (first, rest) = data.split_at(data.len().min(SECTOR - offset % SECTOR));
+                    let mut at = *offset;
+                    for part in [first].into_iter().chain(rest.chunks(SECTOR)) {
+                        if left_behind.contains(&(at / SECTOR)) || rng.chance(0.5) {
+                            left_behind.insert(at / SECTOR);
+                        } else {
+                            write_to(&mut self.synced, at, part);
+                        }
+                        at += part.len();
+                    }
+                }
+            }
+        }
     }
 }
 

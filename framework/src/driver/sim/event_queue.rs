@@ -28,6 +28,8 @@ pub(super) enum SimEvent {
     Strike(Box<Strike>),
     /// A connection that a full backlog ignored tries again.
     Retry(Packet),
+    /// The socket sends again what a cut has held up.
+    BackoffEnd(SocketId),
     Keepalive(SocketId),
     /// The socket gives up, if what it sent then has still not arrived.
     GiveUp(SocketId, Instant),

@@ -49,6 +49,8 @@ pub struct Faults {
     /// By kind.
     pub(super) rates: [FaultRate; KINDS.len()],
     pub(super) has_mixed_job_time: bool,
+    /// After a cut, TCP sends again only at its next try.
+    pub(super) has_backoff: bool,
     pub(super) hosts: Option<Vec<String>>,
 }
 
@@ -77,6 +79,7 @@ impl Faults {
             reorderings: 0.0,
             rates: KINDS.map(|_| FaultRate { every: Duration::MAX, longest: Duration::ZERO, is_mixed: false }),
             has_mixed_job_time: false,
+            has_backoff: false,
             hosts: None,
         }
     }
@@ -111,7 +114,9 @@ impl Faults {
     /// | disk errors, full disks | 30 s | 1 s |
     /// | wall clocks | 3 s | 30 s wrong |
     ///
-    /// One connection in twenty is refused.
+    /// One connection in twenty is refused. In some seeds, a few of the second row last up to eight times longer, unless
+    /// the test turns its faults off first. In half of the seeds, TCP backs off during a cut, so a request that was given
+    /// up on can arrive after its retry.
     pub fn harsh() -> Self {
         let seconds = Duration::from_secs;
         let rate = |kind| match kind {
@@ -122,7 +127,12 @@ impl Faults {
             Kind::Clock => (3, 30),
         };
         let mixed = |(every, longest)| FaultRate { every: seconds(every), longest: seconds(longest), is_mixed: true };
-        Self { rates: KINDS.map(rate).map(mixed), has_mixed_job_time: true, ..Self::mild().refusals(0.05) }
+        Self {
+            rates: KINDS.map(rate).map(mixed),
+            has_mixed_job_time: true,
+            has_backoff: true,
+            ..Self::mild().refusals(0.05)
+        }
     }
 
     pub(super) fn has_timed(&self) -> bool {
@@ -130,6 +140,9 @@ impl Faults {
     }
 
     /// Lets the faults that strike at intervals strike only these hosts. Default: all but the tester.
+    ///
+    /// Several are cut off only from each other, and a single one from any host. [`explore`](crate::sim::explore) fails
+    /// for a name that no host has by the end of the test.
     pub fn hosts(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.hosts = Some(names.into_iter().map(Into::into).collect());
         self

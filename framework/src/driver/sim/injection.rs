@@ -13,6 +13,8 @@ pub(super) enum Recovery {
     /// Of the cuts with this number.
     Heal(u64),
     Restart(HostIndex),
+    /// Of the seeded fault at this place, which the test may cut short.
+    Long(usize, Box<Recovery>),
 }
 
 impl World {
@@ -116,6 +118,7 @@ impl World {
             Recovery::Of(effect, host) => self.change(effect, host, false),
             Recovery::Heal(number) => self.end_cut(number),
             Recovery::Restart(host) => self.actions.push_back(SimAction::Restart(host)),
+            Recovery::Long(_, end) => self.recover(*end),
         }
     }
 

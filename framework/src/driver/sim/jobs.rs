@@ -72,7 +72,8 @@ impl World {
         let ends = self.queue.take(|event| matches!(event, SimEvent::JobEnd(owner, _) if *owner == host));
         let jobs =
             ends.into_iter().filter_map(|event| if let SimEvent::JobEnd(_, job) = event { Some(job) } else { None });
-        jobs.partition(|_| self.rng.chance(0.5))
+        let mut rng = self.damage_rng(host).fork();
+        jobs.partition(|_| rng.chance(0.5))
     }
 
     pub fn set_ending(&mut self, host: HostIndex, is_ending: bool) {

@@ -17,6 +17,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(127);
 const RETRANSMIT_TIME: Duration = Duration::from_millis(200);
 const SYN_RETRANSMIT_TIME: Duration = Duration::from_secs(1);
 const MOST_RETRANSMITS: u32 = 6;
+const MOST_BACKOFFS: usize = 8;
+
+/// When a segment is sent again after that many losses, from its first try.
+fn time_of_retransmit(segment: &Segment, losses: usize) -> Duration {
+    let first = if matches!(segment, Segment::Syn { .. }) { SYN_RETRANSMIT_TIME } else { RETRANSMIT_TIME };
+    first * ((1 << losses) - 1)
+}
 
 /// One direction between two hosts, with faults of its own.
 pub(super) struct Link {
@@ -50,8 +57,7 @@ impl World {
     pub(super) fn retransmit_delay(&mut self, from: HostIndex, to: HostIndex, segment: &Segment) -> Duration {
         let chance = if from == to { 0.0 } else { self.faults_between(from, to).segment_losses };
         let losses = (0..MOST_RETRANSMITS).take_while(|_| self.rng.chance(chance)).count();
-        let first = if matches!(segment, Segment::Syn { .. }) { SYN_RETRANSMIT_TIME } else { RETRANSMIT_TIME };
-        let delay = first * ((1 << losses) - 1);
+        let delay = time_of_retransmit(segment, losses);
         if losses > 0 {
             let to = self.hosts[to].name.clone();
             self.record(from, format_args!("FAULT: a segment to {to} is lost, and comes {delay:?} late"));
@@ -78,8 +84,12 @@ impl World {
         self.hosts[to].is_up && self.cuts.range((from, to, 0)..=(from, to, u64::MAX)).next().is_none()
     }
 
+    fn may_arrive(&self, packet: &Packet) -> bool {
+        self.can_reach(packet.from, packet.to) && !self.backing_off.contains(&packet.sender)
+    }
+
     pub(super) fn on_arrival(&mut self, packet: Packet) {
-        if self.can_reach(packet.from, packet.to) {
+        if self.may_arrive(&packet) {
             return self.on_segment(packet);
         }
         // Nobody is left to send it again, or what follows it.
@@ -111,14 +121,47 @@ impl World {
             .cancel(|event| matches!(event, SimEvent::Arrival(packet) | SimEvent::Retry(packet) if is_lost(packet)));
     }
 
-    fn deliver_held(&mut self) {
-        for (since, packet) in std::mem::take(&mut self.held) {
-            if self.can_reach(packet.from, packet.to) {
-                self.on_segment(packet)
-            } else {
-                self.held.push((since, packet))
+    /// Some packets that were held may have a way now.
+    pub(super) fn resend_held(&mut self) {
+        if self.faults.has_backoff {
+            self.begin_backoffs();
+        } else {
+            self.queue.cancel(|event| matches!(event, SimEvent::BackoffEnd(_)));
+            self.backing_off.clear();
+        }
+        self.deliver_held();
+    }
+
+    /// A sender tries at doubling intervals, so what it holds may arrive long after a newer connection's data.
+    fn begin_backoffs(&mut self) {
+        for place in 0..self.held.len() {
+            let (since, packet) = &self.held[place];
+            let sender = packet.sender;
+            if self.may_arrive(packet) && self.sockets.contains_key(&sender) {
+                let waited = self.now() - *since;
+                let tries = (1..).map(|tries| time_of_retransmit(&packet.segment, tries));
+                let next = tries.take(MOST_BACKOFFS).find(|&next| next >= waited).unwrap_or(waited);
+                self.backing_off.insert(sender);
+                self.schedule(next - waited, SimEvent::BackoffEnd(sender));
             }
         }
+    }
+
+    pub(super) fn end_backoff(&mut self, sender: SocketId) {
+        self.backing_off.remove(&sender);
+        for (since, packet) in Vec::from_iter(self.held.extract_if(.., |(_, packet)| packet.sender == sender)) {
+            self.deliver_or_hold(since, packet);
+        }
+    }
+
+    fn deliver_held(&mut self) {
+        for (since, packet) in std::mem::take(&mut self.held) {
+            self.deliver_or_hold(since, packet);
+        }
+    }
+
+    fn deliver_or_hold(&mut self, since: Instant, packet: Packet) {
+        if self.may_arrive(&packet) { self.on_segment(packet) } else { self.held.push((since, packet)) }
     }
 
     /// Returns the number of these cuts.
@@ -156,7 +199,7 @@ impl World {
             let names = links.iter().map(|&&(_, to)| self.hosts[to].name.as_str()).collect::<Vec<_>>().join(", ");
             self.record(links[0].0, format_args!("its cut from {names} ends"));
         }
-        self.deliver_held();
+        self.resend_held();
     }
 
     /// Data that has left a host arrives after its crash, unless something before it is lost.
@@ -185,7 +228,7 @@ impl World {
         self.sockets.retain(|socket| socket.host != host);
         self.lose_unsent(host);
         self.end_process(host);
-        self.hosts[host].disk.state().lose_power(&mut self.rng);
+        self.hosts[host].disk.state().lose_power(&mut self.damage_rng(host));
         self.record_disk(host);
         // The answer to its SYN may be among the lost.
         for socket in self.sockets_connecting_to(host) {
@@ -203,6 +246,6 @@ impl World {
         self.cancel_restart(host);
         self.hosts[host].is_up = true;
         self.hosts[host].is_killed = false;
-        self.deliver_held();
+        self.resend_held();
     }
 }

@@ -3,10 +3,13 @@
 use super::HostIndex;
 use super::event_queue::SimEvent;
 use super::faults::{FaultRate, Faults, KINDS, Kind};
+use super::injection::Recovery;
 use super::rng::SimRng;
 use super::socket::Holder;
 use super::strike::{Effect, Strike};
 use super::world::{TESTER, World};
+use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 /// In millionths.
@@ -17,6 +20,9 @@ const CLOCK_FAULT_LENGTH: u32 = 4;
 const CHANCE_OF_KIND: f64 = 0.7;
 /// How many times longer a seed's jobs take, with mixed faults.
 const JOB_FACTORS: [u32; 4] = [1, 1, 4, 16];
+/// Of the seeds, and in those of the cuts and pauses with a mixed rate. Such a fault can outlast a lease.
+const CHANCE_OF_LONG: f64 = 0.25;
+const LONG_FACTOR: u32 = 8;
 
 pub(super) struct Plan {
     /// By kind.
@@ -24,6 +30,12 @@ pub(super) struct Plan {
     /// How often each kind comes in this seed if its rate is mixed, as a factor of its interval.
     mix: Vec<Option<f64>>,
     job_factor: u32,
+    has_long_faults: bool,
+    has_backoff: bool,
+    /// The rest of the script, while the test has its timed faults off.
+    paused_script: Vec<Strike>,
+    /// All that `Faults::hosts` has been given.
+    named: BTreeSet<String>,
     /// A script takes the place of the seeded faults.
     is_scripted: bool,
     have_clocks_been_set: bool,
@@ -38,7 +50,18 @@ impl Plan {
         let mut factor = || rng.chance(CHANCE_OF_KIND).then(|| f64::from(1 << rng.number(0..=4)) / 4.0);
         let mix = KINDS.iter().map(|_| factor()).collect();
         let job_factor = rng.pick(&JOB_FACTORS).unwrap_or(1);
-        Self { streams, mix, job_factor, is_scripted: false, have_clocks_been_set: false, struck: Vec::new() }
+        Self {
+            streams,
+            mix,
+            job_factor,
+            has_long_faults: rng.chance(CHANCE_OF_LONG),
+            has_backoff: rng.chance(0.5),
+            paused_script: Vec::new(),
+            named: BTreeSet::new(),
+            is_scripted: false,
+            have_clocks_been_set: false,
+            struck: Vec::new(),
+        }
     }
 }
 
@@ -53,10 +76,24 @@ impl World {
         if faults.has_mixed_job_time {
             faults.job_time = *faults.job_time.start()..=faults.job_time.end().saturating_mul(self.plan.job_factor);
         }
-        let ends_script = self.faults.has_timed() && !faults.has_timed();
-        self.faults = faults;
-        self.queue
-            .cancel(|event| matches!(event, SimEvent::Draw(_)) || ends_script && matches!(event, SimEvent::Strike(_)));
+        faults.has_backoff &= self.plan.has_backoff;
+        self.plan.named.extend(faults.hosts.iter().flatten().cloned());
+        let before = mem::replace(&mut self.faults, faults);
+        self.queue.cancel(|event| matches!(event, SimEvent::Draw(_)));
+        if self.faults.has_timed() {
+            let (script, now) = (mem::take(&mut self.plan.paused_script), self.elapsed());
+            self.queue_script(script.into_iter().filter(|strike| strike.at > now));
+        } else if before.has_timed() {
+            self.end_long_faults();
+            let rest = self.queue.take(|event| matches!(event, SimEvent::Strike(_)));
+            let strikes = rest
+                .into_iter()
+                .filter_map(|event| if let SimEvent::Strike(strike) = event { Some(*strike) } else { None });
+            self.plan.paused_script = strikes.collect();
+        }
+        if before.has_backoff {
+            self.resend_held();
+        }
         for kind in KINDS {
             self.plan_next(kind);
         }
@@ -64,13 +101,24 @@ impl World {
 
     pub fn set_script(&mut self, variation: u64, script: impl IntoIterator<Item = Strike>) {
         self.plan.is_scripted = true;
+        self.plan.paused_script.clear();
         self.queue.cancel(|event| matches!(event, SimEvent::Draw(_) | SimEvent::Strike(_)));
         self.rng.vary(variation);
+        self.damage.vary(variation);
+        self.queue_script(script);
+    }
+
+    fn queue_script(&mut self, script: impl IntoIterator<Item = Strike>) {
         for (place, strike) in (0..).zip(script) {
             if let Some(at) = self.epoch.checked_add(strike.at) {
                 self.queue.add_first(at, place, SimEvent::Strike(Box::new(strike)));
             }
         }
+    }
+
+    /// A name that `Faults::hosts` was given, and that no host has.
+    pub fn unknown_target(&self) -> Option<&String> {
+        self.plan.named.iter().find(|name| self.host_named(name).is_none())
     }
 
     pub fn struck(&self) -> &[Strike] {
@@ -92,8 +140,8 @@ impl World {
     pub(super) fn draw(&mut self, kind: Kind) {
         let mut rng = self.plan.streams[kind as usize].fork();
         let targets = self.targets(kind);
-        let FaultRate { every, longest, .. } = self.faults.rates[kind as usize];
-        if kind == Kind::Clock && !std::mem::replace(&mut self.plan.have_clocks_been_set, true) {
+        let FaultRate { every, longest, is_mixed } = self.faults.rates[kind as usize];
+        if kind == Kind::Clock && !mem::replace(&mut self.plan.have_clocks_been_set, true) {
             for &host in &targets {
                 self.strike_seeded(clock_step(&mut rng, longest), Duration::MAX, &[host], &[]);
             }
@@ -102,8 +150,14 @@ impl World {
             let longest = if kind == Kind::Clock { every.saturating_mul(CLOCK_FAULT_LENGTH) } else { longest };
             let length =
                 if longest == Duration::MAX { longest } else { whole_millis(rng.time(Duration::ZERO..=longest)) };
-            if let Some((effect, hosts, others)) = self.choose(kind, &mut rng, targets) {
-                self.strike_seeded(effect, length, &hosts, &others);
+            let may_be_long = is_mixed && matches!(kind, Kind::Isolation | Kind::Split | Kind::OneWay | Kind::Pause);
+            let is_long = may_be_long && self.plan.has_long_faults && rng.chance(CHANCE_OF_LONG);
+            match self.choose(kind, &mut rng, targets) {
+                Some((effect, hosts, others)) if is_long => {
+                    self.strike_long(effect, length * LONG_FACTOR, &hosts, &others)
+                }
+                Some((effect, hosts, others)) => self.strike_seeded(effect, length, &hosts, &others),
+                None => {}
             }
         }
         self.plan_next(kind);
@@ -114,6 +168,26 @@ impl World {
         let strike = Strike { at: self.elapsed(), length, effect, hosts: names(hosts), others: names(others) };
         self.strike(&strike);
         self.plan.struck.push(strike);
+    }
+
+    /// For a cut or a pause.
+    fn strike_long(&mut self, effect: Effect, length: Duration, hosts: &[HostIndex], others: &[HostIndex]) {
+        self.strike_seeded(effect, Duration::MAX, hosts, others);
+        let place = self.plan.struck.len() - 1;
+        self.plan.struck[place].length = length;
+        let end = if effect == Effect::Pause { Recovery::Of(effect, hosts[0]) } else { Recovery::Heal(self.cuts_made) };
+        self.schedule(length, SimEvent::Recovery(Recovery::Long(place, Box::new(end))));
+    }
+
+    /// A test that turns its faults off then waits for its hosts to recover, and seldom for so long.
+    fn end_long_faults(&mut self) {
+        for event in self.queue.take(|event| matches!(event, SimEvent::Recovery(Recovery::Long(..)))) {
+            let SimEvent::Recovery(Recovery::Long(place, end)) = event else { continue };
+            let ends_at = whole_millis(self.elapsed()) + Duration::from_millis(1);
+            let strike = &mut self.plan.struck[place];
+            strike.length = ends_at - strike.at;
+            self.queue.add(self.epoch + ends_at, SimEvent::Recovery(*end));
+        }
     }
 
     /// The hosts on which it would not be wasted.

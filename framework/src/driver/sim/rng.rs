@@ -14,6 +14,13 @@ impl SimRng {
         Self(self.0.fork())
     }
 
+    /// Another stream for each `topic`, and the same one however often it is asked for.
+    pub fn about(&self, topic: u64) -> Self {
+        let mut copy = Self(self.0.clone());
+        copy.vary(topic);
+        copy.fork()
+    }
+
     /// Makes it go on in another way. Zero changes nothing.
     pub fn vary(&mut self, variation: u64) {
         self.0.seed(self.0.get_seed() ^ variation.wrapping_mul(0x9e37_79b9_7f4a_7c15));

@@ -56,6 +56,10 @@ pub(crate) enum SimAction {
 /// It has its methods in one file per job.
 pub(crate) struct World {
     pub rng: SimRng,
+    /// For `Sim::random`.
+    pub testers_rng: SimRng,
+    /// For `damage_rng`.
+    pub(super) damage: SimRng,
     pub hosts: Vec<Host>,
     pub timeline: Timeline,
     pub transcripts: Vec<Transcript>,
@@ -77,6 +81,8 @@ pub(crate) struct World {
     pub(super) cuts_made: u64,
     /// Packets that met a partition or a host that was down, and when. Their senders keep trying.
     pub(super) held: Vec<(Instant, Packet)>,
+    /// Senders of those whose way is free again, and who have yet to try it.
+    pub(super) backing_off: BTreeSet<SocketId>,
     /// Sockets that were dropped between two handlers.
     pub(super) dropped_sockets: Arc<Mutex<Vec<SocketId>>>,
 }
@@ -87,6 +93,8 @@ impl World {
         let rng = SimRng::new(seed);
         let epoch = clock.now();
         let mut world = Self {
+            testers_rng: rng.about(1),
+            damage: rng.about(2),
             rng,
             hosts: Default::default(),
             timeline: Default::default(),
@@ -104,6 +112,7 @@ impl World {
             cuts: Default::default(),
             cuts_made: 0,
             held: Default::default(),
+            backing_off: Default::default(),
             dropped_sockets: Default::default(),
         };
         world.add_host("tester");
@@ -166,6 +175,11 @@ impl World {
         self.now() - self.epoch
     }
 
+    /// Chooses what the host loses as it stops. Nothing that handlers have drawn changes that.
+    pub(super) fn damage_rng(&self, host: HostIndex) -> SimRng {
+        self.damage.about(host as u64).about(self.elapsed().as_nanos() as u64)
+    }
+
     pub(super) fn schedule(&mut self, delay: Duration, event: SimEvent) {
         if let Some(at) = self.now().checked_add(delay) {
             self.queue.add(at, event);
@@ -198,6 +212,7 @@ impl World {
         match event {
             SimEvent::Arrival(packet) | SimEvent::Retry(packet) => self.on_arrival(packet),
             SimEvent::Datagram(datagram) => self.on_datagram(datagram),
+            SimEvent::BackoffEnd(socket) => self.end_backoff(socket),
             SimEvent::Departure(socket, size) => self.on_departure(socket, size),
             SimEvent::Unreachable(socket) => self.on_unreachable(socket),
             SimEvent::Turn(place) => self.begin_turn(place),

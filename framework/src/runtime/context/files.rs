@@ -6,7 +6,7 @@ use crate::base::id::{FileId, TaskId};
 use crate::driver::disk::{Access, Findings, Found, Metadata};
 use crate::runtime::recorded::taped;
 use crate::source::file::{Audience, OpenFile, Operation, PathOperation};
-use crate::source::job::Action;
+use crate::source::job::{Action, FileUse, PathUse};
 use crate::source::task::{Claims, Work};
 use std::any::Any;
 use std::ffi::OsString;
@@ -137,11 +137,11 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let (place, to) = (disk.absolute(from.as_ref()), disk.absolute(to.as_ref()));
-        let (rename, moves) = self.state.files.plan_rename(&place, to, &self.state.jobs.lanes);
-        let job = self.state.jobs.next_key();
-        let task = self.operate_on(from.as_ref(), rename, |found| done(nothing(found)))?;
-        self.state.files.begin_moves(job, moves);
-        Ok(task)
+        let (rename, report) = self.state.files.begin_rename(&place, to, &self.state.jobs.lanes);
+        self.operate_on(from.as_ref(), rename, |found| {
+            report.finish(found.is_ok());
+            done(nothing(found))
+        })
     }
 
     /// Removes a file, or an empty folder. Only a [`sync_folder`](Self::sync_folder) makes that survive a power cut.
@@ -199,13 +199,13 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let path = disk.absolute(shown);
-        let (file, folders) = self.state.jobs.plan_operation(&path, &operation);
+        let file = self.state.jobs.plan_operation(&path, &operation);
         let loss_in = match operation {
             // What is not there need not be removed.
             PathOperation::Remove => {
                 |result: &_| failure_in(result).filter(|error| error.kind() != ErrorKind::Io(io::ErrorKind::NotFound))
             }
-            _ if operation.changes_disk() => failure_in,
+            _ if file.changes() => failure_in,
             _ => |_: &_| None,
         };
         let shown = shown.to_owned();
@@ -214,9 +214,7 @@ impl<M: 'static> Context<'_, M> {
         let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
         let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
         taped!(self.operate_on_path(verb.as_bytes()[..]) => {
-            let job = self.state.jobs.next_key();
-            let task = self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)));
-            task.inspect(|_| self.state.jobs.note_folder_job(job, &folders))
+            self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)))
         })
     }
 
@@ -232,7 +230,7 @@ impl<M: 'static> Context<'_, M> {
         let path = path.into();
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let file = self.state.jobs.plan_whole_file(&place, Action::Read);
+        let file = FileUse::new(Action::Read, PathUse::Looks, vec![self.state.jobs.lanes.of(&place)]);
         let read = move || match disk.read(&place, (limit as u64).saturating_add(1)) {
             Ok(bytes) if bytes.len() <= limit => Ok(bytes),
             Ok(_) => Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes"))),
@@ -266,7 +264,7 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let file = self.state.jobs.plan_whole_file(&place, Action::Replace);
+        let file = FileUse::new(Action::Replace, PathUse::Makes, vec![self.state.jobs.lanes.of(&place)]);
         let memory = self.charge_memory(data.as_ref().len());
         let replace = disk.begin_replacing(place);
         let write =

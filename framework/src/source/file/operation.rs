@@ -1,5 +1,6 @@
 //! What a job does to a file or a folder.
 
+use super::place::moved;
 use crate::base::error::Error;
 use crate::base::lock::lock;
 use crate::driver::disk::{Access, Disk, DiskFile, Findings, Found, MOST_NAMES};
@@ -167,15 +168,6 @@ pub(crate) enum PathOperation {
 }
 
 impl PathOperation {
-    pub fn changes_names(&self) -> bool {
-        matches!(self, Self::Rename { .. } | Self::Remove | Self::CreateFolder)
-    }
-
-    /// Whether the disk would be left other than the handler wants, were it to fail or not to run.
-    pub fn changes_disk(&self) -> bool {
-        self.changes_names() || matches!(self, Self::SyncFolder)
-    }
-
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Rename { .. } => "rename",
@@ -198,11 +190,6 @@ impl PathOperation {
             Self::SyncFolder => disk.sync_folder(path).map(nothing),
         }
     }
-}
-
-/// Where `path` is once `from` has been renamed, if that moves it.
-pub(super) fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
-    Some(to.components().chain(path.strip_prefix(from).ok()?.components()).collect())
 }
 
 fn rename(disk: &dyn Disk, from: &Path, to: &Path, files: &[SharedFile]) -> io::Result<()> {

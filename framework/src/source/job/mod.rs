@@ -2,8 +2,10 @@
 //!
 //! The jobs of streams and all others are counted apart, so that no client can use up the room of a timer or a mailbox.
 
+mod folders;
 mod order;
 
+pub(crate) use folders::PathUse;
 pub(crate) use order::{Action, FileUse};
 
 use crate::base::deadline::{DeadlineKind, Deadlines};
@@ -119,6 +121,8 @@ pub(crate) struct Jobs {
     /// By `is_for_stream`.
     queues: [Queue; 2],
     pub lanes: Lanes,
+    /// How many operations on paths have not ended.
+    folder_job_count: usize,
     /// Those that have got or lost a job in this turn.
     due: Vec<Rc<Lane>>,
     added: u64,
@@ -137,6 +141,7 @@ impl Jobs {
             table: Table::new(),
             queues: Default::default(),
             lanes: Lanes::default(),
+            folder_job_count: 0,
             due: Vec::new(),
             added: 0,
             detached: 0,
@@ -146,10 +151,6 @@ impl Jobs {
 
     pub fn is_empty(&self) -> bool {
         self.table.is_empty()
-    }
-
-    pub fn next_key(&self) -> Key {
-        self.table.next_key()
     }
 
     #[inline]
@@ -179,7 +180,7 @@ impl Jobs {
     pub fn add(&mut self, is_for_stream: bool, file: Option<FileUse>, work: Work) -> Result<Key, Error> {
         let key = self.table.next_key();
         let wanted = Wanted::new();
-        let stage = if file.as_ref().is_some_and(|file| self.must_wait(file)) {
+        let stage = if file.as_ref().is_some_and(|file| self.must_wait(key, file)) {
             Stage::Behind(work)
         } else {
             let (stage, submitted) = work.submit(&self.driver, &self.remote, &wanted, key);

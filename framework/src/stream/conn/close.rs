@@ -38,9 +38,13 @@ impl Conn<'_> {
     /// Call this before a close, to mark the output as incomplete so that it ends in a reset. No reset is needed if the
     /// output has already ended, or if a closing handshake tells the peer of the failure.
     fn mark_cut_short(&mut self, cause: ErrorKind) {
-        if !self.stream.takes_writes() {
-            return;
+        if self.stream.takes_writes() {
+            self.note_hole(cause);
         }
+    }
+
+    /// Like `mark_cut_short`, for output that has been written and will not be sent.
+    pub(super) fn note_hole(&mut self, cause: ErrorKind) {
         self.shared.driver.note_ending();
         let is_cut_short = !self.stream.has_closing_handshake();
         self.stream.rare().outcome.set_cut_short(is_cut_short);

@@ -154,6 +154,9 @@ impl Conn<'_> {
     /// Finishes the layers under the one that failed, and then removes them all.
     #[cold]
     fn fail_layers(&mut self, error: Error) {
+        if self.stream.has_waiting() {
+            self.note_hole(error.kind());
+        }
         if let Some(layers) = self.stream.codec.layers_mut() {
             layers.set_ending(Ending::Failed(error.kind()), false);
         }
@@ -202,13 +205,17 @@ impl Conn<'_> {
         match self
             .call_layers(|layers, scratch, batch| Some(layers.write_to_top(tag, data, may_repeat, scratch, batch)))
         {
-            Some((result, start)) => self.after_encoding(result, start),
+            Some((result, start)) => self.after_encoding(result, start, data.len()),
             None => self.count_discarded(data.len()),
         }
     }
 
-    /// Like `after_layers`, for a write.
-    pub(super) fn after_encoding(&mut self, result: Result<(), Error>, start: usize) {
+    /// Like `after_layers`, for a write of `len` bytes.
+    pub(super) fn after_encoding(&mut self, result: Result<(), Error>, start: usize, len: usize) {
+        if let Err(error) = &result {
+            self.count_discarded(len);
+            self.note_hole(error.kind());
+        }
         self.after_layers(result, start);
         // Otherwise the flush does this. A layer may have had nothing to send, but `on_write` is still owed.
         if self.stream.queue.is_none() {

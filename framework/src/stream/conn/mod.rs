@@ -25,6 +25,7 @@ use super::options::StreamOptions;
 use super::outcome::Closed;
 use super::state::{Flags, Phase, Work};
 use super::transport::{Attempt, Connecting, Dialler, Kind};
+use crate::base::deadline::Moment;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::StreamId;
 use crate::base::table::{Key, Owner};
@@ -130,7 +131,7 @@ impl<'a> Conn<'a> {
         }
     }
 
-    pub fn on_deadline(&mut self, now: crate::base::deadline::Moment) {
+    pub fn on_deadline(&mut self, now: Moment) {
         timeouts::expire(self, now);
     }
 
@@ -296,6 +297,15 @@ impl Conn<'_> {
         self.check_open()?;
         self.stream.state.take(Flags::NO_ON_WRITE);
         self.stream.state.set(Flags::ADOPTED);
+        // The former owner's answer to the EOF must not close the stream before the new one has answered.
+        let has_eof = self.stream.state.has(Flags::INPUT_FINISHED);
+        if let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut())
+            && has_eof
+            && load.awaits_answers()
+        {
+            load.await_answers(Moment::NEVER);
+            self.stream.state.take(Flags::INPUT_FINISHED);
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::stream::codec::{Reader, Stack, Step};
 use crate::stream::framing::Frame;
 use crate::stream::layer::Decoded;
 use crate::stream::limits::Cause;
-use crate::stream::output::Source;
+
 use crate::stream::state::{Flags, Phase, Work, WriteState};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -145,10 +145,9 @@ impl<'a, 'b> Visit<'a, 'b> {
     /// Nothing will follow what has passed the layers.
     fn has_input_ended(&self) -> bool {
         let stream = &*self.conn.stream;
-        let is_job_sending = || stream.queue.as_ref().and_then(|queue| queue.source()).is_some_and(Source::is_sending);
         match stream.codec.layers() {
             Some(layers) => layers.has_ended(layers.len() - 1),
-            None => stream.state.has_socket_eof() && !is_job_sending(),
+            None => stream.state.has_socket_eof() && !stream.is_job_sending(),
         }
     }
 

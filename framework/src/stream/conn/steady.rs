@@ -293,10 +293,7 @@ impl Stream {
             }
         } else {
             let (layer, mut link, _) = layers.only_layer(&mut shared.scratch, shared.gather.bytes_mut());
-            let outcome = match tag {
-                None => catch(|| layer.write(&mut link, data)),
-                Some(tag) => catch(|| layer.write_tagged(&mut link, tag, data)),
-            };
+            let outcome = catch(|| layer.encode(&mut link, tag, data));
             // Each arm takes the outcome apart, so that the usual one has nothing to drop.
             let unusual = match outcome {
                 Ok(Ok(())) if link.side.is_quiet() => None,

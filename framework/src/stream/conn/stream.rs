@@ -216,6 +216,10 @@ impl Stream {
         matches!(queue.and_then(Queue::source), Some(Source::Busy { .. }))
     }
 
+    pub(super) fn is_job_sending(&self) -> bool {
+        self.queue.as_deref().and_then(Queue::source).is_some_and(Source::is_sending)
+    }
+
     /// Whether its socket should be read, for whatever purpose.
     pub(super) fn reads(&self) -> bool {
         let discards = matches!(self.state.phase(), Phase::Closing | Phase::Lingering);

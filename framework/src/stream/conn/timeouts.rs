@@ -294,9 +294,9 @@ pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
     if has_only_input_left(conn) {
         return end_unless_resumed(conn, conn.stream.options().flush_timeout);
     }
-    // With output queued, the next write finds out.
+    // With output to send, the next write finds out.
     if conn.stream.state.output() != WriteState::Broken
-        && conn.stream.queue.is_none()
+        && (conn.stream.queue.is_none() || conn.stream.waits_for_source() && !conn.stream.is_job_sending())
         && let Some(error) = conn.stream.kind.take_error(&conn.shared.driver, conn.token())
     {
         conn.break_output(Error::plain_io("cannot read", error));

@@ -19,10 +19,10 @@ const RETRY: Duration = Duration::from_millis(10);
 
 /// Taking writes.
 impl Conn<'_> {
-    /// Goes on from where `Stream::try_write` has stopped.
+    /// Goes on from where `Stream::try_encode` has stopped.
     pub fn finish_write(&mut self, tag: Option<&dyn Tag>, data: &[u8], rest: Unwritten) {
         let Unwritten::Encoded(result, start) = rest else { return self.write(tag, Payload::Borrowed(data)) };
-        self.after_encoding(result, start);
+        self.after_encoding(result, start, data.len());
         self.apply_backpressure(data.len());
     }
 
