@@ -1,12 +1,9 @@
 use maypole::{Scope, StreamId, StreamOptions};
 use std::collections::HashMap;
 
-use std::rc::Rc;
 use std::time::Duration;
 
 const KIB: usize = 1024;
-/// From this size the members share one copy of a message.
-const SHARED_SIZE: usize = 16 * KIB;
 /// The default limit of any stream.
 const SKIP_HARD_LIMIT: usize = 64 * KIB * KIB;
 
@@ -213,9 +210,9 @@ impl Broadcast {
     fn send_to(&self, cx: &mut Scope, members: impl Iterator<Item = StreamId>, data: &[u8]) {
         if self.policy == SlowMember::Skip {
             let keeping_up: Vec<_> = members.filter(|&member| !self.skips(cx, member)).collect();
-            write_to(cx, keeping_up.into_iter(), data);
+            cx.write_to_each(keeping_up, data);
         } else {
-            write_to(cx, members, data);
+            cx.write_to_each(members, data);
         }
     }
 
@@ -230,18 +227,5 @@ impl Broadcast {
         skipped.is_behind = is_at_limit || skipped.is_behind && queued > 0;
         skipped.messages += u64::from(skipped.is_behind);
         skipped.is_behind
-    }
-}
-
-fn write_to(cx: &mut Scope, members: impl Iterator<Item = StreamId>, data: &[u8]) {
-    if data.len() < SHARED_SIZE {
-        for member in members {
-            cx.write(member, data);
-        }
-    } else {
-        let shared = Rc::<[u8]>::from(data);
-        for member in members {
-            cx.write_owned(member, shared.clone());
-        }
     }
 }

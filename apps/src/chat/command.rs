@@ -56,6 +56,10 @@ impl Command {
 
     /// `line` is not blank. The error is for the member to read.
     pub fn parse(line: &str) -> Result<Self, String> {
+        // Most lines have nothing that could begin a command.
+        if !SLASHES.iter().any(|&slash| line.contains(slash)) {
+            return Ok(Self::Say(printable(line)));
+        }
         if follows_edit(&without_colours(line), "msg") {
             return Err("not sent: it has a /msg after a Backspace or an arrow key; type it anew".into());
         }

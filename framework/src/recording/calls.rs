@@ -7,6 +7,10 @@ use std::net::SocketAddr;
 
 /// How much of a write is kept. A checksum stands for the rest.
 const START_KEPT: usize = 256;
+/// A byte from here on is a whole `write_again`, to a stream that is near the last write's.
+const FIRST_NEAR: u8 = 128;
+/// The byte for the same stream.
+const SAME_STREAM: u8 = 192;
 
 macro_rules! methods {
     ($($name:ident)*) => {
@@ -32,6 +36,7 @@ methods! {
     spawn_process kill_process signal_process watch rewatch unwatch watch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
     open_file append write_at truncate close_file read_at sync_file read_file write_file operate_on_path
+    write_input
 }
 
 impl Method {
@@ -55,7 +60,7 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn push_to(self, calls: &mut Vec<u8>) {
         calls.push(self.method as u8);
         push_varint(calls, self.arguments[0]);
@@ -72,6 +77,31 @@ impl Call<'_> {
         };
         (to, &kept[..kept.len().min(START_KEPT)])
     }
+}
+
+/// The one byte for a `write_again`, if there is one.
+#[inline(always)]
+pub(crate) fn near(stream: u64, last_stream: u64) -> Option<u8> {
+    let byte = stream.wrapping_sub(last_stream).wrapping_add(SAME_STREAM.into());
+    u8::try_from(byte).ok().filter(|&byte| byte >= FIRST_NEAR)
+}
+
+/// Turns a `write_input` into the write that it stands for. A callback has one at most.
+pub(crate) fn fill_in_input(calls: Vec<u8>, input: &[u8]) -> Vec<u8> {
+    let mut cursor = Cursor::default();
+    let mut start = 0;
+    while let Some(call) = cursor.next(&calls) {
+        if call.method == Method::write_input {
+            let mut filled = calls[..start].to_vec();
+            let mut room = Vec::new();
+            let arguments = [call.arguments[0], input.len() as u64];
+            Call { method: Method::write, arguments, bytes: digest(None, input, &mut room) }.push_to(&mut filled);
+            filled.extend(&calls[cursor.at..]);
+            return filled;
+        }
+        start = cursor.at;
+    }
+    calls
 }
 
 /// The `bytes` of a call that writes `data`.
@@ -119,6 +149,7 @@ pub(crate) struct Cursor {
     at: usize,
     /// Where the write is that `write_again` repeats.
     last_write: usize,
+    last_stream: u64,
 }
 
 fn parse(calls: &[u8], at: usize) -> Option<(Call<'_>, usize)> {
@@ -129,17 +160,22 @@ fn parse(calls: &[u8], at: usize) -> Option<(Call<'_>, usize)> {
 impl Cursor {
     /// `None` at the end, or where the calls make no sense.
     pub fn next<'a>(&mut self, calls: &'a [u8]) -> Option<Call<'a>> {
-        let (call, end) = parse(calls, self.at)?;
+        let (call, end) = match *calls.get(self.at)? {
+            byte @ FIRST_NEAR.. => {
+                let stream = self.last_stream.wrapping_add(byte.into()).wrapping_sub(SAME_STREAM.into());
+                (Call { method: Method::write_again, arguments: [stream, 0], bytes: &[] }, self.at + 1)
+            }
+            _ => parse(calls, self.at)?,
+        };
         let start = std::mem::replace(&mut self.at, end);
         match call.method {
             Method::write => self.last_write = start,
-            Method::write_again => {
-                let (write, _) = parse(calls, self.last_write)?;
-                return Some(Call { arguments: [call.arguments[0], write.arguments[1]], ..write });
-            }
-            _ => {}
+            Method::write_again => {}
+            _ => return Some(call),
         }
-        Some(call)
+        self.last_stream = call.arguments[0];
+        let (write, _) = parse(calls, self.last_write)?;
+        Some(Call { arguments: [self.last_stream, write.arguments[1]], ..write })
     }
 }
 

@@ -15,12 +15,12 @@ use crate::driver::replay::{LEAST_BUFFER, MOST_KEPT, Op, RecordOptions};
 use serde::Serialize;
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
+use std::{io, mem, ptr};
 
 /// The limit is for about this many files of each loop.
 const SEGMENTS: u64 = 8;
@@ -96,6 +96,8 @@ struct Buffers {
     room: Vec<u8>,
     /// The data of this callback's latest write, unless that was empty or long.
     last_write: Vec<u8>,
+    /// The stream of this callback's latest write.
+    last_stream: u64,
 }
 
 pub(crate) struct Recorder {
@@ -113,6 +115,8 @@ pub(crate) struct Recorder {
     /// If the recording has stopped.
     retry_at: Cell<Option<Duration>>,
     is_in_callback: Cell<bool>,
+    /// Where the present callback's input is, until that has been written as it is.
+    input: Cell<Option<*const [u8]>>,
 }
 
 impl Recorder {
@@ -138,6 +142,7 @@ impl Recorder {
             nanos: Cell::new(0),
             retry_at: Cell::new(None),
             is_in_callback: Cell::new(false),
+            input: Cell::new(None),
         });
         panics::write_on_panic(&(recorder.clone() as _));
         Ok(recorder)
@@ -242,6 +247,7 @@ impl Recorder {
     #[inline]
     pub fn begin_callback(&self, handler: u64, time: Duration, callback: &Callback, data: &[u8]) {
         self.is_in_callback.set(true);
+        self.input.set(Some(data));
         let nanos = (time.as_nanos() as u64).max(self.nanos.get());
         self.add(Op::Callback, handler, &(nanos - self.nanos.replace(nanos), callback), data);
     }
@@ -282,18 +288,37 @@ impl Recorder {
         self.push(calls, Call { method, arguments, bytes: room });
     }
 
-    #[inline]
-    pub fn add_output(&self, method: Method, stream: u64, to: Option<SocketAddr>, data: &[u8]) {
-        let Buffers { calls, room, last_write } = &mut *self.buffers.borrow_mut();
-        if method == Method::write {
-            if !data.is_empty() && data == *last_write {
-                return self.push(calls, Call { method: Method::write_again, arguments: [stream, 0], bytes: &[] });
-            }
-            last_write.clear();
-            if data.len() <= LONGEST_BROADCAST {
-                last_write.extend_from_slice(data);
-            }
+    #[inline(always)]
+    pub fn add_write_again(&self, stream: u64) {
+        let Buffers { calls, last_stream, .. } = &mut *self.buffers.borrow_mut();
+        match calls::near(stream, mem::replace(last_stream, stream)) {
+            Some(byte) if calls.len() < PART => calls.push(byte),
+            _ => self.push(calls, Call { method: Method::write_again, arguments: [stream, 0], bytes: &[] }),
         }
+    }
+
+    #[inline]
+    pub fn add_write(&self, stream: u64, data: &[u8]) {
+        if !data.is_empty() && data == self.buffers.borrow().last_write {
+            return self.add_write_again(stream);
+        }
+        let Buffers { calls, room, last_write, last_stream } = &mut *self.buffers.borrow_mut();
+        *last_stream = stream;
+        last_write.clear();
+        // A proxy or an echo passes on what has been recorded already.
+        if self.input.get().is_some_and(|input| ptr::eq(input, data)) {
+            self.input.set(None);
+            return self.push(calls, Call { method: Method::write_input, arguments: [stream, 0], bytes: &[] });
+        }
+        if data.len() <= LONGEST_BROADCAST {
+            last_write.extend_from_slice(data);
+        }
+        let arguments = [stream, data.len() as u64];
+        self.push(calls, Call { method: Method::write, arguments, bytes: calls::digest(None, data, room) });
+    }
+
+    pub fn add_output(&self, method: Method, stream: u64, to: Option<SocketAddr>, data: &[u8]) {
+        let Buffers { calls, room, .. } = &mut *self.buffers.borrow_mut();
         self.push(calls, Call { method, arguments: [stream, data.len() as u64], bytes: calls::digest(to, data, room) });
     }
 }
@@ -307,7 +332,7 @@ impl Unwritten for Recorder {
             sends::note_of(refusal).push_to(&mut buffers.calls);
         }
         if !buffers.calls.is_empty() {
-            self.add_bytes(Op::Calls, 0, &[], &std::mem::take(&mut buffers.calls));
+            self.add_bytes(Op::Calls, 0, &[], &mem::take(&mut buffers.calls));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Reads a recording of handlers, a callback at a time, with its loops merged by time.
 
 use super::Ending;
+use super::calls;
 use super::folder::{self, Segment};
 use super::values::{Callback, Checkpoint, Description, Outcome};
 use crate::base::error::{Error, ErrorKind};
@@ -212,6 +213,7 @@ impl LoopReader {
                 }
             }
         }
+        visit.calls = calls::fill_in_input(visit.calls, &visit.data);
         Ok(visit)
     }
 }

@@ -62,6 +62,10 @@ impl Tape {
         true
     }
 
+    pub fn lets_out_again(&self, _: StreamId, _: &[u8]) -> bool {
+        true
+    }
+
     pub fn lets_out_tagged<T: Any>(&self, _: StreamId, _: &T, _: &[u8]) -> bool {
         true
     }

@@ -3,7 +3,6 @@
 use super::Source;
 use crate::driver::Signal;
 use serde::Serialize;
-use std::mem;
 
 pub const MAGIC: &[u8] = b"maypole recording\n";
 pub const VERSION: u32 = 4;
@@ -181,7 +180,7 @@ pub fn push_entry_header(block: &mut Vec<u8>, (op, source, value_len, data_len, 
 
 #[inline]
 pub fn push_value(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    *bytes = postcard::to_extend(value, mem::take(bytes)).expect("each value has a known length");
+    postcard::to_io(value, bytes).expect("each value has a known length");
 }
 
 /// A signal is known by its place here.

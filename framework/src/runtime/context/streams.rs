@@ -19,6 +19,7 @@ use std::any::{Any, TypeId};
 use std::fs::File;
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
 
 /// # Streams
 ///
@@ -127,6 +128,24 @@ impl<A: ?Sized> Scope<'_, A> {
     fn write_taped(&mut self, stream: StreamId, data: &[u8]) {
         if self.state.tape.lets_out(stream, Output::Write, data) {
             self.state.streams.write(stream.0, data);
+        }
+    }
+
+    /// Like a [`write`](Self::write) to each of `streams`, which share one copy of `data`.
+    pub fn write_to_each(&mut self, streams: impl IntoIterator<Item = StreamId>, data: impl AsRef<[u8]>) {
+        let data = data.as_ref();
+        if data.len() >= LARGE {
+            let shared = Rc::<[u8]>::from(data);
+            return streams.into_iter().for_each(|stream| self.write_owned(stream, shared.clone()));
+        }
+        let mut place = None;
+        for (count, stream) in streams.into_iter().enumerate() {
+            let tape = &self.state.tape;
+            let is_live =
+                if count == 0 { tape.lets_out(stream, Output::Write, data) } else { tape.lets_out_again(stream, data) };
+            if is_live {
+                self.state.streams.write_again(stream.0, data, &mut place);
+            }
         }
     }
 

@@ -289,6 +289,21 @@ impl Tape {
         self.0.as_ref().is_none_or(|parts| parts.lets_out(stream.0.serial(), output, data))
     }
 
+    /// Like `lets_out`, for the same write as the last. That saves comparing them.
+    #[inline(always)]
+    pub fn lets_out_again(&self, stream: StreamId, data: &[u8]) -> bool {
+        match self.0.as_deref() {
+            None => true,
+            Some(Parts { side: Side::Record(recording), mode, .. }) => {
+                if matches!(mode.get(), Mode::Outputs | Mode::All) {
+                    recording.recorder.add_write_again(stream.0.serial());
+                }
+                true
+            }
+            Some(parts) => parts.lets_out(stream.0.serial(), Output::Write, data),
+        }
+    }
+
     #[inline(always)]
     pub fn lets_out_tagged<T: Any>(&self, stream: StreamId, tag: &T, data: &[u8]) -> bool {
         let Some(parts) = &self.0 else { return true };
@@ -311,6 +326,7 @@ impl Parts {
             Output::Abort => (Method::abort, None),
         };
         match &self.side {
+            Side::Record(recording) if method == Method::write => recording.recorder.add_write(stream, data),
             Side::Record(recording) => recording.recorder.add_output(method, stream, to, data),
             Side::Replay(replaying) => {
                 let mut room = Vec::new();

@@ -254,16 +254,10 @@ impl Stream {
         false
     }
 
-    /// False if that is left to `try_encode`.
+    /// The queue, if a write of `len` bytes can join its batch as it is. Otherwise the write is left to `try_encode`.
     #[inline(always)]
-    pub fn try_batch(&mut self, key: Key, data: &[u8], shared: &mut Shared) -> bool {
-        if self.state.has(Flags::BATCHES)
-            && let Some(queue) = self.batch(key, data.len(), shared)
-        {
-            queue.push_to_batch(data, &mut shared.gather);
-            return true;
-        }
-        false
+    pub fn plain_batch(&mut self, key: Key, len: usize, shared: &mut Shared) -> Option<&mut Queue> {
+        if self.state.has(Flags::BATCHES) { self.batch(key, len, shared) } else { None }
     }
 
     /// Returns what is left to `Conn::finish_write`.

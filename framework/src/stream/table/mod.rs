@@ -112,7 +112,21 @@ impl Streams {
     pub fn write(&mut self, key: Key, data: &[u8]) {
         self.shared.driver.note_output(StreamId(key), Output::Write, data);
         let Some(stream) = self.table.get_mut(key) else { return };
-        if stream.try_batch(key, data, &mut self.shared) {
+        if let Some(queue) = stream.plain_batch(key, data.len(), &mut self.shared) {
+            queue.push_to_batch(data, &mut self.shared.gather);
+            self.check_memory_if_grown();
+        } else {
+            self.encode(key, None, data);
+        }
+    }
+
+    /// Like `write`, for bytes that many streams get. `place` is for `Batch::append_again`.
+    #[inline]
+    pub fn write_again(&mut self, key: Key, data: &[u8], place: &mut Option<usize>) {
+        self.shared.driver.note_output(StreamId(key), Output::Write, data);
+        let Some(stream) = self.table.get_mut(key) else { return };
+        if let Some(queue) = stream.plain_batch(key, data.len(), &mut self.shared) {
+            queue.push_again(data, place, &mut self.shared.gather);
             self.check_memory_if_grown();
         } else {
             self.encode(key, None, data);
