@@ -95,7 +95,7 @@ fn an_error_from_on_datagram_goes_to_on_error_and_ends_nothing() {
 
 #[test]
 fn a_socket_pauses_resumes_and_closes_like_any_stream() {
-    let (rig, (client, to)) = (Rig::with(EventLoop::builder().frame_share(1), ignore), udp_socket());
+    let (rig, (client, to)) = (Rig::with(EventLoop::builder().callback_share(1), ignore), udp_socket());
     let (socket, address) = bind(&rig);
     rig.order(move |cx| cx.pause(socket));
     (0..3).for_each(|number| _ = client.send_to(&[number], address).unwrap());

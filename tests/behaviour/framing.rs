@@ -111,7 +111,7 @@ fn pausing_holds_back_frames_that_were_already_read() {
 
 #[test]
 fn a_stream_of_tiny_frames_takes_only_its_share_of_a_turn() {
-    let rig = Rig::with(EventLoop::builder().frame_share(10), ignore);
+    let rig = Rig::with(EventLoop::builder().callback_share(10), ignore);
     let ((mut flood, flooder), (mut quiet, _)) = (rig.accept(), rig.accept());
     rig.order(move |cx| cx.set_framing(flooder, Lines::new(9)));
     rig.while_blocked(|| (flood.write_all(&[b'\n'; 5000]).unwrap(), quiet.write_all(b"x").unwrap()));

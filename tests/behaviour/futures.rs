@@ -40,11 +40,11 @@ fn output<T>(output: mpsc::Receiver<T>) -> T {
 #[test]
 fn sleeps_are_never_early_and_end_in_order() {
     let (rig, (log, woke)) = (Rig::new(ignore), mpsc::channel());
-    let start = Instant::now();
     let sleepers = rig.order(move |cx| {
-        [30, 10, 10, 0].into_iter().enumerate().for_each(|(number, delay)| {
-            let (clock, log) = (cx.clock(), log.clone());
-            let sleep = clock.sleep_until(start + delay * MS);
+        let clock = cx.clock();
+        let sleeps = [0, 10, 10, 30].map(|delay| (clock.now(), delay, clock.sleep(delay * MS)));
+        sleeps.into_iter().enumerate().rev().for_each(|(number, (start, delay, sleep))| {
+            let (clock, log) = (clock.clone(), log.clone());
             cx.spawn_future(async move {
                 sleep.await;
                 let is_early = clock.now() < start + delay * MS;
@@ -53,7 +53,7 @@ fn sleeps_are_never_early_and_end_in_order() {
         });
         4
     });
-    assert_eq!(woke.iter().take(sleepers).collect::<Vec<_>>(), [3, 1, 2, 0].map(|number| (number, false)));
+    assert_eq!(woke.iter().take(sleepers).collect::<Vec<_>>(), [0, 1, 2, 3].map(|number| (number, false)));
     let _never = spawn(&rig, |cx| cx.clock().sleep(Duration::MAX));
     rig.assert_sleeps();
 }

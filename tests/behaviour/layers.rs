@@ -236,7 +236,7 @@ fn what_a_future_has_written_never_goes_out_bare_when_a_layer_fails() {
         }
     }
     // The write waits in the bridge while the connect finishes, and the layer starts.
-    let (rig, (server, address)) = (Rig::with(EventLoop::builder().message_share(1), ignore), listener());
+    let (rig, (server, address)) = (Rig::with(EventLoop::builder().callback_share(1), ignore), listener());
     let (stream, peer) = rig.order(move |cx| {
         let stream = cx.connect_with(address, &ConnectOptions::new().layer(|| Broken));
         let mut bridged = cx.async_stream(stream).unwrap();
@@ -250,7 +250,7 @@ fn what_a_future_has_written_never_goes_out_bare_when_a_layer_fails() {
 
 #[test]
 fn a_paused_stream_hears_of_its_handshake_with_the_smallest_share() {
-    let rig = Rig::with(EventLoop::builder().frame_share(1), ignore);
+    let rig = Rig::with(EventLoop::builder().callback_share(1), ignore);
     let (mut client, stream) = rig.accept();
     assert!(
         rig.order(move |cx| (cx.add_layer(stream, Records::default()), cx.pause(stream), cx.is_handshaking(stream)).2)

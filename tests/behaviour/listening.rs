@@ -65,7 +65,7 @@ fn a_peer_that_resets_before_it_is_accepted_harms_nothing() {
 #[test]
 fn a_listener_at_its_limit_keeps_clients_waiting_without_spinning() {
     // Several turns' worth of clients, within the 128 that a backlog holds on macOS.
-    let rig = Rig::with(EventLoop::builder().accept_share(32), ignore);
+    let rig = Rig::with(EventLoop::builder().callback_share(32), ignore);
     let (listener, address) = listen(&rig, any_port(), ListenOptions::new().limit(ConnectionLimit::new(70)));
     let _clients: Vec<_> = (0..100).map(|_| connect(address)).collect();
     let accept = |_| expect!(rig, Event::Accept(stream, id) if id == listener => stream);

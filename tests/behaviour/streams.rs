@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 #[test]
 fn the_obvious_echo_returns_every_byte_with_any_shares() {
-    let smallest = EventLoop::builder().event_batch(0).frame_share(0).accept_share(0).read_share(999).write_share(777);
+    let smallest = EventLoop::builder().event_batch(0).callback_share(0).read_share(999).write_share(777);
     for builder in [EventLoop::builder(), smallest] {
         let rig = Rig::with(builder, echo);
         let (address, sent) = (rig.listen(), pattern(2 * MIB));

@@ -19,7 +19,9 @@ fn no_timer_is_early_by_even_a_fraction_of_a_millisecond() {
     let rig = Rig::new(move |cx, event| {
         if let Event::Start | Event::Timer(_) = event {
             assert!(due.is_none_or(|due| Instant::now() >= due));
-            cx.set_timer_at(*due.insert(cx.now() + Duration::from_micros(700)));
+            let delay = Duration::from_micros(700);
+            due = Some(cx.now() + delay);
+            cx.set_timer(delay);
         }
         Ok(())
     });

@@ -60,9 +60,9 @@ fn a_signal_that_was_ignored_is_ignored_again_afterwards() {
     let status = in_own_process(|| {
         set_signal_action(libc::SIGHUP, libc::SIG_IGN);
         let rig = watching(Signal::Hangup);
-        rig.order(|cx| cx.unwatch_signal(Signal::Hangup));
+        rig.order(|cx| cx.stop());
+        rig.join().0.unwrap();
         raise(libc::SIGHUP);
-        rig.assert_quiet();
         // Only a signal that is really ignored stays so in a child, which is what `nohup` needs.
         assert!(Command::new("sh").args(["-c", "kill -HUP $$"]).status().unwrap().success());
     });

@@ -84,3 +84,37 @@ fn members_join_and_leave_in_any_order() {
         }
     });
 }
+
+#[test]
+fn a_write_to_each_is_like_a_write_to_one_after_another() -> Result<(), Failure> {
+    explore(0..30, |sim| {
+        sim.set_faults(Faults::mild());
+        let streams = Rc::new(RefCell::new(Vec::new()));
+        let accepted = streams.clone();
+        sim.host("server", |_| ());
+        let probe = Probe::new(move |cx, event| match event {
+            Event::Start => Ok(cx.listen("0.0.0.0:7").map(drop)?),
+            Event::Accept(stream, _) => Ok(accepted.borrow_mut().push(*stream)),
+            _ => Ok(()),
+        });
+        let probe = sim.with("server", |event_loop| event_loop.spawn(probe)).unwrap();
+        let clients = [(); 4].map(|()| {
+            sim.run_until_quiet().unwrap();
+            sim.connect("server:7")
+        });
+        sim.run_until_quiet()?;
+        let streams = streams.take();
+        let mut expected = vec![Vec::new(); clients.len()];
+        let write = |_: &mut _, cx: &mut Cx| {
+            for _ in 0..30 {
+                let data = vec![cx.random(0..2) as u8; [0, 1, 1, 300, 20_000][cx.random(0..5) as usize]];
+                let chosen = Vec::from_iter((0..cx.random(0..6)).map(|_| cx.random(0..4) as usize));
+                cx.write_to_each(chosen.iter().map(|&place| streams[place]), &data);
+                chosen.iter().for_each(|&place| expected[place].extend(&data));
+            }
+        };
+        sim.with("server", |event_loop| event_loop.with(&probe, write)).unwrap()?;
+        sim.run_until_quiet()?;
+        Ok(assert!(clients.iter().map(|client| client.take()).eq(expected)))
+    })
+}

@@ -57,7 +57,7 @@ fn a_flooding_stream_takes_only_its_share_of_a_turn() {
 
 #[test]
 fn a_stream_of_tiny_frames_takes_only_its_share_of_a_turn() {
-    let log = serve_together(EventLoop::builder().frame_share(10), [&[b'\n'; 1000], b"x\n"], |cx, event, log| {
+    let log = serve_together(EventLoop::builder().callback_share(10), [&[b'\n'; 1000], b"x\n"], |cx, event, log| {
         log_reads(cx, event, log);
         if let Event::Accept(stream, _) = *event {
             cx.set_framing(stream, Lines::new(9));

@@ -107,8 +107,8 @@ pub fn choose_builder(sim: &mut Sim) -> Builder {
         return EventLoop::builder();
     }
     let mut few = || sim.random(1..4) as usize;
-    let builder = EventLoop::builder().event_batch(few()).frame_share(few()).accept_share(few());
-    builder.message_share(few()).timer_share(few()).read_share(few() * 3000).write_share(few() * 3000)
+    let builder = EventLoop::builder().event_batch(few()).callback_share(few());
+    builder.read_share(few() * 3000).write_share(few() * 3000)
 }
 
 /// Lets every fault and retry run its course.

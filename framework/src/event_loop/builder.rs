@@ -38,34 +38,17 @@ impl Builder {
         self
     }
 
-    /// Sets the per-turn limit on frames delivered from one stream. Default: 1,024.
-    pub fn frame_share(mut self, frames: usize) -> Self {
-        self.config.limits.frames = frames.max(1);
+    /// Sets the per-turn limit on one stream's frames, on one mailbox's messages, and on timers. Default: 1,024.
+    ///
+    /// It also holds for one listener's connections, of which a turn takes 128 at most.
+    pub fn callback_share(mut self, callbacks: usize) -> Self {
+        self.config.limits.callbacks = callbacks.max(1);
         self
     }
 
     /// How many bytes to send to one stream at a time. Default: 1 MiB.
     pub fn write_share(mut self, bytes: usize) -> Self {
         self.config.limits.write = bytes.max(1);
-        self
-    }
-
-    /// Sets the per-turn limit on connections accepted from one listener. Default: 128.
-    pub fn accept_share(mut self, connections: usize) -> Self {
-        self.config.limits.accepts = connections.max(1);
-        self
-    }
-
-    /// Sets the per-turn limit on messages delivered from one mailbox. Default: 1,024.
-    pub fn message_share(mut self, messages: usize) -> Self {
-        self.config.limits.messages = messages.max(1);
-        self
-    }
-
-    /// Sets the per-turn limit on expired timers, sleeps and stream timeouts. The earliest are handled first.
-    /// Default: 1,024.
-    pub fn timer_share(mut self, timers: usize) -> Self {
-        self.config.limits.timers = timers.max(1);
         self
     }
 

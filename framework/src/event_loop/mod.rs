@@ -86,7 +86,7 @@ impl EventLoop {
             journal,
             runner,
             state: State::new(driver, tape, config),
-            reader: Reader::new(config.limits.read, config.limits.frames),
+            reader: Reader::new(config.limits.read, config.limits.callbacks),
             host_wake: None,
             due: None,
         })

@@ -26,7 +26,7 @@ macro_rules! methods {
 methods! {
     write write_again send_to shutdown_write close abort tag states refused state set_state layer
     now system_time random id is_shutting_down is_simulated is_recorded stats dump stuck_loops
-    spawn stop_when_drained stop_handler run_in_background shutdown shutdown_now watch_signal unwatch_signal
+    spawn stop_when_drained stop_handler run_in_background shutdown shutdown_now watch_signal
     set_timer reset_timer cancel_timer tie_timer spawn_future ask spawn_job resolve cancel_task async_stream
     listen listener_addr close_listener
     connect adopt open_pipe resize_terminal release hand_over move_to write_from send_file pace flushed
@@ -182,4 +182,23 @@ impl Cursor {
 pub(crate) fn all(calls: &[u8]) -> impl Iterator<Item = Call<'_>> {
     let mut cursor = Cursor::default();
     std::iter::from_fn(move || cursor.next(calls))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_forms_are_read_as_the_writes_that_they_stand_for() {
+        let mut calls = Vec::new();
+        Call { method: Method::write_input, arguments: [100, 0], bytes: &[] }.push_to(&mut calls);
+        calls.extend([near(163, 100), near(99, 163), near(99, 99)].map(Option::unwrap));
+        Call { method: Method::write_again, arguments: [7, 0], bytes: &[] }.push_to(&mut calls);
+        calls.extend(near(8, 7));
+        let filled = fill_in_input(calls, b"input");
+        let writes = Vec::from_iter(all(&filled).map(|call| (call.method, call.arguments, call.bytes)));
+        assert_eq!(writes, [100, 163, 99, 99, 7, 8].map(|stream| (Method::write, [stream, 5], &b"input"[..])));
+        assert_eq!([near(164, 100), near(35, 100), near(0, u64::MAX / 2)], [None; 3]);
+        assert!(METHODS.len() <= FIRST_NEAR.into());
+    }
 }

@@ -19,7 +19,7 @@ pub struct Event {
     /// The handler's type, without its module. It is empty for an event of the loop itself.
     pub handler: String,
     /// The number of the handler's id, if that was recorded.
-    pub handler_number: Option<u64>,
+    pub(super) handler_number: Option<u64>,
     /// A callback's name, such as `on_read`, or a word such as `read`, `write`, `close`, `panic` or `failure`.
     pub name: String,
     /// The number of the stream's id, if that was recorded.

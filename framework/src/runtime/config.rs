@@ -7,17 +7,21 @@ use crate::sync::lull::Board;
 use std::time::Duration;
 
 const DEFAULT_MEMORY: usize = 1 << 30;
+const MOST_ACCEPTS: usize = 128;
 
 /// How much each source may do in one turn.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TurnLimits {
     pub events: usize,
     pub read: usize,
-    pub frames: usize,
     pub write: usize,
-    pub accepts: usize,
-    pub messages: usize,
-    pub timers: usize,
+    pub callbacks: usize,
+}
+
+impl TurnLimits {
+    pub fn accepts(&self) -> usize {
+        self.callbacks.min(MOST_ACCEPTS)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -45,15 +49,7 @@ impl Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            limits: TurnLimits {
-                events: 1024,
-                read: 256 * 1024,
-                frames: 1024,
-                write: 1024 * 1024,
-                accepts: 128,
-                messages: 1024,
-                timers: 1024,
-            },
+            limits: TurnLimits { events: 1024, read: 256 * 1024, write: 1024 * 1024, callbacks: 1024 },
             grace: Duration::from_secs(5),
             jobs: PoolSize { threads: 8, waiting: 4096 },
             memory: None,

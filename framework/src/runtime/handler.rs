@@ -111,7 +111,7 @@ pub trait Handler<M = ()>: 'static {
         Ok(())
     }
 
-    /// Called when `stream` has ended, for any reason.
+    /// Called when `stream` has ended. It is not called after this handler has panicked, or when the loop is dropped.
     ///
     /// This is the last callback for the stream. The default implementation logs the reason. If output to stdout or a
     /// [`Pipe::writer`](crate::Pipe::writer) was lost, it also makes [`run`](crate::EventLoop::run) fail.

@@ -45,15 +45,7 @@ impl Clock {
 
     /// Ends `delay` from now, never early. [`Duration::MAX`] means never.
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        self.sleep_to(self.now().checked_add(delay))
-    }
-
-    /// Ends at `deadline`, never early.
-    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
-        self.sleep_to(Some(deadline))
-    }
-
-    fn sleep_to(&self, deadline: Option<Instant>) -> Sleep {
+        let deadline = self.now().checked_add(delay);
         let serial = self.0.made.replace(self.0.made.get() + 1);
         Sleep { sleepers: self.0.clone(), deadline, serial, key: None }
     }

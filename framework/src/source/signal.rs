@@ -27,10 +27,9 @@ impl Signals {
         Ok(())
     }
 
-    /// Ends those of the handler's watches that `chosen` picks.
-    pub fn unwatch(&mut self, handler: Key, chosen: impl Fn(Signal) -> bool) {
+    pub fn unwatch(&mut self, handler: Key) {
         self.watchers.retain(|&signal, watchers| {
-            if chosen(signal) && watchers.remove(&handler) && watchers.is_empty() {
+            if watchers.remove(&handler) && watchers.is_empty() {
                 self.driver.unwatch_signal(signal);
             }
             !watchers.is_empty()

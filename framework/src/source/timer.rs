@@ -50,14 +50,12 @@ pub(crate) struct Timers {
     deadlines: Deadlines,
     /// The earliest deadline that has been set since `begin_round`.
     fresh: Option<Deadline>,
-    /// The time of the round that is under way, or else zero. A fresh deadline before it would hold up those that are due.
-    floor: u64,
     deferred: usize,
 }
 
 impl Timers {
     pub fn new(deadlines: Deadlines) -> Self {
-        Self { table: Table::new(), deadlines, fresh: None, floor: 0, deferred: 0 }
+        Self { table: Table::new(), deadlines, fresh: None, deferred: 0 }
     }
 
     /// Adds a timer that is due `delay` after `start`.
@@ -91,7 +89,7 @@ impl Timers {
 
     #[inline]
     fn schedule(&mut self, key: Key, start: Instant, delay: Duration) {
-        let nanos = self.deadlines.nanos_at(start).saturating_add(nanos(delay)).max(self.floor);
+        let nanos = self.deadlines.nanos_at(start).saturating_add(nanos(delay));
         let deadline = Deadline { nanos, kind: DeadlineKind::Timer, serial: key.serial(), index: key.index() };
         self.fresh = Some(self.fresh.map_or(deadline, |fresh| fresh.min(deadline)));
         self.deadlines.set(deadline);
@@ -122,13 +120,8 @@ impl Timers {
     }
 
     /// A timer that is set from now on waits for the next round, even if the clock has not moved.
-    pub fn begin_round(&mut self, now_nanos: u64) {
+    pub fn begin_round(&mut self) {
         self.fresh = None;
-        self.floor = now_nanos;
-    }
-
-    pub fn end_round(&mut self) {
-        self.floor = 0;
     }
 
     /// Fires the timer of a deadline that has come, unless that was set in this round. Follow its callback with `finish`.

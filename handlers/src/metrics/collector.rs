@@ -49,8 +49,8 @@ impl Collector {
             next_reading = now + READING_PERIOD;
             self.lags = [self.lags[1], Duration::ZERO];
         }
-        cx.set_timer_at(now + LAG_PERIOD);
-        self.due = Some((now + LAG_PERIOD, next_reading));
+        self.due = Some((cx.now() + LAG_PERIOD, next_reading));
+        cx.set_timer(LAG_PERIOD);
     }
 }
 

@@ -99,11 +99,6 @@ impl WebSocket {
         self.session()?.terms.protocol.as_deref()
     }
 
-    /// Whether both ends have agreed on compression.
-    pub fn is_compressed(&self) -> bool {
-        self.session().is_some_and(|session| session.terms.deflate.is_some())
-    }
-
     /// Returns the kind of the message that `on_read` is currently receiving.
     #[inline]
     pub fn kind(&self) -> Kind {

@@ -174,13 +174,13 @@ fn the_longest_duration_never_fires() {
 }
 
 #[test]
-fn a_timer_that_is_set_again_and_again_in_the_past_starves_no_other() {
+fn a_timer_that_is_set_again_and_again_for_now_starves_no_other() {
     let start = |cx: &mut Context<u32>, _: &Clock| _ = (cx.set_timer(MS), cx.send_after(5 * MS, 7));
-    let mut past = None;
+
     let (_, kinds) = ticks(10, start, move |cx, clock, tick, _| {
         clock.advance(MS);
         if matches!(tick, Tick::Timer(_)) {
-            cx.set_timer_at(*past.get_or_insert(clock.now()));
+            cx.set_timer(Duration::ZERO);
         }
     });
     assert!(kinds.contains(&Tick::Message(7)), "{kinds:?}");

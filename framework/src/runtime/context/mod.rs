@@ -53,7 +53,7 @@ pub type Context<'a, M = ()> = Scope<'a, &'a Address<M>>;
 /// from the same loop. A call with a stale id does nothing, or returns a [`Gone`](crate::ErrorKind::Gone) error if it
 /// returns a `Result`.
 // `Context` coerces to `Scope` instead of using `Deref`. With `Deref`, the borrow checker would reject
-// `cx.set_timer_at(cx.now() + delay)`.
+// `cx.set_timer(deadline - cx.now())`.
 pub struct Scope<'a, A: ?Sized = dyn Debug + 'a> {
     pub(super) state: &'a mut State,
     host: Option<&'a mut dyn Any>,
@@ -301,11 +301,6 @@ impl<A: ?Sized> Scope<'_, A> {
     /// On Windows only [`Signal::Interrupt`] can be watched, and only if the program has no `ctrlc` handler.
     pub fn watch_signal(&mut self, signal: Signal) -> Result<(), Error> {
         taped!(self.watch_signal(signal) => self.state.signals.watch(self.key(), signal))
-    }
-
-    /// Ends this handler's watch on `signal`.
-    pub fn unwatch_signal(&mut self, signal: Signal) {
-        taped!(self.unwatch_signal(signal) => self.state.signals.unwatch(self.key(), |watched| watched == signal));
     }
 }
 

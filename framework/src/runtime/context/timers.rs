@@ -32,14 +32,6 @@ impl<A: ?Sized> Scope<'_, A> {
         self.add_timer(delay, None, None)
     }
 
-    /// Calls [`on_timer`](crate::Handler::on_timer) once, at `deadline`.
-    ///
-    /// If a timer callback sets a deadline in the past, the new timer fires after the timers that are already due. It
-    /// therefore cannot starve them.
-    pub fn set_timer_at(&mut self, deadline: Instant) -> TimerId {
-        taped!(self.set_timer() => TimerId(self.state.timers.add(self.me, deadline, Duration::ZERO, None, None)))
-    }
-
     /// Calls [`on_timer`](crate::Handler::on_timer) every `period`. It does not drift, and skips ticks that it missed.
     /// For a fixed step, compute the steps that are due from [`now`](Self::now).
     pub fn set_interval(&mut self, period: Duration) -> TimerId {

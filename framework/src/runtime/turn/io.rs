@@ -36,7 +36,7 @@ impl Turn<'_> {
 
     fn serve_listener(&mut self, listener: Key, owner: Index) {
         let mut is_done = false;
-        self.steps(self.runner.limits.accepts, |turn| {
+        self.steps(self.runner.limits.accepts(), |turn| {
             match turn.state.listeners.accept(listener, owner, &mut turn.state.streams) {
                 Accepted::Stream(key) => turn.call_for_stream(key, Call::Accept(StreamId(key), ListenerId(listener))),
                 Accepted::Dispatched | Accepted::Missed => {}
@@ -62,7 +62,7 @@ impl Turn<'_> {
         // With nothing else to do, short turns cost little, and each connection is answered while it is in the CPU's cache.
         let is_alone = self.state.streams.work().len(Work::Read) == 0 && self.state.actors.mail_waiting() == 0;
         self.state.quic.begin_receiving(is_alone);
-        self.steps(self.runner.limits.frames, |turn| {
+        self.steps(self.runner.limits.callbacks, |turn| {
             turn.state.quic.receive_one(&mut turn.state.streams, &turn.state.listeners)
         });
         self.serve_quic_arrivals();

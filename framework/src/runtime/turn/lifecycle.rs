@@ -129,7 +129,7 @@ impl Turn<'_> {
         if (0..DROPS_PER_STEP).all(|_| state.timers.cancel_one_of(index) || state.end_one_task_of(index)) {
             return;
         }
-        state.signals.unwatch(handler, |_| true);
+        state.signals.unwatch(handler);
         state.sleep_watchers.remove(&handler);
         if self.schedule_restart(handler) || self.dyn_handler(index).discard_mail(DROPS_PER_STEP) {
             return;

@@ -34,9 +34,9 @@ impl Turn<'_> {
     /// one poll of the OS for each message.
     #[inline(never)]
     pub(super) fn serve_mail(&mut self) {
-        let TurnLimits { events, messages, .. } = self.runner.limits;
+        let TurnLimits { events, callbacks, .. } = self.runner.limits;
         let mut progress = MailProgress::default();
-        while progress.delivered < messages && !progress.is_last_round && !self.budget.is_spent {
+        while progress.delivered < callbacks && !progress.is_last_round && !self.budget.is_spent {
             if self.state.inbox.has_notices() {
                 progress.is_last_round = self.take_notices();
                 if self.budget.is_spent {
@@ -111,7 +111,7 @@ impl Turn<'_> {
         let mut delivered = 0;
         let mut last = Mail::Message;
         let index = handler.index();
-        self.steps(self.runner.limits.messages, |turn| {
+        self.steps(self.runner.limits.callbacks, |turn| {
             last =
                 if turn.state.actors.takes_mail(handler) { turn.dyn_handler(index).next_mail() } else { Mail::Nothing };
             match last {

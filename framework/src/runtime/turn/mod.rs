@@ -322,8 +322,8 @@ impl<'a> Turn<'a> {
         }
         let now = self.state.driver.now();
         let now_nanos = self.state.deadlines.nanos_at(now);
-        self.state.timers.begin_round(now_nanos);
-        self.steps(self.runner.limits.timers, |turn| {
+        self.state.timers.begin_round();
+        self.steps(self.runner.limits.callbacks, |turn| {
             let Some(due) = turn.state.deadlines.first_due(now_nanos) else { return false };
             match due.kind {
                 DeadlineKind::Stream => turn.state.streams.on_deadline(due.index, Moment(now_nanos)),
@@ -343,7 +343,7 @@ impl<'a> Turn<'a> {
             }
             true
         });
-        self.state.timers.end_round();
+
         if self.state.grace_deadline().is_some_and(|deadline| deadline <= now) {
             self.end_grace();
         }
