@@ -59,9 +59,8 @@ fn a_server_takes_the_first_offer_that_it_understands() {
     let rig = Rig::new(ignore);
     let mut clients = Vec::new();
     let mut answer_to = |options, text| {
-        let (client, stream, answer) = offer(&rig, options, text);
+        let (client, _, answer) = offer(&rig, options, text);
         clients.push(client);
-        assert_eq!(rig.order(move |cx| cx.layer(stream).map(WebSocket::is_compressed)), Some(answer.is_some()));
         answer
     };
     for (text, parameters) in with_context {

@@ -104,7 +104,7 @@ fn a_write_to_each_is_like_a_write_to_one_after_another() -> Result<(), Failure>
         });
         sim.run_until_quiet()?;
         let streams = streams.take();
-        let mut expected = vec![Vec::new(); clients.len()];
+        let mut expected = vec![Vec::<u8>::new(); clients.len()];
         let write = |_: &mut _, cx: &mut Cx| {
             for _ in 0..30 {
                 let data = vec![cx.random(0..2) as u8; [0, 1, 1, 300, 20_000][cx.random(0..5) as usize]];
