@@ -29,6 +29,9 @@ pub enum Change {
     NoPause,
     OtherFile,
     OtherOperation,
+    OtherPath,
+    Logs,
+    CannotSave,
     Closes,
     Fails,
 }
@@ -63,11 +66,14 @@ impl Handler<u64> for Counter {
                 if is(Change::OtherOperation) {
                     cx.remove("no/such/folder", |_| 0)?;
                 } else {
-                    cx.sync_folder("no/such/folder", |_| 0)?;
+                    cx.sync_folder(if is(Change::OtherPath) { "no/such/place" } else { "no/such/folder" }, |_| 0)?;
                 }
                 cx.spawn_job(|| 1000, |sum| sum.unwrap_or(0))?;
             }
             _ => {}
+        }
+        if is(Change::Logs) {
+            std::hint::black_box((cx.queued(stream), cx.now(), cx.local_addr(stream).ok()));
         }
         self.total += 1;
         let lines = cx.state_mut::<Lines>(stream).ok_or("no state")?;
@@ -91,6 +97,9 @@ impl Handler<u64> for Counter {
     }
 
     fn save_checkpoint(&self, _: &Context<u64>) -> Result<Option<Vec<u8>>> {
+        if self.change == Some(Change::CannotSave) && self.total > 0 {
+            return Err("no \x1b[2J".into());
+        }
         Ok(Some(postcard::to_stdvec(self)?))
     }
 
@@ -169,6 +178,7 @@ fn a_replay_notices_each_difference() {
         (Change::OtherTimer, "expected `set_timer` with 99000000000, got `set_timer` with 9000000000"),
         (Change::OtherFile, "expected `write_file`"),
         (Change::OtherOperation, "expected `operate_on_path`"),
+        (Change::OtherPath, "expected `operate_on_path`"),
         (Change::NoPause, "expected `pause`"),
         (Change::Closes, "expected nothing, got a close"),
         (Change::Fails, "expected success, got"),
@@ -178,6 +188,45 @@ fn a_replay_notices_each_difference() {
     }
     let error = count(EventLoop::builder().replay(folder.path()), 1, None, &[]).unwrap_err();
     assert!(error.to_string().contains("flight::Lines, which needs an encoding"), "{error}");
+}
+
+#[test]
+fn queries_for_a_log_line_are_no_difference() {
+    for (recorded, replayed) in [(None, Some(Change::Logs)), (Some(Change::Logs), None)] {
+        let folder = TempDir::new().unwrap();
+        count(recorder(folder.path()), 1, recorded, &[("hello", 4), ("stop", 1)]).unwrap();
+        count(builder().replay(folder.path()), 1, replayed, &[]).unwrap();
+    }
+}
+
+#[test]
+fn a_replay_that_skips_a_handler_which_failed_to_save_is_no_pass() {
+    let folder = TempDir::new().unwrap();
+    count(recorder(folder.path()), 1, Some(Change::CannotSave), &[("hello", 100), ("stop", 1)]).unwrap();
+    let error = count(builder().replay(folder.path()), 1, None, &[]).unwrap_err();
+    let text = error.to_string();
+    assert!(
+        error.kind() == ErrorKind::Truncated && text.contains("was not replayed") && text.contains(r"no \u{1b}"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_handler_that_is_dropped_with_a_replay_knows_of_that() {
+    struct Farewell(Arc<Mutex<Option<bool>>>);
+    impl Handler for Farewell {}
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            *self.0.lock().unwrap() = Some(maypole::is_replaying());
+        }
+    }
+    let folder = TempDir::new().unwrap();
+    count(recorder(folder.path()), 1, None, &[("stop", 1)]).unwrap();
+    let was_replaying = Arc::default();
+    let mut event_loop = builder().replay(folder.path()).build().unwrap();
+    event_loop.spawn(Farewell(Arc::clone(&was_replaying)));
+    drop(event_loop);
+    assert_eq!((*was_replaying.lock().unwrap(), maypole::is_replaying()), (Some(true), false));
 }
 
 #[test]

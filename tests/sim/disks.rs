@@ -464,3 +464,25 @@ fn a_power_cut_tears_no_sector_and_may_lose_a_truncate_before_a_write() {
     });
     assert_eq!(truncated, texts(&[Some("synced"), Some("s"), Some("sY"), Some("sYnced")]));
 }
+
+#[test]
+fn a_write_that_is_cancelled_too_late_is_not_overtaken() {
+    let left = outcomes(
+        "upload",
+        |sim| sim.run_for(SECOND).unwrap(),
+        |cx| {
+            let ignored = Results::default();
+            let write = cx.write_file("upload", "half", keep(&ignored))?;
+            let keep_ignored = keep(&ignored);
+            cx.send_after(
+                MS,
+                order(move |cx| {
+                    cx.cancel_task(write);
+                    cx.remove("upload", keep_ignored).unwrap();
+                }),
+            );
+            Ok(())
+        },
+    );
+    assert_eq!(left, texts(&[None]));
+}

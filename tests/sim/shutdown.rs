@@ -329,3 +329,70 @@ fn a_handler_that_the_grace_time_stops_can_still_send_its_state() {
     served.run_for(6 * SECOND);
     assert_eq!(count.load(SeqCst), 1);
 }
+
+/// Keeps what it is sent.
+struct Store {
+    kept: Results,
+    is_in_background: bool,
+}
+
+impl Handler<&'static str> for Store {
+    fn on_start(&mut self, cx: &mut Context<&'static str>) -> Result {
+        if self.is_in_background {
+            cx.run_in_background();
+        }
+        Ok(())
+    }
+
+    fn on_message(&mut self, _: &mut Context<&'static str>, text: &'static str) -> Result {
+        Ok(self.kept.lock().unwrap().push(text.into()))
+    }
+}
+
+/// Tells a child of each close, and a journal of its own end.
+struct Frontend {
+    port: u16,
+    kept: Results,
+    child: Option<Address<&'static str>>,
+    journal: Arc<std::sync::OnceLock<Address<&'static str>>>,
+}
+
+impl Handler for Frontend {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        self.child = Some(cx.spawn(Store { kept: self.kept.clone(), is_in_background: false }).address());
+        Ok(cx.listen(format!("0.0.0.0:{}", self.port)).map(drop)?)
+    }
+
+    fn on_close(&mut self, _: &mut Context, _: StreamId, _: Closed) -> Result {
+        Ok(self.child.as_ref().unwrap().send("session")?)
+    }
+
+    fn on_stop(&mut self, _: &mut Context) -> Result {
+        Ok(self.journal.get().unwrap().send("total")?)
+    }
+}
+
+#[test]
+fn idle_clients_close_before_any_handler_stops_and_background_handlers_stop_last() -> Result<(), Failure> {
+    explore(0..20, |sim| {
+        sim.set_faults(Faults::mild());
+        let kept = Results::default();
+        let shared = kept.clone();
+        sim.group_host("server", EventLoop::builder(), 2, move |group| {
+            let journal = Arc::<std::sync::OnceLock<_>>::default();
+            let (kept, its_journal) = (shared.clone(), journal.clone());
+            group.each(move |index, event_loop| {
+                let (kept, journal) = (kept.clone(), its_journal.clone());
+                event_loop.spawn(Frontend { port: 7 + index as u16, kept, child: None, journal });
+            });
+            journal
+                .get_or_init(|| group.first().spawn(Store { kept: shared.clone(), is_in_background: true }).address());
+        });
+        sim.run_until_quiet()?;
+        let _clients = ["server:7", "server:8"].map(|server| sim.connect(server));
+        sim.run_until_quiet()?;
+        sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
+        sim.run_until(3 * SECOND, |sim| !sim.is_running("server"))?;
+        Ok(assert_eq!(*kept.lock().unwrap(), ["session", "session", "total", "total"]))
+    })
+}

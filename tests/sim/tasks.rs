@@ -449,7 +449,10 @@ fn only_the_idle_timeout_ends_a_client_whose_reader_waits_for_the_pool() {
 struct Doorman(HandlerId);
 
 impl Handler<StreamId> for Doorman {
-    fn on_read(&mut self, cx: &mut Context<StreamId>, stream: StreamId, _: &[u8]) -> Result {
+    fn on_read(&mut self, cx: &mut Context<StreamId>, stream: StreamId, line: &[u8]) -> Result {
+        if line == b"wait" {
+            cx.pause(stream);
+        }
         Ok(cx.spawn_job(|| (), move |_| stream).map(drop)?)
     }
 
@@ -476,9 +479,34 @@ fn a_stream_that_a_result_hands_over_after_a_half_close_is_answered_by_its_new_o
             Ok(event_loop.with(&doorman, |_, cx| cx.listen("0.0.0.0:7").map(drop))??)
         });
         let client = sim.connect("server:7");
-        client.write("let me in");
+        client.write(["let me in", "wait"][seed as usize % 2]);
         client.shutdown_write();
         sim.run_for(SECOND).unwrap();
         assert_eq!((client.take_text(), client.has_eof()), ("welcome".into(), true), "seed {seed}");
     }
+}
+
+#[test]
+fn a_job_from_the_on_close_that_ends_its_handler_is_finished() {
+    struct Session(Results);
+    impl Handler for Session {
+        fn on_close(&mut self, cx: &mut Context, _: StreamId, _: Closed) -> Result {
+            let saved = self.0.clone();
+            Ok(cx.spawn_job(move || saved.lock().unwrap().push("saved".into()), drop).map(drop)?)
+        }
+    }
+    let saved = Results::default();
+    let shared = saved.clone();
+    let mut sim = Sim::new(1);
+    sim.host("server", move |event_loop| {
+        let saved = shared.clone();
+        event_loop.spawn(Probe::new(move |cx, event| match event {
+            Event::Start => Ok(cx.listen("0.0.0.0:7").map(drop)?),
+            Event::Accept(stream, _) => Ok(cx.spawn_for(*stream, Session(saved.clone())).map(drop)?),
+            _ => Ok(()),
+        }));
+    });
+    sim.connect("server:7").shutdown_write();
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(*saved.lock().unwrap(), ["saved"]);
 }

@@ -37,7 +37,13 @@ fn create_trace(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(true).open(path)
+    let file = options.write(true).create(true).truncate(true).open(path)?;
+    // The mode above holds only for a new file.
+    #[cfg(unix)]
+    if file.metadata()?.is_file() {
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
+    Ok(file)
 }
 
 fn print(recording: &mut Recording) -> Result<(), Error> {

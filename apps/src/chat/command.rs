@@ -168,7 +168,7 @@ pub fn is_join(line: &str) -> bool {
 
 /// Whether it starts with a slash and the letters of `command`, in any order.
 fn is_scrambled(line: &str, command: &str) -> bool {
-    let word = first_word(line.trim()).0.strip_prefix('/').unwrap_or_default();
+    let word = first_word(line.trim_start_matches(is_unseen).trim()).0.strip_prefix('/').unwrap_or_default();
     let has = |letter: u8| word.bytes().any(|byte| byte.eq_ignore_ascii_case(&letter));
     word.len() == command.len() && command.bytes().all(has)
 }

@@ -31,8 +31,8 @@ use crate::sync::remote::{Remote, ShutdownHandle};
 use builder::Builder;
 use due::DueFlag;
 use embedding::HostWake;
-use record::JournalHandle;
 pub use record::is_replaying;
+use record::{JournalHandle, ReplayEnd};
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -62,6 +62,7 @@ pub struct EventLoop {
     host_wake: Option<HostWake>,
     /// Once the host has awaited `due`.
     due: Option<Arc<DueFlag>>,
+    _replay_end: ReplayEnd,
 }
 
 impl EventLoop {
@@ -83,6 +84,7 @@ impl EventLoop {
         let (journal, driver, tape, observer) = JournalHandle::open(driver, config, observer)?;
         let runner = Runner::new(config, observer);
         Ok(Self {
+            _replay_end: journal.replay_end(),
             journal,
             runner,
             state: State::new(driver, tape, config),

@@ -26,9 +26,15 @@ impl EventLoop {
 
 pub(super) struct JournalHandle;
 
+pub(super) struct ReplayEnd;
+
 impl JournalHandle {
     pub fn open(driver: SharedDriver, _: &Config, observer: Observed) -> Result<Opened, Error> {
         Ok((Self, driver, Tape::default(), observer))
+    }
+
+    pub fn replay_end(&self) -> ReplayEnd {
+        ReplayEnd
     }
 
     pub fn replays_handlers(&self) -> bool {

@@ -192,6 +192,10 @@ impl JournalHandle {
         Ok((handle, SharedDriver::Journal(journal), tape, Some(observer)))
     }
 
+    pub fn replay_end(&self) -> ReplayEnd {
+        ReplayEnd(self.journal.is_some())
+    }
+
     pub fn replays_handlers(&self) -> bool {
         self.replay.is_some()
     }
@@ -249,12 +253,25 @@ impl Drop for JournalHandle {
     fn drop(&mut self) {
         if let Some(journal) = &self.journal {
             journal.finish();
+            // Until `ReplayEnd`, since the destructors of handlers must have no effect outside either.
+            IS_REPLAYING.set(journal.is_replay());
         }
         if let Some(recorder) = &self.recorder {
             recorder.finish();
         }
         if let Some(Shared::Replay(conductor)) = self.replay.as_ref().and_then(|settings| settings.shared.as_ref()) {
             conductor.abandon();
+        }
+    }
+}
+
+/// It is dropped after the rest of its loop.
+pub(super) struct ReplayEnd(bool);
+
+impl Drop for ReplayEnd {
+    fn drop(&mut self) {
+        if self.0 {
+            IS_REPLAYING.set(false);
         }
     }
 }

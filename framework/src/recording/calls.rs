@@ -44,6 +44,16 @@ impl Method {
         self as u8 <= Self::abort as u8
     }
 
+    /// It changes nothing, so asking more or less often is no difference. A log line at another level does that.
+    pub fn is_query(self) -> bool {
+        use Method::*;
+        matches!(
+            self,
+            now | system_time | id | is_shutting_down | is_simulated | is_recorded | stats | dump | stuck_loops
+        ) || matches!(self, listener_addr | is_open | can_write | queued | in_transit | has_backpressure)
+            || matches!(self, is_handshaking | local_addr | peer_addr | local_addr_for | quic_connection | quic_info)
+    }
+
     /// It is no call, and a replay reads it before the callback.
     pub fn is_note(self) -> bool {
         matches!(self, Self::states | Self::refused)

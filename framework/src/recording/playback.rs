@@ -37,14 +37,25 @@ impl Playback {
         std::iter::from_fn(|| cursor.next(&self.calls)).find(|call| !call.method.is_note())
     }
 
+    /// The next recorded call that has to be made again.
+    fn next_action(&self) -> Option<Call<'_>> {
+        let mut cursor = self.cursor.get();
+        std::iter::from_fn(|| self.next(&mut cursor)).find(|call| !call.method.is_query())
+    }
+
     fn find(&self, got: Call<'_>, matches: impl Fn(&Call<'_>) -> bool) -> Option<Call<'_>> {
         let mut cursor = self.cursor.get();
-        let most = if self.is_checked() { 1 } else { LOOK_AHEAD };
-        if let Some(found) = std::iter::from_fn(|| self.next(&mut cursor)).take(most).find(matches) {
-            self.cursor.set(cursor);
-            return Some(found);
+        let mut may_skip = if self.is_checked() { 0 } else { LOOK_AHEAD };
+        while let Some(call) = self.next(&mut cursor) {
+            if matches(&call) {
+                self.cursor.set(cursor);
+                return Some(call);
+            }
+            let Some(left) = may_skip.checked_sub(usize::from(!call.method.is_query())) else { break };
+            may_skip = left;
         }
-        match self.next(&mut self.cursor.get()) {
+        match self.next_action() {
+            _ if got.method.is_query() => {}
             Some(expected) if expected.to_string() == got.to_string() => {
                 self.differ(format_args!("expected {expected}, got one that goes on differently"));
             }
@@ -66,7 +77,7 @@ impl Playback {
 
     /// Returns the first difference.
     pub fn finish(self) -> Option<String> {
-        if let Some(expected) = self.next(&mut self.cursor.get()) {
+        if let Some(expected) = self.next_action() {
             self.differ(format_args!("expected {expected}, got nothing"));
         }
         self.difference.into_inner()

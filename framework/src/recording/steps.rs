@@ -6,6 +6,7 @@ use super::folder::{self, Segment};
 use super::values::{Callback, Checkpoint, Description, Outcome};
 use crate::base::error::{Error, ErrorKind};
 use crate::driver::replay::format::Entry;
+use crate::driver::replay::panics::LONGEST_TEXT;
 use crate::driver::replay::{LATEST, MOST_KEPT, Op, Reader};
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -33,6 +34,8 @@ pub(crate) struct Visit {
     pub description: Arc<Description>,
     /// What the handler saved just before.
     pub saved: Option<Vec<u8>>,
+    /// Why it could not, if it tried.
+    pub save_failure: Option<String>,
     pub callback: Callback,
     pub data: Vec<u8>,
     pub calls: Vec<u8>,
@@ -86,7 +89,7 @@ struct LoopReader {
 }
 
 fn text(data: &[u8]) -> String {
-    String::from_utf8_lossy(data).into_owned()
+    String::from_utf8_lossy(&data[..data.len().min(LONGEST_TEXT)]).into_owned()
 }
 
 fn too_large() -> Error {
@@ -138,6 +141,7 @@ impl LoopReader {
 
     fn next_step(&mut self) -> Result<Option<Step>, Error> {
         let mut saved = None;
+        let mut save_failure = None;
         while let Some(Entry { op, source, value, data }) = self.next_entry()? {
             self.ending = if op == Op::Finished { Ending::Finished } else { Ending::Cut };
             let happening = match op {
@@ -151,11 +155,14 @@ impl LoopReader {
                 }
                 Op::Handler => {
                     let description: Description = self.decode(&value)?;
+                    save_failure = (!description.has_saved && !data.is_empty()).then(|| text(&data));
                     saved = description.has_saved.then_some(data);
                     self.set_description(source, Some(description))?;
                     continue;
                 }
-                Op::Callback => Happening::Visit(Box::new(self.read_visit(source, &value, data, saved)?)),
+                Op::Callback => {
+                    Happening::Visit(Box::new(Visit { saved, save_failure, ..self.read_visit(source, &value, data)? }))
+                }
                 Op::Panic => Happening::Panic(text(&data)),
                 Op::Failure => Happening::Failure(source, self.decode(&value)?),
                 Op::Stopped => {
@@ -180,21 +187,24 @@ impl LoopReader {
         if self.name_bytes > MOST_NAME_BYTES { Err(self.damage("it has too many handlers")) } else { Ok(()) }
     }
 
-    fn read_visit(
-        &mut self,
-        handler: u64,
-        value: &[u8],
-        data: Vec<u8>,
-        saved: Option<Vec<u8>>,
-    ) -> Result<Visit, Error> {
+    fn read_visit(&mut self, handler: u64, value: &[u8], data: Vec<u8>) -> Result<Visit, Error> {
         let (nanos, callback) = self.decode(value)?;
         self.nanos = self.nanos.saturating_add(nanos).min(LATEST);
         let description = self.handlers.get(&handler).ok_or_else(|| self.damage("a callback has no handler"))?.clone();
         if matches!(callback, Callback::Stop) {
             self.set_description(handler, None)?;
         }
-        let mut visit =
-            Visit { handler, description, saved, callback, data, calls: Vec::new(), panic: None, end: None };
+        let mut visit = Visit {
+            handler,
+            description,
+            saved: None,
+            save_failure: None,
+            callback,
+            data,
+            calls: Vec::new(),
+            panic: None,
+            end: None,
+        };
         while visit.end.is_none()
             && let Some(entry) = self.next_entry()?
         {

@@ -3,7 +3,8 @@
 //! 1. The listeners close, and the messages that are waiting are delivered.
 //! 2. Each handler gets `on_shutdown`. By default it then *drains*: its clients are read no more, but it runs on.
 //! 3. Whenever no loop of the group has mail or work, the clients that have been answered are closed.
-//! 4. Once nobody is being answered either, the draining handlers stop, the youngest first.
+//! 4. Once nobody is being answered either, the draining handlers stop, the youngest first. Those in the background
+//!    outlast all others.
 //!
 //! At the *cutoff* it goes to the last step in any case, so that `on_stop` has time to save its state.
 
@@ -234,7 +235,8 @@ impl State {
         if let Some(cutoff) = self.drain.cutoff.filter(|_| is_waiting) {
             self.deadlines.set_no_later_than(DeadlineKind::Cutoff, cutoff);
         }
-        Next::Sleep
+        // The clients that it has closed may cause no event.
+        if lull.is_some() && activity.has_answered { Next::Turn } else { Next::Sleep }
     }
 
     /// Whether the handler has yet to take that many messages, and can before the cutoff.
@@ -259,7 +261,7 @@ impl State {
                 || self.tasks.has_awaited(),
             is_serving: answering > 0 || self.has_continuing_server(),
             has_answered: answering < self.drain.clients.len(),
-            has_draining: !self.drain.handlers.is_empty(),
+            has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),
         }
     }
 
@@ -297,8 +299,13 @@ impl State {
         self.deadlines.remove(DeadlineKind::Cutoff, 0);
         self.close_clients(true);
         self.drain.clients.clear();
-        for handler in mem::take(&mut self.drain.handlers).into_values().rev() {
-            self.actors.stop(handler);
+        for (serial, handler) in mem::take(&mut self.drain.handlers).into_iter().rev() {
+            let is_in_background = self.actors.is_running(handler) && !self.actors.is_in_foreground(handler);
+            if is_in_background && self.drain.step < Step::PastCutoff {
+                self.drain.handlers.insert(serial, handler);
+            } else {
+                self.actors.stop(handler);
+            }
         }
     }
 

@@ -28,8 +28,8 @@ use crate::source::signal::Signals;
 use crate::source::task::Tasks;
 use crate::source::timer::Timers;
 use crate::source::watch::Watches;
-use crate::stream::CloseReason;
 use crate::stream::Streams;
+use crate::stream::{CloseReason, Extensions};
 use crate::sync::pulse::Pulse;
 use crate::sync::remote::Inbox;
 use std::collections::{BTreeSet, VecDeque};
@@ -177,15 +177,20 @@ impl State {
         handle
     }
 
+    /// If this comes before `on_close`, the jobs that such a handler starts there are finished, as are those of `on_stop`.
+    pub fn stop_tied_handlers(&mut self, stream: Key) {
+        for &handler in self.streams.extensions(stream).map_or(&[][..], Extensions::tied_handlers) {
+            self.actors.stop(handler);
+        }
+    }
+
     /// The stream's owner has had its last callback for it.
     pub fn disown(&mut self, stream: Key) {
         if self.streams.get(stream).is_some_and(|stream| stream.kind().is_pipe()) {
             self.processes.recheck();
         }
+        self.stop_tied_handlers(stream);
         let tied = self.streams.disown(stream);
-        for handler in tied.handlers.0 {
-            self.actors.stop(handler);
-        }
         for timer in tied.timers.0 {
             self.timers.cancel(timer);
         }

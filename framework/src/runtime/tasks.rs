@@ -98,6 +98,17 @@ impl State {
         self.resume_job_sources();
     }
 
+    /// False if it had ended.
+    pub fn cancel_task(&mut self, task: Key) -> bool {
+        let Some(mut claims) = self.tasks.remove(task) else { return false };
+        if let Some(job) = claims.job.take_if(|job| self.jobs.is_changing_files(*job)) {
+            self.jobs.excuse(job);
+            self.jobs.disown(job, true);
+        }
+        self.release(claims);
+        true
+    }
+
     /// Ends one of the tasks of a handler that has stopped. False if it has none.
     pub fn end_one_task_of(&mut self, owner: Index) -> bool {
         let first = self.tasks.keys_of(owner).next();

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 /// # Faults
 impl Sim {
-    /// Chooses what goes wrong by itself from now on. A fault that has begun runs its course.
+    /// Chooses what goes wrong by itself from now on. A fault that has begun runs its course, except for the
+    /// long ones of [`Faults::harsh`].
     pub fn set_faults(&mut self, faults: Faults) {
         self.world.borrow_mut().set_faults(faults);
     }

@@ -106,9 +106,11 @@ impl Membership {
         if has_work || has_mail {
             return None;
         }
-        let lull = if is_serving { Lull::OnlyClients } else { Lull::Nothing };
+        // Handlers stop only after their clients' `on_close`, which may send to any of them.
+        let has_clients = is_serving || members.iter().any(|member| member.activity.has_answered);
+        let lull = if has_clients { Lull::OnlyClients } else { Lull::Nothing };
         for member in members.iter().filter(|member| !self.is_me(member)) {
-            if member.activity.has_answered || member.activity.has_draining && !is_serving {
+            if member.activity.has_answered || member.activity.has_draining && !has_clients {
                 member.remote.post(Notice::Lull(lull));
             }
         }

@@ -117,6 +117,7 @@ impl Monkey {
                 if cx.hand_over(stream, heir).is_ok() {
                     violations.check(heirs_host == self.host, || format!("{stream} goes to another loop's {heir}"));
                     (known.owner, known.awaits_adopt, known.is_late) = ((heir, incarnation), true, is_heir_doomed);
+                    known.is_paused = false;
                 }
             }
             18 if heirs_host == self.host && known.is_connected => {

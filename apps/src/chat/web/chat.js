@@ -8,7 +8,7 @@ import { showMenu } from "./menu.js";
 import { Session } from "./session.js";
 import * as storage from "./storage.js";
 import { nameTag } from "./text.js";
-import { parseTyped, withLine } from "./typed.js";
+import { isInDraft, parseTyped, withLine } from "./typed.js";
 
 const SAVE_MS = 1000;
 
@@ -161,7 +161,7 @@ function sendDraft() {
 /** @param {string} typed A failed line. */
 function edit(typed) {
   text.focus();
-  if (edited.has(typed)) return;
+  if (isInDraft(text.value, typed)) return;
   const draft = withLine(text.value, typed);
   if (draft === undefined) return void holdBack("send or clear what you have typed, and then edit this line");
   setDraft(draft);

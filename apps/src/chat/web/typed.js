@@ -30,7 +30,7 @@ export function roomToJoin({ command }) {
 
 /** Whether it is a slash and the letters of `command`, in any order. @param {string} line @param {string} command @returns {boolean} */
 function isScrambled(line, command) {
-  const word = /^\/(\S+)/.exec(line.trim())?.[1].toLowerCase() ?? "";
+  const word = /^\/(\S+)/.exec(line.replace(UNSEEN, ""))?.[1].toLowerCase() ?? "";
   return word.length === command.length && [...command].every((letter) => word.includes(letter));
 }
 
@@ -117,4 +117,10 @@ export function withLine(draft, typed) {
     const lines = parseTyped(text);
     return typeof lines !== "string" && lines.at(-1)?.command === alone.command;
   });
+}
+
+/** @param {string} draft @param {string} typed @returns {boolean} */
+export function isInDraft(draft, typed) {
+  const lines = parseTyped(draft);
+  return typeof lines === "string" ? draft.split("\n").includes(typed) : lines.some((line) => line.typed === typed);
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::thread;
 
-const LONGEST_TEXT: usize = 4096;
+pub const LONGEST_TEXT: usize = 4096;
 
 static WRITERS: Mutex<Vec<Weak<Writer>>> = Mutex::new(Vec::new());
 static HOOK: Once = Once::new();
@@ -59,10 +59,8 @@ fn on_panic(info: &PanicHookInfo<'_>) {
     let text = info.to_string().replacen(":\n", ": ", 1);
     let text = &text.as_bytes()[..text.floor_char_boundary(LONGEST_TEXT)];
     let writers: Vec<_> = lock(&WRITERS).iter().filter_map(Weak::upgrade).collect();
-    for writer in writers {
-        if writer.loop_thread == thread::current().id() {
-            writer.add(Op::Panic, 0, &[], text);
-        }
-        writer.flush();
+    for writer in writers.iter().filter(|writer| writer.loop_thread == thread::current().id()) {
+        writer.add(Op::Panic, 0, &[], text);
     }
+    Writer::flush_all(writers.iter().map(Arc::as_ref));
 }

@@ -235,13 +235,23 @@ impl Writer {
         self.flush();
     }
 
-    /// Waits until the OS has every entry, but not for long.
     pub fn flush(&self) {
-        let mut buffer = lock(&self.buffer);
-        buffer.end_block();
-        self.changed.notify_all();
-        let waited =
-            self.changed.wait_timeout_while(buffer, LAST_WAIT, |buffer| buffer.queued > 0 && !buffer.is_disk_stuck);
+        Self::flush_all([self].into_iter());
+    }
+
+    /// Waits until the OS has every entry, but not for long, however many writers there are.
+    pub fn flush_all<'a>(writers: impl Iterator<Item = &'a Self> + Clone) {
+        let deadline = Instant::now() + LAST_WAIT;
+        for writer in writers.clone() {
+            lock(&writer.buffer).end_block();
+            writer.changed.notify_all();
+        }
+        writers.for_each(|writer| writer.wait_for_disk(deadline.saturating_duration_since(Instant::now())));
+    }
+
+    fn wait_for_disk(&self, most: Duration) {
+        let is_writing = |buffer: &mut Buffer| buffer.queued > 0 && !buffer.is_disk_stuck;
+        let waited = self.changed.wait_timeout_while(lock(&self.buffer), most, is_writing);
         let (mut buffer, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         if wait.timed_out() {
             buffer.is_disk_stuck = true;

@@ -8,7 +8,7 @@ use super::rng::SimRng;
 use super::socket::Holder;
 use super::strike::{Effect, Strike};
 use super::world::{TESTER, World};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
@@ -71,7 +71,6 @@ fn whole_millis(time: Duration) -> Duration {
 }
 
 impl World {
-    /// A fault that has begun runs its course.
     pub fn set_faults(&mut self, mut faults: Faults) {
         if faults.has_mixed_job_time {
             faults.job_time = *faults.job_time.start()..=faults.job_time.end().saturating_mul(self.plan.job_factor);
@@ -181,8 +180,13 @@ impl World {
 
     /// A test that turns its faults off then waits for its hosts to recover, and seldom for so long.
     fn end_long_faults(&mut self) {
-        for event in self.queue.take(|event| matches!(event, SimEvent::Recovery(Recovery::Long(..)))) {
-            let SimEvent::Recovery(Recovery::Long(place, end)) = event else { continue };
+        let taken = self.queue.take(|event| matches!(event, SimEvent::Recovery(Recovery::Long(..))));
+        // In the order in which a script ends them.
+        let by_place = BTreeMap::from_iter(taken.into_iter().filter_map(|event| match event {
+            SimEvent::Recovery(Recovery::Long(place, end)) => Some((place, end)),
+            _ => None,
+        }));
+        for (place, end) in by_place {
             let ends_at = whole_millis(self.elapsed()) + Duration::from_millis(1);
             let strike = &mut self.plan.struck[place];
             strike.length = ends_at - strike.at;

@@ -42,7 +42,7 @@ fn wrong_result<T>() -> Result<T, Error> {
 impl<A: ?Sized> Scope<'_, A> {
     /// Starts to open a file. It can be used at once.
     pub fn open_file(&mut self, path: impl AsRef<Path>, access: Access) -> Result<FileId, Error> {
-        taped!(self.open_file() => {
+        taped!(self.open_file(*path.as_ref(), access as u64) => {
             let file = OpenFile::new(&self.state.driver, &self.state.jobs.lanes, path.as_ref());
             let file = self.state.files.insert(self.me, file);
             let opened = self.state.operate(self.key(), file, Operation::Open(access), None);
@@ -87,7 +87,7 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Vec<u8>, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let bytes = |found| if let Found::Bytes(bytes) = found { Ok(bytes) } else { wrong_result() };
-        taped!(self.read_at(file, offset) => {
+        taped!(self.read_at(file, (offset, &len.to_le_bytes()[..4])) => {
             self.await_operation(file, Operation::Read { offset, len }, move |found| done(found.and_then(bytes)))
         })
     }
@@ -208,12 +208,12 @@ impl<M: 'static> Context<'_, M> {
             _ if file.changes() => failure_in,
             _ => |_: &_| None,
         };
-        let shown = shown.to_owned();
         let verb = operation.verb();
-        let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
-        let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
-        let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
-        taped!(self.operate_on_path(verb.as_bytes()[..]) => {
+        taped!(self.operate_on_path(verb.as_bytes()[..], (shown, &operation)) => {
+            let shown = shown.to_owned();
+            let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
+            let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
+            let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
             self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)))
         })
     }
@@ -228,6 +228,15 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Vec<u8>, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let path = path.into();
+        taped!(self.read_file(*path) => self.start_reading(path, limit, done))
+    }
+
+    fn start_reading(
+        &mut self,
+        path: PathBuf,
+        limit: usize,
+        done: impl FnOnce(Result<Vec<u8>, Error>) -> M + 'static,
+    ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
         let file = FileUse::new(Action::Read, PathUse::Looks, vec![self.state.jobs.lanes.of(&place)]);
@@ -236,7 +245,7 @@ impl<M: 'static> Context<'_, M> {
             Ok(_) => Err(Error::new(ErrorKind::Overflow, format!("{path:?} is too large: the limit is {limit} bytes"))),
             Err(error) => Err(Error::io(format_args!("cannot read {path:?}"), error)),
         };
-        taped!(self.read_file() => self.start_job(Some(file), read, |_| None, |result| done(result.flatten())))
+        self.start_job(Some(file), read, |_| None, |result| done(result.flatten()))
     }
 
     /// Creates or replaces a file, whole or not at all. The result comes once it is on the disk.
@@ -253,7 +262,8 @@ impl<M: 'static> Context<'_, M> {
         data: impl AsRef<[u8]> + Send + 'static,
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        taped!(self.write_file(data.as_ref()[..]) => self.replace_file(path.into(), data, done))
+        let path = path.into();
+        taped!(self.write_file(data.as_ref()[..], *path) => self.replace_file(path, data, done))
     }
 
     fn replace_file(

@@ -36,7 +36,9 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`spawn_process`](Self::spawn_process), with options.
     pub fn spawn_process_with(&mut self, command: &mut Command, options: &ProcessOptions) -> Result<Process, Error> {
-        taped!(self.spawn_process() => self.state.processes.spawn(self.me, command, options, &mut self.state.streams))
+        taped!(self.spawn_process(*std::path::Path::new(command.get_program())) => {
+            self.state.processes.spawn(self.me, command, options, &mut self.state.streams)
+        })
     }
 
     /// Kills the process and its descendants immediately, as `SIGKILL` does.

@@ -77,7 +77,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Makes `new_owner` the stream's owner, with its unread input, queue, framing, layers and state.
     /// The new owner gets [`on_adopt`](crate::Handler::on_adopt), and the former owner gets no more callbacks for it.
-    /// If the stream was only [waiting for its tasks](Self::close_after_tasks) after an EOF, it gets `on_eof` too.
+    /// A [`pause`](Self::pause) ends. If the stream was only [waiting for its tasks](Self::close_after_tasks) after an EOF,
+    /// the new owner gets `on_eof` too.
     ///
     /// Returns an error if the new owner is [`Restarting`](crate::ErrorKind::Restarting). [`move_to`](Self::move_to)
     /// waits for the restart instead.

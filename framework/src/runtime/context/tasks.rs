@@ -138,7 +138,8 @@ impl<M: 'static> Context<'_, M> {
     /// caused the current callback. A callback with no such source, such as `on_timer`, gets an error at the limit.
     ///
     /// If this handler stops, a job that has not started never runs, and one that has is not waited for. But a
-    /// graceful shutdown finishes all jobs within its grace period, and `run` waits for those from `on_stop`.
+    /// graceful shutdown finishes all jobs within its grace period, and `run` waits for those from `on_stop`, and
+    /// from the `on_close` that ends a [`spawn_for`](Self::spawn_for) handler.
     pub fn spawn_job<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
@@ -247,10 +248,11 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Cancels a future, producer, request or job. Returns `false` if the task had already ended.
     ///
-    /// The task delivers no more messages. A job that has not started will never run.
+    /// The task delivers no more messages. A job that has not started will never run. A change of files goes ahead once
+    /// it is the next for its path, so that later operations come after it.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
         taped!(self.cancel_task(task) => {
-            self.state.tasks.remove(task.0).map(|claims| self.state.release(claims)).is_some()
+            self.state.cancel_task(task.0)
         })
     }
 

@@ -7,10 +7,12 @@ use crate::base::table::Key;
 use crate::driver::Signal;
 use crate::driver::replay::format::push_value;
 use crate::runtime::diagnostics::Stats;
+use crate::source::file::PathOperation;
 use crate::source::process::Process;
 use crate::stream::{AsyncStream, Drained};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::time::Duration;
 
 /// A checked replay must give the same.
@@ -78,6 +80,9 @@ arguments! {
     Endpoint => checksum,
     SocketAddr => checksum,
     Signal => checksum,
+    // A replay may be given another folder.
+    Path => |path| path.file_name().unwrap_or_default().as_encoded_bytes().number(),
+    (&Path, &PathOperation) => |(path, operation)| path.number() << 32 | operation.target().map_or(0, Path::number),
     [u8] => |data| crc32fast::hash(data).into(),
     (u64, &[u8]) => |(offset, data)| offset.rotate_left(32) ^ data.number(),
 }

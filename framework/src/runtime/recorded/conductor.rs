@@ -2,6 +2,7 @@
 
 use crate::base::error::{Error, ErrorKind};
 use crate::base::lock::lock;
+use crate::base::text::escape_controls;
 use crate::driver::replay::ReplayOptions;
 use crate::recording::calls;
 use crate::recording::handler_events::{end_of, event_of, output_of};
@@ -32,6 +33,8 @@ struct Progress {
     failures: BTreeMap<(usize, u64), Option<Error>>,
     /// The first failure that ended the recorded run.
     failure: Option<Error>,
+    /// The first handler that was to be replayed, and could not save.
+    unsaved: Option<Error>,
     /// Once it has ended. The first loop takes the error.
     outcome: Option<Result<(), Error>>,
 }
@@ -54,6 +57,7 @@ impl Conductor {
             has_played: false,
             failures: BTreeMap::new(),
             failure: None,
+            unsaved: None,
             outcome: None,
         };
         let turns = (0..loops).map(|_| Condvar::new()).collect();
@@ -110,6 +114,7 @@ impl Conductor {
             log::warn!("{}", Ending::Cut);
             self.options.print(format_args!("{:24}THE RECORDING BREAKS OFF HERE", ""))?;
         }
+        progress.failure = progress.failure.take().or(progress.unsaved.take());
         if progress.failure.is_none() && !progress.has_played {
             let problem = "it has no callback of a handler that saves checkpoints, so nothing was replayed";
             return Err(self.explain(Error::unsupported(problem)));
@@ -142,7 +147,8 @@ impl Conductor {
     }
 
     fn not_replayed(&self, failure: Error) -> Error {
-        self.explain(Error::custom("its run failed in code that is not replayed", failure.into()))
+        let problem = escape_controls(format!("its run failed in code that is not replayed: {failure}"));
+        self.explain(Error::new(failure.kind(), problem))
     }
 
     fn take_visit(
@@ -153,6 +159,11 @@ impl Conductor {
         event: &Event,
     ) -> Result<(), Error> {
         let has_aborted = visit.end.is_none() && visit.panic.is_some();
+        if let Some(reason) = &visit.save_failure {
+            let problem =
+                escape_controls(format!("{} was not replayed from event {}: {reason}", event.handler, event.number));
+            progress.unsaved.get_or_insert_with(|| self.explain(Error::new(ErrorKind::Truncated, problem)));
+        }
         if stage.prepare(visit, event)? {
             progress.has_played = true;
             self.options.print(event)?;

@@ -81,16 +81,20 @@ impl Recorded {
                 Err(Error::invalid(format_args!("its state has {len} bytes, and the recording's limits allow {limit}")))
             }
         };
-        let saved = saved.and_then(within_limit).unwrap_or_else(|error| {
-            self.warn(error);
-            None
-        });
+        let (has_saved, data) = match saved.and_then(within_limit) {
+            Ok(saved) => (saved.is_some(), saved.unwrap_or_default()),
+            Err(error) => {
+                let reason = error.to_string();
+                self.warn(error);
+                (false, reason.into())
+            }
+        };
         let is_repeat = (1..segment).contains(&std::mem::replace(&mut self.segment, segment));
-        self.has_saved = saved.is_some();
+        self.has_saved = has_saved;
         let was_changed = std::mem::take(&mut self.was_changed);
         let description =
             Description { name: self.name.into(), ordinal: self.ordinal, has_saved: self.has_saved, was_changed };
-        self.recorder.describe(self.serial, &description, &saved.unwrap_or_default(), is_repeat);
+        self.recorder.describe(self.serial, &description, &data, is_repeat);
     }
 
     fn record_message(

@@ -333,6 +333,7 @@ impl Turn<'_> {
             StreamEvent::Error(error) => self.tell_owner(key, Call::Error(ErrorOrigin::Stream(stream), error)),
             StreamEvent::Closed(closed) => {
                 tracing::closed(self.state, key, &closed);
+                self.state.stop_tied_handlers(key);
                 self.tell_owner(key, Call::Close(stream, closed));
                 self.state.disown(key);
             }

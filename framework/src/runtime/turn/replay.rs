@@ -3,6 +3,7 @@
 use super::Turn;
 use crate::base::error::{Error, ErrorKind, Panic, Result, catch, drop_guarded};
 use crate::base::table::Key;
+use crate::base::text::escape_controls;
 use crate::recording::Event;
 use crate::recording::steps::Visit;
 use crate::recording::values::{Callback, Description, Outcome};
@@ -48,7 +49,7 @@ impl Turn<'_> {
 
 fn failure_at(kind: ErrorKind, verb: &str, event: &Event, problem: impl Display) -> Error {
     let Event { number, handler, name, .. } = event;
-    Error::new(kind, format_args!("it {verb} at event {number}, in {handler}::{name}: {problem}"))
+    Error::new(kind, escape_controls(format!("it {verb} at event {number}, in {handler}::{name}: {problem}")))
 }
 
 impl Handlers<'_, '_> {

@@ -168,6 +168,10 @@ pub(crate) enum PathOperation {
 }
 
 impl PathOperation {
+    pub fn target(&self) -> Option<&Path> {
+        if let Self::Rename { to, .. } = self { Some(to) } else { None }
+    }
+
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Rename { .. } => "rename",

@@ -36,12 +36,12 @@ const ALL_LEVELS: usize = usize::MAX;
 
 impl Jobs {
     pub fn plan_operation(&self, path: &Path, operation: &PathOperation) -> FileUse {
-        let (path_use, target) = match operation {
-            PathOperation::Rename { to, .. } => (PathUse::Moves, Some(to.as_path()).filter(|to| *to != path)),
-            PathOperation::Remove => (PathUse::Moves, None),
-            PathOperation::CreateFolder => (PathUse::Makes, None),
-            PathOperation::List | PathOperation::Metadata | PathOperation::SyncFolder => (PathUse::Looks, None),
+        let path_use = match operation {
+            PathOperation::Rename { .. } | PathOperation::Remove => PathUse::Moves,
+            PathOperation::CreateFolder => PathUse::Makes,
+            PathOperation::List | PathOperation::Metadata | PathOperation::SyncFolder => PathUse::Looks,
         };
+        let target = operation.target().filter(|&target| target != path);
         let mut lanes: Vec<_> = [path].into_iter().chain(target).map(|path| self.lanes.of(path)).collect();
         let mut folders: Vec<_> = lanes.iter().map(|lane| (lane.clone(), ALL_LEVELS)).collect();
         if path_use == PathUse::Makes {

@@ -148,8 +148,10 @@ impl Jobs {
     fn choose_first(&self, lane: &Lane) -> Option<Key> {
         while lane.jobs.borrow_mut().pop_front_if(|key| self.has_ended(*key)).is_some() {}
         let is_unawaited_write = |job: &Job| job.is_detached && job.does(Action::Replace) && job.is_behind();
-        let may_go_first = |&&key: &&Key| self.is(key, is_unawaited_write) && self.blocker_of(key).is_none();
-        let run = lane.jobs.borrow().iter().take_while(may_go_first).count();
+        let unawaited =
+            Vec::from_iter(lane.jobs.borrow().iter().copied().take_while(|&key| self.is(key, is_unawaited_write)));
+        // What blocks one write blocks the later ones too.
+        let run = unawaited.partition_point(|&key| self.blocker_of(key).is_none());
         let mut jobs = lane.jobs.borrow_mut();
         fit_queue(&mut jobs);
         let key = jobs.remove(run.saturating_sub(1))?;

@@ -295,7 +295,7 @@ impl Conn<'_> {
 impl Conn<'_> {
     pub fn note_adopted(&mut self) -> Result<(), Error> {
         self.check_open()?;
-        self.stream.state.take(Flags::NO_ON_WRITE);
+        self.stream.state.take(Flags::NO_ON_WRITE | Flags::PAUSED);
         self.stream.state.set(Flags::ADOPTED);
         // The former owner's answer to the EOF must not close the stream before the new one has answered.
         let has_eof = self.stream.state.has(Flags::INPUT_FINISHED);

@@ -55,6 +55,10 @@ impl Extensions {
         &mut self.0
     }
 
+    pub fn tied_handlers(&self) -> &[Key] {
+        self.get::<Tied>().map_or(&[], |tied| &tied.handlers.0)
+    }
+
     pub fn tied(&mut self) -> &mut Tied {
         if self.get::<Tied>().is_none() {
             self.add(Box::<Tied>::default());
