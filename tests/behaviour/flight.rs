@@ -66,8 +66,9 @@ impl Handler<u64> for Counter {
                 if is(Change::OtherOperation) {
                     cx.remove("no/such/folder", |_| 0)?;
                 } else {
-                    cx.sync_folder(if is(Change::OtherPath) { "no/such/place" } else { "no/such/folder" }, |_| 0)?;
+                    cx.sync_folder("no/such/folder", |_| 0)?;
                 }
+                cx.rename("no/such/file", if is(Change::OtherPath) { "no/b" } else { "no/a" }, |_| 0)?;
                 cx.spawn_job(|| 1000, |sum| sum.unwrap_or(0))?;
             }
             _ => {}
@@ -80,7 +81,17 @@ impl Handler<u64> for Counter {
         lines.0 += 1;
         let own = lines.0;
         let age = cx.system_time().duration_since(self.first_times[&stream]).unwrap_or_default();
-        let facts = (cx.peer_addr(stream)?, cx.random(0..1000), age, cx.stats().bytes_read);
+        if is(Change::Logs) {
+            std::hint::black_box(cx.peer_addr(stream)?);
+        }
+        let facts = (
+            cx.queued(stream),
+            cx.stats().turns,
+            cx.peer_addr(stream)?,
+            cx.random(0..1000),
+            age,
+            cx.stats().bytes_read,
+        );
         cx.write(
             stream,
             format!("{own} of {}{} {facts:?}\n", self.total, if is(Change::OtherText) { "!" } else { "" }),

@@ -377,3 +377,29 @@ fn a_broadcast_reaches_each_member_in_the_form_that_its_own_state_gives() {
         assert_eq!(next_frame(client), (first, payload.into()));
     }
 }
+
+#[test]
+fn on_close_finds_the_layer_after_that_has_failed() {
+    let (paths, found) = std::sync::mpsc::channel();
+    let (_rig, client, _) = opened(Options::new(), move |cx: &mut Cx, event: &Event| {
+        if let Event::Close(stream, _) = *event {
+            paths.send(cx.layer::<WebSocket>(stream).map(|layer| layer.path().to_owned()))?;
+        }
+        Ok(())
+    });
+    drop(client);
+    assert!(found.recv().unwrap().is_some_and(|path| path.starts_with('/')));
+}
+
+#[test]
+fn a_long_handshake_counts_in_the_memory_budget() {
+    let budget = MemoryBudget::new(100 * MIB);
+    let rig = Rig::with(EventLoop::builder().memory_budget(budget.clone()), ignore);
+    let knock = |number| {
+        let (client, ..) = knock(&rig, Options::new(), &request(&format!("Cookie: {number:012000}\r\n")));
+        expect!(rig, Event::Handshake(_));
+        client
+    };
+    let _clients = Vec::from_iter((0..50).map(knock));
+    wait_until(|| budget.used() > 50 * 7000);
+}

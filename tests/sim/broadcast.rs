@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole::framing::Lines;
+use maypole_handlers::websocket::{Options, WebSocket};
 use maypole_handlers::{Broadcast, SlowMember};
 
 const LINES: usize = 3000;
@@ -117,4 +118,64 @@ fn a_write_to_each_is_like_a_write_to_one_after_another() -> Result<(), Failure>
         sim.run_until_quiet()?;
         Ok(assert!(clients.iter().map(|client| client.take()).eq(expected)))
     })
+}
+
+#[test]
+fn a_newcomers_history_has_the_stall_time_to_drain() {
+    for joins_first in [true, false] {
+        let mut sim = Sim::new(1);
+        let mut group = Broadcast::new();
+        let server = Server::new(&mut sim, StreamOptions::new(), move |cx, event| {
+            match *event {
+                Event::Accept(stream, _) => {
+                    let history = vec![b'h'; 3 * MIB * group.members().len()];
+                    if joins_first {
+                        group.join(cx, stream);
+                    }
+                    cx.write(stream, history);
+                    group.join(cx, stream);
+                }
+                Event::Read(stream, ref line) => group.send_except(cx, stream, line),
+                _ => {}
+            }
+            Ok(())
+        });
+        let speaker = server.accept(&mut sim).0;
+        let newcomer = sim.connect("server:7");
+        newcomer.pause();
+        sim.run_for(100 * MS).unwrap();
+        speaker.write("!");
+        sim.run_for(100 * MS).unwrap();
+        newcomer.resume();
+        sim.run_until_quiet().unwrap();
+        assert_eq!((newcomer.take().len(), server.failures()), (3 * MIB + 1, vec![]));
+    }
+}
+
+#[test]
+fn websockets_that_are_behind_share_one_copy_of_a_large_message() {
+    let mut sim = Sim::new(1);
+    let mut members = Vec::new();
+    let mut probe = Some(Probe::new(move |cx, event| {
+        match *event {
+            Event::Start => _ = cx.listen("0.0.0.0:7")?,
+            Event::Accept(stream, _) => cx.add_layer(stream, WebSocket::server(Options::new())),
+            Event::Handshake(stream) => members.push(stream),
+            Event::Close(_, ref closed) => panic!("{closed}"),
+            _ => {}
+        }
+        if members.len() == 20 {
+            cx.write_to_each(members.drain(..), vec![7; MIB]);
+        }
+        Ok(())
+    }));
+    let builder = EventLoop::builder().memory_budget(MemoryBudget::new(8 * MIB));
+    sim.host_with("server", builder, move |event_loop| _ = event_loop.spawn(probe.take().unwrap()));
+    let clients = [(); 20].map(|()| sim.connect("server:7"));
+    for client in &clients {
+        client.write("GET / HTTP/1.1\r\nHost: server\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n");
+        client.write("Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n");
+    }
+    sim.run_until_quiet().unwrap();
+    assert!(clients.iter().all(|client| client.take().ends_with(&[7; MIB])));
 }

@@ -363,6 +363,10 @@ impl Handler for Frontend {
         Ok(cx.listen(format!("0.0.0.0:{}", self.port)).map(drop)?)
     }
 
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, _: &[u8]) -> Result {
+        Ok(cx.write(stream, vec![0; MIB]))
+    }
+
     fn on_close(&mut self, _: &mut Context, _: StreamId, _: Closed) -> Result {
         Ok(self.child.as_ref().unwrap().send("session")?)
     }
@@ -378,7 +382,10 @@ fn idle_clients_close_before_any_handler_stops_and_background_handlers_stop_last
         sim.set_faults(Faults::mild());
         let kept = Results::default();
         let shared = kept.clone();
-        sim.group_host("server", EventLoop::builder(), 2, move |group| {
+        // At the cutoff, no loop waits for another.
+        let has_unfinished_reply = sim.seed() % 2 == 0;
+        let loops = if has_unfinished_reply { 1 } else { 2 };
+        sim.group_host("server", EventLoop::builder(), loops, move |group| {
             let journal = Arc::<std::sync::OnceLock<_>>::default();
             let (kept, its_journal) = (shared.clone(), journal.clone());
             group.each(move |index, event_loop| {
@@ -389,10 +396,14 @@ fn idle_clients_close_before_any_handler_stops_and_background_handlers_stop_last
                 .get_or_init(|| group.first().spawn(Store { kept: shared.clone(), is_in_background: true }).address());
         });
         sim.run_until_quiet()?;
-        let _clients = ["server:7", "server:8"].map(|server| sim.connect(server));
+        let [slow, _idle] = [7, 6 + loops].map(|port| sim.connect(format!("server:{port}")));
+        slow.pause();
+        if has_unfinished_reply {
+            slow.write("?");
+        }
         sim.run_until_quiet()?;
         sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
-        sim.run_until(3 * SECOND, |sim| !sim.is_running("server"))?;
-        Ok(assert_eq!(*kept.lock().unwrap(), ["session", "session", "total", "total"]))
+        sim.run_until(if has_unfinished_reply { 6 } else { 3 } * SECOND, |sim| !sim.is_running("server"))?;
+        Ok(assert_eq!(*kept.lock().unwrap(), ["session", "session", "total", "total"][..2 + loops]))
     })
 }

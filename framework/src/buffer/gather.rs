@@ -17,12 +17,14 @@ pub(crate) struct Gather {
     latest: usize,
     /// The latest batch that a socket had no room for.
     unsent: Option<Rc<Buffer>>,
+    /// The same for a large write that layers have encoded.
+    large: Option<Rc<Buffer>>,
     pool: Pool,
 }
 
 impl Gather {
     pub fn new(pool: Pool) -> Self {
-        Self { bytes: Vec::new(), latest: 0, unsent: None, pool }
+        Self { bytes: Vec::new(), latest: 0, unsent: None, large: None, pool }
     }
 
     /// No batch may have a range left.
@@ -31,6 +33,7 @@ impl Gather {
         self.bytes.clear();
         self.latest = 0;
         self.unsent = None;
+        self.large = None;
     }
 
     pub fn len(&self) -> usize {
@@ -62,6 +65,12 @@ impl Gather {
         }
         let copy = Rc::new(Buffer::copy_of(data, &self.pool));
         self.unsent.insert(copy).clone()
+    }
+
+    /// Like `share`, for what is too large for a batch.
+    pub fn share_large(&mut self, data: &[u8]) -> Rc<Buffer> {
+        self.large.take_if(|large| large.as_slice() != data);
+        self.large.get_or_insert_with(|| Rc::new(Buffer::copy_of(data, &self.pool))).clone()
     }
 
     /// Where `data` now is, unless there is no room for it. `after` is where the stream's range ends so far.

@@ -11,6 +11,8 @@ const LOOK_AHEAD: usize = 256;
 pub(crate) struct Playback {
     calls: Vec<u8>,
     cursor: Cell<Cursor>,
+    /// Only queries lie between this and `cursor`.
+    after_action: Cell<Cursor>,
     is_checked: bool,
     /// The recording lacks the callback's end, and so maybe its last calls.
     is_unfinished: bool,
@@ -49,13 +51,21 @@ impl Playback {
         while let Some(call) = self.next(&mut cursor) {
             if matches(&call) {
                 self.cursor.set(cursor);
+                if !call.method.is_query() {
+                    self.after_action.set(cursor);
+                }
                 return Some(call);
             }
             let Some(left) = may_skip.checked_sub(usize::from(!call.method.is_query())) else { break };
             may_skip = left;
         }
+        if got.method.is_query() {
+            // An extra query may have taken its answer, or one that came after it.
+            let mut cursor = self.after_action.get();
+            let passed = std::iter::from_fn(|| self.next(&mut cursor)).take_while(|call| call.method.is_query());
+            return passed.take(LOOK_AHEAD).filter(matches).last();
+        }
         match self.next_action() {
-            _ if got.method.is_query() => {}
             Some(expected) if expected.to_string() == got.to_string() => {
                 self.differ(format_args!("expected {expected}, got one that goes on differently"));
             }

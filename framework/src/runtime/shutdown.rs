@@ -44,10 +44,17 @@ enum Step {
 /// What a shutdown needs at the end of a turn.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Next {
-    /// Another look, once the handlers have had `on_shutdown`.
+    /// Another look, once the handlers have had `on_shutdown` or `on_close`.
     Again,
     Turn,
     Sleep,
+}
+
+/// Why a shutdown ends a stream.
+pub(crate) enum Parting {
+    /// Its owner is told before any handler stops, and the loop flushes it alone.
+    Client,
+    Overdue,
 }
 
 pub(crate) struct Drain {
@@ -235,8 +242,7 @@ impl State {
         if let Some(cutoff) = self.drain.cutoff.filter(|_| is_waiting) {
             self.deadlines.set_no_later_than(DeadlineKind::Cutoff, cutoff);
         }
-        // The clients that it has closed may cause no event.
-        if lull.is_some() && activity.has_answered { Next::Turn } else { Next::Sleep }
+        if lull.is_some() && activity.has_answered { Next::Again } else { Next::Sleep }
     }
 
     /// Whether the handler has yet to take that many messages, and can before the cutoff.
@@ -288,24 +294,23 @@ impl State {
     }
 
     fn close_clients(&mut self, is_answering: bool) {
-        for &client in &self.drain.clients {
-            if self.streams.with(client, |conn| conn.is_answering()) == Some(is_answering) {
-                self.streams.command(client, |conn| conn.close_for_shutdown());
-            }
-        }
+        let is_chosen = |&client: &Key| self.streams.with(client, |conn| conn.is_answering()) == Some(is_answering);
+        let chosen = self.drain.clients.extract_if(.., is_chosen);
+        self.streams_to_end.extend(chosen.map(|client| (client, Parting::Client)));
     }
 
     fn stop_draining(&mut self) {
         self.deadlines.remove(DeadlineKind::Cutoff, 0);
         self.close_clients(true);
         self.drain.clients.clear();
-        for (serial, handler) in mem::take(&mut self.drain.handlers).into_iter().rev() {
-            let is_in_background = self.actors.is_running(handler) && !self.actors.is_in_foreground(handler);
-            if is_in_background && self.drain.step < Step::PastCutoff {
-                self.drain.handlers.insert(serial, handler);
-            } else {
-                self.actors.stop(handler);
-            }
+        let is_early =
+            |_: &u64, handler: &mut Key| !self.actors.is_running(*handler) || self.actors.is_in_foreground(*handler);
+        let mut handlers = Vec::from_iter(self.drain.handlers.extract_if(.., is_early));
+        if self.drain.step >= Step::PastCutoff {
+            handlers.splice(..0, mem::take(&mut self.drain.handlers));
+        }
+        for (_, handler) in handlers.into_iter().rev() {
+            self.actors.stop(handler);
         }
     }
 

@@ -7,7 +7,7 @@ use super::handle::Handle;
 use super::handler::Handler;
 use super::recorded::Tape;
 use super::restart::{Restart, Supervision};
-use super::shutdown::Drain;
+use super::shutdown::{Drain, Parting};
 use super::trim::Trim;
 use crate::base::deadline::Deadlines;
 use crate::base::error::{Error, ErrorKind};
@@ -72,8 +72,8 @@ pub(crate) struct State {
     pub shutdown: Shutdown,
     /// The handler that began it, if one did.
     pub shut_down_by: Option<HandlerId>,
-    /// Streams that were there at the end of the grace time, and are yet to be aborted.
-    pub overdue_streams: VecDeque<Key>,
+    /// Those that a shutdown is yet to end.
+    pub streams_to_end: VecDeque<(Key, Parting)>,
     pub meter: Meter,
     pub pulse: Arc<Pulse>,
     /// Its place in its group.
@@ -120,7 +120,7 @@ impl State {
             pending_start: VecDeque::new(),
             shutdown: Shutdown::No,
             shut_down_by: None,
-            overdue_streams: VecDeque::new(),
+            streams_to_end: VecDeque::new(),
             meter: Meter::new(config.measures_time.then(|| driver.now())),
             trim: Trim::default(),
             pulse,
@@ -211,11 +211,14 @@ impl State {
         fit_queue(&mut self.inbox.local_wakeups.borrow_mut());
     }
 
-    pub fn abort_overdue_stream(&mut self) {
+    pub fn has_sound_owner(&self, stream: Key) -> bool {
+        let owner = self.streams.owner(stream).and_then(|owner| self.actors.table().get(self.actors.key_at(owner)));
+        owner.is_some_and(|owner| owner.failure_kind().is_none())
+    }
+
+    pub fn abort_overdue_stream(&mut self, stream: Key) {
         let reason = || CloseReason::Failed(Error::new(ErrorKind::ShutdownTimeout, "the shutdown's grace time ended"));
-        if let Some(stream) = self.overdue_streams.pop_front() {
-            self.streams.with(stream, |conn| conn.end_for(reason, CloseMode::Reset));
-        }
+        self.streams.with(stream, |conn| conn.end_for(reason, CloseMode::Reset));
     }
 
     pub fn grace_deadline(&self) -> Option<Instant> {
@@ -242,7 +245,7 @@ impl State {
     #[inline(always)]
     pub fn is_settled(&self) -> bool {
         // One branch for all the queues, since this follows every callback.
-        let queued = self.pending_start.len() | self.overdue_streams.len() | self.streams.waiting_to_be_freed();
+        let queued = self.pending_start.len() | self.streams_to_end.len() | self.streams.waiting_to_be_freed();
         (queued | self.actors.unsettled()) == 0 && !self.actors.is_stopping_all() && !self.drain.has_just_begun()
     }
 

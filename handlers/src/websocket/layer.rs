@@ -48,7 +48,8 @@ impl WebSocket {
     /// Like [`server`](Self::server), but for a request that the handler has already read with
     /// [`RequestHead`](crate::http::RequestHead).
     ///
-    /// Use this to route the request or check its credentials first. `on_handshake` is not called for this layer.
+    /// Use this to route the request or check its credentials first. Call `clear_framing` too, or messages are taken
+    /// for HTTP. `on_handshake` is not called for this layer.
     pub fn upgrade(request: &[u8], options: Options) -> Self {
         Self::new(options, Stage::Upgrading(request.to_vec()))
     }

@@ -83,7 +83,8 @@ pub fn ping(cx: &mut Scope, stream: StreamId) {
 /// code closes the stream with an error.
 ///
 /// Without this function, the code is 1000 for a plain close, 1001 when the owning handler stops, 1009 for a frame that
-/// is too long, and 1011 for any other error.
+/// is too long, and 1011 for any other error. A timeout, an overflow or a panic ends the connection without a code, which
+/// a browser shows as 1006.
 pub fn close(cx: &mut Scope, stream: StreamId, code: u16, reason: &str) {
     let len = reason.floor_char_boundary(LONGEST_REASON);
     let mut bytes = [0; LONGEST_REASON];

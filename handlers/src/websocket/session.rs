@@ -19,6 +19,8 @@ const FEWEST_WINDOW_BITS: u8 = 9;
 /// About what zlib allocates for each, and for the inflater its history too.
 const DEFLATER_SIZE: usize = 384 * 1024;
 const INFLATER_SIZE: usize = 128 * 1024;
+/// A browser's handshake is shorter than this, and counting it would cost an idle connection more than it shows.
+const UNCOUNTED_HEAD: usize = 4096;
 
 #[inline(always)]
 fn is_utf_8(bytes: &[u8]) -> bool {
@@ -95,11 +97,14 @@ impl Session {
     }
 
     pub fn buffered(&self) -> usize {
-        let Some(Unfinished { message, line, deflater, inflater, .. }) = self.unfinished.as_deref() else { return 0 };
+        let in_head = (self.terms.path.len() + self.terms.headers.len()).saturating_sub(UNCOUNTED_HEAD);
+        let Some(Unfinished { message, line, deflater, inflater, .. }) = self.unfinished.as_deref() else {
+            return in_head;
+        };
         let inflater = inflater.as_ref().or(message.as_ref().and_then(|message| message.inflater.as_ref()));
         let in_message = message.as_ref().map_or(0, |message| message.bytes.capacity());
         let in_contexts = deflater.as_ref().map_or(0, |_| DEFLATER_SIZE) + inflater.map_or(0, |_| INFLATER_SIZE);
-        in_message + line.capacity() + in_contexts
+        in_head + in_message + line.capacity() + in_contexts
     }
 
     fn unfinished(&mut self) -> &mut Unfinished {

@@ -170,7 +170,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Marks this handler as a background handler, which does not keep the loop running.
     ///
     /// It is stopped once all other handlers have stopped and their streams have finished closing. It first gets
-    /// the messages that they have sent.
+    /// the messages that they have sent. In a shutdown it waits for them for four fifths of the grace period at most.
     pub fn run_in_background(&mut self) {
         taped!(self.run_in_background() => self.state.actors.run_in_background(self.key()));
     }

@@ -132,7 +132,7 @@ impl<A: ?Sized> Scope<'_, A> {
         }
     }
 
-    /// Like a [`write`](Self::write) to each of `streams`, which share one copy of `data`.
+    /// Like a [`write`](Self::write) to each of `streams`, which share one copy of `data`. Over TLS each has its own.
     pub fn write_to_each(&mut self, streams: impl IntoIterator<Item = StreamId>, data: impl AsRef<[u8]>) {
         let data = data.as_ref();
         if data.len() >= LARGE {
@@ -281,8 +281,8 @@ impl<A: ?Sized> Scope<'_, A> {
         taped!(self.in_transit(stream) => self.state.streams.in_transit(stream.0))
     }
 
-    /// Stops delivering input until [`resume`](Self::resume) is called. Frames that are already buffered are withheld
-    /// too.
+    /// Stops delivering input until [`resume`](Self::resume) is called, or the stream gets another owner. Frames that
+    /// are already buffered are withheld too.
     ///
     /// A connection reset still closes a paused stream. It does so immediately, or after the
     /// [linger time](StreamOptions::linger) if there is undelivered input.

@@ -248,8 +248,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Cancels a future, producer, request or job. Returns `false` if the task had already ended.
     ///
-    /// The task delivers no more messages. A job that has not started will never run. A change of files goes ahead once
-    /// it is the next for its path, so that later operations come after it.
+    /// The task delivers no more messages. A job that has not started will never run. A change of files that has
+    /// already gone to the pool is finished, before later operations on its path.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
         taped!(self.cancel_task(task) => {
             self.state.cancel_task(task.0)

@@ -82,7 +82,11 @@ arguments! {
     Signal => checksum,
     // A replay may be given another folder.
     Path => |path| path.file_name().unwrap_or_default().as_encoded_bytes().number(),
-    (&Path, &PathOperation) => |(path, operation)| path.number() << 32 | operation.target().map_or(0, Path::number),
+    (&Path, &PathOperation) => |(path, operation)| match operation {
+        PathOperation::Rename { to, .. } => path.number() << 32 | to.number(),
+        PathOperation::Remove => path.number(),
+        _ => 0,
+    },
     [u8] => |data| crc32fast::hash(data).into(),
     (u64, &[u8]) => |(offset, data)| offset.rotate_left(32) ^ data.number(),
 }

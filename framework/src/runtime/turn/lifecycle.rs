@@ -12,10 +12,10 @@ use crate::mailbox::shared::{ChildExit, SystemMessage};
 use crate::runtime::actors::Stage;
 use crate::runtime::context::Context;
 use crate::runtime::dyn_handler::{Call, DynHandler, HandlerCell};
-use crate::runtime::shutdown::Next;
+use crate::runtime::shutdown::{Next, Parting};
 use crate::runtime::state::Shutdown;
 use crate::source::timer::TimerPayload;
-use crate::stream::OwnerEnd;
+use crate::stream::{OwnerEnd, StreamEvent};
 
 /// How many timers, tasks or messages of a stopping handler are dropped between two looks at a pump's budget.
 const DROPS_PER_STEP: usize = 64;
@@ -44,8 +44,8 @@ impl Turn<'_> {
         } else if self.state.drain.has_just_begun() {
             self.state.note_backlogs();
             self.keep_to_grace();
-        } else if !self.state.overdue_streams.is_empty() {
-            self.state.abort_overdue_stream();
+        } else if let Some((stream, parting)) = self.state.streams_to_end.pop_front() {
+            self.end_stream(stream, parting);
         } else if self.state.actors.is_tearing_down() {
             if let Some(handler) = self.state.actors.next_to_tear_down() {
                 self.tear_down(handler);
@@ -65,6 +65,19 @@ impl Turn<'_> {
             }
             self.call(handler.index(), Call::Shutdown);
             self.state.note_warned(handler);
+        }
+    }
+
+    fn end_stream(&mut self, stream: Key, parting: Parting) {
+        match parting {
+            Parting::Overdue => self.state.abort_overdue_stream(stream),
+            // A handler that has failed meanwhile gets no more callbacks, and its teardown closes the stream.
+            Parting::Client if !self.state.has_sound_owner(stream) => {}
+            Parting::Client => {
+                if let Some(closed) = self.state.streams.command(stream, |conn| conn.close_for_shutdown()).flatten() {
+                    self.deliver_stream_event(stream, StreamEvent::Closed(closed));
+                }
+            }
         }
     }
 
@@ -245,7 +258,7 @@ impl Turn<'_> {
         self.state.on_cutoff();
         self.settle();
         self.state.streams.flush_all();
-        self.state.overdue_streams = self.state.streams.keys();
+        self.state.streams_to_end = self.state.streams.keys().into_iter().map(|key| (key, Parting::Overdue)).collect();
         self.state.actors.stop_all();
         self.settle();
         self.state.jobs.abandon_detached();

@@ -168,10 +168,6 @@ pub(crate) enum PathOperation {
 }
 
 impl PathOperation {
-    pub fn target(&self) -> Option<&Path> {
-        if let Self::Rename { to, .. } = self { Some(to) } else { None }
-    }
-
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Rename { .. } => "rename",

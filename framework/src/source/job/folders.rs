@@ -41,7 +41,10 @@ impl Jobs {
             PathOperation::CreateFolder => PathUse::Makes,
             PathOperation::List | PathOperation::Metadata | PathOperation::SyncFolder => PathUse::Looks,
         };
-        let target = operation.target().filter(|&target| target != path);
+        let target = match operation {
+            PathOperation::Rename { to, .. } if to != path => Some(to.as_path()),
+            _ => None,
+        };
         let mut lanes: Vec<_> = [path].into_iter().chain(target).map(|path| self.lanes.of(path)).collect();
         let mut folders: Vec<_> = lanes.iter().map(|lane| (lane.clone(), ALL_LEVELS)).collect();
         if path_use == PathUse::Makes {

@@ -181,8 +181,9 @@ impl Conn<'_> {
             }
         }
         self.count_discarded(lost);
-        drop(layers);
-        self.set_layer_memory(0);
+        let kept = self.owner.map(|_| Box::new(layers));
+        self.set_layer_memory(kept.as_ref().map_or(0, |layers| layers.buffered()));
+        self.stream.rare().failed_layers = kept;
 
         self.schedule(Work::Flush);
         self.schedule(Work::Read);
@@ -292,6 +293,7 @@ impl Conn<'_> {
                 let written = layers.write_joined(&bytes[start..], &mut self.shared.scratch);
                 result = self.finish_joined(written, len, false);
             }
+            None if self.shared.may_repeat(self.key) => self.send_or_share(&bytes[start..]),
             None => self.send_or_store(Payload::Borrowed(&bytes[start..]), self.stream.queue.is_none()),
         }
         self.shared.gather.drop_tail(bytes, start);

@@ -267,6 +267,7 @@ impl Conn<'_> {
             return;
         }
         let is_ending = !self.stream.is_open() || self.stream.load().is_some_and(|load| load.awaits_answers());
+        let queued = self.stream.queued();
         let clock = &self.shared.clock;
         let rare = self.stream.rare();
         rare.rearm();
@@ -281,7 +282,7 @@ impl Conn<'_> {
             rare.silence = (read_timeout != Duration::MAX).then(Silence::default);
         }
         if let Some(pressure) = &mut rare.pressure {
-            pressure.start_stall_time(|| clock.now().after(stall_time));
+            pressure.start_stall_time(queued, || clock.now().after(stall_time));
         }
         rare.usage = has_rate.then(|| rare.usage.take().unwrap_or_default());
         if let Some(usage) = &mut rare.usage {
@@ -357,6 +358,9 @@ impl Conn<'_> {
         }
         self.owner = None;
         self.set_program_memory(0);
+        if self.stream.rare.as_mut().and_then(|rare| rare.failed_layers.take()).is_some() {
+            self.set_layer_memory(0);
+        }
         self.stream.state.take(Flags::ARRIVAL);
         self.stream.codec.set_framer(None);
         self.stream.has_ended()

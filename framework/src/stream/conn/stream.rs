@@ -59,6 +59,8 @@ pub(super) struct Rare {
     /// When to send again, after the OS had no memory for it.
     pub retry_at: Moment,
 
+    /// They are called no more, but the owner can look into them until its `on_close` returns.
+    pub failed_layers: Option<Box<Stack>>,
     pub outcome: Outcome,
     /// They wait for `on_error`, the oldest first.
     pub errors: VecDeque<Error>,
@@ -76,7 +78,7 @@ impl Rare {
         let has_timers = self.armed.is_some() || self.progress.latest().is_set() || self.silence.is_some();
         let has_watches = self.handshake_start.is_set() || self.reset != ResetWatch::Off;
         let has_limits = self.holds > 0 || self.pressure.is_some() || self.usage.is_some() || self.load.is_some();
-        let has_memory = self.layer_memory.is_some() || self.program_memory.is_some();
+        let has_memory = self.layer_memory.is_some() || self.program_memory.is_some() || self.failed_layers.is_some();
         !(has_timers || has_watches || has_limits || has_memory) && self.outcome.is_blank() && self.errors.is_empty()
     }
 }
@@ -132,7 +134,7 @@ impl Stream {
 
     #[inline]
     pub fn layer<L: Layer>(&self) -> Option<&L> {
-        self.codec.layers()?.find()
+        self.codec.layers().or_else(|| self.rare.as_ref()?.failed_layers.as_deref())?.find()
     }
 
     pub fn queued(&self) -> usize {

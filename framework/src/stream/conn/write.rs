@@ -94,20 +94,33 @@ impl Conn<'_> {
 
     /// Adds a segment. With `may_send` it goes out at once if nothing is ahead, so that only its remainder is kept.
     pub(super) fn send_or_store(&mut self, payload: Payload<'_>, may_send: bool) {
-        let bytes = payload.bytes();
+        if let Some(sent) = self.send_start(payload.bytes(), may_send) {
+            let pool = self.shared.pool.clone();
+            self.queue().push_segment(payload, sent, &pool);
+        }
+    }
+
+    /// Like `send_or_store`, for bytes that other streams may get too. Those that cannot send them all share one copy.
+    pub(super) fn send_or_share(&mut self, bytes: &[u8]) {
+        if let Some(sent) = self.send_start(bytes, self.stream.queue.is_none()) {
+            let pool = self.shared.pool.clone();
+            let shared = self.shared.gather.share_large(bytes);
+            self.queue().push_shared(shared, bytes.len() - sent, &pool);
+        }
+    }
+
+    /// Returns how much has gone out, if there is a remainder to keep.
+    fn send_start(&mut self, bytes: &[u8], may_send: bool) -> Option<usize> {
         let mut sent = 0;
         if may_send && !self.stream.state.has(Flags::FULL) && self.ready() == 0 {
             let offered = IoSlice::new(&bytes[..bytes.len().min(self.shared.write_limit)]);
             let result = self.stream.kind.write(&self.shared.driver, self.token(), &[offered]);
-            let Some(count) = self.after_send(result, bytes.len()) else { return };
-            sent = count;
+            sent = self.after_send(result, bytes.len())?;
         }
-        if sent < bytes.len() {
-            let pool = self.shared.pool.clone();
-            self.queue().push_segment(payload, sent, &pool);
-        } else if self.stream.queue.is_none() {
+        if sent == bytes.len() && self.stream.queue.is_none() {
             self.stream.state.note_written();
         }
+        (sent < bytes.len()).then_some(sent)
     }
 
     fn is_past_limit(&self) -> bool {

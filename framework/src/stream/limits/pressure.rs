@@ -67,9 +67,12 @@ impl Pressure {
     }
 
     /// For a queue that was full before it had a stall time.
-    pub fn start_stall_time(&mut self, stalls_at: impl FnOnce() -> Moment) {
+    pub fn start_stall_time(&mut self, queued: usize, stalls_at: impl FnOnce() -> Moment) {
         if self.level == (Level::High { stalls_at: Moment::NEVER }) {
             self.level = Level::High { stalls_at: stalls_at() };
+            if self.stalls_at().is_set() {
+                self.allowance = queued;
+            }
         }
     }
 
@@ -110,7 +113,9 @@ impl Pressure {
         let pacing = writer.pacing.as_mut().filter(|_| !is_stalled);
         let is_held_back = holds_own || other.is_some() || pacing.is_some();
         let is_own_result = holds_own && !is_stalled && matches!(cause, Cause::Result(_));
-        if is_own_result || is_held_back && self.stalls_at().is_set() {
+        // Such as the history that a newcomer to a broadcast gets.
+        let is_own_event = matches!(cause, Cause::Event(origin) if origin.stream == target.key);
+        if is_own_result || (is_held_back || is_own_event) && self.stalls_at().is_set() {
             self.allowance += len;
         }
         if let Some(permit) = pacing.map(Pacing::permit)

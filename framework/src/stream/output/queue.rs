@@ -12,6 +12,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 /// The most queues that a loop keeps for reuse. Each is 64 bytes.
 const MOST_SPARES: usize = 16 * 1024;
@@ -111,7 +112,7 @@ impl Queue {
         let len = batch.len();
         if SHARED_SIZES.contains(&len) {
             let shared = gather.share(&mut batch);
-            return self.backlog().segments.push_shared(shared, len, pool);
+            return self.push_shared(shared, len, pool);
         }
         for part in batch.parts(gather) {
             self.push_segment(Payload::Borrowed(part), 0, pool);
@@ -158,6 +159,11 @@ impl Queue {
             Payload::Borrowed(bytes) => self.backlog().segments.push_copy(&bytes[sent..], pool),
             Payload::Owned(bytes) => self.backlog().segments.push_owned(bytes, sent, pool),
         }
+    }
+
+    /// Like `push_segment`, for the last `len` of `bytes`.
+    pub fn push_shared(&mut self, bytes: Rc<Buffer>, len: usize, pool: &Pool) {
+        self.backlog().segments.push_shared(bytes, len, pool);
     }
 
     /// Offers `write` up to `most` of the bytes that are ready, and removes as many as it took.
