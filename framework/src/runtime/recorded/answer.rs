@@ -11,7 +11,7 @@ use crate::source::file::PathOperation;
 use crate::source::process::Process;
 use crate::stream::{AsyncStream, Drained};
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -166,18 +166,6 @@ impl Answer for AsyncStream {
 
     fn guess(new: Key) -> Option<Self> {
         Some(Self::detached(StreamId(new)))
-    }
-}
-
-impl Answer for TcpListener {
-    fn put(&self, _: &mut Vec<u8>) {}
-
-    fn take(_: &[u8]) -> Option<Self> {
-        None
-    }
-
-    fn guess(_: Key) -> Option<Self> {
-        None
     }
 }
 
