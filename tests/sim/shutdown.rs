@@ -407,3 +407,28 @@ fn idle_clients_close_before_any_handler_stops_and_background_handlers_stop_last
         Ok(assert_eq!(*kept.lock().unwrap(), ["session", "session", "total", "total"][..2 + loops]))
     })
 }
+
+#[test]
+fn what_an_on_close_writes_to_the_other_idle_clients_does_not_cut_them_short() {
+    let mut sim = Sim::new(1);
+    let reasons = Results::default();
+    let shared = reasons.clone();
+    let mut members = Vec::new();
+    let server = crate::server::Server::new(&mut sim, StreamOptions::new(), move |cx, event| {
+        match event {
+            Event::Accept(stream, _) => members.push(*stream),
+            Event::Close(_, closed) => {
+                shared.lock().unwrap().push(closed.to_string());
+                cx.write_to_each(members.clone(), "one has left");
+            }
+            Event::Shutdown => cx.stop_when_drained(),
+            _ => {}
+        }
+        Ok(())
+    });
+    let clients = [(); 2].map(|()| server.accept(&mut sim).0);
+    server.call(&mut sim, |cx| cx.shutdown());
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(*reasons.lock().unwrap(), ["closed with its handler"; 2]);
+    assert!(clients.iter().all(|client| client.has_eof() && client.error().is_none()));
+}

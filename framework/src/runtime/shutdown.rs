@@ -44,7 +44,7 @@ enum Step {
 /// What a shutdown needs at the end of a turn.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Next {
-    /// Another look, once the handlers have had `on_shutdown` or `on_close`.
+    /// Another look, once the handlers have had `on_shutdown`.
     Again,
     Turn,
     Sleep,
@@ -52,7 +52,7 @@ pub(crate) enum Next {
 
 /// Why a shutdown ends a stream.
 pub(crate) enum Parting {
-    /// Its owner is told before any handler stops, and the loop flushes it alone.
+    /// It is closing. Its owner is told before any handler stops, and the loop flushes it alone.
     Client,
     Overdue,
 }
@@ -242,7 +242,8 @@ impl State {
         if let Some(cutoff) = self.drain.cutoff.filter(|_| is_waiting) {
             self.deadlines.set_no_later_than(DeadlineKind::Cutoff, cutoff);
         }
-        if lull.is_some() && activity.has_answered { Next::Again } else { Next::Sleep }
+        // The clients that it has closed may cause no event.
+        if lull.is_some() && activity.has_answered { Next::Turn } else { Next::Sleep }
     }
 
     /// Whether the handler has yet to take that many messages, and can before the cutoff.
@@ -295,8 +296,11 @@ impl State {
 
     fn close_clients(&mut self, is_answering: bool) {
         let is_chosen = |&client: &Key| self.streams.with(client, |conn| conn.is_answering()) == Some(is_answering);
-        let chosen = self.drain.clients.extract_if(.., is_chosen);
-        self.streams_to_end.extend(chosen.map(|client| (client, Parting::Client)));
+        // All close before any owner is told, since what an `on_close` writes must not make another look unanswered.
+        for client in Vec::from_iter(self.drain.clients.extract_if(.., is_chosen)) {
+            self.streams.command(client, |conn| conn.close_for_shutdown());
+            self.streams_to_end.push_back((client, Parting::Client));
+        }
     }
 
     fn stop_draining(&mut self) {

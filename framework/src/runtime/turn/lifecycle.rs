@@ -74,7 +74,7 @@ impl Turn<'_> {
             // A handler that has failed meanwhile gets no more callbacks, and its teardown closes the stream.
             Parting::Client if !self.state.has_sound_owner(stream) => {}
             Parting::Client => {
-                if let Some(closed) = self.state.streams.command(stream, |conn| conn.close_for_shutdown()).flatten() {
+                if let Some(closed) = self.state.streams.with(stream, |conn| conn.take_early_outcome()).flatten() {
                     self.deliver_stream_event(stream, StreamEvent::Closed(closed));
                 }
             }

@@ -400,14 +400,17 @@ impl Conn<'_> {
         has_more && stream.takes_writes() || stream.load().is_some_and(Load::has_requests)
     }
 
-    /// Like `close_for_owner`. `None` if it is closing already.
-    pub fn close_for_shutdown(&mut self) -> Option<Closed> {
-        if !self.stream.is_open() {
-            return None;
-        }
+    pub fn close_for_shutdown(&mut self) {
         if self.is_answering() {
             self.cut_short(Error::new(ErrorKind::ShutdownTimeout, "the shutdown could not wait for the reply"));
+        } else if self.stream.is_open() && self.stream.is_accepted() {
+            self.set_reason(CloseReason::OwnerStopped);
+            self.close();
         }
-        Some(self.close_for_owner(OwnerEnd::Stopped))
+    }
+
+    /// What to tell the owner of a closing stream that is yet to be flushed. `None` if `on_adopt` must come first.
+    pub fn take_early_outcome(&mut self) -> Option<Closed> {
+        (!self.stream.is_open() && !self.stream.state.has(Flags::ADOPTED)).then(|| self.take_outcome())
     }
 }
