@@ -120,6 +120,7 @@ fn a_reader_goes_through_the_layers_and_nothing_goes_round_one_that_failed() {
 }
 
 #[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine 8 sends a FIN for an abortive close, so the test cannot make a reset")]
 fn a_reset_ends_a_paused_stream_whose_reader_is_stuck() {
     let rig = Rig::new(ignore);
     let (client, stream) = rig.accept();
