@@ -1,5 +1,6 @@
 //! The memory budget.
 
+use crate::answering::Served;
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole::framing::LengthPrefix;
@@ -311,4 +312,35 @@ fn what_a_handler_holds_for_a_stream_counts_until_the_stream_ends() {
     drop(client);
     sim.run_until_quiet().unwrap();
     assert!(budget.used() < MIB);
+}
+
+#[test]
+fn absurd_claims_of_memory_cost_only_their_streams() {
+    let budget = MemoryBudget::new(1 << 30);
+    let builder = EventLoop::builder().memory_budget(budget.clone());
+    let streams = Rc::new(RefCell::new(Vec::new()));
+    let shared = streams.clone();
+    let mut served =
+        Served::with(builder, StreamOptions::new(), move |_, stream, _| Ok(shared.borrow_mut().push(stream)));
+    let _clients = [(); 301].map(|()| served.client("?\n"));
+    served.run_for(SECOND);
+    served.order(|cx| {
+        let _charges = [(); 300].map(|()| cx.charge_memory(usize::MAX));
+        for &stream in &streams.borrow()[1..] {
+            cx.set_buffered(stream, usize::MAX);
+        }
+        assert!(budget.used() > usize::MAX / 8);
+    });
+    served.run_for(5 * SECOND);
+    assert!(served.order(|cx| cx.is_open(streams.borrow()[0])));
+    assert!(budget.used() < budget.limit());
+}
+
+#[test]
+fn there_is_a_budget_by_default() {
+    let mut served = Served::new(|cx, stream, _| Ok(cx.set_buffered(stream, 600 * MIB)));
+    let _clients = [(); 2].map(|()| served.client("?\n"));
+    served.run_for(5 * SECOND);
+    let closes = served.closes.take();
+    assert!(closes.len() == 1 && closes[0].starts_with("the memory limit of 1073741824 bytes"), "{closes:?}");
 }

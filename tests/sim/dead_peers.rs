@@ -1,5 +1,6 @@
 //! Peers that have gone, or gone quiet.
 
+use crate::answering::Served;
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole_handlers::Proxy;
@@ -142,4 +143,33 @@ fn an_outbound_stream_has_its_read_timeout_and_its_rate() {
     assert!((290..=300).contains(&server.bytes_read()));
     sim.run_for(4 * SECOND).unwrap();
     assert_eq!((server.bytes_read(), server.failures()), (500, vec![ErrorKind::ReadTimeout]));
+}
+
+#[test]
+fn a_paused_stream_meets_its_idle_timeout_whatever_waits_in_it() {
+    for (input, has_finished) in [("?\n", false), ("?\n", true), ("?\nmore\n", false)] {
+        let options = StreamOptions::new().idle_timeout(SECOND);
+        let mut served = Served::with(EventLoop::builder(), options, |cx, stream, _| Ok(cx.pause(stream)));
+        let client = served.client(input);
+        if has_finished {
+            client.shutdown_write();
+        }
+        served.run_for(1500 * MS);
+        assert_eq!(served.closes.take(), ["idle for 1s"]);
+    }
+}
+
+#[test]
+fn by_default_a_vanished_peer_lasts_two_minutes_and_one_that_does_not_read_for_ever() {
+    for len in [0, 10, 10 * MIB] {
+        let mut served = Served::new(move |cx, stream, _| Ok(cx.write(stream, vec![0; len])));
+        let client = served.client("?\n");
+        client.pause();
+        served.run_for(365 * 86_400 * SECOND);
+        served.sim.partition("server", "tester");
+        served.run_for(115 * SECOND);
+        assert!(served.closes.borrow().is_empty());
+        served.run_for(10 * SECOND);
+        assert!(served.closes.take()[0].contains("timed out"));
+    }
 }

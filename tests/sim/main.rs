@@ -27,6 +27,7 @@ mod hyper_endings;
 mod layer_requests;
 mod layered;
 mod orders;
+mod owners;
 mod producers;
 mod quic;
 mod quic_ends;

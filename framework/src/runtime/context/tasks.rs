@@ -251,9 +251,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The task delivers no more messages. A job that has not started will never run. A change of files that has
     /// already gone to the pool is finished, before later operations on its path.
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
-        taped!(self.cancel_task(task) => {
-            self.state.cancel_task(task.0)
-        })
+        taped!(self.cancel_task(task) => self.state.cancel_task(task.0))
     }
 
     /// Returns a handle to the loop's clock, which a future can keep.

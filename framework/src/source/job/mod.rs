@@ -311,7 +311,7 @@ impl Jobs {
 
     pub fn is_changing_files(&self, key: Key) -> bool {
         let is_changing = |job: &Job| job.file.as_ref().is_some_and(FileUse::changes);
-        self.table.get(key).is_some_and(|job| matches!(job.stage, Stage::Submitted(_)) && is_changing(job))
+        self.is(key, |job| matches!(job.stage, Stage::Submitted(_)) && is_changing(job))
     }
 
     /// Its result is being delivered, or is not wanted. If it has not started, it never does.

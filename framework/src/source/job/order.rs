@@ -69,7 +69,7 @@ impl Jobs {
         }
     }
 
-    fn is(&self, key: Key, test: impl FnOnce(&Job) -> bool) -> bool {
+    pub(super) fn is(&self, key: Key, test: impl FnOnce(&Job) -> bool) -> bool {
         self.table.get(key).is_some_and(test)
     }
 
