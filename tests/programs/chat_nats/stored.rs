@@ -8,6 +8,8 @@ use std::process::Command;
 /// That of `TOKEN`.
 const SESSION: &str = "9f9f5111f7b27a781f1f1ddde5ebc2dd";
 const LOBBY: &str = "4b5dc076e7b9c122b3c89121a9710fc7";
+/// The mark of a shutdown, in Base64.
+const SHUT_DOWN: &str = "eyJmb3JtYXQiOjIsInNlcnZlciI6MCwidGlja2V0IjowLCJib2R5IjoibWFyayJ9";
 
 fn count(nats: &JetStream, stream: &str) -> u64 {
     stream_info(&nats.server, stream)["state"]["messages"].as_u64().unwrap()
@@ -149,6 +151,59 @@ fn after_a_power_cut_the_loss_is_shown_and_names_and_ids_hold() {
     }
     ann.send("after\n");
     until(&mut bob, "<ann> after");
+}
+
+/// Whether a session that resumes on a new server is told of a gap.
+fn shows_gap(nats: &JetStream, at: &str) -> bool {
+    nats.chat(&[]).session("cat", at).1.contains(&"= gap".into())
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_power_cut_that_takes_nats_and_every_server_is_shown() {
+    let mut nats = JetStream::new();
+    let [one, other] = [(); 2].map(|()| nats.chat(&[]));
+    let (_, _, at) = other.session("cat", "");
+    // The one that is left must undo the mark of the shutdown, although it has no members.
+    other.stop();
+    let is_running = |mark: &Value| mark["message"]["hdrs"].is_string() && mark["message"]["data"] != SHUT_DOWN;
+    let last_mark = json!({ "last_by_subj": "maypole-chat.stored.state.mark" });
+    wait_until(|| is_running(&api(&nats.server, "STREAM.MSG.GET.MAYPOLE_CHAT", last_mark.clone())));
+    let [store, synced] = ["jetstream", "synced"].map(|name| nats.folder.path().join(name));
+    assert!(Command::new("cp").arg("-r").args([&store, &synced]).status().unwrap().success());
+    let mut ann = one.member("ann");
+    ann.send("unsynced\n");
+    news(&mut ann);
+
+    drop(one);
+    nats.server.kill();
+    std::fs::remove_dir_all(&store).and_then(|()| std::fs::rename(&synced, &store)).unwrap();
+    nats.start_again();
+    assert!(shows_gap(&nats, &at));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn no_gap_is_shown_if_nats_has_outlived_the_servers_or_they_had_shut_down() {
+    let mut nats = JetStream::new();
+    let (_, _, at) = nats.chat(&[]).session("cat", "");
+    assert!(!shows_gap(&nats, &at));
+
+    nats.chat(&[]).stop();
+    nats.server.kill();
+    nats.start_again();
+    assert!(!shows_gap(&nats, &at));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn no_gap_is_shown_if_a_server_has_outlived_nats_and_found_nothing_lost() {
+    let mut nats = JetStream::new();
+    let survivor = nats.chat(&[]);
+    let (_cat, _, at) = survivor.session("cat", "");
+    nats.server.kill();
+    nats.start_again();
+    assert!(!shows_gap(&nats, &at));
 }
 
 #[test]

@@ -19,6 +19,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 const MOST_MOVES: usize = 10;
+/// Of the 56 random letters of a NATS process's id. Every record has them.
+const NODE_LEN: usize = 8;
 /// JetStream's errors that say "not now": it has no leader, is busy, or is storing a record with the same id.
 const PASSING_ERRORS: [u64; 4] = [10008, 10118, 10158, 10167];
 
@@ -94,6 +96,11 @@ impl Client {
     /// `None` without a connection. It changes when the connection does.
     pub fn connection(&self) -> Option<u64> {
         (self.core.connection_state() == State::Connected).then(|| self.disconnects.load(Ordering::Relaxed))
+    }
+
+    /// Tells the NATS process at the other end from all others, its own earlier runs too.
+    pub fn node(&self) -> Arc<str> {
+        self.core.server_info().server_id.chars().rev().take(NODE_LEN).collect::<String>().into()
     }
 
     pub fn is_cluster(&self) -> bool {

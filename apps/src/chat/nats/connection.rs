@@ -62,7 +62,8 @@ impl Connection {
         let shared = to_hub.clone();
         let tell = move |events| shared.lock().unwrap_or_else(PoisonError::into_inner)(events);
         let backlog = Counter::default();
-        let link = Link::new(Store { client, server }, limits, order_receiver, Box::new(tell.clone()), backlog.clone());
+        let store = Store { node: client.node(), client, server };
+        let link = Link::new(store, limits, order_receiver, Box::new(tell.clone()), backlog.clone());
         let thread = thread::Builder::new().name("nats".into()).spawn(move || {
             if catch_unwind(AssertUnwindSafe(|| runtime.block_on(link.run()))).is_err() {
                 tell(vec![Event { news: News::Failed, backlog: Backlog::default() }]);

@@ -7,7 +7,7 @@ use super::client::{Client, Fault, PATIENCE, refusal_of};
 use super::streams::{LOG, NAMES, PRIVATE, Stream};
 use crate::chat::digest::Digest;
 use crate::chat::records::{Body, LARGEST_RECORD, Log, NameChange, Record};
-use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::header::{HeaderName, NATS_MESSAGE_ID};
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
@@ -31,6 +31,7 @@ const PARALLEL_REQUESTS: usize = 64;
 const CONSUMER_TIME: Duration = Duration::from_secs(10);
 /// The name's claim is not the expected one, or another is being stored.
 const CONFLICTS: [u64; 2] = [10071, 10164];
+const NODE: HeaderName = HeaderName::from_static("Node");
 const MISSING_TEXT: &str = "* a private message is missing here, since NATS no longer has it";
 
 pub enum Put {
@@ -57,6 +58,8 @@ pub type Reader = LocalBoxStream<'static, Result<(Place, Option<Record>), Fault>
 pub struct Store {
     pub client: Client,
     pub server: u64,
+    /// `Client::node`, as it was when the link last caught up.
+    pub node: Arc<str>,
 }
 
 fn decode(sequence: u64, payload: &[u8]) -> Option<Record> {
@@ -99,7 +102,7 @@ impl Store {
                     return Ok(refused);
                 }
             }
-            Body::Lines(_) | Body::Lost(_) | Body::Trimmed(_) => {}
+            Body::Lines(_) | Body::Lost(_) | Body::Mark | Body::Trimmed(_) => {}
         }
         self.append(&record).await
     }
@@ -131,7 +134,7 @@ impl Store {
     }
 
     async fn append(&self, record: &Record) -> Result<Put, Fault> {
-        let mut message = PublishMessage::build().payload(record.encode().into());
+        let mut message = PublishMessage::build().header(NODE, &*self.node).payload(record.encode().into());
         if let Some((server, ticket)) = record.identity() {
             message = message.header(NATS_MESSAGE_ID, format!("{server}.{ticket}"));
         }
@@ -204,10 +207,22 @@ impl Store {
         Ok(claims.into_iter().map(|(_, claim)| claim).collect())
     }
 
-    pub async fn place_of(&self, sequence: u64) -> Result<Option<Place>, Fault> {
+    async fn message_at(&self, sequence: u64) -> Result<Option<StreamMessage>, Fault> {
         let log = self.client.jetstream.get_stream_no_info(LOG.name).await?;
-        let message = found(log.raw_message_builder().sequence(sequence).send().await)?;
+        found(log.raw_message_builder().sequence(sequence).send().await)
+    }
+
+    pub async fn place_of(&self, sequence: u64) -> Result<Option<Place>, Fault> {
+        let message = self.message_at(sequence).await?;
         Ok(message.map(|message| Place { sequence, nanos: message.time.unix_timestamp_nanos() as u64 }))
+    }
+
+    /// The record at `sequence`, if it names another NATS process than this server's.
+    pub async fn record_through_another_node(&self, sequence: u64) -> Result<Option<Record>, Fault> {
+        let is_foreign =
+            |message: &StreamMessage| message.headers.get(NODE).is_some_and(|node| node.as_str() != &*self.node);
+        let message = self.message_at(sequence).await?.filter(is_foreign);
+        Ok(message.and_then(|message| decode(sequence, &message.payload)))
     }
 
     /// It asks NATS for more only as it is polled, and reads about `bytes` ahead at most.

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 pub const FORMAT: u32 = 2;
+/// Stands for the maker of a record after which the chat may have no running server.
+pub const NO_SERVER: u64 = 0;
 /// Each record has this many ids for its lines.
 pub const MOST_LINES: usize = 64;
 /// In bytes, about.
@@ -36,6 +38,8 @@ pub enum Body {
     Lines(Lines),
     /// NATS has lost records, whose ids went up to this one.
     Lost(u64),
+    /// Its server is running, or with `NO_SERVER` one has shut down.
+    Mark,
     /// Of format 1: lines in records up to this sequence number may have been removed.
     Trimmed(u64),
 }
@@ -134,6 +138,7 @@ impl Record {
             }
             Body::Lines(lines) => format!("lines.{}", lines.log.subject()),
             Body::Lost(_) | Body::Trimmed(_) => "state.lost".into(),
+            Body::Mark => "state.mark".into(),
         }
     }
 
@@ -177,6 +182,7 @@ mod tests {
             (name(&*holder), "state.names.5"),
             (name("null"), "state.names.5"),
             (r#"{"lost":7}"#.into(), "state.lost"),
+            (r#""mark""#.into(), "state.mark"),
             (lines(r#"{"room":"a.*.>"}"#), "lines.room.c362237a8cd263e8e9d748d3e6855cfe"),
             (
                 lines(r#"{"session":"000102030405060708090a0b0c0d0e0f"}"#),

@@ -101,7 +101,7 @@ impl Backbone {
             }
             // In format 1, NATS alone said what is a repeat.
             Body::Lines(lines) => self.apply_lines(chat, id, server, &lines, format > 1),
-            Body::Lost(_) | Body::Trimmed(_) => {}
+            Body::Lost(_) | Body::Mark | Body::Trimmed(_) => {}
         }
         waiting.and_then(|(member, wait)| self.finish(member, wait, Outcome::Done))
     }

@@ -5,7 +5,7 @@ use crate::chat::nats::client::{Fault, PATIENCE};
 use crate::chat::nats::store::{Place, Reader};
 use crate::chat::nats::streams::{self, LOG, Label};
 use crate::chat::records::event::News;
-use crate::chat::records::{Body, NameChange, Record};
+use crate::chat::records::{Body, NO_SERVER, NameChange, Record};
 use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -39,12 +39,17 @@ impl Link {
     pub(super) async fn catch_up(&mut self) -> Result<CaughtUp, Fault> {
         let client = self.store.client.clone();
         let connection = client.connection().ok_or("there is no connection")?;
+        self.store.node = client.node();
         let (label, log_size) = streams::open(&client, self.limits).await?;
         self.first_id = label.first_id;
         self.check_place().await?;
 
         let start = LOG.info(&client).await?.state.last_seq;
         let claims = self.store.claims(self.names.keys().map(|key| &**key)).await?;
+        if self.last_id == 0 && start > 0 && self.may_have_lost_end(start, &claims).await? {
+            log::warn!("no chat server has outlived NATS, so the last lines before that may be lost");
+            self.has_found_loss = true;
+        }
         let end = self.find_end().await?;
         // After a loss it reads the whole log again, and knows by their times which records it has had.
         let known_until = if self.place.sequence == 0 { self.place.nanos } else { 0 };
@@ -96,7 +101,7 @@ impl Link {
             Record::new(self.store.server, 0, Body::Lost(self.last_id))
         } else if end == 0 {
             // Ids begin here, and a session with an earlier one is told of a gap. Every server writes the same.
-            Record::new(0, 1, Body::Lost(0))
+            Record::new(NO_SERVER, 1, Body::Lost(0))
         } else {
             return Ok(end);
         };

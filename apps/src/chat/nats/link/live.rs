@@ -291,8 +291,10 @@ impl<'a> Live<'a> {
         let is_due = |sequence: &u64| is_time && *sequence < self.link.place.sequence;
         let expired: Vec<_> = self.link.old_private.iter().copied().take_while(is_due).take(MOST_AT_ONCE).collect();
         let store = self.link.store.clone();
+        let mark = self.link.seems_shut_down.then(|| Record::new(store.server, 0, Body::Mark));
         self.tasks.push(Box::pin(async move {
             release.await?;
+            store.append_all(Vec::from_iter(mark)).await?;
             for &sequence in &expired {
                 store.delete(&LOG, sequence).await?;
             }

@@ -7,6 +7,7 @@ mod catch_up;
 mod live;
 mod pace;
 mod peers;
+mod restart;
 mod signals;
 mod state;
 
@@ -14,6 +15,7 @@ pub use state::{Link, ToHub};
 
 use super::client::{Fault, PATIENCE};
 use crate::chat::records::event::News;
+use crate::chat::records::{Body, NO_SERVER, Record};
 use live::Live;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
@@ -58,8 +60,11 @@ impl Link {
             }
         }
         heartbeats.abort();
-        let release = self.release_names(|server| server == self.store.server);
-        if !matches!(timeout(LAST_WAIT, release).await, Ok(Ok(()))) {
+        let sign_off = async {
+            self.release_names(|server| server == self.store.server).await?;
+            self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None).await
+        };
+        if !matches!(timeout(LAST_WAIT, sign_off).await, Ok(Ok(_))) {
             log::warn!("not all names could be freed in NATS; the other servers will do that");
         }
     }

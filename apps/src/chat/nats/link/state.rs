@@ -6,7 +6,7 @@ use crate::chat::nats::client::Fault;
 use crate::chat::nats::store::{Place, Store};
 use crate::chat::records::backlog::{Backlog, Counter};
 use crate::chat::records::event::{Event, Expected, News, Order, Outcome};
-use crate::chat::records::{Body, FORMAT, Log, MOST_LINES, NameChange, Readers, Record};
+use crate::chat::records::{Body, FORMAT, Log, MOST_LINES, NO_SERVER, NameChange, Readers, Record};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -59,6 +59,8 @@ pub struct Link {
     pub(super) has_been_up: bool,
     /// NATS has lost records, and the other servers are yet to be told.
     pub(super) has_found_loss: bool,
+    /// The last record does not show that any server is running.
+    pub(super) seems_shut_down: bool,
     last_gap: Option<Instant>,
     /// Lines have gone missing too soon after the last notice.
     has_late_gap: bool,
@@ -96,6 +98,7 @@ impl Link {
             last_id: 0,
             has_been_up: false,
             has_found_loss: false,
+            seems_shut_down: false,
             last_gap: None,
             has_late_gap: false,
             remembered: HashMap::new(),
@@ -174,6 +177,7 @@ impl Link {
             self.has_late_gap |= !self.note_gap(id - 1);
         }
         let record = record?;
+        self.seems_shut_down = record.server == NO_SERVER;
         if record.identity().is_some_and(|identity| !self.remember(identity, matches!(record.body, Body::Name(_)))) {
             return None;
         }
@@ -186,6 +190,7 @@ impl Link {
                 self.note_gap(self.last_id);
                 self.forget_claims();
             }
+            Body::Mark => {}
             &Body::Trimmed(sequence) => self.tell(News::Trimmed(self.first_id + sequence * IDS + IDS - 1)),
             Body::Lines(lines) => {
                 if lines.log.is_private() && record.format == 1 {
