@@ -96,13 +96,13 @@ impl Opened {
 
     fn sync(&mut self) -> io::Result<()> {
         self.file()?.sync()?;
-        match self.path.parent().filter(|_| std::mem::take(&mut self.must_sync_name)) {
-            Some(folder) => match self.disk.sync_folder(folder) {
-                // The file has been removed with it, or another program has moved both.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                result => result,
-            },
-            None => Ok(()),
+        if !std::mem::take(&mut self.must_sync_name) {
+            return Ok(());
+        }
+        match self.path.parent().map_or(Ok(()), |folder| self.disk.sync_folder(folder)) {
+            // The file has been removed with it, or another program has moved both.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
         }
     }
 
