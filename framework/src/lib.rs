@@ -70,7 +70,7 @@ pub use driver::{Interface, Pipe, Signal};
 pub use event_loop::builder::Builder;
 pub use event_loop::embedding::Status;
 pub use event_loop::group::{Group, SetUpResult};
-pub use event_loop::{EventLoop, ShutdownCause, is_replaying};
+pub use event_loop::{EventLoop, ShutdownCause, side_effect};
 pub use mailbox::address::{Address, SendError};
 pub use runtime::context::{Context, Scope};
 pub use runtime::diagnostics::{Dump, Stats};

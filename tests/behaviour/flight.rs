@@ -223,21 +223,24 @@ fn a_replay_that_skips_a_handler_which_failed_to_save_is_no_pass() {
 }
 
 #[test]
-fn a_handler_that_is_dropped_with_a_replay_knows_of_that() {
+fn a_handler_that_is_dropped_with_a_replay_has_no_side_effect() {
     struct Farewell(Arc<Mutex<Option<bool>>>);
     impl Handler for Farewell {}
     impl Drop for Farewell {
         fn drop(&mut self) {
-            *self.0.lock().unwrap() = Some(maypole::is_replaying());
+            *self.0.lock().unwrap() = Some(has_effects());
         }
+    }
+    fn has_effects() -> bool {
+        maypole::side_effect(|| Err(Error::new(ErrorKind::Gone, "it has run"))).is_err()
     }
     let folder = TempDir::new().unwrap();
     count(recorder(folder.path()), 1, None, &[("stop", 1)]).unwrap();
-    let was_replaying = Arc::default();
+    let had_effects = Arc::default();
     let mut event_loop = builder().replay(folder.path()).build().unwrap();
-    event_loop.spawn(Farewell(Arc::clone(&was_replaying)));
+    event_loop.spawn(Farewell(Arc::clone(&had_effects)));
     drop(event_loop);
-    assert_eq!((*was_replaying.lock().unwrap(), maypole::is_replaying()), (Some(true), false));
+    assert_eq!((*had_effects.lock().unwrap(), has_effects()), (Some(false), true));
 }
 
 #[test]

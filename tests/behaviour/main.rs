@@ -13,6 +13,7 @@ mod draining;
 mod embedding;
 mod files;
 mod flight;
+mod flight_calls;
 mod flight_folder;
 mod foreign;
 mod framing;

@@ -31,7 +31,7 @@ use crate::sync::remote::{Remote, ShutdownHandle};
 use builder::Builder;
 use due::DueFlag;
 use embedding::HostWake;
-pub use record::is_replaying;
+pub use record::side_effect;
 use record::{JournalHandle, ReplayEnd};
 use std::any::Any;
 use std::fmt;

@@ -13,9 +13,9 @@ type Observed = Option<Box<dyn Observer>>;
 
 type Opened = (JournalHandle, SharedDriver, Tape, Observed);
 
-/// Returns whether this thread is in a loop that replays a recording. That needs the feature `record`.
-pub fn is_replaying() -> bool {
-    false
+/// Runs `effect`, unless this thread is in a loop that replays a recording. That needs the feature `record`.
+pub fn side_effect(effect: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    effect()
 }
 
 impl EventLoop {

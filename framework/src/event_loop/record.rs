@@ -7,6 +7,7 @@ use crate::base::id::HandlerId;
 use crate::driver::SharedDriver;
 use crate::driver::replay::{Encoding, Journal, Mode, RecordOptions, ReplayOptions};
 use crate::recording::recorder::Recorder;
+use crate::recording::sends::{self, Sends};
 use crate::runtime::config::Config;
 use crate::runtime::handler::Handler;
 use crate::runtime::recorded::{Settings, Shared, Tape};
@@ -24,12 +25,17 @@ thread_local! {
     static IS_REPLAYING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Returns whether this thread is in a loop that replays a recording.
+/// Runs `effect`, unless this thread is in a loop that replays a recording.
 ///
-/// This is [`Scope::is_replay`](crate::Scope::is_replay) for code that has no context. Such code should skip its side
-/// effects during a replay.
-pub fn is_replaying() -> bool {
-    IS_REPLAYING.get()
+/// Use it for what bypasses the loop, in code that has no context for [`Scope::is_replay`](crate::Scope::is_replay). A
+/// flight recorder keeps the error of an effect that runs in a callback, and its replay returns that.
+pub fn side_effect(effect: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    match sends::current() {
+        Sends::Recorded => sends::record_effect(effect),
+        Sends::Replayed => sends::replay_effect(),
+        Sends::Unwatched if IS_REPLAYING.get() => Ok(()),
+        Sends::Unwatched => effect(),
+    }
 }
 
 /// # Recording and replaying

@@ -25,7 +25,7 @@ macro_rules! methods {
 
 methods! {
     write write_again send_to shutdown_write close abort tag states refused state set_state layer
-    now system_time random id is_shutting_down is_simulated is_recorded stats dump stuck_loops
+    now system_time random is_shutting_down is_simulated is_recorded stats dump stuck_loops
     spawn stop_when_drained stop_handler run_in_background shutdown shutdown_now watch_signal
     set_timer reset_timer cancel_timer tie_timer spawn_future ask spawn_job resolve cancel_task async_stream
     listen listener_addr close_listener
@@ -36,7 +36,7 @@ methods! {
     spawn_process kill_process signal_process watch rewatch unwatch watch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
     open_file append write_at truncate close_file read_at sync_file read_file write_file operate_on_path
-    write_input
+    write_input failed_effect sum
 }
 
 impl Method {
@@ -47,16 +47,14 @@ impl Method {
     /// It changes nothing, so asking more or less often is no difference. A log line at another level does that.
     pub fn is_query(self) -> bool {
         use Method::*;
-        matches!(
-            self,
-            now | system_time | id | is_shutting_down | is_simulated | is_recorded | stats | dump | stuck_loops
-        ) || matches!(self, listener_addr | is_open | can_write | queued | in_transit | has_backpressure)
+        matches!(self, now | system_time | is_shutting_down | is_simulated | is_recorded | stats | dump | stuck_loops)
+            || matches!(self, listener_addr | is_open | can_write | queued | in_transit | has_backpressure)
             || matches!(self, is_handshaking | local_addr | peer_addr | local_addr_for | quic_connection | quic_info)
     }
 
     /// It is no call, and a replay reads it before the callback.
     pub fn is_note(self) -> bool {
-        matches!(self, Self::states | Self::refused)
+        matches!(self, Self::states | Self::refused | Self::failed_effect | Self::sum)
     }
 }
 

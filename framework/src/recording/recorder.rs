@@ -328,8 +328,8 @@ impl Unwritten for Recorder {
         let Some(mut buffers) = self.buffers.try_borrow_mut().ok().filter(|_| self.is_in_callback.get()) else {
             return;
         };
-        for refusal in sends::take_refusals() {
-            sends::note_of(refusal).push_to(&mut buffers.calls);
+        for note in sends::take_failures().notes() {
+            note.push_to(&mut buffers.calls);
         }
         if !buffers.calls.is_empty() {
             self.add_bytes(Op::Calls, 0, &[], &mem::take(&mut buffers.calls));

@@ -48,6 +48,7 @@ pub(crate) struct Checkpoint {
 /// It comes before a handler's first callback after a checkpoint, with what the handler has saved.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Description {
+    pub id: HandlerId,
     /// Its type.
     pub name: String,
     /// If no callback has spawned it, how many such handlers of its type came before.

@@ -101,7 +101,8 @@ impl fmt::Display for Call<'_> {
 /// What a recording asks of a handler.
 #[cfg_attr(not(feature = "record"), expect(dead_code))]
 pub(crate) trait Saving {
-    /// `None` also while it waits for its restart.
+    /// Makes the new instance for a restart, unless that is done.
+    fn renew(&mut self);
     fn save(&self, scope: Scope<'_, ()>) -> Result<Option<Vec<u8>>>;
     fn restore(&mut self, scope: Scope<'_, ()>, saved: &[u8]) -> Result;
     fn message_type(&self) -> (TypeId, &'static str);
@@ -169,11 +170,20 @@ fn unbox<M: 'static>(message: Box<dyn Any>) -> M {
 }
 
 impl<H: Handler<M> + ?Sized, M: 'static> Saving for HandlerCell<H, M> {
+    fn renew(&mut self) {
+        if let (None, Some(factory)) = (&self.handler, &mut self.factory) {
+            self.handler = Some(factory());
+        }
+    }
+
     fn save(&self, scope: Scope<'_, ()>) -> Result<Option<Vec<u8>>> {
-        self.handler.as_ref().map_or(Ok(None), |handler| handler.save_checkpoint(&scope.at(&self.address)))
+        self.handler.as_ref().expect(NO_HANDLER).save_checkpoint(&scope.at(&self.address))
     }
 
     fn restore(&mut self, scope: Scope<'_, ()>, saved: &[u8]) -> Result {
+        if let Some(address) = scope.state.tape.replayed_address() {
+            self.address = address;
+        }
         self.lend(scope, |handler, cx| handler.restore_checkpoint(cx, saved))
     }
 
@@ -204,8 +214,8 @@ impl<H: Handler<M> + ?Sized, M: 'static> DynHandler for HandlerCell<H, M> {
     }
 
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result {
-        if let (Call::Restart, Some(factory)) = (&call, &mut self.factory) {
-            self.handler = Some(factory());
+        if matches!(call, Call::Restart) {
+            self.renew();
         }
         let handler = self.handler.as_mut().expect(NO_HANDLER);
         let cx = &mut scope.at(&self.address);
@@ -249,7 +259,7 @@ impl<H: Handler<M> + ?Sized, M: 'static> DynHandler for HandlerCell<H, M> {
     }
 
     fn shared(&self) -> &MailboxShared {
-        self.address.shared()
+        &self.mailbox.sender().shared
     }
 
     fn seal_mailbox(&self) -> u64 {

@@ -3,11 +3,13 @@
 use super::dyn_handler::DynHandler;
 use super::handle::Handle;
 use crate::base::error::Error;
-use crate::base::id::StreamId;
+use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::Key;
 use crate::driver::{Output, SharedDriver, TimeSource};
+use crate::mailbox::address::Address;
 use crate::stream::{Extensions, Layer, Streams};
 use std::any::Any;
+use std::io::Read;
 use std::time::{Instant, SystemTime};
 
 macro_rules! taped {
@@ -48,6 +50,14 @@ impl Tape {
         child
     }
 
+    pub fn replayed_id(&self) -> Option<HandlerId> {
+        None
+    }
+
+    pub fn replayed_address<M>(&self) -> Option<Address<M>> {
+        None
+    }
+
     pub fn note_failure(&self, _: Key, _: &Error) {}
 
     pub fn now(&self, driver: &SharedDriver) -> Instant {
@@ -64,6 +74,10 @@ impl Tape {
 
     pub fn lets_out_again(&self, _: StreamId, _: &[u8]) -> bool {
         true
+    }
+
+    pub fn lets_out_reader(&mut self, _: StreamId, reader: Box<dyn Read + Send>) -> Option<Box<dyn Read + Send>> {
+        Some(reader)
     }
 
     pub fn lets_out_tagged<T: Any>(&self, _: StreamId, _: &T, _: &[u8]) -> bool {

@@ -163,9 +163,6 @@ impl Nats {
     }
 
     fn publish(&self, message: Outgoing) -> Result<(), Error> {
-        if maypole::is_replaying() {
-            return Ok(());
-        }
         self.router.check_connected()?;
         wire::check_size(message.payload.len(), self.transport.message_limit())?;
         self.transport.publish(message)

@@ -22,14 +22,14 @@ impl<T> Topic<T> {
 
     /// Sends `message` to the current subscribers, at most once. It never blocks, and works on any thread.
     ///
-    /// Fails if there is no connection, the buffer is full or the message is too large. In a replay it does nothing.
+    /// Fails if there is no connection, the buffer is full or the message is too large. A replay publishes nothing.
     pub fn publish(&self, message: &T) -> Result<(), Error>
     where
         T: Serialize,
     {
         let outgoing = |payload| Outgoing { subject: self.subject.text.clone(), reply_to: None, payload };
-        let published = wire::encode(PUBLISH, message).and_then(|payload| self.nats.publish(outgoing(payload)));
-        published.map_err(|error| self.subject.explain("cannot publish to", &error))
+        let publish = || self.nats.publish(outgoing(wire::encode(PUBLISH, message)?));
+        maypole::side_effect(publish).map_err(|error| self.subject.explain("cannot publish to", &error))
     }
 
     /// Subscribes the calling handler to the topic, until it stops or cancels the task.

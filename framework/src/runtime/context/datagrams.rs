@@ -86,14 +86,14 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Makes the socket receive what is sent to `group` on its port. It should be bound to the unspecified address.
     pub fn join_multicast(&mut self, socket: StreamId, group: IpAddr, interface: Interface) -> Result<(), Error> {
-        taped!(self.join_multicast(socket) => {
+        taped!(self.join_multicast(socket, group) => {
             self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Join(group, interface)))
         })
     }
 
     /// Undoes [`join_multicast`](Self::join_multicast).
     pub fn leave_multicast(&mut self, socket: StreamId, group: IpAddr, interface: Interface) -> Result<(), Error> {
-        taped!(self.leave_multicast(socket) => {
+        taped!(self.leave_multicast(socket, group) => {
             self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Leave(group, interface)))
         })
     }

@@ -92,7 +92,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// This handler's id.
     pub fn id(&self) -> HandlerId {
-        taped!(self.id() => HandlerId(self.key()))
+        self.state.tape.replayed_id().unwrap_or_else(|| HandlerId(self.key()))
     }
 
     /// Spawns a child handler. The child starts after this callback returns, and stops no later than this handler.

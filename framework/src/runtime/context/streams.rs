@@ -64,7 +64,7 @@ impl<A: ?Sized> Scope<'_, A> {
             let resized = state.driver.resize_terminal(stream.0.index(), size);
             resized.map_err(|error| Error::io(format_args!("cannot resize {stream} as a terminal"), error))
         };
-        taped!(self.resize_terminal(stream) => resize(self.state))
+        taped!(self.resize_terminal(stream, u64::from(rows) << 16 | u64::from(columns)) => resize(self.state))
     }
 
     /// Removes a TCP socket from the loop, and returns it through `on_close`.
@@ -83,7 +83,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns an error if the new owner is [`Restarting`](crate::ErrorKind::Restarting). [`move_to`](Self::move_to)
     /// waits for the restart instead.
     pub fn hand_over(&mut self, stream: StreamId, new_owner: HandlerId) -> Result<(), Error> {
-        taped!(self.hand_over(stream) => {
+        taped!(self.hand_over(stream, new_owner) => {
             let is_running = self.state.actors.check_running(new_owner);
             is_running.and_then(|()| self.state.streams.hand_over(stream.0, new_owner.0.index()))
         })
@@ -99,7 +99,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The stream must be a TCP or Unix connection that is connected and writable, and has no layers.
     pub fn move_to<M>(&mut self, stream: StreamId, new_owner: &Address<M>) -> Result<(), Error> {
-        taped!(self.move_to(stream) => {
+        taped!(self.move_to(stream, new_owner.id()) => {
             self.state.streams.try_command(stream.0, |conn| conn.move_to(new_owner.shared()))
         })
     }
@@ -202,9 +202,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// it reaches EOF, the reader counts as 64 KiB in the write queue. If a read fails, the stream is aborted with that
     /// error.
     pub fn write_from(&mut self, stream: StreamId, reader: impl Read + Send + 'static) {
-        taped!(self.write_from(stream) => {
-            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::Reader(Box::new(reader))));
-        });
+        if let Some(reader) = self.state.tape.lets_out_reader(stream, Box::new(reader)) {
+            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::Reader(reader)));
+        }
     }
 
     /// Like [`write_from`](Self::write_from), for a file from its present position to its end.
@@ -216,7 +216,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The OS may keep reading the file until the peer has received it, which can be after `on_close`. Do not write to
     /// the file during that time. To change it, replace it with a new file.
     pub fn send_file(&mut self, stream: StreamId, file: File) {
-        taped!(self.send_file(stream) => {
+        taped!(self.send_file(stream, file) => {
             self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(file)));
         });
     }
@@ -379,7 +379,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Sets how input is split into frames, starting at the next undelivered byte.
     pub fn set_framing(&mut self, stream: StreamId, framing: impl Framing) {
-        taped!(self.set_framing(stream) => {
+        taped!(self.set_framing(stream, *std::any::type_name_of_val(&framing)) => {
             self.state.streams.with(stream.0, |conn| conn.set_framing(Some(Framer::new(framing))));
         });
     }
@@ -392,7 +392,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Adds `layer` on top of the stream's existing layers. It applies from the next undelivered byte and the next
     /// write.
     pub fn add_layer(&mut self, stream: StreamId, layer: impl Layer) {
-        taped!(self.add_layer(stream) => {
+        taped!(self.add_layer(stream, *std::any::type_name_of_val(&layer)) => {
             self.state.streams.command(stream.0, |conn| conn.add_layer(Box::new(layer)));
         });
     }

@@ -16,7 +16,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The loop keeps a duplicate until the watch ends, so closing the original is safe but does not close the file.
     pub fn watch(&mut self, descriptor: &impl Pollable, wanted: Readiness, trigger: Trigger) -> Result<WatchId, Error> {
-        taped!(self.watch() => {
+        taped!(self.watch(wanted, trigger as u64) => {
             let added = duplicate(descriptor).and_then(|copy| self.state.watches.add(self.me, copy, wanted, trigger));
             added.map(WatchId).map_err(|error| Error::io("cannot watch a descriptor", error))
         })
@@ -24,7 +24,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Changes what the watch waits for, and arms a [oneshot](Trigger::Oneshot) again.
     pub fn rewatch(&mut self, watch: WatchId, wanted: Readiness) -> Result<(), Error> {
-        taped!(self.rewatch(watch) => self.state.watches.change(watch.0, wanted))
+        taped!(self.rewatch(watch, wanted) => self.state.watches.change(watch.0, wanted))
     }
 
     /// Ends the watch, even if it is already due.

@@ -9,9 +9,11 @@ use crate::driver::replay::format::push_value;
 use crate::runtime::diagnostics::Stats;
 use crate::source::file::PathOperation;
 use crate::source::process::Process;
+use crate::source::watch::Readiness;
 use crate::stream::{AsyncStream, Drained};
-use std::io;
-use std::net::SocketAddr;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -79,7 +81,15 @@ arguments! {
     Duration => |time| time.as_nanos().try_into().unwrap_or(u64::MAX),
     Endpoint => checksum,
     SocketAddr => checksum,
+    IpAddr => checksum,
     Signal => checksum,
+    Readiness => |wanted| u64::from(wanted.readable) | u64::from(wanted.writable) << 1,
+    str => |text| text.as_bytes().number(),
+    // How much of it is left. To know its bytes, a recorder would have to give up `sendfile`.
+    File => |mut file| {
+        let len = file.metadata().map_or(0, |metadata| metadata.len());
+        len.saturating_sub(file.stream_position().unwrap_or(0))
+    },
     // A replay may be given another folder.
     Path => |path| path.file_name().unwrap_or_default().as_encoded_bytes().number(),
     (&Path, &PathOperation) => |(path, operation)| match operation {

@@ -124,6 +124,7 @@ impl Tape {
         self.parts_mut().time = event.time;
         let replaying = self.replaying_mut();
         replaying.event = event.clone();
+        replaying.handler = Some(visit.description.id);
         if let Some(stream) = visit.callback.stream() {
             let known = replaying.streams.entry(stream.0.serial()).or_default();
             known.peer = visit.callback.peer().or(known.peer);
@@ -139,11 +140,10 @@ impl Tape {
 
     /// Answers the handler's calls from `calls`, until `end_replay`.
     pub fn begin_replay(&mut self, calls: Vec<u8>, is_checked: bool, is_unfinished: bool) -> Result<(), Error> {
-        let mut refusals = sends::Refusals::new();
+        let mut failures = sends::Failures::default();
         for call in calls::all(&calls) {
             match call.method {
                 Method::states => self.restore_states(call)?,
-                Method::refused => _ = refusals.insert(call.arguments[0], call.arguments[1] > 0),
                 // For a changed handler that asks once more.
                 Method::peer_addr => {
                     let known = self.replaying_mut().streams.get_mut(&call.arguments[0]);
@@ -151,10 +151,10 @@ impl Tape {
                         known.peer = Some(peer);
                     }
                 }
-                _ => {}
+                _ => failures.add(call),
             }
         }
-        sends::begin_replay(refusals);
+        sends::begin_replay(failures);
         self.replaying_mut().playback = Playback::new(calls, is_checked, is_unfinished);
         let parts = self.parts_mut();
         parts.mode.set(Mode::All);

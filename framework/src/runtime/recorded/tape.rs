@@ -1,6 +1,7 @@
 //! Where a context's calls are written down, or answered from.
 
 use super::answer::Answer;
+use super::readers::{Reader, Readers};
 use super::states::{Known, Seen};
 use super::wrapper::Recorded;
 use crate::base::error::Error;
@@ -60,6 +61,7 @@ pub(super) struct Recording {
     pub visitor: Cell<(u64, u64)>,
     /// By the streams' indices.
     pub seen: RefCell<Vec<Seen>>,
+    pub readers: Readers,
 }
 
 #[derive(Default)]
@@ -67,6 +69,10 @@ pub(super) struct Replaying {
     pub playback: Playback,
     pub options: ReplayOptions,
     pub event: Event,
+    /// The id that the handler of that event had.
+    pub handler: Option<HandlerId>,
+    /// By their numbers, until they are compared.
+    pub readers: BTreeMap<u64, (StreamId, Reader)>,
     pub print_failure: OnceCell<Error>,
     /// By their numbers.
     pub streams: BTreeMap<u64, Known>,
@@ -101,7 +107,8 @@ impl Tape {
     pub fn recording(recorder: Rc<Recorder>, encodings: &Encodings) -> Self {
         let start = recorder.start_time();
         let start_date = recorder.start_date();
-        let recording = Recording { recorder, visitor: Cell::default(), seen: RefCell::default() };
+        let recording =
+            Recording { recorder, visitor: Cell::default(), seen: RefCell::default(), readers: Readers::new() };
         Self::new(Side::Record(recording), encodings, start, start_date)
     }
 
@@ -144,6 +151,18 @@ impl Tape {
         self.recorder().is_some_and(Recorder::has_stopped)
     }
 
+    /// In a replayed callback, the id that its handler had.
+    #[inline]
+    pub fn replayed_id(&self) -> Option<HandlerId> {
+        let parts = self.0.as_ref().filter(|parts| parts.is_in_callback)?;
+        if let Side::Replay(replaying) = &parts.side { replaying.handler } else { None }
+    }
+
+    /// Stands for the address of that handler.
+    pub fn replayed_address<M: 'static>(&self) -> Option<Address<M>> {
+        self.replayed_id().map(Address::unlisted)
+    }
+
     /// A top-level handler has failed.
     pub fn note_failure(&self, handler: Key, failure: &Error) {
         if let Some(recorder) = self.recorder() {
@@ -163,7 +182,7 @@ impl Tape {
         });
         match &mut parts.side {
             Side::Record(recording) => {
-                Box::new(Recorded::new(handler, key.serial(), name, ordinal, recording.recorder.clone()))
+                Box::new(Recorded::new(handler, HandlerId(key), name, ordinal, recording.recorder.clone()))
             }
             Side::Replay(replaying) => {
                 replaying.claims.extend(ordinal.map(|ordinal| (Claim::SetUp(name.into(), ordinal), key)));

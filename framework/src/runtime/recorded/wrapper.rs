@@ -3,7 +3,7 @@
 use super::callbacks::callback_of;
 use super::tape::{Mode, Side};
 use crate::base::error::{Error, Result, catch_as};
-use crate::base::id::StreamId;
+use crate::base::id::{HandlerId, StreamId};
 use crate::driver::replay::AnyEncoding;
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(super) struct Recorded {
     handler: Box<dyn DynHandler>,
     recorder: Rc<Recorder>,
-    serial: u64,
+    id: HandlerId,
     name: &'static str,
     ordinal: Option<u64>,
     encoding: OnceCell<Option<Arc<dyn AnyEncoding>>>,
@@ -45,7 +45,7 @@ fn encode(
 impl Recorded {
     pub fn new(
         handler: Box<dyn DynHandler>,
-        serial: u64,
+        id: HandlerId,
         name: &'static str,
         ordinal: Option<u64>,
         recorder: Rc<Recorder>,
@@ -53,7 +53,7 @@ impl Recorded {
         Self {
             handler,
             recorder,
-            serial,
+            id,
             name,
             ordinal,
             encoding: OnceCell::new(),
@@ -92,9 +92,14 @@ impl Recorded {
         let is_repeat = (1..segment).contains(&std::mem::replace(&mut self.segment, segment));
         self.has_saved = has_saved;
         let was_changed = std::mem::take(&mut self.was_changed);
-        let description =
-            Description { name: self.name.into(), ordinal: self.ordinal, has_saved: self.has_saved, was_changed };
-        self.recorder.describe(self.serial, &description, &data, is_repeat);
+        let description = Description {
+            id: self.id,
+            name: self.name.into(),
+            ordinal: self.ordinal,
+            has_saved: self.has_saved,
+            was_changed,
+        };
+        self.recorder.describe(self.id.0.serial(), &description, &data, is_repeat);
     }
 
     fn record_message(
@@ -142,27 +147,24 @@ impl Recorded {
         parts.is_in_callback = true;
         parts.time = time;
         let Some(segment) = self.recorder.prepare(time) else { return false };
-        // There is no handler to save before a restart, and after it there is another.
-        let is_restart = matches!(callback, Callback::Restart);
-        if self.segment != segment || self.was_changed || is_restart {
+        if self.segment != segment || self.was_changed {
             self.describe(scope, segment);
         }
-        self.was_changed = is_restart;
-        self.recorder.begin_callback(self.serial, time, callback, data);
+        self.recorder.begin_callback(self.id.0.serial(), time, callback, data);
         let parts = scope.state.tape.parts();
         parts.mode.set(if self.has_saved { Mode::All } else { Mode::Outputs });
-        if let Side::Record(recording) = &parts.side
-            && self.has_saved
-        {
-            recording.visitor.set((self.serial, segment));
+        let Side::Record(recording) = &parts.side else { return true };
+        recording.readers.note_sums(&self.recorder);
+        if self.has_saved {
+            recording.visitor.set((self.id.0.serial(), segment));
             sends::begin_recording();
         }
         true
     }
 
     fn end(&self, result: &std::thread::Result<Result>) {
-        for refusal in sends::end().into_iter().flatten() {
-            self.recorder.add_call(sends::note_of(refusal));
+        if let Some(failures) = sends::end() {
+            failures.notes().for_each(|note| self.recorder.add_call(note));
         }
         self.recorder.end_callback(&match result {
             Ok(Ok(())) => Outcome::Succeeded,
@@ -181,6 +183,11 @@ impl DynHandler for Recorded {
                 None => return Ok(()),
             },
             call => {
+                if matches!(call, Call::Restart) {
+                    // The new instance is saved before its `on_start`.
+                    self.handler.saving().renew();
+                    self.was_changed = true;
+                }
                 let (callback, data) = callback_of(&call, &scope.state.streams);
                 return self.record(scope, &callback, data, |handler, scope| handler.call(scope, call));
             }

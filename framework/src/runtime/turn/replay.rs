@@ -115,6 +115,9 @@ impl Handlers<'_, '_> {
 impl Stage for Handlers<'_, '_> {
     fn prepare(&mut self, visit: &Visit, event: &Event) -> Result<bool, Error> {
         self.turn.state.tape.before_visit(visit, event);
+        if let Some(difference) = self.turn.state.tape.check_readers(&visit.calls) {
+            return Err(failure_at(ErrorKind::ReplayDiffers, "differs", event, difference));
+        }
         if let Some(journal) = self.turn.state.driver.journal() {
             journal.set_clock(event.time, self.conductor.start_date);
         }

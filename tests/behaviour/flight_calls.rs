@@ -1,0 +1,145 @@
+//! What a flight recording keeps of calls whose work is done elsewhere, and of a handler's identity.
+
+use crate::prelude::*;
+use std::fs::File;
+use std::io::Cursor;
+use std::rc::Rc;
+use tempfile::TempDir;
+
+type Script = Rc<dyn Fn(&mut Context) -> Result>;
+
+/// Runs its script at its start, reads whatever comes, and stops the loop when a stream ends.
+struct Scripted(Script);
+
+impl Handler for Scripted {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        self.0(cx)
+    }
+
+    fn on_close(&mut self, cx: &mut Context, _: StreamId, _: Closed) -> Result {
+        cx.shutdown();
+        Ok(())
+    }
+
+    fn save_checkpoint(&self, cx: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(postcard::to_stdvec(&cx.id())?))
+    }
+
+    fn restore_checkpoint(&mut self, cx: &mut Context, saved: &[u8]) -> Result {
+        assert_eq!(postcard::from_bytes::<HandlerId>(saved)?, cx.id());
+        Ok(())
+    }
+}
+
+fn run(builder: Builder, script: impl Fn(&mut Context) -> Result + 'static) -> Result<(), Error> {
+    let script: Script = Rc::new(script);
+    let mut event_loop = builder.build()?;
+    event_loop.supervise(&Restart::new().limit(1).backoff(MS, MS), move || Scripted(script.clone()));
+    event_loop.run()
+}
+
+fn recorder(folder: &TempDir) -> Builder {
+    EventLoop::builder().flight_recorder(folder.path())
+}
+
+fn player(folder: &TempDir) -> Builder {
+    EventLoop::builder().replay(folder.path())
+}
+
+/// A stream whose peer takes everything.
+fn sink(cx: &mut Context) -> Result<StreamId> {
+    let listener = cx.listen(any_port())?;
+    Ok(cx.connect(cx.listener_addr(listener)?))
+}
+
+#[track_caller]
+fn assert_differs(result: Result<(), Error>, text: &str) {
+    let error = result.unwrap_err();
+    assert!(error.kind() == ErrorKind::ReplayDiffers && error.to_string().contains(text), "{error}");
+}
+
+#[test]
+fn a_replay_notices_other_bytes_from_a_reader() {
+    let send = |builder, data: Vec<u8>| {
+        run(builder, move |cx| {
+            let stream = sink(cx)?;
+            cx.write_from(stream, Cursor::new(data.clone()));
+            cx.close(stream);
+            Ok(())
+        })
+    };
+    let folder = TempDir::new().unwrap();
+    let data = vec![1; 200 * KIB];
+    send(recorder(&folder), data.clone()).unwrap();
+    send(player(&folder), data.clone()).unwrap();
+    for other in [[&data[1..], &[2]].concat(), data[1..].to_vec(), [&data[..], &[1]].concat()] {
+        assert_differs(send(player(&folder), other), "`write_from` gave stream 1 204800 B");
+    }
+    let unchecked = ReplayOptions::new().check_output(false);
+    send(EventLoop::builder().replay_with(folder.path(), &unchecked), Vec::new()).unwrap();
+}
+
+#[test]
+fn a_replay_notices_a_file_of_another_length() {
+    let [folder, files] = [(); 2].map(|()| TempDir::new().unwrap());
+    let send = |builder, text| {
+        let path = files.path().join("file");
+        std::fs::write(&path, text).unwrap();
+        run(builder, move |cx| {
+            let stream = sink(cx)?;
+            cx.send_file(stream, File::open(&path)?);
+            cx.close(stream);
+            Ok(())
+        })
+    };
+    send(recorder(&folder), "text").unwrap();
+    send(player(&folder), "text").unwrap();
+    assert_differs(send(player(&folder), "more text"), "expected `send_file` with 1 and 4");
+}
+
+#[test]
+fn a_replay_notices_another_new_owner() {
+    let hand_over = |builder, choice: usize| {
+        run(builder, move |cx| {
+            let stream = sink(cx)?;
+            let children = [(); 2].map(|()| cx.spawn(Scripted(Rc::new(|_| Ok(())))));
+            cx.hand_over(stream, children[choice].id())?;
+            cx.shutdown();
+            Ok(())
+        })
+    };
+    let folder = TempDir::new().unwrap();
+    hand_over(recorder(&folder), 0).unwrap();
+    hand_over(player(&folder), 0).unwrap();
+    assert_differs(hand_over(player(&folder), 1), "expected `hand_over`");
+}
+
+#[test]
+fn a_replayed_handler_has_one_id() {
+    let compare = |cx: &mut Context| {
+        assert_eq!(cx.address().id(), cx.id());
+        cx.stop();
+        Ok(())
+    };
+    let folder = TempDir::new().unwrap();
+    run(recorder(&folder), compare).unwrap();
+    run(player(&folder), compare).unwrap();
+}
+
+#[test]
+fn a_side_effect_fails_in_the_replay_as_it_did_and_so_does_the_start_after_a_restart() {
+    let start = |builder, is_replay: bool| {
+        let starts = Rc::new(std::cell::Cell::new(0));
+        let count = starts.clone();
+        let failure = run(builder, move |_| {
+            count.set(count.get() + 1);
+            maypole::side_effect(|| Ok(assert!(!is_replay)))?;
+            Ok(maypole::side_effect(|| Err(Error::new(ErrorKind::Overflow, format!("try {}", count.get()))))?)
+        });
+        (failure.unwrap_err().to_string(), starts.get())
+    };
+    let folder = TempDir::new().unwrap();
+    for (failure, starts) in [start(recorder(&folder), false), start(player(&folder), true)] {
+        assert!(failure.ends_with("on_start: try 2") && starts == 2, "{failure}, {starts}");
+    }
+}
