@@ -2,7 +2,7 @@
 
 use super::state::{Claim, Link};
 use crate::chat::nats::client::{Fault, PATIENCE};
-use crate::chat::nats::store::{Place, Reader};
+use crate::chat::nats::store::{Place, Put, Reader};
 use crate::chat::nats::streams::{self, LOG, Label};
 use crate::chat::records::event::News;
 use crate::chat::records::{Body, NO_SERVER, NameChange, Record};
@@ -105,7 +105,11 @@ impl Link {
         } else {
             return Ok(end);
         };
-        self.store.put(record, None).await?;
+        if let Put::Refused(why) = self.store.put(record, None).await?
+            && self.has_found_loss
+        {
+            return Err(format!("NATS has lost lines, and refuses the record of that: {why}").into());
+        }
         self.has_found_loss = false;
         Ok(LOG.info(&self.store.client).await?.state.last_seq)
     }

@@ -60,13 +60,12 @@ impl Link {
             }
         }
         heartbeats.abort();
-        let sign_off = async {
-            self.release_names(|server| server == self.store.server).await?;
-            self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None).await
-        };
-        if !matches!(timeout(LAST_WAIT, sign_off).await, Ok(Ok(_))) {
+        let release = self.release_names(|server| server == self.store.server);
+        if !matches!(timeout(LAST_WAIT, release).await, Ok(Ok(()))) {
             log::warn!("not all names could be freed in NATS; the other servers will do that");
         }
+        // Without it, sessions may later be told of a gap that is none.
+        let _ = timeout(LAST_WAIT / 4, self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None)).await;
     }
 
     fn on_outage(&mut self, fault: &Fault, is_known: bool) {

@@ -1,16 +1,14 @@
 //! Holds speakers back while those who read their lines are behind: a member on any server, or a server in the log.
 
-use super::signals::Signal;
+use super::signals::{LONGEST_HOLD, Signal};
 use crate::chat::KIB;
 use crate::chat::records::backlog::Counter;
 use crate::chat::records::{LARGEST_RECORD, Readers};
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// From this much that its members have not taken, a server asks their speakers to wait.
 const BEHIND: usize = 128 * KIB;
-/// What a server has said holds for this long, so that one that has stopped holds nobody up.
-pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// How many records a server may be behind the others. The log must still have them all, whatever their rooms.
 const WINDOW: std::ops::RangeInclusive<u64> = 8..=512;
 

@@ -7,6 +7,7 @@ use super::peers::HEARTBEAT;
 use super::signals::{self, Signal};
 use super::state::Link;
 use crate::chat::nats::client::Fault;
+use crate::chat::nats::streams::LOG;
 use crate::chat::records::{NO_SERVER, Record};
 use futures_util::StreamExt;
 use std::collections::BTreeSet;
@@ -29,6 +30,10 @@ impl Link {
         };
         let signals = signals::subscribe(&self.store.client).await?;
         let has_survivor = signals.any(|message| std::future::ready(is_survivor(&message.payload)));
-        Ok(timeout(WAIT_FOR_SURVIVOR, has_survivor).await != Ok(true))
+        if timeout(WAIT_FOR_SURVIVOR, has_survivor).await == Ok(true) {
+            return Ok(false);
+        }
+        // A server that has stored anything meanwhile has outlived NATS, or has come to this question first.
+        Ok(LOG.info(&self.store.client).await?.state.last_seq == end)
     }
 }

@@ -1,12 +1,14 @@
 //! What servers tell each other outside the log. None of it is stored, and any of it may be lost.
 
-use super::pace::LONGEST_HOLD;
 use super::peers::HEARTBEAT;
 use crate::chat::nats::client::{Client, Fault, PATIENCE};
 use crate::chat::records::Readers;
 use async_nats::Subscriber;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
+/// What a server has said holds for this long, so that one that has stopped holds nobody up.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
 const SUBJECT: &str = "maypole-chat.live.servers";
 
 #[derive(Serialize, Deserialize)]
