@@ -264,9 +264,9 @@ fn a_power_cut_leaves_a_renamed_folder_whole_and_a_removed_one_gone() {
 fn the_failed_writes_of_a_handler_that_is_restarted_do_not_fail_the_run() {
     for seed in 0..20 {
         let mut sim = Sim::new(seed);
-        sim.host("server", |event_loop| {
-            let node = || {
-                Probe::new(|cx, event| {
+        sim.host("server", move |event_loop| {
+            let node = move || {
+                Probe::new(move |cx, event| {
                     if !matches!(event, Event::Start) {
                         return Ok(());
                     }
@@ -274,6 +274,9 @@ fn the_failed_writes_of_a_handler_that_is_restarted_do_not_fail_the_run() {
                         let file = cx.open_file(name, Access::Write)?;
                         cx.append(file, "entry")?;
                         cx.sync_file(file, |synced| order(|_| synced.unwrap()))?;
+                        if seed % 2 == 0 {
+                            cx.close_file(file);
+                        }
                         cx.write_file(format!("{name}.state"), "state", |saved| order(|_| saved.unwrap()))?;
                     }
                     Ok(())
@@ -285,6 +288,43 @@ fn the_failed_writes_of_a_handler_that_is_restarted_do_not_fail_the_run() {
         sim.run_for(10 * SECOND).unwrap();
         assert_eq!(sim.read_file("server", "votes.state").unwrap(), b"state");
     }
+}
+
+#[test]
+fn a_failure_whose_result_the_handler_does_not_live_to_get_is_a_loss() {
+    let mut sim = with_server(1);
+    sim.inject(Fault::FullDisk("server"), 10 * SECOND);
+    on_server(&mut sim, |cx| {
+        let file = cx.open_file("old", Access::Write)?;
+        cx.write_at(file, 0, "SYN")?;
+        cx.sync_file(file, |synced| order(|cx| synced.map(|()| cx.stop()).unwrap()))?;
+        cx.write_at(file, 6, "more")?;
+        Ok(cx.sync_file(file, |_| order(|_| unreachable!()))?)
+    });
+    assert!(sim.run_for(SECOND).unwrap_err().to_string().contains("cannot write \"old\""));
+}
+
+#[test]
+fn a_power_cut_can_come_between_two_syncs_that_were_asked_for_together() {
+    let is_torn_after_first = |seed| {
+        let mut sim = with_server(seed);
+        sim.write_file("server", "header", [0; 1024]);
+        let file = on_server(&mut sim, |cx| Ok(cx.open_file("header", Access::Write)?));
+        sim.run_until_quiet().unwrap();
+        on_server(&mut sim, |cx| {
+            for (offset, data) in [(1024, vec![2]), (0, vec![1; 1024])] {
+                cx.write_at(file, offset, data)?;
+                cx.sync_file(file, |_| order(|_| ()))?;
+            }
+            Ok(())
+        });
+        sim.run_for(MS / 20).unwrap();
+        sim.crash("server");
+        let left = sim.read_file("server", "header").unwrap();
+        assert!(left[..1024] == [0; 1024] || left[1024..] == [2], "the header has overtaken its page");
+        left[0] != left[1023]
+    };
+    assert!((0..2000).any(is_torn_after_first));
 }
 
 #[test]

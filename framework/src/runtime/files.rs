@@ -75,18 +75,16 @@ impl State {
         Ok(job)
     }
 
-    /// Returns the job that closes it.
-    pub fn close_file(&mut self, me: Key, file: Key) -> Option<Key> {
+    pub fn close_file(&mut self, me: Key, file: Key) {
         let _ = self.operate(me, file, Operation::Close, Some(Audience::Host));
-        self.files.remove(file)?.job
+        self.files.remove(file);
     }
 
     /// Closes one of the files of a handler that has stopped. False if it has none.
     pub fn close_one_file_of(&mut self, owner: Index) -> bool {
+        self.files.end_owner(owner, self.may_be_restarted(owner));
         let Some(file) = self.files.first_of(owner) else { return false };
-        if let Some(job) = self.close_file(self.actors.key_at(owner), file).filter(|_| self.may_be_restarted(owner)) {
-            self.jobs.excuse(job);
-        }
+        self.close_file(self.actors.key_at(owner), file);
         true
     }
 }

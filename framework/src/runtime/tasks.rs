@@ -132,7 +132,10 @@ impl State {
 
     pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>) {
         let failure = match self.jobs.take_batch(job) {
-            Some(batch) => batch.tell(outcome, &mut self.tasks),
+            Some(batch) => {
+                batch.tell(outcome, &mut self.tasks);
+                None
+            }
             None => outcome.err(),
         };
         self.jobs.on_end(job, failure);

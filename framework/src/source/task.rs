@@ -191,14 +191,12 @@ impl Tasks {
         }
     }
 
-    /// Gives a file operation its result. False if nobody waits for it.
-    pub fn finish(&mut self, key: Key, found: Result<Found, Error>) -> bool {
-        let Some(Task { work: Work::FileOperation(result, _), mailbox, .. }) = self.table.get_mut(key) else {
-            return false;
-        };
-        *result = Some(found);
-        let _ = mailbox.post(SystemMessage::Task(key));
-        true
+    /// Gives a file operation its result, if anyone waits for it.
+    pub fn finish(&mut self, key: Key, found: Result<Found, Error>) {
+        if let Some(Task { work: Work::FileOperation(result, _), mailbox, .. }) = self.table.get_mut(key) {
+            *result = Some(found);
+            let _ = mailbox.post(SystemMessage::Task(key));
+        }
     }
 
     /// This runs users' code, which may panic.

@@ -127,8 +127,8 @@ fn apply(renaming: &Renaming, names: &mut Names) {
 pub(crate) enum Life {
     #[default]
     Running,
-    /// The program ends in mid-job: at the job's first sync, if it has one.
-    Ending,
+    /// The program ends in mid-job: at a sync, after this many others.
+    Ending(usize),
     Ended,
 }
 
@@ -170,8 +170,8 @@ impl State {
     }
 
     fn begin_sync(&mut self, path: &Path) -> io::Result<()> {
-        if self.life == Life::Ending {
-            self.life = Life::Ended;
+        if let Life::Ending(syncs) = self.life {
+            self.life = syncs.checked_sub(1).map_or(Life::Ended, Life::Ending);
         }
         self.begin(format_args!("sync {}", shown(path)))
     }

@@ -38,6 +38,9 @@ impl Blocking for SimDriver {
     }
 }
 
+/// Sets this draw apart from the others about a crash.
+const SYNCS_BEFORE_END: u64 = 1;
+
 impl World {
     /// From here on it has its effect, wanted or not.
     pub(super) fn start_job(&mut self, host: HostIndex, job: Job, end: Instant) {
@@ -65,7 +68,7 @@ impl World {
         }
     }
 
-    /// The program is about to end. Returns those of its running jobs that get as far as their first sync, and those
+    /// The program is about to end. Returns those of its running jobs that get as far as a sync, and those
     /// that do not.
     pub fn interrupt_jobs(&mut self, host: HostIndex) -> (Vec<Job>, Vec<Job>) {
         self.release_jobs(host);
@@ -77,7 +80,9 @@ impl World {
     }
 
     pub fn set_ending(&mut self, host: HostIndex, is_ending: bool) {
-        self.hosts[host].disk.state().life = if is_ending { Life::Ending } else { Life::Running };
+        let mut rng = self.damage_rng(host).about(SYNCS_BEFORE_END);
+        let syncs = std::iter::repeat_with(|| rng.chance(0.3)).take_while(|&is_more| is_more).count();
+        self.hosts[host].disk.state().life = if is_ending { Life::Ending(syncs) } else { Life::Running };
         self.record_disk(host);
     }
 

@@ -5,7 +5,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{FileId, TaskId};
 use crate::driver::disk::{Access, Findings, Found, Metadata};
 use crate::runtime::recorded::taped;
-use crate::source::file::{Audience, OpenFile, Operation, PathOperation};
+use crate::source::file::{Audience, Operation, PathOperation};
 use crate::source::job::{Action, FileUse, PathUse};
 use crate::source::task::{Claims, Work};
 use std::any::Any;
@@ -43,8 +43,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Starts to open a file. It can be used at once.
     pub fn open_file(&mut self, path: impl AsRef<Path>, access: Access) -> Result<FileId, Error> {
         taped!(self.open_file(*path.as_ref(), access as u64) => {
-            let file = OpenFile::new(&self.state.driver, &self.state.jobs.lanes, path.as_ref());
-            let file = self.state.files.insert(self.me, file);
+            let remote = self.state.inbox.remote.clone();
+            let file = self.state.files.add(self.me, path.as_ref(), &self.state.driver, &self.state.jobs.lanes, remote);
             let opened = self.state.operate(self.key(), file, Operation::Open(access), None);
             opened.map(|()| FileId(file)).inspect_err(|_| _ = self.state.files.remove(file))
         })
@@ -73,7 +73,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Closes the file after its operations. That does not sync it.
     pub fn close_file(&mut self, file: FileId) {
-        taped!(self.close_file(file) => _ = self.state.close_file(self.key(), file.0));
+        taped!(self.close_file(file) => self.state.close_file(self.key(), file.0));
     }
 }
 
@@ -110,10 +110,14 @@ impl<M: 'static> Context<'_, M> {
         operation: Operation,
         done: impl FnOnce(Result<Found, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
+        let loss_check = self.state.files.get_mut(file.0).ok_or_else(|| Error::gone(file))?.loss_check.clone();
         let audience = Audience::Task(self.state.tasks.next_key());
         self.state.operate(self.key(), file.0, operation, Some(audience))?;
         let claims = Claims { is_awaited: true, ..Claims::of("a file operation for", &done) };
-        let work = Work::FileOperation(None, Some(Box::new(|found| Box::new(done(found)) as Box<dyn Any>)));
+        let to_message = move |found: Result<Found, Error>| -> Box<dyn Any> {
+            Box::new(done(found.inspect_err(|error| loss_check.note_told(error))))
+        };
+        let work = Work::FileOperation(None, Some(Box::new(to_message)));
         Ok(TaskId(self.state.add_task(self.address.shared(), work, claims)))
     }
 }
@@ -256,6 +260,8 @@ impl<M: 'static> Context<'_, M> {
     /// The data goes to a new file in the same folder, which then takes the old one's name. So the folder must be
     /// writable, and other hard links keep the old content. The file keeps its permissions, and its owner if this
     /// process may set that. A symbolic link is followed. A device or a FIFO is simply written to.
+    ///
+    /// A crash can leave the new file behind, as `.*.tmp`. After an error, the file may have either content.
     pub fn write_file(
         &mut self,
         path: impl Into<PathBuf>,

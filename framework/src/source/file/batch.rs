@@ -1,5 +1,6 @@
 //! The operations that a file gets until its next job can start, and who waits for their results.
 
+use super::loss::LossCheck;
 use super::operation::{Operation, Operations, SharedFile};
 use crate::base::error::Error;
 use crate::base::table::Key;
@@ -7,7 +8,6 @@ use crate::driver::disk::Findings;
 use crate::driver::{SharedDriver, Wanted};
 use crate::source::task::Tasks;
 use crate::sync::remote::{Notice, Remote};
-use std::cell::RefCell;
 use std::iter::repeat_n;
 use std::mem;
 use std::rc::Rc;
@@ -32,13 +32,12 @@ pub(crate) struct Batch {
     counts: Vec<usize>,
     audiences: Vec<Audience>,
     bytes: usize,
-    /// The latest error that a task has had of the file.
-    told: Rc<RefCell<String>>,
+    loss_check: Rc<LossCheck>,
 }
 
 impl Batch {
-    pub(super) fn new(file: SharedFile, told: Rc<RefCell<String>>) -> Self {
-        Self { file, operations: Vec::new(), counts: Vec::new(), audiences: Vec::new(), bytes: 0, told }
+    pub(super) fn new(file: SharedFile, loss_check: Rc<LossCheck>) -> Self {
+        Self { file, operations: Vec::new(), counts: Vec::new(), audiences: Vec::new(), bytes: 0, loss_check }
     }
 
     pub fn takes(&self, operation: &Operation) -> bool {
@@ -95,25 +94,19 @@ impl Batch {
         submitted.map_err(|error| Error::io("cannot start a job", error))
     }
 
-    /// Hands out the results of its job. Returns a failure that no handler gets.
-    pub fn tell(self, outcome: Result<Findings, Error>, tasks: &mut Tasks) -> Option<Error> {
-        let mut loss = outcome.as_ref().err().cloned();
-        let findings = outcome.unwrap_or_else(|error| vec![Err(error); self.counts.len()]);
+    /// Hands out the results of its job.
+    pub fn tell(self, outcome: Result<Findings, Error>, tasks: &mut Tasks) {
+        let findings = outcome.unwrap_or_else(|error| {
+            self.loss_check.note_failure(&error);
+            vec![Err(error); self.counts.len()]
+        });
         let results = findings.into_iter().zip(self.counts).flat_map(|(found, count)| repeat_n(found, count));
-        let mut told = self.told.borrow_mut();
         for (audience, found) in self.audiences.into_iter().zip(results) {
-            match audience {
-                Audience::Task(task) => {
-                    let failure = found.as_ref().err().map(Error::to_string);
-                    if tasks.finish(task, found)
-                        && let Some(failure) = failure
-                    {
-                        *told = failure;
-                    }
-                }
-                Audience::Host => loss = loss.or(found.err().filter(|failure| failure.to_string() != *told)),
+            match (audience, found) {
+                (Audience::Task(task), found) => tasks.finish(task, found),
+                (Audience::Host, Err(failure)) => self.loss_check.note_failure(&failure),
+                (Audience::Host, Ok(_)) => {}
             }
         }
-        loss
     }
 }

@@ -1,6 +1,7 @@
 //! Handlers' open files.
 
 mod batch;
+mod loss;
 mod operation;
 mod place;
 
@@ -11,46 +12,62 @@ pub(crate) use place::RenameReport;
 use crate::base::table::{Index, Key, Table};
 use crate::driver::SharedDriver;
 use crate::source::lane::Lanes;
+use crate::sync::remote::Remote;
+use loss::{Excuse, LossCheck};
 use operation::{Opened, SharedFile};
 use place::Place;
-use std::cell::RefCell;
-
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub(crate) struct OpenFile {
     shared: SharedFile,
-    /// For its batches.
-    told: Rc<RefCell<String>>,
+    pub loss_check: Rc<LossCheck>,
     pub place: Place,
     /// Its latest, unless that is its open.
     pub job: Option<Key>,
 }
 
 impl OpenFile {
-    pub fn new(driver: &SharedDriver, lanes: &Lanes, shown: &Path) -> Self {
-        let disk = driver.disk();
-        let path = disk.absolute(shown);
-        let place = Place::new(lanes.of(&path));
-        Self { shared: Opened::new(disk, shown, path), told: Rc::default(), place, job: None }
-    }
-
     pub fn new_batch(&self) -> Box<Batch> {
-        Box::new(Batch::new(self.shared.clone(), self.told.clone()))
+        Box::new(Batch::new(self.shared.clone(), self.loss_check.clone()))
     }
 }
 
 pub(crate) struct Files {
     table: Table<OpenFile>,
+    /// Of the running handlers that have opened any.
+    excuses: BTreeMap<Index, Excuse>,
 }
 
 impl Files {
     pub fn new() -> Self {
-        Self { table: Table::new() }
+        Self { table: Table::new(), excuses: BTreeMap::new() }
     }
 
-    pub fn insert(&mut self, owner: Index, file: OpenFile) -> Key {
-        self.table.insert(Some(owner), file)
+    /// Follow it with its `Operation::Open`.
+    pub fn add(
+        &mut self,
+        owner: Index,
+        shown: &Path,
+        driver: &SharedDriver,
+        lanes: &Lanes,
+        remote: Arc<Remote>,
+    ) -> Key {
+        let disk = driver.disk();
+        let path = disk.absolute(shown);
+        let place = Place::new(lanes.of(&path));
+        let loss_check = LossCheck::new(self.excuses.entry(owner).or_default().clone(), remote);
+        self.table
+            .insert(Some(owner), OpenFile { shared: Opened::new(disk, shown, path), loss_check, place, job: None })
+    }
+
+    /// The handler has stopped. That concerns the files which it has closed too.
+    pub fn end_owner(&mut self, owner: Index, is_excused: bool) {
+        if let Some(excuse) = self.excuses.remove(&owner) {
+            excuse.set(is_excused);
+        }
     }
 
     pub fn get_mut(&mut self, key: Key) -> Option<&mut OpenFile> {
