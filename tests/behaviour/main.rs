@@ -31,6 +31,7 @@ mod messages;
 mod missing_options;
 #[cfg(target_os = "linux")] // Only there can a test make a network of its own.
 mod multicast;
+mod on_write;
 mod open_files;
 mod overload;
 mod pipes;

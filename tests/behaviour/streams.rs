@@ -128,6 +128,32 @@ fn a_paused_stream_whose_peer_hangs_up_uses_no_cpu_and_loses_nothing() {
 }
 
 #[test]
+#[cfg(target_os = "linux")] // Only there can the peer be made to forget its connection soon.
+fn a_paused_stream_loses_nothing_when_a_keepalive_probe_finds_its_finished_peer_gone() {
+    use std::os::fd::AsRawFd;
+    let rig = Rig::new(ignore);
+    let (mut client, stream) = rig.accept_with(StreamOptions::new().keepalive(1000 * MS).flush_timeout(MS));
+    rig.order(move |cx| cx.pause(stream));
+    client.write_all(b"all of it").unwrap();
+    let seconds: libc::c_int = 1;
+    let value = (&raw const seconds).cast();
+    // SAFETY: the value is an integer, as the option wants.
+    #[allow(unsafe_code)]
+    let status = unsafe { libc::setsockopt(client.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_LINGER2, value, 4) };
+    assert_eq!(status, 0);
+    let ports = [client.peer_addr(), client.local_addr()].map(|address| format!(":{:04X} ", address.unwrap().port()));
+    drop(client);
+    let is_ours = |line: &str| ports.iter().all(|port| line.contains(port));
+    wait_until(|| !std::fs::read_to_string("/proc/self/net/tcp").unwrap().lines().any(is_ours));
+    rig.assert_sleeps();
+    rig.order(move |cx| cx.resume(stream));
+    assert_eq!(rig.read(9), b"all of it");
+    expect!(rig, Event::Eof(_));
+    rig.order(move |cx| cx.close(stream));
+    assert!(matches!(rig.closed(stream).reason, CloseReason::Finished));
+}
+
+#[test]
 fn urgent_data_is_just_data() {
     let rig = Rig::new(ignore);
     let (mut client, _) = rig.accept();

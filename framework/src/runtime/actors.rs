@@ -47,6 +47,8 @@ pub(crate) struct Actor {
     /// It is top-level, and the loop runs on for its sake.
     pub keeps_loop_alive: bool,
     pub isolates_panics: bool,
+    /// It has turned out to have the default `on_write`.
+    pub has_no_on_write: bool,
 }
 
 impl Actor {
@@ -112,6 +114,7 @@ impl Actors {
         let actor = Actor {
             name,
             kind,
+            has_no_on_write: false,
             mailbox,
             stage,
             failure: None,

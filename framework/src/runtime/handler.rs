@@ -98,6 +98,8 @@ pub trait Handler<M = ()>: 'static {
     }
 
     /// Called when everything written to `stream` has been passed to the OS. A producer can write more from here.
+    ///
+    /// What a layer sends by itself, such as a handshake, does not call it.
     fn on_write(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         cx.note_default_on_write(TypeId::of::<Self>(), stream);
         Ok(())
@@ -105,7 +107,7 @@ pub trait Handler<M = ()>: 'static {
 
     /// Called when the peer has finished sending (EOF).
     ///
-    /// The default implementation [closes the stream once its tasks have answered](crate::Scope::close_after_tasks).
+    /// The default implementation [closes the stream once it has been answered](crate::Scope::close_after_tasks).
     fn on_eof(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         cx.close_after_tasks(stream);
         Ok(())

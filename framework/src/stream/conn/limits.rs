@@ -1,6 +1,6 @@
 //! Pausing a stream: for its handler, for full queues, for its tasks, for its rates and for the memory budget.
 
-use super::{Allowance, Conn, Deferred};
+use super::{Allowance, Conn, Deferred, Stream};
 use crate::base::deadline::Moment;
 use crate::base::error::{Error, ErrorKind};
 use crate::buffer::Counted;
@@ -148,14 +148,26 @@ impl Conn<'_> {
         self.apply_task_limit();
     }
 
-    /// Closes the stream once its tasks have ended, or once nothing has been sent for the flush timeout.
-    pub fn close_after_tasks(&mut self) {
-        if !self.stream.load().is_some_and(Load::has_tasks) || !self.stream.is_open() {
+    /// Whether an `on_write` is to come after the peer's EOF, from which the owner may go on with its reply.
+    pub(super) fn has_reply_to_continue(&self) -> bool {
+        let Stream { state, queue, codec, .. } = &*self.stream;
+        let is_sending = (queue.is_some() || state.has(Flags::WRITTEN)) && state.takes_writes();
+        let is_owed = state.has(Flags::OWES_ON_WRITE) && !state.has(Flags::NO_ON_WRITE) && codec.future().is_none();
+        // A peer that has sent a closing message wants no more.
+        is_sending && is_owed && !self.stream.has_closing_handshake() && !self.shared.driver.has_old_turns()
+    }
+
+    /// Closes the stream once its tasks have ended and `on_write` writes no more, or once nothing has been sent for
+    /// the flush timeout.
+    pub fn close_after_tasks(&mut self, has_on_write: bool) {
+        let has_more = self.stream.load().is_some_and(Load::has_tasks) || has_on_write && self.has_reply_to_continue();
+        if !has_more || !self.stream.is_open() {
             return self.close_as_asked();
         }
         let now = self.shared.clock.now();
         let rare = self.stream.rare();
-        if let Some(load) = rare.load.as_mut().filter(|load| !load.awaits_answers()) {
+        let load = rare.load.get_or_insert_default();
+        if !load.awaits_answers() {
             load.await_answers(now);
             rare.progress.restart(now);
         }

@@ -343,7 +343,9 @@ impl Conn<'_> {
             if self.stream.state.phase() >= Phase::Lingering {
                 return self.owner.map(|_| StreamEvent::Closed(self.take_outcome()));
             }
-            return (is_written && self.stream.takes_writes() && !has_future).then_some(StreamEvent::Written);
+            let is_due =
+                is_written && (self.stream.state.take(Flags::OWES_ON_WRITE) || self.shared.driver.has_old_turns());
+            return (is_due && self.stream.takes_writes() && !has_future).then_some(StreamEvent::Written);
         };
         // Other events, and input, may have been waiting behind this one.
         self.stream.state.set(Flags::CHANGED);

@@ -9,7 +9,7 @@ use crate::stream::codec::{Reader, Stack, Step};
 use crate::stream::framing::Frame;
 use crate::stream::layer::Decoded;
 use crate::stream::limits::Cause;
-
+use crate::stream::output::{Queue, Source};
 use crate::stream::state::{Flags, Phase, Work, WriteState};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -314,9 +314,13 @@ impl Visit<'_, '_> {
 
     /// A layer answers on its own stream, so a peer that never reads those answers has to be paused too.
     fn limit_answers(&mut self, len: usize) {
-        self.conn.shared.writer.cause = Cause::Input(self.conn.key, 0);
-        self.conn.apply_backpressure(len);
-        self.conn.shared.writer.cause = Cause::Other;
+        // A reader keeps the queue full for as long as it lasts, however fast the peer is.
+        let is_only_reader = |queue: &Queue| queue.has_waiting() && queue.ready() <= Source::MOST_READY;
+        if !self.conn.stream.queue.as_deref().is_some_and(is_only_reader) {
+            self.conn.shared.writer.cause = Cause::Input(self.conn.key, 0);
+            self.conn.apply_backpressure(len);
+            self.conn.shared.writer.cause = Cause::Other;
+        }
         // An outbound stream is never paused by that.
         self.conn.enforce_limit(0);
         self.conn.settle();

@@ -11,6 +11,7 @@ use crate::driver::CloseMode;
 use crate::stream::limits::{Load, Progress, ResetWatch, Silence, Stall};
 use crate::stream::state::{Flags, Phase, WriteState};
 use crate::stream::transport::{Connecting, Kind};
+use std::io;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +70,8 @@ impl Timeout {
             (Self::Reset, _) if stream.is_open() => rare.reset.deadline(),
             (Self::Rate, _) => rare.usage.as_ref()?.resumes_at(),
             (Self::Tasks, _) if stream.is_open() => {
-                rare.load.as_ref()?.deadline(conn.task_limit(), options, || has_eof && stream.has_closing_handshake())
+                let load = rare.load.as_ref().filter(|load| !load.awaits_answers() || !conn.has_reply_to_continue())?;
+                load.deadline(conn.task_limit(), options, || has_eof && stream.has_closing_handshake())
             }
             (Self::Retry, _) => rare.retry_at,
             _ => return None,
@@ -287,6 +289,14 @@ pub(super) fn watch_for_reset(conn: &mut Conn<'_>) {
     }
 }
 
+/// Whether `error` is the reset that a keepalive probe gets from a peer which has closed cleanly, and since forgotten the
+/// connection. Nothing is lost then, and the unread input is whole.
+fn has_peer_only_gone(conn: &Conn<'_>, error: &io::Error) -> bool {
+    let stream = &*conn.stream;
+    let is_after_fin = stream.kind.is_tcp() && error.kind() == io::ErrorKind::BrokenPipe;
+    is_after_fin && !stream.state.has(Flags::INPUT_FINISHED) && stream.queue.is_none() && conn.in_transit() == 0
+}
+
 pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
     if !is_unread_connection(conn) {
         return;
@@ -298,6 +308,7 @@ pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
     if conn.stream.state.output() != WriteState::Broken
         && (conn.stream.queue.is_none() || conn.stream.waits_for_source() && !conn.stream.is_job_sending())
         && let Some(error) = conn.stream.kind.take_error(&conn.shared.driver, conn.token())
+        && !has_peer_only_gone(conn, &error)
     {
         conn.break_output(Error::plain_io("cannot read", error));
     }

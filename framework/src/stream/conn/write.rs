@@ -22,6 +22,7 @@ impl Conn<'_> {
     /// Goes on from where `Stream::try_encode` has stopped.
     pub fn finish_write(&mut self, tag: Option<&dyn Tag>, data: &[u8], rest: Unwritten) {
         let Unwritten::Encoded(result, start) = rest else { return self.write(tag, Payload::Borrowed(data)) };
+        self.stream.state.set(Flags::OWES_ON_WRITE);
         self.after_encoding(result, start, data.len());
         self.apply_backpressure(data.len());
     }
@@ -40,6 +41,7 @@ impl Conn<'_> {
 
     pub(super) fn write_bytes(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
         let len = payload.len();
+        self.stream.state.set(Flags::OWES_ON_WRITE);
         self.enforce_limit(len);
         if !self.stream.takes_writes() {
             if self.stream.is_open() {
@@ -287,6 +289,7 @@ impl Conn<'_> {
     pub fn write_from(&mut self, source: ChunkSource) {
         self.enforce_limit(0);
         if self.accepts("a reader") && self.stream.takes_writes() {
+            self.stream.state.set(Flags::OWES_ON_WRITE);
             self.defer(Waiting::Source(Source::Idle(source)));
         }
     }
@@ -373,6 +376,7 @@ impl Conn<'_> {
         if !self.stream.takes_writes() {
             return;
         }
+        self.stream.state.set(Flags::OWES_ON_WRITE);
         let queued = match self.stream.kind.send_directly(data) {
             Some(sent) => sent.map(|()| self.note_sent(data.len())),
             None => UdpSocket::check_families(route, data.len()).and_then(|()| {

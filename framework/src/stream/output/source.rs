@@ -20,6 +20,8 @@ pub(crate) enum Source {
 
 impl Source {
     pub const CHUNK: usize = 64 * 1024;
+    /// The two chunks that it can have queued, with room for what layers add to them.
+    pub const MOST_READY: usize = 3 * Self::CHUNK;
 
     /// Whether a job writes to the socket. It may then take the error of a reset, which leaves a read with a false EOF.
     pub fn is_sending(&self) -> bool {
