@@ -177,3 +177,26 @@ fn a_child_on_a_terminal_gets_the_signals_that_its_parent_ignores() {
     });
     assert!(status.success());
 }
+
+#[test]
+fn on_exit_waits_for_the_jobs_that_the_output_has_started() {
+    let (release, released) = mpsc::channel::<()>();
+    let mut released = Some(released);
+    let rig = Rig::new(move |cx, event| {
+        match *event {
+            Event::Read(..) => {
+                let released = released.take().ok_or("one write came in two reads")?;
+                cx.spawn_job(move || released.recv(), |_| order(|_| ()))?;
+            }
+            Event::Eof(stream) => cx.close_after_tasks(stream),
+            _ => {}
+        }
+        Ok(())
+    });
+    rig.order(|cx| cx.spawn_process(puppet(&["say=line"]).stdout(std::process::Stdio::piped())).map(drop)).unwrap();
+    while !matches!(rig.next(), Event::Read(..)) {}
+    // For longer than a silent pipe delays an exit.
+    (0..2).for_each(|_| rig.assert_sleeps());
+    drop(release);
+    while !matches!(rig.next(), Event::Exit(..)) {}
+}

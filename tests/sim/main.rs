@@ -5,6 +5,7 @@
 
 mod agreement;
 mod answering;
+mod background;
 mod broadcast;
 mod budget;
 mod chat;

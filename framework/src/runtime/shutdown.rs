@@ -162,9 +162,7 @@ impl State {
             return;
         }
         self.drain.step = Step::Draining;
-        for handler in self.actors.table().keys_where(|actor| actor.restart_time().is_some()) {
-            self.report_lost_mail(handler, "the shutdown could not wait for a restart");
-        }
+        self.give_up_restarts();
         for (handler, end) in mem::take(&mut self.drain.backlogs) {
             let actor = self.actors.table().get(handler);
             if actor.is_some_and(|actor| actor.stage == Stage::Running && actor.mailbox.taken_in_all() < end) {
@@ -172,6 +170,38 @@ impl State {
             }
         }
         self.actors.queue_shutdown_for_all();
+    }
+
+    fn give_up_restarts(&self) {
+        for handler in self.actors.table().keys_where(|actor| actor.restart_time().is_some()) {
+            self.report_lost_mail(handler, "the shutdown could not wait for a restart");
+        }
+    }
+
+    /// Ends a loop that has only background handlers left, with or without a shutdown. The youngest goes first, since
+    /// it may have been given an older one's address.
+    #[cold]
+    pub fn stop_background(&mut self) {
+        self.give_up_restarts();
+        self.actors.stop_all();
+        let mut roots = Vec::from_iter(self.actors.table().keys_of(None));
+        roots.sort_unstable();
+        for root in roots.into_iter().rev() {
+            self.actors.stop(root);
+        }
+    }
+
+    /// Whether a handler drains, and the loop has mail or work that it may be waiting for.
+    pub fn is_still_draining(&self) -> bool {
+        !self.drain.handlers.is_empty() && (self.has_mail() || self.has_work())
+    }
+
+    fn has_mail(&self) -> bool {
+        self.actors.mail_waiting() > 0 || !self.inbox.is_empty() || self.timers.has_deferred()
+    }
+
+    fn has_work(&self) -> bool {
+        !self.jobs.is_empty() || self.tasks.has_awaited()
     }
 
     /// Follows the handler's `on_shutdown`.
@@ -261,11 +291,8 @@ impl State {
         let is_answering = |&&client: &&Key| self.streams.with(client, |conn| conn.is_answering()) == Some(true);
         let answering = self.drain.clients.iter().filter(is_answering).count();
         Activity {
-            has_mail: self.actors.mail_waiting() > 0 || !self.inbox.is_empty() || self.timers.has_deferred(),
-            has_work: !self.drain.is_announced()
-                || !self.is_settled()
-                || !self.jobs.is_empty()
-                || self.tasks.has_awaited(),
+            has_mail: self.has_mail(),
+            has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),
             is_serving: answering > 0 || self.has_continuing_server(),
             has_answered: answering < self.drain.clients.len(),
             has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),

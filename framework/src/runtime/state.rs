@@ -256,6 +256,7 @@ impl State {
             && self.streams.first_of(None).is_none()
             && self.peers_running == 0
             && self.jobs.detached() == 0
+            && !self.is_still_draining()
     }
 
     pub fn is_finished(&self) -> bool {

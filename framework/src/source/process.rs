@@ -152,7 +152,8 @@ impl Running {
             };
             let drain = drain.get_or_insert(Drain { at_exit: received, since: now, received });
             let is_silent = !self.is_killed && now >= drain.since + SILENCE;
-            let is_waiting = is_silent && streams.with(*stream, |conn| conn.has_input_waiting()) == Some(true);
+            let is_waiting = is_silent
+                && streams.with(*stream, |conn| conn.has_input_waiting() || conn.awaits_ending_tasks()) == Some(true);
             if received != drain.received || is_waiting {
                 drain.since = now;
                 drain.received = received;

@@ -377,7 +377,7 @@ impl<'a> Turn<'a> {
             self.state.listeners.retry();
         }
         if self.state.only_background_is_left() && self.state.is_settled() && !self.state.actors.is_empty() {
-            self.state.actors.stop_all();
+            self.state.stop_background();
             self.settle();
             self.flush();
         }

@@ -128,6 +128,11 @@ impl Conn<'_> {
         self.stream.load().map_or(0, Load::jobs)
     }
 
+    /// Whether only jobs or requests keep it open, after its EOF.
+    pub fn awaits_ending_tasks(&self) -> bool {
+        self.stream.load().is_some_and(|load| load.awaits_answers() && load.has_ending_tasks())
+    }
+
     /// Follow it with `end_task`.
     pub fn add_task(&mut self, share: TaskShare) {
         if !self.stream.has_ended() {
