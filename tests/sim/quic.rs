@@ -303,8 +303,46 @@ fn a_paused_stream_keeps_its_input_through_a_clean_close_and_does_not_hold_the_c
         }
         sim.run_for(60 * SECOND).unwrap();
         assert_eq!(server.input(stream), if resumes { &b"last words"[..] } else { b"" });
+        assert_eq!((server.all("eof").len() == 1, server.error(stream).is_none()), (resumes, resumes));
         assert_eq!(server.error(server.all("connect")[0]), None);
     }
+}
+
+#[test]
+fn a_paused_stream_gets_its_input_and_its_eof_long_after_its_peer_has_closed_it() {
+    let (mut sim, server, client, connection) = connected();
+    server.seen.borrow_mut().pauses = true;
+    let sent = client.send(&mut sim, connection, "last words");
+    client.run(&mut sim, |cx| cx.close(sent));
+    sim.run_for(100 * SECOND).unwrap();
+    let stream = server.all("accept")[0];
+    server.run(&mut sim, |cx| cx.resume(stream));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(
+        (server.input(stream), server.all("eof"), server.error(stream)),
+        (b"last words".into(), vec![stream], None)
+    );
+}
+
+#[test]
+fn paused_streams_hold_up_no_other() {
+    let (mut sim, server, client, connection) = connected();
+    server.seen.borrow_mut().pauses = true;
+    for _ in 0..8 {
+        client.send(&mut sim, connection, pattern(MIB + 1));
+    }
+    sim.run_for(10 * SECOND).unwrap();
+    server.seen.borrow_mut().pauses = false;
+    client.send(&mut sim, connection, pattern(6 * MIB));
+    sim.run_for(10 * SECOND).unwrap();
+    let streams = server.all("accept");
+    assert_eq!(
+        Vec::from_iter(streams.iter().map(|&stream| server.input(stream).len() / MIB)),
+        [0, 0, 0, 0, 0, 0, 0, 0, 6]
+    );
+    server.run(&mut sim, |cx| streams.iter().for_each(|&stream| cx.resume(stream)));
+    sim.run_for(10 * SECOND).unwrap();
+    assert!(streams[..8].iter().all(|&stream| server.input(stream) == pattern(MIB + 1)));
 }
 
 #[test]

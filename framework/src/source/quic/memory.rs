@@ -21,6 +21,8 @@ pub(super) struct Memory {
     total_output: Cell<u64>,
     /// An estimate: the size of the packets that brought data, less what has been read.
     input: Cell<usize>,
+    /// Credit beyond the window that the peer has had, and that reads have not yet made up for.
+    lent: Cell<usize>,
     /// The most that it has held since `take_change`.
     peak: Cell<usize>,
     reported: Cell<usize>,
@@ -72,17 +74,28 @@ impl Memory {
 
     pub fn note_packet(&self, len: usize, frames: usize, window: usize) {
         let data = len.saturating_sub(PACKET_OVERHEAD + frames * FRAME_OVERHEAD);
-        self.input.set((self.input.get() + data).min(window));
+        self.input.set((self.input.get() + data).min(window + self.lent.get()));
     }
 
     pub fn note_read(&self, len: usize) {
         self.note_peak();
         self.input.set(self.input.get().saturating_sub(len));
+        self.lent.set(self.lent.get().saturating_sub(len));
+    }
+
+    /// How much more credit the peer is to get, so that input which waits for paused streams holds up no others.
+    /// `most_waiting` is what those can have.
+    pub fn lend(&self, window: usize, most_waiting: impl FnOnce() -> usize) -> Option<usize> {
+        let waiting = Some(self.input.get()).filter(|&input| input >= window / 2)?.min(most_waiting());
+        let more = waiting.checked_sub(self.lent.get()).filter(|&more| more >= window / 8)?;
+        self.lent.set(waiting);
+        Some(more)
     }
 
     /// No stream has input left.
     pub fn clear_input(&self) {
         self.input.set(0);
+        self.lent.set(0);
     }
 
     fn held(&self) -> usize {

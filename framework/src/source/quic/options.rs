@@ -9,6 +9,8 @@ use quinn_proto::{IdleTimeout, TransportConfig, VarInt};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// So many streams can fill a connection's window with their input.
+pub(super) const STREAMS_IN_WINDOW: usize = 4;
 /// What a connection's datagrams may take in each direction.
 pub(super) const DATAGRAM_BUFFER: usize = 256 * 1024;
 /// quinn adds times to the clock unchecked.
@@ -89,6 +91,7 @@ impl QuicOptions {
     /// Sets how many bytes a connection buffers in each direction: unread input, and unacknowledged output.
     ///
     /// One stream's input may use a quarter of the window, so a stream receives at most that much per round trip.
+    /// What waits for paused streams comes on top of the window, so that they hold up no others.
     /// Default: 4 MiB. From 16 KiB to 1 GiB.
     pub fn window(mut self, bytes: usize) -> Self {
         self.window = bytes.clamp(16 * 1024, 1 << 30) as u32;
@@ -161,7 +164,7 @@ impl QuicOptions {
             .max_concurrent_bidi_streams(streams)
             .max_concurrent_uni_streams(streams)
             .receive_window(VarInt::from_u32(self.window))
-            .stream_receive_window(VarInt::from_u32(self.window / 4))
+            .stream_receive_window(VarInt::from_u32(self.window / STREAMS_IN_WINDOW as u32))
             .send_window(self.window.into())
             .datagram_receive_buffer_size(Some(DATAGRAM_BUFFER))
             .datagram_send_buffer_size(DATAGRAM_BUFFER);

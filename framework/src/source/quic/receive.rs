@@ -114,6 +114,7 @@ impl Quic {
                 }
                 Event::Stream(StreamEvent::Writable { id }) => {
                     if let Some(stream) = connection.stream_with(id) {
+                        stream.had_credit.set(true);
                         Change::WRITABLE.apply(streams, stream.key);
                     }
                 }

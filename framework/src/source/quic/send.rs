@@ -3,6 +3,7 @@
 
 use super::connection::{Attachment, Connection, Handshake, Role, Stage};
 use super::info::Loss;
+use super::options::STREAMS_IN_WINDOW;
 use super::report::Change;
 use super::{Quic, congestion};
 use crate::base::deadline::{Deadline, DeadlineKind};
@@ -10,7 +11,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::table::Index;
 use crate::stream::Session;
 use crate::stream::Streams;
-use quinn_proto::EndpointEvent;
+use quinn_proto::{EndpointEvent, VarInt};
 use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -35,6 +36,7 @@ impl Quic {
                 self.note_arrival(&connection);
             }
             connection.advance(streams, now);
+            connection.lend_credit();
             self.transmit(&connection, now);
             connection.count_memory(streams);
             self.set_timer_or_remove(&connection, now);
@@ -138,6 +140,19 @@ impl Connection {
         let protocol = self.with_protocol(quinn_proto::Connection::poll_timeout).flatten();
         let ping = self.keepalive.next_ping().filter(|_| !self.is_lost() && !self.has_ended());
         [protocol, self.handshake_deadline(), attempt, drain, ping].into_iter().flatten().min()
+    }
+
+    /// A window that grows and shrinks again gives the credit once. quinn takes it back from later reads.
+    fn lend_credit(&self) {
+        let window = self.settings.window;
+        let unread = || self.streams.borrow().open.values().filter(|stream| !stream.is_all_read()).count();
+        let Some(more) = self.memory.lend(window, || unread().saturating_mul(window / STREAMS_IN_WINDOW)) else {
+            return;
+        };
+        for bytes in [window + more, window] {
+            let bytes = VarInt::try_from(bytes).unwrap_or(VarInt::MAX);
+            self.with_protocol(|protocol| protocol.set_receive_window(bytes));
+        }
     }
 
     fn count_memory(&self, streams: &mut Streams) {

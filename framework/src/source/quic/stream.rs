@@ -40,12 +40,15 @@ pub(super) struct Stream {
     piece: Cell<usize>,
     /// The connection's `opened` and `freed_output` at the last `is_nearer_its_turn`.
     marks: Cell<(u64, u64)>,
+    /// Since then the peer has given credit that it could use, even if another stream took it.
+    pub had_credit: Cell<bool>,
 }
 
 impl Stream {
     pub fn new(connection: Rc<Connection>, key: Key, dir: Dir, id: Option<StreamId>) -> Rc<Self> {
         Rc::new(Self {
             marks: Cell::new(marks(&connection, dir)),
+            had_credit: Cell::new(false),
             dir,
             connection,
             key,
@@ -175,7 +178,8 @@ impl Channel for Stream {
         let (opened, freed) = marks(&self.connection, self.dir);
         let (opened_before, freed_before) = self.marks.replace((opened, freed));
         let is_window_full = self.connection.memory.output() >= self.connection.settings.window;
-        if self.id.get().is_none() { opened > opened_before } else { is_window_full && freed > freed_before }
+        let is_moving = self.had_credit.take() || is_window_full && freed > freed_before;
+        if self.id.get().is_none() { opened > opened_before } else { is_moving }
     }
 
     fn take_error(&self) -> Option<io::Error> {

@@ -289,12 +289,12 @@ pub(super) fn watch_for_reset(conn: &mut Conn<'_>) {
     }
 }
 
-/// Whether `error` is the reset that a keepalive probe gets from a peer which has closed cleanly, and since forgotten the
-/// connection. Nothing is lost then, and the unread input is whole.
+/// Whether `error` says only that a peer which has closed cleanly takes no more, as the answer to a keepalive probe
+/// does. Nothing is lost then, and the unread input is whole.
 fn has_peer_only_gone(conn: &Conn<'_>, error: &io::Error) -> bool {
     let stream = &*conn.stream;
-    let is_after_fin = stream.kind.is_tcp() && error.kind() == io::ErrorKind::BrokenPipe;
-    is_after_fin && !stream.state.has(Flags::INPUT_FINISHED) && stream.queue.is_none() && conn.in_transit() == 0
+    let has_lost_nothing = stream.queue.is_none() && conn.in_transit() == 0;
+    error.kind() == io::ErrorKind::BrokenPipe && !stream.state.has(Flags::INPUT_FINISHED) && has_lost_nothing
 }
 
 pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
@@ -308,9 +308,13 @@ pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
     if conn.stream.state.output() != WriteState::Broken
         && (conn.stream.queue.is_none() || conn.stream.waits_for_source() && !conn.stream.is_job_sending())
         && let Some(error) = conn.stream.kind.take_error(&conn.shared.driver, conn.token())
-        && !has_peer_only_gone(conn, &error)
     {
-        conn.break_output(Error::plain_io("cannot read", error));
+        if !has_peer_only_gone(conn, &error) {
+            conn.break_output(Error::plain_io("cannot read", error));
+        } else if conn.stream.kind.is_closed_by_peer() {
+            // It must not keep the connection that it shares for ever.
+            end_unless_resumed(conn, conn.stream.options().flush_timeout);
+        }
     }
 }
 
@@ -332,7 +336,13 @@ fn on_reset_deadline(conn: &mut Conn<'_>) {
         check_for_reset(conn);
         return watch_for_reset(conn);
     }
-    match has_only_input_left(conn).then(|| conn.stream.kind.take_error(&conn.shared.driver, conn.token())).flatten() {
+    match conn
+        .stream
+        .kind
+        .is_closed_by_peer()
+        .then(|| conn.stream.kind.take_error(&conn.shared.driver, conn.token()))
+        .flatten()
+    {
         Some(error) => conn.fail(Error::plain_io("cannot read", error), CloseMode::Fin),
         None => conn.end(CloseMode::Fin),
     }
