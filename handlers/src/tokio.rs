@@ -88,6 +88,8 @@ impl Bridge {
     }
 
     /// Spawns `future` on the runtime, and delivers its result to the handler as the message `done(result)`.
+    ///
+    /// A graceful shutdown waits for it. Give a future that may never end to [`spawn_producer`](Self::spawn_producer).
     pub fn spawn<M: 'static, T: Send + 'static>(
         &self,
         cx: &mut Context<M>,
@@ -99,7 +101,7 @@ impl Bridge {
         } else {
             self.start(cx, future)
         };
-        cx.spawn_future(unconstrained(outcome).map(done))
+        cx.spawn_request(unconstrained(outcome).map(done))
     }
 
     /// Spawns a future that sends a series of items to the handler.

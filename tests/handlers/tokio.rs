@@ -184,3 +184,22 @@ fn a_replay_has_the_recorded_results_and_starts_no_task() {
     assert_eq!(recorded, r#"Ok("maypole-tokio then") Err(a tokio task panicked:  then)"#);
     assert_eq!(run(EventLoop::builder().replay(&path), " now"), recorded);
 }
+
+#[test]
+fn a_shutdown_waits_for_a_result() {
+    let (report, results) = mpsc::channel();
+    let mut event_loop = EventLoop::new().unwrap();
+    let probe = event_loop.spawn(Probe::new(|cx, event| {
+        Ok(if matches!(event, Event::Shutdown) {
+            cx.stop_when_drained()
+        })
+    }));
+    let query = async { tokio::time::sleep(50 * MS).await };
+    let start = |_: &mut _, cx: &mut Cx| {
+        Bridge::new().spawn(cx, query, |result| order(move |_| report.send(result.is_ok()).unwrap()));
+        cx.shutdown();
+    };
+    event_loop.with(&probe, start).unwrap();
+    event_loop.run().unwrap();
+    assert_eq!(results.try_recv(), Ok(true));
+}

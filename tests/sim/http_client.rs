@@ -13,6 +13,13 @@ use std::sync::Arc;
 
 type Outcome = Rc<RefCell<Option<Result<String, ErrorKind>>>>;
 
+fn drain(cx: &mut Cx, event: &Event) -> Result {
+    if matches!(event, Event::Shutdown) {
+        cx.stop_when_drained();
+    }
+    Ok(())
+}
+
 struct Setting {
     sim: Sim,
     server: PeerListener,
@@ -27,7 +34,7 @@ impl Setting {
     fn with(builder: Builder, pool: Pool) -> Self {
         let mut sim = Sim::new(1);
         sim.set_faults(Faults::none());
-        sim.host_with("client", builder, |event_loop| _ = event_loop.spawn(Probe::new(ignore)));
+        sim.host_with("client", builder, |event_loop| _ = event_loop.spawn(Probe::new(drain)));
         let client = Client::new(sim.with("client", |event_loop| event_loop.spawn(pool).address()).unwrap());
         Self { server: sim.listen(80), sim, client }
     }
@@ -44,7 +51,7 @@ impl Setting {
             order(|_| {})
         };
         self.sim.with("client", |event_loop| {
-            let probe = event_loop.spawn(Probe::new(ignore));
+            let probe = event_loop.spawn(Probe::new(drain));
             event_loop.with(&probe, |_, cx| cx.spawn_future(work)).unwrap()
         });
         self.run();
@@ -102,6 +109,17 @@ fn only_an_idempotent_request_with_a_whole_body_on_a_used_connection_is_sent_aga
         assert_eq!(outcome.take(), Some(Err(ErrorKind::Truncated)));
         assert!(setting.server.accept().is_none());
     }
+}
+
+#[test]
+fn a_shutdown_waits_for_a_fetch_that_no_client_has_asked_for() {
+    let mut setting = Setting::new(Pool::new());
+    let outcome = setting.fetch("POST", "http://tester/", "entry");
+    setting.sim.with("client", |event_loop| event_loop.shutdown_handle().shutdown()).unwrap();
+    setting.run();
+    setting.accept().respond(200, &[], "saved");
+    setting.run();
+    assert_eq!((outcome.take(), setting.sim.is_running("client")), (Some(Ok("saved".into())), false));
 }
 
 #[test]

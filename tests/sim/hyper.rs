@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
@@ -187,6 +187,27 @@ fn what_hyper_holds_counts_in_the_budget_and_its_holders_are_closed_for_it() {
     assert!(stalled.iter().filter(|client| has_ended(client)).count() >= 34);
     drop(stalled);
     sim.run_for(SECOND).unwrap();
+    assert_eq!(budget.used(), 0);
+}
+
+#[test]
+fn a_body_that_many_responses_share_counts_twice_at_most() {
+    let budget = MemoryBudget::new(8 * MIB);
+    let mut sim = Sim::new(1);
+    let file = Bytes::from(vec![b'x'; MIB]);
+    sim.host_with("server", EventLoop::builder().memory_budget(budget.clone()), move |event_loop| {
+        let file = file.clone();
+        let route = move |_| std::future::ready(Ok::<_, Error>(Response::new(Full::new(file.clone()))));
+        let server = event_loop.spawn(Server::new(service_fn(route)));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    let clients = Vec::from_iter((0..20).map(|_| get(&mut sim, "/")));
+    clients.iter().for_each(Peer::pause);
+    sim.run_for(SECOND).unwrap();
+    assert!((2 * MIB..5 * MIB).contains(&budget.used()), "{}", budget.used());
+    clients.iter().for_each(Peer::resume);
+    sim.run_for(10 * SECOND).unwrap();
+    assert!(clients.iter().all(|client| client.take().ends_with(&[b'x'; MIB])));
     assert_eq!(budget.used(), 0);
 }
 

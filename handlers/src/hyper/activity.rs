@@ -1,5 +1,6 @@
 //! What a connection's requests are doing, which hyper does not tell.
 
+use super::shared_frames::SharedFrames;
 use maypole::{Clock, Sleep};
 use std::cell::Cell;
 use std::pin::Pin;
@@ -18,14 +19,15 @@ pub(super) struct Activity {
     pub uploads: Total,
     /// Response bodies that have not ended.
     pub open_bodies: Total,
-    /// The bytes that response bodies have given to hyper, and that it still has.
+    /// The bytes that response bodies have given to hyper, and that it still has. A shared frame may count as one.
     pub unsent: Total,
     /// About what the requests take whose responses have not ended.
     pub request_memory: Total,
+    pub frames: SharedFrames,
 }
 
 impl Activity {
-    pub fn new(clock: Clock, timeout: Duration) -> Self {
+    pub fn new(clock: Clock, timeout: Duration, frames: SharedFrames) -> Self {
         Self {
             clock,
             timeout,
@@ -35,6 +37,7 @@ impl Activity {
             open_bodies: Total::default(),
             unsent: Total::default(),
             request_memory: Total::default(),
+            frames,
         }
     }
 

@@ -1,6 +1,7 @@
 //! A response's body, watched for the idle timeout and the memory budget.
 
 use super::activity::{Activity, OpenRequest, Share};
+use super::shared_frames::Sending;
 use crate::panic::panic_error;
 use hyper::body::{Body, Buf, Frame, SizeHint};
 use maypole::{BoxError, Sleep};
@@ -65,10 +66,15 @@ impl<B: Body<Error: Into<BoxError>>> WatchedBody<B> {
             log::warn!("the body of a response failed: {error}");
         }
         self.waited_for = polled.is_pending().then(|| self.activity.waited_for.share(1));
-        let count = |data: B::Data| Counted {
-            _unsent: self.activity.unsent.share(data.remaining()),
-            activity: self.activity.clone(),
-            data,
+        let count = |data: B::Data| {
+            let sending = self.activity.frames.begin(&data);
+            let len = if sending.as_ref().is_none_or(|sending| sending.is_first) { data.remaining() } else { 1 };
+            Counted {
+                _unsent: self.activity.unsent.share(len),
+                _sending: sending,
+                activity: self.activity.clone(),
+                data,
+            }
         };
         polled.map_ok(|frame| frame.map_data(count))
     }
@@ -102,6 +108,7 @@ pub(super) struct Counted<D> {
     data: D,
     activity: Rc<Activity>,
     _unsent: Share,
+    _sending: Option<Sending>,
 }
 
 impl<D: Buf> Buf for Counted<D> {

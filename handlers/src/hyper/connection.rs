@@ -5,6 +5,7 @@ use super::io::Io;
 use super::protocol::Protocol;
 use super::server::ServerMessage;
 use super::service::{Dates, Guarded, Requests, Routes};
+use super::shared_frames::SharedFrames;
 use super::upgrade::Agreed;
 use super::wake::Wakeup;
 use crate::panic::panic_error;
@@ -74,8 +75,14 @@ pub(super) struct Connection<S: Routes> {
 }
 
 impl<S: Routes> Connection<S> {
-    pub fn new(cx: &Context<ServerMessage>, stream: StreamId, service: S, request_timeout: Duration) -> Self {
-        let activity = Rc::new(Activity::new(cx.clock(), request_timeout));
+    pub fn new(
+        cx: &Context<ServerMessage>,
+        stream: StreamId,
+        service: S,
+        request_timeout: Duration,
+        frames: SharedFrames,
+    ) -> Self {
+        let activity = Rc::new(Activity::new(cx.clock(), request_timeout, frames));
         let requests =
             Rc::new(Requests { activity, has_upload: false.into(), upgrade: None.into(), dates: Dates::new(cx) });
         let io = Io::default();
@@ -142,7 +149,9 @@ impl<S: Routes> Connection<S> {
         }
         let polled = self.poll(cx, spares);
         let is_crossing = is_first_call && self.protocol.is_http2();
-        if polled.is_ready() || is_crossing || self.is_busy() || self.has_unfinished_response() {
+        // h2 keeps the last small frames of a response in a buffer of its own.
+        let has_unsent = cx.is_shutting_down() && self.io.0.borrow().is_blocked;
+        if polled.is_ready() || is_crossing || has_unsent || self.is_busy() || self.has_unfinished_response() {
             return polled;
         }
         // hyper would wait on for the rest of a head, or for the answer to its ping.

@@ -30,6 +30,7 @@ mod protocol;
 mod response_stream;
 mod server;
 mod service;
+mod shared_frames;
 mod tasks;
 mod upgrade;
 mod wake;

@@ -2,6 +2,7 @@
 
 use super::connection::{Connection, End, Spares, client_has_left};
 use super::service::Routes;
+use super::shared_frames::SharedFrames;
 use hyper::body::{Body, Incoming};
 use hyper::service::Service;
 use hyper::{Request, Response};
@@ -37,6 +38,8 @@ pub struct Server<S> {
     request_timeout: Duration,
     streams: BTreeSet<StreamId>,
     spares: Spares,
+    /// From its first client on.
+    frames: Option<SharedFrames>,
 }
 
 /// The message type of a [`Server`]. Only the server creates these messages.
@@ -77,6 +80,7 @@ impl<S> Server<S> {
             request_timeout: Duration::from_secs(300),
             streams: BTreeSet::new(),
             spares: Spares::default(),
+            frames: None,
         }
     }
 
@@ -113,7 +117,8 @@ fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, strea
     }
     cx.clear_framing(stream);
     let service = (server.factory)(cx, stream);
-    let connection = Connection::new(cx, stream, service, server.request_timeout);
+    let frames = server.frames.get_or_insert_with(|| SharedFrames::new(cx.charge_memory(0))).clone();
+    let connection = Connection::new(cx, stream, service, server.request_timeout, frames);
     let idle_timer = cx.send_every(server.idle_timeout / IDLE_CHECKS, move || ServerMessage(Event::CheckIdle(stream)));
     cx.tie_timer(idle_timer, stream);
     cx.set_state(stream, Some(Client { connection, idle_timer, checks_without_progress: 0 }));

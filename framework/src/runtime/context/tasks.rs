@@ -46,6 +46,13 @@ impl<M: 'static> Context<'_, M> {
         taped!(self.spawn_future() => self.spawn_with(future, claims))
     }
 
+    /// Like [`spawn_future`](Self::spawn_future), for one that is sure to end, such as a call to a database. A graceful
+    /// shutdown waits for it, as for a job.
+    pub fn spawn_request(&mut self, future: impl Future<Output = M> + 'static) -> TaskId {
+        let claims = Claims { is_awaited: true, ..Claims::of("a request of", &future) };
+        taped!(self.spawn_future() => self.spawn_with(future, claims))
+    }
+
     /// Delivers each message that `poll_next` yields to this handler, until it yields `None`.
     ///
     /// `poll_next` has the form of an async stream's `poll_next` or a channel's `poll_recv`. A panic in it counts as a

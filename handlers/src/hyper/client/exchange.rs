@@ -44,6 +44,10 @@ impl Order {
         Ok(Self { origin: Origin::of(request.uri())?, request, answer })
     }
 
+    pub fn is_streamed(&self) -> bool {
+        matches!(self.answer, Answer::Streamed(_))
+    }
+
     pub fn refuse(self, error: Error) {
         match self.answer {
             Answer::Whole(reply) => _ = reply.send(Err(error)),

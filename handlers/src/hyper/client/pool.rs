@@ -131,7 +131,14 @@ impl Pool {
         let connections = self.connections(cx);
         let limits = self.limits;
         let memory = cx.charge_memory(0);
-        spawn(cx, async move { order.carry_out(&connections, limits, memory).await }, Event::RequestEnded);
+        let is_streamed = order.is_streamed();
+        let work = guard(async move { order.carry_out(&connections, limits, memory).await }, Event::RequestEnded);
+        // A streamed response may never end.
+        if is_streamed {
+            cx.spawn_future(work)
+        } else {
+            cx.spawn_request(work)
+        };
     }
 
     fn connect(&mut self, cx: &mut Context<PoolMessage>, dial: Dial) {
@@ -151,13 +158,13 @@ impl Pool {
 }
 
 /// A streamed body is the user's code, and its panic is to cost only its connection.
-fn spawn(cx: &mut Context<PoolMessage>, work: impl Future<Output = ()> + 'static, end: Event) {
-    cx.spawn_future(AssertUnwindSafe(unconstrained(work)).catch_unwind().map(|result| {
+fn guard(work: impl Future<Output = ()>, end: Event) -> impl Future<Output = PoolMessage> {
+    AssertUnwindSafe(unconstrained(work)).catch_unwind().map(|result| {
         if let Err(panic) = result {
             log::error!("{}", panic_error("the body of a request", &*panic));
         }
         PoolMessage(end)
-    }));
+    })
 }
 
 impl Handler<PoolMessage> for Pool {
@@ -195,7 +202,7 @@ impl Handler<PoolMessage> for Pool {
             Ok(sender) => connections.on_opened(dial, sender),
             Err(error) => dial.fail(Error::new(ErrorKind::Protocol, "HTTP").caused_by(error)),
         };
-        spawn(cx, connection::run(io, is_http2, opened), Event::Nothing);
+        cx.spawn_future(guard(connection::run(io, is_http2, opened), Event::Nothing));
         self.set_timer(cx);
         Ok(())
     }
