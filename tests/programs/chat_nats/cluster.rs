@@ -1,6 +1,7 @@
 //! The chat on a cluster of three.
 
 use super::rig::*;
+use crate::chat::Member;
 use maypole_tests::*;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -103,9 +104,10 @@ impl Cluster {
     }
 }
 
-/// `disturb` comes in the middle of a talk, in which somebody leaves too. It gets the node that leads the log.
+/// `disturb` comes in the middle of a talk, in which somebody joins, leaves and is renamed too. It gets the node that leads the log.
 fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cluster, usize)) {
     const LINES: usize = 100;
+    const RENAMES: usize = 10;
     let mut cluster = Cluster::new();
     let servers = start(&cluster);
     for name in ["MAYPOLE_CHAT", "MAYPOLE_CHAT_NAMES", "MAYPOLE_CHAT_PRIVATE"] {
@@ -114,11 +116,21 @@ fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cl
     let leader = cluster.leader();
     let speakers = [0, 1, 2].map(|index| servers[index].member(&format!("speaker{index}")));
     let leaving = servers[leader].member("dan");
+    let mut renamed = servers[(leader + 1) % 3].member("eve");
+    let mut joining = servers[leader].member("fay");
+    joining.send("/join den\n");
+    news(&mut joining);
     let mut listeners = members_of(&servers);
     thread::scope(|scope| {
         scope.spawn(|| {
             for number in 0..LINES {
                 speakers.iter().for_each(|speaker| speaker.send(format!("{number}\n")));
+                if number % (LINES / RENAMES) == 0 {
+                    renamed.send(format!("/nick eve{number}\n"));
+                }
+                if number == LINES / 4 {
+                    joining.send("/join lobby\n");
+                }
                 thread::sleep(5 * MS);
             }
         });
@@ -127,10 +139,9 @@ fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cl
         disturb(&mut cluster, leader);
     });
     // In a long outage a speaker's waiting lines are refused. Each is accepted or refused by the time that `news` returns.
-    let refused: usize = speakers
-        .into_iter()
-        .map(|mut speaker| news(&mut speaker).iter().filter(|line| line.starts_with("! not done")).count())
-        .sum();
+    let refusals = |member: &mut Member| news(member).iter().filter(|line| line.starts_with("! not done")).count();
+    let mut refused = refusals(&mut renamed) + refusals(&mut joining);
+    refused += speakers.into_iter().map(|mut speaker| refusals(&mut speaker)).sum::<usize>();
     let heard = listeners.each_mut().map(|member| {
         let mut lines: Vec<String> = Vec::new();
         while lines.iter().filter(|line| line.ends_with(" left")).count() < 4 {
@@ -143,7 +154,7 @@ fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cl
         .count();
     let rests = heard.each_ref().map(|lines| &lines[same..lines.len().min(same + 8)]);
     assert!(rests.iter().all(|rest| rest.is_empty()), "after {same} lines: {rests:?}");
-    assert_eq!(heard[0].len(), 3 * LINES - refused + 4, "{:?}", heard[0]);
+    assert_eq!(heard[0].len(), 3 * LINES + RENAMES + 1 - refused + 4, "{:?}", heard[0]);
     for index in 0..3 {
         let name = format!("<speaker{index}> ");
         let said = heard[0].iter().filter_map(|line| line.strip_prefix(&name)?.parse::<usize>().ok());

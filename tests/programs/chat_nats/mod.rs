@@ -147,6 +147,25 @@ fn a_session_goes_on_at_another_server_with_every_line_once() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_private_message_that_a_session_sends_again_at_another_server_comes_once() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let mut bob = servers[2].member("bob");
+    let (ann, _, at) = servers[0].session("ann", "");
+    ann.send("/send 1 /msg bob psst\n");
+    bob.hears("* ann joined\n[ann] psst");
+    servers[0].signal(libc::SIGKILL);
+
+    // The last has not seen it sent, and knows of it only from NATS.
+    for (number, server) in [(2, &servers[1]), (3, &nats.chat(&[]))] {
+        let (ann, ..) = server.session("ann", &at);
+        ann.send(format!("/send 1 /msg bob psst\n/send {number} /msg bob next\n"));
+        assert!(!until(&mut bob, "[ann] next").contains(&"[ann] psst".into()));
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn the_members_of_a_killed_server_each_leave_once_and_their_names_are_free() {
     let nats = JetStream::new();
     let servers = nats.three_chats();
