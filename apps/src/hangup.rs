@@ -1,9 +1,12 @@
 //! SIGHUP: a request to read the certificate again, or the loss of the terminal.
 
 use crate::systemd::{Reload, Service};
-use maypole::{Context, Error, Handler, Result, Signal};
+use maypole::{Context, Error, Handler, Result, Signal, TimerId};
 use maypole_handlers::tls::ServerCertificate;
 use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+const RECHECK: Duration = Duration::from_secs(1);
 
 type Reloaded = Result<(), Error>;
 
@@ -11,6 +14,7 @@ type Reloaded = Result<(), Error>;
 /// must under `nohup` or after `systemctl reload`.
 pub(crate) struct OnHangup {
     had_terminal: bool,
+    recheck: Option<TimerId>,
     certificate: Option<ServerCertificate>,
     /// One reload runs at a time, so that an older pair cannot replace a newer.
     is_reloading: bool,
@@ -29,6 +33,7 @@ impl OnHangup {
     pub fn new(certificate: Option<ServerCertificate>) -> Self {
         Self {
             had_terminal: has_terminal(),
+            recheck: None,
             certificate,
             is_reloading: false,
             is_due: false,
@@ -76,13 +81,24 @@ impl Handler<Reloaded> for OnHangup {
     }
 
     fn on_signal(&mut self, cx: &mut Context<Reloaded>, _: Signal) -> Result {
-        if self.certificate.is_none() && self.had_terminal && !has_terminal() {
-            cx.shutdown();
-            return Ok(());
+        if self.certificate.is_none() && self.had_terminal {
+            if !has_terminal() {
+                cx.shutdown();
+                return Ok(());
+            }
+            // A shell can pass the signal on before the terminal has closed, and no second one comes.
+            self.recheck.get_or_insert_with(|| cx.set_interval(RECHECK));
         }
         self.notice = self.service.as_ref().map(Service::reloading);
         self.is_due = true;
         self.advance(cx);
+        Ok(())
+    }
+
+    fn on_timer(&mut self, cx: &mut Context<Reloaded>, _: TimerId) -> Result {
+        if !has_terminal() {
+            cx.shutdown();
+        }
         Ok(())
     }
 

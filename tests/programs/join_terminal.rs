@@ -6,6 +6,7 @@ use crate::program::{Program, chat, is_under_wine};
 use maypole_tests::*;
 use rustix::termios::{LocalModes, tcgetattr};
 use std::fs::File;
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -16,26 +17,31 @@ struct Terminal {
     emulator: Emulator,
 }
 
+#[allow(unsafe_code)]
+fn start_client(slave: &File, address: SocketAddr, kind: &str, no_color: &str, flags: &[&str]) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_program-chat"));
+    command
+        .args(["join", &address.to_string(), "--name", "ann"])
+        .args(flags)
+        .env("TERM", kind)
+        .env("NO_COLOR", no_color);
+    command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave.try_clone().unwrap());
+    let take_terminal =
+        || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?);
+    // So that the closure finds it made, and need not allocate.
+    let _ = std::io::stdin();
+    // SAFETY: the closure makes two system calls, and nothing else.
+    unsafe { command.pre_exec(take_terminal) }.spawn().unwrap()
+}
+
 impl Terminal {
     fn join(address: SocketAddr, kind: &str, no_color: &str) -> Self {
         Self::join_with(address, kind, no_color, &[])
     }
 
-    #[allow(unsafe_code)]
     fn join_with(address: SocketAddr, kind: &str, no_color: &str, flags: &[&str]) -> Self {
-        let ((master, slave), mut command) = (open_pty(), Command::new(env!("CARGO_BIN_EXE_program-chat")));
-        command
-            .args(["join", &address.to_string(), "--name", "ann"])
-            .args(flags)
-            .env("TERM", kind)
-            .env("NO_COLOR", no_color);
-        command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave.try_clone().unwrap());
-        let take_terminal =
-            || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?);
-        // So that the closure finds it made, and need not allocate.
-        let _ = std::io::stdin();
-        // SAFETY: the closure makes two system calls, and nothing else.
-        let child = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
+        let (master, slave) = open_pty();
+        let child = start_client(&slave, address, kind, no_color, flags);
         Self { child, slave, emulator: Emulator::new(master) }
     }
 
@@ -187,4 +193,28 @@ fn a_rooms_recent_lines_are_shown_on_entering_it() {
     bob.asks("/join garden\nearlier\n/who", "* you are now in garden\n* members of garden: bob");
     ann.types("/join garden\r");
     assert!(ann.shows(" <bob> earlier\n>").contains("* you are now in garden\n* "));
+}
+
+#[test]
+fn a_client_whose_terminal_closes_leaves_and_ends() {
+    if is_under_wine() {
+        return;
+    }
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    let (mut master, slave) = open_pty();
+    let mut client = start_client(&slave, address, "xterm", "1", &[]);
+    bob.hears("* ann joined");
+    bob.send("drawn\n");
+    let mut screen = String::new();
+    while !screen.split_once("drawn").is_some_and(|(_, rest)| rest.contains("> ")) {
+        let mut bytes = [0; 4096];
+        let len = master.read(&mut bytes).unwrap();
+        let text = String::from_utf8_lossy(&bytes[..len]);
+        master.write_all("\x1b[1;1R".repeat(text.matches("\x1b[6n").count()).as_bytes()).unwrap();
+        screen += &text;
+    }
+    drop(master);
+    bob.hears("* ann left");
+    client.wait().unwrap();
 }

@@ -6,7 +6,7 @@ use reedline::{
     EditCommand, ExternalOutput, FileBackedHistory, Prompt, PromptEditMode, PromptHistorySearch, Reedline, Signal,
 };
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -30,7 +30,7 @@ pub(super) enum Typed {
 /// Dropping it takes the prompt away, restores the terminal and prints what is left.
 pub(super) struct Terminal {
     shared: Arc<Shared>,
-    editor: Option<JoinHandle<()>>,
+    editor: JoinHandle<()>,
     has_colour: bool,
 }
 
@@ -56,7 +56,7 @@ impl Terminal {
             }
         })?;
         let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Ok(Self { shared, editor: Some(editor), has_colour })
+        Ok(Self { shared, editor, has_colour })
     }
 
     pub fn show(&self, line: &str) {
@@ -73,7 +73,10 @@ impl Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.shared.is_ending.store(true, Ordering::Relaxed);
-        let _ = self.editor.take().map(JoinHandle::join);
+        // Once the terminal has hung up, the editor tries to read from it for ever.
+        while !self.editor.is_finished() && io::stdin().is_terminal() {
+            thread::sleep(DRAW_INTERVAL / 5);
+        }
         let _ = io::stdout().write_all(self.shared.with_undrawn(mem::take).as_bytes());
     }
 }
