@@ -63,6 +63,26 @@ fn in_a_shutdown_it_finishes_what_the_last_messages_have_started() {
 }
 
 #[test]
+fn so_it_does_if_the_last_foreground_handler_stops_before_any_on_shutdown() {
+    let (mut sim, written) = (Sim::new(1), Written::default());
+    let shared = written.clone();
+    sim.host("server", move |event_loop| {
+        let journal = event_loop.spawn(Journal { written: shared.clone(), ..Journal::default() }).address();
+        event_loop.spawn(Probe::new(move |cx, event| {
+            if let Event::Timer(_) = event {
+                (1..=3).try_for_each(|entry| journal.send(Mail::Entry(entry)))?;
+                cx.shutdown();
+                cx.stop();
+            }
+            cx.set_timer(MS);
+            Ok(())
+        }));
+    });
+    sim.run_for(SECOND).unwrap();
+    assert_eq!((written.take(), sim.is_running("server")), (vec![1, 2, 3], false));
+}
+
+#[test]
 fn the_youngest_stops_first_so_that_it_can_send_to_an_older_one() {
     let (mut sim, has_arrived) = (Sim::new(1), std::sync::Arc::new(std::sync::OnceLock::new()));
     let shared = has_arrived.clone();

@@ -2,6 +2,7 @@
 //! the ways in which a transfer is cut short.
 
 use crate::prelude::*;
+use crate::quic_ends::connected_with;
 use maypole_handlers::Echo;
 use maypole_handlers::tls::rustls::{ClientConfig, ServerConfig};
 use maypole_handlers::tls::{ServerKey, client_config_pinned};
@@ -326,10 +327,12 @@ fn a_paused_stream_gets_its_input_and_its_eof_long_after_its_peer_has_closed_it(
 
 #[test]
 fn paused_streams_hold_up_no_other() {
-    let (mut sim, server, client, connection) = connected();
+    const STREAM_WINDOW: usize = 16 * KIB;
+    let small = QuicOptions::new().window(4 * STREAM_WINDOW);
+    let (mut sim, server, client, connection) = connected_with(small, QuicOptions::new(), MS);
     server.seen.borrow_mut().pauses = true;
     for _ in 0..8 {
-        client.send(&mut sim, connection, pattern(MIB + 1));
+        client.send(&mut sim, connection, pattern(STREAM_WINDOW + 1));
     }
     sim.run_for(10 * SECOND).unwrap();
     server.seen.borrow_mut().pauses = false;
@@ -342,7 +345,7 @@ fn paused_streams_hold_up_no_other() {
     );
     server.run(&mut sim, |cx| streams.iter().for_each(|&stream| cx.resume(stream)));
     sim.run_for(10 * SECOND).unwrap();
-    assert!(streams[..8].iter().all(|&stream| server.input(stream) == pattern(MIB + 1)));
+    assert!(streams[..8].iter().all(|&stream| server.input(stream) == pattern(STREAM_WINDOW + 1)));
 }
 
 #[test]

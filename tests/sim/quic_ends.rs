@@ -5,7 +5,7 @@ use crate::quic::{Host, client_tls, connected, server_tls};
 
 const MIB: usize = 1024 * 1024;
 
-fn connected_with(server: QuicOptions, client: QuicOptions, latency: Duration) -> (Sim, Host, Host, StreamId) {
+pub fn connected_with(server: QuicOptions, client: QuicOptions, latency: Duration) -> (Sim, Host, Host, StreamId) {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::none().latency(latency..=latency));
     let server = Host::server(&mut sim, server);

@@ -191,9 +191,10 @@ impl State {
         }
     }
 
-    /// Whether a handler drains, and the loop has mail or work that it may be waiting for.
+    /// Whether handlers are yet to get `on_shutdown`, or drain while there is mail or work that they may wait for.
     pub fn is_still_draining(&self) -> bool {
-        !self.drain.handlers.is_empty() && (self.has_mail() || self.has_work())
+        let is_unannounced = self.shutdown != Shutdown::No && !self.drain.is_announced();
+        is_unannounced || !self.drain.handlers.is_empty() && (self.has_mail() || self.has_work())
     }
 
     fn has_mail(&self) -> bool {

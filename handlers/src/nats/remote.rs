@@ -122,7 +122,7 @@ impl<Q, A> Remote<Q, A> {
             }
         };
         let operation = if kind == ASK { "cannot ask" } else { "cannot send to" };
-        cx.spawn_future(async move { done(outcome.await.map_err(|error| subject.explain(operation, &error))) })
+        cx.spawn_request(async move { done(outcome.await.map_err(|error| subject.explain(operation, &error))) })
     }
 }
 

@@ -28,8 +28,10 @@ impl<T> Topic<T> {
         T: Serialize,
     {
         let outgoing = |payload| Outgoing { subject: self.subject.text.clone(), reply_to: None, payload };
-        let publish = || self.nats.publish(outgoing(wire::encode(PUBLISH, message)?));
-        maypole::side_effect(publish).map_err(|error| self.subject.explain("cannot publish to", &error))
+        let publish = |payload| maypole::side_effect(|| self.nats.publish(outgoing(payload)));
+        wire::encode(PUBLISH, message)
+            .and_then(publish)
+            .map_err(|error| self.subject.explain("cannot publish to", &error))
     }
 
     /// Subscribes the calling handler to the topic, until it stops or cancels the task.

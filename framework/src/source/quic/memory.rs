@@ -12,6 +12,7 @@ const PACKET_OVERHEAD: usize = 64;
 const FRAME_OVERHEAD: usize = 12;
 /// An estimate up to this counts as nothing, since one padded or repeated packet leaves that much.
 const NOISE: usize = 1500;
+const MOST_WINDOWS_LENT: usize = 7;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -23,6 +24,8 @@ pub(super) struct Memory {
     input: Cell<usize>,
     /// Credit beyond the window that the peer has had, and that reads have not yet made up for.
     lent: Cell<usize>,
+    /// The size of the packets that have brought data since that was last looked at.
+    arrived: Cell<usize>,
     /// The most that it has held since `take_change`.
     peak: Cell<usize>,
     reported: Cell<usize>,
@@ -73,8 +76,9 @@ impl Memory {
     }
 
     pub fn note_packet(&self, len: usize, frames: usize, window: usize) {
+        self.arrived.set(self.arrived.get().saturating_add(len));
         let data = len.saturating_sub(PACKET_OVERHEAD + frames * FRAME_OVERHEAD);
-        self.input.set((self.input.get() + data).min(window + self.lent.get()));
+        self.input.set((self.input.get() + data).min(window.saturating_add(self.lent.get())));
     }
 
     pub fn note_read(&self, len: usize) {
@@ -84,10 +88,14 @@ impl Memory {
     }
 
     /// How much more credit the peer is to get, so that input which waits for paused streams holds up no others.
-    /// `most_waiting` is what those can have.
+    /// `most_waiting` is what those can have. It is asked only after each eighth of a window of packets.
     pub fn lend(&self, window: usize, most_waiting: impl FnOnce() -> usize) -> Option<usize> {
-        let waiting = Some(self.input.get()).filter(|&input| input >= window / 2)?.min(most_waiting());
-        let more = waiting.checked_sub(self.lent.get()).filter(|&more| more >= window / 8)?;
+        if self.arrived.get() < window / 8 {
+            return None;
+        }
+        self.arrived.set(0);
+        let waiting = most_waiting().min(window.saturating_mul(MOST_WINDOWS_LENT));
+        let more = waiting.checked_sub(self.lent.get()).filter(|&more| more > 0 && waiting >= window / 2)?;
         self.lent.set(waiting);
         Some(more)
     }
@@ -95,7 +103,6 @@ impl Memory {
     /// No stream has input left.
     pub fn clear_input(&self) {
         self.input.set(0);
-        self.lent.set(0);
     }
 
     fn held(&self) -> usize {

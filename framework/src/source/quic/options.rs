@@ -91,7 +91,7 @@ impl QuicOptions {
     /// Sets how many bytes a connection buffers in each direction: unread input, and unacknowledged output.
     ///
     /// One stream's input may use a quarter of the window, so a stream receives at most that much per round trip.
-    /// What waits for paused streams comes on top of the window, so that they hold up no others.
+    /// Paused streams can have seven more windows, unless memory is tight, so that they hold up no others.
     /// Default: 4 MiB. From 16 KiB to 1 GiB.
     pub fn window(mut self, bytes: usize) -> Self {
         self.window = bytes.clamp(16 * 1024, 1 << 30) as u32;

@@ -36,7 +36,9 @@ impl Quic {
                 self.note_arrival(&connection);
             }
             connection.advance(streams, now);
-            connection.lend_credit();
+            if !streams.is_memory_tight() {
+                connection.lend_credit();
+            }
             self.transmit(&connection, now);
             connection.count_memory(streams);
             self.set_timer_or_remove(&connection, now);
@@ -149,7 +151,7 @@ impl Connection {
         let Some(more) = self.memory.lend(window, || unread().saturating_mul(window / STREAMS_IN_WINDOW)) else {
             return;
         };
-        for bytes in [window + more, window] {
+        for bytes in [window.saturating_add(more), window] {
             let bytes = VarInt::try_from(bytes).unwrap_or(VarInt::MAX);
             self.with_protocol(|protocol| protocol.set_receive_window(bytes));
         }

@@ -110,6 +110,15 @@ impl Stream {
         (count, rest, chunks.finalize().should_transmit())
     }
 
+    /// Returns how much there was, which `stop` would not tell.
+    fn discard_input(protocol: &mut quinn_proto::Connection, id: StreamId) -> usize {
+        let mut stream = protocol.recv_stream(id);
+        let Ok(mut chunks) = stream.read(true) else { return 0 };
+        let count = std::iter::from_fn(|| chunks.next(usize::MAX).ok()?).map(|chunk| chunk.bytes.len()).sum();
+        let _ = chunks.finalize();
+        count
+    }
+
     fn write_piece(&self, slices: &[IoSlice<'_>]) -> Result<usize, WriteError> {
         let total: usize = slices.iter().map(|slice| slice.len()).sum();
         let len = total.min(self.piece.get());
@@ -238,6 +247,7 @@ impl Channel for Stream {
             }
             if is_two_way || !is_ours {
                 if self.input.get() != Input::Finished {
+                    self.connection.memory.note_read(Self::discard_input(protocol, id));
                     self.connection.memory.note_dropped_input();
                 }
                 let _ = protocol.recv_stream(id).stop(if is_clean { SUCCESS } else { self.abort_code.get() });

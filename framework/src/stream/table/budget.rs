@@ -9,6 +9,10 @@ use crate::stream::limits::{Eviction, Holder, Level, PATIENCE};
 use std::mem;
 
 impl Streams {
+    pub fn is_memory_tight(&self) -> bool {
+        self.shared.memory.is_tight()
+    }
+
     pub fn memory_budget(&self) -> &MemoryBudget {
         self.shared.memory.budget()
     }
@@ -21,7 +25,7 @@ impl Streams {
     /// Ends each turn.
     #[inline(always)]
     pub fn settle_memory(&mut self) {
-        if self.shared.memory.is_tight() || self.shared.memory.account().reported() != self.bytes_buffered() {
+        if self.is_memory_tight() || self.shared.memory.account().reported() != self.bytes_buffered() {
             self.check_memory();
             self.give_turn_to_read();
         }
