@@ -48,12 +48,15 @@ impl Sum {
     }
 }
 
+/// With the reader's number.
+type Report = (u64, Sum);
+
 /// Reports its sum when it is dropped.
 struct Summed {
     reader: Reader,
     number: u64,
     sum: Sum,
-    report: Sender<(u64, Sum)>,
+    report: Sender<Report>,
 }
 
 impl Read for Summed {
@@ -72,7 +75,7 @@ impl Drop for Summed {
 pub(super) struct Readers {
     begun: Cell<u64>,
     noted: Cell<u64>,
-    reports: (Sender<(u64, Sum)>, Receiver<(u64, Sum)>),
+    reports: (Sender<Report>, Receiver<Report>),
 }
 
 impl Readers {
