@@ -131,7 +131,12 @@ fn a_paused_stream_whose_peer_hangs_up_uses_no_cpu_and_loses_nothing() {
 #[cfg(target_os = "linux")] // Only there can the peer be made to forget its connection soon.
 fn a_paused_stream_loses_nothing_when_a_keepalive_probe_finds_its_finished_peer_gone() {
     use std::os::fd::AsRawFd;
-    let rig = Rig::new(ignore);
+    let rig = Rig::new(|cx, event| {
+        if let Event::Eof(stream) = *event {
+            cx.close_after_tasks(stream);
+        }
+        Ok(())
+    });
     let (mut client, stream) = rig.accept_with(StreamOptions::new().keepalive(1000 * MS).flush_timeout(MS));
     rig.order(move |cx| cx.pause(stream));
     client.write_all(b"all of it").unwrap();
@@ -149,7 +154,6 @@ fn a_paused_stream_loses_nothing_when_a_keepalive_probe_finds_its_finished_peer_
     rig.order(move |cx| cx.resume(stream));
     assert_eq!(rig.read(9), b"all of it");
     expect!(rig, Event::Eof(_));
-    rig.order(move |cx| cx.close(stream));
     assert!(matches!(rig.closed(stream).reason, CloseReason::Finished));
 }
 

@@ -336,13 +336,8 @@ fn on_reset_deadline(conn: &mut Conn<'_>) {
         check_for_reset(conn);
         return watch_for_reset(conn);
     }
-    match conn
-        .stream
-        .kind
-        .is_closed_by_peer()
-        .then(|| conn.stream.kind.take_error(&conn.shared.driver, conn.token()))
-        .flatten()
-    {
+    let kind = &conn.stream.kind;
+    match kind.is_closed_by_peer().then(|| kind.take_error(&conn.shared.driver, conn.token())).flatten() {
         Some(error) => conn.fail(Error::plain_io("cannot read", error), CloseMode::Fin),
         None => conn.end(CloseMode::Fin),
     }
