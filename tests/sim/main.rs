@@ -19,6 +19,7 @@ mod disks;
 mod echo;
 mod failed_replies;
 mod faults;
+mod file_order;
 mod handlers;
 mod harness;
 mod hosts;
