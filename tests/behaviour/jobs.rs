@@ -90,3 +90,18 @@ fn the_pool_starts_on_first_use() {
     });
     assert!(status.success());
 }
+
+#[test]
+fn jobs_that_wait_for_room_in_their_handlers_mailbox_get_through_its_backlog() {
+    let rig = Rig::with(EventLoop::builder().job_limit(16), ignore);
+    let (report, results) = mpsc::channel();
+    rig.order(move |cx| {
+        for _ in 0..3000 {
+            let (address, report) = (cx.address(), report.clone());
+            let job = move || address.send_blocking(order(|_| ())).is_ok();
+            let done = move |has_sent| order(move |_| report.send(has_sent).unwrap());
+            cx.address().send(order(|cx| _ = cx.spawn_job(job, done).unwrap())).unwrap();
+        }
+    });
+    assert!((0..3000).all(|_| results.recv_timeout(PATIENCE).unwrap().unwrap()));
+}

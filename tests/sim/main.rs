@@ -26,6 +26,7 @@ mod hosts;
 mod http_client;
 mod hyper;
 mod hyper_endings;
+mod jobs;
 mod layer_requests;
 mod layered;
 mod orders;

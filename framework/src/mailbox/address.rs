@@ -7,13 +7,16 @@ use super::shared::MailboxShared;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::threading::{park_timeout, thread};
-use crate::sync::park::{is_in_loop, unparker};
+use crate::sync::park::{is_in_job, is_in_loop, unparker};
 use crate::sync::reply::{Reply, Response, oneshot};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
+
+/// How often a job that waits for room looks whether the mailbox has been paused.
+const JOB_RECHECK: Duration = Duration::from_millis(20);
 
 /// Sends messages to one handler, from any thread if `M` is `Send`.
 ///
@@ -131,13 +134,16 @@ impl<M: 'static> Address<M> {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            match self.send_if_low(message) {
+            // A paused mailbox waits for jobs to end, so those must not wait for it.
+            let is_awaited = is_in_job() && self.shared().is_paused();
+            match if is_awaited { self.send(message) } else { self.send_if_low(message) } {
                 Err(SendError::Full(refused)) => message = refused,
                 result => return result,
             }
             let waker = unparker();
             self.shared().wake_when_low(waker.clone());
-            let has_time = park_until(deadline);
+            let recheck = is_in_job().then(|| Instant::now() + JOB_RECHECK);
+            let has_time = park_until(deadline.into_iter().chain(recheck).min());
             self.shared().forget_waiter(&waker);
             if !has_time {
                 return Err(SendError::Full(message));

@@ -98,6 +98,7 @@ struct LoopSide {
     fetched: AtomicU64,
     /// While it is set the loop keeps coming back, so a system message needs no notice.
     has_system_messages: AtomicBool,
+    is_paused: AtomicBool,
 }
 
 pub(crate) struct MailboxShared {
@@ -202,6 +203,11 @@ impl MailboxShared {
         self.sent.get().saturating_sub(self.taken().get()) + self.local.depth()
     }
 
+    /// How many messages it has accepted.
+    pub fn sent_in_all(&self) -> u64 {
+        self.sent.get() + self.local.sent.get()
+    }
+
     /// How many messages have left it.
     pub fn taken_in_all(&self) -> u64 {
         self.taken().get() + self.local.taken.get()
@@ -255,6 +261,16 @@ impl MailboxShared {
     #[inline]
     pub(super) fn has_system_messages(&self) -> bool {
         self.loop_side.has_system_messages.load(Acquire)
+    }
+
+    /// Its messages have started too many jobs, so the loop takes no more for now.
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.loop_side.is_paused.load(Relaxed)
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.loop_side.is_paused.store(is_paused, Relaxed);
     }
 
     /// It has passed its high mark, and has not drained since.

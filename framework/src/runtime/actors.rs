@@ -10,6 +10,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+/// From this many waiting messages on, the results of jobs overtake them.
+const LONG_BACKLOG: u64 = 64;
+
+/// What a handler takes next.
+pub(crate) enum Intake {
+    Mail,
+    /// That of this task, out of its turn.
+    Result(Key),
+    Nothing,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
     Running,
@@ -40,8 +51,8 @@ pub(crate) struct Actor {
     pub supervision: Option<Box<Supervision>>,
     /// It is in `Actors::mail`.
     has_mail: bool,
-    /// Its messages have started too many jobs.
-    is_mail_paused: bool,
+    /// Tasks whose results may overtake its messages, in order. Some may have been delivered in their turn.
+    results: VecDeque<Key>,
     /// How many more messages it gets, once it is stopping with its loop.
     pub last_messages: Option<u64>,
     /// It is top-level, and the loop runs on for its sake.
@@ -121,7 +132,7 @@ impl Actors {
             inherited_failure: None,
             supervision,
             has_mail: false,
-            is_mail_paused: false,
+            results: VecDeque::new(),
             last_messages: None,
             keeps_loop_alive,
             isolates_panics,
@@ -166,13 +177,29 @@ impl Actors {
     }
 
     #[inline]
-    pub fn takes_mail(&self, key: Key) -> bool {
-        self.table.get(key).is_some_and(|actor| actor.stage == Stage::Running && !actor.is_mail_paused)
+    pub fn next_intake(&mut self, key: Key) -> Intake {
+        let Some(actor) = self.table.get_mut(key).filter(|actor| actor.stage == Stage::Running) else {
+            return Intake::Nothing;
+        };
+        let is_paused = actor.mailbox.is_paused();
+        match actor.results.pop_front_if(|_| is_paused || actor.mailbox.depth() >= LONG_BACKLOG) {
+            Some(task) => Intake::Result(task),
+            None if is_paused => Intake::Nothing,
+            None => Intake::Mail,
+        }
+    }
+
+    pub fn list_result(&mut self, key: Key, task: Key, is_waiting: impl Fn(Key) -> bool) {
+        let Some(actor) = self.table.get_mut(key) else { return };
+        while actor.results.pop_front_if(|first| !is_waiting(*first)).is_some() {}
+        fit_queue(&mut actor.results);
+        actor.results.push_back(task);
+        self.on_mail(key);
     }
 
     pub fn set_mail_paused(&mut self, key: Key, is_paused: bool) {
-        if let Some(actor) = self.table.get_mut(key) {
-            actor.is_mail_paused = is_paused;
+        if let Some(actor) = self.table.get(key) {
+            actor.mailbox.set_paused(is_paused);
             self.on_mail(key);
         }
     }

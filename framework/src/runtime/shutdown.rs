@@ -19,9 +19,9 @@ use crate::stream::Origin;
 use crate::sync::lull::{Activity, Board, Lull, Membership};
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 /// The cutoff comes when `1 / LAST_PART` of the grace time is left.
 const LAST_PART: u32 = 5;
@@ -373,8 +373,22 @@ impl State {
     fn report_lost_mail(&self, handler: Key, cause: &str) {
         let Some(actor) = self.actors.table().get(handler).filter(|actor| actor.mailbox.depth() > 0) else { return };
         let count = actor.mailbox.depth();
-        let problem =
-            format_args!("{cause}, with {count} of the messages for {} {} left", HandlerId(handler), actor.name);
+        let id = HandlerId(handler);
+        self.report_lost_work(format_args!("{cause}, with {count} of the messages for {id} {} left", actor.name));
+    }
+
+    /// The grace time has ended, and so have the handlers.
+    pub fn abandon_jobs(&mut self) {
+        let waiting = self.jobs.waiting();
+        self.jobs.abandon_detached();
+        if waiting > 0 {
+            self.report_lost_work(format_args!(
+                "the shutdown's grace time ended, with {waiting} of the jobs unstarted"
+            ));
+        }
+    }
+
+    fn report_lost_work(&self, problem: fmt::Arguments<'_>) {
         if self.drain.is_cut_short {
             log::warn!("{problem}");
         } else {

@@ -7,8 +7,7 @@ use crate::driver::disk::Findings;
 use crate::mailbox::shared::MailboxShared;
 use crate::source::job::{self, FileUse, Source};
 use crate::source::task::{Claims, StreamClaim, Work};
-use crate::stream::Cause;
-use crate::stream::TaskShare;
+use crate::stream::{Cause, Origin, TaskShare};
 use std::sync::Arc;
 
 /// About what the loop allocates for a task.
@@ -22,6 +21,9 @@ impl State {
             self.note_new_task(claims.origin());
         }
         claims.outlives_owner = !self.actors.is_running(owner.id.0);
+        if let Some(job) = claims.job {
+            self.jobs.set_task(job, self.tasks.next_key());
+        }
         let task = self.tasks.add(owner.clone(), work, claims);
         if matches!(self.streams.writer().cause, Cause::Result(_)) {
             self.tasks.follow_ups.push(task);
@@ -44,9 +46,8 @@ impl State {
 
     /// Pauses the job's source if many wait. Follow it with `add_task`.
     pub fn add_job(&mut self, owner: Key, file: Option<FileUse>, work: job::Work) -> Result<Key, Error> {
-        let source = self.source_of_work(owner);
-        match source {
-            Some(Source::Stream(stream)) => {
+        match self.streams.writer().cause.origin() {
+            Some(Origin { stream, .. }) => {
                 let own = self.streams.with(stream, |conn| conn.job_count()).unwrap_or(0);
                 self.jobs.check_room_for_stream(own, self.streams.len())?;
             }
@@ -54,7 +55,7 @@ impl State {
             _ => self.jobs.check_room()?,
         }
         let job = self.add_unlimited_job(file, work)?;
-        if let Some(source) = source.filter(|&source| self.jobs.pauses(source)) {
+        if let Some(source) = self.source_of_work(owner).filter(|&source| self.jobs.pauses(job, source)) {
             self.pause_source(source);
         }
         Ok(job)
@@ -74,13 +75,15 @@ impl State {
         let cause = self.streams.writer().cause;
         let mailbox =
             (matches!(cause, Cause::Mail) && self.actors.is_running(handler)).then_some(Source::Mailbox(handler));
-        cause.origin().map(|origin| Source::Stream(origin.stream)).or(mailbox)
+        let stream = cause.origin().map(|origin| Source::Stream(origin.stream));
+        self.tasks.producing.map(Source::Producer).or(stream).or(mailbox)
     }
 
     pub(super) fn pause_source(&mut self, source: Source) {
         match source {
             Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.hold()),
             Source::Mailbox(handler) => self.actors.set_mail_paused(handler, true),
+            Source::Producer(task) => self.tasks.set_paused(task, true),
         }
     }
 
@@ -88,9 +91,6 @@ impl State {
     pub fn release(&mut self, claims: Claims) {
         if let Some(claim) = claims.stream {
             self.streams.with(claim.stream, |conn| conn.end_task(claim.share));
-            if self.streams.with(claim.stream, |conn| conn.job_count()).unwrap_or(0) == 0 {
-                self.jobs.resume(claim.stream);
-            }
         }
         if let Some(job) = claims.job {
             self.jobs.remove(job);
@@ -130,17 +130,34 @@ impl State {
             && actor.is_some_and(|actor| actor.failure.is_some() && actor.supervision.is_some())
     }
 
-    pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>) {
+    pub fn on_job_end(&mut self, job: Key, outcome: Result<Findings, Error>, may_overtake: bool) {
         let failure = match self.jobs.take_batch(job) {
             Some(batch) => {
-                batch.tell(outcome, &mut self.tasks);
+                batch.tell(outcome, |task, found| {
+                    self.tasks.finish(task, found);
+                    self.list_result(task);
+                });
                 None
             }
             None => outcome.err(),
         };
+        if let Some(task) = self.jobs.task(job) {
+            self.tasks.wake(task);
+            if may_overtake {
+                self.list_result(task);
+            }
+        }
         self.jobs.on_end(job, failure);
         self.streams.note_pool(self.jobs.running_below());
         self.resume_job_sources();
+    }
+
+    /// Lets the task's result overtake a backlog of messages. Those would start more jobs, whose results would pile up.
+    fn list_result(&mut self, task: Key) {
+        // A replay of the whole loop runs no job, and so cannot tell whether one has sent anything.
+        if let Some(owner) = self.tasks.owner(task).filter(|_| !self.driver.is_recorded()) {
+            self.actors.list_result(owner, task, |task| self.tasks.owner(task).is_some());
+        }
     }
 
     pub fn on_jobs_deadline(&mut self) {
@@ -153,6 +170,7 @@ impl State {
             match source {
                 Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.release_hold()),
                 Source::Mailbox(handler) => self.actors.set_mail_paused(handler, false),
+                Source::Producer(task) => self.tasks.set_paused(task, false),
             }
         }
     }

@@ -125,6 +125,8 @@ struct Task {
     /// It is made when the task first waits. Most file operations never do.
     waker: Option<Arc<TaskWaker>>,
     backlog: Option<Box<Backlog>>,
+    /// It is a producer whose messages have started too much work.
+    is_paused: bool,
     claims: Claims,
 }
 
@@ -142,6 +144,9 @@ impl Task {
             Waker::from(waker.clone())
         });
         let cx = &mut Context::from_waker(waker.as_ref().unwrap_or(Waker::noop()));
+        if self.is_paused {
+            return Poll::Pending;
+        }
         if let Some(backlog) = &mut self.backlog {
             ready!(backlog.poll(cx));
             self.backlog = None;
@@ -162,11 +167,13 @@ pub(crate) struct Tasks {
     awaited: usize,
     /// The tasks that the present callback has started, if that is for a stream's result.
     pub follow_ups: Vec<Key>,
+    /// The producer whose message the present callback has.
+    pub producing: Option<Key>,
 }
 
 impl Tasks {
     pub fn new() -> Self {
-        Self { table: Table::new(), awaited: 0, follow_ups: Vec::new() }
+        Self { table: Table::new(), awaited: 0, follow_ups: Vec::new(), producing: None }
     }
 
     /// It does nothing until `wake` or `poll`.
@@ -174,7 +181,7 @@ impl Tasks {
         let owner = mailbox.id.0.index();
 
         self.awaited += usize::from(claims.is_awaited);
-        self.table.insert(Some(owner), Task { work, mailbox, waker: None, backlog: None, claims })
+        self.table.insert(Some(owner), Task { work, mailbox, waker: None, backlog: None, is_paused: false, claims })
     }
 
     pub fn next_key(&self) -> Key {
@@ -189,6 +196,18 @@ impl Tasks {
         if let Some(task) = self.table.get_mut(key) {
             task.waker(key).wake_by_ref();
         }
+    }
+
+    pub fn set_paused(&mut self, key: Key, is_paused: bool) {
+        if let Some(task) = self.table.get_mut(key) {
+            task.is_paused = is_paused;
+            self.wake(key);
+        }
+    }
+
+    /// `None` once it has ended.
+    pub fn owner(&self, key: Key) -> Option<Key> {
+        self.table.get(key).map(|task| task.mailbox.id.0)
     }
 
     /// Gives a file operation its result, if anyone waits for it.

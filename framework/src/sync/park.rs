@@ -7,6 +7,7 @@ use std::task::{Wake, Waker};
 
 thread_local! {
     static IS_IN_LOOP: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_JOB: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Marks this thread as being inside a loop, until it is dropped.
@@ -30,6 +31,18 @@ impl Drop for InLoop {
 
 pub(crate) fn is_in_loop() -> bool {
     IS_IN_LOOP.get()
+}
+
+/// `job` must not unwind.
+pub(crate) fn run_as_job<T>(job: impl FnOnce() -> T) -> T {
+    IS_IN_JOB.set(true);
+    let result = job();
+    IS_IN_JOB.set(false);
+    result
+}
+
+pub(crate) fn is_in_job() -> bool {
+    IS_IN_JOB.get()
 }
 
 /// A waker that unparks this thread.

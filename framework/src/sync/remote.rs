@@ -47,7 +47,12 @@ pub(crate) enum Notice {
     /// A job has read more of what this stream is sending.
     Chunk(Key, Box<Chunk>),
     /// This job has ended: with the results of a batch of operations, or with the failure of a write or of its start.
-    JobEnded(Key, Result<Findings, Error>),
+    /// With `may_overtake`, no message that waits for its handler can have come from it.
+    JobEnded {
+        job: Key,
+        outcome: Result<Findings, Error>,
+        may_overtake: bool,
+    },
     /// This child process has exited.
     Exited(Key),
     /// The total of the memory budget has passed one of its marks.

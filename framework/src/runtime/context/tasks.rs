@@ -12,6 +12,7 @@ use crate::source::clock::Clock;
 use crate::source::job::{self, FileUse};
 use crate::source::task::{Claims, Work};
 use crate::stream::AsyncStream;
+use crate::sync::park::run_as_job;
 use crate::sync::remote::Notice;
 use crate::sync::reply::{Reply, Response, oneshot, reply_dropped};
 use std::any::Any;
@@ -19,6 +20,7 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{self, Poll};
 use std::time::Duration;
 
@@ -59,7 +61,7 @@ impl<M: 'static> Context<'_, M> {
     /// panic in this handler.
     ///
     /// Backpressure applies as it does to a stream's input. If `on_message` leaves a write queue or a mailbox above its
-    /// high-water mark, `poll_next` is not called again until that queue or mailbox has drained.
+    /// high-water mark, or many jobs or file writes waiting, `poll_next` is not called again until those have drained.
     ///
     /// ```
     /// # use maypole::Context;
@@ -141,12 +143,16 @@ impl<M: 'static> Context<'_, M> {
     /// `done` converts the result into the message. If `job` panics, the result is an error of kind
     /// [`Panic`](crate::ErrorKind::Panic).
     ///
-    /// While [many jobs](crate::Builder::job_limit) are waiting, starting another pauses the stream or the mailbox that
-    /// caused the current callback. A callback with no such source, such as `on_timer`, gets an error at the limit.
+    /// While [many jobs](crate::Builder::job_limit) are waiting, starting another pauses the stream, mailbox or
+    /// producer that caused the current callback. A callback with no such source, such as `on_timer`, gets an error at
+    /// the limit.
+    ///
+    /// The result follows any message that the job has sent to this handler. It may overtake a backlog of older ones.
     ///
     /// If this handler stops, a job that has not started never runs, and one that has is not waited for. But a
-    /// graceful shutdown finishes all jobs within its grace period, and `run` waits for those from `on_stop`, and
-    /// from the `on_close` that ends a [`spawn_for`](Self::spawn_for) handler.
+    /// graceful shutdown finishes all jobs, and `run` fails if some are still waiting for a thread when its grace period
+    /// ends. `run` also waits for those from `on_stop`, and from the `on_close` that ends a
+    /// [`spawn_for`](Self::spawn_for) handler.
     pub fn spawn_job<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
@@ -166,19 +172,36 @@ impl<M: 'static> Context<'_, M> {
         let claims = Claims::of("a job of", &job);
         let (reply, response) = oneshot();
         let remote = self.state.inbox.remote.clone();
+        let mailbox = self.address.shared().clone();
+        let is_ours = file.is_some();
+        let may_overtake = Arc::new(AtomicBool::new(is_ours));
+        // With one thread, a program can rely on the order of its jobs' results.
+        let verdict = (!is_ours && !self.state.jobs.is_serial()).then(|| may_overtake.clone());
         let submit = Box::new(move |driver: &SharedDriver, wanted, key| {
-            let work = || catch(job).map_err(|panic| Error::panic("a job", panic));
+            let work = move || {
+                let sent = mailbox.sent_in_all();
+                let result = run_as_job(|| catch(job));
+                // A message that has come meanwhile may be the job's own, by way of any thread.
+                if let Some(verdict) = verdict {
+                    verdict.store(mailbox.sent_in_all() == sent, Relaxed);
+                }
+                result.map_err(|panic| Error::panic("a job", panic))
+            };
             let deliver = move |result| {
-                let loss = loss_in(&result);
+                let outcome = loss_in(&result).map_or(Ok(Vec::new()), Err);
                 // The destructor of a result that nobody wants may panic.
                 run_guarded(|| reply.finish(result));
-                // Last, since it starts the file's next job, whose result must not overtake this one.
-                remote.post(Notice::JobEnded(key, loss.map_or(Ok(Vec::new()), Err)));
+                remote.post(Notice::JobEnded { job: key, outcome, may_overtake: may_overtake.load(Relaxed) });
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
         let job = self.state.add_job(self.key(), file, job::Work::Closure(submit))?;
-        Ok(self.spawn_with(async { done(response.await) }, Claims { job: Some(job), ..claims }))
+        // The job's end wakes it, so results come in the order in which their jobs have ended.
+        let task = self.add_task(async { done(response.await) }, Claims { job: Some(job), ..claims });
+        if self.state.driver.has_old_turns() {
+            self.state.tasks.wake(task);
+        }
+        Ok(TaskId(task))
     }
 
     /// Resolves `"host:port"`, and delivers the addresses to this handler as a message.

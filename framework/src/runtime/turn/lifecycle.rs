@@ -261,7 +261,7 @@ impl Turn<'_> {
         self.state.streams_to_end = self.state.streams.keys().into_iter().map(|key| (key, Parting::Overdue)).collect();
         self.state.actors.stop_all();
         self.settle();
-        self.state.jobs.abandon_detached();
+        self.state.abandon_jobs();
     }
 
     /// Runs the host's code as if it were one of the handler's callbacks.

@@ -8,6 +8,7 @@ use crate::base::table::{Index, Key};
 use crate::mailbox::backpressure::{self, Tracking};
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
+use crate::runtime::actors::Intake;
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
 use crate::source::task::Output;
@@ -87,7 +88,7 @@ impl Turn<'_> {
                     state.streams.with(stream, |conn| conn.on_chunk(&mut chunk));
                     drop_guarded(chunk);
                 }
-                Some(Notice::JobEnded(job, outcome)) => state.on_job_end(job, outcome),
+                Some(Notice::JobEnded { job, outcome, may_overtake }) => state.on_job_end(job, outcome, may_overtake),
                 Some(Notice::Exited(process)) => state.processes.on_exited(process),
                 Some(Notice::Memory) => {
                     if state.streams.memory_budget().loop_count() > 1 {
@@ -112,8 +113,15 @@ impl Turn<'_> {
         let mut last = Mail::Message;
         let index = handler.index();
         self.steps(self.runner.limits.callbacks, |turn| {
-            last =
-                if turn.state.actors.takes_mail(handler) { turn.dyn_handler(index).next_mail() } else { Mail::Nothing };
+            last = match turn.state.actors.next_intake(handler) {
+                Intake::Mail => turn.dyn_handler(index).next_mail(),
+                Intake::Nothing => Mail::Nothing,
+                Intake::Result(task) => {
+                    turn.serve_task(index, task);
+                    delivered += 1;
+                    return true;
+                }
+            };
             match last {
                 Mail::Message => turn.deliver_message(index),
                 Mail::SystemMessage => turn.handle_system_message(index),
@@ -175,7 +183,9 @@ impl Turn<'_> {
     }
 
     fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
+        self.state.tasks.producing = Some(producer);
         let (queues, mailboxes) = self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event));
+        self.state.tasks.producing = None;
         self.state.tasks.wait_for(producer, queues.drained(), &mailboxes);
         self.state.tasks.wake(producer);
     }
@@ -192,6 +202,24 @@ impl Turn<'_> {
     }
 
     #[inline(never)]
+    fn serve_task(&mut self, handler: Index, task: Key) {
+        if self.has_replay_ended() {
+            return;
+        }
+        match self.timed(handler, Site::Future, None, |turn| catch(|| turn.state.tasks.poll(task))) {
+            Ok(None) => {}
+            Ok(Some(Output::Last(message, claims))) => {
+                if let Some(message) = message {
+                    self.deliver_result(handler, message, claims.origin());
+                }
+                self.state.release(claims);
+            }
+            Ok(Some(Output::Item(message, origin))) => self.deliver_item(handler, task, message, origin),
+            Err(panic) => self.on_panic(handler, "future", panic),
+        }
+    }
+
+    #[inline(never)]
     fn handle_system_message(&mut self, handler: Index) {
         let Some(system_message) = self.dyn_handler(handler).system_message() else { return };
         match system_message {
@@ -201,20 +229,7 @@ impl Turn<'_> {
                 self.state.streams.writer().cause = Cause::Other;
             }
             SystemMessage::BufferPanic(panic) => self.on_panic(handler, "write_owned", panic),
-            SystemMessage::Task(_) if self.has_replay_ended() => {}
-            SystemMessage::Task(task) => {
-                match self.timed(handler, Site::Future, None, |turn| catch(|| turn.state.tasks.poll(task))) {
-                    Ok(None) => {}
-                    Ok(Some(Output::Last(message, claims))) => {
-                        if let Some(message) = message {
-                            self.deliver_result(handler, message, claims.origin());
-                        }
-                        self.state.release(claims);
-                    }
-                    Ok(Some(Output::Item(message, origin))) => self.deliver_item(handler, task, message, origin),
-                    Err(panic) => self.on_panic(handler, "future", panic),
-                }
-            }
+            SystemMessage::Task(task) => self.serve_task(handler, task),
             SystemMessage::Stream(detached) => {
                 let mut detached = detached.downcast::<DetachedStream>().expect("only detached streams are sent so");
                 if let Some(stream) = self.state.streams.attach(handler, &mut detached)

@@ -4,9 +4,8 @@ use super::loss::LossCheck;
 use super::operation::{Operation, Operations, SharedFile};
 use crate::base::error::Error;
 use crate::base::table::Key;
-use crate::driver::disk::Findings;
+use crate::driver::disk::{Findings, Found};
 use crate::driver::{SharedDriver, Wanted};
-use crate::source::task::Tasks;
 use crate::sync::remote::{Notice, Remote};
 use std::iter::repeat_n;
 use std::mem;
@@ -89,13 +88,13 @@ impl Batch {
     ) -> Result<(), Error> {
         let operations = Operations { file: self.file.clone(), list: mem::take(&mut self.operations) };
         // The loop hands out the results. From the job's thread, each could wake it and split the next batch.
-        let deliver = move |findings| remote.post(Notice::JobEnded(job, findings));
+        let deliver = move |outcome| remote.post(Notice::JobEnded { job, outcome, may_overtake: true });
         let submitted = driver.submit_job(wanted, || Ok(operations.run()), deliver);
         submitted.map_err(|error| Error::io("cannot start a job", error))
     }
 
     /// Hands out the results of its job.
-    pub fn tell(self, outcome: Result<Findings, Error>, tasks: &mut Tasks) {
+    pub fn tell(self, outcome: Result<Findings, Error>, mut finish: impl FnMut(Key, Result<Found, Error>)) {
         let findings = outcome.unwrap_or_else(|error| {
             self.loss_check.note_failure(&error);
             vec![Err(error); self.counts.len()]
@@ -103,7 +102,7 @@ impl Batch {
         let results = findings.into_iter().zip(self.counts).flat_map(|(found, count)| repeat_n(found, count));
         for (audience, found) in self.audiences.into_iter().zip(results) {
             match (audience, found) {
-                (Audience::Task(task), found) => tasks.finish(task, found),
+                (Audience::Task(task), found) => finish(task, found),
                 (Audience::Host, Err(failure)) => self.loss_check.note_failure(&failure),
                 (Audience::Host, Ok(_)) => {}
             }

@@ -18,7 +18,7 @@ use crate::source::lane::{Lane, Lanes};
 use crate::stream::{MOST_TASKS, STALL_TIME};
 use crate::sync::remote::{Notice, Remote};
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -41,6 +41,7 @@ impl PoolSize {
 pub(crate) enum Source {
     Stream(Key),
     Mailbox(Key),
+    Producer(Key),
 }
 
 /// What the operations of a job hold, until it ends.
@@ -93,6 +94,10 @@ struct Job {
     file: Option<FileUse>,
     load: Load,
     is_for_stream: bool,
+    /// The task that delivers its result.
+    task: Option<Key>,
+    /// Its source, if it found the queue full.
+    source: Option<Source>,
     /// Its handler has stopped, and the loop finishes it alone.
     is_detached: bool,
     /// Its handler has failed and is restarted, as after a crash, so `run` does not fail with it.
@@ -109,7 +114,8 @@ impl Job {
 #[derive(Default)]
 struct Queue {
     len: usize,
-    paused: BTreeSet<Source>,
+    /// Each with its latest job. However busy the others keep the pool, it goes on once that has ended.
+    paused: BTreeMap<Source, Key>,
 }
 
 pub(crate) struct Jobs {
@@ -191,9 +197,33 @@ impl Jobs {
         }
         self.queues[usize::from(is_for_stream)].len += 1;
         self.added += 1;
-        let job =
-            Job { wanted, stage, file, load: Load::default(), is_for_stream, is_detached: false, is_excused: false };
+        let job = Job {
+            wanted,
+            stage,
+            file,
+            load: Load::default(),
+            is_for_stream,
+            task: None,
+            source: None,
+            is_detached: false,
+            is_excused: false,
+        };
         Ok(self.table.insert(None, job))
+    }
+
+    pub fn set_task(&mut self, key: Key, task: Key) {
+        if let Some(job) = self.table.get_mut(key) {
+            job.task = Some(task);
+        }
+    }
+
+    pub fn task(&self, key: Key) -> Option<Key> {
+        self.table.get(key)?.task
+    }
+
+    /// Whether jobs end in the order in which they were started.
+    pub fn is_serial(&self) -> bool {
+        self.size.threads == 1
     }
 
     /// The job's batch, unless that has started.
@@ -228,23 +258,20 @@ impl Jobs {
     }
 
     /// Follows `add`. True if `source` is to be paused until `take_resumed` returns it.
-    pub fn pauses(&mut self, source: Source) -> bool {
+    pub fn pauses(&mut self, key: Key, source: Source) -> bool {
         let high_mark = self.high_mark();
-        let queue = &mut self.queues[usize::from(matches!(source, Source::Stream(_)))];
-        if queue.len < high_mark || !queue.paused.insert(source) {
+        let Some(job) = self.table.get_mut(key) else { return false };
+        let queue = &mut self.queues[usize::from(job.is_for_stream)];
+        if queue.len < high_mark {
             return false;
         }
+        job.source = Some(source);
         self.deadlines.set_no_later_than(DeadlineKind::Jobs, self.driver.now() + STALL_TIME);
-        true
+        queue.paused.insert(source, key).is_none()
     }
 
     fn high_mark(&self) -> usize {
         self.size.threads.saturating_add(self.size.waiting / 2)
-    }
-
-    /// The stream has no job left. However busy the others keep the pool, it may start more.
-    pub fn resume(&mut self, stream: Key) {
-        self.resumed.extend(self.queues[1].paused.take(&Source::Stream(stream)));
     }
 
     /// How many jobs there have been.
@@ -254,8 +281,12 @@ impl Jobs {
 
     /// Jobs start in their order, so those with lower numbers have a thread or have ended.
     pub fn running_below(&self) -> u64 {
-        let unfinished: usize = self.queues.iter().map(|queue| queue.len).sum();
-        self.added - unfinished.saturating_sub(self.size.threads) as u64
+        self.added - self.waiting() as u64
+    }
+
+    /// How many have no thread yet, at least.
+    pub fn waiting(&self) -> usize {
+        self.queues.iter().map(|queue| queue.len).sum::<usize>().saturating_sub(self.size.threads)
     }
 
     pub fn take_resumed(&mut self) -> Vec<Source> {
@@ -266,7 +297,7 @@ impl Jobs {
     pub fn on_deadline(&mut self) {
         self.deadlines.remove(DeadlineKind::Jobs, 0);
         for queue in &mut self.queues {
-            self.resumed.extend(mem::take(&mut queue.paused));
+            self.resumed.extend(mem::take(&mut queue.paused).into_keys());
         }
     }
 
@@ -289,7 +320,10 @@ impl Jobs {
         let queue = &mut self.queues[usize::from(job.is_for_stream)];
         queue.len -= 1;
         if queue.len < low_mark {
-            self.resumed.extend(mem::take(&mut queue.paused));
+            self.resumed.extend(mem::take(&mut queue.paused).into_keys());
+        } else if let Some(source) = job.source.filter(|source| queue.paused.get(source) == Some(&key)) {
+            queue.paused.remove(&source);
+            self.resumed.push(source);
         }
         let load = mem::take(&mut job.load);
         self.resumed.extend(load.paused);
@@ -305,7 +339,7 @@ impl Jobs {
         let (stage, submitted) = work.submit(&self.driver, &self.remote, &job.wanted, key);
         job.stage = stage;
         if let Err(error) = submitted {
-            self.remote.post(Notice::JobEnded(key, Err(error)));
+            self.remote.post(Notice::JobEnded { job: key, outcome: Err(error), may_overtake: true });
         }
     }
 
