@@ -12,6 +12,7 @@ use super::conn::{Clock, Conn, Counts, Deferred, Shared, Stream, Unwritten};
 use super::layer::Tag;
 use super::limits::{Memory, Writer};
 use super::outcome::CloseReason;
+use super::output::Queue;
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, Result, drop_guarded};
 use crate::base::id::StreamId;
@@ -110,23 +111,21 @@ impl Streams {
 
     #[inline(never)]
     pub fn write(&mut self, key: Key, data: &[u8]) {
-        self.shared.driver.note_output(StreamId(key), Output::Write, data);
-        let Some(stream) = self.table.get_mut(key) else { return };
-        if let Some(queue) = stream.plain_batch(key, data.len(), &mut self.shared) {
-            queue.push_to_batch(data, &mut self.shared.gather);
-            self.check_memory_if_grown();
-        } else {
-            self.encode(key, None, data);
-        }
+        self.write_with(key, data, |queue, gather| queue.push_to_batch(data, gather));
     }
 
     /// Like `write`, for bytes that many streams get. `place` is for `Batch::append_again`.
     #[inline]
     pub fn write_again(&mut self, key: Key, data: &[u8], place: &mut Option<usize>) {
+        self.write_with(key, data, |queue, gather| queue.push_again(data, place, gather));
+    }
+
+    #[inline(always)]
+    fn write_with(&mut self, key: Key, data: &[u8], push: impl FnOnce(&mut Queue, &mut Gather)) {
         self.shared.driver.note_output(StreamId(key), Output::Write, data);
         let Some(stream) = self.table.get_mut(key) else { return };
         if let Some(queue) = stream.plain_batch(key, data.len(), &mut self.shared) {
-            queue.push_again(data, place, &mut self.shared.gather);
+            push(queue, &mut self.shared.gather);
             self.check_memory_if_grown();
         } else {
             self.encode(key, None, data);
