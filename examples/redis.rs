@@ -12,6 +12,8 @@ use redis::aio::ConnectionManager;
 use redis::{AsyncTypedCommands, Client, RedisResult};
 use tokio::sync::mpsc::Sender;
 
+const MOST_BEHIND: usize = 1024 * 1024;
+
 /// The outer error is the task's own, such as a panic.
 type Outcome<T> = Result<RedisResult<T>, Error>;
 
@@ -72,6 +74,8 @@ impl Handler<Message> for Gateway {
                 cx.pause(stream);
             }
             [command, channel] if command.eq_ignore_ascii_case("follow") => {
+                // The library reads ahead without limit, so a slow follower is disconnected and not waited for.
+                cx.configure(stream, |options| options.marks(usize::MAX, usize::MAX).queue_limit(MOST_BEHIND))?;
                 let client = self.client.clone();
                 let channel = channel.to_owned();
                 let task = Bridge::new().spawn_producer(

@@ -4,7 +4,13 @@ use maypole::{Context, Handler, Result, Signal};
 ///
 /// Spawn it as a top-level handler. It does not keep the loop alive.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct ShutdownOnCtrlC;
+pub struct ShutdownOnCtrlC {
+    has_had_signal: bool,
+}
+
+/// The handler to spawn, as in `event_loop.spawn(ShutdownOnCtrlC)`.
+#[expect(non_upper_case_globals)]
+pub const ShutdownOnCtrlC: ShutdownOnCtrlC = ShutdownOnCtrlC { has_had_signal: false };
 
 impl Handler for ShutdownOnCtrlC {
     fn on_start(&mut self, cx: &mut Context) -> Result {
@@ -17,7 +23,8 @@ impl Handler for ShutdownOnCtrlC {
     }
 
     fn on_signal(&mut self, cx: &mut Context, _: Signal) -> Result {
-        if cx.is_shutting_down() {
+        // The program, or another loop that has had the same signal, may have begun the shutdown.
+        if std::mem::replace(&mut self.has_had_signal, true) {
             cx.shutdown_now();
         } else {
             cx.shutdown();

@@ -75,9 +75,9 @@ impl Reconnect {
 
     /// Sets the options for each connection, such as a TLS layer.
     ///
-    /// A server that disappears without closing the connection is detected late or never. To detect that, set a
-    /// [keepalive](maypole::StreamOptions::keepalive) for an idle connection, and a
-    /// [delivery timeout](maypole::StreamOptions::delivery_timeout) for a connection that is writing.
+    /// To notice sooner than by default that a server has vanished, shorten the
+    /// [keepalive](maypole::StreamOptions::keepalive) for an idle connection, and set a
+    /// [delivery timeout](maypole::StreamOptions::delivery_timeout) for one that is writing.
     #[must_use]
     pub fn options(mut self, options: ConnectOptions) -> Self {
         self.options = options;

@@ -134,6 +134,11 @@ fn the_close_code_says_why_the_stream_ended() {
     client.write_all(&masked(TEXT, "x")).unwrap();
     assert_eq!(next_frame(&client), (CLOSE, 1011u16.to_be_bytes().into()));
 
+    let fail = |_: &mut Cx, event: &Event| if matches!(event, Event::Eof(_)) { Err("failed".into()) } else { Ok(()) };
+    let (_rig, mut client, _) = opened(Options::new(), fail);
+    client.write_all(&masked(CLOSE, 1000u16.to_be_bytes())).unwrap();
+    assert_eq!(next_frame(&client), (CLOSE, 1011u16.to_be_bytes().into()));
+
     let (rig, client, _) = opened(Options::new(), ignore);
     rig.order(|cx| cx.stop());
     assert_eq!(next_frame(&client), (CLOSE, 1001u16.to_be_bytes().into()));

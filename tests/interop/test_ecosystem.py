@@ -123,3 +123,12 @@ def test_a_subscription_streams_in_order_and_ends_with_its_client(start, redis):
         redis.cli("eval", "for i = 1, 5000 do redis.call('publish', 'news', i) end", 0)
         assert [lines.readline() for _ in range(5000)] == [f"{number}\n" for number in range(1, 5001)]
     eventually(lambda: redis.cli("pubsub", "numsub", "news") == ["news", "0"])
+
+
+def test_a_follower_that_reads_nothing_is_disconnected(start, redis):
+    port = start("examples/redis", "127.0.0.1:0", f"redis+unix://{redis.path}").port()
+    with connect(port) as client:
+        client.sendall(b"follow news\n")
+        eventually(lambda: redis.cli("pubsub", "numsub", "news") == ["news", "1"])
+        redis.cli("eval", "for i = 1, 2000 do redis.call('publish', 'news', string.rep('x', 10000)) end", 0)
+        eventually(lambda: redis.cli("pubsub", "numsub", "news") == ["news", "0"])

@@ -236,6 +236,22 @@ fn http2_shares_a_connection_among_100_requests_with_tls_or_without() {
 }
 
 #[test]
+fn a_304_in_http2_may_state_a_length_over_the_limit() {
+    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+    // The status 304 and a `content-length`, from HPACK's static table, on stream 1, which they end.
+    const NOT_MODIFIED: &[u8] = b"\0\0\x0d\x01\x05\0\0\0\x01\x8b\x0f\x0d\x09999999999";
+    let mut setting = Setting::new(Pool::new().plain_http2(true));
+    let client = setting.client.clone();
+    let request = Request::get("http://tester/").body(Body::from("")).unwrap();
+    let outcome = setting.start(async move { Ok(client.fetch(request).await?.status().as_str().into()) });
+    setting.run();
+    let peer = setting.server.accept().unwrap();
+    peer.write([SETTINGS, NOT_MODIFIED].concat());
+    setting.run();
+    assert_eq!(outcome.take(), Some(Ok("304".into())));
+}
+
+#[test]
 fn a_request_that_http2_refuses_is_sent_again_whatever_its_method() {
     const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
     const REFUSE_1: &[u8] = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x07";

@@ -81,6 +81,15 @@ fn a_body_does_not_look_whole_after_its_clients_eof_or_its_handlers_stop() {
 }
 
 #[test]
+fn in_http_1_0_a_body_that_its_handlers_stop_cuts_short_ends_in_a_reset() {
+    let mut sim = serve();
+    let client = sim.connect("server:80");
+    client.write("GET /stop HTTP/1.0\r\n\r\n");
+    sim.run_for(SECOND).unwrap();
+    assert!(client.take().ends_with(b"b\xff") && client.error().is_some());
+}
+
+#[test]
 fn a_client_that_has_left_while_its_route_waited_is_not_handed_over() {
     let mut sim = Sim::new(1);
     sim.host("server", |event_loop| {

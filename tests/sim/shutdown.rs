@@ -432,3 +432,17 @@ fn what_an_on_close_writes_to_the_other_idle_clients_does_not_cut_them_short() {
     assert_eq!(*reasons.lock().unwrap(), ["closed with its handler"; 2]);
     assert!(clients.iter().all(|client| client.has_eof() && client.error().is_none()));
 }
+
+#[test]
+fn only_a_second_signal_ends_the_grace_time_of_a_shutdown_that_the_program_has_begun() {
+    let mut served = Served::new(|cx, stream, _| Ok(_ = after(cx, 3 * SECOND, reply(stream, "x"))));
+    served.sim.with("server", |event_loop| event_loop.spawn(maypole_handlers::ShutdownOnCtrlC));
+    let _client = served.client("?\n");
+    served.run_for(100 * MS);
+    served.order(|cx| cx.shutdown());
+    for is_running in [true, false] {
+        served.sim.signal("server", Signal::Interrupt);
+        served.run_for(SECOND);
+        assert_eq!(served.sim.is_running("server"), is_running);
+    }
+}

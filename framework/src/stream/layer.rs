@@ -161,7 +161,7 @@ pub trait Layer: Any {
     }
 
     /// Called when there will be no more writes. Send any closing message here, unless the output is
-    /// [cut short](Link::is_cut_short) and the message would make it look whole.
+    /// [cut short](Link::is_cut_short) and the message would make it look whole. An error ends the stream in a reset.
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         Ok(())
     }

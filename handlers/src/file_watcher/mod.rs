@@ -97,8 +97,8 @@ impl FileWatcher {
     ///
     /// Once spawned, the watcher sends each report to the address `to`, as `message(changed_paths)`.
     ///
-    /// On Linux this call blocks while it walks the folders. The handler blocks in the same way after a folder is
-    /// added or replaced.
+    /// On Linux this call blocks while it walks the folders. On every platform, the handler blocks while it walks
+    /// a folder that has been added or replaced.
     pub fn new<M: 'static>(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         to: Address<M>,

@@ -62,7 +62,8 @@ impl ResponseStream {
 
     /// Converts it into the response for the route to return.
     ///
-    /// Headers that are added to the response are sent. A status other than 200, 201, 202, 203 or 206 cancels the stream.
+    /// Headers that are added to the response are sent, except `Content-Length`, `Transfer-Encoding` and `Connection`.
+    /// A status other than 200, 201, 202, 203 or 206 cancels the stream.
     pub fn into_response<B: Default>(self) -> Response<B> {
         let mut response = Response::<B>::default();
         if self.has_events {
@@ -166,8 +167,12 @@ impl Layer for ResponseBody {
     }
 
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
-        if self.is_chunked && !link.is_cut_short() && ending != Ending::OwnerStopped {
-            link.send(b"0\r\n\r\n");
+        let is_whole = !link.is_cut_short() && ending != Ending::OwnerStopped;
+        match (self.is_chunked, is_whole) {
+            (true, true) => link.send(b"0\r\n\r\n"),
+            // Only a reset can show it.
+            (false, false) => return Err("the body is cut short".into()),
+            _ => {}
         }
         Ok(())
     }

@@ -254,7 +254,8 @@ impl Layer for WebSocket {
             Ending::OwnerStopped => close::GOING_AWAY,
             _ => close::NORMAL,
         };
-        let frame = session.peers_close().cloned().unwrap_or(CloseFrame::new(code));
+        let peers_close = session.peers_close().filter(|_| !matches!(ending, Ending::Failed(_)));
+        let frame = peers_close.cloned().unwrap_or(CloseFrame::new(code));
         session.send_close(link, &frame);
         Ok(())
     }

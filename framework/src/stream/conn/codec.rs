@@ -100,6 +100,9 @@ impl Conn<'_> {
             return;
         }
         while let Some((finished, start)) = self.call_layers(Stack::finish_next) {
+            if let Err(error) = &finished {
+                self.note_hole(error.kind());
+            }
             self.after_layers(finished, start);
             self.encode_batch(false);
         }

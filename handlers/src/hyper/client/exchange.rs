@@ -165,7 +165,8 @@ impl Exchange<'_> {
     async fn collect(&mut self, mut body: Incoming) -> Result<Bytes, Error> {
         let limit = self.limits.body;
         let mut whole = Vec::new();
-        while body.size_hint().lower() <= (limit - whole.len()) as u64 {
+        // A 304 may state the length of a body that it does not have.
+        while body.is_end_stream() || body.size_hint().lower() <= (limit - whole.len()) as u64 {
             let Some(frame) = next_piece(&mut body).await else { return Ok(whole.into()) };
             let data = frame?.into_data().unwrap_or_default();
             if data.len() > limit - whole.len() {
