@@ -29,9 +29,14 @@ impl NatsServer {
         Self { process, port: port.expect("nats-server has started"), route_port }
     }
 
+    /// After `SIGSTOP` it waits until all threads have stopped, since those could still serve a request.
     #[cfg(unix)]
     pub fn signal(&self, signal: i32) {
+        use rustix::process::{Pid, WaitOptions, waitpid};
         crate::send_signal(self.process.id(), signal);
+        if signal == libc::SIGSTOP {
+            waitpid(Some(Pid::from_child(&self.process)), WaitOptions::UNTRACED).unwrap();
+        }
     }
 
     pub fn url(&self) -> String {

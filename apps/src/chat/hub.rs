@@ -58,13 +58,13 @@ impl Handler<ToHub> for Hub {
                 self.will_resume = false;
                 self.serve(cx.system_time());
             }
-            HubMail::Nats(events) => {
+            HubMail::Nats(Some(events)) => {
                 if let Some(nats) = &mut self.nats {
                     nats.receive(events);
                 }
                 self.apply_events();
             }
-            HubMail::Tick if self.nats.as_ref().is_some_and(Backbone::has_failed) => {
+            HubMail::Nats(None) => {
                 cx.shutdown();
                 return Err("the thread for NATS has ended".into());
             }

@@ -30,8 +30,8 @@ pub(super) enum HubMail {
     Done(usize),
     /// The requests of this turn have been answered, and those that waited can go on.
     Resume,
-    /// The link's news.
-    Nats(Vec<Event>),
+    /// The link's news, or `None` once its thread has ended.
+    Nats(Option<Vec<Event>>),
     /// Comes each second, with NATS.
     Tick,
 }

@@ -3,8 +3,6 @@
 use super::world::{Message, World};
 use crate::prelude::*;
 use maypole_handlers::nats::{Credentials, Nats, Options};
-use nkeys::KeyPair;
-use serde_json::json;
 
 fn refusal(url: &str, options: &Options) -> Error {
     let error = Nats::connect(url, options).unwrap_err();
@@ -116,17 +114,6 @@ fn requests_wait_while_their_answers_would_not_fit_the_buffer() {
     assert!(world.take(&asker, 200).iter().all(|answer| answer.as_ref().is_ok_and(|text| text.len() == 100 * KIB)));
 }
 
-fn jwt(kind: &str, subject: &KeyPair, issuer: &KeyPair) -> String {
-    let encode = |bytes: &[u8]| data_encoding::BASE64URL_NOPAD.encode(bytes);
-    let limits = json!({ "conn": -1, "subs": -1, "data": -1, "payload": -1 });
-    let nats = json!({ "type": kind, "version": 2, "limits": limits, "subs": -1, "data": -1, "payload": -1 });
-    let claims = json!({ "sub": subject.public_key(), "iss": issuer.public_key(), "nats": nats });
-    let signed = [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), claims]
-        .map(|part| encode(part.to_string().as_bytes()))
-        .join(".");
-    format!("{signed}.{}", encode(&issuer.sign(signed.as_bytes()).unwrap()))
-}
-
 #[test]
 #[ignore = "needs nats-server"]
 fn a_creds_file_or_an_nkey_logs_in() {
@@ -136,19 +123,7 @@ fn a_creds_file_or_an_nkey_logs_in() {
         std::fs::write(&path, text).unwrap();
         path.display().to_string()
     };
-    let [operator, account, user] = [KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_user()];
-    let seed = user.seed().unwrap();
-    let block =
-        |label: &str, text: &str| format!("-----BEGIN {label}-----\r\n{text}\r\n------END {label}------\r\n\r\n");
-    let creds = block("NATS USER JWT", &jwt("user", &user, &account)) + &block("USER NKEY SEED", &seed);
-    let with_operator = format!(
-        "operator: {}\nresolver: MEMORY\nresolver_preload {{ {}: {} }}",
-        jwt("operator", &operator, &operator),
-        account.public_key(),
-        jwt("account", &account, &operator)
-    );
-    let with_key = format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key());
-    for (settings, login) in [(with_operator, creds), (with_key, seed)] {
+    for (settings, login) in nats_logins() {
         let server = NatsServer::start(-1, &["-c", &save("settings", settings)]);
         let credentials = Credentials::read(save("login", login)).unwrap();
         Nats::connect(&server.url(), &Options::new().credentials(credentials)).unwrap();
@@ -163,15 +138,6 @@ fn a_creds_file_or_an_nkey_logs_in() {
 fn a_server_that_wants_tls_first_is_reached() {
     let server = NatsServer::start(-1, &[]);
     let certificates = Certificates::default();
-    let config = certificates.server();
-    let upstream = SocketAddr::from(([127, 0, 0, 1], server.port));
-    let rig = Rig::new(ignore);
-    let front = rig.order(move |cx| {
-        let proxy = cx.spawn(maypole_handlers::Proxy::new(upstream));
-        let options = ListenOptions::new().layer(move || maypole_handlers::tls::Tls::server(config.clone()));
-        // nats-server too hangs up before the client has given up waiting for its greeting.
-        let options = options.stream(StreamOptions::new().handshake_timeout(2000 * MS));
-        cx.listen_with(any_port(), &options.deal_to([proxy.address()])).and_then(|listener| cx.listener_addr(listener))
-    });
-    Nats::connect(&format!("tls://{}", front.unwrap()), &Options::new().tls(certificates.client())).unwrap();
+    let (_front, url) = tls_first_front(&server, &certificates);
+    Nats::connect(&url, &Options::new().tls(certificates.client())).unwrap();
 }

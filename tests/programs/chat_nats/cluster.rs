@@ -5,6 +5,7 @@ use crate::chat::Member;
 use maypole_tests::*;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
@@ -16,7 +17,9 @@ type Cuts = Arc<[AtomicBool; 3]>;
 struct Cluster {
     nodes: Vec<NatsServer>,
     cuts: Cuts,
-    _folder: TempDir,
+    /// Where each node's routes are reached.
+    relays: [SocketAddr; 3],
+    folder: TempDir,
 }
 
 /// Carries one direction of a route. The node that sends names itself first.
@@ -57,27 +60,38 @@ fn has_formed(node: &NatsServer, name: &str) -> bool {
 
 impl Cluster {
     fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let cuts = Cuts::default();
-        let relays = [(); 3].map(|()| listener());
-        let urls = relays.each_ref().map(|(_, address)| format!("nats://{address}"));
-        let nodes = relays.into_iter().enumerate().map(|(index, (listener, address))| {
-            let name = format!("node{index}");
-            let store = folder.path().join(&name);
-            let urls = [1, 2].map(|step| &*urls[(index + step) % 3]).join(",");
-            let cluster = ["--cluster", "nats://127.0.0.1:-1", "--cluster_name", "chat", "--routes", &urls];
-            let own =
-                ["-js", "-sd", store.to_str().unwrap(), "--name", &name, "--cluster_advertise", &address.to_string()];
-            let node = NatsServer::start(-1, &[&cluster[..], &own].concat());
+        let listeners = [(); 3].map(|()| listener());
+        let relays = listeners.each_ref().map(|(_, address)| *address);
+        let mut cluster = Self { nodes: Vec::new(), cuts: Cuts::default(), relays, folder: TempDir::new().unwrap() };
+        for (index, (listener, _)) in listeners.into_iter().enumerate() {
+            let node = cluster.start_node(index, [-1; 2]);
             let to = ([127, 0, 0, 1], node.route_port.unwrap()).into();
-            let cuts = cuts.clone();
+            let cuts = cluster.cuts.clone();
             thread::spawn(move || listener.incoming().flatten().for_each(|near| _ = relay(near, to, &cuts)));
-            node
-        });
-        let nodes: Vec<_> = nodes.collect();
+            cluster.nodes.push(node);
+        }
         let mut tries = 0..;
-        wait_until(|| has_formed(&nodes[0], &format!("PROBE{}", tries.next().unwrap())));
-        Self { nodes, cuts, _folder: folder }
+        wait_until(|| has_formed(&cluster.nodes[0], &format!("PROBE{}", tries.next().unwrap())));
+        cluster
+    }
+
+    fn store(&self, index: usize) -> PathBuf {
+        self.folder.path().join(format!("node{index}"))
+    }
+
+    fn start_node(&self, index: usize, [port, route_port]: [i32; 2]) -> NatsServer {
+        let routes = [1, 2].map(|step| format!("nats://{}", self.relays[(index + step) % 3])).join(",");
+        let own_route = format!("nats://127.0.0.1:{route_port}");
+        let cluster = ["--cluster", &own_route, "--cluster_name", "chat", "--routes", &routes];
+        let [store, name, relay] =
+            [self.store(index).display().to_string(), format!("node{index}"), self.relays[index].to_string()];
+        let own = ["-js", "-sd", &store, "--name", &name, "--cluster_advertise", &relay];
+        NatsServer::start(port, &[&cluster[..], &own].concat())
+    }
+
+    fn restart(&mut self, index: usize) {
+        let NatsServer { port, route_port, .. } = self.nodes[index];
+        self.nodes[index] = self.start_node(index, [port, route_port.unwrap()].map(i32::from));
     }
 
     /// One for each node. They learn of the others from that.
@@ -104,15 +118,19 @@ impl Cluster {
     }
 }
 
+fn assert_replicated(cluster: &Cluster) {
+    for name in ["MAYPOLE_CHAT", "MAYPOLE_CHAT_NAMES", "MAYPOLE_CHAT_PRIVATE"] {
+        assert_eq!(stream_info(&cluster.nodes[0], name)["config"]["num_replicas"], 3);
+    }
+}
+
 /// `disturb` comes in the middle of a talk, in which somebody joins, leaves and is renamed too. It gets the node that leads the log.
 fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cluster, usize)) {
     const LINES: usize = 100;
     const RENAMES: usize = 10;
     let mut cluster = Cluster::new();
     let servers = start(&cluster);
-    for name in ["MAYPOLE_CHAT", "MAYPOLE_CHAT_NAMES", "MAYPOLE_CHAT_PRIVATE"] {
-        assert_eq!(stream_info(&cluster.nodes[0], name)["config"]["num_replicas"], 3);
-    }
+    assert_replicated(&cluster);
     let leader = cluster.leader();
     let speakers = [0, 1, 2].map(|index| servers[index].member(&format!("speaker{index}")));
     let leaving = servers[leader].member("dan");
@@ -189,4 +207,41 @@ fn so_they_do_when_the_leader_hangs_and_nobody_is_taken_for_gone() {
 #[ignore = "needs nats-server"]
 fn so_they_do_when_a_node_is_cut_off_for_good_and_still_answers_its_server() {
     talk_through(Cluster::chats_on_any, |cluster, _| cluster.cuts[cluster.node_in_use()].store(true, SeqCst));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_power_cut_that_takes_the_last_writes_of_every_node_is_shown() {
+    let mut cluster = Cluster::new();
+    let servers = cluster.chats_on_any();
+    let mut members = members_of(&servers);
+    cluster.nodes.iter().for_each(|node| node.signal(libc::SIGSTOP));
+    let synced = [0, 1, 2].map(|index| Snapshot::of(&cluster.store(index)));
+    cluster.nodes.iter().for_each(|node| node.signal(libc::SIGCONT));
+    members[0].send("unsynced\n");
+    members[1..].iter_mut().for_each(|member| member.hears("<ann> unsynced"));
+
+    cluster.nodes.iter_mut().for_each(NatsServer::kill);
+    synced.into_iter().for_each(Snapshot::restore);
+    (0..3).for_each(|index| cluster.restart(index));
+    for member in &mut members {
+        member.hears("* lines may be missing here, since NATS no longer had them for this server");
+    }
+    wait_until(|| {
+        members[0].send("after\n");
+        !news(&mut members[0]).iter().any(|line| line.starts_with("! not done"))
+    });
+    members[1..].iter_mut().for_each(|member| _ = until(member, "<ann> after"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_log_of_format_1_gets_three_replicas() {
+    let cluster = Cluster::new();
+    create_log_of_format_1(&cluster.nodes[0]);
+    let servers = cluster.chats();
+    let [ann, mut bob, _cat] = members_of(&servers);
+    ann.send("hello\n");
+    bob.hears("<ann> hello");
+    assert_replicated(&cluster);
 }

@@ -2,16 +2,16 @@
 
 use super::rig::*;
 use crate::chat::Member;
-use maypole_tests::{KIB, connect, read_all};
+use maypole_tests::{KIB, MIB, connect, read_all};
 use serde_json::json;
 use std::io::Write;
 
 /// Each is a configuration that allows about 2 MB.
 const SMALL_STORES: [&str; 2] = [
-    "jetstream { max_file_store: 2MB }",
+    "jetstream { max_file_store: 2MB, limits { max_request_batch: 5 } }",
     "jetstream { limits { duplicate_window: 1s } }
      no_auth_user: ann
-     accounts { chat { users: [{ user: ann, password: x }], limits: { max_subs: 4 }
+     accounts { chat { users: [{ user: ann, password: x }], limits: { max_subs: 3 }
                        jetstream { max_file: 2MB, max_bytes_required: true } } }",
 ];
 
@@ -75,6 +75,54 @@ fn with_no_room_for_names_a_newcomer_is_refused_and_an_operators_settings_stay()
     assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"], names);
 }
 
+/// For a server with `--metrics`.
+fn memory_used(server: &mut Server) -> usize {
+    let mut scraper = connect(server.program.listening_on());
+    scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+    let metrics = String::from_utf8(read_all(scraper)).unwrap();
+    metrics.lines().find_map(|line| line.strip_prefix("maypole_memory_used_bytes ")).unwrap().parse().unwrap()
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn what_a_server_may_read_ahead_counts_in_the_memory_limit() {
+    let nats = JetStream::new();
+    let mut server = nats.chat(&["--metrics", "0"]);
+    let _ann = server.member("ann");
+    assert!((6 * MIB..7 * MIB).contains(&memory_used(&mut server)));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_that_may_not_hear_the_others_does_not_start() {
+    let nats = JetStream::with(
+        "no_auth_user: ann
+         accounts { chat { users: [{ user: ann, password: x }], limits: { max_subs: 2 }, jetstream: enabled } }",
+    );
+    assert!(refusal(&nats.server.url(), 1).contains("the chat needs three subscriptions"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn more_speakers_at_once_than_the_log_keeps_for_their_reader_lose_nothing() {
+    const SPEAKERS: usize = 2000;
+    let nats = JetStream::new();
+    let servers = [(); 8].map(|()| nats.chat(&[]));
+    let mut ann = servers[0].member("ann");
+    let mut speakers = Vec::from_iter((0..SPEAKERS).map(|number| Member::connect(servers[number % 8].address)));
+    for (number, speaker) in speakers.iter_mut().enumerate() {
+        speaker.send(format!("/hello {number:016} m{number} room{number}\n"));
+    }
+    speakers.iter_mut().for_each(|speaker| while !speaker.line().starts_with("= at ") {});
+    nats.server.signal(libc::SIGSTOP);
+    speakers.iter().for_each(|speaker| speaker.send("/msg ann hi\n"));
+    nats.server.signal(libc::SIGCONT);
+    for _ in 0..SPEAKERS {
+        let line = ann.line();
+        assert!(line.ends_with("] hi"), "{line}");
+    }
+}
+
 #[test]
 #[ignore = "needs nats-server"]
 fn the_names_of_all_servers_count_in_the_memory_limit_and_take_half_of_it_at_most() {
@@ -83,18 +131,14 @@ fn the_names_of_all_servers_count_in_the_memory_limit_and_take_half_of_it_at_mos
     let mut small = nats.chat(&["--memory-limit", "1MiB", "--metrics", "0"]);
     let mut ann = small.member("ann");
     ann.asks("/join den", "* you are now in den");
-    let mut others = Vec::from_iter((1..374).map(|number| large.member(&format!("guest{number}"))));
-    ann.asks("/rooms", "* rooms: den (1), lobby (373)");
-    let mut scraper = connect(small.program.listening_on());
-    scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
-    let metrics = String::from_utf8(read_all(scraper)).unwrap();
-    let used = metrics.lines().find_map(|line| line.strip_prefix("maypole_memory_used_bytes ")).unwrap();
-    assert!(used.parse::<usize>().unwrap() > 500 * KIB, "{used}");
+    let mut others = Vec::from_iter((1..327).map(|number| large.member(&format!("guest{number}"))));
+    ann.asks("/rooms", "* rooms: den (1), lobby (326)");
+    assert!(memory_used(&mut small) > 500 * KIB);
 
     let mut bob = Member::connect(small.address);
-    bob.asks("bob", "! the chat is full: this server has memory for 374 names");
+    bob.asks("bob", "! the chat is full: this server has memory for 327 names");
     others.pop().unwrap().asks("/quit", "* goodbye");
-    ann.asks("/rooms", "* rooms: den (1), lobby (372)");
+    ann.asks("/rooms", "* rooms: den (1), lobby (325)");
     bob.asks("bob", "* welcome, bob: you are in lobby, and /help lists the commands");
 }
 

@@ -297,14 +297,31 @@ fn a_crowd_that_arrives_at_once_is_known_to_every_server_without_an_outage() {
 #[test]
 #[ignore = "needs nats-server"]
 fn the_url_can_come_from_the_environment_and_the_login_from_a_file() {
-    let key = nkeys::KeyPair::new_user();
-    let nats = JetStream::with(&format!("authorization {{ users: [{{ nkey: {} }}] }}", key.public_key()));
-    let seed = nats.folder.path().join("chat.nk");
-    std::fs::write(&seed, format!("\u{feff}{}\r\n", key.seed().unwrap())).unwrap();
-    assert!(refusal(&nats.server.url(), 1).contains("authorization"));
-    let mut command = chat(&["--nats", "--nats-creds", seed.to_str().unwrap()]);
-    command.env("NATS_URL", nats.server.url());
-    let (_program, address) = Program::serve(command);
+    for (settings, login) in nats_logins() {
+        let nats = JetStream::with(&settings);
+        let file = nats.folder.path().join("login");
+        std::fs::write(&file, login).unwrap();
+        assert!(refusal(&nats.server.url(), 1).contains("authorization"));
+        let mut command = chat(&["--nats", "--nats-creds", file.to_str().unwrap()]);
+        command.env("NATS_URL", nats.server.url());
+        let (_program, address) = Program::serve(command);
+        Member::join(address, "ann");
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_nats_that_wants_tls_first_is_reached_and_its_certificate_is_checked() {
+    let nats = JetStream::new();
+    let [certificates, strangers] = [(); 2].map(|()| Certificates::default());
+    let (_front, url) = tls_first_front(&nats.server, &certificates);
+    let trusting = |roots: &Certificates| {
+        let mut command = chat(&["--nats", &url]);
+        command.env("SSL_CERT_FILE", roots.path("ca")).env_remove("SSL_CERT_DIR");
+        command
+    };
+    assert!(Program::start(trusting(&strangers)).finish(1).1.contains("certificate"));
+    let (_program, address) = Program::serve(trusting(&certificates));
     Member::join(address, "ann");
 }
 

@@ -5,6 +5,8 @@ use crate::program::{Program, chat};
 use maypole_tests::*;
 use serde_json::Value;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use tempfile::TempDir;
 
 pub const TOKEN: &str = "0123456789abcdef";
@@ -46,6 +48,40 @@ impl JetStream {
     pub fn three_chats(&self) -> [Server; 3] {
         ["1", "2", "1"].map(|threads| self.chat(&["--threads", threads]))
     }
+}
+
+/// What a node has synced, and so has left after a power cut.
+pub struct Snapshot {
+    store: PathBuf,
+    copy: PathBuf,
+}
+
+impl Snapshot {
+    pub fn of(folder: &Path) -> Self {
+        Self::of_part(folder, "jetstream")
+    }
+
+    pub fn of_part(folder: &Path, part: &str) -> Self {
+        let [store, copy] = [part, "synced"].map(|name| folder.join(name));
+        assert!(Command::new("cp").arg("-r").args([&store, &copy]).status().unwrap().success());
+        Self { store, copy }
+    }
+
+    pub fn restore(self) {
+        std::fs::remove_dir_all(&self.store).and_then(|()| std::fs::rename(&self.copy, &self.store)).unwrap();
+    }
+}
+
+pub fn create_log_of_format_1(server: &NatsServer) {
+    let config = serde_json::json!({
+        "name": "MAYPOLE_CHAT",
+        "description": r#"{"format":1,"first_id":1000}"#,
+        "subjects": ["maypole-chat.stored.>"],
+        "republish": { "src": "maypole-chat.stored.>", "dest": "maypole-chat.live.>" },
+        "max_msgs_per_subject": 1000,
+        "allow_rollup_hdrs": true,
+    });
+    assert!(api(server, "STREAM.CREATE.MAYPOLE_CHAT", config)["error"].is_null());
 }
 
 pub struct Server {

@@ -3,7 +3,6 @@
 use super::rig::*;
 use maypole_tests::*;
 use serde_json::{Value, json};
-use std::process::Command;
 
 /// That of `TOKEN`.
 const SESSION: &str = "9f9f5111f7b27a781f1f1ddde5ebc2dd";
@@ -72,15 +71,7 @@ fn a_record_that_nats_has_stored_twice_or_a_session_has_sent_twice_comes_once() 
 #[ignore = "needs nats-server"]
 fn format_1_opens_whole_with_its_ids_and_its_private_texts_go_an_hour_later() {
     let nats = JetStream::new();
-    let config = json!({
-        "name": "MAYPOLE_CHAT",
-        "description": r#"{"format":1,"first_id":1000}"#,
-        "subjects": ["maypole-chat.stored.>"],
-        "republish": { "src": "maypole-chat.stored.>", "dest": "maypole-chat.live.>" },
-        "max_msgs_per_subject": 1000,
-        "allow_rollup_hdrs": true,
-    });
-    api(&nats.server, "STREAM.CREATE.MAYPOLE_CHAT", config);
+    create_log_of_format_1(&nats.server);
     let holder = json!({ "member": 1, "name": "bob", "room": "lobby", "session": null });
     let claim =
         json!({ "format": 1, "server": 7, "ticket": 1, "body": { "name": { "key": "bob", "holder": holder } } });
@@ -118,8 +109,7 @@ fn after_a_power_cut_the_loss_is_shown_and_names_and_ids_hold() {
     let mut nats = JetStream::new();
     let [one, other] = [(); 2].map(|()| nats.chat(&[]));
     let mut ann = one.member("ann");
-    let [store, synced] = ["jetstream", "synced"].map(|name| nats.folder.path().join(name));
-    assert!(Command::new("cp").arg("-r").args([&store, &synced]).status().unwrap().success());
+    let synced = Snapshot::of(nats.folder.path());
     ann.asks("/join den", "* you are now in den");
     let mut bob = other.member("bob");
     bob.asks("/join den", "* you are now in den");
@@ -132,7 +122,7 @@ fn after_a_power_cut_the_loss_is_shown_and_names_and_ids_hold() {
     drop(cat);
 
     nats.server.kill();
-    std::fs::remove_dir_all(&store).and_then(|()| std::fs::rename(&synced, &store)).unwrap();
+    synced.restore();
     nats.start_again();
     for member in [&mut ann, &mut bob] {
         member.hears("* lines may be missing here, since NATS no longer had them for this server");
@@ -169,15 +159,14 @@ fn a_power_cut_that_takes_nats_and_every_server_is_shown() {
     let is_running = |mark: &Value| mark["message"]["hdrs"].is_string() && mark["message"]["data"] != SHUT_DOWN;
     let last_mark = json!({ "last_by_subj": "maypole-chat.stored.state.mark" });
     wait_until(|| is_running(&api(&nats.server, "STREAM.MSG.GET.MAYPOLE_CHAT", last_mark.clone())));
-    let [store, synced] = ["jetstream", "synced"].map(|name| nats.folder.path().join(name));
-    assert!(Command::new("cp").arg("-r").args([&store, &synced]).status().unwrap().success());
+    let synced = Snapshot::of(nats.folder.path());
     let mut ann = one.member("ann");
     ann.send("unsynced\n");
     news(&mut ann);
 
     drop(one);
     nats.server.kill();
-    std::fs::remove_dir_all(&store).and_then(|()| std::fs::rename(&synced, &store)).unwrap();
+    synced.restore();
     nats.start_again();
     assert!(shows_gap(&nats, &at));
 }
@@ -239,9 +228,7 @@ fn a_change_of_a_name_whose_last_claim_nats_has_lost_is_made_all_the_same() {
     let mut nats = JetStream::new();
     let server = nats.chat(&[]);
     let mut ann = server.member("ann");
-    let [names, synced] =
-        ["jetstream/$G/streams/MAYPOLE_CHAT_NAMES", "synced"].map(|name| nats.folder.path().join(name));
-    assert!(Command::new("cp").arg("-r").args([&names, &synced]).status().unwrap().success());
+    let synced = Snapshot::of_part(nats.folder.path(), "jetstream/$G/streams/MAYPOLE_CHAT_NAMES");
     ann.asks("/join den", "* you are now in den");
 
     // The request is on its way when the power goes.
@@ -249,7 +236,7 @@ fn a_change_of_a_name_whose_last_claim_nats_has_lost_is_made_all_the_same() {
     ann.send("/join attic\n");
     std::thread::sleep(200 * MS);
     nats.server.kill();
-    std::fs::remove_dir_all(&names).and_then(|()| std::fs::rename(&synced, &names)).unwrap();
+    synced.restore();
     nats.start_again();
     ann.hears("* you are now in attic");
     nats.chat(&[]).member("bob").asks("/rooms", "* rooms: attic (1), lobby (1)");

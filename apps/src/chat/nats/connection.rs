@@ -1,29 +1,29 @@
 //! Runs the link on a thread of its own.
 
 use super::client::Client;
-use super::link::{Link, ToHub};
+use super::link::Link;
 use super::store::Store;
 use super::streams;
 use crate::chat::history::HistoryLimits;
-use crate::chat::records::backlog::{Backlog, Counter};
-use crate::chat::records::event::{Event, News, Order};
+use crate::chat::records::backlog::Counter;
+use crate::chat::records::event::{Event, Order};
 use async_nats::jetstream::context::AccountErrorKind;
 use maypole::{Error, ErrorKind};
 use maypole_handlers::nats::Servers;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use tokio::runtime;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// The hub's end of the link. Dropping it frees this server's names, and waits a short while for that.
+///
+/// The default leads nowhere, and is for a replay.
+#[derive(Debug, Default)]
 pub struct Connection {
     orders: Option<UnboundedSender<Order>>,
-    /// Those that come before `send_events_to`.
-    pub first_events: mpsc::Receiver<Vec<Event>>,
+    /// They end if the link does.
+    pub events: Option<UnboundedReceiver<Vec<Event>>>,
     /// What has been read from NATS, and not yet been taken by members.
     pub backlog: Counter,
-    to_hub: Arc<Mutex<ToHub>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -57,40 +57,19 @@ impl Connection {
         runtime.block_on(check(&client, limits))?;
         // Each member has at most one order under way, and the backlog bounds the events.
         let (orders, order_receiver) = unbounded_channel();
-        let (event_sender, first_events) = mpsc::channel();
-        let to_hub = Arc::new(Mutex::<ToHub>::new(Box::new(move |events| _ = event_sender.send(events))));
-        let shared = to_hub.clone();
-        let tell = move |events| shared.lock().unwrap_or_else(PoisonError::into_inner)(events);
+        let (event_sender, events) = unbounded_channel();
         let backlog = Counter::default();
         let store = Store { node: client.node(), client, server };
-        let link = Link::new(store, limits, order_receiver, Box::new(tell.clone()), backlog.clone());
-        let thread = thread::Builder::new().name("nats".into()).spawn(move || {
-            if catch_unwind(AssertUnwindSafe(|| runtime.block_on(link.run()))).is_err() {
-                tell(vec![Event { news: News::Failed, backlog: Backlog::default() }]);
-            }
-        });
-        Ok(Self { orders: Some(orders), first_events, backlog, to_hub, thread: Some(thread.map_err(cannot_start)?) })
-    }
-
-    pub fn send_events_to(&self, to_hub: ToHub) {
-        let mut place = self.to_hub.lock().unwrap_or_else(PoisonError::into_inner);
-        self.first_events.try_iter().for_each(&to_hub);
-        *place = to_hub;
+        let link = Link::new(store, limits, order_receiver, event_sender, backlog.clone());
+        let thread = thread::Builder::new().name("nats".into()).spawn(move || runtime.block_on(link.run()));
+        Ok(Self { orders: Some(orders), events: Some(events), backlog, thread: Some(thread.map_err(cannot_start)?) })
     }
 
     pub fn send(&self, order: Order) {
-        // `News::Failed` tells of a link that is gone.
+        // The end of the events tells of a link that is gone.
         if let Some(orders) = &self.orders {
             let _ = orders.send(order);
         }
-    }
-}
-
-/// One that leads nowhere, for a replay.
-impl Default for Connection {
-    fn default() -> Self {
-        let to_hub = Arc::new(Mutex::<ToHub>::new(Box::new(drop)));
-        Self { orders: None, first_events: mpsc::channel().1, backlog: Counter::default(), to_hub, thread: None }
     }
 }
 
@@ -98,11 +77,5 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.orders = None;
         let _ = self.thread.take().map(JoinHandle::join);
-    }
-}
-
-impl std::fmt::Debug for Connection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Connection").finish_non_exhaustive()
     }
 }

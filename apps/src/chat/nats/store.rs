@@ -6,6 +6,7 @@
 use super::client::{Client, Fault, PATIENCE, refusal_of};
 use super::streams::{LOG, NAMES, PRIVATE, Stream};
 use crate::chat::digest::Digest;
+use crate::chat::history::HistoryLimits;
 use crate::chat::records::{Body, LARGEST_RECORD, Log, NameChange, Record};
 use async_nats::header::{HeaderName, NATS_MESSAGE_ID};
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
@@ -24,8 +25,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How many records are asked for at once. Up to half as many again can be on their way.
-const BATCH: RangeInclusive<usize> = 8..=128;
+/// How many records are asked for at once.
+const BATCH: RangeInclusive<usize> = 2..=128;
 const PARALLEL_REQUESTS: usize = 64;
 /// After this long without a request, NATS removes a consumer.
 const CONSUMER_TIME: Duration = Duration::from_secs(10);
@@ -60,6 +61,15 @@ pub struct Store {
     pub server: u64,
     /// `Client::node`, as it was when the link last caught up.
     pub node: Arc<str>,
+}
+
+/// The most bytes that a `Reader` holds: a batch, half of the next, and half a batch that waits for private texts.
+pub fn read_ahead(limits: HistoryLimits) -> usize {
+    2 * batch_size(limits) * LARGEST_RECORD
+}
+
+fn batch_size(limits: HistoryLimits) -> usize {
+    (limits.bytes / LARGEST_RECORD / 2).clamp(*BATCH.start(), *BATCH.end())
 }
 
 fn decode(sequence: u64, payload: &[u8]) -> Option<Record> {
@@ -225,9 +235,8 @@ impl Store {
         Ok(message.and_then(|message| decode(sequence, &message.payload)))
     }
 
-    /// It asks NATS for more only as it is polled, and reads about `bytes` ahead at most.
-    pub async fn read_after(&self, sequence: u64, bytes: usize) -> Result<Reader, Fault> {
-        let batch = (bytes / LARGEST_RECORD / 2).clamp(*BATCH.start(), *BATCH.end());
+    /// It asks NATS for more only as it is polled.
+    pub async fn read_after(&self, sequence: u64, limits: HistoryLimits) -> Result<Reader, Fault> {
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
             ack_policy: AckPolicy::None,
@@ -238,13 +247,15 @@ impl Store {
         };
         let create = self.client.jetstream.create_consumer_on_stream(config, LOG.name);
         let consumer = tokio::time::timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
+        let allowed = usize::try_from(consumer.cached_info().config.max_batch).ok().filter(|&most| most > 0);
+        let batch = batch_size(limits).min(allowed.unwrap_or(usize::MAX));
         let messages = consumer.stream().max_messages_per_batch(batch).messages().await?;
         let store = Rc::new(self.clone());
         let records = messages.zip(stream::iter(1..)).map(move |(message, number)| {
             let store = store.clone();
             async move { store.open(message?, number).await }
         });
-        Ok(records.buffered(batch / 2).boxed_local())
+        Ok(records.buffered(batch.div_ceil(2)).boxed_local())
     }
 
     /// `number` is the place in the consumer's deliveries that `message` must have.

@@ -76,6 +76,12 @@ impl Stream {
         client.request(format!("STREAM.{verb}.{}", self.name), config).await
     }
 
+    fn warn_of_replicas(&self, replicas: u64, wanted: u64, problem: &str) {
+        if replicas < wanted {
+            log::warn!("the stream {} has only {replicas} of {wanted} replicas: {problem:?}", self.name);
+        }
+    }
+
     async fn open(&self, client: &Client, mut config: Value, bytes: u64, most_replicas: u64) -> Result<Info, Fault> {
         if let Some(info) = self.find(client).await? {
             return Ok(info);
@@ -91,12 +97,7 @@ impl Stream {
                 config["max_bytes"] = (2 * size).into();
                 match self.set(client, "CREATE", &config).await? {
                     Ok(mut info) => {
-                        if replicas < most_replicas {
-                            log::warn!(
-                                "the stream {} has only {replicas} of {most_replicas} replicas: {problem:?}",
-                                self.name
-                            );
-                        }
+                        self.warn_of_replicas(replicas, most_replicas, &problem);
                         info.config["max_bytes"] = size.into();
                         return Ok(self.set(client, "UPDATE", &info.config).await?.unwrap_or(info));
                     }
@@ -160,12 +161,21 @@ async fn migrate(
         Some(size) => vec![size],
         None => halvings(limits.bytes as u64, state.bytes.max(LEAST_BYTES)).collect(),
     };
+    // Nor was it replicated.
+    let replicas = config["num_replicas"].as_u64().unwrap_or(1);
+    let wanted = if client.is_cluster() { replicas.max(REPLICAS) } else { replicas };
     let mut problem = String::new();
-    for size in sizes {
-        config["max_bytes"] = size.into();
-        match LOG.set(client, "UPDATE", &config).await? {
-            Ok(info) => return Ok(info),
-            Err((_, why)) => problem = why,
+    for replicas in (replicas..=wanted).rev() {
+        config["num_replicas"] = replicas.into();
+        for &size in &sizes {
+            config["max_bytes"] = size.into();
+            match LOG.set(client, "UPDATE", &config).await? {
+                Ok(info) => {
+                    LOG.warn_of_replicas(replicas, wanted, &problem);
+                    return Ok(info);
+                }
+                Err((_, why)) => problem = why,
+            }
         }
     }
     Err(format!("cannot bring the stream {} to format {FORMAT}: {problem}", LOG.name).into())

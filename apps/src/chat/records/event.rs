@@ -48,8 +48,6 @@ pub enum News {
     Gap,
     /// A ticket whose record the hub does not get.
     Finished(u64, Outcome),
-    /// The link's thread has panicked.
-    Failed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

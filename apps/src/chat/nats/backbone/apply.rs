@@ -29,7 +29,6 @@ impl Backbone {
                 finished = self.end_waits(|wait| matches!(wait, Wait::Sync));
             }
             News::Record(id, record) => finished.extend(self.apply_record(chat, id, record)),
-            News::Failed => self.has_failed = true,
             News::Reached(id) => chat.history.advance_to(id),
             News::Trimmed(id) => chat.history.forget_up_to(id),
             News::Gap => {

@@ -5,6 +5,7 @@ mod apply;
 mod propose;
 
 use super::connection::{Connection, cannot_use};
+use super::store;
 use crate::chat::history::HistoryLimits;
 use crate::chat::member::MemberId;
 use crate::chat::message::{Form, HubMail, ToHub};
@@ -17,15 +18,15 @@ use maypole_handlers::nats::Servers;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Requests wait for NATS this many ticks. After that they are refused, until it is back.
 const TICKS_TO_WAIT: u32 = 10;
-/// How long a server that starts goes on trying after a fault.
-const START_TIME: Duration = Duration::from_secs(15);
-/// What a name takes in the hub and the link together, as measured with 20,000 sessions.
-const NAME_MEMORY: usize = 1400;
+/// What a name takes in the hub and the link together, at its peak while all claims are read. Measured with 19,000 sessions.
+const NAME_MEMORY: usize = 1600;
 const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivered until it is back\n";
 const NATS_BACK: &str = "* this server has reached NATS again\n";
 
@@ -82,16 +83,16 @@ pub struct Backbone {
     server: u64,
     #[serde(skip)]
     connection: Connection,
-    has_failed: bool,
     /// For how many ticks NATS has been away.
     outage: Option<u32>,
     /// In bytes, by NATS's setting.
     largest_message: usize,
     /// Those that are yet to be applied.
     events: VecDeque<Event>,
-    /// For the connection's backlog, and the names.
+    /// For the connection's backlog, the names, and the most that the link reads ahead.
     #[serde(skip)]
     memory: MemoryCharge,
+    read_ahead: usize,
     /// By the keys of the names. One can outlast its member's use of the name.
     claims: BTreeMap<Arc<str>, Claim>,
     /// So many take half of the memory limit. Newcomers are then refused, so that the others can go on.
@@ -120,37 +121,34 @@ impl Backbone {
         let server = rand::random::<u64>() >> 11;
         let connection = Connection::open(servers, server, limits)?;
         let most_names = memory_limit / 2 / NAME_MEMORY;
-        let mut backbone = Self { server, connection, most_names, outage: Some(0), ..Self::default() };
+        let read_ahead = store::read_ahead(limits);
+        let mut backbone = Self { server, connection, read_ahead, most_names, outage: Some(0), ..Self::default() };
         backbone.load(chat)?;
         Ok(backbone)
     }
 
     fn load(&mut self, chat: &mut Chat) -> Result<(), Error> {
-        let mut failure: Option<String> = None;
-        while self.outage.is_some() && !self.has_failed {
-            let patience = if failure.is_some() { START_TIME } else { Duration::MAX };
-            let Ok(events) = self.connection.first_events.recv_timeout(patience) else {
-                return Err(cannot_use(failure.unwrap_or_default()));
-            };
+        let mut failure = "its thread has ended".to_owned();
+        while self.outage.is_some() {
+            let events = self.connection.events.as_mut().and_then(UnboundedReceiver::blocking_recv);
+            let events = events.ok_or_else(|| cannot_use(&failure))?;
             if let Some(Event { news: News::Down(why), .. }) = events.last() {
-                failure = Some(printable(why));
+                failure = printable(why);
             }
             self.events.extend(events);
             while self.apply_next(chat).is_some() {}
         }
-        if self.has_failed { Err(cannot_use("its thread has ended")) } else { Ok(()) }
+        Ok(())
     }
 
     pub fn start(&mut self, cx: &mut Context<ToHub>) {
         cx.send_every(TICK, || ToHub(HubMail::Tick));
-        self.memory = cx.charge_memory(0);
-        let hub = cx.address();
-        // The hub is gone only during a shutdown.
-        self.connection.send_events_to(Box::new(move |events| _ = hub.send(ToHub(HubMail::Nats(events)))));
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.has_failed
+        self.memory = cx.charge_memory(self.read_ahead);
+        let mut events = self.connection.events.take();
+        cx.spawn_producer(move |task| {
+            let next = events.as_mut().map_or(Poll::Pending, |events| events.poll_recv(task));
+            next.map(|events| Some(ToHub(HubMail::Nats(events))))
+        });
     }
 
     pub fn receive(&mut self, events: Vec<Event>) {
@@ -160,7 +158,7 @@ impl Backbone {
     pub fn count_memory(&mut self) {
         // A server with a higher limit may have let in more, which must not stop this one.
         let names = self.claims.len().min(self.most_names);
-        self.memory.resize(self.connection.backlog.bytes() + names * NAME_MEMORY);
+        self.memory.resize(self.read_ahead + self.connection.backlog.bytes() + names * NAME_MEMORY);
     }
 
     pub fn has_events(&self) -> bool {

@@ -1,11 +1,13 @@
 //! Reads what the hub lacks, at the start and after any fault.
 
+use super::signals;
 use super::state::{Claim, Link};
 use crate::chat::nats::client::{Fault, PATIENCE};
 use crate::chat::nats::store::{Place, Put, Reader};
 use crate::chat::nats::streams::{self, LOG, Label};
 use crate::chat::records::event::News;
 use crate::chat::records::{Body, NO_SERVER, NameChange, Record};
+use async_nats::Subscriber;
 use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ pub const WAIT_FOR_HUB: Duration = Duration::from_millis(5);
 
 pub struct CaughtUp {
     pub reader: Reader,
+    pub signals: Subscriber,
     pub connection: u64,
     pub label: Label,
     pub log_size: u64,
@@ -53,7 +56,7 @@ impl Link {
         let end = self.find_end().await?;
         // After a loss it reads the whole log again, and knows by their times which records it has had.
         let known_until = if self.place.sequence == 0 { self.place.nanos } else { 0 };
-        let reader = self.store.read_after(self.place.sequence, self.backlog_limit()).await?;
+        let reader = self.store.read_after(self.place.sequence, self.limits).await?;
         let settled = self.proposed_names();
         let mut reading = Reading { reader, connection, start, known_until, settled, released: BTreeSet::new() };
         self.read_up_to(end, &mut reading).await?;
@@ -67,11 +70,12 @@ impl Link {
         for record in self.differences(&claims, &reading) {
             self.on_name(self.last_id, record);
         }
+        let signals = signals::subscribe(&client, self.store.server).await?;
         self.announce_late_gap();
         self.has_been_up = true;
         self.tell(News::Reached(self.last_id));
         self.tell(News::Up(client.core.max_payload()));
-        Ok(CaughtUp { reader: reading.reader, connection, label, log_size })
+        Ok(CaughtUp { reader: reading.reader, signals, connection, label, log_size })
     }
 
     /// Starts over if NATS has lost the last record that was read. Its limits may have removed that, which is no loss.

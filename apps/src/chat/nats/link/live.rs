@@ -3,7 +3,7 @@
 use super::catch_up::{CaughtUp, WAIT_FOR_HUB};
 use super::pace::Pace;
 use super::peers::Peers;
-use super::signals::{self, Signal};
+use super::signals::Signal;
 use super::state::Link;
 use crate::chat::history::since_1970;
 use crate::chat::nats::client::{Fault, PATIENCE};
@@ -62,9 +62,8 @@ impl<'a> Live<'a> {
     /// Returns `Ok` once the hub is gone.
     pub async fn run(
         link: &'a mut Link,
-        CaughtUp { reader, connection, label, log_size }: CaughtUp,
+        CaughtUp { reader, mut signals, connection, label, log_size }: CaughtUp,
     ) -> Result<(), Fault> {
-        let mut signals = signals::subscribe(&link.store.client).await?;
         let now = Instant::now();
         for (_, sequence) in &mut link.syncs {
             *sequence = None;
@@ -154,7 +153,9 @@ impl<'a> Live<'a> {
     }
 
     fn start_puts(&mut self) {
-        while self.puts + self.due.len() < self.pace.window as usize / 2
+        // What all servers have under way can put a reader that much further behind than the window.
+        let share = (self.pace.window as usize / 2 / self.peers.count()).max(1);
+        while self.puts + self.due.len() < share
             && !self.pace.is_ahead(self.link.place.sequence)
             && let Some(ticket) = self.unsent.pop_front()
         {

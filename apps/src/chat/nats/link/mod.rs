@@ -11,9 +11,9 @@ mod restart;
 mod signals;
 mod state;
 
-pub use state::{Link, ToHub};
+pub use state::Link;
 
-use super::client::{Fault, PATIENCE};
+use super::client::PATIENCE;
 use crate::chat::records::event::News;
 use crate::chat::records::{Body, NO_SERVER, Record};
 use live::Live;
@@ -21,32 +21,39 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// How long a server that starts goes on trying after a fault.
+const START_TIME: Duration = Duration::from_secs(15);
 /// For freeing this server's names at its end. The other servers free what is left.
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 impl Link {
-    /// Returns once the hub is gone.
+    /// Returns once the hub is gone, or if the server cannot start.
     pub async fn run(mut self) {
         let heartbeats = tokio::spawn(signals::send_heartbeats(self.store.client.clone(), self.store.server));
-        let mut is_down = false;
+        let mut down_since: Option<Instant> = None;
         let mut last_move: Option<Instant> = None;
         loop {
             let hold = signals::hold_others(self.store.client.clone(), self.store.server, self.place.sequence);
-            let was_live = self.has_been_up && !is_down;
+            let was_live = self.has_been_up && down_since.is_none();
             let caught_up = tokio::select! {
                 caught_up = self.catch_up() => caught_up,
                 never = hold, if was_live => never,
             };
             match caught_up {
                 Ok(caught_up) => {
-                    if std::mem::take(&mut is_down) {
+                    if down_since.take().is_some() {
                         log::warn!("NATS is back");
                     }
                     // Members hear of no fault that the next try mends.
                     let Err(fault) = Live::run(&mut self, caught_up).await else { break };
                     log::info!("reading from NATS anew: {:?}", fault.to_string());
                 }
-                Err(fault) => self.on_outage(&fault, std::mem::replace(&mut is_down, true)),
+                Err(fault) if down_since.is_some() => log::debug!("NATS is still away: {:?}", fault.to_string()),
+                Err(fault) => {
+                    log::warn!("NATS is away, so lines wait: {:?}", fault.to_string());
+                    self.tell(News::Down(fault.to_string()));
+                    down_since = Some(Instant::now());
+                }
             }
             self.flush();
             // A node that is cut off from the others still answers pings.
@@ -55,7 +62,8 @@ impl Link {
                 last_move = Some(Instant::now());
             }
             sleep(RETRY_DELAY).await;
-            if self.orders.is_closed() {
+            let has_given_up = !self.has_been_up && down_since.is_some_and(|since| since.elapsed() > START_TIME);
+            if self.orders.is_closed() || has_given_up {
                 return;
             }
         }
@@ -66,13 +74,5 @@ impl Link {
         }
         // Without it, sessions may later be told of a gap that is none.
         let _ = timeout(LAST_WAIT / 4, self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None)).await;
-    }
-
-    fn on_outage(&mut self, fault: &Fault, is_known: bool) {
-        if is_known {
-            return log::debug!("NATS is still away: {:?}", fault.to_string());
-        }
-        log::warn!("NATS is away, so lines wait: {:?}", fault.to_string());
-        self.tell(News::Down(fault.to_string()));
     }
 }

@@ -32,6 +32,11 @@ impl Peers {
         }
     }
 
+    /// How many servers there are, this one included.
+    pub fn count(&self) -> usize {
+        self.missed.len() + 1
+    }
+
     /// Since when this server has not heard itself.
     pub fn last_counted(&self) -> Instant {
         self.last_counted

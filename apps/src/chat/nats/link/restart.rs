@@ -4,15 +4,13 @@
 //! and the chat has neither shut down since nor kept running.
 
 use super::peers::HEARTBEAT;
-use super::signals::{self, Signal};
+use super::signals;
 use super::state::Link;
 use crate::chat::nats::client::Fault;
 use crate::chat::nats::streams::LOG;
 use crate::chat::records::{NO_SERVER, Record};
-use futures_util::StreamExt;
 use std::collections::BTreeSet;
 use std::time::Duration;
-use tokio::time::timeout;
 
 /// A server that is running is heard within this time.
 const WAIT_FOR_SURVIVOR: Duration = HEARTBEAT.saturating_mul(3);
@@ -24,13 +22,8 @@ impl Link {
         let Some(last) = last.filter(|last| last.server != NO_SERVER) else { return Ok(false) };
         // Any other server may be as new as this one.
         let older: BTreeSet<_> = claims.iter().chain([&last]).map(|record| record.server).collect();
-        let is_survivor = |payload: &[u8]| match serde_json::from_slice(payload) {
-            Ok(Signal::Alive(server)) => older.contains(&server),
-            _ => false,
-        };
-        let signals = signals::subscribe(&self.store.client).await?;
-        let has_survivor = signals.any(|message| std::future::ready(is_survivor(&message.payload)));
-        if timeout(WAIT_FOR_SURVIVOR, has_survivor).await == Ok(true) {
+        let mut signals = signals::subscribe(&self.store.client, self.store.server).await?;
+        if signals::is_any_heard(&mut signals, WAIT_FOR_SURVIVOR, |server| older.contains(&server)).await {
             return Ok(false);
         }
         // A server that has stored anything meanwhile has outlived NATS, or has come to this question first.

@@ -4,8 +4,11 @@ use super::peers::HEARTBEAT;
 use crate::chat::nats::client::{Client, Fault, PATIENCE};
 use crate::chat::records::Readers;
 use async_nats::Subscriber;
+use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
+use std::future::ready;
 use std::time::Duration;
+use tokio::time::timeout;
 
 /// What a server has said holds for this long, so that one that has stopped holds nobody up.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
@@ -39,8 +42,22 @@ impl Signal {
     }
 }
 
-pub async fn subscribe(client: &Client) -> Result<Subscriber, Fault> {
-    Ok(tokio::time::timeout(PATIENCE, client.core.subscribe(SUBJECT)).await??)
+/// NATS refuses a subscription only by a notice, so this waits until a heartbeat of `server` has come back.
+pub async fn subscribe(client: &Client, server: u64) -> Result<Subscriber, Fault> {
+    let mut signals = timeout(PATIENCE, client.core.subscribe(SUBJECT)).await??;
+    Signal::Alive(server).send_soon(client);
+    if !is_any_heard(&mut signals, PATIENCE, |alive| alive == server).await {
+        return Err(format!("no heartbeat comes back on {SUBJECT}; the chat needs three subscriptions").into());
+    }
+    Ok(signals)
+}
+
+/// Whether a heartbeat comes within `time`, from a server that `is_meant`.
+pub async fn is_any_heard(signals: &mut Subscriber, time: Duration, is_meant: impl Fn(u64) -> bool) -> bool {
+    let heard = signals.any(|message| {
+        ready(matches!(serde_json::from_slice(&message.payload), Ok(Signal::Alive(server)) if is_meant(server)))
+    });
+    timeout(time, heard).await == Ok(true)
 }
 
 pub async fn send_heartbeats(client: Client, server: u64) {

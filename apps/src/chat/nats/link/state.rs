@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, future, stream};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 /// How many records are remembered, to drop a repeat that JetStream has let through.
 const MOST_REMEMBERED: usize = 16 * 1024;
@@ -23,8 +23,6 @@ const OVERHEAD: usize = 128;
 const GAP_TIME: Duration = Duration::from_secs(5);
 const PARALLEL_RELEASES: usize = 64;
 const IDS: u64 = MOST_LINES as u64;
-
-pub type ToHub = Box<dyn Fn(Vec<Event>) + Send>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Claim {
@@ -44,7 +42,7 @@ pub struct Link {
     pub(super) store: Store,
     pub(super) limits: HistoryLimits,
     pub(super) orders: UnboundedReceiver<Order>,
-    to_hub: ToHub,
+    to_hub: UnboundedSender<Vec<Event>>,
     events: Vec<Event>,
     backlog: Counter,
     /// The parts of that.
@@ -82,7 +80,7 @@ impl Link {
         store: Store,
         limits: HistoryLimits,
         orders: UnboundedReceiver<Order>,
-        to_hub: ToHub,
+        to_hub: UnboundedSender<Vec<Event>>,
         backlog: Counter,
     ) -> Self {
         Self {
@@ -116,7 +114,8 @@ impl Link {
 
     pub(super) fn flush(&mut self) {
         if !self.events.is_empty() {
-            (self.to_hub)(std::mem::take(&mut self.events));
+            // The hub is gone only during a shutdown.
+            let _ = self.to_hub.send(std::mem::take(&mut self.events));
         }
     }
 
@@ -128,11 +127,7 @@ impl Link {
 
     /// Whether the hub can take more records.
     pub(super) fn has_room(&self) -> bool {
-        self.backlog.bytes() < self.backlog_limit()
-    }
-
-    pub(super) fn backlog_limit(&self) -> usize {
-        self.limits.bytes.clamp(*BACKLOG.start(), *BACKLOG.end())
+        self.backlog.bytes() < self.limits.bytes.clamp(*BACKLOG.start(), *BACKLOG.end())
     }
 
     pub(super) fn holds(&self, expected: &Expected) -> bool {
