@@ -32,6 +32,7 @@ pub enum SlowMember {
 
 /// The state of a stream that has missed messages.
 #[derive(Default)]
+#[cfg_attr(feature = "record", derive(serde::Serialize, serde::Deserialize))]
 struct Skipped {
     messages: u64,
     is_behind: bool,
@@ -205,6 +206,12 @@ impl Broadcast {
     /// has caught up, and tell the peer about the gap.
     pub fn take_skipped(cx: &mut Scope, stream: StreamId) -> u64 {
         cx.state_mut::<Skipped>(stream).map_or(0, |skipped| std::mem::take(&mut skipped.messages))
+    }
+
+    /// Lets a flight recorder keep what [`SlowMember::Skip`] notes on a stream. A replay needs that.
+    #[cfg(feature = "record")]
+    pub fn record_skipped(builder: maypole::Builder) -> maypole::Builder {
+        builder.record_serde::<Skipped>()
     }
 
     fn send_to(&self, cx: &mut Scope, members: impl Iterator<Item = StreamId>, data: &[u8]) {

@@ -86,6 +86,23 @@ fn a_server_that_speaks_first_is_heard_after_on_connect() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux is known to keep input after a reset")]
+fn a_server_that_answers_and_resets_before_the_next_turn_is_heard() {
+    let rig = Rig::new(ignore);
+    let (server, address) = listener();
+    let stream = rig.order(move |cx| {
+        let stream = cx.connect(address);
+        let (mut accepted, _) = server.accept().unwrap();
+        accepted.write_all(b"busy").unwrap();
+        reset(accepted);
+        stream
+    });
+    expect!(rig, Event::Connect(_));
+    assert_eq!(rig.read(4), b"busy");
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+}
+
+#[test]
 #[cfg_attr(all(windows, not(maypole_test_wine)), ignore = "a full backlog refuses on Windows")]
 fn a_silent_address_times_out_or_gives_way_to_the_next() {
     let (rig, (_socket, _fillers, silent), (_server, live)) = (Rig::new(ignore), silent_port(), listener());

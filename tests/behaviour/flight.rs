@@ -75,6 +75,7 @@ impl Handler<u64> for Counter {
         }
         if is(Change::Logs) {
             std::hint::black_box((cx.queued(stream), cx.now(), cx.local_addr(stream).ok()));
+            std::hint::black_box((cx.state::<Lines>(stream).is_some(), cx.state::<u64>(stream).is_some()));
         }
         self.total += 1;
         let lines = cx.state_mut::<Lines>(stream).ok_or("no state")?;
@@ -182,7 +183,7 @@ fn a_replay_notices_each_difference() {
     let folder = TempDir::new().unwrap();
     count(recorder(folder.path()), 1, None, &CRASH).unwrap_err();
     for (change, text) in [
-        (Change::Fixed, "expected nothing, got `state`"),
+        (Change::Fixed, "expected nothing, got `state_mut`"),
         (Change::OtherText, "expected a write of"),
         (Change::OtherTail, "got one that goes on differently"),
         (Change::OtherTag, "expected the tag"),
@@ -385,6 +386,20 @@ fn children_and_refused_messages_are_replayed() {
         let timeline = std::fs::read_to_string(timeline).unwrap();
         assert!(timeline.contains("Climber::on_message()\n") && !timeline.contains("Climber::on_message(), not"));
     }
+}
+
+#[test]
+fn a_replay_that_skips_a_handler_which_nothing_has_spawned_is_no_pass() {
+    let folder = TempDir::new().unwrap();
+    let climb = |builder: Builder| {
+        let mut event_loop = builder.build().unwrap();
+        event_loop.spawn(Climber { is_parent: true, ..Climber::default() });
+        event_loop.run()
+    };
+    climb(recorder(folder.path())).unwrap_err();
+    // It ends before the parent's failure, which would hide the child's absence.
+    let error = climb(builder().replay_with(folder.path(), &ReplayOptions::new().stop_at(10))).unwrap_err();
+    assert!(error.to_string().contains("`Builder::replay_handler` can make one"), "{error}");
 }
 
 #[test]

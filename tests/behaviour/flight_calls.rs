@@ -143,3 +143,48 @@ fn a_side_effect_fails_in_the_replay_as_it_did_and_so_does_the_start_after_a_res
         assert!(failure.ends_with("on_start: try 2") && starts == 2, "{failure}, {starts}");
     }
 }
+
+#[test]
+fn a_run_that_has_failed_for_a_loss_is_no_pass() {
+    let folder = TempDir::new().unwrap();
+    let script = |cx: &mut Context| {
+        cx.write_file("no/such/folder", "lost", drop)?;
+        Ok(cx.stop())
+    };
+    let loss = run(recorder(&folder), script).unwrap_err();
+    let error = run(player(&folder), script).unwrap_err();
+    assert!(error.to_string().ends_with(&format!("not replayed: {loss}")), "{error}");
+}
+
+#[test]
+fn a_large_broadcast_is_checked_for_each_member() {
+    let folder = TempDir::new().unwrap();
+    let script = |last: u8, count: usize| {
+        move |cx: &mut Context| {
+            let members = [sink(cx)?, sink(cx)?, sink(cx)?];
+            cx.write_to_each(members[..count].iter().copied(), [vec![0; 100 * KIB], vec![last]].concat());
+            Ok(cx.shutdown_now())
+        }
+    };
+    run(recorder(&folder), script(1, 3)).unwrap();
+    run(player(&folder), script(1, 3)).unwrap();
+    assert_differs(run(player(&folder), script(2, 3)), "goes on differently");
+    assert_differs(run(player(&folder), script(1, 2)), "expected a write of");
+}
+
+#[cfg(unix)] // The test tells an abort by its signal.
+#[test]
+fn an_abort_outside_any_callback_is_no_pass() {
+    use std::os::unix::process::ExitStatusExt;
+    const FOLDER: &str = "MAYPOLE_TEST_RECORDING";
+    extern "C" fn cannot_unwind() {
+        panic!("in a future");
+    }
+    let script = |cx: &mut Context| Ok(_ = cx.spawn_future(async { cannot_unwind() }));
+    let folder = TempDir::new().unwrap();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.env(FOLDER, folder.path()).env("RUST_BACKTRACE", "0").current_dir(&folder);
+    let record = || drop(run(EventLoop::builder().flight_recorder(std::env::var(FOLDER).unwrap()), script));
+    assert_eq!(in_process_of(command, record).signal(), Some(libc::SIGABRT));
+    assert_eq!(run(player(&folder), script).unwrap_err().kind(), ErrorKind::Panic);
+}

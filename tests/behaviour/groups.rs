@@ -63,6 +63,16 @@ fn a_failure_on_any_loop_shuts_all_down_and_comes_back_from_run() {
 }
 
 #[test]
+fn run_returns_the_cause_and_not_a_failure_that_follows_from_it() {
+    let fail_at_stop = |_, cx: &mut Cx, event: &Event| match event {
+        Event::Stop => Err("a consequence".into()),
+        _ => echo(cx, event),
+    };
+    let outcome = run_group(fail_at_stop, |_, probes| probes[2].send(order(|_| panic!("the cause"))).unwrap());
+    assert!(outcome.unwrap_err().to_string().ends_with("the cause"));
+}
+
+#[test]
 fn shutdown_now_on_one_loop_ends_the_grace_time_of_all() {
     run_group(|_, _, _| Ok(()), |_, probes| probes[1].send(order(|cx| cx.shutdown_now())).unwrap()).unwrap();
 }

@@ -137,6 +137,26 @@ fn clones_of_a_descriptor_stay_non_blocking_until_the_last_of_their_streams_ends
 
 #[cfg(unix)] // Windows has no ptys.
 #[test]
+fn a_serial_port_whose_reads_never_wait_ends_only_when_it_hangs_up() {
+    use rustix::termios::{OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
+    let rig = Rig::new(ignore);
+    let (mut device, port) = open_pty();
+    let mut settings = tcgetattr(&port).unwrap();
+    settings.make_raw();
+    settings.special_codes[SpecialCodeIndex::VMIN] = 0;
+    tcsetattr(&port, OptionalActions::Now, &settings).unwrap();
+    rig.order(|cx| cx.open_pipe(Pipe::descriptor(port))).unwrap();
+    for word in [b"one", b"two"] {
+        device.write_all(word).unwrap();
+        assert_eq!(rig.read(3), word);
+        rig.assert_quiet();
+    }
+    drop(device);
+    expect!(rig, Event::Eof(_));
+}
+
+#[cfg(unix)] // Windows has no ptys.
+#[test]
 fn a_pty_whose_other_side_has_closed_with_output_queued_is_a_broken_pipe() {
     let (rig, (master, slave)) = (Rig::new(ignore), open_pty());
     let write =

@@ -328,7 +328,7 @@ fn what_cannot_be_recorded_is_named_at_once_and_the_loop_goes_on() {
             let warnings = Warnings::record();
             type Act = fn(&mut Cx);
             let cases: [(&str, Act); 5] = [
-                ("the result of a job, a u8, has no encoding", |cx| _ = cx.spawn_job(|| 1_u8, |_| order(|_| ()))),
+                ("the result of a job, a char, has no encoding", |cx| _ = cx.spawn_job(|| 'x', |_| order(|_| ()))),
                 ("a message from outside the loop, a maypole_tests::probe::Order, has no encoding", |cx| {
                     let address = cx.address();
                     thread::spawn(move || _ = address.send(order(|_| ()))).join().unwrap();

@@ -35,7 +35,8 @@ impl DueFlag {
 }
 
 impl EventLoop {
-    /// Waits, on any async runtime, until a pump is due: for I/O, a message, a timer or leftover work.
+    /// Waits, on any async runtime, until a pump is due: for I/O, a message, a timer or leftover work. On a
+    /// loop that has finished it returns at once.
     ///
     /// It always lets the runtime's other tasks run first, and can be dropped at any time, as in a `select!`. It uses the
     /// helper thread of [`wake_with`](Self::wake_with), so a loop takes one or the other.

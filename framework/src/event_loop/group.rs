@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fmt, mem, panic};
+use std::{fmt, iter, mem, panic};
 
 /// The most loops in a group.
 const MOST_LOOPS: usize = 1024;
@@ -172,7 +172,7 @@ impl Group {
         self.local[0].shutdown_handle()
     }
 
-    /// Runs until every loop has finished, and returns the failure of the first that had one.
+    /// Runs until every loop has finished, and returns the earliest failure of a handler, or else a loss.
     ///
     /// [Background](crate::Scope::run_in_background) handlers of the first loop last until the others have finished.
     ///
@@ -185,12 +185,13 @@ impl Group {
         let (report, endings) = crossbeam_channel::unbounded();
         let stuck = report.clone();
         let give_up = move |index, failure| _ = stuck.send((index, Some(failure)));
+        let remotes = Vec::from_iter(self.wards.iter().map(|ward| ward.remote.clone()));
         let _watchdog = Watchdog::start(mem::take(&mut self.wards), self.grace, give_up);
         self.local[0].wait_for_peers(self.workers.len());
         for worker in &self.workers {
             _ = worker.commands.send(Command::Run(report.clone()));
         }
-        let mut outcome = self.local[0].run().inspect_err(|_| self.shutdown_handle().shutdown());
+        let first = self.local[0].run().inspect_err(|_| self.shutdown_handle().shutdown());
         self.local[0].state.drain.membership.leave();
         let mut ended = BTreeMap::new();
         while ended.len() < self.workers.len()
@@ -198,15 +199,17 @@ impl Group {
         {
             ended.insert(index, failure);
         }
-        for (worker, failure) in self.workers.into_iter().zip(ended.into_values()) {
-            let result = failure.map_or_else(|| join(worker.thread), Err);
-            match (&outcome, result) {
-                (Err(_), Err(failure)) => log::error!("{failure}"),
-                (Ok(()), result) => outcome = result,
-                (Err(_), Ok(())) => {}
-            }
+        let others = self.workers.into_iter().zip(ended.into_values());
+        let results =
+            iter::once(first).chain(others.map(|(worker, stuck)| stuck.map_or_else(|| join(worker.thread), Err)));
+        let failures =
+            results.zip(&remotes).filter_map(|(result, remote)| Some((remote.failed_at.get(), result.err()?)));
+        let mut failures = Vec::from_iter(failures);
+        failures.sort_by_key(|&(failed_at, _)| (failed_at.is_none(), failed_at));
+        for (_, later) in failures.iter().skip(1) {
+            log::error!("{later}");
         }
-        outcome
+        failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure))
     }
 }
 

@@ -36,7 +36,7 @@ methods! {
     spawn_process kill_process signal_process watch rewatch unwatch watch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
     open_file append write_at truncate close_file read_at sync_file read_file write_file operate_on_path
-    write_input failed_effect sum
+    write_input failed_effect sum state_mut
 }
 
 impl Method {
@@ -48,7 +48,7 @@ impl Method {
     pub fn is_query(self) -> bool {
         use Method::*;
         matches!(self, now | system_time | is_shutting_down | is_simulated | is_recorded | stats | dump | stuck_loops)
-            || matches!(self, listener_addr | is_open | can_write | queued | in_transit | has_backpressure)
+            || matches!(self, listener_addr | is_open | can_write | queued | in_transit | has_backpressure | state)
             || matches!(self, is_handshaking | local_addr | peer_addr | local_addr_for | quic_connection | quic_info)
     }
 

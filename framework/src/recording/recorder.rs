@@ -262,7 +262,7 @@ impl Recorder {
         buffers.last_write.clear();
     }
 
-    /// A top-level handler has failed, and so ends the run.
+    /// The run fails, for a top-level handler or else with 0 for a loss.
     pub fn note_failure(&self, handler: u64, failure: &Error) {
         self.add(Op::Failure, handler, failure, &[]);
     }

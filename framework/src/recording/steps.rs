@@ -58,7 +58,7 @@ pub(crate) enum Happening {
     Visit(Box<Visit>),
     /// Outside a callback.
     Panic(String),
-    /// Of this top-level handler.
+    /// Of this top-level handler, or with 0 a loss.
     Failure(u64, Error),
     Stopped(String),
 }

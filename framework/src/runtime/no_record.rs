@@ -58,7 +58,7 @@ impl Tape {
         None
     }
 
-    pub fn note_failure(&self, _: Key, _: &Error) {}
+    pub fn note_failure(&self, _: Option<Key>, _: &Error) {}
 
     pub fn now(&self, driver: &SharedDriver) -> Instant {
         driver.now()

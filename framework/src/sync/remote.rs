@@ -19,6 +19,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Wake, Waker};
+use std::time::Instant;
 use std::{fmt, io};
 
 /// The handlers of one loop that have been sent something on its own thread since they last ran out of mail.
@@ -103,6 +104,8 @@ pub(crate) struct Remote {
     unhandled: Mutex<Option<Error>>,
     /// The first loss that no handler has been told of.
     loss: Mutex<Option<Error>>,
+    /// When a top-level handler first failed. What fails later in its group may be only a consequence.
+    pub failed_at: OnceLock<Instant>,
     /// Only a recorded or replayed loop has it.
     #[cfg(feature = "record")]
     outside: OnceLock<Arc<Outside>>,
@@ -330,6 +333,7 @@ impl Inbox {
             foreign_send,
             unhandled: Mutex::default(),
             loss: Mutex::default(),
+            failed_at: OnceLock::new(),
             #[cfg(feature = "record")]
             outside: OnceLock::new(),
         };

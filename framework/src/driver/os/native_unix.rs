@@ -7,6 +7,7 @@ use crate::driver::{Interest, Pipe, PipeEnd, TerminalSize, Token};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use rustix::termios::{LocalModes, tcgetattr};
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -99,8 +100,16 @@ impl Polled {
         match rustix::io::read(&self.open.file, buffer) {
             // How Linux tells a pty's master that the other side has closed.
             Err(Errno::IO) => Ok(0),
+            Ok(0) if self.is_raw_terminal() && !self.events(PollFlags::IN).contains(PollFlags::HUP) => {
+                Err(ErrorKind::WouldBlock.into())
+            }
             result => Ok(result?),
         }
+    }
+
+    /// It has no key for an EOF. With `VMIN` at 0, as serial ports often have it, a read of zero means "nothing yet".
+    fn is_raw_terminal(&self) -> bool {
+        tcgetattr(&self.open.file).is_ok_and(|settings| !settings.local_modes.contains(LocalModes::ICANON))
     }
 
     pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {

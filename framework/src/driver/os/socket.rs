@@ -5,6 +5,7 @@ use super::sockopt::optional;
 use crate::driver::{Binding, Keepalive, SocketOptions};
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Once;
 use std::time::Duration;
@@ -172,12 +173,19 @@ fn is_in_progress(error: &io::Error) -> bool {
 }
 
 pub(super) fn is_connected(socket: &Socket) -> io::Result<bool> {
+    let is_not_yet = |error: &io::Error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotConnected);
+    // A server that has answered and then reset was reached. The reads will give its answer, and then the error.
+    match socket.peek(&mut [MaybeUninit::uninit()]) {
+        Ok(1..) => return Ok(true),
+        Err(error) if !is_not_yet(&error) => return Err(error),
+        _ => {}
+    }
     if let Some(error) = socket.take_error()? {
         return Err(error);
     }
     // Asking for the peer's address would not do: Windows answers while it is still connecting.
     match socket.send_with_flags(&[], SEND_FLAGS) {
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotConnected) => Ok(false),
+        Err(error) if is_not_yet(&error) => Ok(false),
         result => result.map(|_| true),
     }
 }

@@ -138,15 +138,29 @@ impl<A: ?Sized> Scope<'_, A> {
         let data = data.as_ref();
         if data.len() >= LARGE {
             let shared = Rc::<[u8]>::from(data);
-            return streams.into_iter().for_each(|stream| self.write_owned(stream, shared.clone()));
+            return self.let_out_each(streams, data, |cx, stream| {
+                cx.state.driver.note_output(stream, Output::Write, data);
+                cx.queue_owned(stream, shared.clone());
+            });
         }
         let mut place = None;
+        self.let_out_each(streams, data, |cx, stream| cx.state.streams.write_again(stream.0, data, &mut place));
+    }
+
+    /// A recorder takes `data` once, however many streams get it.
+    #[inline(always)]
+    fn let_out_each(
+        &mut self,
+        streams: impl IntoIterator<Item = StreamId>,
+        data: &[u8],
+        mut write: impl FnMut(&mut Self, StreamId),
+    ) {
         for (count, stream) in streams.into_iter().enumerate() {
             let tape = &self.state.tape;
             let is_live =
                 if count == 0 { tape.lets_out(stream, Output::Write, data) } else { tape.lets_out_again(stream, data) };
             if is_live {
-                self.state.streams.write_again(stream.0, data, &mut place);
+                write(self, stream);
             }
         }
     }
@@ -173,9 +187,12 @@ impl<A: ?Sized> Scope<'_, A> {
         if bytes.len() < LARGE {
             return self.write(stream, bytes);
         }
-        if !self.lets_out(stream, Output::Write, bytes) {
-            return;
+        if self.lets_out(stream, Output::Write, bytes) {
+            self.queue_owned(stream, data);
         }
+    }
+
+    fn queue_owned(&mut self, stream: StreamId, data: impl AsRef<[u8]> + 'static) {
         let writer = self.state.actors.table().get(self.key()).map(|actor| actor.mailbox.clone());
         let data = Owned::new(data, move |panic| {
             // If the writer has stopped, the stream's `on_close` still tells of it.

@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+const NOT_SPAWNED: &str = "nothing has spawned it; `Builder::replay_handler` can make one";
+
 /// A loop's handlers.
 pub(crate) trait Stage {
     /// Whether there is a handler for it, in the state that the callback found.
@@ -33,10 +35,18 @@ struct Progress {
     failures: BTreeMap<(usize, u64), Option<Error>>,
     /// The first failure that ended the recorded run.
     failure: Option<Error>,
-    /// The first handler that was to be replayed, and could not save.
-    unsaved: Option<Error>,
+    /// The first handler that was to be replayed, and could not save or was never spawned.
+    skipped: Option<Error>,
+    /// By loop: a panic outside any callback, after which nothing has come.
+    last_panics: BTreeMap<usize, String>,
     /// Once it has ended. The first loop takes the error.
     outcome: Option<Result<(), Error>>,
+}
+
+impl Progress {
+    fn verdict(&mut self) -> Result<(), Error> {
+        self.failure.take().or(self.skipped.take()).map_or(Ok(()), Err)
+    }
 }
 
 pub(crate) struct Conductor {
@@ -57,7 +67,8 @@ impl Conductor {
             has_played: false,
             failures: BTreeMap::new(),
             failure: None,
-            unsaved: None,
+            skipped: None,
+            last_panics: BTreeMap::new(),
             outcome: None,
         };
         let turns = (0..loops).map(|_| Condvar::new()).collect();
@@ -70,7 +81,7 @@ impl Conductor {
         while progress.outcome.is_none() {
             let is_stopped = progress.callbacks >= self.options.last_event;
             let outcome = match progress.steps.peek() {
-                _ if is_stopped => Some(progress.failure.take().map_or(Ok(()), Err)),
+                _ if is_stopped => Some(progress.verdict()),
                 Err(error) => Some(Err(self.explain(error))),
                 Ok(None) => Some(self.conclude(&mut progress)),
                 Ok(Some(step)) if step.loop_index >= self.turns.len() => {
@@ -113,22 +124,26 @@ impl Conductor {
         if progress.steps.ending() == Ending::Cut {
             log::warn!("{}", Ending::Cut);
             self.options.print(format_args!("{:24}THE RECORDING BREAKS OFF HERE", ""))?;
+            if let Some((_, text)) = progress.last_panics.pop_first() {
+                progress.failure.get_or_insert(self.not_replayed(Error::new(ErrorKind::Panic, text)));
+            }
         }
-        progress.failure = progress.failure.take().or(progress.unsaved.take());
-        if progress.failure.is_none() && !progress.has_played {
+        progress.verdict()?;
+        if !progress.has_played {
             let problem = "it has no callback of a handler that saves checkpoints, so nothing was replayed";
             return Err(self.explain(Error::unsupported(problem)));
         }
-        progress.failure.take().map_or(Ok(()), Err)
+        Ok(())
     }
 
     fn take_step(&self, progress: &mut Progress, stage: &mut dyn Stage) -> Result<(), Error> {
         let Some(step) = progress.steps.next()? else { return Ok(()) };
         let event = event_of(&step, &mut progress.callbacks, self.turns.len());
         let Step { loop_index, happening, .. } = step;
+        progress.last_panics.remove(&loop_index);
         match happening {
             Happening::Visit(mut visit) => return self.take_visit(progress, stage, &mut visit, &event),
-            Happening::Panic(_) => {}
+            Happening::Panic(text) => _ = progress.last_panics.insert(loop_index, text),
             Happening::Stopped(reason) => {
                 self.options.print(&event)?;
                 return Err(Error::new(ErrorKind::Truncated, Ending::Stopped(reason)));
@@ -159,16 +174,21 @@ impl Conductor {
         event: &Event,
     ) -> Result<(), Error> {
         let has_aborted = visit.end.is_none() && visit.panic.is_some();
-        if let Some(reason) = &visit.save_failure {
-            let problem =
-                escape_controls(format!("{} was not replayed from event {}: {reason}", event.handler, event.number));
-            progress.unsaved.get_or_insert_with(|| self.explain(Error::new(ErrorKind::Truncated, problem)));
+        let is_played = stage.prepare(visit, event)?;
+        let is_missing = visit.description.has_saved && !is_played;
+        if let Some(reason) = visit.save_failure.as_deref().or(is_missing.then_some(NOT_SPAWNED)) {
+            progress.skipped.get_or_insert_with(|| {
+                let problem = format!("{} was not replayed from event {}: {reason}", event.handler, event.number);
+                self.explain(Error::new(ErrorKind::Truncated, escape_controls(problem)))
+            });
         }
-        if stage.prepare(visit, event)? {
+        if is_played {
             progress.has_played = true;
             self.options.print(event)?;
             let failure = stage.play(visit, event)?;
-            if let Some(failure) = failure.clone().filter(|_| visit.end.is_none() || !self.options.checks_output) {
+            // A callback that a kill has cut off lacks its answers, and may fail on those that are made up.
+            let ends_run = has_aborted || visit.end.is_some() && !self.options.checks_output;
+            if let Some(failure) = failure.clone().filter(|_| ends_run) {
                 progress.failure.get_or_insert(failure);
             }
             // Only a top-level handler's failure is asked for.

@@ -66,12 +66,18 @@ impl Parts {
         recording.recorder.add_answer(Method::states, arguments, |bytes| push_value(bytes, &states));
     }
 
-    fn note_access(&self, streams: &Streams, stream: StreamId, method: Method, is_found: bool, may_change: bool) {
+    fn note_access(&self, streams: &Streams, stream: StreamId, method: Method, kind: u64, is_found: bool) {
         let Side::Record(recording) = &self.side else { return };
         if self.mode.get() == Mode::All {
             self.visit(recording, streams, stream);
-            recording.recorder.add_call(Call { method, arguments: [stream.0.serial(), 0], bytes: &[is_found.into()] });
-        } else if may_change && let Some(seen) = recording.seen.borrow_mut().get_mut(stream.0.index() as usize) {
+            recording.recorder.add_call(Call {
+                method,
+                arguments: [stream.0.serial(), kind],
+                bytes: &[is_found.into()],
+            });
+        } else if !method.is_query()
+            && let Some(seen) = recording.seen.borrow_mut().get_mut(stream.0.index() as usize)
+        {
             *seen = Seen::default();
         }
     }
@@ -79,6 +85,11 @@ impl Parts {
     fn is_replaying(&self) -> bool {
         matches!(self.side, Side::Replay(_)) && self.mode.get() == Mode::All
     }
+}
+
+/// Tells most types apart at no cost, so that a look for one does not take the answer for another.
+fn kind_of<T>() -> u64 {
+    type_name::<T>().len() as u64
 }
 
 fn has<T: 'static>(states: Option<&Extensions>) -> bool {
@@ -91,8 +102,8 @@ impl Tape {
     pub fn states<'a, T: 'static>(&'a self, streams: &'a Streams, stream: StreamId) -> Option<&'a Extensions> {
         let states = streams.extensions(stream.0);
         match &self.0 {
-            Some(parts) if parts.is_replaying() => return self.replayed_states::<T>(stream),
-            Some(parts) => parts.note_access(streams, stream, Method::state, has::<T>(states), false),
+            Some(parts) if parts.is_replaying() => return self.replayed_states::<T>(stream, Method::state),
+            Some(parts) => parts.note_access(streams, stream, Method::state, kind_of::<T>(), has::<T>(states)),
             None => {}
         }
         states
@@ -106,10 +117,16 @@ impl Tape {
     ) -> Option<&'a mut Extensions> {
         if let Some(parts) = &self.0 {
             if parts.is_replaying() {
-                self.replayed_states::<T>(stream)?;
+                self.replayed_states::<T>(stream, Method::state_mut)?;
                 return self.replaying_mut().streams.get_mut(&stream.0.serial())?.states.as_mut();
             }
-            parts.note_access(streams, stream, Method::state, has::<T>(streams.extensions(stream.0)), true);
+            parts.note_access(
+                streams,
+                stream,
+                Method::state_mut,
+                kind_of::<T>(),
+                has::<T>(streams.extensions(stream.0)),
+            );
         }
         streams.extensions_mut(stream.0)
     }
@@ -125,17 +142,17 @@ impl Tape {
                 return (!is_gone)
                     .then(|| streams.entry(stream.0.serial()).or_default().states.get_or_insert_default());
             }
-            parts.note_access(streams, stream, Method::set_state, streams.get(stream.0).is_some(), true);
+            parts.note_access(streams, stream, Method::set_state, 0, streams.get(stream.0).is_some());
         }
         streams.extensions_mut(stream.0)
     }
 
     #[cold]
-    fn replayed_states<T: 'static>(&self, stream: StreamId) -> Option<&Extensions> {
+    fn replayed_states<T: 'static>(&self, stream: StreamId, method: Method) -> Option<&Extensions> {
         let replaying = self.replaying_ref();
         let playback = &replaying.playback;
         let states = replaying.streams.get(&stream.0.serial()).and_then(|known| known.states.as_ref());
-        let was_found = playback.answer(Method::state, [stream.0.serial(), 0]).map(|found| found == [1]);
+        let was_found = playback.answer(method, [stream.0.serial(), kind_of::<T>()]).map(|found| found == [1]);
         if was_found == Some(true) && !has::<T>(states) {
             let name = type_name::<T>();
             playback.differ(format_args!("{stream} had a state of the type {name}, which needs an encoding"));

@@ -163,10 +163,10 @@ impl Tape {
         self.replayed_id().map(Address::unlisted)
     }
 
-    /// A top-level handler has failed.
-    pub fn note_failure(&self, handler: Key, failure: &Error) {
+    /// A top-level handler has failed, or with `None` the run fails for a loss.
+    pub fn note_failure(&self, handler: Option<Key>, failure: &Error) {
         if let Some(recorder) = self.recorder() {
-            recorder.note_failure(handler.serial(), failure);
+            recorder.note_failure(handler.map_or(0, Key::serial), failure);
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::runtime::shutdown::{Next, Parting};
 use crate::runtime::state::Shutdown;
 use crate::source::timer::TimerPayload;
 use crate::stream::{OwnerEnd, StreamEvent};
+use std::time::Instant;
 
 /// How many timers, tasks or messages of a stopping handler are dropped between two looks at a pump's budget.
 const DROPS_PER_STEP: usize = 64;
@@ -160,7 +161,8 @@ impl Turn<'_> {
             }
             (None, None) => {}
             (None, Some(failure)) => {
-                self.state.tape.note_failure(handler, &failure);
+                self.state.tape.note_failure(Some(handler), &failure);
+                self.state.inbox.remote.failed_at.get_or_init(Instant::now);
                 match self.runner.failure {
                     None => self.runner.failure = Some(failure),
                     Some(_) => log::error!("{failure}"),

@@ -101,7 +101,9 @@ impl Runner {
     /// A handler's failure, or else what was lost.
     pub fn take_failure(&mut self, state: &State) -> Option<Error> {
         let loss = state.inbox.remote.take_loss();
-        let Some(failure) = self.failure.take() else { return loss };
+        let Some(failure) = self.failure.take() else {
+            return loss.inspect(|loss| state.tape.note_failure(None, loss));
+        };
         if let Some(loss) = loss {
             log::error!("{loss}");
         }

@@ -11,7 +11,7 @@ use crate::runtime::context::Scope;
 use crate::runtime::dyn_handler::DynHandler;
 use crate::runtime::recorded::conductor::{Conductor, Stage};
 use crate::runtime::recorded::{Claim, Replayed, Settings, call_of};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::mem;
 
@@ -28,20 +28,12 @@ struct Handlers<'a, 'b> {
     unclaimed: BTreeMap<Claim, Key>,
     /// By the recorded handlers' numbers.
     instances: BTreeMap<u64, Instance>,
-    /// Types that had no instance.
-    missing: BTreeSet<String>,
 }
 
 impl Turn<'_> {
     pub fn replay(&mut self, conductor: &Conductor, settings: &Settings) -> Result<(), Error> {
-        let mut handlers = Handlers {
-            turn: self,
-            conductor,
-            settings,
-            unclaimed: BTreeMap::new(),
-            instances: BTreeMap::new(),
-            missing: BTreeSet::new(),
-        };
+        let mut handlers =
+            Handlers { turn: self, conductor, settings, unclaimed: BTreeMap::new(), instances: BTreeMap::new() };
         handlers.take_new();
         conductor.run(handlers.turn.state.index, &mut handlers)
     }
@@ -74,12 +66,6 @@ impl Handlers<'_, '_> {
         let made = self.settings.factories.get(&*description.name).map(|make| make(self.turn.state));
         self.take_new();
         self.unclaimed.retain(|_, key| Some(*key) != made);
-        if made.is_none() && self.missing.insert(description.name.clone()) {
-            let name = description.name.escape_debug();
-            log::warn!(
-                "a {name} is not replayed, since nothing has spawned it; `Builder::replay_handler` can make one"
-            );
-        }
         made
     }
 

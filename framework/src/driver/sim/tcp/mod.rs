@@ -219,7 +219,9 @@ impl World {
 
     pub(super) fn is_connected(&mut self, id: SocketId) -> io::Result<bool> {
         let connection = self.connection(id)?;
-        if connection.is_broken() {
+        if !connection.input.is_empty() {
+            Ok(true)
+        } else if connection.is_broken() {
             Err(connection.take_error(ErrorKind::BrokenPipe))
         } else {
             Ok(connection.is_established())
