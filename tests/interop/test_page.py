@@ -93,7 +93,7 @@ def test_a_refused_line_shows_as_failed_and_can_be_edited(chat):
 def test_a_paste_with_a_later_join_or_a_mistyped_msg_is_held_back(chat):
     bob = chat.member("bob")
     page = chat.tab("ann")
-    for count, later in enumerate(["/join den", "/jion den", "/mgs bob"], 1):
+    for count, later in enumerate(["/join den", "/jion den", "/joim den", "/j den", "/mgs bob", "/mag bob"], 1):
         say(page, f"hi\n{later}\na secret")
         expect(page.locator("#log .error")).to_have_count(count)
     say(page, "/say hi\n/join den")
@@ -516,6 +516,30 @@ def test_only_web_addresses_are_links(chat):
     links = page.locator("#log a").evaluate_all("links => links.map(link => [link.href, link.rel])")
     assert [address for address, _ in links] == ["https://a.example/x_(y)", "http://b.example/?q="]
     assert all("noopener" in rel for _, rel in links)
+
+
+def test_a_link_ends_before_quotation_marks_and_full_width_punctuation(chat):
+    page = chat.tab("ann")
+    marks = ["\u201c\u201d", "\u2018\u2019", "\u00ab\u00bb", "``", "\uff08\uff09"]
+    quoted = " ".join(f"{opening}https://a.example{closing}" for opening, closing in marks)
+    chat.member("bob").say(f"{quoted} \u89c1https://a.example\uff0c\u7136\u540e")
+    expect(page.locator("#log a")).to_have_text(["https://a.example"] * 6)
+
+
+def test_a_click_on_the_present_room_undoes_a_move_that_waits(chat):
+    bob = chat.member("bob")
+    page = chat.tab("ann")
+    say(page, "/join den")
+    expect(page.get_by_role("button", name="den")).to_be_visible()
+    bob.until("* ann left")
+    chat.relay.cut()
+    expect(page.get_by_role("status")).to_have_text("reconnecting…")
+    for room in ["lobby", "den"]:
+        page.get_by_role("button", name=room).click()
+    say(page, "for the den")
+    chat.relay.mend()
+    expect(said(page)).to_have_text(["ann for the den"])
+    assert bob.news() == ["* ann joined", "* ann left"]
 
 
 def test_the_keyboards_focus_stays_put(chat):

@@ -109,6 +109,16 @@ fn input_that_is_no_text_is_refused_and_not_posted() {
 }
 
 #[test]
+fn input_that_turns_out_to_be_no_text_says_how_far_it_is_sent() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    let good = format!("{}\n", "x".repeat(999)).repeat(100);
+    let (_, stderr) = run(1, join(address, "ann"), file_with([good.as_bytes(), b"caf\xe9\n"].concat()));
+    let lines = std::iter::repeat_with(|| bob.line()).take_while(|line| line != "* ann left").count() - 1;
+    assert!(stderr.contains(&format!("sent only up to line {lines}, since")), "{lines}: {stderr}");
+}
+
+#[test]
 fn input_ends_at_a_join_that_is_refused() {
     let (_server, address) = Program::serve(chat(&[]));
     let mut bob = Member::join(address, "bob");
@@ -121,7 +131,9 @@ fn input_ends_at_a_join_that_is_refused() {
 fn input_ends_at_a_join_that_is_mistyped_or_disguised() {
     let (_server, address) = Program::serve(chat(&[]));
     let mut bob = Member::join(address, "bob");
-    for slip in ["/jion ops", "\u{200b}/join ops", "\\join ops", "／JOIN ops"] {
+    for slip in
+        ["/jion ops", "/joim ops", "/jon ops", "/joinops", "/j ops", "\u{200b}/join ops", "\\join ops", "／JOIN ops"]
+    {
         let (_, stderr) = run(1, join(address, "ann"), file_with(format!("{slip}\nsecret\n")));
         assert!(stderr.starts_with("error: stopped at a /join that was refused"), "{stderr}");
         bob.hears("* ann joined\n* ann left");

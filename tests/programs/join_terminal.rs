@@ -188,6 +188,16 @@ fn a_dumb_terminal_gets_plain_lines() {
 }
 
 #[test]
+fn a_stray_control_key_on_a_dumb_terminal_ends_nothing() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let mut bob = Member::join(address, "bob");
+    let ann = Terminal::join(address, "dumb", "");
+    ann.shows("lists the commands");
+    ann.types("one\x01two\rthree\r");
+    bob.hears("* ann joined\n<ann> one\u{fffd}two\n<ann> three");
+}
+
+#[test]
 fn a_rooms_recent_lines_are_shown_on_entering_it() {
     let (_server, mut bob, ann) = lobby("");
     bob.asks("/join garden\nearlier\n/who", "* you are now in garden\n* members of garden: bob");

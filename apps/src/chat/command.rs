@@ -129,7 +129,7 @@ impl Command {
 
 /// Whether `line` is a `/msg`, or was meant as one.
 pub fn looks_private(line: &str) -> bool {
-    looks_like(line, "msg") || is_scrambled(line, "msg")
+    looks_like(line, "msg") || is_mistyped(line, "msg")
 }
 
 fn looks_like(line: &str, command: &str) -> bool {
@@ -161,16 +161,18 @@ fn without_colours(line: &str) -> Cow<'_, str> {
     plain.into()
 }
 
-/// Whether `line` is a `/join`, or was meant as one: even one that is disguised, or has its letters in the wrong order.
+/// Whether `line` is a `/join`, or was meant as one: even one that is disguised or mistyped.
 pub fn is_join(line: &str) -> bool {
-    looks_like(line, "join") || is_scrambled(line, "join")
+    looks_like(line, "join") || is_mistyped(line, "join")
 }
 
-/// Whether it starts with a slash and the letters of `command`, in any order.
-fn is_scrambled(line: &str, command: &str) -> bool {
+/// Whether it starts with a slash and `command`: scrambled, with one wrong letter, cut short, or run into what follows.
+fn is_mistyped(line: &str, command: &str) -> bool {
     let word = first_word(line.trim_start_matches(is_unseen).trim()).0.strip_prefix('/').unwrap_or_default();
-    let has = |letter: u8| word.bytes().any(|byte| byte.eq_ignore_ascii_case(&letter));
-    word.len() == command.len() && command.bytes().all(has)
+    let word = word.to_lowercase();
+    let is_scrambled = word.len() == command.len() && command.chars().all(|letter| word.contains(letter));
+    let is_near = word.starts_with(command) || command.starts_with(&word) || strsim::levenshtein(&word, command) == 1;
+    !word.is_empty() && !word.contains('/') && (is_scrambled || is_near)
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {

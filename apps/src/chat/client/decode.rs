@@ -11,6 +11,8 @@ const CTRL_Z: char = '\x1a';
 pub(super) struct Decode {
     decoder: Decoder,
     has_ended: bool,
+    /// How many it has delivered.
+    lines: usize,
 }
 
 /// No text has the control characters beyond those for layout, the bell and colours.
@@ -20,7 +22,7 @@ fn is_binary(c: char) -> bool {
 
 impl Decode {
     pub fn new() -> Self {
-        Self { decoder: UTF_8.new_decoder(), has_ended: false }
+        Self { decoder: UTF_8.new_decoder(), has_ended: false, lines: 0 }
     }
 
     fn text_of(&mut self, input: &[u8], is_last: bool) -> Result<String, &'static str> {
@@ -36,6 +38,16 @@ impl Decode {
         }
         Ok(text)
     }
+
+    fn deliver(&mut self, link: &mut Link, input: &[u8], is_last: bool) -> Result {
+        let text = self.text_of(input, is_last).map_err(|problem| match self.lines {
+            0 => problem.to_owned(),
+            lines => format!("it is sent only up to line {lines}, since {problem}"),
+        })?;
+        self.lines += text.matches('\n').count();
+        link.deliver(text.as_bytes());
+        Ok(())
+    }
 }
 
 impl Layer for Decode {
@@ -44,13 +56,12 @@ impl Layer for Decode {
     }
 
     fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
-        link.deliver(self.text_of(input, false)?.as_bytes());
+        self.deliver(link, input, false)?;
         Ok(input.len())
     }
 
     fn read_eof(&mut self, link: &mut Link, rest: &[u8]) -> Result {
-        link.deliver(self.text_of(rest, true)?.as_bytes());
-        Ok(())
+        self.deliver(link, rest, true)
     }
 
     fn write(&mut self, _: &mut Link, _: &[u8]) -> Result {

@@ -171,7 +171,10 @@ impl Client {
         } else {
             let stdin = cx.open_pipe(Pipe::stdin())?;
             let stdout = cx.open_pipe(Pipe::stdout())?;
-            cx.add_layer(stdin, Decode::new());
+            // A stray control key is no sign of a binary file.
+            if self.is_scripted {
+                cx.add_layer(stdin, Decode::new());
+            }
             cx.set_framing(stdin, TelnetLines::without_commands(LONGEST_LINE));
             User::Piped { stdin, stdout: Some(stdout) }
         });

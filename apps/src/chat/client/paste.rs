@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn one_bad_command_holds_back_all_lines() {
-        for first in ["/join two words", "/msg: bob one", "/msg bob", "/mgs bob one"] {
+        for first in ["/join two words", "/msg: bob one", "/msg bob", "/mgs bob one", "/mag bob one", "/m bob one"] {
             assert!(lines(&format!("{first}\nsecret")).is_err(), "{first}");
             assert!(lines(&format!("hi\n{first}\nsecret")).is_err(), "{first}");
         }

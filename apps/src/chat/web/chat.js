@@ -26,7 +26,7 @@ const door = new Door((name) => {
 const log = new Log(logBox, find("new-lines", HTMLElement), edit);
 const rooms = new List(find("rooms", HTMLElement), (room) => make("bdi", room), (room) => {
   showMenu(false);
-  if (room !== session.room) send(`/join ${room}`);
+  if (room !== session.nextRoom) send(`/join ${room}`);
 });
 const members = new List(find("members", HTMLElement), nameTag, (member) => {
   showMenu(false);

@@ -35,6 +35,11 @@ export class Outbox {
     return this.#state.lines;
   }
 
+  /** That of the last /join, if one waits. @returns {string | undefined} */
+  get lastRoom() {
+    return this.lines.map(roomToJoin).filter((room) => room !== undefined).at(-1);
+  }
+
   /** Returns null if there is no room for all. @param {import("./typed.js").Line[]} lines @returns {Outgoing[] | null} */
   add(lines) {
     if (this.lines.length + lines.length > MOST_WAITING) return null;

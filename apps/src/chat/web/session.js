@@ -80,6 +80,11 @@ export class Session {
     return this.stage === "online" || this.stage === "reconnecting";
   }
 
+  /** Where a line that is typed now will be said. @returns {string} */
+  get nextRoom() {
+    return this.#outbox.lastRoom ?? this.room;
+  }
+
   /** @returns {Saved} */
   toJSON() {
     return { token: this.#token, start: this.#start, name: this.name, room: this.room, outbox: this.#outbox.toJSON() };

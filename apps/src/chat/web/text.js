@@ -2,7 +2,8 @@
 
 import { make } from "./dom.js";
 
-const WEB_ADDRESS = /\bhttps?:\/\/[^\s<>"]+/giu;
+// Quotation marks end one, and so does the punctuation of scripts that use no spaces.
+const WEB_ADDRESS = /\bhttps?:\/\/[^\s<>"`“”„«»‹›，。！？；：、（）「」『』【】《》]+/giu;
 /** @type {Record<string, string>} */
 const OPENERS = { ")": "(", "]": "[", "}": "{" };
 
@@ -25,7 +26,7 @@ function trimAddress(address) {
     const last = address[end - 1];
     const excess = unmatched.get(last) ?? 0;
     if (excess > 0) unmatched.set(last, excess - 1);
-    else if (!".,;:!?'…。，".includes(last)) return address.slice(0, end);
+    else if (!".,;:!?'‘’…".includes(last)) return address.slice(0, end);
   }
 }
 

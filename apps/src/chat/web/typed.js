@@ -28,10 +28,19 @@ export function roomToJoin({ command }) {
   return /^\/join(?: |$)(.*)/s.exec(command)?.[1];
 }
 
-/** Whether it is a slash and the letters of `command`, in any order. @param {string} line @param {string} command @returns {boolean} */
-function isScrambled(line, command) {
-  const word = /^\/(\S+)/.exec(line.replace(UNSEEN, ""))?.[1].toLowerCase() ?? "";
-  return word.length === command.length && [...command].every((letter) => word.includes(letter));
+/**
+ * Whether it starts with a slash and `command`: scrambled, with one wrong letter, cut short, or run into what follows.
+ * @param {string} line
+ * @param {string} command
+ * @returns {boolean}
+ */
+function isMistyped(line, command) {
+  const word = /^\/([^\s/]+)(?!\S)/.exec(line.replace(UNSEEN, ""))?.[1].toLowerCase();
+  if (!word) return false;
+  const letters = [...command];
+  const isScrambled = word.length === command.length && letters.every((letter) => word.includes(letter));
+  const slips = letters.map((letter, at) => `${command.slice(0, at)}.?${letter}?${command.slice(at + 1)}`);
+  return isScrambled || word.startsWith(command) || command.startsWith(word) || new RegExp(`^(?:${slips.join("|")})$`).test(word);
 }
 
 /** @param {string} line @returns {boolean} */
@@ -41,7 +50,7 @@ function looksPrivate(line) {
 
 /** @param {string} line @returns {boolean} */
 function looksLikeJoin(line) {
-  return LIKE_JOIN.test(line.replace(UNSEEN, "")) || isScrambled(line, "join");
+  return LIKE_JOIN.test(line.replace(UNSEEN, "")) || isMistyped(line, "join");
 }
 
 /** Whether it may have been meant as one, and so must not be said to the room. @param {string} line @returns {boolean} */
@@ -93,7 +102,7 @@ export function parseTyped(text) {
   const to = first.says?.to;
   if (!/^\s*\/say\s/i.test(firstText)) {
     const advice = "to say it all to the room, put /say before the first";
-    if (others.some((line) => looksPrivate(line) || isScrambled(line, "msg"))) return `not sent: only the first line can be a /msg; ${advice}`;
+    if (others.some((line) => looksPrivate(line) || isMistyped(line, "msg"))) return `not sent: only the first line can be a /msg; ${advice}`;
     // As speech, it would leave the lines after it in the wrong room.
     if (!to && others.some(looksLikeJoin)) return `not sent: only the first line can be a /join; ${advice}`;
   }
