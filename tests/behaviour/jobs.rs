@@ -105,3 +105,27 @@ fn jobs_that_wait_for_room_in_their_handlers_mailbox_get_through_its_backlog() {
     });
     assert!((0..3000).all(|_| results.recv_timeout(PATIENCE).unwrap().unwrap()));
 }
+
+#[test]
+fn a_job_that_streams_messages_waits_for_the_jobs_that_those_start() {
+    let rig = Rig::with(EventLoop::builder().job_limit(16), ignore);
+    let (report, started) = mpsc::channel();
+    let address = rig.order(|cx| cx.address());
+    let read = move || {
+        let mut most_waiting = 0;
+        let mut taken = 0;
+        for sent in 0..5000 {
+            let report = report.clone();
+            let line = move |cx: &mut Cx| {
+                let _ = report.send(());
+                cx.spawn_job(|| thread::sleep(MS), |_| order(|_| ())).unwrap();
+            };
+            address.send_blocking(order(line)).unwrap();
+            taken += started.try_iter().count();
+            most_waiting = most_waiting.max(sent + 1 - taken);
+        }
+        most_waiting
+    };
+    let most_waiting = start(&rig, read).unwrap().1.recv().unwrap().unwrap();
+    assert!(most_waiting < 1200, "{most_waiting}");
+}

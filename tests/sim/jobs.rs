@@ -86,6 +86,29 @@ fn a_producer_waits_for_the_jobs_that_its_messages_start() {
 }
 
 #[test]
+fn a_quick_job_does_not_resume_a_source_whose_slow_one_still_waits() {
+    for is_producer in [false, true] {
+        let mut served = worker(EventLoop::builder().job_limit(16));
+        let done = Arc::default();
+        let shared = Arc::clone(&done);
+        let mut items = (0..200).map(move |_| {
+            let Order(quick) = start_job(&shared);
+            order(|cx| {
+                cx.write_file("state", "slow", |_| order(|_| ())).unwrap();
+                quick(cx);
+            })
+        });
+        if is_producer {
+            served.order(|cx| cx.spawn_producer(move |_| Poll::Ready(items.next())));
+        } else {
+            items.for_each(|item| served.handle.address().send(item).unwrap());
+        }
+        served.run_for(10 * SECOND);
+        assert_eq!(done.load(SeqCst), 200);
+    }
+}
+
+#[test]
 fn chains_that_keep_the_job_queue_full_stop_no_mailbox() {
     fn work(cx: &mut Cx) {
         cx.spawn_job(|| (), |_| order(work)).unwrap();

@@ -7,7 +7,7 @@ use super::shared::MailboxShared;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::threading::{park_timeout, thread};
-use crate::sync::park::{is_in_job, is_in_loop, unparker};
+use crate::sync::park::{has_spare_send, is_in_loop, unparker, use_spare_send};
 use crate::sync::reply::{Reply, Response, oneshot};
 use std::fmt;
 use std::pin::Pin;
@@ -134,16 +134,22 @@ impl<M: 'static> Address<M> {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            // A paused mailbox waits for jobs to end, so those must not wait for it.
-            let is_awaited = is_in_job() && self.shared().is_paused();
-            match if is_awaited { self.send(message) } else { self.send_if_low(message) } {
+            let sent = if has_spare_send() && self.shared().is_paused() {
+                self.send(message).inspect(|()| use_spare_send())
+            } else {
+                self.send_if_low(message)
+            };
+            match sent {
                 Err(SendError::Full(refused)) => message = refused,
                 result => return result,
             }
             let waker = unparker();
             self.shared().wake_when_low(waker.clone());
-            let recheck = is_in_job().then(|| Instant::now() + JOB_RECHECK);
-            let has_time = park_until(deadline.into_iter().chain(recheck).min());
+            let rechecks = has_spare_send() && deadline.is_none_or(|deadline| Instant::now() + JOB_RECHECK < deadline);
+            if rechecks {
+                park_timeout(JOB_RECHECK);
+            }
+            let has_time = rechecks || park_until(deadline);
             self.shared().forget_waiter(&waker);
             if !has_time {
                 return Err(SendError::Full(message));

@@ -51,6 +51,8 @@ pub(crate) struct Actor {
     pub supervision: Option<Box<Supervision>>,
     /// It is in `Actors::mail`.
     has_mail: bool,
+    /// How many queues of jobs or file writes its messages have filled.
+    holds: u32,
     /// Tasks whose results may overtake its messages, in order. Some may have been delivered in their turn.
     results: VecDeque<Key>,
     /// How many more messages it gets, once it is stopping with its loop.
@@ -132,6 +134,7 @@ impl Actors {
             inherited_failure: None,
             supervision,
             has_mail: false,
+            holds: 0,
             results: VecDeque::new(),
             last_messages: None,
             keeps_loop_alive,
@@ -181,7 +184,7 @@ impl Actors {
         let Some(actor) = self.table.get_mut(key).filter(|actor| actor.stage == Stage::Running) else {
             return Intake::Nothing;
         };
-        let is_paused = actor.mailbox.is_paused();
+        let is_paused = actor.holds > 0;
         match actor.results.pop_front_if(|_| is_paused || actor.mailbox.depth() >= LONG_BACKLOG) {
             Some(task) => Intake::Result(task),
             None if is_paused => Intake::Nothing,
@@ -197,9 +200,10 @@ impl Actors {
         self.on_mail(key);
     }
 
-    pub fn set_mail_paused(&mut self, key: Key, is_paused: bool) {
-        if let Some(actor) = self.table.get(key) {
-            actor.mailbox.set_paused(is_paused);
+    pub fn add_holds(&mut self, key: Key, change: i32) {
+        if let Some(actor) = self.table.get_mut(key) {
+            actor.holds = actor.holds.strict_add_signed(change);
+            actor.mailbox.set_paused(actor.holds > 0);
             self.on_mail(key);
         }
     }

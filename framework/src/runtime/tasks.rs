@@ -82,8 +82,8 @@ impl State {
     pub(super) fn pause_source(&mut self, source: Source) {
         match source {
             Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.hold()),
-            Source::Mailbox(handler) => self.actors.set_mail_paused(handler, true),
-            Source::Producer(task) => self.tasks.set_paused(task, true),
+            Source::Mailbox(handler) => self.actors.add_holds(handler, 1),
+            Source::Producer(task) => self.tasks.add_holds(task, 1),
         }
     }
 
@@ -169,8 +169,8 @@ impl State {
         for source in self.jobs.take_resumed() {
             match source {
                 Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.release_hold()),
-                Source::Mailbox(handler) => self.actors.set_mail_paused(handler, false),
-                Source::Producer(task) => self.tasks.set_paused(task, false),
+                Source::Mailbox(handler) => self.actors.add_holds(handler, -1),
+                Source::Producer(task) => self.tasks.add_holds(task, -1),
             }
         }
     }

@@ -125,8 +125,8 @@ struct Task {
     /// It is made when the task first waits. Most file operations never do.
     waker: Option<Arc<TaskWaker>>,
     backlog: Option<Box<Backlog>>,
-    /// It is a producer whose messages have started too much work.
-    is_paused: bool,
+    /// For a producer: how many queues of jobs or file writes its messages have filled.
+    holds: u32,
     claims: Claims,
 }
 
@@ -144,7 +144,7 @@ impl Task {
             Waker::from(waker.clone())
         });
         let cx = &mut Context::from_waker(waker.as_ref().unwrap_or(Waker::noop()));
-        if self.is_paused {
+        if self.holds > 0 {
             return Poll::Pending;
         }
         if let Some(backlog) = &mut self.backlog {
@@ -181,7 +181,7 @@ impl Tasks {
         let owner = mailbox.id.0.index();
 
         self.awaited += usize::from(claims.is_awaited);
-        self.table.insert(Some(owner), Task { work, mailbox, waker: None, backlog: None, is_paused: false, claims })
+        self.table.insert(Some(owner), Task { work, mailbox, waker: None, backlog: None, holds: 0, claims })
     }
 
     pub fn next_key(&self) -> Key {
@@ -198,9 +198,9 @@ impl Tasks {
         }
     }
 
-    pub fn set_paused(&mut self, key: Key, is_paused: bool) {
+    pub fn add_holds(&mut self, key: Key, change: i32) {
         if let Some(task) = self.table.get_mut(key) {
-            task.is_paused = is_paused;
+            task.holds = task.holds.strict_add_signed(change);
             self.wake(key);
         }
     }

@@ -5,9 +5,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
+/// A paused mailbox waits for jobs to end, so a job's reports must not wait for it. A stream of messages still does.
+const SPARE_SENDS_OF_A_JOB: u32 = 64;
+
 thread_local! {
     static IS_IN_LOOP: Cell<bool> = const { Cell::new(false) };
-    static IS_IN_JOB: Cell<bool> = const { Cell::new(false) };
+    static SPARE_SENDS: Cell<u32> = const { Cell::new(0) };
 }
 
 /// Marks this thread as being inside a loop, until it is dropped.
@@ -35,14 +38,19 @@ pub(crate) fn is_in_loop() -> bool {
 
 /// `job` must not unwind.
 pub(crate) fn run_as_job<T>(job: impl FnOnce() -> T) -> T {
-    IS_IN_JOB.set(true);
+    SPARE_SENDS.set(SPARE_SENDS_OF_A_JOB);
     let result = job();
-    IS_IN_JOB.set(false);
+    SPARE_SENDS.set(0);
     result
 }
 
-pub(crate) fn is_in_job() -> bool {
-    IS_IN_JOB.get()
+/// Whether this thread runs a job that may still send past the high mark of a paused mailbox.
+pub(crate) fn has_spare_send() -> bool {
+    SPARE_SENDS.get() > 0
+}
+
+pub(crate) fn use_spare_send() {
+    SPARE_SENDS.set(SPARE_SENDS.get() - 1);
 }
 
 /// A waker that unparks this thread.

@@ -173,10 +173,10 @@ impl<M: 'static> Context<'_, M> {
         let (reply, response) = oneshot();
         let remote = self.state.inbox.remote.clone();
         let mailbox = self.address.shared().clone();
-        let is_ours = file.is_some();
-        let may_overtake = Arc::new(AtomicBool::new(is_ours));
+        let is_for_file = file.is_some();
         // With one thread, a program can rely on the order of its jobs' results.
-        let verdict = (!is_ours && !self.state.jobs.is_serial()).then(|| may_overtake.clone());
+        let was_quiet = (!is_for_file && !self.state.jobs.is_serial()).then(Arc::<AtomicBool>::default);
+        let verdict = was_quiet.clone();
         let submit = Box::new(move |driver: &SharedDriver, wanted, key| {
             let work = move || {
                 let sent = mailbox.sent_in_all();
@@ -191,12 +191,13 @@ impl<M: 'static> Context<'_, M> {
                 let outcome = loss_in(&result).map_or(Ok(Vec::new()), Err);
                 // The destructor of a result that nobody wants may panic.
                 run_guarded(|| reply.finish(result));
-                remote.post(Notice::JobEnded { job: key, outcome, may_overtake: may_overtake.load(Relaxed) });
+                let may_overtake = was_quiet.map_or(is_for_file, |was_quiet| was_quiet.load(Relaxed));
+                remote.post(Notice::JobEnded { job: key, outcome, may_overtake });
             };
             driver.submit_job(wanted, work, deliver).map_err(|error| Error::io("cannot start a job", error))
         });
         let job = self.state.add_job(self.key(), file, job::Work::Closure(submit))?;
-        // The job's end wakes it, so results come in the order in which their jobs have ended.
+        // Only the job's end wakes it. An earlier wake-up could let its result overtake that of an earlier job.
         let task = self.add_task(async { done(response.await) }, Claims { job: Some(job), ..claims });
         if self.state.driver.has_old_turns() {
             self.state.tasks.wake(task);

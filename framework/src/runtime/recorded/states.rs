@@ -87,7 +87,7 @@ impl Parts {
     }
 }
 
-/// Tells most types apart at no cost, so that a look for one does not take the answer for another.
+/// Tells most types apart at no cost, so that an extra query does not take the answer for another type.
 fn kind_of<T>() -> u64 {
     type_name::<T>().len() as u64
 }
@@ -102,7 +102,9 @@ impl Tape {
     pub fn states<'a, T: 'static>(&'a self, streams: &'a Streams, stream: StreamId) -> Option<&'a Extensions> {
         let states = streams.extensions(stream.0);
         match &self.0 {
-            Some(parts) if parts.is_replaying() => return self.replayed_states::<T>(stream, Method::state),
+            Some(parts) if parts.is_replaying() => {
+                return self.replayed_states::<T>(stream, Method::state, kind_of::<T>());
+            }
             Some(parts) => parts.note_access(streams, stream, Method::state, kind_of::<T>(), has::<T>(states)),
             None => {}
         }
@@ -117,16 +119,10 @@ impl Tape {
     ) -> Option<&'a mut Extensions> {
         if let Some(parts) = &self.0 {
             if parts.is_replaying() {
-                self.replayed_states::<T>(stream, Method::state_mut)?;
+                self.replayed_states::<T>(stream, Method::state_mut, 0)?;
                 return self.replaying_mut().streams.get_mut(&stream.0.serial())?.states.as_mut();
             }
-            parts.note_access(
-                streams,
-                stream,
-                Method::state_mut,
-                kind_of::<T>(),
-                has::<T>(streams.extensions(stream.0)),
-            );
+            parts.note_access(streams, stream, Method::state_mut, 0, has::<T>(streams.extensions(stream.0)));
         }
         streams.extensions_mut(stream.0)
     }
@@ -148,11 +144,11 @@ impl Tape {
     }
 
     #[cold]
-    fn replayed_states<T: 'static>(&self, stream: StreamId, method: Method) -> Option<&Extensions> {
+    fn replayed_states<T: 'static>(&self, stream: StreamId, method: Method, kind: u64) -> Option<&Extensions> {
         let replaying = self.replaying_ref();
         let playback = &replaying.playback;
         let states = replaying.streams.get(&stream.0.serial()).and_then(|known| known.states.as_ref());
-        let was_found = playback.answer(method, [stream.0.serial(), kind_of::<T>()]).map(|found| found == [1]);
+        let was_found = playback.answer(method, [stream.0.serial(), kind]).map(|found| found == [1]);
         if was_found == Some(true) && !has::<T>(states) {
             let name = type_name::<T>();
             playback.differ(format_args!("{stream} had a state of the type {name}, which needs an encoding"));

@@ -114,8 +114,8 @@ impl Job {
 #[derive(Default)]
 struct Queue {
     len: usize,
-    /// Each with its latest job. However busy the others keep the pool, it goes on once that has ended.
-    paused: BTreeMap<Source, Key>,
+    /// Each with its jobs that found the queue full. However busy others keep the pool, it goes on once those have ended.
+    paused: BTreeMap<Source, BTreeSet<Key>>,
 }
 
 pub(crate) struct Jobs {
@@ -267,7 +267,9 @@ impl Jobs {
         }
         job.source = Some(source);
         self.deadlines.set_no_later_than(DeadlineKind::Jobs, self.driver.now() + STALL_TIME);
-        queue.paused.insert(source, key).is_none()
+        let jobs = queue.paused.entry(source).or_default();
+        jobs.insert(key);
+        jobs.len() == 1
     }
 
     fn high_mark(&self) -> usize {
@@ -321,7 +323,9 @@ impl Jobs {
         queue.len -= 1;
         if queue.len < low_mark {
             self.resumed.extend(mem::take(&mut queue.paused).into_keys());
-        } else if let Some(source) = job.source.filter(|source| queue.paused.get(source) == Some(&key)) {
+        } else if let Some(source) = job.source
+            && queue.paused.get_mut(&source).is_some_and(|jobs| jobs.remove(&key) && jobs.is_empty())
+        {
             queue.paused.remove(&source);
             self.resumed.push(source);
         }
