@@ -8,7 +8,6 @@ use crate::base::table::Key;
 use crate::driver::{Output, SharedDriver, TimeSource};
 use crate::mailbox::address::Address;
 use crate::stream::{Extensions, Layer, Streams};
-use std::any::Any;
 use std::io::Read;
 use std::time::{Instant, SystemTime};
 
@@ -80,9 +79,7 @@ impl Tape {
         Some(reader)
     }
 
-    pub fn lets_out_tagged<T: Any>(&self, _: StreamId, _: &T, _: &[u8]) -> bool {
-        true
-    }
+    pub fn note_tag<T>(&self, _: StreamId, _: &T) {}
 
     #[expect(clippy::extra_unused_type_parameters)]
     pub fn states<'a, T>(&self, streams: &'a Streams, stream: StreamId) -> Option<&'a Extensions> {

@@ -81,6 +81,7 @@ pub(crate) struct State {
     pub(super) trim: Trim,
     pub drain: Drain,
     pub tape: Tape,
+    notes_writes: bool,
 }
 
 impl State {
@@ -126,11 +127,18 @@ impl State {
             pulse,
             index: config.index,
             drain: Drain::new(config.grace, config.board.clone().unwrap_or_default(), inbox.remote.clone()),
+            notes_writes: tape.is_present() || driver.is_recorded(),
             deadlines,
             inbox,
             driver,
             tape,
         }
+    }
+
+    /// Whether it is recorded or replayed, by its handlers or as a whole. One branch tells, since every write asks.
+    #[inline(always)]
+    pub fn notes_writes(&self) -> bool {
+        cfg!(feature = "record") && self.notes_writes
     }
 
     pub fn spawn<H: Handler<M> + ?Sized, M: 'static>(&mut self, parent: Owner, handler: Box<H>) -> Handle<H, M> {

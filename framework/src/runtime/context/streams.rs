@@ -119,7 +119,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// reach the [queue limit](StreamOptions::queue_limit).
     #[inline]
     pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
-        if self.state.tape.is_present() {
+        if self.state.notes_writes() {
             self.write_taped(stream, data.as_ref());
         } else {
             self.state.streams.write(stream.0, data.as_ref());
@@ -128,7 +128,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     #[cold]
     fn write_taped(&mut self, stream: StreamId, data: &[u8]) {
-        if self.state.tape.lets_out(stream, Output::Write, data) {
+        if self.lets_out(stream, Output::Write, data) {
             self.state.streams.write(stream.0, data);
         }
     }
@@ -138,10 +138,7 @@ impl<A: ?Sized> Scope<'_, A> {
         let data = data.as_ref();
         if data.len() >= LARGE {
             let shared = Rc::<[u8]>::from(data);
-            return self.let_out_each(streams, data, |cx, stream| {
-                cx.state.driver.note_output(stream, Output::Write, data);
-                cx.queue_owned(stream, shared.clone());
-            });
+            return self.let_out_each(streams, data, |cx, stream| cx.queue_owned(stream, shared.clone()));
         }
         let mut place = None;
         self.let_out_each(streams, data, |cx, stream| cx.state.streams.write_again(stream.0, data, &mut place));
@@ -160,6 +157,7 @@ impl<A: ?Sized> Scope<'_, A> {
             let is_live =
                 if count == 0 { tape.lets_out(stream, Output::Write, data) } else { tape.lets_out_again(stream, data) };
             if is_live {
+                self.state.driver.note_output(stream, Output::Write, data);
                 write(self, stream);
             }
         }
@@ -209,9 +207,13 @@ impl<A: ?Sized> Scope<'_, A> {
     /// If there is no layer, or the layer does not recognize the tag's type, this is a plain write.
     pub fn write_tagged(&mut self, stream: StreamId, tag: impl Any + Copy, data: impl AsRef<[u8]>) {
         let data = data.as_ref();
-        if self.state.tape.lets_out_tagged(stream, &tag, data) {
-            self.state.streams.write_tagged(stream.0, &tag, data);
+        if self.state.notes_writes() {
+            self.state.tape.note_tag(stream, &tag);
+            if !self.lets_out(stream, Output::Write, data) {
+                return;
+            }
         }
+        self.state.streams.encode(stream.0, Some(&tag), data);
     }
 
     /// Sends everything that `reader` yields, such as a file's contents, in order with the stream's other writes.

@@ -324,10 +324,10 @@ impl Tape {
     }
 
     #[inline(always)]
-    pub fn lets_out_tagged<T: Any>(&self, stream: StreamId, tag: &T, data: &[u8]) -> bool {
-        let Some(parts) = &self.0 else { return true };
-        parts.note_tag(stream.0.serial(), tag, type_name::<T>());
-        parts.lets_out(stream.0.serial(), Output::Write, data)
+    pub fn note_tag<T: Any>(&self, stream: StreamId, tag: &T) {
+        if let Some(parts) = &self.0 {
+            parts.note_tag(stream.0.serial(), tag, type_name::<T>());
+        }
     }
 }
 

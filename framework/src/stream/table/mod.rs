@@ -18,7 +18,7 @@ use crate::base::error::{Error, Result, drop_guarded};
 use crate::base::id::StreamId;
 use crate::base::table::{Index, Key, Owner, Sparse, Table};
 use crate::buffer::{Account, Gather, MemoryBudget, Pool};
-use crate::driver::{CloseMode, Output, Route, SharedDriver, Token};
+use crate::driver::{CloseMode, Route, SharedDriver, Token};
 use crate::sync::remote::{Notice, Remote};
 pub(crate) use extensions::Extensions;
 use extensions::Tied;
@@ -122,7 +122,6 @@ impl Streams {
 
     #[inline(always)]
     fn write_with(&mut self, key: Key, data: &[u8], push: impl FnOnce(&mut Queue, &mut Gather)) {
-        self.shared.driver.note_output(StreamId(key), Output::Write, data);
         let Some(stream) = self.table.get_mut(key) else { return };
         if let Some(queue) = stream.plain_batch(key, data.len(), &mut self.shared) {
             push(queue, &mut self.shared.gather);
@@ -132,14 +131,9 @@ impl Streams {
         }
     }
 
-    #[inline(always)]
-    pub fn write_tagged(&mut self, key: Key, tag: &dyn Tag, data: &[u8]) {
-        self.shared.driver.note_output(StreamId(key), Output::Write, data);
-        self.encode(key, Some(tag), data);
-    }
-
+    /// Like `write`, for bytes that are for the stream's layers.
     #[inline(never)]
-    fn encode(&mut self, key: Key, tag: Option<&dyn Tag>, data: &[u8]) {
+    pub fn encode(&mut self, key: Key, tag: Option<&dyn Tag>, data: &[u8]) {
         let Some(stream) = self.table.get_mut(key) else { return };
         match stream.try_encode(key, tag, data, &mut self.shared) {
             None => self.check_memory_if_grown(),
