@@ -7,6 +7,7 @@ mod listeners;
 mod processes;
 #[cfg(feature = "quic")]
 mod quic;
+mod stream_states;
 mod streams;
 mod tasks;
 mod timers;
