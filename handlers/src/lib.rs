@@ -2,7 +2,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`Channels`], [`Monitor`], [`ShutdownOnCtrlC`] |
+//! | (none) | [`Echo`], [`Proxy`], [`Reconnect`], [`Broadcast`], [`Channels`], [`Monitor`], [`struct@ShutdownOnCtrlC`] |
 //! | `tls` | the module `tls`: a layer for any rustls configuration |
 //! | `tls-config` | helpers in `tls` that build a configuration from PEM files or the OS's root certificates |
 //! | `tls-keys` | helpers in `tls` for a server with no certificate files, and for clients that pin its key |
