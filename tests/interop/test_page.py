@@ -66,8 +66,11 @@ def test_a_paste_is_its_lines_and_a_slash_loses_nothing(chat):
     say(page, "/usr/bin/foo is broken")
     say(page, "/msg bob for you\nand this")
     say(page, "/mgs bob a secret")
-    expect(page.locator("#log .error")).to_contain_text("unknown command /mgs")
+    expect(page.locator("#log .error")).to_contain_text("for one member, type /msg NAME TEXT")
     expect(page.locator("#text")).to_have_value("/mgs bob a secret")
+    for count, start in enumerate(["\\mgs", "\uff0f\uff4d\uff53\uff47"], 2):
+        say(page, f"{start} bob a secret")
+        expect(page.locator("#log .error")).to_have_count(count)
     expect(said(page)).to_have_count(6)
     spoken = ["<ann> one", "<ann>   two", "<ann> /quit", "<ann> /usr/bin/foo is broken"]
     assert bob.news() == ["* ann joined", *spoken, "[ann] for you", "[ann] and this"]

@@ -84,7 +84,7 @@ fn a_name_is_unique_until_its_holder_changes_it_or_leaves() {
         let (_server, address, mut ann, mut bob) = lobby(threads);
         let mut newcomer = Member::connect(address);
         newcomer.asks("ANN", "! the name ANN is taken; try another");
-        newcomer.asks("/quit", "! a name cannot start with /; try another");
+        newcomer.asks("/who", "! a name cannot start with /; try another");
         bob.asks("/nick Ann", "! the name Ann is taken");
         ann.asks("/nick Ann", "* you are now known as Ann");
         bob.asks("/nick aNN", "* ann is now known as Ann\n! the name aNN is taken");

@@ -177,6 +177,19 @@ fn a_private_paste_stays_private_even_if_it_is_mistyped() {
 }
 
 #[test]
+fn a_private_paste_stays_private_if_the_terminal_does_not_mark_it() {
+    let (_server, mut bob, ann) = lobby("");
+    // It takes the editor several reads, some of which end with a line.
+    let lines = Vec::from_iter((0..100).map(|number| format!("{number:031}")));
+    ann.types(&format!("/msg bob {:022}\r{}\rlast", 0, lines.join("\r")));
+    ann.shows("99\n> last");
+    ann.types("\r");
+    bob.hears(&format!("[ann] {:022}\n[ann] {}\n[ann] last", 0, lines.join("\n[ann] ")));
+    ann.types("for all\r");
+    bob.hears("<ann> for all");
+}
+
+#[test]
 fn a_dumb_terminal_gets_plain_lines() {
     let (_server, address) = Program::serve(chat(&[]));
     let (mut bob, mut ann) = (Member::join(address, "bob"), Terminal::join(address, "dumb", ""));

@@ -183,6 +183,25 @@ fn half_a_numbered_line_is_not_said_and_a_plain_member_gets_no_mark() {
 }
 
 #[test]
+fn a_session_is_understood_though_the_ending_of_its_hello_is_split_and_is_told_how_to_number() {
+    let mut sim = with_chat(200);
+    let (bob, _) = enter(&mut sim, "bob");
+    let ann = sim.connect("server:7001");
+    ann.write(format!("/hello {TOKEN} ann lobby\r"));
+    sim.run_until_quiet().unwrap();
+    ann.take();
+    let answers = ask(&mut sim, &ann, "\0/send 1\t/msg bob secret\n/send 0 hi\n/send 2");
+    assert_eq!(answers, "= ok 1\n! usage: /send N LINE, with N from 1\n= refused 2 the line is blank\n");
+    assert_eq!(bob.take_text(), "* ann joined\n[ann] secret\n");
+}
+
+#[test]
+fn quit_works_in_place_of_a_name() {
+    let mut sim = with_chat(200);
+    assert!(enter(&mut sim, "/quit").0.has_eof());
+}
+
+#[test]
 fn a_session_catches_up_with_a_room_that_is_faster_than_its_pages() {
     let mut sim = with_chat(200);
     let (bob, _) = enter(&mut sim, "bob");

@@ -2,7 +2,7 @@
 
 use super::text::{Name, is_unseen, printable};
 use serde::{Deserialize, Serialize};
-use std::borrow::Cow;
+use unicode_normalization::UnicodeNormalization;
 
 pub const HELP: &str = "\
 * /say TEXT       speak, even if the text starts with /
@@ -10,7 +10,7 @@ pub const HELP: &str = "\
 * /msg NAME TEXT  speak to one member, in any room
 * /join ROOM      move to a room, making it if need be
 * /nick NAME      change your name
-* /history N      show the last N lines of your room, with their times in UTC
+* /history N      show the last N lines of your room; a plain client gets times in UTC
 * /who            list the members of your room
 * /rooms          list the rooms
 * /quit           leave
@@ -19,7 +19,7 @@ pub const HELP: &str = "\
 /// For a `/history` with no number.
 const USUAL_HISTORY: usize = 20;
 /// What keyboards give in place of a slash.
-const SLASHES: [char; 3] = ['/', '\\', '／'];
+const SLASHES: [char; 4] = ['/', '\\', '／', '＼'];
 /// `nc` and `telnet` pass on Backspace and the arrow keys, so a member may think that what came before is gone.
 const EDITS: [char; 3] = ['\x08', '\x1b', '\x7f'];
 
@@ -60,7 +60,7 @@ impl Command {
         if !SLASHES.iter().any(|&slash| line.contains(slash)) {
             return Ok(Self::Say(printable(line)));
         }
-        if follows_edit(&without_colours(line), "msg") {
+        if follows_edit(&plain(line), "msg") {
             return Err("not sent: it has a /msg after a Backspace or an arrow key; type it anew".into());
         }
         // A stray space before `/msg` must not tell the whole room.
@@ -129,13 +129,14 @@ impl Command {
 
 /// Whether `line` is a `/msg`, or was meant as one.
 pub fn looks_private(line: &str) -> bool {
-    looks_like(line, "msg") || is_mistyped(line, "msg")
+    looks_like(line, "msg")
 }
 
 fn looks_like(line: &str, command: &str) -> bool {
-    let line = without_colours(line);
+    let line = plain(line);
     let after_slash = line.trim_start_matches(is_unseen).strip_prefix(SLASHES);
-    after_slash.is_some_and(|text| starts_with_word(text, command)) || follows_edit(&line, command)
+    after_slash.is_some_and(|text| starts_with_word(text, command) || is_mistyped(text, command))
+        || follows_edit(&line, command)
 }
 
 fn follows_edit(line: &str, command: &str) -> bool {
@@ -148,31 +149,30 @@ fn starts_with_word(text: &str, wanted: &str) -> bool {
     words.find(|word| !word.is_empty()).is_some_and(|word| word.eq_ignore_ascii_case(wanted))
 }
 
-/// Without the sequences by which programs colour their output, which no key sends.
-fn without_colours(line: &str) -> Cow<'_, str> {
-    let Some((start, rest)) = line.split_once("\x1b[") else { return line.into() };
-    let mut plain = start.to_owned();
-    for part in rest.split("\x1b[") {
+/// With narrow letters for the wide ones of an input method, and without colours, which no key sends.
+fn plain(line: &str) -> String {
+    let mut parts = line.split("\x1b[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
         match part.trim_start_matches(|c| matches!(c, '0'..='9' | ';' | ':')).strip_prefix(['m', 'K']) {
             Some(text) => plain += text,
             None => plain.extend(["\x1b[", part]),
         }
     }
-    plain.into()
+    if plain.is_ascii() { plain } else { plain.nfkc().collect() }
 }
 
 /// Whether `line` is a `/join`, or was meant as one: even one that is disguised or mistyped.
 pub fn is_join(line: &str) -> bool {
-    looks_like(line, "join") || is_mistyped(line, "join")
+    looks_like(line, "join")
 }
 
-/// Whether it starts with a slash and `command`: scrambled, with one wrong letter, cut short, or run into what follows.
-fn is_mistyped(line: &str, command: &str) -> bool {
-    let word = first_word(line.trim_start_matches(is_unseen).trim()).0.strip_prefix('/').unwrap_or_default();
-    let word = word.to_lowercase();
+/// Whether it starts with `command`: scrambled, with one wrong letter, cut short, or run into what follows.
+fn is_mistyped(text: &str, command: &str) -> bool {
+    let word = first_word(text).0.to_lowercase();
     let is_scrambled = word.len() == command.len() && command.chars().all(|letter| word.contains(letter));
     let is_near = word.starts_with(command) || command.starts_with(&word) || strsim::levenshtein(&word, command) == 1;
-    !word.is_empty() && !word.contains('/') && (is_scrambled || is_near)
+    !word.is_empty() && !word.contains(SLASHES) && (is_scrambled || is_near)
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {
@@ -195,13 +195,14 @@ mod tests {
 
     #[test]
     fn a_mistyped_msg_is_never_speech() {
-        let punctuated = ["/msg: bob", "/msg,bob", "/ msg bob", "//msg bob", "/mgs bob"];
+        let punctuated = ["/msg: bob", "/msg,bob", "/ msg bob", "//msg bob", "/mgs bob", "\\mgs bob"];
+        let wide = ["／ｍｓｇ\u{3000}bob", "＼ＭＳＧ bob", "／mgs bob"];
         let disguised =
             ["\\msg bob", "／MSG bob", "\u{200b}/msg bob", "\u{feff}/msg bob", "x\x08/msg bob", "\x1b[A/msg bob"];
-        for start in punctuated.into_iter().chain(disguised) {
+        for start in punctuated.into_iter().chain(wide).chain(disguised) {
             assert!(Command::parse(&format!("{start} secret")).is_err(), "{start:?}");
         }
-        for text in ["try /msg bob hi", "src/msg.rs", "\\msgs", "\\o/"] {
+        for text in ["try /msg bob hi", "src/msg.rs", "\\mesh", "\\o/"] {
             assert_eq!(Command::parse(text), Ok(Command::Say(text.into())));
         }
         assert_eq!(Command::parse("/say \\msg"), Ok(Command::Say("\\msg".into())));

@@ -64,10 +64,14 @@ impl Hello {
     }
 }
 
-/// The number and the command of `/send N LINE`. `None` if the line is something else.
-pub(super) fn parse_send(line: &str) -> Option<(u64, Result<Command, String>)> {
-    let (number, line) = arguments_of("/send", line)?.split_once(' ')?;
-    let number = number.parse().ok().filter(|&number| number > 0)?;
+/// A command with the number that its session has given it.
+type Numbered = (u64, Result<Command, String>);
+
+/// For `/send N LINE`. `None` if the line is something else.
+pub(super) fn parse_send(line: &str) -> Option<Result<Numbered, String>> {
+    let arguments = arguments_of("/send", line)?;
+    let (number, line) = arguments.split_once(char::is_whitespace).unwrap_or((arguments, ""));
+    let Ok(number @ 1..) = number.parse() else { return Some(Err("usage: /send N LINE, with N from 1".into())) };
     let command = if line.trim().is_empty() {
         Err("the line is blank".into())
     } else if line.strip_prefix("/say ").unwrap_or(line).len() > LONGEST_LINE {
@@ -75,7 +79,7 @@ pub(super) fn parse_send(line: &str) -> Option<(u64, Result<Command, String>)> {
     } else {
         Command::parse_numbered(line)
     };
-    Some((number, command))
+    Some(Ok((number, command)))
 }
 
 #[derive(Debug, Serialize, Deserialize)]

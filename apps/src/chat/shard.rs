@@ -74,7 +74,7 @@ impl Handler<ToShard> for Shard {
             _ if line.trim().is_empty() => return Ok(()),
             Some(Member { form: Some(Form::Plain), .. }) => Command::parse(line).map(Request::Command),
             Some(Member { form: Some(Form::Numbered), .. }) => match sessions::parse_send(line) {
-                Some((number, command)) => Ok(Request::Numbered(number, command)),
+                Some(send) => send.map(|(number, command)| Request::Numbered(number, command)),
                 None => Command::parse(line).map(Request::Command),
             },
             // Otherwise any web page could speak here, through the body of a request.
@@ -82,6 +82,7 @@ impl Handler<ToShard> for Shard {
                 cx.write(stream, "! this port is for nc or telnet; a browser needs the address given to --web\n");
                 Ok(Request::Disconnect)
             }
+            _ if Command::parse(line) == Ok(Command::Quit) => Ok(Request::Disconnect),
             _ => match Hello::parse(line) {
                 Some(hello) => hello.map(|hello| Request::Hello(Box::new(hello))),
                 None => Name::new(line.trim()).map(Request::Register).map_err(|rule| format!("{rule}; try another")),
@@ -260,7 +261,7 @@ impl Shard {
                     member.form = Some(form);
                 }
                 if form == Form::Numbered {
-                    cx.set_framing(stream, TelnetLines::new(LONGEST_LINE + LINE_SLACK).whole_only());
+                    cx.set_framing(stream, TelnetLines::new(LONGEST_LINE + LINE_SLACK).whole_only().continued());
                 }
             }
             Delivery::Enter(room, stream, form) => {

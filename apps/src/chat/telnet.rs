@@ -98,6 +98,11 @@ impl TelnetLines {
         Self { needs_ending: true, ..self }
     }
 
+    /// For a stream that has had lines, the last of whose ending may be yet to come.
+    pub fn continued(self) -> Self {
+        Self { is_after_cr: true, ..self }
+    }
+
     /// Where the line starts, after what is left of the last one's ending.
     fn start(&self, input: &[u8]) -> usize {
         usize::from(self.is_after_cr && matches!(input[0], b'\n' | 0))

@@ -17,6 +17,7 @@ use decode::Decode;
 use maypole::{Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, TimerId};
 use maypole_handlers::ShutdownOnCtrlC;
 use maypole_handlers::tls::{self, Tls};
+use paste::Paste;
 use server::Server;
 use session::Session;
 use std::cell::RefCell;
@@ -102,6 +103,7 @@ pub fn run(flags: Flags) -> ExitCode {
             outage: None,
             stage: Stage::Joining,
             user: None,
+            paste: Paste::default(),
             failure: Rc::clone(&failure),
         });
         event_loop.run()?;
@@ -159,6 +161,7 @@ struct Client {
     stage: Stage,
     /// Present from the welcome on, so that no line of input is taken for a name.
     user: Option<User>,
+    paste: Paste,
     /// The first.
     failure: Rc<RefCell<Option<String>>>,
 }
@@ -299,8 +302,8 @@ impl Client {
         }
     }
 
-    fn say_typed(&mut self, cx: &mut Context, text: &str) {
-        match paste::lines(text) {
+    fn say_typed(&mut self, cx: &mut Context, text: &str, has_more: bool) {
+        match self.paste.enter(text, has_more) {
             // No server is there to say goodbye.
             Ok(lines)
                 if self.outage.is_some()
@@ -423,8 +426,11 @@ impl Handler<Message> for Client {
             Message::Reconnect if self.stage == Stage::Done => {}
             Message::Reconnect => self.server.connect(cx, &self.name.to_string()),
             Message::StillAway => self.show(cx, "* the connection is lost, and your lines wait for the next one"),
-            Message::Typed(Ok(Typed::Text(text))) => self.say_typed(cx, &text),
-            Message::Typed(Ok(Typed::Interrupt)) => self.show(cx, "* Ctrl-D leaves"),
+            Message::Typed(Ok(Typed::Text { text, has_more })) => self.say_typed(cx, &text, has_more),
+            Message::Typed(Ok(Typed::Interrupt)) => {
+                self.paste = Paste::default();
+                self.show(cx, "* Ctrl-D leaves");
+            }
             Message::Typed(Ok(Typed::End)) => self.end_typing(cx),
             Message::Typed(Err(error)) => self.fail(cx, format!("cannot use the terminal: {error}")),
         }

@@ -3,9 +3,30 @@
 use crate::chat::command::{Command, first_word, is_join, looks_private};
 use crate::chat::telnet::LONGEST_LINE;
 
-/// The lines for the server, or why none is to be sent. After the first line, only a `/msg` is a command, and
-/// after a `/say` nothing is.
-pub(super) fn lines(text: &str) -> Result<Vec<String>, String> {
+/// A terminal that does not mark a paste enters it line by line, so the lines that wait behind a `/msg` follow that.
+#[derive(Default)]
+pub(super) struct Paste {
+    /// The latest `/msg`, or what was meant as one, for as long as more input waits.
+    private: Option<String>,
+}
+
+impl Paste {
+    /// The lines for the server, or why none is to be sent. `has_more` if input was waiting behind `text`.
+    pub fn enter(&mut self, text: &str, has_more: bool) -> Result<Vec<String>, String> {
+        // A command may have been typed ahead.
+        let is_command = Command::parse(text).is_ok_and(|command| !matches!(command, Command::Say(_) | Command::Me(_)));
+        let sent = match &self.private {
+            Some(private) if !is_command => lines(&format!("{private}\n{text}")).map(|mut lines| lines.split_off(1)),
+            _ => lines(text),
+        };
+        let latest = text.lines().rfind(|line| looks_private(line)).map(str::to_owned);
+        self.private = latest.or(self.private.take()).filter(|_| has_more);
+        sent
+    }
+}
+
+/// After the first line, only a `/msg` is a command, and after a `/say` nothing is.
+fn lines(text: &str) -> Result<Vec<String>, String> {
     let is_paste = text.trim().contains('\n');
     let is_all_speech = first_word(text.trim_start()).0.eq_ignore_ascii_case("/say");
     let mut lines = Vec::new();
@@ -49,6 +70,18 @@ mod tests {
     fn the_lines_after_a_msg_go_to_that_member() {
         let sent = lines("hi\n/msg bob one\n\ntwo\n/msg cat three\n/four").unwrap();
         assert_eq!(sent, ["hi", "/msg bob one", "/msg bob two", "/msg cat three", "/msg cat /four"]);
+    }
+
+    #[test]
+    fn lines_that_wait_behind_a_msg_follow_it_until_the_input_pauses() {
+        let mut paste = Paste::default();
+        let typed =
+            [("/msg bob one", true), ("", true), ("/who", true), ("/me two", true), ("/3", false), ("hi", false)];
+        let sent = typed.map(|(line, has_more)| paste.enter(line, has_more).unwrap()).concat();
+        assert_eq!(sent, ["/msg bob one", "/who", "/msg bob /me two", "/msg bob /3", "hi"]);
+
+        assert_eq!(paste.enter("/mgs bob one", true).unwrap(), ["/mgs bob one"]);
+        assert!(paste.enter("two", true).is_err() && paste.enter("three", false).is_err());
     }
 
     #[test]

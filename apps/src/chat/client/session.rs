@@ -50,6 +50,10 @@ fn local_time(seconds: &str) -> Option<String> {
     Some(time.strftime(format).to_string())
 }
 
+fn with_time(seconds: &str, text: &str) -> String {
+    local_time(seconds).map_or(text.into(), |time| format!("* {time} {text}"))
+}
+
 impl Session {
     pub fn new(name: String) -> Self {
         Self {
@@ -86,10 +90,14 @@ impl Session {
     }
 
     pub fn add(&mut self, line: &str) {
-        if !line.trim().is_empty() {
-            self.outbox.push_back(Outgoing { number: self.next_number, line: line.into(), was_sent: false });
-            self.next_number += 1;
-        }
+        let line = match Command::parse(line) {
+            _ if line.trim().is_empty() => return,
+            // So that these lines get local times, as those that it has missed do.
+            Ok(Command::History(count, _)) => format!("/past {count}"),
+            _ => line.into(),
+        };
+        self.outbox.push_back(Outgoing { number: self.next_number, line, was_sent: false });
+        self.next_number += 1;
     }
 
     /// How many lines the server has not taken.
@@ -176,13 +184,13 @@ impl Session {
             }
             ["=", "ok", number] => _ = self.settle(number),
             ["=", "refused", number, reason] => return self.on_refusal(number, reason),
+            ["=", "past", seconds, text] => return vec![with_time(seconds, text)],
             ["=", ..] | [""] => {}
             [id, seconds, number, text] if id.starts_with('#') => {
                 self.latest = self.latest.max(id[1..].parse().ok());
                 // Its speaker has seen it already, in typing it.
                 if self.settle(number).is_none() {
-                    let time = local_time(seconds).filter(|_| self.is_catching_up);
-                    return vec![time.map_or(text.into(), |time| format!("* {time} {text}"))];
+                    return vec![if self.is_catching_up { with_time(seconds, text) } else { text.into() }];
                 }
             }
             _ => {

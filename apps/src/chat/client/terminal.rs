@@ -19,8 +19,8 @@ const DRAW_INTERVAL: Duration = Duration::from_millis(25);
 const MOST_UNDRAWN: usize = 256 * 1024;
 
 pub(super) enum Typed {
-    /// Several lines, if they were pasted.
-    Text(String),
+    /// Several lines, if the terminal has marked them as a paste. `has_more` if input was waiting behind them.
+    Text { text: String, has_more: bool },
     /// Ctrl-C, which has dropped the line.
     Interrupt,
     /// Ctrl-D.
@@ -99,7 +99,7 @@ impl Link {
             .with_break_signal(Arc::clone(&self.shared.is_ending));
         loop {
             let typed = match editor.read_line(&Plain("> "))? {
-                Signal::Success(text) => Typed::Text(text),
+                Signal::Success(text) => Typed::Text { text, has_more: has_waiting_input()? },
                 Signal::CtrlC(_) => Typed::Interrupt,
                 Signal::ExternalBreak(_) => return self.erase_prompt(editor),
                 _ => Typed::End,
@@ -117,6 +117,12 @@ impl Link {
         self.shared.is_ending.store(true, Ordering::Relaxed);
         editor.read_line(&Plain("")).map(drop)
     }
+}
+
+fn has_waiting_input() -> io::Result<bool> {
+    // The answer comes after all that the terminal has sent so far, however that is split on its way.
+    crossterm::cursor::position()?;
+    crossterm::event::poll(Duration::ZERO)
 }
 
 impl ExternalOutput for Link {

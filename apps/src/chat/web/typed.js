@@ -4,9 +4,9 @@ const LONGEST_LINE = 4096;
 const COMMANDS = ["say", "me", "msg", "join", "nick", "history", "who", "rooms", "help", "quit"];
 // What a member cannot tell that it has typed or pasted.
 const UNSEEN = /^[\s\p{Cc}\p{Default_Ignorable_Code_Point}\u2800]+/u;
-// With any slash that a keyboard may give, and any punctuation around the word.
-const LIKE_MSG = /^[/\\／][^\p{L}\p{N}]*msg(?![\p{L}\p{N}])/iu;
-const LIKE_JOIN = /^[/\\／][^\p{L}\p{N}]*join(?![\p{L}\p{N}])/iu;
+// With either slash, and any punctuation around the word.
+const LIKE_MSG = /^[/\\][^\p{L}\p{N}]*msg(?![\p{L}\p{N}])/iu;
+const LIKE_JOIN = /^[/\\][^\p{L}\p{N}]*join(?![\p{L}\p{N}])/iu;
 // Such as /usr/bin/foo, and the comments of code.
 const PATH_OR_COMMENT = /^\/(?:[\p{L}\p{N}._~-]+\/|[/*]+(?:\s|$))/u;
 
@@ -28,6 +28,11 @@ export function roomToJoin({ command }) {
   return /^\/join(?: |$)(.*)/s.exec(command)?.[1];
 }
 
+/** From its first visible character, with narrow letters for wide ones. @param {string} line @returns {string} */
+function plain(line) {
+  return line.replace(UNSEEN, "").normalize("NFKC");
+}
+
 /**
  * Whether it starts with a slash and `command`: scrambled, with one wrong letter, cut short, or run into what follows.
  * @param {string} line
@@ -35,7 +40,7 @@ export function roomToJoin({ command }) {
  * @returns {boolean}
  */
 function isMistyped(line, command) {
-  const word = /^\/([^\s/]+)(?!\S)/.exec(line.replace(UNSEEN, ""))?.[1].toLowerCase();
+  const word = /^[/\\]([^\s/\\]+)(?!\S)/.exec(plain(line))?.[1].toLowerCase();
   if (!word) return false;
   const letters = [...command];
   const isScrambled = word.length === command.length && letters.every((letter) => word.includes(letter));
@@ -45,12 +50,12 @@ function isMistyped(line, command) {
 
 /** @param {string} line @returns {boolean} */
 function looksPrivate(line) {
-  return LIKE_MSG.test(line.replace(UNSEEN, ""));
+  return LIKE_MSG.test(plain(line)) || isMistyped(line, "msg");
 }
 
 /** @param {string} line @returns {boolean} */
 function looksLikeJoin(line) {
-  return LIKE_JOIN.test(line.replace(UNSEEN, "")) || isMistyped(line, "join");
+  return LIKE_JOIN.test(plain(line)) || isMistyped(line, "join");
 }
 
 /** Whether it may have been meant as one, and so must not be said to the room. @param {string} line @returns {boolean} */
@@ -102,7 +107,7 @@ export function parseTyped(text) {
   const to = first.says?.to;
   if (!/^\s*\/say\s/i.test(firstText)) {
     const advice = "to say it all to the room, put /say before the first";
-    if (others.some((line) => looksPrivate(line) || isMistyped(line, "msg"))) return `not sent: only the first line can be a /msg; ${advice}`;
+    if (others.some(looksPrivate)) return `not sent: only the first line can be a /msg; ${advice}`;
     // As speech, it would leave the lines after it in the wrong room.
     if (!to && others.some(looksLikeJoin)) return `not sent: only the first line can be a /join; ${advice}`;
   }
