@@ -64,7 +64,8 @@ fn main() -> Result {
     let echo = event_loop.spawn(Echo::default());
     let router = Router::new()
         .route("/", get(async || "hello from maypole\n"))
-        .route("/echo", post(async |body: Body| body))
+        // Without a type, a browser would run whatever page another site has posted here.
+        .route("/echo", post(async |body: Body| ([("content-type", "application/octet-stream")], body)))
         .route("/count", get(count))
         .route("/ws", any(upgrade))
         .with_state(echo.address());

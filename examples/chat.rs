@@ -14,6 +14,7 @@ const TIME_FOR_A_NAME: Duration = Duration::from_secs(30);
 struct Chat {
     /// Only those with members.
     rooms: BTreeMap<String, Broadcast>,
+    /// In lower case, so that `Ann` and `ann` cannot be two members.
     names: BTreeMap<String, StreamId>,
 }
 
@@ -47,10 +48,10 @@ impl Chat {
     fn take_name(&mut self, cx: &mut Context, stream: StreamId, name: &str) {
         if !is_name(name) {
             cx.write(stream, format!("* a name has 1 to {LONGEST_NAME} ASCII letters or digits\n"));
-        } else if self.names.contains_key(name) {
+        } else if self.names.contains_key(&name.to_lowercase()) {
             cx.write(stream, format!("* {name} is taken\n"));
         } else {
-            self.names.insert(name.into(), stream);
+            self.names.insert(name.to_lowercase(), stream);
             self.enter(cx, stream, Member { name: name.into(), room: "lobby".into() });
         }
     }
@@ -75,11 +76,11 @@ impl Chat {
         match first_word(text) {
             ("/join", room) if is_name(room) => {
                 self.leave(cx, stream, &member);
-                self.enter(cx, stream, Member { room: room.into(), ..member });
+                self.enter(cx, stream, Member { room: room.to_lowercase(), ..member });
             }
-            ("/msg", rest) => {
+            ("/msg", rest) if rest.contains(' ') => {
                 let (name, text) = first_word(rest);
-                match self.names.get(name) {
+                match self.names.get(&name.to_lowercase()) {
                     Some(&other) => cx.write(other, format!("[{}] {text}\n", member.name)),
                     None => cx.write(stream, format!("* nobody is called {name}\n")),
                 }
@@ -112,7 +113,7 @@ impl Handler<TimeIsUp> for Chat {
 
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, line: &[u8]) -> Result {
         let text = String::from_utf8_lossy(line).replace('\t', " ");
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.trim_start_matches(['\u{feff}', '\u{200b}']).trim();
         match cx.state::<Member>(stream).cloned() {
             _ if text.is_empty() => {}
             _ if text.contains(is_unsafe) => cx.write(stream, "* not sent: it has control characters\n"),
@@ -139,7 +140,7 @@ impl Handler<TimeIsUp> for Chat {
 
     fn on_close(&mut self, cx: &mut Context, stream: StreamId, _: Closed) -> Result {
         if let Some(member) = cx.take_state::<Member>(stream) {
-            self.names.remove(&member.name);
+            self.names.remove(&member.name.to_lowercase());
             self.leave(cx, stream, &member);
         }
         Ok(())

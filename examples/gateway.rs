@@ -59,7 +59,11 @@ impl App {
         }
         match self.client.fetch(request).await {
             Ok(response) if response.status() == StatusCode::OK => Ok(()),
-            _ => Err(StatusCode::FORBIDDEN),
+            Ok(_) => Err(StatusCode::FORBIDDEN),
+            Err(error) => {
+                log::warn!("cannot ask whether a subscriber is allowed: {error}");
+                Err(StatusCode::FORBIDDEN)
+            }
         }
     }
 }

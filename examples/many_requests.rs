@@ -19,6 +19,8 @@ impl Handler<StreamId> for SlowServer {
     fn on_read(&mut self, cx: &mut Context<StreamId>, stream: StreamId, line: &[u8]) -> Result {
         // A bad number closes this stream, and nothing else.
         cx.send_after(Duration::from_millis(str::from_utf8(line)?.parse()?), stream);
+        // The default `on_eof` waits for no timer, so a client that has finished sending would lose its answer.
+        cx.pause(stream);
         Ok(())
     }
 

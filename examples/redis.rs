@@ -54,7 +54,7 @@ impl Handler<Message> for Gateway {
     }
 
     fn on_accept(&mut self, cx: &mut Context<Message>, stream: StreamId, _: ListenerId) -> Result {
-        cx.set_framing(stream, Lines::new(1024));
+        cx.set_framing(stream, Lines::new(1024).require_ending());
         Ok(())
     }
 
@@ -65,6 +65,8 @@ impl Handler<Message> for Gateway {
         let words: Vec<_> = str::from_utf8(line)?.split_whitespace().collect();
         match words[..] {
             [] => {}
+            // Otherwise any web page could send commands here, through the body of a request.
+            [_, _, "HTTP/1.1"] => cx.close(stream),
             [command, key] if command.eq_ignore_ascii_case("incr") => {
                 let mut redis = self.redis.clone().ok_or("not connected")?;
                 let key = key.to_owned();

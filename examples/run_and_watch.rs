@@ -6,6 +6,7 @@ use clap::Parser;
 use maypole::framing::{Frame, Framing, Lines};
 use maypole::{Context, EventLoop, Handler, Pipe, Process, ProcessId, ProcessOptions, Result, Signal, StreamId};
 use maypole_handlers::{FileWatcher, ShutdownOnCtrlC};
+use same_file::Handle;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -14,7 +15,8 @@ const LONGEST_LINE: usize = 64 * 1024;
 /// Runs a command, and restarts it when files change
 #[derive(Parser)]
 struct Flags {
-    /// A file or folder to watch. May be repeated. Folders called .git or target are left out
+    /// A file or folder to watch. May be repeated. Folders called .git or target are left out, and so is the file that
+    /// stdout is. Let `tee` write elsewhere
     #[arg(long, default_value = ".")]
     watch: Vec<PathBuf>,
     #[arg(required = true, trailing_var_arg = true)]
@@ -78,11 +80,14 @@ impl Handler<Changed> for Runner {
     fn on_start(&mut self, cx: &mut Context<Changed>) -> Result {
         let watched = self.flags.watch.clone();
         let is_output = |inner: &Path| inner.iter().any(|part| part == ".git" || part == "target");
-        // Resolved each time, since a link may have been pointed elsewhere.
+        let stdout = Handle::stdout()?;
         let is_ignored = move |path: &Path| {
+            // Resolved each time, since a link may have been pointed elsewhere.
             let roots = watched.iter().flat_map(|root| root.canonicalize());
-            roots.flat_map(|root| path.strip_prefix(root).map(is_output)).reduce(|one, other| one && other)
-                == Some(true)
+            let in_output = roots.flat_map(|root| path.strip_prefix(root).map(is_output));
+            // Otherwise each line that is saved in a watched folder would restart the command.
+            let is_stdout = || path.is_file() && Handle::from_path(path).is_ok_and(|file| file == stdout);
+            in_output.reduce(|one, other| one && other) == Some(true) || is_stdout()
         };
         cx.spawn(FileWatcher::new(&self.flags.watch, cx.address(), Changed)?.ignore(is_ignored));
         // In a group of its own, the command gets neither from the terminal.

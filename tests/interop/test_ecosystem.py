@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import re
+import socket
 import ssl
 import subprocess
 import time
@@ -37,6 +38,7 @@ def test_axum_answers_curl_on_one_thread(start, tmp_path, flag, version):
     body = random.Random(1).randbytes(20_000_000)
     run(*curl, "--data-binary", "@-", "--output", tmp_path / "back", f"{url}/echo", feed=body)
     assert (tmp_path / "back").read_bytes() == body
+    assert "content-type: application/octet-stream" in run(*curl, "--include", "--data", "<html>", f"{url}/echo")
     assert len(os.listdir(f"/proc/{server.process.pid}/task")) == 1
     server.stop()
 
@@ -113,6 +115,16 @@ def test_a_handler_uses_redis_through_the_bridge(start, redis):
         redis.start()
         eventually(lambda: ask() == "1\n")
     gateway.stop()
+
+
+def test_neither_a_request_of_a_page_nor_half_a_line_is_a_command(start, redis):
+    port = start("examples/redis", "127.0.0.1:0", f"redis+unix://{redis.path}").port()
+    for sent in [b"POST / HTTP/1.1\r\n\r\nincr visits\n", b"incr visits"]:
+        with connect(port) as client, client.makefile() as lines:
+            client.sendall(sent)
+            client.shutdown(socket.SHUT_WR)
+            assert lines.read() == ""
+    assert redis.cli("dbsize") == ["0"]
 
 
 def test_a_subscription_streams_in_order_and_ends_with_its_client(start, redis):

@@ -26,13 +26,13 @@ fn chat_has_names_rooms_and_private_messages() {
     let mut clients = [(); 2].map(|()| BufReader::new(maypole_tests::connect(address)));
     let steps: [(usize, &[u8], &str); 11] = [
         (0, b"\xef\xbb\xbf ann \r\n", "* your name?\n* ann joined lobby\n"),
-        (1, b"ann\n\na b\n", "* your name?\n* ann is taken\n* a name has 1 to 20 ASCII letters or digits\n"),
+        (1, b"Ann\n\na b\n", "* your name?\n* Ann is taken\n* a name has 1 to 20 ASCII letters or digits\n"),
         (1, b"bob\nhi\t\xff\n", "* bob joined lobby\n"),
         (1, b"\x1b[A/msg ann secret\nx\xe2\x80\xaeabc\n", &"* not sent: it has control characters\n".repeat(2)),
         (0, b"", "* bob joined lobby\n<bob> hi \u{fffd}\n"),
-        (1, b"/join  den\nunheard\n/msg ann psst\n", "* bob joined den\n"),
+        (1, b"/join  Den\nunheard\n\xe2\x80\x8b/msg ANN psst\n", "* bob joined den\n"),
         (0, b"", "* bob left\n[bob] psst\n"),
-        (0, b"/mgs bob secret\n", "* commands: /join ROOM, /msg NAME TEXT, /quit\n"),
+        (0, b"/mgs bob secret\n/msg bob\n", &"* commands: /join ROOM, /msg NAME TEXT, /quit\n".repeat(2)),
         (0, b"/join den\n", "* ann joined den\n"),
         (1, b"", "* ann joined den\n"),
         (1, b"/quit\n", ""),
@@ -150,6 +150,21 @@ fn run_and_watch_prefixes_output_and_restarts_on_a_change() {
         std::fs::File::create(folder.path().join(format!("file{round}"))).unwrap();
         assert!(runner.line().ends_with(&format!("file{round}\"\n")));
     }
+}
+
+#[test]
+fn run_and_watch_takes_its_own_output_for_no_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("log.txt");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_example-run_and_watch"));
+    command.arg("--watch").arg(folder.path()).args([env!("CARGO_BIN_EXE_puppet"), "say=hello"]);
+    let mut runner = command.stdout(std::fs::File::create(&log).unwrap()).spawn().unwrap();
+    let read = || std::fs::read_to_string(&log).unwrap();
+    maypole_tests::wait_until(|| read().contains("--- exit"));
+    std::fs::File::create(folder.path().join("source")).unwrap();
+    maypole_tests::wait_until(|| read().contains("--- changed"));
+    runner.kill().and_then(|()| runner.wait()).unwrap();
+    assert!(!read().contains("log.txt"), "{}", read());
 }
 
 #[cfg(unix)] // Windows cannot send Ctrl-C to one other process.
