@@ -15,9 +15,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-/// How often a job that waits for room looks whether the mailbox has been paused.
-const JOB_RECHECK: Duration = Duration::from_millis(20);
-
 /// Sends messages to one handler, from any thread if `M` is `Send`.
 ///
 /// Messages from one sender arrive in order. An address does not keep its handler alive.
@@ -144,12 +141,8 @@ impl<M: 'static> Address<M> {
                 result => return result,
             }
             let waker = unparker();
-            self.shared().wake_when_low(waker.clone());
-            let rechecks = has_spare_send() && deadline.is_none_or(|deadline| Instant::now() + JOB_RECHECK < deadline);
-            if rechecks {
-                park_timeout(JOB_RECHECK);
-            }
-            let has_time = rechecks || park_until(deadline);
+            self.shared().wait(waker.clone(), has_spare_send());
+            let has_time = park_until(deadline);
             self.shared().forget_waiter(&waker);
             if !has_time {
                 return Err(SendError::Full(message));

@@ -50,12 +50,17 @@ pub(crate) enum Senders {
     Itself = 2,
 }
 
+/// A sender that waits for the mailbox to drain.
+struct Waiter {
+    waker: Waker,
+    ends_at_pause: bool,
+}
+
 #[derive(Default)]
 struct ControlQueue {
     /// With `sent` and `local.sent` as they were.
     system_messages: VecDeque<([u64; 2], SystemMessage)>,
-    /// Senders that wait for the mailbox to drain.
-    waiters: Vec<Waker>,
+    waiters: Vec<Waiter>,
     is_closed: bool,
 }
 
@@ -98,7 +103,8 @@ struct LoopSide {
     fetched: AtomicU64,
     /// While it is set the loop keeps coming back, so a system message needs no notice.
     has_system_messages: AtomicBool,
-    is_paused: AtomicBool,
+    /// How many queues of jobs or file writes its messages have filled.
+    holds: AtomicU64,
 }
 
 pub(crate) struct MailboxShared {
@@ -172,9 +178,14 @@ impl MailboxShared {
 
     /// Wakes `waker` exactly once, as soon as the mailbox has drained to its low mark, or has gone.
     pub fn wake_when_low(&self, waker: Waker) {
+        self.wait(waker, false);
+    }
+
+    /// Like `wake_when_low`. With `ends_at_pause`, a pause of the mailbox wakes it too.
+    pub(super) fn wait(&self, waker: Waker, ends_at_pause: bool) {
         let mut control = lock(&self.control);
-        if self.holds_senders_back() && !control.is_closed {
-            return control.waiters.push(waker);
+        if self.holds_senders_back() && !control.is_closed && !(ends_at_pause && self.is_paused()) {
+            return control.waiters.push(Waiter { waker, ends_at_pause });
         }
         drop(control);
         waker.wake();
@@ -182,7 +193,7 @@ impl MailboxShared {
 
     /// Undoes `wake_when_low`.
     pub(super) fn forget_waiter(&self, waker: &Waker) {
-        lock(&self.control).waiters.retain(|waiter| waiter.data() != waker.data());
+        lock(&self.control).waiters.retain(|waiter| waiter.waker.data() != waker.data());
     }
 
     #[cfg(all(test, unix))]
@@ -192,8 +203,8 @@ impl MailboxShared {
 
     pub(super) fn wake_waiters(&self) {
         let waiters = mem::take(&mut lock(&self.control).waiters);
-        for waker in waiters {
-            waker.wake();
+        for waiter in waiters {
+            waiter.waker.wake();
         }
     }
 
@@ -266,11 +277,18 @@ impl MailboxShared {
     /// Its messages have started too many jobs, so the loop takes no more for now.
     #[inline]
     pub fn is_paused(&self) -> bool {
-        self.loop_side.is_paused.load(Relaxed)
+        self.loop_side.holds.load(Relaxed) > 0
     }
 
-    pub fn set_paused(&self, is_paused: bool) {
-        self.loop_side.is_paused.store(is_paused, Relaxed);
+    /// For the loop's thread.
+    pub fn add_holds(&self, change: i64) {
+        let before = self.loop_side.holds.load(Relaxed);
+        self.loop_side.holds.store(before.strict_add_signed(change), Relaxed);
+        // A job that waits for room may be one that the mailbox now waits for.
+        if before == 0 {
+            let jobs = Vec::from_iter(lock(&self.control).waiters.extract_if(.., |waiter| waiter.ends_at_pause));
+            jobs.into_iter().for_each(|job| job.waker.wake());
+        }
     }
 
     /// It has passed its high mark, and has not drained since.

@@ -51,8 +51,6 @@ pub(crate) struct Actor {
     pub supervision: Option<Box<Supervision>>,
     /// It is in `Actors::mail`.
     has_mail: bool,
-    /// How many queues of jobs or file writes its messages have filled.
-    holds: u32,
     /// Tasks whose results may overtake its messages, in order. Some may have been delivered in their turn.
     results: VecDeque<Key>,
     /// How many more messages it gets, once it is stopping with its loop.
@@ -134,7 +132,6 @@ impl Actors {
             inherited_failure: None,
             supervision,
             has_mail: false,
-            holds: 0,
             results: VecDeque::new(),
             last_messages: None,
             keeps_loop_alive,
@@ -184,7 +181,7 @@ impl Actors {
         let Some(actor) = self.table.get_mut(key).filter(|actor| actor.stage == Stage::Running) else {
             return Intake::Nothing;
         };
-        let is_paused = actor.holds > 0;
+        let is_paused = actor.mailbox.is_paused();
         match actor.results.pop_front_if(|_| is_paused || actor.mailbox.depth() >= LONG_BACKLOG) {
             Some(task) => Intake::Result(task),
             None if is_paused => Intake::Nothing,
@@ -200,10 +197,9 @@ impl Actors {
         self.on_mail(key);
     }
 
-    pub fn add_holds(&mut self, key: Key, change: i32) {
+    pub fn add_holds(&mut self, key: Key, change: i64) {
         if let Some(actor) = self.table.get_mut(key) {
-            actor.holds = actor.holds.strict_add_signed(change);
-            actor.mailbox.set_paused(actor.holds > 0);
+            actor.mailbox.add_holds(change);
             self.on_mail(key);
         }
     }
