@@ -32,6 +32,11 @@ fn assert_descendants_end() {
             shell.args(["-c", script]);
             assert_all_end(shell, false);
         }
+        let mut leader = Command::new("sh");
+        leader.args(["-c", "sleep 120 & echo"]);
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut leader, 0);
+        assert_all_end(leader, true);
         // These are nearly always in an `exec` or a `fork` when they are killed.
         let restarts = r#"again='[ $1 -gt 0 ] && exec sh -c "$0" "$0" $(($1 - 1)); exec sleep 120'
             (sh -c "echo; $again" "$again" 300 &); sleep 120"#;

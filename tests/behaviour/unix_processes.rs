@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::processes::{spawn, until_exit};
 use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
 #[test]
 fn a_signal_to_a_group_reaches_the_grandchild() {
@@ -17,6 +18,25 @@ fn a_signal_to_a_group_reaches_the_grandchild() {
     rig.closed(child.stdin.unwrap());
     let stream = rig.order(|cx| cx.open_pipe(output)).unwrap();
     expect!(rig, Event::Eof(ended) if ended == stream);
+}
+
+#[test]
+fn after_the_exit_only_a_kill_reaches_the_grandchild() {
+    let rig = Rig::new(ignore);
+    let child = spawn(&rig, puppet(&["leave=hang"]));
+    until_exit(&rig);
+    let refusal = rig.order(move |cx| cx.signal_process(child.id, Signal::Hangup)).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Gone);
+    rig.order(move |cx| cx.kill_process(child.id)).unwrap();
+}
+
+#[test]
+fn a_grandchild_that_keeps_logging_does_not_keep_back_the_exit() {
+    let rig = Rig::new(ignore);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "(while echo tick; do sleep 0.05; done) & exit 3"]).stdout(Stdio::piped());
+    rig.order(move |cx| cx.spawn_process(&mut shell)).unwrap();
+    assert_eq!(until_exit(&rig).1.code(), Some(3));
 }
 
 #[test]

@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 const SILENCE: Duration = Duration::from_millis(250);
 /// So is one that brings more than this, which is twice what Linux lets a pipe hold.
 const FLOOD: u64 = 2 * 1024 * 1024;
+/// And one that still brings a little now and then after this long.
+const TRICKLE: Duration = Duration::from_secs(2);
 
 /// How often a group that has outlived its leader is checked for being empty, after which its number may be reused.
 const GROUP_RECHECK: Duration = Duration::from_secs(1);
@@ -61,7 +63,7 @@ impl ProcessOptions {
     }
 
     /// Sets whether the process keeps running after its owner stops. Its pipes are closed either way. Default: it is
-    /// killed.
+    /// killed. A kill of a detached process reaches its descendants only with [`own_group`](Self::own_group).
     pub fn detached(mut self, detached: bool) -> Self {
         self.is_detached = detached;
         self
@@ -128,6 +130,7 @@ impl ProcessOptions {
 
 /// How far the output of a process that has exited has been read.
 struct Drain {
+    exited: Instant,
     at_exit: u64,
     /// When it was last seen to move, and to where.
     since: Instant,
@@ -150,11 +153,11 @@ impl Running {
             let Some(received) = streams.get(*stream).map(|stream| stream.kind().bytes_received()) else {
                 return false;
             };
-            let drain = drain.get_or_insert(Drain { at_exit: received, since: now, received });
+            let drain = drain.get_or_insert(Drain { exited: now, at_exit: received, since: now, received });
             let is_silent = !self.is_killed && now >= drain.since + SILENCE;
             let is_waiting = is_silent
                 && streams.with(*stream, |conn| conn.has_input_waiting() || conn.awaits_ending_tasks()) == Some(true);
-            if received != drain.received || is_waiting {
+            if received != drain.received && now < drain.exited + TRICKLE || is_waiting {
                 drain.since = now;
                 drain.received = received;
             }

@@ -45,10 +45,12 @@ pub(super) fn spawn(command: &mut Command, launch: Launch) -> io::Result<(Child,
         Some(mark) => mark.spawn(command)?,
         None => command.spawn()?,
     };
-    let group = match (mark, isolation) {
-        (Some(mark), _) => Some(Group::Marked(mark)),
-        (None, Isolation::None) => None,
-        (None, _) => Some(Group::Own { leader: id(&child), shares_signals: isolation != Isolation::Descendants }),
+    let leader = id(&child);
+    let shares_signals = launch.isolation != Isolation::Descendants;
+    let group = match mark {
+        // The command may have asked for a group.
+        Some(mark) if process::getpgid(Some(leader)) != Ok(leader) => Some(Group::Marked(mark)),
+        _ => (launch.isolation != Isolation::None).then_some(Group::Own { leader, shares_signals }),
     };
     Ok((child, group, master.map(native::pipe_reader)))
 }
@@ -129,7 +131,6 @@ pub(super) fn signal(child: &mut Child, group: Option<&Group>, signal: Option<Si
     if signal.is_none() && group.is_some() {
         descendants::kill_with_descendants(pid);
     }
-    let group = group.filter(|group| signal.is_none() || matches!(group, Group::Own { shares_signals: true, .. }));
     // It may have left its group, and macOS refuses a group that has only the dead in it.
     if group.is_some_and(|group| group.signal(signal).is_ok()) && process::getpgid(Some(pid)) == Ok(pid) {
         return Ok(());
@@ -153,17 +154,15 @@ pub(crate) enum Group {
 }
 
 impl Group {
-    /// `None` kills its members.
+    /// `None` kills its members. `NotFound` if it reaches none.
     pub fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
-        let number = os_signal(signal)?;
-        let has_members = match (self, signal) {
-            (Self::Own { leader, .. }, _) => return Ok(process::kill_process_group(*leader, number)?),
-            (Self::Marked(mark), None) => mark.kill_bearers(),
-            (Self::Marked(mark), Some(_)) => {
-                mark.bearers().into_iter().filter(|&member| process::kill_process(member, number).is_ok()).count() > 0
+        match self {
+            &Self::Own { leader, shares_signals } if shares_signals || signal.is_none() => {
+                Ok(process::kill_process_group(leader, os_signal(signal)?)?)
             }
-        };
-        if has_members { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+            Self::Marked(mark) if signal.is_none() && mark.kill_bearers() => Ok(()),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
     }
 
     /// For once the leader has been reaped.

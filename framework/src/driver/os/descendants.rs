@@ -144,7 +144,7 @@ impl Mark {
         all.filter(move |&pid| group_of(pid) == our_group).filter_map(with_value)
     }
 
-    pub(super) fn bearers(&self) -> Vec<Pid> {
+    fn bearers(&self) -> Vec<Pid> {
         self.search().filter(|(_, value)| *value == self.value).map(|(pid, _)| pid).collect()
     }
 

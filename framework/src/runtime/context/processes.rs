@@ -21,9 +21,10 @@ use std::process::Command;
 /// A process inherits none of the loop's file descriptors, and no blocked signals. One small thread waits for each
 /// process.
 ///
-/// If this program has a terminal, the process shares it: it can prompt there, and Ctrl-C reaches it. Otherwise it
-/// leads a process group, which takes a `fork`: that is slow in a program with gigabytes of memory. On Windows it is in
-/// a job object.
+/// If this program has a terminal, the process shares it: it can prompt there, and Ctrl-C reaches it. Its orphans are
+/// then found by a variable `MAYPOLE_CHILD_OF_…`, so one that has cleared its environment survives. Otherwise it leads a
+/// process group, which takes a `fork`: that is slow in a program with gigabytes of memory. On Windows it is in a job
+/// object.
 impl<A: ?Sized> Scope<'_, A> {
     /// Starts `command` as a child process.
     ///
