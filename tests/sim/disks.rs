@@ -192,10 +192,10 @@ fn a_job_that_has_started_has_its_effect_and_one_that_has_not_has_none() {
 
 #[test]
 fn a_power_cut_leaves_a_renamed_folder_whole_and_a_removed_one_gone() {
-    let names = |change: fn(&mut Cx) -> Result| -> BTreeSet<String> {
+    let names = |file: &str, change: fn(&mut Cx) -> Result| -> BTreeSet<String> {
         let outcome = |seed| {
             let mut sim = with_server(seed);
-            sim.write_file("server", "draft/file", "data");
+            sim.write_file("server", file, "data");
             on_server(&mut sim, change);
             cut_power(&mut sim);
             sim.restart("server");
@@ -206,9 +206,11 @@ fn a_power_cut_leaves_a_renamed_folder_whole_and_a_removed_one_gone() {
         };
         (0..50).map(outcome).collect()
     };
-    let renamed = names(|cx| Ok(cx.rename("draft", "final", keep(&Results::default())).map(drop)?));
-    assert_eq!(Vec::from_iter(renamed), [r#"Ok(["draft", "old"])"#, r#"Ok(["final", "old"])"#]);
-    let removed = names(|cx| {
+    for file in ["draft/file", "draft/a/b/file"] {
+        let renamed = names(file, |cx| Ok(cx.rename("draft", "final", keep(&Results::default())).map(drop)?));
+        assert_eq!(Vec::from_iter(renamed), [r#"Ok(["draft", "old"])"#, r#"Ok(["final", "old"])"#]);
+    }
+    let removed = names("draft/file", |cx| {
         let ignored = Results::default();
         cx.remove("draft/file", keep(&ignored))?;
         cx.remove("draft", keep(&ignored))?;

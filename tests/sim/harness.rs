@@ -248,6 +248,19 @@ fn connecting_to_loopback_says_what_to_do_instead() {
 }
 
 #[test]
+#[should_panic = "the simulation has no host called \"db\""]
+fn a_script_for_a_host_that_is_not_there_does_not_pass() {
+    let mut sim = with_echo(Faults::none());
+    sim.script(0, &[(10, 10, Fault::PowerCut(&["db"]))]);
+    sim.run_for(SECOND).unwrap();
+}
+
+#[test]
+fn a_condition_that_only_the_passing_of_time_fulfils_is_no_timeout() {
+    Sim::new(1).run_until(10 * SECOND, |sim| sim.elapsed() >= 5 * SECOND).unwrap();
+}
+
+#[test]
 fn what_cannot_be_simulated_is_a_clear_error() {
     let mut sim = Sim::new(1);
     sim.host("host", |_| {});

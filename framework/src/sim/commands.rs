@@ -17,15 +17,12 @@ impl Sim {
     #[track_caller]
     pub fn inject(&mut self, fault: Fault<'_>, length: Duration) {
         let strike = Strike::new(self.elapsed(), length, fault);
-        for name in strike.hosts.iter().chain(&strike.others) {
-            self.index(name);
-        }
         self.world.borrow_mut().strike(&strike);
         self.act();
     }
 
     /// Makes these faults strike, in place of those that [`Faults`] has at intervals. [`explore`](super::explore) prints
-    /// such a call. Make it first, before the hosts are added.
+    /// such a call. Make it first, before the hosts are added. The run panics at a fault whose host is not there by then.
     ///
     /// Each fault comes with its time and its length, in milliseconds. A `variation` other than 0 gives the seed's
     /// other choices, such as latencies, other values. The script is skipped while the test has turned its timed faults off.

@@ -289,7 +289,8 @@ impl Sim {
                 return Ok(true);
             }
             if !self.step(limit) {
-                return Ok(false);
+                // The clock has moved to the limit.
+                return Ok(!goes_on(self));
             }
         }
         Err(timed_out(format_args!("a run with no time limit has not ended after {MOST_STEPS} steps")))
@@ -333,12 +334,7 @@ impl Sim {
 
     #[track_caller]
     fn index(&self, host: &str) -> HostIndex {
-        let world = self.world.borrow();
-        let Some(index) = world.host_named(host) else {
-            let names: Vec<_> = world.hosts.iter().map(|host| &host.name).collect();
-            panic!("the simulation has no host called {host:?}, only {names:?}");
-        };
-        index
+        self.world.borrow().index(host)
     }
 
     #[track_caller]

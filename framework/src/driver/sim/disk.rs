@@ -214,7 +214,7 @@ impl State {
     fn change_names(&mut self, renaming: Renaming) {
         let named: BTreeSet<&Path> = renaming.iter().map(|(path, _)| &**path).collect();
         // A folder that was only implied stays once it is empty.
-        for folder in renaming.iter().flat_map(|(path, _)| path.parent()) {
+        for folder in renaming.iter().flat_map(|(path, _)| path.ancestors().skip(1)) {
             if !self.names.contains_key(folder) && !named.contains(folder) {
                 self.names.insert(folder.into(), Entry::Folder);
                 self.synced_names.insert(folder.into(), Entry::Folder);

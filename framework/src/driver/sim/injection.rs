@@ -18,9 +18,17 @@ pub(super) enum Recovery {
 }
 
 impl World {
-    /// It leaves out names that no host has yet.
+    #[track_caller]
+    pub fn index(&self, host: &str) -> HostIndex {
+        let Some(index) = self.host_named(host) else {
+            let names: Vec<_> = self.hosts.iter().map(|host| &host.name).collect();
+            panic!("the simulation has no host called {host:?}, only {names:?}");
+        };
+        index
+    }
+
     pub fn strike(&mut self, strike: &Strike) {
-        let find = |names: &[String]| names.iter().filter_map(|name| self.host_named(name)).collect::<Vec<_>>();
+        let find = |names: &[String]| names.iter().map(|name| self.index(name)).collect::<Vec<_>>();
         let (hosts, others) = (find(&strike.hosts), find(&strike.others));
         self.timeline.mark();
         if matches!(strike.effect, Effect::Split | Effect::OneWay) {
