@@ -13,6 +13,8 @@ fn a_wrong_or_mismatched_file_is_named_with_its_fault() {
         ("cert", key.clone(), "it has none, but a PRIVATE KEY"),
         ("cert", String::new(), "it is not PEM"),
         ("cert", cert.split("-----END").next().unwrap().into(), "cut short"),
+        ("cert", cert.replace(['\r', '\n'], " ") + "\n" + &cert, "its line breaks are missing"),
+        ("key", key.replace('\r', "").replace('\n', "\\n"), "its line breaks are missing"),
         ("cert", cert.replacen("MI", "!!", 1), "damaged"),
         ("cert", junk("CERTIFICATE"), "cannot use the certificate"),
         ("cert", "x".repeat(4 * MIB + 1), "the limit is 4194304 bytes"),

@@ -252,7 +252,7 @@ fn both_ends_work_over_tls_with_writes_that_came_before_the_connect() {
         let (stream, options) =
             (cx.connect(address), Options::new().protocol("v1").protocol("v2").header("Token", "t"));
         cx.add_layer(stream, Tls::client(config, "localhost"));
-        cx.add_layer(stream, WebSocket::client("localhost", "/a?b", options));
+        cx.add_layer(stream, WebSocket::client("localhost", "/a?é", options));
         cx.write(stream, pattern(MIB));
         websocket::send(cx, stream, Kind::Text, "");
         stream
@@ -264,7 +264,7 @@ fn both_ends_work_over_tls_with_writes_that_came_before_the_connect() {
     let served = expect!(server, Event::Accept(stream, _) => stream);
     server.order(move |cx| {
         let layer = cx.layer::<WebSocket>(served).unwrap();
-        assert_eq!((layer.path(), layer.header("TOKEN"), layer.protocol()), ("/a?b", Some("t"), Some("v2")));
+        assert_eq!((layer.path(), layer.header("TOKEN"), layer.protocol()), ("/a?%C3%A9", Some("t"), Some("v2")));
     });
     client.order(move |cx| {
         let layer = cx.layer::<WebSocket>(stream).unwrap();

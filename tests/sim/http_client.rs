@@ -236,6 +236,28 @@ fn http2_shares_a_connection_among_100_requests_with_tls_or_without() {
 }
 
 #[test]
+fn a_server_gets_the_same_host_target_and_body_in_both_versions() {
+    for is_http2 in [false, true] {
+        let mut setting = Setting::new(Pool::new().plain_http2(is_http2));
+        setting.sim.host("server", |event_loop| {
+            let server = event_loop.spawn(Server::new(service_fn(async |request: Request<Incoming>| {
+                let host = request.uri().host().or_else(|| request.headers()["host"].to_str().ok());
+                let head = format!("{} {}", host.unwrap(), request.uri().path_and_query().unwrap().as_str());
+                Ok::<_, hyper::Error>(Response::new(format!("{head} {:?}", request.collect().await?.to_bytes())))
+            })));
+            event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+        });
+        let client = setting.client.clone();
+        let outcome = setting.start(async move {
+            let own_host = Request::get("http://server?a=é").header("host", "site").body(streamed(&["x"])).unwrap();
+            let responses = [client.fetch(own_host).await?, client.get(" HTTP://Server/Köln?q=a b#top").await?];
+            Ok(responses.map(|response| String::from_utf8_lossy(response.body()).into_owned()).join("\n"))
+        });
+        assert_eq!(outcome.take().unwrap().unwrap(), "site /?a=%C3%A9 b\"x\"\nserver /K%C3%B6ln?q=a%20b b\"\"");
+    }
+}
+
+#[test]
 fn a_304_in_http2_may_state_a_length_over_the_limit() {
     const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
     // The status 304 and a `content-length`, from HPACK's static table, on stream 1, which they end.

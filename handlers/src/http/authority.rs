@@ -24,6 +24,15 @@ impl Authority {
         Some(Self { host, port: url.port() })
     }
 
+    /// For a setting, which may also be a URL, or an IPv6 address without brackets.
+    pub fn typed(text: &str) -> Option<Self> {
+        match (Self::of_url(text), text.parse()) {
+            (Some((_, authority, _)), _) => Some(authority),
+            (_, Ok(address)) => Some(Self { host: Host::Ipv6(address), port: None }),
+            _ => Self::parse(text),
+        }
+    }
+
     /// Whether no one else's DNS can decide where it leads.
     pub fn is_local(&self) -> bool {
         match &self.host {

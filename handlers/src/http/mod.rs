@@ -19,19 +19,21 @@ pub const MOST_HEADERS: usize = 100;
 pub fn items<'a>(headers: &[httparse::Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
     let lines = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
     let items = lines.flat_map(|header| {
-        let mut is_quoted = false;
-        let mut is_escaped = false;
-        header.value.split(move |&byte| {
-            let was_escaped = std::mem::replace(&mut is_escaped, false);
-            match byte {
-                b'"' if !was_escaped => is_quoted = !is_quoted,
-                b'\\' => is_escaped = is_quoted && !was_escaped,
-                _ => {}
-            }
-            byte == b',' && !is_quoted
-        })
+        let mut is_separator = unquoted(',');
+        header.value.split(move |&byte| is_separator(byte.into()))
     });
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// Given a text's characters in order, it finds each `separator` that is not in a quoted string.
+pub(crate) fn unquoted(separator: char) -> impl FnMut(char) -> bool {
+    let mut is_quoted = false;
+    let mut is_escaped = false;
+    move |letter| {
+        is_quoted ^= letter == '"' && !is_escaped;
+        is_escaped = is_quoted && letter == '\\' && !is_escaped;
+        letter == separator && !is_quoted
+    }
 }
 
 /// Returns whether `token` is one of the [`items`] of the header `name`, ignoring case.

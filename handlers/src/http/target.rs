@@ -62,12 +62,12 @@ impl Target {
 
     /// Returns whether the request is addressed to `host`, in any equivalent spelling.
     ///
-    /// `example.com` matches any port, and `example.com:8000` matches only that port.
+    /// `example.com` matches any port, and `example.com:8000` matches only that port. So does a URL.
     ///
     /// Respond with status 421 to requests for hosts that are not yours. This protects against DNS rebinding, in which
     /// an attacker's web page points its own host name at your server.
     pub fn is_for(&self, host: &str) -> bool {
-        let (Some(asked), Some(own)) = (&self.authority, Authority::parse(host.trim())) else { return false };
+        let (Some(asked), Some(own)) = (&self.authority, Authority::typed(host.trim())) else { return false };
         // A request with no port matches both 80 and 443, because a proxy in front may have changed the scheme.
         let has_port = |port| asked.port.map_or([80, 443].contains(&port), |asked| asked == port);
         asked.host == own.host && own.port.is_none_or(has_port)

@@ -68,7 +68,7 @@ impl Upgrade {
     pub(super) fn agree(mut self, head: Vec<u8>, headers: &HeaderMap) -> Agreed {
         // Routers add a length to every response, and this one may have none.
         for (name, value) in headers.iter().filter(|(name, _)| *name != CONTENT_LENGTH) {
-            self.options = self.options.header(name.as_str(), String::from_utf8_lossy(value.as_bytes()));
+            self.options = self.options.header_of_bytes(name.to_string(), value.as_bytes().into());
         }
         Agreed::WebSocket(self, head)
     }

@@ -101,7 +101,7 @@ impl Tls {
     ///
     /// The server's certificate must be valid for `host`, which is a name or an IP address without a port.
     pub fn client(config: Arc<ClientConfig>, host: &str) -> Self {
-        let name = ServerName::try_from(host.to_owned()).map_err(|_| {
+        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(|_| {
             let message = format_args!("TLS: {host:?} is neither a host name nor an IP address");
             Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), message)
         });
@@ -205,7 +205,13 @@ fn advice(error: &rustls::Error) -> Option<&'static str> {
 }
 
 fn failure(error: rustls::Error) -> Error {
-    let message = advice(&error).map_or("TLS".into(), |advice| format!("TLS: the peer's own certificate {advice}"));
+    let message = match (advice(&error), &error) {
+        (Some(advice), _) => format!("TLS: the peer's own certificate {advice}"),
+        (_, rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+            "TLS: the peer has sent something else, such as plain text".into()
+        }
+        _ => "TLS".into(),
+    };
     Error::new(ErrorKind::Protocol, message).caused_by(error)
 }
 

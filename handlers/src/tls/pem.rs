@@ -43,6 +43,10 @@ fn read<T>(path: &Path, what: &str, parse: impl FnOnce(&[u8]) -> Result<T, pem::
         return Err(invalid(NOT_TEXT_ADVICE.to_owned()));
     }
     let text = tidy(&text);
+    // The parser would pass over such a block.
+    if labels(&text).any(|label| label.contains("-----END ")) {
+        return Err(invalid("a block is all on one line: its line breaks are missing".into()));
+    }
     if what == "certificate" && labels(&text).any(|label| label == "TRUSTED CERTIFICATE") {
         return Err(invalid("it has a TRUSTED CERTIFICATE; `openssl x509 -in FILE` prints the plain one".into()));
     }

@@ -15,9 +15,10 @@ use tungstenite::error::{ProtocolError, SubProtocolError};
 use tungstenite::handshake::client::generate_request;
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::handshake::machine::TryParse;
-use tungstenite::handshake::server::{Request, create_response, write_response};
+use tungstenite::handshake::server::{Request, create_response};
 use tungstenite::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use tungstenite::http::{Response, StatusCode};
+use url::Url;
 
 /// How many bytes were consumed, and the open connection. `None` until the peer's head is whole.
 pub(super) type Outcome = Result<Option<(usize, Session)>>;
@@ -72,7 +73,7 @@ fn add_headers(headers: &mut HeaderMap, options: &Options) -> Result {
     for (name, value) in &options.headers {
         let malformed = || format!("the header {name:?} has a malformed name or value");
         let name = HeaderName::try_from(name).map_err(|_| malformed())?;
-        let value = HeaderValue::try_from(value).map_err(|_| malformed())?;
+        let value = HeaderValue::from_bytes(value).map_err(|_| malformed())?;
         if name == header::HOST {
             headers.insert(name, value);
         } else {
@@ -148,7 +149,7 @@ pub(super) fn answer(link: &mut Link, options: &Options, input: &[u8], seen: usi
         response.headers_mut().insert(header::SEC_WEBSOCKET_EXTENSIONS, answer.parse()?);
     }
     add_headers(response.headers_mut(), options)?;
-    write_response(link, &response)?;
+    send_head(link, &response);
     let exchange = Exchange {
         path: request
             .uri()
@@ -184,6 +185,15 @@ fn with_single_tokens(request: &Request, headers: &[httparse::Header<'_>]) -> Re
     plain
 }
 
+/// tungstenite's own function takes only values in ASCII.
+fn send_head(link: &mut Link, response: &Response<()>) {
+    link.send(format!("HTTP/1.1 {}\r\n", response.status()).as_bytes());
+    for (name, value) in response.headers() {
+        link.send(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    link.send(b"\r\n");
+}
+
 fn refuse(link: &mut Link, status: StatusCode, cause: impl Into<BoxError>) -> Outcome {
     let cause = cause.into();
     let body = format!("{cause}\n");
@@ -196,7 +206,7 @@ fn refuse(link: &mut Link, status: StatusCode, cause: impl Into<BoxError>) -> Ou
     if status == StatusCode::UPGRADE_REQUIRED {
         response = response.header(header::UPGRADE, "websocket").header(header::SEC_WEBSOCKET_VERSION, 13);
     }
-    write_response(&mut *link, &response.body(())?)?;
+    send_head(link, &response.body(())?);
     link.send(body.as_bytes());
     Err(refusal(cause))
 }
@@ -218,8 +228,10 @@ pub(super) enum Answer {
 }
 
 pub(super) fn ask(link: &mut Link, options: &Options, host: &str, path: &str) -> Result<Asked> {
-    let request = Some(format!("ws://{host}{path}")).filter(|_| path.starts_with('/') && !host.contains('/'));
-    let mut request = request.and_then(|url| url.into_client_request().ok()).ok_or_else(|| {
+    let is_whole = |url: &String| path.starts_with('/') && !host.contains('/') && !url.contains(char::is_control);
+    let request = Some(format!("ws://{host}{path}")).filter(is_whole);
+    let encode = |url: String| if url.is_ascii() { Some(url) } else { Url::parse(&url).ok().map(String::from) };
+    let mut request = request.and_then(encode).and_then(|url| url.into_client_request().ok()).ok_or_else(|| {
         format!("expected a host such as example.com:8000 and a path such as /feed, not {host:?} and {path:?}")
     })?;
     if !options.protocols.is_empty() {

@@ -13,7 +13,7 @@ pub struct Options {
     pub(super) protocols: Vec<String>,
     pub(super) requires_protocol: bool,
     pub(super) compression: Option<Compression>,
-    pub(super) headers: Vec<(String, String)>,
+    pub(super) headers: Vec<(String, Vec<u8>)>,
 }
 
 impl Default for Options {
@@ -114,9 +114,14 @@ impl Options {
 
     /// Adds a header to a client's handshake request, or to a server's 101 response.
     ///
-    /// A malformed header closes the stream with an error. On a client, a `Host` header replaces the default one.
-    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.headers.push((name.into(), value.into()));
+    /// A malformed header closes the stream with an error. A client's values must be ASCII, and its `Host` header replaces
+    /// the default one.
+    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.header_of_bytes(name.into(), value.into().into())
+    }
+
+    pub(crate) fn header_of_bytes(mut self, name: String, value: Vec<u8>) -> Self {
+        self.headers.push((name, value));
         self
     }
 }

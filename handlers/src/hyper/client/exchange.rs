@@ -3,11 +3,12 @@
 use super::body::{Body, Piece};
 use super::connection::Sender;
 use super::connections::{Connections, Lease};
-use super::origin::Origin;
+use super::origin::{self, Origin};
 use super::pool::Limits;
 use futures_util::future::{Either, select};
 use hyper::body::{Body as _, Bytes, Incoming};
-use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue};
+use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
+use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, Uri, Version};
 use maypole::{Error, ErrorKind, MemoryCharge};
 use std::error::Error as _;
@@ -41,7 +42,13 @@ impl Order {
     pub fn new(mut request: Request<Body>, answer: Answer) -> Result<Self, Error> {
         // A route may pass on a request that came in another version.
         *request.version_mut() = Version::HTTP_11;
-        Ok(Self { origin: Origin::of(request.uri())?, request, answer })
+        let origin = Origin::of(request.uri())?;
+        // A `Uri` may have letters that need escapes, or a query without a path.
+        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        if !target.is_ascii() || target.starts_with('?') {
+            *request.uri_mut() = origin::encode(&request.uri().to_string())?;
+        }
+        Ok(Self { origin, request, answer })
     }
 
     pub fn is_streamed(&self) -> bool {
@@ -184,7 +191,7 @@ impl Exchange<'_> {
     async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
         self.memory.resize(request.body().bytes().map_or(0, Bytes::len));
         let url = request.uri().clone();
-        let has_own_host = request.headers().contains_key(HOST);
+        let host = request.headers().get(HOST).cloned();
         let mut tries = 0;
         loop {
             tries += 1;
@@ -196,7 +203,7 @@ impl Exchange<'_> {
             let copy = (lease.is_reused && is_idempotent || is_http2).then(|| copy_of(&request)).flatten();
             let sent = match &mut lease.sender {
                 Sender::Http1 { sender, .. } => sender.try_send_request(in_http1(request, &self.origin)).await,
-                Sender::Http2(sender, _) => sender.try_send_request(request).await,
+                Sender::Http2(sender, _) => sender.try_send_request(in_http2(request)).await,
             };
             let mut failure = match sent {
                 Ok(response) => return Ok(response),
@@ -214,9 +221,8 @@ impl Exchange<'_> {
             request =
                 unsent.or(copy.filter(|_| is_safe)).filter(|_| tries < MOST_TRIES).ok_or_else(|| explain(error))?;
             *request.uri_mut() = url.clone();
-            if !has_own_host {
-                request.headers_mut().remove(HOST);
-            }
+            request.headers_mut().remove(HOST);
+            request.headers_mut().extend(host.clone().map(|host| (HOST, host)));
         }
     }
 }
@@ -241,8 +247,23 @@ fn in_http1(mut request: Request<Body>, origin: &Origin) -> Request<Body> {
     if matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH) && request.body().is_end_stream() {
         request.headers_mut().entry(CONTENT_LENGTH).or_insert(0.into());
     }
+    // Otherwise hyper would drop the body of a `GET`.
+    if request.body().size_hint().exact().is_none() && !request.headers().contains_key(CONTENT_LENGTH) {
+        request.headers_mut().entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
+    }
     let target = mem::take(request.uri_mut()).into_parts().path_and_query;
     *request.uri_mut() = target.map(Uri::from).unwrap_or_default();
+    request
+}
+
+/// There the URL names the host, and a `Host` header must not differ from it.
+fn in_http2(mut request: Request<Body>) -> Request<Body> {
+    if let Some(host) = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) {
+        request.headers_mut().remove(HOST);
+        let mut url = mem::take(request.uri_mut()).into_parts();
+        url.authority = Some(host);
+        *request.uri_mut() = Uri::from_parts(url).expect("only its host has changed");
+    }
     request
 }
 
@@ -265,6 +286,7 @@ fn has_connection_ended(error: &hyper::Error) -> bool {
 fn explain(error: hyper::Error) -> Error {
     let kind = match cause::<io::Error>(&error).map(io::Error::kind) {
         _ if error.is_user() => ErrorKind::Custom,
+        _ if error.is_parse_too_large() => ErrorKind::Overflow,
         Some(io::ErrorKind::UnexpectedEof) => ErrorKind::Truncated,
         Some(kind) => ErrorKind::Io(kind),
         None if has_connection_ended(&error) => ErrorKind::Truncated,

@@ -63,10 +63,11 @@ impl Client {
         Self(pool)
     }
 
-    /// Fetches `url` with `GET`.
+    /// Fetches `url` with `GET`. It reads the URL as a browser does, so that may have spaces and any letters.
     pub async fn get(&self, url: &str) -> Result<Response<Bytes>, Error> {
-        let request = Request::get(url.trim()).body(Body::default());
-        self.fetch(request.map_err(|error| origin::invalid("it is malformed").caused_by(error))?).await
+        let mut request = Request::new(Body::default());
+        *request.uri_mut() = origin::encode(url)?;
+        self.fetch(request).await
     }
 
     /// Sends `request`, whose URI is a whole URL, and returns the response with all its body.

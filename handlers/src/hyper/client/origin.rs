@@ -4,6 +4,7 @@ use hyper::Uri;
 use hyper::http::uri::Authority;
 use maypole::{Error, ErrorKind};
 use std::{fmt, io};
+use url::Url;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Origin {
@@ -13,8 +14,14 @@ pub(super) struct Origin {
     pub needs_http1: bool,
 }
 
-pub(super) fn invalid(problem: &str) -> Error {
+fn invalid(problem: &str) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), format_args!("cannot use a URL: {problem}"))
+}
+
+/// Escapes what a request's first line cannot hold, as a browser does.
+pub(super) fn encode(url: &str) -> Result<Uri, Error> {
+    let url = Url::parse(url).map_err(|error| invalid("it is malformed").caused_by(error))?;
+    Uri::try_from(url.as_str()).map_err(|error| invalid("it is malformed").caused_by(error))
 }
 
 impl Origin {

@@ -49,7 +49,7 @@ impl Secure {
         if dial.origin.needs_http1 {
             Arc::make_mut(&mut config).alpn_protocols.retain(|protocol| protocol != b"h2");
         }
-        let host = dial.origin.authority.host().trim_matches(['[', ']']).to_owned();
+        let host = dial.origin.authority.host().to_owned();
         Some((ConnectOptions::new().layer(move || Tls::client(config.clone(), &host)), dial))
     }
 

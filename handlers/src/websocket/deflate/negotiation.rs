@@ -27,14 +27,7 @@ struct Parameters {
 
 /// Splits at each `separator` that is not in a quoted string.
 fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut is_quoted = false;
-    let mut is_escaped = false;
-    let is_separator = move |letter| {
-        is_quoted ^= letter == '"' && !is_escaped;
-        is_escaped = is_quoted && letter == '\\' && !is_escaped;
-        letter == separator && !is_quoted
-    };
-    text.split(is_separator).map(str::trim).filter(|item| !item.is_empty())
+    text.split(crate::http::unquoted(separator)).map(str::trim).filter(|item| !item.is_empty())
 }
 
 fn window_bits(value: &str) -> Option<u8> {
