@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fmt, mem};
 
-/// With this much waiting for slow members on one loop, messages wait no longer.
+/// With this much waiting for slow members on one loop, and no publisher waiting for it, messages wait no longer.
 const MOST_HELD: usize = 4 << 20;
 /// About what a message takes besides its data.
 const MESSAGE_MEMORY: usize = 256;
@@ -66,12 +66,20 @@ struct Order {
 
 #[derive(Default)]
 struct Lane {
-    /// The replies for the messages in the loop's mailbox, with the messages' numbers. If the loop is stuck, other
+    /// The replies for the messages that the loop has yet to write, by the messages' numbers. If the loop is stuck, other
     /// loops drop these replies so that publishers stop waiting.
-    replies: VecDeque<(u64, Reply<()>)>,
+    replies: BTreeMap<u64, Reply<()>>,
     /// The number of the latest message that its mailbox has taken.
     accepted: u64,
+    /// The same for its relay.
+    handled: u64,
     is_stuck: bool,
+}
+
+impl Lane {
+    fn is_awaited(&self, number: u64) -> bool {
+        self.replies.get(&number).is_some_and(Reply::is_wanted)
+    }
 }
 
 /// The channels' members on one loop. Only that loop takes the lock.
@@ -105,13 +113,14 @@ impl Channels {
     pub fn new(group: &mut Group, settings: Broadcast) -> Self {
         let order = Arc::<Mutex<Order>>::default();
         let shared = order.clone();
-        let relays = group.each(move |_, event_loop| {
+        let relays = group.each(move |index, event_loop| {
             lock(&shared).lanes.push(Lane::default());
             let members =
                 Arc::new(Mutex::new(Members { settings: settings.clone(), channels: BTreeMap::new(), sweep_at: 0 }));
             let relay = Relay {
                 members: members.clone(),
                 order: shared.clone(),
+                index,
                 has_timer: false,
                 last: 0,
                 waiting: BTreeMap::new(),
@@ -154,13 +163,14 @@ impl Channels {
         let message = Arc::new(Message { number: *published, channel: channel.into(), data: data.into() });
         let mut responses = Vec::with_capacity(lanes.len());
         for ((relay, _), lane) in self.0.relays.iter().zip(lanes).filter(|(_, lane)| !lane.is_stuck) {
-            while lane.replies.pop_front_if(|(_, reply)| !reply.is_wanted()).is_some() {}
             responses.push(relay.request(|reply| {
-                lane.replies.push_back((message.number, reply));
+                lane.replies.insert(message.number, reply);
                 Event::Publish(message.clone())
             }));
-            if lane.replies.pop_back_if(|(_, reply)| !reply.is_wanted()).is_none() {
+            if lane.is_awaited(message.number) {
                 lane.accepted = message.number;
+            } else {
+                lane.replies.remove(&message.number);
             }
         }
         async {
@@ -182,59 +192,58 @@ impl fmt::Debug for Channels {
     }
 }
 
-type Queue = VecDeque<(Arc<Message>, Option<Reply<()>>, MemoryCharge)>;
+/// Each message with what it counts for in `Relay::held`.
+type Queue = VecDeque<(Arc<Message>, usize, MemoryCharge)>;
 
 /// Writes the messages to the members on its loop.
 struct Relay {
     members: Arc<Mutex<Members>>,
     order: Arc<Mutex<Order>>,
+    /// That of its loop.
+    index: usize,
     has_timer: bool,
     /// The number of the latest message.
     last: u64,
     /// For each channel whose members are behind.
     waiting: BTreeMap<String, Queue>,
-    /// The size of all those.
+    /// The size of those that no publisher awaits. Publishers that wait bound the others.
     held: usize,
 }
 
 impl Relay {
     /// Returns what to wait for if members are behind.
-    fn write(&self, cx: &mut Scope, message: &Message, reply: Option<Reply<()>>) -> Option<Drained> {
+    fn write(&self, cx: &mut Scope, message: &Message) -> Option<Drained> {
         let members = lock(&self.members);
         let drained =
             members.channels.get(&message.channel).and_then(|channel| cx.pace(|cx| channel.send(cx, &message.data)));
+        let reply = lock(&self.order).lanes[self.index].replies.remove(&message.number);
         if let Some(reply) = reply {
             reply.send(());
         }
         drained
     }
 
-    fn take_reply(&mut self, cx: &mut Context<Event>, number: u64) -> Option<Reply<()>> {
-        let lane = &mut lock(&self.order).lanes[cx.loop_index()];
-        lane.is_stuck = false;
-        let reply = std::iter::from_fn(|| lane.replies.pop_front_if(|(its, _)| *its <= number)).last();
+    fn publish(&mut self, cx: &mut Context<Event>, message: Arc<Message>) {
         if !mem::replace(&mut self.has_timer, true) {
             cx.set_timer(STUCK_CHECK);
         }
-        reply.map(|(_, reply)| reply)
-    }
-
-    fn publish(&mut self, cx: &mut Context<Event>, message: Arc<Message>) {
-        let reply = self.take_reply(cx, message.number);
-        let Some(waiting) = self.waiting.get_mut(&message.channel) else {
-            if let Some(drained) = self.write(cx, &message, reply).filter(|_| !cx.is_shutting_down()) {
+        let Some(mut waiting) = self.waiting.remove(&message.channel) else {
+            if let Some(drained) = self.write(cx, &message).filter(|_| !cx.is_shutting_down()) {
                 self.wait(cx, message.channel.clone(), drained, VecDeque::new());
             }
             return;
         };
-        self.held += message.size();
-        waiting.push_back((message.clone(), reply, cx.charge_memory(message.size())));
-        if self.held > MOST_HELD
-            && let Some((oldest, reply, _)) = waiting.pop_front()
+        let is_awaited = lock(&self.order).lanes[self.index].is_awaited(message.number);
+        let held = if is_awaited { 0 } else { message.size() };
+        self.held += held;
+        waiting.push_back((message.clone(), held, cx.charge_memory(message.size())));
+        while let Some((oldest, held, _)) =
+            waiting.pop_front_if(|(.., memory)| !is_awaited && self.held > MOST_HELD || memory.is_over_budget())
         {
-            self.held -= oldest.size();
-            self.write(cx, &oldest, reply);
+            self.held -= held;
+            self.write(cx, &oldest);
         }
+        self.waiting.insert(message.channel.clone(), waiting);
     }
 
     fn wait(&mut self, cx: &mut Context<Event>, channel: String, drained: Drained, rest: Queue) {
@@ -248,9 +257,9 @@ impl Relay {
     /// With `is_paced`, it stops when members are behind again.
     fn resume(&mut self, cx: &mut Context<Event>, channel: String, is_paced: bool) {
         let mut waiting = self.waiting.remove(&channel).unwrap_or_default();
-        while let Some((message, reply, _)) = waiting.pop_front() {
-            self.held -= message.size();
-            if let Some(drained) = self.write(cx, &message, reply).filter(|_| is_paced) {
+        while let Some((message, held, _)) = waiting.pop_front() {
+            self.held -= held;
+            if let Some(drained) = self.write(cx, &message).filter(|_| is_paced) {
                 return self.wait(cx, channel, drained, waiting);
             }
         }
@@ -273,6 +282,12 @@ impl Relay {
     }
 }
 
+impl Drop for Relay {
+    fn drop(&mut self) {
+        lock(&self.order).lanes[self.index].replies.clear();
+    }
+}
+
 impl Handler<Event> for Relay {
     fn on_start(&mut self, cx: &mut Context<Event>) -> Result {
         cx.run_in_background();
@@ -287,8 +302,11 @@ impl Handler<Event> for Relay {
                 self.last = number;
                 self.publish(cx, message);
                 // No later message may come to show that the last ones were missed.
-                let order = lock(&self.order);
-                let missed = (order.lanes[cx.loop_index()].accepted == number).then_some(order.published);
+                let mut order = lock(&self.order);
+                let lane = &mut order.lanes[self.index];
+                lane.is_stuck = false;
+                lane.handled = number;
+                let missed = (lane.accepted == number).then_some(order.published);
                 drop(order);
                 self.skip_to(cx, missed.unwrap_or(number));
             }
@@ -301,9 +319,10 @@ impl Handler<Event> for Relay {
         let lanes = &mut lock(&self.order).lanes;
         for index in cx.stuck_loops() {
             // Set the flag only if the stuck loop has a message waiting, since it clears the flag when it handles one.
-            lanes[index].is_stuck |= !mem::take(&mut lanes[index].replies).is_empty();
+            lanes[index].is_stuck |= lanes[index].accepted > lanes[index].handled;
+            lanes[index].replies.clear();
         }
-        self.has_timer = lanes.iter().flat_map(|lane| &lane.replies).any(|(_, reply)| reply.is_wanted());
+        self.has_timer = lanes.iter().flat_map(|lane| lane.replies.values()).any(Reply::is_wanted);
         if self.has_timer {
             cx.set_timer(STUCK_CHECK);
         }

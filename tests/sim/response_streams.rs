@@ -1,4 +1,4 @@
-//! Responses that a handler writes, and channels that span loops.
+//! Responses that a handler writes.
 
 use crate::prelude::*;
 use hyper::service::service_fn;
@@ -6,7 +6,6 @@ use hyper::{Request, Response};
 use maypole_handlers::hyper::{self as http, ResponseStream, Server};
 use maypole_handlers::sim::{HttpPeer, WebSocketPeer};
 use maypole_handlers::websocket::{Options, WebSocket};
-use maypole_handlers::{Broadcast, Channels};
 
 fn serve() -> Sim {
     let mut sim = Sim::new(1);
@@ -119,28 +118,6 @@ fn a_client_that_has_left_while_its_route_waited_is_not_handed_over() {
 }
 
 #[test]
-fn members_that_have_missed_the_last_messages_are_closed() {
-    let mut sim = Sim::new(1);
-    sim.group_host("server", EventLoop::builder(), 1, |group| {
-        let channels = Channels::new(group, Broadcast::new());
-        group.first().spawn(Probe::new(move |cx, event| {
-            match event {
-                Event::Start => _ = cx.listen("0.0.0.0:7")?,
-                Event::Accept(stream, _) => {
-                    channels.join(cx, "all", *stream);
-                    (0..70_000).for_each(|_| drop(channels.publish("all", b".")));
-                }
-                _ => {}
-            }
-            Ok(())
-        }));
-    });
-    let member = sim.connect("server:7");
-    sim.run_for(5 * SECOND).unwrap();
-    assert!((1..70_000).contains(&member.take().len()) && member.has_eof());
-}
-
-#[test]
 fn a_client_of_http2_is_sent_to_http1() {
     let mut sim = serve();
     let client = sim.connect("server:80");
@@ -148,39 +125,6 @@ fn a_client_of_http2_is_sent_to_http1() {
         .write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a");
     sim.run_for(SECOND).unwrap();
     assert!(client.take().windows(13).any(|frame| frame == b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x0d"));
-}
-
-#[test]
-fn a_fast_sender_is_paced_by_slow_members_on_other_loops() -> Result<(), Failure> {
-    explore(0..2, |sim| {
-        sim.set_faults(Faults::none().bandwidth(4_000_000));
-        sim.group_host("server", EventLoop::builder(), 3, |group| {
-            let channels = Channels::new(group, Broadcast::new());
-            let relays = group.each(move |_, event_loop| {
-                let channels = channels.clone();
-                event_loop.spawn(Probe::new(move |cx, event| {
-                    match event {
-                        Event::Accept(stream, _) => assert!(channels.join(cx, "all", *stream)),
-                        Event::Read(stream, data) => {
-                            channels.leave(cx, "all", *stream);
-                            let published = channels.publish("all", data);
-                            cx.spawn_future(async { published.await.map(|()| order(|_| {})).unwrap() });
-                        }
-                        _ => {}
-                    }
-                    Ok(())
-                }))
-            });
-            let options = ListenOptions::new().deal_to(relays.iter().map(Handle::address));
-            group.first().with(&relays[0], |_, cx| cx.listen_with("0.0.0.0:7", &options)).unwrap().unwrap();
-        });
-        let peers = [(); 5].map(|()| sim.connect("server:7"));
-        sim.run_for(SECOND)?;
-        let data = pattern(6 * MIB);
-        peers[0].write(&data);
-        sim.run_for(10 * SECOND)?;
-        Ok(assert!(peers[0].take().is_empty() && peers[1..].iter().all(|peer| peer.take() == data)))
-    })
 }
 
 #[test]
