@@ -19,6 +19,14 @@ fn every_size_arrives_whole_and_comes_back() {
 }
 
 #[test]
+fn an_adopted_socket_stays_connected() {
+    let (rig, (socket, _), (client, to)) = (Rig::new(ignore), udp_socket(), udp_socket());
+    socket.connect(to).unwrap();
+    rig.order(|cx| cx.adopt_udp(socket, &UdpOptions::new()).map(|socket| cx.write(socket, "hello"))).unwrap();
+    assert_eq!(receive(&client), b"hello");
+}
+
+#[test]
 fn a_datagram_that_cannot_be_sent_is_an_error_that_says_why_and_the_next_goes() {
     let (rig, (client, to)) = (Rig::new(ignore), udp_socket());
     let (socket, _) = bind(&rig);

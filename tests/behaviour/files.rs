@@ -161,6 +161,19 @@ fn a_file_is_sent_from_its_position_and_in_its_place_among_the_writes() {
 }
 
 #[test]
+fn a_client_that_takes_nothing_of_a_file_meets_the_flush_timeout() {
+    let rig = Rig::new(ignore);
+    let (_client, stream) = rig.accept();
+    let file = file_of(&pattern(20 * MIB), 0);
+    rig.order(move |cx| {
+        cx.configure(stream, |options| options.flush_timeout(100 * MS)).unwrap();
+        cx.send_file(stream, file);
+        cx.close(stream);
+    });
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::FlushTimeout));
+}
+
+#[test]
 fn a_file_passes_a_streams_layers_and_waits_for_its_connect() {
     let rig = Rig::new(ignore);
     let (server, address) = listener();

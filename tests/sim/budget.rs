@@ -344,3 +344,25 @@ fn there_is_a_budget_by_default() {
     let closes = served.closes.take();
     assert!(closes.len() == 1 && closes[0].starts_with("the memory limit of 1073741824 bytes"), "{closes:?}");
 }
+
+#[test]
+fn downloads_of_one_shared_buffer_do_not_shield_clients_that_are_stuck() {
+    let mut sim = narrow_sim();
+    let file = Rc::<[u8]>::from(pattern(2 * MIB));
+    let (server, budget) = serve(&mut sim, ListenOptions::new(), move |cx: &mut Cx, event: &Event| match event {
+        Event::Read(stream, request) if request == b"shared" => Ok(cx.write_owned(*stream, file.clone())),
+        Event::Read(stream, _) => Ok(cx.write(*stream, noise(160 * KIB))),
+        _ => Ok(()),
+    });
+    let ask = |request| move |client: &Peer| (client.pause(), client.write(request)).1;
+    let downloads = crowd(&mut sim, 20, ask("shared"));
+    let _stuck = crowd(&mut sim, 20, ask("own"));
+    for _ in 0..8 {
+        downloads.iter().for_each(Peer::resume);
+        sim.run_for(2 * MS).unwrap();
+        downloads.iter().for_each(Peer::pause);
+        sim.run_for(400 * MS).unwrap();
+    }
+    assert!(downloads.iter().all(|client| client.error().is_none() && client.take().len() < MIB));
+    assert!(!server.failures().is_empty() && budget.used() < LIMIT, "{budget:?}");
+}

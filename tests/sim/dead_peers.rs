@@ -173,3 +173,67 @@ fn by_default_a_vanished_peer_lasts_two_minutes_and_one_that_does_not_read_for_e
         assert!(served.closes.take()[0].contains("timed out"));
     }
 }
+
+#[test]
+fn a_stream_that_has_long_been_quiet_gets_the_whole_flush_timeout() {
+    type Ending = fn(&mut Cx, StreamId);
+    let endings: [Ending; 3] = [
+        |cx, stream| cx.close(stream),
+        |cx, stream| cx.close_after_tasks(stream),
+        |cx, stream| cx.move_to(stream, &cx.address()).unwrap(),
+    ];
+    for ending in endings.map(Some).into_iter().chain([None]) {
+        let mut sim = Sim::new(1);
+        let options = StreamOptions::new().idle_timeout(60 * SECOND);
+        let server = Server::new(&mut sim, options, |cx: &mut Cx, event: &Event| match *event {
+            Event::Eof(stream) => Ok(cx.close(stream)),
+            _ => Ok(()),
+        });
+        let (client, stream) = server.accept(&mut sim);
+        sim.run_for(40 * SECOND).unwrap();
+        match ending {
+            Some(ending) => server.call(&mut sim, |cx| ending(cx, stream)),
+            None => client.shutdown_write(),
+        }
+        sim.run_for(5 * SECOND).unwrap();
+        assert_eq!((server.seen().closes.len(), server.failures(), client.error()), (1, vec![], None));
+    }
+}
+
+#[test]
+fn the_wait_for_a_readers_end_is_not_held_against_the_peer() {
+    let mut served = Served::new(|cx, stream, _| Ok((cx.write_from(stream, io::empty()), cx.close(stream)).1));
+    served.sim.inject(Fault::SlowDisk("server"), 100 * SECOND);
+    let client = served.client("?\n");
+    served.run_for(110 * SECOND);
+    assert!(client.has_eof() && !served.closes.take()[0].contains("took nothing"));
+}
+
+#[test]
+fn an_idle_timeout_that_cuts_a_reply_short_is_a_reset() {
+    let options = StreamOptions::new().idle_timeout(SECOND);
+    let mut served = Served::with(EventLoop::builder(), options, |cx, stream, _| {
+        cx.write(stream, "head");
+        crate::answering::reply_from_job(cx, stream, 1)
+    });
+    served.sim.inject(Fault::SlowDisk("server"), 100 * SECOND);
+    let client = served.client("?\n");
+    served.run_for(5 * SECOND);
+    assert_eq!((client.take_text(), client.error()), ("head".into(), Some(io::ErrorKind::ConnectionReset)));
+}
+
+#[test]
+fn a_reset_that_a_partition_has_taken_is_noticed_only_by_keepalive() {
+    let mut sim = Sim::new(1);
+    let server = Server::new(&mut sim, StreamOptions::new(), ignore);
+    let (client, _) = server.accept(&mut sim);
+    sim.run_until_quiet().unwrap();
+    sim.partition("tester", "server");
+    client.abort();
+    sim.run_for(SECOND).unwrap();
+    sim.heal("tester", "server");
+    sim.run_for(50 * SECOND).unwrap();
+    assert_eq!(server.failures(), []);
+    sim.run_for(20 * SECOND).unwrap();
+    assert_eq!(server.failures(), [RESET]);
+}

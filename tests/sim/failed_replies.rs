@@ -46,6 +46,19 @@ fn a_last_word_has_a_clean_end() {
 }
 
 #[test]
+fn a_bad_frame_that_cuts_off_the_answers_to_good_ones_ends_in_a_reset() {
+    for task in TASKS {
+        let mut served = Served::new(move |cx, stream, line| match line {
+            b"good" => task(cx, stream),
+            _ => Err(Error::new(ErrorKind::BadMessage, "bad").into()),
+        });
+        let client = served.client("good\nbad\n");
+        served.run_for(SECOND);
+        assert_eq!((client.has_eof(), client.error()), (false, RESET));
+    }
+}
+
+#[test]
 fn a_handlers_failure_resets_its_open_streams_and_by_default_fails_the_run() {
     for is_lenient in [false, true] {
         let mut served = Served::new(|cx, stream, _| {

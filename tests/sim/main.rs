@@ -5,9 +5,11 @@
 
 mod agreement;
 mod answering;
+mod async_streams;
 mod background;
 mod broadcast;
 mod budget;
+mod channels;
 mod chat;
 mod chat_crowds;
 mod chat_history;

@@ -95,3 +95,43 @@ fn an_address_at_its_limit_is_turned_away_and_others_are_not() {
     sim.run_until_quiet().unwrap();
     let _next = server.accept(&mut sim);
 }
+
+#[test]
+fn a_frame_that_its_rate_has_held_back_counts_as_activity() {
+    let mut sim = Sim::new(1);
+    let server = Server::new(&mut sim, StreamOptions::new().frame_rate(1, 1).idle_timeout(60 * SECOND), in_lines);
+    let (client, _) = server.accept(&mut sim);
+    client.write("line\n".repeat(60));
+    sim.run_for(110 * SECOND).unwrap();
+    assert_eq!((server.seen().reads.len(), server.failures()), (60, vec![]));
+    sim.run_for(20 * SECOND).unwrap();
+    assert_eq!(server.failures(), [ErrorKind::IdleTimeout]);
+}
+
+#[test]
+fn input_that_comes_with_a_handshake_does_not_escape_the_rate() {
+    let mut sim = Sim::new(1);
+    let options = ListenOptions::new().stream(StreamOptions::new().read_rate(1000, 1000));
+    let server =
+        Server::with(&mut sim, EventLoop::builder(), options.layer(maypole_handlers::ProxyProtocol::new), ignore);
+    let client = sim.connect("server:7");
+    client.write([&b"PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n"[..], &pattern(60_000)].concat());
+    sim.run_for(SECOND).unwrap();
+    assert!((1..=4 * KIB).contains(&server.bytes_read()), "{}", server.bytes_read());
+}
+
+#[test]
+fn large_frames_finish_in_turn_though_their_rate_pauses_them() {
+    let mut sim = Sim::new(1);
+    let framing = || maypole::framing::LengthPrefix::new(MIB);
+    let builder = EventLoop::builder().memory_budget(MemoryBudget::new(4 * MIB));
+    let options = ListenOptions::new().stream(StreamOptions::new().read_rate(1_000_000, 16_384));
+    let server = Server::with(&mut sim, builder, options, move |cx: &mut Cx, event: &Event| match *event {
+        Event::Accept(stream, _) => Ok(cx.set_framing(stream, framing())),
+        _ => Ok(()),
+    });
+    let clients = [(); 30].map(|()| sim.connect("server:7"));
+    clients.iter().for_each(|client| client.write(framing().encode(vec![7; 500 * KIB]).unwrap()));
+    sim.run_for(60 * SECOND).unwrap();
+    assert_eq!((server.failures(), server.seen().reads.len()), (vec![], 30));
+}

@@ -26,7 +26,8 @@ const LEAST_RESERVE: usize = 2 * 1024 * 1024;
 ///   [`MemoryLimit`](crate::ErrorKind::MemoryLimit), until an eighth of the budget is free. Streams that have held the
 ///   most memory for the longest are closed first. A UDP socket drops datagrams instead.
 /// - **Over the limit by an eighth, and by at least 2 MiB,** active streams are closed too, in the same order. This
-///   happens only with writers that cannot be paused, very many connections, or a frame too large for the budget.
+///   happens only with writers that cannot be paused, very many connections, a frame too large for the budget, or many
+///   large replies that are written at once, and not [from a reader](crate::Scope::write_from).
 ///
 /// ```
 /// # use maypole::{EventLoop, MemoryBudget};

@@ -134,6 +134,13 @@ pub(super) struct Charge {
     buffer: (usize, usize),
 }
 
+impl Charge {
+    /// How many charges its buffer has.
+    pub fn holders(&self) -> usize {
+        self.pool.0.shared.borrow()[&self.buffer]
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         if let Entry::Occupied(mut holders) = self.pool.0.shared.borrow_mut().entry(self.buffer) {

@@ -23,7 +23,7 @@ enum Segment {
     Owned {
         bytes: Owned,
         sent: usize,
-        _charge: Charge,
+        charge: Charge,
     },
 }
 
@@ -41,6 +41,15 @@ impl Segment {
             Self::Copied(buffer) => buffer.len(),
             Self::Shared { bytes, sent, .. } => bytes.len() - sent,
             Self::Owned { bytes, sent, .. } => bytes.len() - sent,
+        }
+    }
+
+    /// How many queues have its bytes.
+    fn holders(&self) -> usize {
+        match self {
+            Self::Copied(_) => 1,
+            Self::Shared { bytes, .. } => Rc::strong_count(bytes),
+            Self::Owned { charge, .. } => charge.holders(),
         }
     }
 
@@ -62,6 +71,11 @@ impl Segments {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The part of `len` that falls to other queues, if each of those that share a buffer has an equal part of it.
+    pub fn others_part(&self) -> usize {
+        self.list.iter().map(|segment| segment.len() - segment.len().div_ceil(segment.holders())).sum()
     }
 
     pub fn push_copy(&mut self, mut data: &[u8], pool: &Pool) {
@@ -90,7 +104,7 @@ impl Segments {
     pub fn push_owned(&mut self, bytes: Owned, sent: usize, pool: &Pool) {
         self.len += bytes.len() - sent;
         let charge = pool.charge(bytes.span());
-        self.list.push_back(Segment::Owned { bytes, sent, _charge: charge });
+        self.list.push_back(Segment::Owned { bytes, sent, charge });
     }
 
     /// Offers `write` up to `most` bytes, of these segments and then of `batch`, and removes as many as it took.

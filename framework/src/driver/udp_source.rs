@@ -11,6 +11,11 @@ pub(crate) enum UdpSource {
 }
 
 impl UdpSource {
+    /// What it is connected to already.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        if let Self::Adopt(socket) = self { socket.peer_addr().ok() } else { None }
+    }
+
     /// Gives `token` the socket. Returns the address that was asked for, whose port may be 0.
     pub fn open(
         self,

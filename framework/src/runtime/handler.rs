@@ -92,7 +92,8 @@ pub trait Handler<M = ()>: 'static {
 
     /// Called when the framing rejects the input, or `on_read` returns a [`BadMessage`](ErrorKind::BadMessage) error.
     ///
-    /// You can still write a reply here. The stream then closes with `error`.
+    /// You can still write a reply here. The stream then closes with `error`. If tasks that its earlier input has
+    /// started are still under way, their answers are lost, so the peer sees a reset.
     fn on_bad_frame(&mut self, cx: &mut Context<M>, stream: StreamId, error: &Error) -> Result {
         Ok(())
     }
@@ -133,8 +134,8 @@ pub trait Handler<M = ()>: 'static {
     /// Called when a [child process](crate::Scope::spawn_process) has exited and its output has been delivered.
     ///
     /// A grandchild process may keep an output pipe open. The loop then waits until the pipe has been silent for
-    /// 250 ms, or has delivered another 2 MiB. After a [kill](crate::Scope::kill_process), the loop also waits only
-    /// 250 ms for a paused pipe.
+    /// 250 ms, has delivered another 2 MiB, or is empty after 2 s. After a [kill](crate::Scope::kill_process), the loop
+    /// also waits only 250 ms for a paused pipe.
     ///
     /// `status` is an error only if other code reaped the process first, which also happens when `SIGCHLD` is ignored.
     /// The default implementation logs that error.

@@ -62,6 +62,14 @@ fn forbid_fragments(socket: &Socket, is_v6: bool) -> io::Result<()> {
 }
 
 fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
+    limit_reach_v4(socket, binding)?;
+    match binding.multicast_interface {
+        Interface::Any => Ok(()),
+        interface => socket.set_multicast_if_v4(&v4(interface)?),
+    }
+}
+
+fn limit_reach_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
     binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.into()))?;
     if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
         socket.set_multicast_ttl_v4(binding.multicast_ttl.into())?;
@@ -72,14 +80,15 @@ fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
     // Otherwise it would receive every group that any socket of the machine has joined.
     #[cfg(target_os = "linux")]
     optional(socket.set_multicast_all_v4(false))?;
-    match binding.multicast_interface {
-        Interface::Any => Ok(()),
-        interface => socket.set_multicast_if_v4(&v4(interface)?),
-    }
+    Ok(())
 }
 
 fn configure_v6(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
     socket.set_only_v6(binding.v6_only)?;
+    // Linux has separate settings for what the socket sends over IPv4.
+    if cfg!(target_os = "linux") && !binding.v6_only {
+        limit_reach_v4(socket, binding)?;
+    }
     binding.ttl.map_or(Ok(()), |hops| socket.set_unicast_hops_v6(hops.into()))?;
     if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
         socket.set_multicast_hops_v6(binding.multicast_ttl.into())?;
@@ -118,5 +127,19 @@ pub(super) fn command(socket: &Socket, command: UdpCommand) -> io::Result<()> {
         UdpCommand::Join(IpAddr::V6(group), interface) => socket.join_multicast_v6(&group, v6(interface)?),
         UdpCommand::Leave(IpAddr::V4(group), interface) => socket.leave_multicast_v4(&group, &v4(interface)?),
         UdpCommand::Leave(IpAddr::V6(group), interface) => socket.leave_multicast_v6(&group, v6(interface)?),
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_of_both_families_limits_its_ipv4_datagrams_too() {
+        let Ok(socket) = Socket::new(Domain::IPV6, Type::DGRAM, None) else { return };
+        let binding = UdpBinding { ttl: Some(3), multicast_ttl: 2, multicast_loop: false, ..UdpBinding::default() };
+        configure_v6(&socket, &binding).unwrap();
+        assert_eq!((socket.ttl_v4().unwrap(), socket.multicast_ttl_v4().unwrap()), (3, 2));
+        assert!(!socket.multicast_loop_v4().unwrap());
     }
 }

@@ -268,8 +268,11 @@ impl Turn<'_> {
 
     #[cold]
     fn deliver_bad_frame(&mut self, key: Key, error: Error) {
+        let owes_answers = self.state.streams.with(key, |conn| conn.has_requests()) == Some(true);
         self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
-        self.state.streams.command(key, |conn| conn.close_with(error));
+        self.state
+            .streams
+            .command(key, |conn| if owes_answers { conn.cut_short(error) } else { conn.close_with(error) });
     }
 
     /// Until `end_as_source`, a write to a full queue or mailbox pauses the stream.

@@ -28,6 +28,8 @@ pub(crate) struct Status {
 
 pub(crate) struct AsyncShared {
     input: Buffer,
+    /// What the `AsyncStream` has taken of that, and the future has not read.
+    pub(super) taken: usize,
     has_eof: bool,
     has_had_input: bool,
     holds_stream: bool,
@@ -51,6 +53,7 @@ impl AsyncShared {
             self.notify_loop();
         }
         if !self.input.is_empty() || self.has_eof {
+            self.taken = self.input.len();
             return Poll::Ready(Ok(mem::take(&mut self.input)));
         }
         if self.status.is_closed {
@@ -126,6 +129,7 @@ impl AsyncShared {
     pub fn new(notifier: Waker, has_eof: bool, pool: Pool) -> Self {
         Self {
             input: Buffer::default(),
+            taken: 0,
             has_eof,
             has_had_input: false,
             holds_stream: false,
@@ -144,7 +148,7 @@ impl AsyncShared {
     }
 
     pub fn unread(&self) -> usize {
-        self.input.len()
+        self.input.len() + self.taken
     }
 
     /// The future has been given input, and is not yet waiting for more.

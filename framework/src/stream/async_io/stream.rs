@@ -51,6 +51,7 @@ impl AsyncBufRead for AsyncStream {
     fn consume(mut self: Pin<&mut Self>, count: usize) {
         let count = count.min(self.chunk.len());
         self.chunk.consume(count);
+        self.shared.borrow_mut().taken = self.chunk.len();
     }
 }
 
@@ -78,7 +79,9 @@ impl AsyncWrite for AsyncStream {
 
 impl Drop for AsyncStream {
     fn drop(&mut self) {
-        self.shared.borrow_mut().request(CloseRequest::Close);
+        let mut shared = self.shared.borrow_mut();
+        shared.taken = 0;
+        shared.request(CloseRequest::Close);
     }
 }
 

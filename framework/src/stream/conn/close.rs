@@ -174,6 +174,9 @@ impl Conn<'_> {
         }
         if self.stream.queue.is_some() || self.stream.codec.layers().is_some() || self.stream.kind.may_finish_late() {
             self.stream.rare().progress.restart(self.shared.clock.now());
+        } else {
+            // With an idle timeout, the flush timeout would otherwise count from the last byte.
+            self.stream.note_progress(&self.shared.clock);
         }
     }
 
@@ -330,6 +333,8 @@ impl Conn<'_> {
         } else if stream.codec.layers().is_some() {
             "it has a layer, such as TLS, which cannot leave its loop; use `hand_over` within one loop, or \
                  `ListenOptions::deal_to` to choose the loop before any layer is added"
+        } else if stream.codec.future().is_some() {
+            "it has an `AsyncStream`, which may hold some of its input"
         } else if stream.kind.is_connecting() {
             "it is still connecting"
         } else if !stream.takes_writes() {
@@ -386,7 +391,7 @@ impl Conn<'_> {
     }
 
     pub fn is_followed_by_shutdown(&self) -> bool {
-        self.stream.is_open() && (self.stream.is_accepted() || self.stream.load().is_some_and(Load::has_requests))
+        self.stream.is_open() && (self.stream.is_accepted() || self.has_requests())
     }
 
     /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
@@ -397,7 +402,7 @@ impl Conn<'_> {
             Some(future) => is_sending || future.borrow().is_answering(),
             None => is_sending && (!stream.state.has(Flags::NO_ON_WRITE) || stream.load().is_some_and(Load::has_tasks)),
         };
-        has_more && stream.takes_writes() || stream.load().is_some_and(Load::has_requests)
+        has_more && stream.takes_writes() || self.has_requests()
     }
 
     pub fn close_for_shutdown(&mut self) {

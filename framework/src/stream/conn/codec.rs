@@ -50,6 +50,10 @@ impl Conn<'_> {
         if self.stream.has_waiting() {
             return self.close_with(Error::invalid("cannot add a layer before `write_from` has finished"));
         }
+        // The future would take that input for the layer's, as if it had come over TLS.
+        if self.stream.codec.future().is_some_and(|future| future.borrow().unread() > 0) {
+            return self.close_with(Error::invalid("cannot add a layer: the `AsyncStream` has unread input"));
+        }
         if self.stream.codec.depth() == MOST_LAYERS {
             return self.close_with(Error::invalid(format_args!("cannot add a layer: the limit is {MOST_LAYERS}")));
         }

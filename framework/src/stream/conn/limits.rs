@@ -5,7 +5,7 @@ use crate::base::deadline::Moment;
 use crate::base::error::{Error, ErrorKind};
 use crate::buffer::Counted;
 use crate::driver::{CloseMode, Output, PEEK_SIZE};
-use crate::stream::limits::{Holder, LEAST_SHARE, Level, Load, PATIENCE, ResetWatch, TaskLimit, TaskShare};
+use crate::stream::limits::{Holder, LEAST_SHARE, Level, Load, PATIENCE, ResetWatch, TaskLimit, TaskShare, Usage};
 use crate::stream::state::{Flags, Work};
 use std::mem;
 use std::time::Duration;
@@ -124,6 +124,11 @@ impl Conn<'_> {
         }
     }
 
+    /// Whether tasks that its input has started are under way.
+    pub fn has_requests(&self) -> bool {
+        self.stream.load().is_some_and(Load::has_requests)
+    }
+
     pub fn job_count(&self) -> usize {
         self.stream.load().map_or(0, Load::jobs)
     }
@@ -201,7 +206,7 @@ impl Conn<'_> {
         let (bytes, frames) = usage.map_or((usize::MAX, usize::MAX), |usage| {
             usage.allowance(&self.stream.settings.options, self.shared.clock.now())
         });
-        let bytes = if is_handshake { for_memory } else { for_memory.min(bytes) };
+        let bytes = for_memory.min(if is_handshake { bytes.max(LEAST_SHARE) } else { bytes });
         Allowance { bytes, frames: frames.max(usize::from(is_handshake)), bytes_read }
     }
 
@@ -244,12 +249,20 @@ impl Conn<'_> {
     }
 
     pub fn keeps_turn(&self) -> bool {
-        let needs_turn = self.stream.state.delivers() && self.stream.input_held() >= LEAST_SHARE;
+        let waits_for_rate = self.waits_only_for_byte_rate();
+        let needs_turn = (self.stream.state.delivers() || waits_for_rate) && self.stream.input_held() >= LEAST_SHARE;
         let is_moving =
             || self.shared.eviction.time_without_progress(self.key.index(), self.shared.clock.now()) < PATIENCE;
         // When the budget is full, a stream keeps its turn while it waits for its peer. Otherwise one stream after
         // another would get the turn and take more memory.
-        needs_turn && (self.stream.is_about_to_read() || self.shared.memory.level() == Level::Full && is_moving())
+        let has_input = self.stream.is_about_to_read() || waits_for_rate;
+        needs_turn && (has_input || self.shared.memory.level() == Level::Full && is_moving())
+    }
+
+    fn waits_only_for_byte_rate(&self) -> bool {
+        let rare = self.stream.rare.as_deref().filter(|rare| rare.holds == 0 && rare.own_holds == 1);
+        let lacks_bytes = rare.and_then(|rare| rare.usage.as_deref()).is_some_and(Usage::lacks_only_bytes);
+        lacks_bytes && self.stream.is_open() && !self.stream.state.has(Flags::PAUSED)
     }
 }
 
@@ -330,10 +343,11 @@ impl Conn<'_> {
     pub fn as_holder(&mut self, now: Moment) -> Option<Holder> {
         self.retry_output();
         self.settle();
+        let mut bytes = self.stream.input_held();
         if let Some(queue) = &mut self.stream.queue {
             queue.free_sent_batch();
+            bytes += queue.own_part();
         }
-        let bytes = self.stream.queued() + self.stream.input_held();
         let is_its_fault = self.depends_on_peer();
         let stuck_for = if is_its_fault {
             self.shared.eviction.time_without_progress(self.key.index(), now)

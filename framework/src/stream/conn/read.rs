@@ -220,10 +220,14 @@ impl<'a, 'b> Visit<'a, 'b> {
         if let Some(socket) = stream.kind.udp() {
             socket.save(self.reader.datagrams(), &shared.pool);
         }
-        if let Some(silence) = stream.rare.as_mut().and_then(|rare| rare.silence.as_mut())
-            && self.reader.has_had_input()
-        {
-            silence.restart(|| shared.clock.now());
+        if stream.rare.is_some() && self.reader.has_had_input() {
+            if let Some(silence) = &mut stream.rare().silence {
+                silence.restart(|| shared.clock.now());
+            }
+            // A frame may have waited for long since it was read.
+            if stream.is_open() {
+                stream.note_progress(&shared.clock);
+            }
         }
         shared.visiting = None;
         if !self.reader.is_drained() && (stream.reads() || stream.has_handshake_to_announce()) {

@@ -136,7 +136,10 @@ pub(super) fn expire(conn: &mut Conn<'_>, now: Moment) {
     let rare = conn.stream.rare();
     rare.rearm();
     rare.retry_at = Moment::NEVER;
-    conn.retry_output();
+    // With nothing ready, a retry would only start a job to send a file, and no flush timeout applies during that.
+    if conn.ready() > 0 || !conn.stream.has_waiting() {
+        conn.retry_output();
+    }
     conn.settle_holds();
     for timeout in Timeout::ALL {
         if timeout.due(conn).is_some_and(|due| due <= now) {
@@ -204,7 +207,9 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
         return conn.with_future_in_step(|conn| end(conn, error));
     }
     let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
-    conn.fail(Error::new(kind, format_args!("{what} for {timeout:?}")), CloseMode::Fin);
+    let is_cut_short = conn.stream.takes_writes() && conn.stream.load().is_some_and(Load::has_ending_tasks);
+    let mode = if is_cut_short { CloseMode::Reset } else { CloseMode::Fin };
+    conn.fail(Error::new(kind, format_args!("{what} for {timeout:?}")), mode);
 }
 
 /// Lingers on while the OS holds output, since closing then would let any late input destroy it.

@@ -180,7 +180,7 @@ impl Conn<'_> {
 
 /// Sending.
 impl Conn<'_> {
-    fn ready(&self) -> usize {
+    pub(super) fn ready(&self) -> usize {
         self.stream.queue.as_deref().map_or(0, Queue::ready)
     }
 
@@ -347,6 +347,8 @@ impl Conn<'_> {
 
     /// Lets the writes that waited for the source go, as far as the next one.
     fn end_source(&mut self) {
+        // The wait for its end was not the peer's doing.
+        self.stream.note_progress(&self.shared.clock);
         drop_guarded(self.queue().pop_waiting());
         while let Some(queue) = self.stream.queue.as_mut().filter(|queue| queue.source().is_none())
             && let Some(Waiting::Write(tag, bytes)) = queue.pop_waiting()

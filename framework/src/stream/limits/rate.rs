@@ -40,6 +40,7 @@ pub(crate) struct Usage {
     updated: Moment,
     /// The stream is held until then.
     resumes_at: Moment,
+    lacks_frames: bool,
 }
 
 impl Usage {
@@ -55,7 +56,9 @@ impl Usage {
         if !self.updated.is_set() {
             return;
         }
-        let delay = self.bytes.spend(options.byte_rate, bytes).max(self.frames.spend(options.frame_rate, frames));
+        let for_frames = self.frames.spend(options.frame_rate, frames);
+        self.lacks_frames = !for_frames.is_zero();
+        let delay = self.bytes.spend(options.byte_rate, bytes).max(for_frames);
         if wants_more && !delay.is_zero() {
             self.resumes_at = self.updated.after(delay);
         }
@@ -63,6 +66,11 @@ impl Usage {
 
     pub fn resumes_at(&self) -> Moment {
         self.resumes_at
+    }
+
+    /// Whether it is held, and may take whatever whole frames it has.
+    pub fn lacks_only_bytes(&self) -> bool {
+        self.resumes_at.is_set() && !self.lacks_frames
     }
 
     pub fn resume(&mut self) {

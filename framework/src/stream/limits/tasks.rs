@@ -12,6 +12,8 @@ const TASK_SIZE: usize = 16 * 1024;
 const CONNECTION_LIMIT: usize = 64;
 /// A UDP socket has all its peers' requests.
 const UDP_LIMIT: usize = 4096;
+/// However tight the budget, a future that reads a stream and one that writes it must not pause it.
+const LEAST_LIMIT: usize = 3;
 /// The limit doubles no further than this.
 pub(crate) const MOST_TASKS: usize = 16 * 1024;
 /// How long a source stays paused for tasks of which none ends.
@@ -45,7 +47,7 @@ pub(crate) struct TaskLimit {
 impl TaskLimit {
     pub fn new(options: &StreamOptions, has_one_peer: bool, memory_share: usize) -> Self {
         let chosen = options.task_limit.unwrap_or(if has_one_peer { CONNECTION_LIMIT } else { UDP_LIMIT });
-        Self { chosen, within_budget: chosen.min(memory_share / TASK_SIZE).max(1) }
+        Self { chosen, within_budget: chosen.clamp(1, (memory_share / TASK_SIZE).max(LEAST_LIMIT)) }
     }
 }
 

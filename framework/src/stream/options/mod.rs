@@ -87,7 +87,7 @@ impl StreamOptions {
     /// warning is logged.
     ///
     /// A peer reopens its receive window only after reading much of its buffer, so a short timeout also disconnects
-    /// slow readers.
+    /// slow readers. On Linux this time also replaces [keepalive's](Self::keepalive) count of probes.
     pub fn delivery_timeout(mut self, time: Duration) -> Self {
         self.socket.delivery_timeout = Some(time);
         self

@@ -139,6 +139,11 @@ impl Queue {
         self.batch.len() + self.backlog.as_deref().map_or(0, backlog)
     }
 
+    /// As `total`, with only its own part of what it shares.
+    pub fn own_part(&self) -> usize {
+        self.total() - self.backlog.as_ref().map_or(0, |backlog| backlog.segments.others_part())
+    }
+
     /// The bytes of the segments and the batch.
     pub fn ready(&self) -> usize {
         self.batch.len() + self.backlog.as_ref().map_or(0, |backlog| backlog.segments.len())

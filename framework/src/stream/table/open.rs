@@ -93,9 +93,10 @@ impl Streams {
     pub fn open_udp(&mut self, owner: Index, source: UdpSource, options: &UdpOptions) -> Result<Key, Error> {
         let settings = Arc::new(Settings::new(options.stream.clone(), Transport::Udp));
         let place = source.to_string();
+        let peer = source.peer();
         let opened = source.open(&*self.shared.driver, self.next_token(), &options.binding, &settings.socket());
         let local = opened.map_err(|error| Error::io(format_args!("cannot bind UDP to {place}"), error))?;
-        let stream = Stream::new(settings, Kind::Udp(UdpSocket::new(local)), State::new());
+        let stream = Stream::new(settings, Kind::Udp(UdpSocket::new(local, peer)), State::new());
         Ok(self.insert(owner, stream, |conn| conn.begin(&[], &[])))
     }
 

@@ -46,8 +46,8 @@ impl UdpSocket {
     /// Datagrams wait for the end of the turn only while they weigh no more than this.
     pub const LONGEST_BATCH: usize = 128 * 1024;
 
-    pub fn new(local: SocketAddr) -> Box<Self> {
-        Box::new(Self { is_v6: local.is_ipv6(), ..Self::default() })
+    pub fn new(local: SocketAddr, peer: Option<SocketAddr>) -> Box<Self> {
+        Box::new(Self { peer, is_v6: local.is_ipv6(), ..Self::default() })
     }
 
     pub(super) fn peer(&self) -> Option<SocketAddr> {
