@@ -43,6 +43,9 @@
 //! Failures that reach no handler are logged through the [`log`] crate. With the feature
 //! `tracing`, each callback runs in a `tracing` span, and closes, failures and restarts are `tracing` events.
 
+// What only a recording calls needs no `cfg` of its own. A build with the feature still finds code that nothing uses.
+#![cfg_attr(not(feature = "record"), allow(dead_code))]
+
 mod base;
 mod buffer;
 mod driver;

@@ -10,8 +10,6 @@ pub(crate) mod lock;
 pub(crate) mod quic_close;
 pub(crate) mod sweep;
 pub(crate) mod table;
-#[cfg(any(feature = "record", feature = "sim"))]
 pub(crate) mod text;
 pub(crate) mod threading;
-#[cfg(any(feature = "record", feature = "sim"))]
 pub(crate) mod trace;

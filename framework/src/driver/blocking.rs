@@ -63,7 +63,6 @@ impl SharedDriver {
         work: impl FnOnce() -> Result<T, Error> + Send + 'static,
         deliver: impl FnOnce(Result<T, Error>) + Send + 'static,
     ) -> io::Result<()> {
-        #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
             return journal.submit_job(wanted, work, deliver);
         }
@@ -77,7 +76,6 @@ impl SharedDriver {
         read: impl FnOnce(ChunkSource) -> Chunk + Send + 'static,
         deliver: impl FnOnce(Chunk) + Send + 'static,
     ) -> io::Result<()> {
-        #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
             return journal.submit_chunk(wanted, source, read, deliver);
         }

@@ -93,7 +93,7 @@ impl Received {
         &self.buffer[self.datagrams[self.taken - 1].1.clone()]
     }
 
-    #[cfg(all(feature = "quic", feature = "record"))]
+    #[cfg(feature = "quic")]
     pub fn first(&self) -> Option<(Origin, &[u8])> {
         self.datagrams.first().map(|(origin, range)| (*origin, &self.buffer[range.clone()]))
     }

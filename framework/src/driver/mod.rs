@@ -14,7 +14,7 @@ pub(crate) mod os;
 mod pipe;
 mod process;
 mod reactor;
-#[cfg(feature = "record")]
+#[cfg_attr(not(feature = "record"), path = "no_record.rs")]
 pub(crate) mod replay;
 mod resolve;
 mod retry;
@@ -56,8 +56,7 @@ pub(crate) enum SharedDriver {
     Os(Rc<os::OsDriver>),
     #[cfg(feature = "sim")]
     Sim(Rc<sim::SimDriver>),
-    #[cfg(feature = "record")]
-    Journal(Rc<replay::Journal>),
+    Journal(replay::SharedJournal),
 }
 
 /// The calls of every turn are direct and inlined, since just after a system call an indirect one is mispredicted, and
@@ -67,10 +66,7 @@ impl SharedDriver {
     pub fn wait(&self, wait: Wait, events: &mut Vec<Event>) -> io::Result<()> {
         match self {
             Self::Os(driver) => driver.wait(wait, events),
-            #[cfg(feature = "sim")]
-            Self::Sim(_) => (**self).wait(wait, events),
-            #[cfg(feature = "record")]
-            Self::Journal(_) => (**self).wait(wait, events),
+            _ => (**self).wait(wait, events),
         }
     }
 
@@ -78,10 +74,7 @@ impl SharedDriver {
     pub fn read(&self, token: Token, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Os(driver) => driver.read(token, buffer),
-            #[cfg(feature = "sim")]
-            Self::Sim(_) => (**self).read(token, buffer),
-            #[cfg(feature = "record")]
-            Self::Journal(_) => (**self).read(token, buffer),
+            _ => (**self).read(token, buffer),
         }
     }
 
@@ -89,18 +82,13 @@ impl SharedDriver {
     pub fn write(&self, token: Token, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         match self {
             Self::Os(driver) => driver.write(token, slices),
-            #[cfg(feature = "sim")]
-            Self::Sim(_) => (**self).write(token, slices),
-            #[cfg(feature = "record")]
-            Self::Journal(_) => (**self).write(token, slices),
+            _ => (**self).write(token, slices),
         }
     }
 }
 
-/// What a recording has to know of besides the driver's own calls. Without the feature `record` these do nothing.
-#[cfg_attr(not(feature = "record"), expect(unused_variables))]
+/// What a recording has to know of besides the driver's own calls.
 impl SharedDriver {
-    #[cfg(feature = "record")]
     #[inline(always)]
     pub fn journal(&self) -> Option<&replay::Journal> {
         if let Self::Journal(journal) = self { Some(journal) } else { None }
@@ -108,7 +96,6 @@ impl SharedDriver {
 
     #[inline(always)]
     pub fn note_output(&self, stream: StreamId, output: Output, data: &[u8]) {
-        #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
             journal.note_output(stream, output, data);
         }
@@ -116,7 +103,6 @@ impl SharedDriver {
 
     /// Comes before something that a replay could not repeat.
     pub fn end_recording(&self, reason: impl Display) {
-        #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
             journal.stop(reason);
         }
@@ -124,52 +110,34 @@ impl SharedDriver {
 
     /// Comes before a shutdown, or the reset of a failed reply.
     pub fn note_ending(&self) {
-        #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
             journal.note_ending();
         }
     }
 
     /// True in the replay of an older loop. That read more in a turn, flushed only after all reads, started every job at
-    /// once, and took a child's input for any pipe.
+    /// once, woke a job's task before its end, called `on_write` more freely, and took a child's input for any pipe.
     pub fn has_old_turns(&self) -> bool {
-        #[cfg(feature = "record")]
-        if let Some(journal) = self.journal() {
-            return journal.has_old_turns();
-        }
-        false
+        self.journal().is_some_and(replay::Journal::has_old_turns)
     }
 
     pub fn is_recorded(&self) -> bool {
-        #[cfg(feature = "record")]
-        if self.journal().is_some() {
-            return true;
-        }
-        false
+        self.journal().is_some()
     }
 
     pub fn has_stopped_recording(&self) -> bool {
-        #[cfg(feature = "record")]
-        if let Some(journal) = self.journal() {
-            return journal.has_stopped_recording();
-        }
-        false
+        self.journal().is_some_and(replay::Journal::has_stopped_recording)
     }
 
     /// What a layer has made of a tagged write.
     pub fn note_tagged(&self, encoded: &[u8]) {
-        #[cfg(feature = "record")]
         if let Some(journal) = self.journal() {
             journal.note_tagged(encoded);
         }
     }
 
     pub fn is_replay(&self) -> bool {
-        #[cfg(feature = "record")]
-        if let Some(journal) = self.journal() {
-            return journal.is_replay();
-        }
-        false
+        self.journal().is_some_and(replay::Journal::is_replay)
     }
 }
 
@@ -182,8 +150,7 @@ impl Deref for SharedDriver {
             Self::Os(driver) => &**driver,
             #[cfg(feature = "sim")]
             Self::Sim(driver) => &**driver,
-            #[cfg(feature = "record")]
-            Self::Journal(driver) => &**driver,
+            Self::Journal(journal) => journal.as_driver(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The time. Simulations and unit tests swap in a clock that moves only when told, or when the loop would sleep.
 
+use super::replay::SharedJournal;
 use super::{Event, Wait};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -23,26 +24,22 @@ pub(crate) struct TimeSource {
     /// How a simulated host's date is wrong.
     skew: Option<Rc<Cell<Skew>>>,
     /// It takes the place of both.
-    #[cfg(feature = "record")]
-    journal: Option<Rc<super::replay::Journal>>,
+    journal: Option<SharedJournal>,
 }
 
 impl TimeSource {
-    #[cfg(feature = "record")]
-    pub(super) fn of_journal(journal: Rc<super::replay::Journal>) -> Self {
+    pub(super) fn of_journal(journal: SharedJournal) -> Self {
         Self { journal: Some(journal), ..Self::default() }
     }
 
     pub fn now(&self) -> Instant {
-        #[cfg(feature = "record")]
         if let Some(journal) = &self.journal {
-            return super::Reactor::now(&**journal);
+            return journal.as_driver().now();
         }
         self.virtual_now.as_ref().map_or_else(Instant::now, |now| now.get())
     }
 
     pub fn system_time(&self) -> SystemTime {
-        #[cfg(feature = "record")]
         if let Some(journal) = &self.journal {
             return journal.system_time();
         }

@@ -48,14 +48,7 @@ impl<M: 'static> Loop<M> {
         let inbox = Inbox::new(poller.clone().into(), false);
         let key = Table::new().insert(None, ());
         let shared = MailboxShared::new(HandlerId(key), inbox.remote.clone());
-        let mailbox = Mailbox::new(
-            shared,
-            limit,
-            None,
-            inbox.local_wakeups.clone(),
-            #[cfg(feature = "record")]
-            None,
-        );
+        let mailbox = Mailbox::new(shared, limit, None, inbox.local_wakeups.clone(), None);
         Self { poller, inbox, mailbox, key, has_mail: false }
     }
 

@@ -5,13 +5,13 @@
 
 use super::address::SendError;
 use super::local::{self, LocalQueue};
+use super::recorded::{Codec, FromOutside};
 use super::shared::{MailboxShared, Senders, SystemMessage};
 use super::sizes::Sizes;
 use crate::base::error::drop_guarded;
 use crate::base::table::Key;
 use crate::base::threading::{Mutex, ThreadId, lock, this_thread};
-#[cfg(feature = "record")]
-use crate::driver::replay::{Encoding, Journal};
+use crate::driver::replay::Journal;
 use crate::sync::remote::LocalWakeups;
 use std::collections::VecDeque;
 use std::mem;
@@ -24,10 +24,7 @@ const ROOM_KEPT: usize = 2 * HIGH_MARK as usize;
 
 pub(super) struct Queue<M> {
     messages: VecDeque<M>,
-    #[cfg(feature = "record")]
-    pub from_outside: VecDeque<M>,
-    #[cfg(feature = "record")]
-    pub bytes_from_outside: usize,
+    pub from_outside: FromOutside<M>,
     /// An old reading of `MailboxShared::taken`, which senders would otherwise have to fetch from another core each time.
     taken: u64,
     /// The loop knows that there are messages, or a notice is on its way.
@@ -45,9 +42,7 @@ pub(crate) struct MailboxSender<M> {
     pub(super) high_mark: u64,
     /// With these, no message takes the local queue.
     pub(super) sizes: Option<Box<Sizes<M>>>,
-    /// Only in a recorded or replayed loop.
-    #[cfg(feature = "record")]
-    pub(super) encoding: Option<Encoding<M>>,
+    pub(super) codec: Codec<M>,
 }
 
 impl<M: 'static> MailboxSender<M> {
@@ -67,7 +62,6 @@ impl<M: 'static> MailboxSender<M> {
                 Some(refused) => message = refused,
             }
         }
-        #[cfg(feature = "record")]
         if let Some(outside) = shared.remote.outside() {
             match self.push_from_outside(outside, message) {
                 Ok(outcome) => return outcome,
@@ -145,7 +139,7 @@ impl<M: 'static> Mailbox<M> {
         limit: usize,
         sizes: Option<Sizes<M>>,
         local_wakeups: LocalWakeups,
-        #[cfg(feature = "record")] journal: Option<&Journal>,
+        journal: Option<&Journal>,
     ) -> Self {
         let limit = limit.max(1) as u64;
         let shared = Arc::new(shared);
@@ -153,18 +147,13 @@ impl<M: 'static> Mailbox<M> {
         let high_mark = HIGH_MARK.min(limit / 2);
         let queue = Mutex::new(Queue {
             messages: VecDeque::new(),
-            #[cfg(feature = "record")]
-            from_outside: VecDeque::new(),
-            #[cfg(feature = "record")]
-            bytes_from_outside: 0,
+            from_outside: FromOutside::new(),
             taken: 0,
             is_notified: false,
             is_closed: false,
         });
-        let may_be_local = sizes.is_none();
-        // The host's messages have to be told from those of handlers.
-        #[cfg(feature = "record")]
-        let may_be_local = may_be_local && journal.is_none();
+        // In a recorded loop, the host's messages have to be told from those of handlers.
+        let may_be_local = sizes.is_none() && journal.is_none();
         let sender = Arc::new(MailboxSender {
             shared: shared.clone(),
             queue,
@@ -173,12 +162,10 @@ impl<M: 'static> Mailbox<M> {
             limit,
             high_mark,
             sizes: sizes.map(Box::new),
-            #[cfg(feature = "record")]
-            encoding: journal.and_then(|journal| journal.encodings.get()),
+            codec: Codec::of(journal),
         });
-        #[cfg(feature = "record")]
-        if let Some(journal) = journal.filter(|_| sender.encoding.is_some()) {
-            journal.add_inlet(shared.id.0.serial(), Arc::downgrade(&sender) as _);
+        if let Some(journal) = journal {
+            sender.open_inlet(journal);
         }
         Self {
             has_sizes: sender.sizes.is_some(),

@@ -14,9 +14,41 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::any::type_name;
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 
+/// The messages that wait to be recorded.
+pub(super) struct FromOutside<M> {
+    messages: VecDeque<M>,
+    bytes: usize,
+}
+
+impl<M> FromOutside<M> {
+    pub fn new() -> Self {
+        Self { messages: VecDeque::new(), bytes: 0 }
+    }
+
+    fn take(&mut self) -> VecDeque<M> {
+        mem::replace(self, Self::new()).messages
+    }
+}
+
+/// The messages' encoding, if they have one and the loop is recorded or replayed.
+pub(super) struct Codec<M>(Option<Encoding<M>>);
+
+impl<M: 'static> Codec<M> {
+    pub fn of(journal: Option<&Journal>) -> Self {
+        Self(journal.and_then(|journal| journal.encodings.get()))
+    }
+}
+
 impl<M: 'static> MailboxSender<M> {
+    pub(super) fn open_inlet(self: &Arc<Self>, journal: &Journal) {
+        if self.codec.0.is_some() {
+            journal.add_inlet(self.shared.id.0.serial(), Arc::downgrade(self) as _);
+        }
+    }
+
     /// Also returns whether the mailbox is above its high mark.
     #[inline(always)]
     pub(super) fn send(&self, message: M) -> (Result<(), SendError<M>>, bool) {
@@ -41,7 +73,7 @@ impl<M: 'static> MailboxSender<M> {
         outside: &Outside,
         message: M,
     ) -> Result<(Result<(), SendError<M>>, bool), M> {
-        if self.encoding.is_none() && !outside.is_replay() {
+        if self.codec.0.is_none() && !outside.is_replay() {
             outside.stop(&format_args!("a message from outside the loop, a {}, has no encoding", type_name::<M>()));
             return Err(message);
         }
@@ -56,11 +88,11 @@ impl<M: 'static> MailboxSender<M> {
             drop(queue);
             return Ok((Ok(()), false));
         }
-        let waiting = self.shared.depth() + queue.from_outside.len() as u64;
-        let bytes = queue.bytes_from_outside.saturating_add(size);
+        let waiting = self.shared.depth() + queue.from_outside.messages.len() as u64;
+        let bytes = queue.from_outside.bytes.saturating_add(size);
         let is_high = waiting >= self.high_mark || sizes.is_some_and(|sizes| sizes.is_high(bytes));
         // Only `admit` clears that, and it is on its way only once a message waits.
-        let is_first = queue.from_outside.is_empty();
+        let is_first = queue.from_outside.messages.is_empty();
         let is_over_budget = !is_first && sizes.is_some_and(|sizes| sizes.passes_ceiling(bytes));
         let is_full = waiting >= self.limit || is_over_budget || sizes.is_some_and(|sizes| sizes.is_full(size));
         if is_high && !(is_full && is_first) {
@@ -69,8 +101,8 @@ impl<M: 'static> MailboxSender<M> {
         if is_full {
             return Ok((Err(SendError::Full(message)), true));
         }
-        queue.from_outside.push_back(message);
-        queue.bytes_from_outside = bytes;
+        queue.from_outside.messages.push_back(message);
+        queue.from_outside.bytes = bytes;
         // Under the lock, so that nothing that a later sender does next can overtake its message.
         if is_first {
             let handler = self.shared.id.0.serial();
@@ -80,7 +112,7 @@ impl<M: 'static> MailboxSender<M> {
     }
 
     fn encoding(&self) -> Encoding<M> {
-        self.encoding.expect("only a mailbox with an encoding is an inlet")
+        self.codec.0.expect("only a mailbox with an encoding is an inlet")
     }
 
     /// Its sender has been told that it was sent.
@@ -94,7 +126,7 @@ impl<M: 'static> MailboxSender<M> {
 impl<M> MailboxSender<M> {
     /// The handler stops before the wait that would have admitted its messages from outside.
     pub(super) fn report_unrecorded(&self, queue: &Queue<M>) {
-        let count = queue.from_outside.len();
+        let count = queue.from_outside.messages.len();
         if count > 0 {
             let problem = format_args!("{} stopped before {count} of its messages could be recorded", self.shared.id);
             self.shared.remote.report_loss(Error::new(ErrorKind::Gone, problem));
@@ -102,7 +134,7 @@ impl<M> MailboxSender<M> {
     }
 
     pub(super) fn discard_unrecorded(&self) {
-        let unrecorded = mem::take(&mut lock(&self.queue).from_outside);
+        let unrecorded = lock(&self.queue).from_outside.take();
         unrecorded.into_iter().for_each(drop_guarded);
     }
 }
@@ -112,8 +144,7 @@ impl<M: 'static> Inlet for MailboxSender<M> {
         let messages: VecDeque<M> = {
             let mut queue = lock(&self.queue);
             self.shared.set_full_for_outside(false);
-            queue.bytes_from_outside = 0;
-            mem::take(&mut queue.from_outside)
+            queue.from_outside.take()
         };
         for message in messages {
             match self.encoding().to_bytes(&message) {

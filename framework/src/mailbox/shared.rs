@@ -116,7 +116,6 @@ pub(crate) struct MailboxShared {
     /// A `Senders`, or zero for all.
     senders: AtomicU8,
     /// In a recorded loop, with the messages that have come from outside since its last wait.
-    #[cfg(feature = "record")]
     is_full_for_outside: AtomicBool,
     pub(super) local: LocalCounts,
     loop_side: LoopSide,
@@ -131,7 +130,6 @@ impl MailboxShared {
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
             senders: AtomicU8::new(0),
-            #[cfg(feature = "record")]
             is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
             loop_side: LoopSide::default(),
@@ -246,7 +244,6 @@ impl MailboxShared {
         let mut control = lock(&self.control);
         // Under the lock, so that a sender that finds the mailbox closed does not also find it full, and spin.
         self.clear_over_high_mark();
-        #[cfg(feature = "record")]
         self.set_full_for_outside(false);
         control.is_closed = true;
         drop(control);
@@ -300,14 +297,12 @@ impl MailboxShared {
     /// Whether the caller should wait before it sends.
     #[inline]
     pub(super) fn holds_senders_back(&self) -> bool {
-        #[cfg(feature = "record")]
-        if self.is_full_for_outside.load(Relaxed) && self.remote.outside().is_some() {
+        if self.remote.outside().is_some() && self.is_full_for_outside.load(Relaxed) {
             return true;
         }
         self.is_over_high_mark()
     }
 
-    #[cfg(feature = "record")]
     pub(super) fn set_full_for_outside(&self, is_full: bool) {
         self.is_full_for_outside.store(is_full, Relaxed);
     }

@@ -99,7 +99,6 @@ impl fmt::Display for Call<'_> {
 }
 
 /// What a recording asks of a handler.
-#[cfg_attr(not(feature = "record"), expect(dead_code))]
 pub(crate) trait Saving {
     /// Makes the new instance for a restart, unless that is done.
     fn renew(&mut self);
@@ -113,7 +112,6 @@ pub(crate) trait Saving {
 pub(crate) trait DynHandler {
     /// Its `HandlerCell`, for the host.
     fn cell(&mut self) -> &mut dyn Any;
-    #[cfg_attr(not(feature = "record"), expect(dead_code))]
     fn saving(&mut self) -> &mut dyn Saving;
 
     fn call(&mut self, scope: Scope<'_, ()>, call: Call<'_>) -> Result;

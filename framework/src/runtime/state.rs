@@ -13,6 +13,7 @@ use crate::base::deadline::Deadlines;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::table::{Key, Owner, fit_queue};
+use crate::driver::replay;
 use crate::driver::{CloseMode, SharedDriver};
 use crate::mailbox::queue::Mailbox;
 use crate::mailbox::shared::MailboxShared;
@@ -88,10 +89,8 @@ impl State {
     pub fn new(driver: SharedDriver, tape: Tape, config: &Config) -> Self {
         let pulse = Arc::new(Pulse::new(config.board.is_some()));
         let inbox = Inbox::new(driver.waker(), driver.is_simulated());
-        #[cfg(feature = "record")]
         if let Some(journal) = driver.journal() {
-            inbox.remote.set_outside(journal.outside.clone());
-            journal.shutdown.replace(Some(inbox.remote.shutdown_waker()));
+            inbox.remote.set_outside(journal.attach(inbox.remote.shutdown_waker()));
         }
         let random = fastrand::Rng::with_seed(driver.seed());
         let deadlines = Deadlines::new(driver.now());
@@ -138,7 +137,7 @@ impl State {
     /// Whether it is recorded or replayed, by its handlers or as a whole. One branch tells, since every write asks.
     #[inline(always)]
     pub fn notes_writes(&self) -> bool {
-        cfg!(feature = "record") && self.notes_writes
+        replay::IS_BUILT && self.notes_writes
     }
 
     pub fn spawn<H: Handler<M> + ?Sized, M: 'static>(&mut self, parent: Owner, handler: Box<H>) -> Handle<H, M> {
@@ -170,7 +169,6 @@ impl State {
             handler.mailbox_limit(),
             sizes,
             self.inbox.local_wakeups.clone(),
-            #[cfg(feature = "record")]
             self.driver.journal(),
         );
         let key =

@@ -8,8 +8,7 @@ use crate::base::table::{Key, fit_queue};
 use crate::base::threading::{AtomicBool, AtomicU8, Mutex, ThreadId, lock, this_thread};
 use crate::driver::Chunk;
 use crate::driver::disk::Findings;
-#[cfg(feature = "record")]
-use crate::driver::replay::{Journal, Outside};
+use crate::driver::replay::{self, Outside};
 use crossbeam_channel::{Receiver, Sender};
 use std::any::Any;
 use std::cell::RefCell;
@@ -107,7 +106,6 @@ pub(crate) struct Remote {
     /// When a top-level handler first failed. What fails later in its group may be only a consequence.
     pub failed_at: OnceLock<Instant>,
     /// Only a recorded or replayed loop has it.
-    #[cfg(feature = "record")]
     outside: OnceLock<Arc<Outside>>,
 }
 
@@ -127,27 +125,21 @@ impl Remote {
         self.wake();
     }
 
-    #[cfg(feature = "record")]
     pub fn set_outside(&self, outside: Arc<Outside>) {
         _ = self.outside.set(outside);
     }
 
     /// `Some` if the loop is recorded or replayed, and the caller is not the loop itself.
-    #[cfg(feature = "record")]
     #[inline]
     pub fn outside(&self) -> Option<&Outside> {
-        self.outside
-            .get()
-            .map(|outside| &**outside)
-            .filter(|outside| !self.is_on_this_thread() || outside.is_host_in_control())
+        let outside = replay::IS_BUILT.then(|| self.outside.get())??;
+        (!self.is_on_this_thread() || outside.is_host_in_control()).then_some(outside)
     }
 
     /// Comes before something that cannot be recorded if it comes from outside the loop. It ends a recording, and a
     /// replay ignores it.
     #[inline]
-    #[cfg_attr(not(feature = "record"), expect(unused_variables))]
     pub fn admits<D: fmt::Display>(&self, what: impl FnOnce() -> D) -> bool {
-        #[cfg(feature = "record")]
         if let Some(outside) = self.outside() {
             outside.stop(&what());
             return !outside.is_replay();
@@ -264,7 +256,6 @@ impl Remote {
     }
 
     /// A waker that does what a `ShutdownHandle` does.
-    #[cfg(feature = "record")]
     pub fn shutdown_waker(self: &Arc<Self>) -> Waker {
         struct Requester(Arc<Remote>);
         impl Wake for Requester {
@@ -334,7 +325,6 @@ impl Inbox {
             unhandled: Mutex::default(),
             loss: Mutex::default(),
             failed_at: OnceLock::new(),
-            #[cfg(feature = "record")]
             outside: OnceLock::new(),
         };
         Self {
@@ -401,9 +391,8 @@ pub struct ShutdownHandle(pub(crate) Arc<Remote>);
 impl ShutdownHandle {
     /// Does what [`Scope::shutdown`](crate::Scope::shutdown) does. The request holds even if the loop has not run yet.
     pub fn shutdown(&self) {
-        #[cfg(feature = "record")]
         if let Some(outside) = self.0.outside() {
-            return outside.post(Journal::request_shutdown);
+            return outside.request_shutdown();
         }
         self.0.shut_down_all(Notice::Shutdown);
     }

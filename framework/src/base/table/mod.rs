@@ -47,7 +47,6 @@ impl Key {
 }
 
 /// How a recording keeps a key.
-#[cfg(feature = "record")]
 impl Key {
     const TABLE_BITS: u32 = 24;
 

@@ -20,7 +20,6 @@ mod pool;
 #[cfg(unix)]
 mod pty;
 mod reactor;
-#[cfg(feature = "record")]
 pub(crate) mod recording;
 mod relay;
 mod replace;

@@ -12,7 +12,7 @@ use super::writer::Writer;
 use super::{Encodings, Failure, Inlet, Op, Outside, RecordOptions, ReplayOptions, Source};
 use crate::base::error::Error;
 
-use crate::driver::{Event, SharedDriver, Token};
+use crate::driver::{Driver, Event, SharedDriver, Token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::{Cell, RefCell, RefMut};
@@ -41,7 +41,7 @@ pub(crate) struct Journal {
     pub outside: Arc<Outside>,
     pub encodings: Encodings,
     /// Asks the loop to shut down.
-    pub shutdown: RefCell<Option<Waker>>,
+    pub(super) shutdown: RefCell<Option<Waker>>,
     /// QUIC's packets and timers are not recorded, so they go past the loop's own waiting.
     pub quic_events: RefCell<Vec<Event>>,
     pub quic_deadline: Cell<Option<Instant>>,
@@ -164,6 +164,17 @@ impl Journal {
     /// False in the replay of a format that lacks the checks of format 4.
     pub fn has_format_4(&self) -> bool {
         self.player().is_none_or(|player| player.format() >= 4)
+    }
+
+    #[inline(always)]
+    pub fn as_driver(&self) -> &(dyn Driver + 'static) {
+        self
+    }
+
+    /// `shutdown` shuts its loop down. Returns the way into that for other threads.
+    pub fn attach(&self, shutdown: Waker) -> Arc<Outside> {
+        self.shutdown.replace(Some(shutdown));
+        self.outside.clone()
     }
 
     pub fn shared(&self) -> Rc<Self> {

@@ -2,6 +2,7 @@
 //!
 //! A [`Journal`] is a driver around another. While it records, it passes each call on and writes the answer down. In a
 //! replay it answers from the file. What other threads do reaches such a loop only at a wait, through [`Outside`].
+//! `no_record.rs` replaces this module without the feature `record`.
 
 mod blocking;
 mod encoding;
@@ -32,3 +33,7 @@ pub(crate) use outside::{Inlet, Outside};
 pub(crate) use player::{LATEST, MOST_KEPT};
 pub(crate) use reader::Reader;
 pub(crate) use sources::Source;
+
+pub(crate) const IS_BUILT: bool = true;
+
+pub(crate) type SharedJournal = std::rc::Rc<Journal>;

@@ -59,6 +59,10 @@ impl Outside {
         }
     }
 
+    pub fn request_shutdown(&self) {
+        self.post(Journal::request_shutdown);
+    }
+
     /// Comes before something that cannot be recorded takes effect.
     pub fn stop(&self, reason: &dyn Display) {
         if let Some(writer) = &self.writer {

@@ -68,7 +68,6 @@ impl<'a> Scope<'a, ()> {
         Self { state, host, me, address: () }
     }
 
-    #[cfg(feature = "record")]
     pub(crate) fn reborrow(&mut self) -> Scope<'_, ()> {
         Scope { state: self.state, host: self.host.as_deref_mut(), me: self.me, address: () }
     }

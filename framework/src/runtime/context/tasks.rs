@@ -269,7 +269,6 @@ impl<A: ?Sized> Scope<'_, A> {
     pub fn recorded_result<T: Send + 'static>(&self) -> (Reply<Result<T, Error>>, Response<T>) {
         let (reply, response) = oneshot();
         let deliver: Box<dyn FnOnce(_) + Send> = Box::new(|result| reply.finish(result));
-        #[cfg(feature = "record")]
         let deliver = match self.state.driver.journal() {
             Some(journal) => journal.expect_result(deliver),
             None => deliver,

@@ -6,6 +6,7 @@ use super::tracing;
 use crate::base::error::{BoxError, Error, Panic, Result, catch};
 use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::Index;
+use crate::driver::replay;
 use crate::runtime::context::Scope;
 use crate::runtime::dyn_handler::{Call, DynHandler};
 use crate::sync::pulse::Site;
@@ -62,7 +63,7 @@ impl Turn<'_> {
 
     #[inline(always)]
     pub(super) fn has_replay_ended(&self) -> bool {
-        cfg!(feature = "record") && self.runner.has_replay_ended
+        replay::IS_BUILT && self.runner.has_replay_ended
     }
 
     /// Returns the callback's error. A panic is dealt with here.

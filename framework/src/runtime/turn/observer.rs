@@ -5,7 +5,6 @@ use crate::base::id::{HandlerId, StreamId};
 use std::fmt::Display;
 
 /// What a callback is about.
-#[cfg_attr(not(any(feature = "record", feature = "sim")), expect(dead_code))]
 pub(crate) enum Subject<'a> {
     Input(StreamId, &'a [u8]),
     /// A message from the mailbox.
@@ -13,7 +12,6 @@ pub(crate) enum Subject<'a> {
     Other(&'a dyn Display),
 }
 
-#[cfg(any(feature = "record", feature = "sim"))]
 impl Display for Subject<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

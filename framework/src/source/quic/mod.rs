@@ -13,7 +13,7 @@ mod listen;
 mod memory;
 mod options;
 mod receive;
-#[cfg(feature = "record")]
+#[cfg_attr(not(feature = "record"), path = "no_record.rs")]
 mod recorded;
 mod report;
 mod resets;
@@ -22,12 +22,9 @@ mod send;
 mod socket;
 mod stream;
 
-#[cfg(not(feature = "record"))]
-pub(crate) use Quic as QuicSource;
 pub use info::QuicInfo;
 pub use options::QuicOptions;
 pub(crate) use receive::Arrival;
-#[cfg(feature = "record")]
 pub(crate) use recorded::QuicSource;
 
 use crate::base::deadline::Deadlines;
@@ -39,7 +36,6 @@ use crate::stream::Streams;
 use connection::Connection;
 use endpoint::Endpoint;
 use quinn_proto::{Dir, VarInt};
-use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -188,21 +184,11 @@ impl Quic {
 
 /// The connection that `key` is, or is a stream of.
 fn connection_at(streams: &Streams, key: Key) -> Option<&Connection> {
-    let session: &dyn Any = streams.get(key)?.kind().session()?;
-    #[cfg(feature = "record")]
-    if let Some(recorded) = session.downcast_ref::<recorded::RecordedSession>() {
-        return recorded.real.as_deref();
-    }
-    session.downcast_ref()
+    recorded::real_session(streams.get(key)?.kind().session()?)
 }
 
 fn stream_at(streams: &Streams, key: Key) -> Option<&stream::Stream> {
-    let channel: &dyn Any = streams.get(key)?.kind().channel()?;
-    #[cfg(feature = "record")]
-    if let Some(recorded) = channel.downcast_ref::<recorded::RecordedChannel>() {
-        return recorded.real.as_deref();
-    }
-    channel.downcast_ref()
+    recorded::real_channel(streams.get(key)?.kind().channel()?)
 }
 
 fn not_a_connection(id: StreamId) -> Error {

@@ -8,8 +8,6 @@ use crate::driver::{CloseMode, Readable};
 use crate::source::quic::seam;
 use crate::source::quic::seam::ChannelSettings;
 use crate::source::quic::seam::Directions;
-use crate::stream::Channel;
-use crate::stream::Session;
 use crate::stream::Streams;
 use std::rc::Rc;
 
@@ -34,7 +32,6 @@ impl Change {
 
     #[inline]
     pub fn apply(self, streams: &mut Streams, key: Key) {
-        #[cfg(feature = "record")]
         super::recorded::note_change(streams, key, &self);
         match self {
             Self::Ready { readable, writable } => {
@@ -49,9 +46,8 @@ impl Change {
 }
 
 pub(super) fn open_session(streams: &mut Streams, owner: Index, connection: Rc<Connection>) -> Key {
-    #[cfg(feature = "record")]
     let connection = super::recorded::wrap_session(streams, connection);
-    seam::open_session(streams, owner, connection as Rc<dyn Session>)
+    seam::open_session(streams, owner, connection)
 }
 
 pub(super) fn open_channel(
@@ -61,7 +57,6 @@ pub(super) fn open_channel(
     settings: &ChannelSettings,
     directions: Directions,
 ) -> Key {
-    #[cfg(feature = "record")]
     let stream = super::recorded::wrap_channel(streams, stream, directions);
-    seam::open_channel(streams, owner, stream as Rc<dyn Channel>, settings, directions)
+    seam::open_channel(streams, owner, stream, settings, directions)
 }

@@ -26,7 +26,6 @@ impl AsyncStream {
     }
 
     /// One of no loop, at its end.
-    #[cfg(feature = "record")]
     pub(crate) fn detached(id: StreamId) -> Self {
         let shared = super::AsyncShared::new(std::task::Waker::noop().clone(), true, Default::default());
         Self::new(id, AsyncHandle::new(shared.into()))

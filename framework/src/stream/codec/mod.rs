@@ -3,7 +3,7 @@
 //! A new protocol is a `Layer` or a `Framing`, and needs no change here. Those that ship are in `maypole-handlers`.
 
 mod reader;
-#[cfg(feature = "record")]
+#[cfg_attr(not(feature = "record"), path = "no_record.rs")]
 mod recorded;
 mod scratch;
 mod stack;
@@ -98,9 +98,7 @@ impl Codec {
         self.0.as_ref().map_or(Handshake::None, |parts| parts.layers.handshake())
     }
 
-    #[cfg_attr(not(feature = "record"), expect(unused_variables))]
     pub fn add_layer(&mut self, layer: Box<dyn Layer>, driver: &SharedDriver, stream: Token) {
-        #[cfg(feature = "record")]
         let layer = recorded::wrap(layer, driver, stream);
         self.parts().layers.push(layer);
         if let Some(framer) = self.framer() {

@@ -27,7 +27,7 @@ struct Step {
     peer: Option<SocketAddr>,
 }
 
-pub(super) struct RecordedLayer {
+struct RecordedLayer {
     real: Box<dyn Layer>,
     journal: Rc<Journal>,
     source: Source,
@@ -56,8 +56,12 @@ pub(super) fn wrap(layer: Box<dyn Layer>, driver: &SharedDriver, stream: Token) 
     })
 }
 
+pub(super) fn downcast<L: Layer>(layer: &dyn Any) -> Option<&L> {
+    layer.downcast_ref().map_or_else(|| layer.downcast_ref(), RecordedLayer::expose)
+}
+
 impl RecordedLayer {
-    pub fn expose<L: Layer>(&self) -> Option<&L> {
+    fn expose<L: Layer>(&self) -> Option<&L> {
         let layer: &L = (&*self.real as &dyn Any).downcast_ref()?;
         if !self.journal.is_replay()
             && let Some(view) = layer.save_view()

@@ -13,7 +13,6 @@ use std::task::{Context, Poll};
 #[must_use = "it holds nobody back unless it is awaited"]
 pub struct Drained(Response<()>);
 
-#[cfg(feature = "record")]
 impl Drained {
     pub(crate) fn already() -> Self {
         Self(oneshot().1)

@@ -45,12 +45,10 @@ impl Extensions {
         self.0.push(state);
     }
 
-    #[cfg(feature = "record")]
     pub fn values(&self) -> impl Iterator<Item = &dyn Any> {
         self.0.iter().map(|state| &**state)
     }
 
-    #[cfg(feature = "record")]
     pub fn values_mut(&mut self) -> &mut Vec<Box<dyn Any>> {
         &mut self.0
     }

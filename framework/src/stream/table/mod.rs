@@ -230,12 +230,12 @@ impl Streams {
 
 /// Keys and owners.
 impl Streams {
-    #[cfg(all(feature = "quic", feature = "record"))]
+    #[cfg(feature = "quic")]
     pub fn key_at(&self, index: Index) -> Option<Key> {
         self.table.key_at(index)
     }
 
-    #[cfg(all(feature = "quic", feature = "record"))]
+    #[cfg(feature = "quic")]
     pub fn driver(&self) -> &SharedDriver {
         &self.shared.driver
     }

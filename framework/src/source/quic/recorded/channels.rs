@@ -79,6 +79,19 @@ pub fn open(journal: &Journal, parent: Source) -> io::Result<Source> {
     journal.open(Op::QuicOpen, parent, "", |_| Ok(())).map(|(source, ())| source)
 }
 
+/// `None` in a replay.
+pub fn real_session(session: &dyn Any) -> Option<&Connection> {
+    session
+        .downcast_ref::<RecordedSession>()
+        .map_or_else(|| session.downcast_ref(), |recorded| recorded.real.as_deref())
+}
+
+pub fn real_channel(channel: &dyn Any) -> Option<&Stream> {
+    channel
+        .downcast_ref::<RecordedChannel>()
+        .map_or_else(|| channel.downcast_ref(), |recorded| recorded.real.as_deref())
+}
+
 pub fn wrap_session(streams: &Streams, connection: Rc<Connection>) -> Rc<dyn Session> {
     let Some(journal) = streams.driver().journal() else { return connection };
     let listener = if let Role::Server { listener, .. } = *connection.role.borrow() { Some(listener) } else { None };

@@ -6,7 +6,7 @@
 mod channels;
 mod playback;
 
-pub(super) use channels::{RecordedChannel, RecordedSession, wrap_channel, wrap_session};
+pub(super) use channels::{real_channel, real_session, wrap_channel, wrap_session};
 
 use super::report::Change;
 use super::{Arrival, Quic, QuicInfo, QuicOptions};
@@ -20,6 +20,7 @@ use crate::driver::{Event, Readable, SharedDriver, Token};
 use crate::source::listener::{Listeners, QuicListener};
 use crate::stream::Streams;
 use crate::sync::remote::{Inbox, Notice, Remote};
+use channels::RecordedSession;
 use playback::Playback;
 use serde::{Deserialize, Serialize};
 use std::io;

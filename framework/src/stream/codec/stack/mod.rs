@@ -116,14 +116,7 @@ impl Stack {
 
     #[inline(never)]
     fn search<L: Layer>(&self) -> Option<&L> {
-        self.slots.iter().rev().find_map(|slot| {
-            let layer: &dyn Any = &*slot.layer;
-            #[cfg(feature = "record")]
-            if let Some(recorded) = layer.downcast_ref::<super::recorded::RecordedLayer>() {
-                return recorded.expose();
-            }
-            layer.downcast_ref()
-        })
+        self.slots.iter().rev().find_map(|slot| super::recorded::downcast(&*slot.layer))
     }
 
     /// The memory that the layers say they hold. One that panics counts as holding none.
