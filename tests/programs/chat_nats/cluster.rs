@@ -80,7 +80,9 @@ impl Cluster {
     }
 
     fn start_node(&self, index: usize, [port, route_port]: [i32; 2]) -> NatsServer {
-        let routes = [1, 2].map(|step| format!("nats://{}", self.relays[(index + step) % 3])).join(",");
+        // Two nodes of NATS 2.10 that dial each other at once can be left without a route. The first has to name one.
+        let routes =
+            Vec::from_iter(self.relays[..index.max(1)].iter().map(|relay| format!("nats://{relay}"))).join(",");
         let own_route = format!("nats://127.0.0.1:{route_port}");
         let cluster = ["--cluster", &own_route, "--cluster_name", "chat", "--routes", &routes];
         let [store, name, relay] =

@@ -1,4 +1,4 @@
-//! Several chat servers on a real nats-server. `scripts/test-interop` runs those that need one.
+//! Several chat servers on a real nats-server. `scripts/test-nats` runs those that need one.
 
 mod cluster;
 mod limits;
