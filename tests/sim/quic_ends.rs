@@ -252,3 +252,42 @@ fn a_restarted_server_resets_all_its_former_clients_unless_its_secret_is_another
         }
     }
 }
+
+#[test]
+fn a_stream_is_not_idle_while_its_output_is_being_acknowledged() {
+    let options = QuicOptions::new().stream(StreamOptions::new().idle_timeout(SECOND));
+    let (mut sim, server, client, connection) = connected_with(QuicOptions::new(), options, 200 * MS);
+    let stream = client.send(&mut sim, connection, pattern(1_000_000));
+    sim.run_until(30 * SECOND, |_| client.has_closed(stream)).unwrap();
+    assert!(server.input(server.all("accept")[0]) == pattern(1_000_000));
+}
+
+#[test]
+fn what_was_written_before_an_error_arrives_and_then_a_reset() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| {
+        event_loop.spawn(Probe::new(|cx, event| match *event {
+            Event::Start => Ok(_ = cx.listen_quic("0.0.0.0:443", server_tls(), &QuicOptions::new())?),
+            Event::Read(stream, _) => Err((cx.write(stream, pattern(100_000)), "failed").1.into()),
+            _ => Ok(()),
+        }));
+    });
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    let stream = client.send(&mut sim, connection, "?");
+    sim.run_for(5 * SECOND).unwrap();
+    assert!(client.input(stream) == pattern(100_000));
+    assert_eq!(client.error(stream), Some(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+}
+
+#[test]
+fn a_paused_stream_that_its_peer_has_stopped_ends_with_a_dead_connection() {
+    let (mut sim, server, client, connection) = connected_with(QuicOptions::new(), QuicOptions::new(), MS);
+    server.seen.borrow_mut().pauses = true;
+    let stream = client.send(&mut sim, connection, "unread");
+    client.run(&mut sim, |cx| cx.close(stream));
+    sim.run_for(5 * SECOND).unwrap();
+    sim.crash("client");
+    sim.run_for(120 * SECOND).unwrap();
+    assert!(server.has_closed(server.all("connect")[0]));
+}

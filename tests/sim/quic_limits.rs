@@ -95,7 +95,7 @@ fn a_crowd_beyond_the_limit_on_handshakes_gets_in_by_trying_again() {
 }
 
 #[test]
-fn a_closed_listener_frees_its_port_once_its_connections_have_ended() {
+fn a_closed_listeners_port_can_be_listened_on_again_and_is_freed_once_its_connections_have_ended() {
     let mut sim = Sim::new(1);
     let server = Host::new(&mut sim, "server", EventLoop::builder());
     let listener = server.listen(&mut sim, QuicOptions::new());
@@ -107,6 +107,12 @@ fn a_closed_listener_frees_its_port_once_its_connections_have_ended() {
 
     sim.run_for(5 * SECOND).unwrap();
     server.run(&mut sim, |cx| cx.close_listener(listener));
+    let again = server.listen(&mut sim, QuicOptions::new());
+    let newcomer = client.connect(&mut sim, "server:443");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(server.all("connect").len(), 2);
+    server.run(&mut sim, |cx| cx.close_listener(again));
+    client.run(&mut sim, |cx| cx.close(newcomer));
     client.send(&mut sim, connection, "still here");
     client.run(&mut sim, |cx| cx.close(connection));
     sim.run_for(SECOND).unwrap();
@@ -234,4 +240,26 @@ fn input_that_waits_for_a_lost_packet_counts_in_the_budget() {
 
     relay_for_a_while(&mut sim);
     assert_eq!((server.input(server.all("accept")[0]).len(), budget.used()), (1 + 8 * KIB, before));
+}
+
+#[test]
+fn downloads_are_slowed_near_the_budgets_limit_and_not_closed() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().bandwidth(2_000_000));
+    let budget = MemoryBudget::new(MIB);
+    let options = QuicOptions::new().window(2 * MIB);
+    sim.host_with("server", EventLoop::builder().memory_budget(budget), move |event_loop| {
+        let options = options.clone();
+        event_loop.spawn(Probe::new(move |cx, event| match event {
+            Event::Start => Ok(_ = cx.listen_quic("0.0.0.0:443", crate::quic::server_tls(), &options)?),
+            &Event::Read(stream, _) | &Event::Write(stream) => Ok(cx.write(stream, pattern(8 * KIB))),
+            _ => Ok(()),
+        }));
+    });
+    let client = Host::client(&mut sim);
+    let connections = [(); 12].map(|()| client.connect(&mut sim, "server:443"));
+    sim.run_for(SECOND).unwrap();
+    let streams = connections.map(|connection| client.send(&mut sim, connection, "?"));
+    sim.run_for(3 * SECOND).unwrap();
+    assert!(streams.iter().all(|&stream| !client.has_closed(stream) && !client.input(stream).is_empty()));
 }

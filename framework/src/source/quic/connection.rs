@@ -104,6 +104,8 @@ pub(super) struct Connection {
     pub has_reported_loss: Cell<bool>,
     pub close_code: RefCell<Option<(VarInt, Bytes)>>,
     pub memory: Memory,
+    /// The most unacknowledged output that quinn takes. It is lowered near the memory budget's limit.
+    pub send_window: Cell<usize>,
     pub keepalive: Keepalive,
     agenda: Rc<Agenda>,
     /// It is in the agenda.
@@ -117,6 +119,7 @@ impl Connection {
         let connection = Self {
             key,
             handshake_deadline: now.checked_add(settings.handshake_timeout),
+            send_window: Cell::new(settings.window),
             settings,
             role: RefCell::new(role),
             handshake: Cell::new(Handshake::UnderWay),
@@ -293,7 +296,7 @@ impl Session for Connection {
         }
         self.schedule();
         let sent = self.with_protocol(|protocol| {
-            let result = protocol.datagrams().send(self.memory.count_output(datagram.to_vec()), false);
+            let result = protocol.datagrams().send(self.memory.count_output(datagram.to_vec(), None), false);
             result.map_err(|error| (error, protocol.datagrams().max_size().unwrap_or(0)))
         });
         match sent {

@@ -15,6 +15,7 @@ pub(super) struct Endpoint {
     pub socket: Socket,
     pub protocol: quinn_proto::Endpoint,
     pub connections: BTreeMap<ConnectionHandle, Key>,
+    pub is_servers: bool,
     /// `None` for a client, and once the listener has closed.
     pub acceptor: Option<Acceptor>,
     /// Connections that have packets to send once the socket has room.
@@ -30,6 +31,7 @@ impl Endpoint {
     pub fn new(socket: Socket, config: EndpointConfig, server: Option<ServerConfig>, seed: Option<u64>) -> Self {
         let seed = seed.map(|seed| std::array::from_fn(|index| seed.to_le_bytes()[index % 8]));
         Self {
+            is_servers: server.is_some(),
             protocol: quinn_proto::Endpoint::new(Arc::new(config), server.map(Arc::new), socket.can_probe(), seed),
             socket,
             connections: BTreeMap::new(),

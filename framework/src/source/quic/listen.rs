@@ -130,15 +130,14 @@ impl Quic {
             .map_err(|cause| Error::invalid("QUIC cannot use this TLS configuration").caused_by(cause))?;
         // A listener that has just been closed may still have the port.
         self.close_listeners();
-        let key = self.endpoints.next_key();
-        let place = source.to_string();
-        let socket = Socket::open(&self.driver, Token::Quic(key.index()), source, options.v6_only);
-        let socket = socket.map_err(|error| Error::io(format_args!("cannot listen for QUIC on {place}"), error))?;
-
+        let key = match self.closed_listener_at(&source) {
+            Some(key) => key,
+            None => self.open_endpoint(source, &config, options)?,
+        };
+        let endpoint = self.endpoints.get_mut(key).expect("it has just been found or made");
+        endpoint.protocol.set_server_config(Some(Arc::new(config)));
         let open = Box::new(Open { agenda: self.agenda.clone(), endpoint: key });
-        let listener = listeners.add_quic(owner, QuicListener { address: socket.address, _open: open });
-        let keys = resets::endpoint_config(options.reset_secret.as_ref(), &self.driver, socket.address);
-        let mut endpoint = Endpoint::new(socket, keys, Some(config), self.next_seed());
+        let listener = listeners.add_quic(owner, QuicListener { address: endpoint.socket.address, _open: open });
         endpoint.acceptor = Some(Acceptor {
             listener,
             settings: options.for_connections(),
@@ -149,8 +148,25 @@ impl Quic {
             budget,
             charges_handshakes: self.charges_handshakes,
         });
-        self.endpoints.insert(None, endpoint);
         Ok(listener)
+    }
+
+    /// Its connections keep the port for a while, which a handler that is restarted cannot wait for.
+    fn closed_listener_at(&self, source: &UdpSource) -> Option<Key> {
+        let UdpSource::Bind(place) = source else { return None };
+        let closed = self.endpoints.keys_where(|endpoint| endpoint.is_servers && endpoint.acceptor.is_none());
+        let addresses = (!closed.is_empty()).then(|| place.resolve_now(&*self.driver).ok())??;
+        closed.into_iter().find(|&key| self.endpoints.get(key).is_some_and(|it| addresses.contains(&it.socket.address)))
+    }
+
+    fn open_endpoint(&mut self, source: UdpSource, config: &ServerConfig, options: &QuicOptions) -> Result<Key, Error> {
+        let token = Token::Quic(self.endpoints.next_key().index());
+        let place = source.to_string();
+        let socket = Socket::open(&self.driver, token, source, options.v6_only);
+        let socket = socket.map_err(|error| Error::io(format_args!("cannot listen for QUIC on {place}"), error))?;
+        let keys = resets::endpoint_config(options.reset_secret.as_ref(), &self.driver, socket.address);
+        let endpoint = Endpoint::new(socket, keys, Some(config.clone()), self.next_seed());
+        Ok(self.endpoints.insert(None, endpoint))
     }
 
     /// Their sockets stay for as long as their connections do.

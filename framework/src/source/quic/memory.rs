@@ -14,10 +14,12 @@ const FRAME_OVERHEAD: usize = 12;
 const NOISE: usize = 1500;
 const MOST_WINDOWS_LENT: usize = 7;
 
+/// A count of bytes. It is atomic only because quinn's buffers must be `Send`.
+pub(super) type Unacknowledged = Arc<AtomicUsize>;
+
 #[derive(Default)]
 pub(super) struct Memory {
-    /// Atomic only because quinn's buffers must be `Send`.
-    output: Arc<AtomicUsize>,
+    output: Unacknowledged,
     /// All the output that it has ever been given.
     total_output: Cell<u64>,
     /// An estimate: the size of the packets that brought data, less what has been read.
@@ -36,7 +38,8 @@ pub(super) struct Memory {
 /// Output that counts until quinn drops it, which is when the peer has acknowledged all of it.
 struct Counted {
     bytes: Vec<u8>,
-    total: Arc<AtomicUsize>,
+    of_connection: Unacknowledged,
+    of_stream: Option<Unacknowledged>,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -47,15 +50,19 @@ impl AsRef<[u8]> for Counted {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes.len(), Relaxed);
+        for count in self.of_stream.iter().chain([&self.of_connection]) {
+            count.fetch_sub(self.bytes.len(), Relaxed);
+        }
     }
 }
 
 impl Memory {
-    pub fn count_output(&self, bytes: Vec<u8>) -> Bytes {
-        self.output.fetch_add(bytes.len(), Relaxed);
+    pub fn count_output(&self, bytes: Vec<u8>, of_stream: Option<Unacknowledged>) -> Bytes {
+        for count in of_stream.iter().chain([&self.output]) {
+            count.fetch_add(bytes.len(), Relaxed);
+        }
         self.total_output.set(self.total_output.get() + bytes.len() as u64);
-        Bytes::from_owner(Counted { bytes, total: self.output.clone() })
+        Bytes::from_owner(Counted { bytes, of_connection: self.output.clone(), of_stream })
     }
 
     pub fn output(&self) -> usize {

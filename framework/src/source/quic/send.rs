@@ -31,6 +31,7 @@ impl Quic {
         for key in self.agenda.take_connections() {
             let Some(connection) = self.connections.get(key).cloned() else { continue };
             connection.is_scheduled.set(false);
+            connection.limit_output(streams.memory_share());
             self.report_events(&connection, streams);
             if connection.has_room_again() {
                 self.note_arrival(&connection);
@@ -142,6 +143,14 @@ impl Connection {
         let protocol = self.with_protocol(quinn_proto::Connection::poll_timeout).flatten();
         let ping = self.keepalive.next_ping().filter(|_| !self.is_lost() && !self.has_ended());
         [protocol, self.handshake_deadline(), attempt, drain, ping].into_iter().flatten().min()
+    }
+
+    /// `share` is what the memory budget allows each stream.
+    fn limit_output(&self, share: usize) {
+        let window = self.settings.window.min(share.saturating_mul(self.streams.borrow().open.len().max(1)));
+        if self.send_window.replace(window) != window {
+            self.with_protocol(|protocol| protocol.set_send_window(window as u64));
+        }
     }
 
     /// A window that grows and shrinks again gives the credit once. quinn takes it back from later reads.

@@ -2,6 +2,7 @@
 
 use super::connection::Connection;
 use super::info::Loss;
+use super::memory::Unacknowledged;
 use crate::base::quic_close::QuicClose;
 use crate::base::table::Key;
 use crate::driver::CloseMode;
@@ -11,6 +12,7 @@ use quinn_proto::{Dir, FinishError, ReadError, StreamId, VarInt, WriteError};
 use std::cell::Cell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The code of an abort or a failure, unless the handler gives one.
 pub(super) const FAILURE: VarInt = VarInt::from_u32(1);
@@ -35,6 +37,7 @@ pub(super) struct Stream {
     dir: Dir,
     input: Cell<Input>,
     is_finished: Cell<bool>,
+    output: Unacknowledged,
     pub abort_code: Cell<VarInt>,
     /// How much to offer quinn at once. It keeps the whole of a piece of which it takes only part.
     piece: Cell<usize>,
@@ -55,6 +58,7 @@ impl Stream {
             id: Cell::new(id),
             input: Cell::new(if id.is_some() { Input::MayHaveMore } else { Input::Drained }),
             is_finished: Cell::new(false),
+            output: Unacknowledged::default(),
             abort_code: Cell::new(FAILURE),
             piece: Cell::new(LONGEST_PIECE / 4),
         })
@@ -75,6 +79,11 @@ impl Stream {
         if self.is_finished.get() {
             self.with(|protocol, id| protocol.send_stream(id).reset(code));
         }
+    }
+
+    /// For a stream that can be written.
+    fn stop_code(&self) -> Option<VarInt> {
+        self.with(|protocol, id| protocol.send_stream(id).stopped().ok()?).flatten()
     }
 
     /// Why an operation cannot go on now.
@@ -126,7 +135,7 @@ impl Stream {
         for slice in slices {
             piece.extend_from_slice(&slice[..slice.len().min(len - piece.len())]);
         }
-        let piece = self.connection.memory.count_output(piece);
+        let piece = self.connection.memory.count_output(piece, Some(self.output.clone()));
         let written = self.with(|protocol, id| protocol.send_stream(id).write_chunks(&mut [piece]));
         let count = written.unwrap_or(Err(WriteError::Blocked))?.bytes;
         if count < len {
@@ -186,7 +195,7 @@ impl Channel for Stream {
     fn is_nearer_its_turn(&self) -> bool {
         let (opened, freed) = marks(&self.connection, self.dir);
         let (opened_before, freed_before) = self.marks.replace((opened, freed));
-        let is_window_full = self.connection.memory.output() >= self.connection.settings.window;
+        let is_window_full = self.connection.memory.output() >= self.connection.send_window.get();
         let is_moving = self.had_credit.take() || is_window_full && freed > freed_before;
         if self.id.get().is_none() { opened > opened_before } else { is_moving }
     }
@@ -209,20 +218,24 @@ impl Channel for Stream {
             self.connection.schedule();
             return Some(reset(code));
         }
-        from_peer.flatten().map(stopped).or_else(|| self.connection.error_for_streams())
+        // A stop leaves the input whole, and must not hide a failure that does not.
+        let has_failed = self.connection.is_lost() && !self.is_closed_by_peer();
+        from_peer.flatten().filter(|_| !has_failed).map(stopped).or_else(|| self.connection.error_for_streams())
     }
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.connection.schedule();
         self.write_piece(slices).map_err(|error| match error {
             // quinn looks at the connection's window first, and may never report a stopped stream as writable.
-            WriteError::Blocked => {
-                let code = self.with(|protocol, id| protocol.send_stream(id).stopped().ok()?).flatten();
-                code.map_or_else(|| self.blocked(), stopped)
-            }
+            WriteError::Blocked => self.stop_code().map_or_else(|| self.blocked(), stopped),
             WriteError::Stopped(code) => stopped(code),
             WriteError::ClosedStream => ErrorKind::BrokenPipe.into(),
         })
+    }
+
+    fn unsent(&self) -> usize {
+        let unsent = self.output.load(Relaxed);
+        if unsent == 0 || self.connection.is_lost() || self.stop_code().is_some() { 0 } else { unsent }
     }
 
     fn shutdown_write(&self) -> io::Result<()> {

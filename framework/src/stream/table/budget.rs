@@ -13,6 +13,12 @@ impl Streams {
         self.shared.memory.is_tight()
     }
 
+    /// What each stream may hold.
+    #[cfg(feature = "quic")]
+    pub fn memory_share(&self) -> usize {
+        self.shared.memory.share()
+    }
+
     pub fn memory_budget(&self) -> &MemoryBudget {
         self.shared.memory.budget()
     }

@@ -33,6 +33,8 @@ pub(crate) trait Channel: Any {
     /// Whether it waits behind other channels, and those have moved since the last call.
     fn is_nearer_its_turn(&self) -> bool;
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+    /// The bytes that the peer has not acknowledged, and still may.
+    fn unsent(&self) -> usize;
     fn shutdown_write(&self) -> io::Result<()>;
     fn close(&self, mode: CloseMode);
 }

@@ -239,11 +239,11 @@ impl Kind {
         if let Self::Session(session) = self { Some(session.send(datagram)) } else { None }
     }
 
-    /// How many bytes the transport has taken but the peer has not. A channel's count only in its session's.
+    /// How many bytes the transport has taken but the peer has not. A channel's count in its session's too.
     pub fn in_transit(&self, driver: &SharedDriver, token: Token) -> usize {
         match self {
             Self::Session(session) => session.unsent(),
-            Self::Channel(_) => 0,
+            Self::Channel(channel) => channel.unsent(),
             _ => driver.unsent(token),
         }
     }

@@ -221,6 +221,10 @@ impl Channel for RecordedChannel {
         self.place.journal.offer(Op::Written, self.place.source, total, || self.real().write(slices))
     }
 
+    fn unsent(&self) -> usize {
+        self.place.journal.unsent_with(self.place.source, || self.real().unsent())
+    }
+
     fn shutdown_write(&self) -> io::Result<()> {
         self.place
             .journal
