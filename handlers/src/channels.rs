@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fmt, mem};
 
-/// With this much waiting for slow members on one loop, and no publisher waiting for it, messages wait no longer.
+/// With this much waiting for slow members on one loop, messages wait no longer if nobody awaits them or memory is short.
 const MOST_HELD: usize = 4 << 20;
 /// About what a message takes besides its data.
 const MESSAGE_MEMORY: usize = 256;
@@ -124,7 +124,7 @@ impl Channels {
                 has_timer: false,
                 last: 0,
                 waiting: BTreeMap::new(),
-                held: 0,
+                held: [0; 2],
             };
             (event_loop.spawn(relay).address(), members)
         });
@@ -192,8 +192,8 @@ impl fmt::Debug for Channels {
     }
 }
 
-/// Each message with what it counts for in `Relay::held`.
-type Queue = VecDeque<(Arc<Message>, usize, MemoryCharge)>;
+/// Each message with whether its publisher awaits it.
+type Queue = VecDeque<(Arc<Message>, bool, MemoryCharge)>;
 
 /// Writes the messages to the members on its loop.
 struct Relay {
@@ -206,8 +206,8 @@ struct Relay {
     last: u64,
     /// For each channel whose members are behind.
     waiting: BTreeMap<String, Queue>,
-    /// The size of those that no publisher awaits. Publishers that wait bound the others.
-    held: usize,
+    /// The size of all those, by whether they are awaited.
+    held: [usize; 2],
 }
 
 impl Relay {
@@ -234,13 +234,12 @@ impl Relay {
             return;
         };
         let is_awaited = lock(&self.order).lanes[self.index].is_awaited(message.number);
-        let held = if is_awaited { 0 } else { message.size() };
-        self.held += held;
-        waiting.push_back((message.clone(), held, cx.charge_memory(message.size())));
-        while let Some((oldest, held, _)) =
-            waiting.pop_front_if(|(.., memory)| !is_awaited && self.held > MOST_HELD || memory.is_over_budget())
-        {
-            self.held -= held;
+        self.held[usize::from(is_awaited)] += message.size();
+        waiting.push_back((message.clone(), is_awaited, cx.charge_memory(message.size())));
+        while let Some((oldest, was_awaited, _)) = waiting.pop_front_if(|(.., memory)| {
+            self.held[usize::from(is_awaited)] > MOST_HELD && (!is_awaited || memory.is_over_budget())
+        }) {
+            self.held[usize::from(was_awaited)] -= oldest.size();
             self.write(cx, &oldest);
         }
         self.waiting.insert(message.channel.clone(), waiting);
@@ -257,8 +256,8 @@ impl Relay {
     /// With `is_paced`, it stops when members are behind again.
     fn resume(&mut self, cx: &mut Context<Event>, channel: String, is_paced: bool) {
         let mut waiting = self.waiting.remove(&channel).unwrap_or_default();
-        while let Some((message, held, _)) = waiting.pop_front() {
-            self.held -= held;
+        while let Some((message, was_awaited, _)) = waiting.pop_front() {
+            self.held[usize::from(was_awaited)] -= message.size();
             if let Some(drained) = self.write(cx, &message).filter(|_| is_paced) {
                 return self.wait(cx, channel, drained, waiting);
             }

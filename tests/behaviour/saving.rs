@@ -211,6 +211,22 @@ fn lost_output_fails_the_run_unless_a_handler_is_told_or_the_reader_has_left() {
 }
 
 #[test]
+fn output_that_the_grace_period_cuts_off_in_a_reader_fails_the_run() {
+    struct Tool(Option<io::PipeReader>);
+    impl Handler for Tool {
+        fn on_start(&mut self, cx: &mut Context) -> Result {
+            let output = cx.open_pipe(Pipe::writer(io::sink()))?;
+            cx.write_from(output, self.0.take().unwrap());
+            Ok(cx.shutdown())
+        }
+    }
+    let (reader, _writer) = io::pipe().unwrap();
+    let mut event_loop = EventLoop::builder().grace(50 * MS).build().unwrap();
+    event_loop.spawn(Tool(Some(reader)));
+    assert!(event_loop.run().unwrap_err().to_string().contains("was lost"));
+}
+
+#[test]
 fn of_a_backlog_that_no_handler_waits_for_the_newest_is_written_first() {
     /// Reports when a job reads it.
     struct Data(u8, mpsc::Sender<u8>, thread::ThreadId);

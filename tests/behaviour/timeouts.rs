@@ -63,7 +63,7 @@ fn input_that_is_waiting_wins_over_the_timeout() {
 }
 
 #[test]
-fn a_paused_stream_with_input_waiting_is_not_idle_unless_its_own_output_is_stuck() {
+fn a_stream_whose_output_is_stuck_is_idle_though_input_waits() {
     let rig = Rig::new(ignore);
     let (mut client, stream) = rig.accept();
     rig.order(move |cx| cx.pause(stream));
@@ -72,6 +72,36 @@ fn a_paused_stream_with_input_waiting_is_not_idle_unless_its_own_output_is_stuck
     rig.assert_sleeps();
     rig.order(move |cx| cx.write(stream, pattern(8 * MIB)));
     assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::IdleTimeout));
+}
+
+#[test]
+fn a_pipe_that_the_loop_has_paused_is_not_idle_while_its_input_waits() {
+    let (pipe, mut writer) = io::pipe().unwrap();
+    let rig = Rig::new(|cx, event| match event {
+        Event::Read(pipe, data) => Ok(cx.write(*cx.state(*pipe).unwrap(), data)),
+        _ => Ok(()),
+    });
+    let (client, stream) = rig.accept();
+    let pipe = rig.order(move |cx| cx.open_pipe(pipe).inspect(|&pipe| cx.set_state(pipe, stream))).unwrap();
+    thread::spawn(move || writer.write_all(&pattern(32 * MIB)));
+    wait_until(|| rig.order(move |cx| cx.has_backpressure(pipe)));
+    let set_timeout = |time| rig.order(move |cx| cx.configure(pipe, |options| options.idle_timeout(time))).unwrap();
+    set_timeout(300 * MS);
+    rig.task(|cx, done| cx.send_after(700 * MS, done(())));
+    set_timeout(Duration::MAX);
+    assert!(read_exactly(client, 32 * MIB) == pattern(32 * MIB));
+}
+
+#[test]
+#[cfg_attr(maypole_test_wine, ignore = "Wine cannot make a reset")]
+fn a_socket_that_is_paused_as_it_is_adopted_still_notices_a_reset() {
+    let (rig, (server, address)) = (Rig::new(ignore), listener());
+    let client = connect(address);
+    let socket = server.accept().unwrap().0;
+    let stream = rig.order(|cx| cx.adopt(socket).inspect(|&stream| cx.pause(stream))).unwrap();
+    expect!(rig, Event::Adopt(_));
+    reset(client);
+    assert!(rig.closed(stream).error().is_some());
 }
 
 #[test]

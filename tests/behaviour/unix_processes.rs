@@ -20,6 +20,7 @@ fn a_signal_to_a_group_reaches_the_grandchild() {
     expect!(rig, Event::Eof(ended) if ended == stream);
 }
 
+#[cfg(target_os = "linux")] // Only there can orphans be found without a group.
 #[test]
 fn after_the_exit_only_a_kill_reaches_the_grandchild() {
     let rig = Rig::new(ignore);

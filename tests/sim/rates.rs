@@ -135,3 +135,30 @@ fn large_frames_finish_in_turn_though_their_rate_pauses_them() {
     sim.run_for(60 * SECOND).unwrap();
     assert_eq!((server.failures(), server.seen().reads.len()), (vec![], 30));
 }
+
+#[test]
+fn uploads_for_which_the_program_holds_much_do_not_take_every_turn_to_read() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().buffers(MIB..=MIB));
+    let reads = Rc::new(RefCell::new(Vec::new()));
+    let log = reads.clone();
+    let builder = EventLoop::builder().memory_budget(MemoryBudget::new(4 * MIB));
+    let server =
+        Server::with(&mut sim, builder, ListenOptions::new(), move |cx: &mut Cx, event: &Event| match *event {
+            Event::Accept(stream, _) => Ok(cx.pause(stream)),
+            Event::Read(stream, _) => Ok(log.borrow_mut().push(stream)),
+            _ => Ok(()),
+        });
+    let clients = [(200, MIB), (200, MIB), (100, KIB)].map(|(held, sent)| {
+        let (client, stream) = server.accept(&mut sim);
+        server.call(&mut sim, |cx| cx.set_buffered(stream, held * KIB));
+        client.write(pattern(sent));
+        (client, stream)
+    });
+    let _charge = server.call(&mut sim, |cx| cx.charge_memory(3400 * KIB));
+    sim.run_for(SECOND).unwrap();
+    server.call(&mut sim, |cx| clients.iter().for_each(|(_, stream)| cx.resume(*stream)));
+    sim.run_for(SECOND).unwrap();
+    let place = reads.borrow().iter().position(|&stream| stream == clients[2].1);
+    assert!(place.is_some_and(|place| place < 10), "{place:?}");
+}

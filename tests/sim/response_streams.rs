@@ -36,8 +36,18 @@ pub fn add_server(sim: &mut Sim) {
             let stream = if path == "/events" { ResponseStream::events(writer) } else { ResponseStream::new(writer) };
             std::future::ready(Ok::<Response<String>, Error>(stream.state(path).into_response()))
         })));
-        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+        let options = ListenOptions::new().stream(StreamOptions::new().read_timeout(90 * SECOND));
+        event_loop.with(&server, |_, cx| cx.listen_with("0.0.0.0:80", &options)).unwrap().unwrap();
     });
+}
+
+#[test]
+fn a_response_outlasts_the_listeners_read_timeout() {
+    let mut sim = serve();
+    let client = sim.connect("server:80");
+    client.write("GET /open HTTP/1.1\r\nHost: test\r\n\r\n");
+    sim.run_for(200 * SECOND).unwrap();
+    assert!(!client.take().is_empty() && !client.has_eof() && client.error().is_none());
 }
 
 #[test]

@@ -115,8 +115,7 @@ impl SharedDriver {
         }
     }
 
-    /// True in the replay of an older loop. That read more in a turn, flushed only after all reads, started every job at
-    /// once, woke a job's task before its end, called `on_write` more freely, and took a child's input for any pipe.
+    /// True in the replay of a recording of format 1, whose loop had other rules for what comes first and how long it waits.
     pub fn has_old_turns(&self) -> bool {
         self.journal().is_some_and(replay::Journal::has_old_turns)
     }

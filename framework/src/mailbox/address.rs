@@ -131,7 +131,9 @@ impl<M: 'static> Address<M> {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            let sent = if has_spare_send() && self.shared().is_paused() {
+            let may_pass_mark = || has_spare_send() && self.shared().is_paused();
+            let has_passed_mark = may_pass_mark();
+            let sent = if has_passed_mark {
                 self.send(message).inspect(|()| use_spare_send())
             } else {
                 self.send_if_low(message)
@@ -142,7 +144,8 @@ impl<M: 'static> Address<M> {
             }
             let waker = unparker();
             self.shared().wait(waker.clone(), has_spare_send());
-            let has_time = park_until(deadline);
+            // A pause that began before the wait wakes nobody.
+            let has_time = !has_passed_mark && may_pass_mark() || park_until(deadline);
             self.shared().forget_waiter(&waker);
             if !has_time {
                 return Err(SendError::Full(message));

@@ -179,10 +179,10 @@ impl MailboxShared {
         self.wait(waker, false);
     }
 
-    /// Like `wake_when_low`. With `ends_at_pause`, a pause of the mailbox wakes it too.
+    /// Like `wake_when_low`. With `ends_at_pause`, the next pause of the mailbox wakes it too.
     pub(super) fn wait(&self, waker: Waker, ends_at_pause: bool) {
         let mut control = lock(&self.control);
-        if self.holds_senders_back() && !control.is_closed && !(ends_at_pause && self.is_paused()) {
+        if self.holds_senders_back() && !control.is_closed {
             return control.waiters.push(Waiter { waker, ends_at_pause });
         }
         drop(control);

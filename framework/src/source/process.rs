@@ -148,7 +148,7 @@ struct Running {
 
 impl Running {
     /// When to look again, unless its output is done.
-    fn drain(&mut self, streams: &mut Streams, now: Instant) -> Option<Instant> {
+    fn drain(&mut self, streams: &mut Streams, now: Instant, trickle: Duration) -> Option<Instant> {
         self.outputs.retain_mut(|(stream, drain)| {
             let Some(received) = streams.get(*stream).map(|stream| stream.kind().bytes_received()) else {
                 return false;
@@ -157,7 +157,7 @@ impl Running {
             let is_silent = !self.is_killed && now >= drain.since + SILENCE;
             let is_waiting = is_silent
                 && streams.with(*stream, |conn| conn.has_input_waiting() || conn.awaits_ending_tasks()) == Some(true);
-            if received != drain.received && now < drain.exited + TRICKLE || is_waiting {
+            if received != drain.received && now - drain.exited < trickle || is_waiting {
                 drain.since = now;
                 drain.received = received;
             }
@@ -347,7 +347,8 @@ impl Processes {
     /// Looks at the next of those that are waiting.
     pub fn next_exit(&mut self, streams: &mut Streams) -> Option<Exit> {
         let key = self.due.pop_front()?;
-        if let Some(later) = self.table.get_mut(key)?.drain(streams, self.driver.now()) {
+        let trickle = if self.driver.has_old_turns() { Duration::MAX } else { TRICKLE };
+        if let Some(later) = self.table.get_mut(key)?.drain(streams, self.driver.now(), trickle) {
             self.deadlines.set_no_later_than(DeadlineKind::ProcessRecheck, later);
             self.draining.push(key);
             return None;

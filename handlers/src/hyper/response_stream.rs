@@ -10,6 +10,7 @@ use maypole::{Ending, HandlerId, Layer, Link, Result, Scope, StreamId};
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 const UNAVAILABLE: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
@@ -97,6 +98,8 @@ impl ResponseStream {
             cx.write(stream, UNAVAILABLE);
             return cx.close(stream);
         }
+        // Its client has nothing more to send.
+        let _ = cx.configure(stream, |options| options.read_timeout(Duration::MAX));
         let is_chunked = head.version == Version::HTTP_11;
         let mut text = format!("HTTP/1.1 {}\r\nconnection: close\r\n", head.status).into_bytes();
         if is_chunked {

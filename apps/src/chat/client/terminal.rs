@@ -99,7 +99,7 @@ impl Link {
             .with_break_signal(Arc::clone(&self.shared.is_ending));
         loop {
             let typed = match editor.read_line(&Plain("> "))? {
-                Signal::Success(text) => Typed::Text { text, has_more: has_waiting_input()? },
+                Signal::Success(text) => Typed::Text { text, has_more: has_waiting_input().unwrap_or(true) },
                 Signal::CtrlC(_) => Typed::Interrupt,
                 Signal::ExternalBreak(_) => return self.erase_prompt(editor),
                 _ => Typed::End,
@@ -119,6 +119,7 @@ impl Link {
     }
 }
 
+/// It fails if the terminal is slow to answer.
 fn has_waiting_input() -> io::Result<bool> {
     // The answer comes after all that the terminal has sent so far, however that is split on its way.
     crossterm::cursor::position()?;

@@ -64,7 +64,9 @@ impl Net for OsDriver {
     }
 
     fn unread(&self, token: Token) -> usize {
-        self.with(token, |entry| entry.socket.peek(&mut [MaybeUninit::uninit(); PEEK_SIZE])).unwrap_or(0)
+        // A pipe tells only whether it has any.
+        let in_pipe = |_| if self.pipes.borrow_mut().has_input(token) { PEEK_SIZE } else { 0 };
+        self.with(token, |entry| entry.socket.peek(&mut [MaybeUninit::uninit(); PEEK_SIZE])).unwrap_or_else(in_pipe)
     }
 
     fn take_error(&self, token: Token) -> Option<io::Error> {

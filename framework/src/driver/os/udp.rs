@@ -70,7 +70,7 @@ fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
 }
 
 fn limit_reach_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
-    binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.into()))?;
+    binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.max(1).into()))?;
     if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
         socket.set_multicast_ttl_v4(binding.multicast_ttl.into())?;
     }

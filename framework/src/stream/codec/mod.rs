@@ -148,6 +148,11 @@ impl Codec {
         held.saved.iter().map(Buffer::len).sum::<usize>() + for_future
     }
 
+    /// Whether some of that is its future's, and so cannot go to anyone else.
+    pub fn is_held_by_future(&self) -> bool {
+        self.future().is_some_and(|future| future.borrow().unread() > 0)
+    }
+
     pub fn discard_saved(&mut self) {
         if self.held().is_some() {
             self.held_mut().saved.clear();

@@ -82,7 +82,8 @@ impl Conn<'_> {
             // Its reader has had enough.
             ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
             ErrorKind::Io(_) | ErrorKind::Panic => true,
-            _ => closed.discarded > 0,
+            // A reader that had more, or an encoder's last bytes, count for none.
+            _ => closed.discarded > 0 || self.stream.state.has(Flags::UNFINISHED),
         };
         if is_lost {
             let loss = Error::new(error.kind(), format_args!("output to {place} was lost"));
@@ -282,7 +283,10 @@ impl Conn<'_> {
         self.send_datagrams();
         self.stream.state.set_phase(Phase::Ended);
         let mode = if self.stream.queued() == 0 && !self.ends_in_reset() { mode } else { CloseMode::Reset };
-        let has_failed = matches!(self.reason(), Some(CloseReason::Failed(_)));
+        let is_unfinished = self.stream.queue.is_some() || self.stream.state.output() == WriteState::Finishing;
+        self.stream.state.assign(Flags::UNFINISHED, is_unfinished);
+        let is_cut_short = self.stream.outcome().is_some_and(Outcome::is_cut_short);
+        let has_failed = is_cut_short || matches!(self.reason(), Some(CloseReason::Failed(_)));
         let token = self.token();
         self.stream.kind.close(&self.shared.driver, token, mode, has_failed);
         self.shared.freed_descriptor = true;
@@ -333,8 +337,8 @@ impl Conn<'_> {
         } else if stream.codec.layers().is_some() {
             "it has a layer, such as TLS, which cannot leave its loop; use `hand_over` within one loop, or \
                  `ListenOptions::deal_to` to choose the loop before any layer is added"
-        } else if stream.codec.future().is_some() {
-            "it has an `AsyncStream`, which may hold some of its input"
+        } else if stream.codec.is_held_by_future() {
+            "its `AsyncStream` has unread input"
         } else if stream.kind.is_connecting() {
             "it is still connecting"
         } else if !stream.takes_writes() {

@@ -51,7 +51,7 @@ impl Conn<'_> {
             return self.close_with(Error::invalid("cannot add a layer before `write_from` has finished"));
         }
         // The future would take that input for the layer's, as if it had come over TLS.
-        if self.stream.codec.future().is_some_and(|future| future.borrow().unread() > 0) {
+        if self.stream.codec.is_held_by_future() {
             return self.close_with(Error::invalid("cannot add a layer: the `AsyncStream` has unread input"));
         }
         if self.stream.codec.depth() == MOST_LAYERS {

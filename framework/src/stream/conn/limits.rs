@@ -206,7 +206,8 @@ impl Conn<'_> {
         let (bytes, frames) = usage.map_or((usize::MAX, usize::MAX), |usage| {
             usage.allowance(&self.stream.settings.options, self.shared.clock.now())
         });
-        let bytes = for_memory.min(if is_handshake { bytes.max(LEAST_SHARE) } else { bytes });
+        let for_handshake = if self.shared.driver.has_old_turns() { usize::MAX } else { LEAST_SHARE };
+        let bytes = for_memory.min(if is_handshake { bytes.max(for_handshake) } else { bytes });
         Allowance { bytes, frames: frames.max(usize::from(is_handshake)), bytes_read }
     }
 
@@ -228,7 +229,9 @@ impl Conn<'_> {
         if frames > 0 && !self.stream.is_blocked() {
             self.note_moved(LEAST_SHARE);
         } else if frames == 0 && self.stream.is_about_to_read() && self.memory_allowance() == 0 {
-            self.shared.turns.wait(self.key, self.stream.input_held(), self.shared.clock.now());
+            // A turn need not free what the program holds, so the same streams would get one turn after another.
+            let of_program = self.stream.rare().program_memory.as_ref().map_or(0, Counted::bytes);
+            self.shared.turns.wait(self.key, self.stream.input_held() - of_program, self.shared.clock.now());
             self.hold();
         }
     }
@@ -249,14 +252,13 @@ impl Conn<'_> {
     }
 
     pub fn keeps_turn(&self) -> bool {
-        let waits_for_rate = self.waits_only_for_byte_rate();
-        let needs_turn = (self.stream.state.delivers() || waits_for_rate) && self.stream.input_held() >= LEAST_SHARE;
+        let is_read = self.stream.state.delivers() || self.waits_only_for_byte_rate();
+        let needs_turn = is_read && self.stream.input_held() >= LEAST_SHARE;
         let is_moving =
             || self.shared.eviction.time_without_progress(self.key.index(), self.shared.clock.now()) < PATIENCE;
-        // When the budget is full, a stream keeps its turn while it waits for its peer. Otherwise one stream after
-        // another would get the turn and take more memory.
-        let has_input = self.stream.is_about_to_read() || waits_for_rate;
-        needs_turn && (has_input || self.shared.memory.level() == Level::Full && is_moving())
+        // When the budget is full, a stream keeps its turn while it waits for its peer or its rate. Otherwise one
+        // stream after another would get the turn and take more memory.
+        needs_turn && (self.stream.is_about_to_read() || self.shared.memory.level() == Level::Full && is_moving())
     }
 
     fn waits_only_for_byte_rate(&self) -> bool {

@@ -102,7 +102,9 @@ impl<'a> Conn<'a> {
         }
 
         let stream = &mut *self.stream;
-        let read = stream.reads() && !stream.state.has_socket_eof();
+        // A socket that is paused on arrival must have been in the poller, or no reset would be reported.
+        let is_arriving = stream.state.has(Flags::ARRIVAL) && !stream.kind.is_connecting();
+        let read = (stream.reads() || is_arriving) && !stream.state.has_socket_eof();
         let write = stream.is_blocked() || stream.kind.is_connecting();
         let is_new = stream.state.assign(Flags::WATCHES_READ, read) | stream.state.assign(Flags::WATCHES_WRITE, write);
         if is_new

@@ -136,10 +136,7 @@ pub(super) fn expire(conn: &mut Conn<'_>, now: Moment) {
     let rare = conn.stream.rare();
     rare.rearm();
     rare.retry_at = Moment::NEVER;
-    // With nothing ready, a retry would only start a job to send a file, and no flush timeout applies during that.
-    if conn.ready() > 0 || !conn.stream.has_waiting() {
-        conn.retry_output();
-    }
+    conn.retry_output();
     conn.settle_holds();
     for timeout in Timeout::ALL {
         if timeout.due(conn).is_some_and(|due| due <= now) {

@@ -180,7 +180,7 @@ impl Conn<'_> {
 
 /// Sending.
 impl Conn<'_> {
-    pub(super) fn ready(&self) -> usize {
+    fn ready(&self) -> usize {
         self.stream.queue.as_deref().map_or(0, Queue::ready)
     }
 
@@ -276,7 +276,9 @@ impl Conn<'_> {
 
     /// Comes before a timeout, since the peer may have made room that is too small, or too recent, for an event.
     pub(super) fn retry_output(&mut self) {
-        if self.stream.queue.is_some() && !self.stream.kind.is_connecting() {
+        // A retry would then only start a job to send a file, and the peer is blamed for nothing during that.
+        let has_only_source = self.ready() == 0 && self.stream.has_waiting();
+        if self.stream.queue.is_some() && !has_only_source && !self.stream.kind.is_connecting() {
             self.stream.state.take(Flags::FULL);
             self.schedule(Work::Flush);
             self.send_queued();

@@ -139,9 +139,11 @@ impl Queue {
         self.batch.len() + self.backlog.as_deref().map_or(0, backlog)
     }
 
-    /// As `total`, with only its own part of what it shares.
+    /// The memory that is its own: `total` without its sources, and with only its part of what it shares.
     pub fn own_part(&self) -> usize {
-        self.total() - self.backlog.as_ref().map_or(0, |backlog| backlog.segments.others_part())
+        let Some(Backlog { segments, waiting, .. }) = self.backlog.as_deref() else { return self.total() };
+        let sources = waiting.iter().filter(|waiting| matches!(waiting, Waiting::Source(_)));
+        self.total() - segments.others_part() - sources.map(Waiting::weight).sum::<usize>()
     }
 
     /// The bytes of the segments and the batch.

@@ -43,11 +43,7 @@ impl Order {
         // A route may pass on a request that came in another version.
         *request.version_mut() = Version::HTTP_11;
         let origin = Origin::of(request.uri())?;
-        // A `Uri` may have letters that need escapes, or a query without a path.
-        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
-        if !target.is_ascii() || target.starts_with('?') {
-            *request.uri_mut() = origin::encode(&request.uri().to_string())?;
-        }
+        origin::make_sendable(request.uri_mut())?;
         Ok(Self { origin, request, answer })
     }
 

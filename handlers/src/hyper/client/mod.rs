@@ -66,7 +66,7 @@ impl Client {
     /// Fetches `url` with `GET`. It reads the URL as a browser does, so that may have spaces and any letters.
     pub async fn get(&self, url: &str) -> Result<Response<Bytes>, Error> {
         let mut request = Request::new(Body::default());
-        *request.uri_mut() = origin::encode(url)?;
+        *request.uri_mut() = origin::parse(url)?;
         self.fetch(request).await
     }
 

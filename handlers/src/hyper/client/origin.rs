@@ -2,7 +2,8 @@
 
 use hyper::Uri;
 use hyper::http::uri::Authority;
-use maypole::{Error, ErrorKind};
+use maypole::{BoxError, Error, ErrorKind};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use std::{fmt, io};
 use url::Url;
 
@@ -18,10 +19,22 @@ fn invalid(problem: &str) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), format_args!("cannot use a URL: {problem}"))
 }
 
-/// Escapes what a request's first line cannot hold, as a browser does.
-pub(super) fn encode(url: &str) -> Result<Uri, Error> {
-    let url = Url::parse(url).map_err(|error| invalid("it is malformed").caused_by(error))?;
-    Uri::try_from(url.as_str()).map_err(|error| invalid("it is malformed").caused_by(error))
+fn malformed(cause: impl Into<BoxError>) -> Error {
+    invalid("it is malformed").caused_by(cause)
+}
+
+/// Reads a URL as a browser does.
+pub(super) fn parse(url: &str) -> Result<Uri, Error> {
+    Url::parse(url).map_err(malformed)?.as_str().try_into().map_err(malformed)
+}
+
+/// A `Uri` may have letters that need escapes, or a query without a path.
+pub(super) fn make_sendable(url: &mut Uri) -> Result<(), Error> {
+    let target = url.path_and_query().map_or("/", |target| target.as_str());
+    if !target.is_ascii() || target.starts_with('?') {
+        *url = utf8_percent_encode(&url.to_string(), CONTROLS).to_string().try_into().map_err(malformed)?;
+    }
+    Ok(())
 }
 
 impl Origin {
