@@ -27,8 +27,16 @@ fn bad_number(mark: u8) -> Error {
 }
 
 /// The number in the first line of `input`, and what follows that line.
+#[inline(always)]
 fn number(input: &[u8], mark: u8) -> Result<Option<(usize, &[u8])>, Error> {
-    let Some((&first, mut rest)) = input.split_first() else { return Ok(None) };
+    let (first, mut rest) = match input {
+        [] => return Ok(None),
+        // Most counts and lengths have one digit.
+        [first, digit @ b'0'..=b'9', b'\r', b'\n', after @ ..] if *first == mark => {
+            return Ok(Some((usize::from(digit - b'0'), after)));
+        }
+        [first, rest @ ..] => (*first, rest),
+    };
     let mut number = 0;
     let mut digits = 0;
     while let [digit @ b'0'..=b'9', after @ ..] = rest
