@@ -100,12 +100,12 @@ impl Encodings {
         let mut all = Self::default();
         all.add_plain::<()>();
         all.add_plain::<bool>();
-        all.set_serde::<i8>();
-        all.set_serde::<i16>();
-        all.set_serde::<isize>();
-        all.set_serde::<u8>();
-        all.set_serde::<u16>();
-        all.set_serde::<f32>();
+        all.add_plain::<i8>();
+        all.add_plain::<i16>();
+        all.add_plain::<isize>();
+        all.add_plain::<u8>();
+        all.add_plain::<u16>();
+        all.add_plain::<f32>();
         all.add_plain::<i32>();
         all.add_plain::<i64>();
         all.add_plain::<u32>();
