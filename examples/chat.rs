@@ -3,7 +3,7 @@
 use maypole::framing::Lines;
 use maypole::{Closed, Error, EventLoop, Handler, ListenerId, Result, StreamId};
 use maypole_handlers::{Broadcast, ShutdownOnCtrlC};
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::time::Duration;
 
 const LONGEST_LINE: usize = 1000;
@@ -48,11 +48,11 @@ impl Chat {
     fn take_name(&mut self, cx: &mut Context, stream: StreamId, name: &str) {
         if !is_name(name) {
             cx.write(stream, format!("* a name has 1 to {LONGEST_NAME} ASCII letters or digits\n"));
-        } else if self.names.contains_key(&name.to_lowercase()) {
-            cx.write(stream, format!("* {name} is taken\n"));
-        } else {
-            self.names.insert(name.to_lowercase(), stream);
+        } else if let Entry::Vacant(free) = self.names.entry(name.to_lowercase()) {
+            free.insert(stream);
             self.enter(cx, stream, Member { name: name.into(), room: "lobby".into() });
+        } else {
+            cx.write(stream, format!("* {name} is taken\n"));
         }
     }
 
