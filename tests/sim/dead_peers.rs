@@ -221,19 +221,3 @@ fn an_idle_timeout_that_cuts_a_reply_short_is_a_reset() {
     served.run_for(5 * SECOND);
     assert_eq!((client.take_text(), client.error()), ("head".into(), Some(io::ErrorKind::ConnectionReset)));
 }
-
-#[test]
-fn a_reset_that_a_partition_has_taken_is_noticed_only_by_keepalive() {
-    let mut sim = Sim::new(1);
-    let server = Server::new(&mut sim, StreamOptions::new(), ignore);
-    let (client, _) = server.accept(&mut sim);
-    sim.run_until_quiet().unwrap();
-    sim.partition("tester", "server");
-    client.abort();
-    sim.run_for(SECOND).unwrap();
-    sim.heal("tester", "server");
-    sim.run_for(50 * SECOND).unwrap();
-    assert_eq!(server.failures(), []);
-    sim.run_for(20 * SECOND).unwrap();
-    assert_eq!(server.failures(), [RESET]);
-}

@@ -96,13 +96,6 @@ impl World {
         if self.hosts[packet.from].crashed_at >= Some(packet.sent) && !self.sockets.contains_key(&packet.sender) {
             return self.lose_packets(|other| other.sender == packet.sender);
         }
-        // A reset is sent only once. Its receiver finds out by a later write or probe.
-        if let Segment::To(receiver, Content::Reset) = packet.segment
-            && !self.can_reach(packet.from, packet.to)
-            && self.connection(receiver).is_ok_and(|connection| connection.is_idle())
-        {
-            return self.lose_packets(|other| other.sender == packet.sender);
-        }
         if !self.held.iter().any(|(_, other)| other.sender == packet.sender) {
             let timeout = if matches!(packet.segment, Segment::Syn { .. }) { CONNECT_TIMEOUT } else { SEND_TIMEOUT };
             let chosen = self.connection(packet.sender).ok().and_then(|connection| connection.delivery_timeout);

@@ -1,25 +1,20 @@
 //! Input near the budget's limit.
 //!
 //! Pausing a stream that holds half a frame frees nothing, and if all were paused none could finish. So those that hold
-//! their share take turns to read on, the fullest first, and of equals the one that has waited longest.
+//! their share take turns to read on, the fullest first.
 
 use crate::base::deadline::Moment;
 use crate::base::table::Key;
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// The input that a stream holds, and its number among the arrivals.
-type Place = (usize, Reverse<u64>);
 
 #[derive(Default)]
 pub(crate) struct Turns {
     /// The stream that may read past its share.
     current: Option<Key>,
-    /// Paused streams.
-    waiting: BTreeMap<Place, Key>,
-    /// With the time since which each waits.
-    places: BTreeMap<Key, (Place, Moment)>,
-    arrivals: u64,
+    /// Paused streams, by the input that they hold.
+    waiting: BTreeSet<(usize, Key)>,
+    /// What each holds, and since when it waits.
+    places: BTreeMap<Key, (usize, Moment)>,
     /// Streams that may read once without a turn, since their peers have sent only a little more.
     with_extra_read: BTreeSet<Key>,
 }
@@ -42,10 +37,8 @@ impl Turns {
     }
 
     pub fn wait(&mut self, stream: Key, held: usize, now: Moment) {
-        self.arrivals += 1;
-        let place = (held, Reverse(self.arrivals));
-        self.waiting.insert(place, stream);
-        self.places.insert(stream, (place, now));
+        self.waiting.insert((held, stream));
+        self.places.insert(stream, (held, now));
     }
 
     /// Gives the turn to the fullest. Returns that, and since when it has waited.
@@ -68,8 +61,8 @@ impl Turns {
 
     pub fn forget(&mut self, stream: Key) {
         self.note_read(stream, true);
-        if let Some((place, _)) = self.places.remove(&stream) {
-            self.waiting.remove(&place);
+        if let Some((held, _)) = self.places.remove(&stream) {
+            self.waiting.remove(&(held, stream));
         }
     }
 

@@ -79,11 +79,6 @@ impl Connection {
         matches!(self.stage, Stage::Established(_))
     }
 
-    /// It has nothing to send, or to send again.
-    pub fn is_idle(&self) -> bool {
-        self.is_established() && self.unsent() == 0 && self.sending == Sending::Open
-    }
-
     pub fn is_connecting_to(&self, host: HostIndex) -> bool {
         self.stage == Stage::Connecting && self.remote_host == host
     }
