@@ -227,6 +227,13 @@ fn output_that_the_grace_period_cuts_off_in_a_reader_fails_the_run() {
 }
 
 #[test]
+fn an_idle_output_is_no_loss_in_a_shutdown_without_grace() {
+    let rig = Rig::with(EventLoop::builder().grace(Duration::ZERO), ignore);
+    rig.order(|cx| cx.open_pipe(Pipe::writer(io::sink())).map(|_| cx.shutdown())).unwrap();
+    rig.join().0.unwrap();
+}
+
+#[test]
 fn of_a_backlog_that_no_handler_waits_for_the_newest_is_written_first() {
     /// Reports when a job reads it.
     struct Data(u8, mpsc::Sender<u8>, thread::ThreadId);

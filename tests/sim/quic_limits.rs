@@ -243,6 +243,24 @@ fn input_that_waits_for_a_lost_packet_counts_in_the_budget() {
 }
 
 #[test]
+fn a_download_with_a_backlog_goes_on_when_the_budget_fills() {
+    let mut sim = Sim::new(1);
+    let server = Host::new(&mut sim, "server", EventLoop::builder().memory_budget(MemoryBudget::new(8 * MIB)));
+    server.listen(&mut sim, QuicOptions::new());
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    client.send(&mut sim, connection, "?");
+    sim.run_for(SECOND).unwrap();
+    sim.set_faults(Faults::none().bandwidth(200_000));
+    let stream = server.all("accept")[0];
+    server.run(&mut sim, |cx| cx.write(stream, pattern(7 * MIB)));
+    sim.run_for(100 * MS).unwrap();
+    let _charge = server.run(&mut sim, |cx| cx.charge_memory(2 * MIB - 300 * KIB));
+    sim.run_for(4 * SECOND).unwrap();
+    assert!(!server.has_closed(stream), "{}", server.seen.borrow().ends[&stream]);
+}
+
+#[test]
 fn downloads_are_slowed_near_the_budgets_limit_and_not_closed() {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::none().bandwidth(2_000_000));

@@ -160,5 +160,5 @@ fn uploads_for_which_the_program_holds_much_do_not_take_every_turn_to_read() {
     server.call(&mut sim, |cx| clients.iter().for_each(|(_, stream)| cx.resume(*stream)));
     sim.run_for(SECOND).unwrap();
     let place = reads.borrow().iter().position(|&stream| stream == clients[2].1);
-    assert!(place.is_some_and(|place| place < 10), "{place:?}");
+    assert!(place.is_some_and(|place| place < 20), "{place:?}");
 }

@@ -79,7 +79,7 @@ impl Flags {
     /// The program has written since its last `on_write`. What a layer sends by itself does not count.
     pub const OWES_ON_WRITE: Self = Self(1 << 26);
 
-    /// It has ended before its output did.
+    /// It has ended before a reader or a file that it was sending.
     pub const UNFINISHED: Self = Self(1 << 27);
 
     /// No input is delivered while either is pending.

@@ -28,7 +28,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Listens for QUIC connections on a UDP port. A name is looked up as by [`listen`](Self::listen).
     ///
     /// `tls` must allow TLS 1.3. Once the listener has closed, its port stays in use until its connections have ended.
-    /// Meanwhile only this loop can listen there again.
+    /// Meanwhile only this loop can listen there again, and keeps the earlier `v6_only` and `reset_secret`.
     pub fn listen_quic(
         &mut self,
         at: impl Into<Endpoint>,

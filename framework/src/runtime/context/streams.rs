@@ -300,8 +300,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Returns the number of bytes that the OS has accepted but the peer has not received yet.
     ///
-    /// An [`abort`](Self::abort) would discard these bytes. No callback reports when the number falls. It is always
-    /// zero on Windows, which does not provide it.
+    /// An [`abort`](Self::abort) would discard these bytes. No callback reports when the number falls. Except for QUIC,
+    /// it is always zero on Windows, which does not provide it.
     pub fn in_transit(&self, stream: StreamId) -> usize {
         taped!(self.in_transit(stream) => self.state.streams.in_transit(stream.0))
     }

@@ -147,7 +147,10 @@ impl Connection {
 
     /// `share` is what the memory budget allows each stream.
     fn limit_output(&self, share: usize) {
-        let window = self.settings.window.min(share.saturating_mul(self.streams.borrow().open.len().max(1)));
+        let goal = self.settings.window.min(share.saturating_mul(self.streams.borrow().open.len().max(1)));
+        // Some of what is acknowledged makes room, or no stream could write until a whole backlog had gone.
+        let output = self.memory.output().min(self.send_window.get());
+        let window = goal.max(output + goal.min((self.send_window.get() - output) / 2));
         if self.send_window.replace(window) != window {
             self.with_protocol(|protocol| protocol.set_send_window(window as u64));
         }

@@ -82,7 +82,7 @@ impl Conn<'_> {
             // Its reader has had enough.
             ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
             ErrorKind::Io(_) | ErrorKind::Panic => true,
-            // A reader that had more, or an encoder's last bytes, count for none.
+            // What a reader still had is not counted.
             _ => closed.discarded > 0 || self.stream.state.has(Flags::UNFINISHED),
         };
         if is_lost {
@@ -283,8 +283,7 @@ impl Conn<'_> {
         self.send_datagrams();
         self.stream.state.set_phase(Phase::Ended);
         let mode = if self.stream.queued() == 0 && !self.ends_in_reset() { mode } else { CloseMode::Reset };
-        let is_unfinished = self.stream.queue.is_some() || self.stream.state.output() == WriteState::Finishing;
-        self.stream.state.assign(Flags::UNFINISHED, is_unfinished);
+        self.stream.state.assign(Flags::UNFINISHED, self.stream.has_waiting());
         let is_cut_short = self.stream.outcome().is_some_and(Outcome::is_cut_short);
         let has_failed = is_cut_short || matches!(self.reason(), Some(CloseReason::Failed(_)));
         let token = self.token();

@@ -229,9 +229,7 @@ impl Conn<'_> {
         if frames > 0 && !self.stream.is_blocked() {
             self.note_moved(LEAST_SHARE);
         } else if frames == 0 && self.stream.is_about_to_read() && self.memory_allowance() == 0 {
-            // A turn need not free what the program holds, so the same streams would get one turn after another.
-            let of_program = self.stream.rare().program_memory.as_ref().map_or(0, Counted::bytes);
-            self.shared.turns.wait(self.key, self.stream.input_held() - of_program, self.shared.clock.now());
+            self.shared.turns.wait(self.key, self.stream.input_held(), self.shared.clock.now());
             self.hold();
         }
     }

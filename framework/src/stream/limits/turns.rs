@@ -7,12 +7,18 @@ use crate::base::deadline::Moment;
 use crate::base::table::Key;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// One turn in this many goes to the stream that has waited longest, since a turn need not empty the fullest.
+const FAIR_TURNS: u64 = 4;
+
 #[derive(Default)]
 pub(crate) struct Turns {
     /// The stream that may read past its share.
     current: Option<Key>,
     /// Paused streams, by the input that they hold.
     waiting: BTreeSet<(usize, Key)>,
+    /// The same, by the time since which they wait.
+    arrivals: BTreeSet<(Moment, Key)>,
+    given: u64,
     /// What each holds, and since when it waits.
     places: BTreeMap<Key, (usize, Moment)>,
     /// Streams that may read once without a turn, since their peers have sent only a little more.
@@ -38,13 +44,25 @@ impl Turns {
 
     pub fn wait(&mut self, stream: Key, held: usize, now: Moment) {
         self.waiting.insert((held, stream));
+        self.arrivals.insert((now, stream));
         self.places.insert(stream, (held, now));
     }
 
-    /// Gives the turn to the fullest. Returns that, and since when it has waited.
-    pub fn pass_on(&mut self) -> Option<(Key, Moment)> {
-        self.current = self.waiting.pop_last().map(|(_, stream)| stream);
-        self.places.remove_entry(&self.current?).map(|(stream, (_, since))| (stream, since))
+    /// Returns who gets the turn, and since when that has waited. Unless it `is_fair`, that is always the fullest.
+    pub fn pass_on(&mut self, is_fair: bool) -> Option<(Key, Moment)> {
+        let oldest = self.arrivals.first().filter(|_| is_fair && self.given % FAIR_TURNS == FAIR_TURNS - 1);
+        self.current = oldest.map(|&(_, stream)| stream).or(self.waiting.last().map(|&(_, stream)| stream));
+        let stream = self.current?;
+        self.given += 1;
+        Some((stream, self.leave_queue(stream)?))
+    }
+
+    /// Returns since when it has waited.
+    fn leave_queue(&mut self, stream: Key) -> Option<Moment> {
+        let (held, since) = self.places.remove(&stream)?;
+        self.waiting.remove(&(held, stream));
+        self.arrivals.remove(&(since, stream));
+        Some(since)
     }
 
     /// The stream leaves the queue for one short read.
@@ -61,9 +79,7 @@ impl Turns {
 
     pub fn forget(&mut self, stream: Key) {
         self.note_read(stream, true);
-        if let Some((held, _)) = self.places.remove(&stream) {
-            self.waiting.remove(&(held, stream));
-        }
+        self.leave_queue(stream);
     }
 
     pub fn into_waiting(self) -> impl Iterator<Item = Key> {

@@ -90,7 +90,7 @@ impl Streams {
     #[cold]
     fn give_turn_to_read(&mut self) {
         if self.shared.turns.current().and_then(|key| self.with(key, |conn| conn.keeps_turn())) != Some(true)
-            && let Some((key, since)) = self.shared.turns.pass_on()
+            && let Some((key, since)) = self.shared.turns.pass_on(!self.shared.driver.has_old_turns())
         {
             self.shared.eviction.excuse_wait(key.index(), since, self.shared.clock.now());
             self.with(key, |conn| conn.release_hold());

@@ -102,8 +102,7 @@ impl Streams {
 
     pub fn open_pipe(&mut self, owner: Index, pipe: PipeEnd) -> Result<Key, Error> {
         let options = match pipe {
-            // A thread tells of progress only for a whole chunk, so a slow writer would look dead.
-            PipeEnd::Stdout | PipeEnd::Stderr | PipeEnd::Writer(_) => StreamOptions::new().flush_timeout(Duration::MAX),
+            PipeEnd::Stdout | PipeEnd::Stderr => StreamOptions::new().flush_timeout(Duration::MAX),
             _ => StreamOptions::new(),
         };
         let results = match pipe {
