@@ -15,7 +15,7 @@ pub(super) struct Origin {
     pub needs_http1: bool,
 }
 
-fn invalid(problem: &str) -> Error {
+pub(super) fn invalid(problem: &str) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::InvalidInput), format_args!("cannot use a URL: {problem}"))
 }
 
