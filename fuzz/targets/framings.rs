@@ -59,7 +59,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                     .unwrap()
                     .is_complete()
             ),
-            _ => assert!(resp::words(payload).is_ok()),
+            // A typed line may have an open quote.
+            _ => assert!(resp::words(payload).is_ok() || !payload.starts_with(b"*")),
         }
     }
 });
