@@ -65,6 +65,7 @@ impl Proxy {
         let upstream = cx.connect_with(self.upstream.clone(), &self.options);
         for (stream, partner) in [(client, upstream), (upstream, client)] {
             cx.set_state(stream, End { partner, is_upstream: stream == upstream, has_eof: false, is_cut_off: false });
+            cx.configure(stream, |options| options.reset_unless_closed(true))?;
         }
         self.open_streams += 2;
         // A framing would swallow its delimiters.
@@ -134,12 +135,7 @@ impl Handler for Proxy {
             _ => log::debug!("{stream}: {closed}"),
         }
         match closed.reason {
-            // Otherwise the loop would end both sides as if all had been said.
-            CloseReason::OwnerStopped if end.is_cut_off || cx.state::<End>(end.partner).is_some() => {
-                for stream in [stream, end.partner] {
-                    cx.abort(stream);
-                }
-            }
+            CloseReason::OwnerStopped => {}
             _ if end.has_eof => cx.close(end.partner),
             _ => {
                 let deadline = cx.now() + DRAIN_TIME;

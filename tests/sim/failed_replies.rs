@@ -111,3 +111,54 @@ fn a_request_that_outlasts_the_flush_timeout_ends_its_reply_in_a_reset() {
     served.run_for(35 * SECOND);
     assert_eq!((client.take_text(), client.has_eof(), client.error()), ("half".into(), false, RESET));
 }
+
+#[test]
+fn with_reset_unless_closed_only_a_close_or_a_half_close_ends_cleanly() {
+    type Ending = fn(&mut Cx, StreamId);
+    let endings: [(Ending, bool); 6] = [
+        (|cx, stream| cx.close(stream), true),
+        (|cx, stream| cx.shutdown_write(stream), true),
+        (|_, _| {}, false),
+        (|cx, _| cx.stop(), false),
+        (|cx, _| cx.shutdown(), false),
+        (|cx, stream| cx.close_with_error(stream, Error::new(ErrorKind::Custom, "failed")), false),
+    ];
+    for (number, (ending, is_clean)) in endings.into_iter().enumerate() {
+        let options = StreamOptions::new().idle_timeout(SECOND).reset_unless_closed(true);
+        let mut served = Served::with(EventLoop::builder(), options, move |cx, stream, _| {
+            cx.write(stream, "half");
+            Ok(ending(cx, stream))
+        });
+        let client = served.client("?\n");
+        served.run_for(5 * SECOND);
+        let expected = ("half".into(), is_clean, RESET.filter(|_| !is_clean));
+        assert_eq!((client.take_text(), client.has_eof(), client.error()), expected, "{number}");
+    }
+}
+
+#[test]
+fn a_proxys_idle_timeout_on_either_side_resets_both() {
+    let idle = StreamOptions::new().idle_timeout(SECOND);
+    for (for_client, for_upstream) in [(idle.clone(), StreamOptions::new()), (StreamOptions::new(), idle)] {
+        let mut sim = Sim::new(1);
+        let listener = sim.listen(80);
+        sim.host("proxy", move |event_loop| {
+            let proxy =
+                maypole_handlers::Proxy::new("tester:80").options(ConnectOptions::new().stream(for_upstream.clone()));
+            let proxy = event_loop.spawn(proxy);
+            let options = ListenOptions::new().stream(for_client.clone());
+            event_loop.with(&proxy, |_, cx| cx.listen_with("0.0.0.0:80", &options)).unwrap().unwrap();
+        });
+        let client = sim.connect("proxy:80");
+        client.write("half a request");
+        sim.run_for(100 * MS).unwrap();
+        let upstream = listener.accept().unwrap();
+        upstream.write("half a reply");
+        sim.run_for(5 * SECOND).unwrap();
+        assert_eq!((client.take_text(), client.has_eof(), client.error()), ("half a reply".into(), false, RESET));
+        assert_eq!(
+            (upstream.take_text(), upstream.has_eof(), upstream.error()),
+            ("half a request".into(), false, RESET)
+        );
+    }
+}

@@ -59,7 +59,7 @@ async fn route(
 }
 
 /// Returns a count of the bytes that blocks have made.
-fn add_server(sim: &mut Sim, builder: Builder) -> Rc<Cell<usize>> {
+fn add_server(sim: &mut Sim, builder: Builder, options: StreamOptions) -> Rc<Cell<usize>> {
     let made = Rc::new(Cell::new(0));
     let shared = made.clone();
     sim.host_with("server", builder, move |event_loop| {
@@ -71,7 +71,8 @@ fn add_server(sim: &mut Sim, builder: Builder) -> Rc<Cell<usize>> {
             let worker = worker.clone();
             service_fn(move |request| route(request, clock.clone(), made.clone(), Some(worker.clone())))
         }));
-        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+        let options = ListenOptions::new().stream(options.clone());
+        event_loop.with(&server, |_, cx| cx.listen_with("0.0.0.0:80", &options)).unwrap().unwrap();
     });
     made
 }
@@ -79,7 +80,7 @@ fn add_server(sim: &mut Sim, builder: Builder) -> Rc<Cell<usize>> {
 pub fn calm(builder: Builder) -> (Sim, Rc<Cell<usize>>) {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::none());
-    let made = add_server(&mut sim, builder);
+    let made = add_server(&mut sim, builder, StreamOptions::new());
     (sim, made)
 }
 
@@ -215,7 +216,7 @@ fn a_body_that_many_responses_share_counts_twice_at_most() {
 fn uploads_and_downloads_are_whole_however_the_network_splits_them() {
     let outcome = explore(0..30, |sim| {
         sim.set_faults(Faults::none().split_reads(0.5).short_writes(0.5).latency(MS..=20 * MS));
-        add_server(sim, EventLoop::builder());
+        add_server(sim, EventLoop::builder(), StreamOptions::new());
         let length = sim.random(1..200_000) as usize;
         let client = get(sim, "/blocks/9");
         client.write(format!("POST /length/ HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{}", "y".repeat(length)));
@@ -285,4 +286,28 @@ fn a_client_that_half_closes_gets_its_responses_unless_a_route_takes_long() {
     assert!(clients.iter().all(Peer::has_eof));
     let [quick, large, slow] = clients.map(|client| client.take_text());
     assert_eq!((quick.matches("done").count(), large.matches('x').count(), slow.len()), (5, 500 * 16 * KIB, 0));
+}
+
+#[test]
+fn in_http_1_0_the_listeners_idle_timeout_resets_an_unfinished_body_and_no_other() {
+    let mut sim = Sim::new(1);
+    add_server(&mut sim, EventLoop::builder(), StreamOptions::new().idle_timeout(10 * SECOND));
+    let [stalled, whole] = ["/ticks/1", "/blocks/100"].map(|path| {
+        let client = sim.connect("server:80");
+        client.write(format!("GET {path} HTTP/1.0\r\n\r\n"));
+        client
+    });
+    sim.run_for(30 * SECOND).unwrap();
+    assert!(stalled.take_text().contains(" 200 OK") && stalled.error().is_some());
+    assert!(whole.take().len() > 100 * 16 * KIB && whole.has_eof());
+}
+
+#[test]
+fn a_client_is_not_idle_while_the_loop_holds_its_request_back() {
+    let mut sim = Sim::new(1);
+    add_server(&mut sim, EventLoop::builder(), StreamOptions::new().read_rate(1, 1));
+    let client = sim.connect("server:80");
+    client.write(format!("GET /wait/0 HTTP/1.1\r\nHost: {}\r\n\r\n", "a".repeat(100)));
+    sim.run_for(150 * SECOND).unwrap();
+    assert!(client.take_text().starts_with("HTTP/1.1 200 OK"));
 }

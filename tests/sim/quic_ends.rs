@@ -291,3 +291,44 @@ fn a_paused_stream_that_its_peer_has_stopped_ends_with_a_dead_connection() {
     sim.run_for(120 * SECOND).unwrap();
     assert!(server.has_closed(server.all("connect")[0]));
 }
+
+#[test]
+fn a_failed_connection_cuts_short_the_streams_of_other_owners() {
+    let mut sim = Sim::new(1);
+    sim.host("server", |event_loop| {
+        let writer = event_loop.spawn(Probe::new(|cx, event| match *event {
+            Event::Read(stream, _) => Ok(cx.write(stream, "half")),
+            _ => Ok(()),
+        }));
+        let writer = writer.id();
+        event_loop.spawn(Probe::new(move |cx, event| match *event {
+            Event::Start => Ok(_ = cx.listen_quic("0.0.0.0:443", server_tls(), &QuicOptions::new())?),
+            Event::Accept(stream, _) => Ok(cx.hand_over(stream, writer).map(|()| _ = cx.set_timer(SECOND))?),
+            Event::Timer(_) => Err("failed".into()),
+            _ => Ok(()),
+        }));
+    });
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    let stream = client.send(&mut sim, connection, "?");
+    sim.run_for(5 * SECOND).unwrap_err();
+    sim.run_for(5 * SECOND).unwrap();
+    assert_eq!(client.input(stream), b"half");
+    assert_eq!(client.error(stream), Some(ErrorKind::Io(io::ErrorKind::ConnectionReset)));
+    assert_eq!(client.code(connection), Some((1, String::new())));
+}
+
+#[test]
+fn a_connection_is_not_idle_while_its_streams_get_a_little_input() {
+    let (mut sim, server, client, connection) = connected_with(QuicOptions::new(), QuicOptions::new(), MS);
+    let accepted = server.all("connect")[0];
+    server.run(&mut sim, |cx| cx.configure(accepted, |options| options.idle_timeout(2 * SECOND))).unwrap();
+    let stream = client.send(&mut sim, connection, "");
+    for _ in 0..10 {
+        client.run(&mut sim, |cx| cx.write(stream, "."));
+        sim.run_for(SECOND).unwrap();
+    }
+    assert!(!server.has_closed(accepted));
+    sim.run_for(5 * SECOND).unwrap();
+    assert_eq!(server.error(accepted), Some(ErrorKind::IdleTimeout));
+}

@@ -14,7 +14,7 @@ fn serve() -> Sim {
     sim
 }
 
-/// `/events` has events, and `/fail` fails halfway. `/open` never ends, and `/stop` stops its handler.
+/// `/events` has events, and `/fail` fails halfway. `/open` never ends, `/idle` times out, and `/stop` stops its handler.
 pub fn add_server(sim: &mut Sim) {
     sim.host("server", |event_loop| {
         let writer = event_loop.spawn(Probe::new(|cx, event| {
@@ -25,6 +25,7 @@ pub fn add_server(sim: &mut Sim) {
                 "/events" => http::Event::new(" c").name("n\ndata: x").id("7").send(cx, stream),
                 "/fail" => return Err("on purpose".into()),
                 "/open" => return Ok(()),
+                "/idle" => return Ok(cx.configure(stream, |options| options.idle_timeout(SECOND))?),
                 "/stop" => return Ok(cx.stop()),
                 _ => {}
             }
@@ -90,12 +91,18 @@ fn a_body_does_not_look_whole_after_its_clients_eof_or_its_handlers_stop() {
 }
 
 #[test]
-fn in_http_1_0_a_body_that_its_handlers_stop_cuts_short_ends_in_a_reset() {
-    let mut sim = serve();
-    let client = sim.connect("server:80");
-    client.write("GET /stop HTTP/1.0\r\n\r\n");
-    sim.run_for(SECOND).unwrap();
-    assert!(client.take().ends_with(b"b\xff") && client.error().is_some());
+fn in_http_1_0_a_body_that_is_cut_short_ends_in_a_reset() {
+    for (path, half_closes) in [("/stop", false), ("/open", true), ("/idle", false)] {
+        let mut sim = serve();
+        let client = sim.connect("server:80");
+        client.write(format!("GET {path} HTTP/1.0\r\n\r\n"));
+        sim.run_for(SECOND).unwrap();
+        if half_closes {
+            client.shutdown_write();
+        }
+        sim.run_for(5 * SECOND).unwrap();
+        assert!(client.take().ends_with(b"b\xff") && client.error().is_some(), "{path}");
+    }
 }
 
 #[test]

@@ -83,8 +83,13 @@ impl<S: Routes> Connection<S> {
         frames: SharedFrames,
     ) -> Self {
         let activity = Rc::new(Activity::new(cx.clock(), request_timeout, frames));
-        let requests =
-            Rc::new(Requests { activity, has_upload: false.into(), upgrade: None.into(), dates: Dates::new(cx) });
+        let requests = Rc::new(Requests {
+            activity,
+            has_upload: false.into(),
+            is_old: false.into(),
+            upgrade: None.into(),
+            dates: Dates::new(cx),
+        });
         let io = Io::default();
         let wakeup = Wakeup::new(cx.address(), stream);
         Self {
@@ -182,6 +187,11 @@ impl<S: Routes> Connection<S> {
         self.requests.activity.waited_for.get() > 0
     }
 
+    /// Whether the loop keeps the client's input waiting, and not because the client does not read.
+    pub fn is_held_back(&self, cx: &Scope) -> bool {
+        cx.has_backpressure(self.stream) && !self.has_unfinished_response() && cx.queued(self.stream) == 0
+    }
+
     pub fn has_unfinished_response(&self) -> bool {
         let activity = &self.requests.activity;
         activity.open_bodies.get() + activity.unsent.get() > 0
@@ -232,6 +242,10 @@ impl<S: Routes> Connection<S> {
         let has_eof = buffers.has_eof;
         drop(buffers);
 
+        if self.requests.is_old.get() {
+            let is_unfinished = self.has_unfinished_response();
+            let _ = cx.configure(self.stream, |options| options.reset_unless_closed(is_unfinished));
+        }
         match polled {
             Err(panic) => return Poll::Ready(End::Broken(panic_error("a connection", &*panic))),
             Ok(Poll::Ready(result)) => return self.finish(cx, result),

@@ -98,9 +98,10 @@ impl ResponseStream {
             cx.write(stream, UNAVAILABLE);
             return cx.close(stream);
         }
-        // Its client has nothing more to send.
-        let _ = cx.configure(stream, |options| options.read_timeout(Duration::MAX));
         let is_chunked = head.version == Version::HTTP_11;
+        let ends_with_eof = !is_chunked && !self.has_events;
+        // Its client has nothing more to send.
+        let _ = cx.configure(stream, |options| options.read_timeout(Duration::MAX).reset_unless_closed(ends_with_eof));
         let mut text = format!("HTTP/1.1 {}\r\nconnection: close\r\n", head.status).into_bytes();
         if is_chunked {
             text.extend(b"transfer-encoding: chunked\r\n");
@@ -170,12 +171,8 @@ impl Layer for ResponseBody {
     }
 
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
-        let is_whole = !link.is_cut_short() && ending != Ending::OwnerStopped;
-        match (self.is_chunked, is_whole) {
-            (true, true) => link.send(b"0\r\n\r\n"),
-            // Only a reset can show it.
-            (false, false) => return Err("the body is cut short".into()),
-            _ => {}
+        if self.is_chunked && !link.is_cut_short() && ending != Ending::OwnerStopped {
+            link.send(b"0\r\n\r\n");
         }
         Ok(())
     }

@@ -87,8 +87,9 @@ impl<S> Server<S> {
     /// Sets how long a connection may be idle before it is closed. Default: 60 s.
     ///
     /// A connection is idle while the client does not begin a request, complete its head, or read any output. Time
-    /// spent waiting for a route or a streamed body does not count. The close can come up to a quarter of the timeout
-    /// late, and a client of HTTP/2 then has 5 s to confirm it. A request that crosses that notice is still answered.
+    /// spent waiting for a route, a streamed body, a rate or the memory budget does not count. The close can come up to
+    /// a quarter of the timeout late, and a client of HTTP/2 then has 5 s to confirm it. A request that crosses that
+    /// notice is still answered.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
@@ -172,7 +173,7 @@ fn check_idle<S: Routes>(
     timeout: Duration,
     has_timed_out: &mut bool,
 ) -> Poll<End> {
-    if client.connection.take_progress(cx) || client.connection.is_busy() {
+    if client.connection.take_progress(cx) || client.connection.is_busy() || client.connection.is_held_back(cx) {
         client.checks_without_progress = 0;
         return Poll::Pending;
     }

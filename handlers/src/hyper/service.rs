@@ -41,6 +41,8 @@ pub(super) struct Requests {
     pub activity: Rc<Activity>,
     /// Whether the latest request of HTTP/1 has a body.
     pub has_upload: Cell<bool>,
+    /// Whether it is of HTTP/1.0, where a body may end with the connection.
+    pub is_old: Cell<bool>,
     /// Set by a response that asks for it. hyper never gets that response.
     pub upgrade: RefCell<Option<Agreed>>,
     /// Only in a recorded loop, where hyper must not read the wall clock.
@@ -87,6 +89,7 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         let is_head = request.method() == Method::HEAD;
         let expects_continue = has_body && !is_http2 && request.headers().contains_key(EXPECT);
         self.requests.has_upload.set(has_body && !is_http2);
+        self.requests.is_old.set(version == Version::HTTP_10);
         if is_http2 {
             join_cookies(request.headers_mut());
         }

@@ -47,7 +47,9 @@ pub(super) enum Handshake {
 pub(super) enum Stage {
     Open,
     /// Its owner has closed it, and its streams are yet to be told.
-    Closing,
+    Closing {
+        is_cut_short: bool,
+    },
     /// It waits for the peer to have the output of its streams.
     Flushing,
     Flushed,
@@ -315,11 +317,11 @@ impl Session for Connection {
         self.memory.output()
     }
 
-    fn finish(&self) -> io::Result<()> {
+    fn finish(&self, is_cut_short: bool) -> io::Result<()> {
         if self.stage.get() == Stage::Flushed {
             return Ok(());
         }
-        self.stage.set(self.stage.get().max(Stage::Closing));
+        self.stage.set(self.stage.get().max(Stage::Closing { is_cut_short }));
         self.schedule();
         Err(io::ErrorKind::WouldBlock.into())
     }

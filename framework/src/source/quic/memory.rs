@@ -31,6 +31,8 @@ pub(super) struct Memory {
     /// The most that it has held since `take_change`.
     peak: Cell<usize>,
     reported: Cell<usize>,
+    /// Since `take_change`. So little may have been read that the estimate does not show it.
+    has_read: Cell<bool>,
     /// Input has gone unread, which the estimate cannot take off.
     has_dropped_input: Cell<bool>,
 }
@@ -90,6 +92,7 @@ impl Memory {
 
     pub fn note_read(&self, len: usize) {
         self.note_peak();
+        self.has_read.set(self.has_read.get() || len > 0);
         self.input.set(self.input.get().saturating_sub(len));
         self.lent.set(self.lent.get().saturating_sub(len));
     }
@@ -125,7 +128,7 @@ impl Memory {
     /// What it holds, and how much it has freed since the last call. `None` if there is nothing new to say.
     pub fn take_change(&self) -> Option<(usize, usize)> {
         let held = self.held();
-        let freed = self.peak.replace(held).saturating_sub(held);
-        (self.reported.replace(held) != held || held > 0 && freed > 0).then_some((held, freed))
+        let freed = self.peak.replace(held).saturating_sub(held).max(self.has_read.take().into());
+        (self.reported.replace(held) != held || freed > 0).then_some((held, freed))
     }
 }

@@ -2,13 +2,14 @@
 
 use super::connection::Connection;
 use super::stream::Stream;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
 use crate::base::table::{Index, Key};
 use crate::driver::{CloseMode, Readable};
 use crate::source::quic::seam;
 use crate::source::quic::seam::ChannelSettings;
 use crate::source::quic::seam::Directions;
 use crate::stream::Streams;
+use std::io;
 use std::rc::Rc;
 
 pub(super) enum Change {
@@ -22,6 +23,7 @@ pub(super) enum Change {
         freed: usize,
     },
     Close,
+    CutShort,
     End(Option<Error>),
 }
 
@@ -39,6 +41,13 @@ impl Change {
             }
             Self::Memory { held, freed } => _ = streams.with(key, |conn| conn.set_transport_memory(held, freed)),
             Self::Close => _ = streams.command(key, |conn| conn.close()),
+            Self::CutShort => {
+                let kind = ErrorKind::Io(io::ErrorKind::ConnectionAborted);
+                let error = Error::new(kind, "the QUIC connection has failed");
+                // Output that has ended is whole.
+                let is_whole = !streams.get(key).is_some_and(|stream| stream.takes_writes());
+                streams.command(key, |conn| if is_whole { conn.close() } else { conn.cut_short(error) });
+            }
             Self::End(Some(error)) => _ = streams.with(key, |conn| conn.fail(error, CloseMode::Reset)),
             Self::End(None) => _ = streams.with(key, |conn| conn.end(CloseMode::Fin)),
         }

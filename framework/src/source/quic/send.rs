@@ -182,10 +182,11 @@ impl Connection {
     }
 
     fn advance(self: &Rc<Self>, streams: &mut Streams, now: Instant) {
-        if self.stage.get() == Stage::Closing {
+        if let Stage::Closing { is_cut_short } = self.stage.get() {
             self.stage.set(Stage::Flushing);
             for stream in self.all_streams() {
-                Change::Close.apply(streams, stream.key);
+                let change = if is_cut_short { Change::CutShort } else { Change::Close };
+                change.apply(streams, stream.key);
             }
         }
         if self.is_lost() && !self.has_ended() {

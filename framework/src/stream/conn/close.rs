@@ -1,6 +1,6 @@
 //! How streams end. Every way leads through `end`, and every owner is told once, through `take_outcome`.
 
-use super::{Conn, Deferred};
+use super::{Conn, Deferred, Stream};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::driver::{CloseMode, Readable};
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
@@ -39,23 +39,27 @@ impl Conn<'_> {
     /// output has already ended, or if a closing handshake tells the peer of the failure.
     fn mark_cut_short(&mut self, cause: ErrorKind) {
         if self.stream.takes_writes() {
-            self.note_hole(cause);
+            self.note_hole(Ending::Failed(cause));
         }
     }
 
     /// Like `mark_cut_short`, for output that has been written and will not be sent.
-    pub(super) fn note_hole(&mut self, cause: ErrorKind) {
+    pub(super) fn note_hole(&mut self, ending: Ending) {
         self.shared.driver.note_ending();
         let is_cut_short = !self.stream.has_closing_handshake();
         self.stream.rare().outcome.set_cut_short(is_cut_short);
         if let Some(layers) = self.stream.codec.layers_mut() {
-            layers.set_ending(Ending::Failed(cause), is_cut_short);
+            layers.set_ending(ending, is_cut_short);
         }
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.stream.outcome().is_some_and(Outcome::is_cut_short)
     }
 
     /// Whether the output is to end in a reset, and the transport has one.
     pub(super) fn ends_in_reset(&self) -> bool {
-        self.stream.outcome().is_some_and(Outcome::is_cut_short) && self.stream.kind.has_reset()
+        self.is_cut_short() && self.stream.kind.has_reset()
     }
 
     /// A write failed, and not with the broken pipe that follows a proper FIN.
@@ -161,8 +165,8 @@ impl Conn<'_> {
         if self.stream.state.phase() >= phase {
             return;
         }
+        self.note_ending();
         self.stream.state.set_phase(phase);
-        self.set_layers_ending();
         match self.stream.state.output() {
             WriteState::Broken => return self.end(CloseMode::Fin),
             _ if self.stream.kind.is_connecting() && self.stream.queued() == 0 => return self.end(CloseMode::Fin),
@@ -182,13 +186,15 @@ impl Conn<'_> {
     }
 
     /// Tells the layers now why the stream is ending. By the time they finish, `on_close` may have taken the reason.
-    fn set_layers_ending(&mut self) {
+    fn note_ending(&mut self) {
         let ending = match self.reason() {
             None => return,
             Some(CloseReason::Failed(error)) => Ending::Failed(error.kind()),
             Some(_) => Ending::OwnerStopped,
         };
-        if let Some(layers) = self.stream.codec.layers_mut() {
+        if self.stream.awaits_close() {
+            self.note_hole(ending);
+        } else if let Some(layers) = self.stream.codec.layers_mut() {
             layers.set_ending(ending, false);
         }
     }
@@ -202,9 +208,14 @@ impl Conn<'_> {
             return self.finish_release();
         }
         let is_closing = self.stream.state.phase() == Phase::Closing;
-        let has_eof = self.stream.state.has_socket_eof();
         if !self.ends_in_reset() {
-            match self.stream.kind.shutdown_write(&self.shared.driver, self.token(), is_closing, has_eof) {
+            let Stream { kind, state, .. } = &*self.stream;
+            let finished = if is_closing {
+                kind.finish(&self.shared.driver, self.token(), state.has_socket_eof(), self.is_cut_short())
+            } else {
+                kind.shutdown_write(&self.shared.driver, self.token())
+            };
+            match finished {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return self.stream.state.set(Flags::FULL),
                 Err(error) => return self.break_output(Error::plain_io("cannot write", error)),
@@ -282,10 +293,10 @@ impl Conn<'_> {
         // Send queued datagrams first. Each is complete, and was waiting only to share a system call.
         self.send_datagrams();
         self.stream.state.set_phase(Phase::Ended);
-        let mode = if self.stream.queued() == 0 && !self.ends_in_reset() { mode } else { CloseMode::Reset };
+        let is_whole = self.stream.queued() == 0 && !self.ends_in_reset() && !self.stream.awaits_close();
+        let mode = if is_whole { mode } else { CloseMode::Reset };
         self.stream.state.assign(Flags::UNFINISHED, self.stream.has_waiting());
-        let is_cut_short = self.stream.outcome().is_some_and(Outcome::is_cut_short);
-        let has_failed = is_cut_short || matches!(self.reason(), Some(CloseReason::Failed(_)));
+        let has_failed = self.is_cut_short() || matches!(self.reason(), Some(CloseReason::Failed(_)));
         let token = self.token();
         self.stream.kind.close(&self.shared.driver, token, mode, has_failed);
         self.shared.freed_descriptor = true;

@@ -105,7 +105,7 @@ impl Conn<'_> {
         }
         while let Some((finished, start)) = self.call_layers(Stack::finish_next) {
             if let Err(error) = &finished {
-                self.note_hole(error.kind());
+                self.note_hole(Ending::Failed(error.kind()));
             }
             self.after_layers(finished, start);
             self.encode_batch(false);
@@ -161,8 +161,8 @@ impl Conn<'_> {
     /// Finishes the layers under the one that failed, and then removes them all.
     #[cold]
     fn fail_layers(&mut self, error: Error) {
-        if self.stream.has_waiting() {
-            self.note_hole(error.kind());
+        if self.stream.has_waiting() || self.stream.awaits_close() {
+            self.note_hole(Ending::Failed(error.kind()));
         }
         if let Some(layers) = self.stream.codec.layers_mut() {
             layers.set_ending(Ending::Failed(error.kind()), false);
@@ -222,7 +222,7 @@ impl Conn<'_> {
     pub(super) fn after_encoding(&mut self, result: Result<(), Error>, start: usize, len: usize) {
         if let Err(error) = &result {
             self.count_discarded(len);
-            self.note_hole(error.kind());
+            self.note_hole(Ending::Failed(error.kind()));
         }
         self.after_layers(result, start);
         // Otherwise the flush does this. A layer may have had nothing to send, but `on_write` is still owed.

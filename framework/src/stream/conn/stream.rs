@@ -207,6 +207,11 @@ impl Stream {
         self.state.has(Flags::FULL) && self.queue.is_some()
     }
 
+    /// Its output is not whole until a handler says so.
+    pub(super) fn awaits_close(&self) -> bool {
+        self.options().reset_unless_closed && self.takes_writes()
+    }
+
     /// Writes have to wait for a reader or a file.
     pub(super) fn has_waiting(&self) -> bool {
         self.queue.as_deref().is_some_and(Queue::has_waiting)

@@ -32,6 +32,7 @@ pub struct StreamOptions {
     pub(crate) handshake_timeout: Duration,
     pub(crate) flush_timeout: Duration,
     pub(crate) linger: Duration,
+    pub(crate) reset_unless_closed: bool,
 }
 
 impl Default for StreamOptions {
@@ -50,6 +51,7 @@ impl Default for StreamOptions {
             handshake_timeout: Duration::from_secs(30),
             flush_timeout: Duration::from_secs(30),
             linger: Duration::from_secs(2),
+            reset_unless_closed: false,
         }
     }
 }
@@ -220,6 +222,17 @@ impl StreamOptions {
     /// long to be resumed. If its handler goes on writing to it, its remaining input is delivered for this long at most.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
+        self
+    }
+
+    /// Makes every end of the output a reset, except that of [`close`](crate::Scope::close),
+    /// [`shutdown_write`](crate::Scope::shutdown_write) or [`close_after_tasks`](crate::Scope::close_after_tasks).
+    /// Default: off.
+    ///
+    /// Use it where only the EOF tells the peer that a reply is whole. Otherwise an idle timeout, a shutdown or the
+    /// owner's stop sends an EOF too, unless a task's answer is still to come.
+    pub fn reset_unless_closed(mut self, reset: bool) -> Self {
+        self.reset_unless_closed = reset;
         self
     }
 

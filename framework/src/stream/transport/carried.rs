@@ -16,8 +16,8 @@ pub(crate) trait Session: Any {
     fn send(&self, datagram: &[u8]) -> Result<(), Error>;
     /// The bytes of all its streams that the peer has not acknowledged.
     fn unsent(&self) -> usize;
-    /// Closes its streams. It would block until the peer has all of their output.
-    fn finish(&self) -> io::Result<()>;
+    /// Closes its streams, or cuts them short. It would block until the peer has all of their output.
+    fn finish(&self, is_cut_short: bool) -> io::Result<()>;
     fn close(&self, is_clean: bool);
 }
 

@@ -253,20 +253,21 @@ impl Kind {
         self.channel().is_some_and(Channel::is_nearer_its_turn)
     }
 
-    pub fn shutdown_write(
-        &self,
-        driver: &SharedDriver,
-        token: Token,
-        is_closing: bool,
-        has_eof: bool,
-    ) -> io::Result<()> {
+    pub fn shutdown_write(&self, driver: &SharedDriver, token: Token) -> io::Result<()> {
         match self {
-            Self::Session(session) if is_closing => session.finish(),
             Self::Udp(_) | Self::Session(_) => Ok(()),
             Self::Channel(channel) => channel.shutdown_write(),
-            // The socket is closed next, which sends the FIN just as well.
-            Self::Tcp(_) | Self::Unix(_) if is_closing && has_eof => Ok(()),
             _ => driver.shutdown_write(token),
+        }
+    }
+
+    /// Like `shutdown_write`, for a stream that is closing.
+    pub fn finish(&self, driver: &SharedDriver, token: Token, has_eof: bool, is_cut_short: bool) -> io::Result<()> {
+        match self {
+            Self::Session(session) => session.finish(is_cut_short),
+            // The socket is closed next, which sends the FIN just as well.
+            Self::Tcp(_) | Self::Unix(_) if has_eof => Ok(()),
+            _ => self.shutdown_write(driver, token),
         }
     }
 

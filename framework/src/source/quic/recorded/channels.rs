@@ -173,8 +173,9 @@ impl Session for RecordedSession {
         self.place.journal.unsent_with(self.place.source, || self.real().unsent())
     }
 
-    fn finish(&self) -> io::Result<()> {
-        self.place.journal.call_io(Op::EndOutput, self.place.source, "", || self.real().finish()).unwrap_or(Ok(()))
+    fn finish(&self, is_cut_short: bool) -> io::Result<()> {
+        let finish = || self.real().finish(is_cut_short);
+        self.place.journal.call_io(Op::EndOutput, self.place.source, "", finish).unwrap_or(Ok(()))
     }
 
     fn close(&self, is_clean: bool) {

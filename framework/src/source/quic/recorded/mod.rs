@@ -57,6 +57,7 @@ enum Step {
     },
     Close(Source),
     End(Source, Option<Failure>),
+    CutShort(Source),
 }
 
 impl Step {
@@ -74,6 +75,7 @@ pub(super) fn note_change(streams: &Streams, key: Key, change: &Change) {
         Change::Ready { readable, writable } => Step::Ready { source, readable, writable },
         Change::Memory { held, freed } => Step::Memory { source, held: narrow(held), freed: narrow(freed) },
         Change::Close => Step::Close(source),
+        Change::CutShort => Step::CutShort(source),
         Change::End(ref error) => Step::End(source, error.as_ref().map(Failure::of)),
     };
     step.put(journal);

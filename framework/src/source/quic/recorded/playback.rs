@@ -111,6 +111,7 @@ impl Playback {
                 (source, Change::Memory { held: held as usize, freed: freed as usize })
             }
             Step::Close(source) => (source, Change::Close),
+            Step::CutShort(source) => (source, Change::CutShort),
             Step::End(source, failure) => (source, Change::End(failure.map(Failure::into_error))),
         };
         let key = key_of(journal, streams, source)?;
