@@ -146,6 +146,26 @@ fn an_unreadable_folder_is_an_error_as_a_root_and_no_change_below_one() {
     assert!(status.success());
 }
 
+#[cfg(target_os = "linux")] // As above.
+#[test]
+fn a_file_in_a_folder_that_cannot_be_listed_is_watched() {
+    use std::os::unix::fs::DirBuilderExt;
+    let status = in_own_process(|| {
+        become_unprivileged();
+        let folder = tempfile::tempdir().unwrap();
+        let private = folder.path().join("private");
+        fs::DirBuilder::new().mode(0o300).create(&private).unwrap();
+        let key = private.join("key");
+        fs::write(&key, "old").unwrap();
+        let watched = Watched::new(&key);
+        fs::write(private.join("draft"), "newer").unwrap();
+        fs::rename(private.join("draft"), &key).unwrap();
+        assert_eq!(Vec::from_iter(watched.until("key")), ["key"]);
+        fs::remove_file(key).and_then(|()| fs::remove_dir(private)).unwrap();
+    });
+    assert!(status.success());
+}
+
 #[cfg(unix)] // On Windows a link needs a privilege.
 #[test]
 fn a_link_anywhere_in_the_path_is_followed_when_it_is_pointed_elsewhere() {

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use crate::websocket::{knock, read_head, request};
-use maypole_handlers::http::{Target, httparse, items};
+use maypole_handlers::http::{RequestHead, Target, httparse, items};
 use maypole_handlers::websocket::{Options, WebSocket};
 
 fn parsed<T>(head: &str, look: impl FnOnce(&httparse::Request) -> T) -> T {
@@ -160,5 +160,20 @@ fn a_browser_on_loopback_needs_a_local_name_or_an_allowed_one() {
         let (client, _, head) = knock(&rig, options, &request);
         assert!(head.starts_with(&format!("HTTP/1.1 {status} ")), "{request}{head}");
         assert!(status == 101 || String::from_utf8(read_all(client)).unwrap().contains("`Options::allow_host`"));
+    }
+}
+
+#[test]
+fn blank_lines_after_the_last_request_are_no_request() {
+    for ending in ["\r\n", "\n", "\r\n\r\n\n"] {
+        let rig = Rig::new(|cx: &mut Cx, event: &Event| match *event {
+            Event::Accept(stream, _) => Ok(cx.set_framing(stream, RequestHead::new())),
+            _ => Ok(()),
+        });
+        let (mut client, _) = rig.accept();
+        client.write_all(format!("GET / HTTP/1.0\r\n\r\n{ending}").as_bytes()).unwrap();
+        client.shutdown(std::net::Shutdown::Write).unwrap();
+        expect!(rig, Event::Read(_, head) if head == b"GET / HTTP/1.0\r\n\r\n");
+        expect!(rig, Event::Eof(_));
     }
 }

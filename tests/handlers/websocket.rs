@@ -149,6 +149,18 @@ fn the_close_code_says_why_the_stream_ended() {
 }
 
 #[test]
+fn half_a_line_is_no_message_after_a_failure() {
+    let fail = |cx: &mut Cx, event: &Event| match *event {
+        Event::Read(stream, _) => Err((cx.write(stream, "whole\nbalance 10"), "failed").1.into()),
+        _ => Ok(()),
+    };
+    let (_rig, mut client, _) = opened(Options::new().lines(true), fail);
+    client.write_all(&masked(TEXT, "x")).unwrap();
+    assert_eq!(next_frame(&client), (BINARY, "whole".into()));
+    assert_eq!(next_frame(&client), (CLOSE, 1011u16.to_be_bytes().into()));
+}
+
+#[test]
 fn an_end_without_a_close_frame_is_truncation() {
     let (rig, client, stream) = opened(Options::new(), ignore);
     drop(client);

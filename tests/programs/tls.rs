@@ -46,6 +46,9 @@ fn join_checks_the_certificate_and_says_when_only_one_side_speaks_tls() {
     let (ca, by_name) = (files.path("ca").display().to_string(), format!("localhost:{}", secure.port()));
     assert!(run(by_name, &["--tls", "--ca", &ca], &stranger, 0).starts_with("* welcome, ann"));
     assert!(run(secure.to_string(), &["--tls"], &files, 0).starts_with("* welcome, ann"));
+    let roots = Certificates::default();
+    std::fs::write(roots.path("ca"), format!("\u{feff}{}", std::fs::read_to_string(&ca).unwrap())).unwrap();
+    assert!(run(secure.to_string(), &["--tls"], &roots, 0).starts_with("* welcome, ann"));
     assert!(run(secure.to_string(), &["--tls"], &stranger, 1).starts_with("error: TLS: invalid peer certificate"));
     assert!(run(secure.to_string(), &["--tls", "--ca", "none.pem"], &files, 1).contains("\"none.pem\""));
     assert!(run(secure.to_string(), &["--ca", &ca], &files, 2).contains("--tls"));

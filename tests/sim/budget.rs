@@ -296,6 +296,24 @@ fn streams_that_are_paused_or_have_just_begun_or_wait_with_a_whole_frame_are_not
 }
 
 #[test]
+fn a_client_that_waits_for_a_slow_request_is_not_stuck() {
+    let mut sim = Sim::new(1);
+    let (server, budget) = serve(&mut sim, ListenOptions::new(), |cx: &mut Cx, event: &Event| {
+        let &Event::Read(stream, _) = event else { return Ok(()) };
+        cx.set_buffered(stream, LIMIT);
+        let sleep = cx.clock().sleep(5 * SECOND);
+        Ok(_ =
+            cx.spawn_request(
+                async move { (sleep.await, order(move |cx| (cx.write(stream, "ok"), cx.close(stream)).1)).1 },
+            ))
+    });
+    let (client, _) = server.accept(&mut sim);
+    client.write("?");
+    assert!(run_watching(&mut sim, &budget, 10 * SECOND) >= LIMIT);
+    assert_eq!((client.take_text(), server.failures()), ("ok".into(), vec![]));
+}
+
+#[test]
 fn what_a_handler_holds_for_a_stream_counts_until_the_stream_ends() {
     let budget = MemoryBudget::new(64 * MIB);
     let mut sim = Sim::new(1);

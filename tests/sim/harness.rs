@@ -256,6 +256,12 @@ fn a_script_for_a_host_that_is_not_there_does_not_pass() {
 }
 
 #[test]
+fn a_fault_for_a_host_that_is_not_there_names_the_line_of_the_test() {
+    let report = failure_of(|sim| Ok(sim.inject(Fault::Kill("db"), SECOND)));
+    assert!(report.is_none_or(|report| report.contains("harness.rs:")));
+}
+
+#[test]
 fn a_condition_that_only_the_passing_of_time_fulfils_is_no_timeout() {
     Sim::new(1).run_until(10 * SECOND, |sim| sim.elapsed() >= 5 * SECOND).unwrap();
 }

@@ -5,6 +5,7 @@ use crate::prelude::*;
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::Poll;
 
 fn spawn<H: Handler<Order>>(served: &mut Served, handler: H) -> Address<Order> {
     served.sim.with("server", |event_loop| event_loop.spawn(handler).address()).unwrap()
@@ -445,4 +446,18 @@ fn only_a_second_signal_ends_the_grace_time_of_a_shutdown_that_the_program_has_b
         served.run_for(SECOND);
         assert_eq!(served.sim.is_running("server"), is_running);
     }
+}
+
+#[test]
+fn an_endless_producer_can_end_when_its_handler_drains_and_then_holds_up_no_client() {
+    let mut served = Served::new(|cx, _, _| {
+        let address = cx.address();
+        cx.spawn_producer(move |_| if address.is_draining() { Poll::Ready(None) } else { Poll::Pending });
+        Ok(())
+    });
+    let client = served.client("subscribe\n");
+    served.run_for(SECOND);
+    served.order(|cx| cx.shutdown());
+    served.run_for(100 * MS);
+    assert_eq!((client.has_eof(), client.error()), (true, None));
 }

@@ -26,6 +26,11 @@ impl<M> Address<M> {
         self.shared().id
     }
 
+    /// Whether the handler [drains](crate::Scope::stop_when_drained) for a shutdown, or is past that.
+    pub fn is_draining(&self) -> bool {
+        self.shared().is_draining()
+    }
+
     #[inline]
     pub(crate) fn shared(&self) -> &Arc<MailboxShared> {
         &self.0.shared

@@ -227,6 +227,10 @@ impl MailboxShared {
         self.senders.store(senders as u8, Relaxed);
     }
 
+    pub(super) fn is_draining(&self) -> bool {
+        self.senders.load(Relaxed) != 0
+    }
+
     #[inline]
     pub(super) fn admits_caller(&self) -> bool {
         match self.senders.load(Relaxed) {

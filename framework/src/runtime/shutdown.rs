@@ -223,6 +223,7 @@ impl State {
             for stream in self.streams.keys_of(handler.index()) {
                 self.drain_client(stream);
             }
+            self.tasks.wake_producers(handler.index());
         }
         if self.drain.step >= Step::PastCutoff {
             self.stop_draining();

@@ -198,6 +198,13 @@ impl Tasks {
         }
     }
 
+    pub fn wake_producers(&mut self, owner: Index) {
+        let producers = self.table.entries_of(Some(owner)).filter(|(_, task)| matches!(task.work, Work::Producer(_)));
+        for key in Vec::from_iter(producers.map(|(key, _)| key)) {
+            self.wake(key);
+        }
+    }
+
     pub fn add_holds(&mut self, key: Key, change: i32) {
         if let Some(task) = self.table.get_mut(key) {
             task.holds = task.holds.strict_add_signed(change);

@@ -25,7 +25,7 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 /// - Each path is watched by name. The watch survives when the path is replaced, as when an editor saves a file. It
 ///   does not survive when the parent folder is replaced.
 /// - A file that you name is also checked twice a second, on a thread. That finds writes of which the OS says nothing:
-///   through a hard link, a bind mount, a memory map or a network file system.
+///   through a hard link, a bind mount, a memory map or a network file system, or in a folder that cannot be listed.
 /// - If a symbolic link anywhere in a watched path gets a new target, the watch follows the link and reports a change.
 /// - Reported paths are absolute and sorted, with links resolved.
 /// - If more than 4,096 paths change at once, or the OS loses events, the report lists the watched paths instead.
@@ -62,9 +62,11 @@ fn watch(watcher: &mut RecommendedWatcher, root: &Path, with_parent: bool) -> io
     // For a folder, ignore a failure to watch the parent, which may be unreadable. That watch only detects the folder
     // being recreated.
     let watched = if root.is_dir() { watcher.watch(root, RecursiveMode::Recursive) } else { parent };
-    watched.map_err(|error| match error.kind {
-        notify::ErrorKind::Io(cause) => cannot_watch(root, cause),
-        kind => cannot_watch(root, io::Error::other(notify::Error::new(kind))),
+    watched.or_else(|error| match error.kind {
+        // The folder may be closed to listing, as that of a server's keys is. The checker finds the file's changes.
+        notify::ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied && root.is_file() => Ok(()),
+        notify::ErrorKind::Io(cause) => Err(cannot_watch(root, cause)),
+        kind => Err(cannot_watch(root, io::Error::other(notify::Error::new(kind)))),
     })
 }
 

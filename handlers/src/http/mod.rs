@@ -47,7 +47,7 @@ pub fn has_token(headers: &[httparse::Header<'_>], name: &str, token: &str) -> b
 /// rejected with [`FrameTooLong`](ErrorKind::FrameTooLong). A malformed head is rejected with
 /// [`Protocol`](ErrorKind::Protocol).
 ///
-/// If a body follows the head, change the framing to read it.
+/// Blank lines between requests are skipped. If a body follows the head, change the framing to read it.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct RequestHead;
@@ -70,6 +70,11 @@ pub(crate) fn is_worth_parsing(input: &[u8], seen: usize) -> bool {
 impl Framing for RequestHead {
     fn max_len(&self) -> usize {
         16 * 1024
+    }
+
+    // RFC 9112, section 2.2.
+    fn skip(&mut self, input: &[u8]) -> usize {
+        input.iter().take_while(|byte| b"\r\n".contains(byte)).count()
     }
 
     fn find(&mut self, input: &[u8], seen: usize) -> Result<Option<Frame>> {

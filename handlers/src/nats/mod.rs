@@ -63,7 +63,7 @@ use maypole::{Context, Error, TaskId};
 use router::{Outgoing, Purpose, Router};
 use std::fmt;
 use std::sync::Arc;
-use std::task::{self, Poll, ready};
+use std::task::{self, Poll};
 
 const NOT_RECORDED: &str = "a handler uses NATS";
 
@@ -135,7 +135,7 @@ impl Nats {
         self.receive(cx, Purpose::Watch, "", move |_, item| change(item.map(drop)))
     }
 
-    /// Makes a subscription that ends with the handler.
+    /// Makes a subscription that ends with the handler. Once that drains, it gets only what has arrived.
     fn receive<M: 'static>(
         &self,
         cx: &mut Context<M>,
@@ -148,17 +148,25 @@ impl Nats {
             return cx.spawn_future(std::future::pending());
         }
         let (id, inbox) = self.router.add_inbox(purpose, cx.charge_memory(0));
-        if purpose != Purpose::Watch {
+        let is_subscribed = purpose != Purpose::Watch;
+        if is_subscribed {
             self.transport.subscribe(id, subject, purpose == Purpose::Serve);
         }
-        let subscription = Subscription { nats: self.clone(), id, inbox };
+        let mut subscription = Subscription { nats: self.clone(), id, inbox, is_subscribed };
+        let handler = cx.address();
         cx.spawn_producer(move |cx| {
+            let is_ending = is_subscribed && handler.is_draining();
+            if is_ending {
+                subscription.unsubscribe();
+            }
             // Otherwise the answers would be refused once the work is done. An outage must be told of all the same.
             let Self { transport, router } = &subscription.nats;
             let must_wait =
                 purpose == Purpose::Serve && transport.poll_room(cx).is_pending() && router.check_connected().is_ok();
-            let item = ready!(subscription.inbox.poll_next(cx, must_wait));
-            Poll::Ready(Some(to_message(&subscription, item)))
+            match subscription.inbox.poll_next(cx, must_wait) {
+                Poll::Pending if is_ending && !must_wait => Poll::Ready(None),
+                item => item.map(|item| Some(to_message(&subscription, item))),
+            }
         })
     }
 
@@ -179,11 +187,20 @@ struct Subscription {
     nats: Nats,
     id: u64,
     inbox: Arc<Inbox>,
+    is_subscribed: bool,
+}
+
+impl Subscription {
+    fn unsubscribe(&mut self) {
+        if std::mem::take(&mut self.is_subscribed) {
+            self.nats.transport.unsubscribe(self.id);
+        }
+    }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.nats.transport.unsubscribe(self.id);
+        self.unsubscribe();
         self.nats.router.remove_inbox(self.id);
         for sender in self.inbox.close().into_iter().filter_map(|message| message.reply_to) {
             // A sender that cannot be told has its timeout.

@@ -93,7 +93,12 @@ invalid(format_args!("cannot use the certificate in {chain:?}: {cause}")) }
 /// Builds a client configuration that trusts the OS's root certificates, or those that `SSL_CERT_FILE` and
 /// `SSL_CERT_DIR` name. This blocks.
 pub fn client_config() -> Result<ClientConfig, Error> {
-    let found = rustls_native_certs::load_native_certs();
+    let mut found = rustls_native_certs::load_native_certs();
+    // That passes over a certificate after a byte order mark, and reports the file's other faults.
+    let named = std::env::var_os("SSL_CERT_FILE").and_then(|path| read_certificates(path).ok());
+    found.certs.extend(named.unwrap_or_default());
+    found.certs.sort_unstable_by(|one, other| one.cmp(other));
+    found.certs.dedup();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
     let mut problems = found.errors.into_iter();

@@ -247,7 +247,10 @@ impl Layer for WebSocket {
 
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         let State::Open(session) = &mut self.state else { return Ok(()) };
-        session.end_line(link)?;
+        // As a message, half a line would look whole.
+        if !matches!(ending, Ending::Failed(_)) {
+            session.end_line(link)?;
+        }
         let code = match ending {
             Ending::Failed(ErrorKind::FrameTooLong) => close::TOO_BIG,
             Ending::Failed(_) => close::INTERNAL_ERROR,

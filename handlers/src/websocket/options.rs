@@ -49,7 +49,7 @@ impl Options {
     /// Converts between messages and lines, so that a line-based handler runs unchanged. Default: off.
     ///
     /// An LF is appended to each incoming message that does not end in one. Plain writes are sent as one message per
-    /// line, without the LF.
+    /// line, without the LF. A last line without one is sent at the close, unless the stream has failed.
     pub fn lines(mut self, is_lines: bool) -> Self {
         self.is_lines = is_lines;
         self

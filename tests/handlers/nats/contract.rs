@@ -36,6 +36,7 @@ on_both![
     every_failure_of_an_ask_is_an_error,
     a_full_buffer_refuses_says_so_and_counts_in_the_budget,
     a_subscription_ends_with_its_task_or_its_handler,
+    a_draining_handler_answers_what_has_arrived_and_leaves_the_name_to_others,
     an_outage_is_an_error_for_everyone_and_all_goes_on_after_it,
 ];
 
@@ -174,6 +175,21 @@ fn a_subscription_ends_with_its_task_or_its_handler(make: MakeWorld) {
         assert_eq!(world.next(&client), Err(ErrorKind::ReplyDropped));
         world.until_nobody_serves(&server, "work");
     }
+}
+
+fn a_draining_handler_answers_what_has_arrived_and_leaves_the_name_to_others(make: MakeWorld) {
+    let mut world = make(EventLoop::builder().grace(std::time::Duration::MAX));
+    let (client, server) = (world.node(), world.node());
+    world.serve(&server, "work");
+    world.run(&server, |cx| cx.spawn_request(std::future::pending()));
+    world.start_asking(&client, "work", "last", PATIENCE);
+    // The server in memory has delivered that by now, though not to the handler.
+    if matches!(world, World::Real(..)) {
+        world.until(|| server.count() == 1);
+    }
+    world.run(&server, |cx| cx.shutdown());
+    assert_eq!(world.next(&client), ok("LAST"));
+    world.until_nobody_serves(&client, "work");
 }
 
 fn an_outage_is_an_error_for_everyone_and_all_goes_on_after_it(make: MakeWorld) {

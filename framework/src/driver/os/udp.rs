@@ -70,7 +70,7 @@ fn configure_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
 }
 
 fn limit_reach_v4(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
-    binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.max(1).into()))?;
+    binding.ttl.map_or(Ok(()), |hops| socket.set_ttl_v4(hops.into()))?;
     if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
         socket.set_multicast_ttl_v4(binding.multicast_ttl.into())?;
     }
@@ -87,7 +87,8 @@ fn configure_v6(socket: &Socket, binding: &UdpBinding) -> io::Result<()> {
     socket.set_only_v6(binding.v6_only)?;
     // Linux has separate settings for what the socket sends over IPv4.
     if cfg!(target_os = "linux") && !binding.v6_only {
-        limit_reach_v4(socket, binding)?;
+        // Only IPv6 allows zero hops.
+        limit_reach_v4(socket, &UdpBinding { ttl: binding.ttl.map(|hops| hops.max(1)), ..*binding })?;
     }
     binding.ttl.map_or(Ok(()), |hops| socket.set_unicast_hops_v6(hops.into()))?;
     if binding.multicast_ttl != DEFAULT_MULTICAST_TTL {
@@ -141,5 +142,11 @@ mod tests {
         configure_v6(&socket, &binding).unwrap();
         assert_eq!((socket.ttl_v4().unwrap(), socket.multicast_ttl_v4().unwrap()), (3, 2));
         assert!(!socket.multicast_loop_v4().unwrap());
+    }
+
+    #[test]
+    fn ipv4_refuses_zero_hops() {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
+        assert!(configure_v4(&socket, &UdpBinding { ttl: Some(0), ..UdpBinding::default() }).is_err());
     }
 }

@@ -27,9 +27,19 @@ impl World {
         index
     }
 
+    // A closure would hide the caller.
+    #[track_caller]
+    fn indices(&self, hosts: &[String]) -> Vec<HostIndex> {
+        let mut indices = Vec::new();
+        for host in hosts {
+            indices.push(self.index(host));
+        }
+        indices
+    }
+
+    #[track_caller]
     pub fn strike(&mut self, strike: &Strike) {
-        let find = |names: &[String]| names.iter().map(|name| self.index(name)).collect::<Vec<_>>();
-        let (hosts, others) = (find(&strike.hosts), find(&strike.others));
+        let (hosts, others) = (self.indices(&strike.hosts), self.indices(&strike.others));
         self.timeline.mark();
         if matches!(strike.effect, Effect::Split | Effect::OneWay) {
             let number = self.cut(&hosts, &others, strike.effect == Effect::Split);

@@ -320,7 +320,8 @@ impl Conn<'_> {
 
     /// Returns whether the peer is to blame if the stream makes no progress.
     fn depends_on_peer(&mut self) -> bool {
-        if self.stream.waits_for_source() {
+        let awaits_answer = self.stream.load().is_some_and(Load::has_ending_tasks) && !self.stream.codec.has_input();
+        if self.stream.waits_for_source() || awaits_answer && !self.stream.is_blocked() {
             return false;
         }
         if !self.shared.turns.is_waiting(self.key) {
