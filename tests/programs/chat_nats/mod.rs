@@ -147,6 +147,50 @@ fn a_session_goes_on_at_another_server_with_every_line_once() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn of_the_hellos_that_a_session_sends_in_an_outage_the_last_one_counts() {
+    let mut nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut bob = server.member("bob");
+    nats.server.kill();
+    news(&mut bob);
+    // The connections are made in the other order than their hellos.
+    let mut tries = [(); 3].map(|()| Member::connect(server.address));
+    for member in tries.iter_mut().rev() {
+        member.send(format!("/hello {TOKEN} ann lobby\n"));
+        while !member.line().starts_with("* this server cannot reach NATS") {}
+    }
+    nats.start_again();
+    let [last, others @ ..] = tries;
+    for mut member in others {
+        assert_eq!(member.rest(), "");
+    }
+    bob.hears("* ann joined");
+    last.send("/send 1 here\n");
+    bob.hears("<ann> here");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_rename_that_waited_on_a_stopped_server_does_not_take_back_a_session_that_has_moved() {
+    let nats = JetStream::new();
+    let servers = nats.three_chats();
+    let mut bob = servers[2].member("bob");
+    let (mut old, _, at) = servers[0].session("ann", "");
+    let _dan = servers[0].member("dan");
+    bob.hears("* ann joined\n* dan joined");
+    servers[0].signal(libc::SIGSTOP);
+    old.send("/send 1 /nick amy\n");
+    let (new, ..) = servers[1].session("ann", &at);
+    bob.hears("* dan left");
+    servers[0].signal(libc::SIGCONT);
+    bob.hears("* dan joined");
+    assert!(old.rest().ends_with("= replaced\n"));
+    new.send("/send 1 here\n");
+    bob.hears("<ann> here");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn a_private_message_that_a_session_sends_again_at_another_server_comes_once() {
     let nats = JetStream::new();
     let servers = nats.three_chats();

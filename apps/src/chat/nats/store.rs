@@ -4,7 +4,7 @@
 //! a claim in its way announces that too, so a crash between the two steps leaves nothing hidden.
 
 use super::client::{Client, Fault, PATIENCE, refusal_of};
-use super::streams::{LOG, NAMES, PRIVATE, Stream};
+use super::streams::{LOG, NAMES, PRIVATE, PRIVATE_TIME, Stream};
 use crate::chat::digest::Digest;
 use crate::chat::history::HistoryLimits;
 use crate::chat::records::{Body, LARGEST_RECORD, Log, NameChange, Record};
@@ -249,17 +249,19 @@ impl Store {
         let consumer = tokio::time::timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
         let allowed = usize::try_from(consumer.cached_info().config.max_batch).ok().filter(|&most| most > 0);
         let batch = batch_size(limits).min(allowed.unwrap_or(usize::MAX));
+        let texts_since = (consumer.cached_info().created - PRIVATE_TIME).unix_timestamp_nanos() as u64;
         let messages = consumer.stream().max_messages_per_batch(batch).messages().await?;
         let store = Rc::new(self.clone());
         let records = messages.zip(stream::iter(1..)).map(move |(message, number)| {
             let store = store.clone();
-            async move { store.open(message?, number).await }
+            async move { store.open(message?, number, texts_since).await }
         });
         Ok(records.buffered(batch.div_ceil(2)).boxed_local())
     }
 
-    /// `number` is the place in the consumer's deliveries that `message` must have.
-    async fn open(&self, message: Message, number: u64) -> Result<(Place, Option<Record>), Fault> {
+    /// `number` is the place in the consumer's deliveries that `message` must have. Private texts from before
+    /// `texts_since` have expired.
+    async fn open(&self, message: Message, number: u64, texts_since: u64) -> Result<(Place, Option<Record>), Fault> {
         let info = message.info()?;
         if info.consumer_sequence != number {
             return Err("a record has not arrived".into());
@@ -271,7 +273,7 @@ impl Store {
             && (matches!(lines.log, Log::Session(_)) || lines.log == Log::Server(self.server))
         {
             let subject = text_subject(&lines.log, (*server, *ticket));
-            let text = Box::pin(self.last(&PRIVATE, &subject)).await?;
+            let text = if place.nanos < texts_since { None } else { Box::pin(self.last(&PRIVATE, &subject)).await? };
             lines.texts = vec![text.map_or(MISSING_TEXT.into(), |text| String::from_utf8_lossy(&text.payload).into())];
         }
         Ok((place, record))

@@ -16,14 +16,9 @@ pub enum Order {
     Forget(SessionId),
 }
 
-/// What must still hold for a record to be stored.
-#[derive(Debug, Clone)]
-pub struct Expected {
-    /// That of the name which the record is for, or else of its speaker's.
-    pub key: Arc<str>,
-    /// That of the name's claim. `None` if it is free.
-    pub revision: Option<u64>,
-}
+/// What must still hold for a record to be stored: the keys of names, each with its claim's revision unless it is free.
+/// The first is the name that the record is for, or else its speaker's.
+pub type Expected = Vec<(Arc<str>, Option<u64>)>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Event {

@@ -6,10 +6,11 @@ mod propose;
 
 use super::connection::{Connection, cannot_use};
 use super::store;
+use crate::chat::digest::SessionId;
 use crate::chat::history::HistoryLimits;
 use crate::chat::member::MemberId;
 use crate::chat::message::{Form, HubMail, ToHub};
-use crate::chat::records::event::{Event, Expected, News, Order};
+use crate::chat::records::event::{Event, News, Order};
 use crate::chat::records::{Body, NameChange, Record};
 use crate::chat::rules::{Change, Chat};
 use crate::chat::text::printable;
@@ -104,6 +105,8 @@ pub struct Backbone {
     /// By which other servers know this one's members.
     numbers: BTreeMap<MemberId, u64>,
     by_number: BTreeMap<u64, MemberId>,
+    /// The number of each session's latest connection.
+    latest_hellos: BTreeMap<SessionId, u64>,
     /// For tickets and numbers.
     count: u64,
     count_at_last_tick: u64,
@@ -207,8 +210,7 @@ impl Backbone {
             if is_unused && !std::mem::replace(&mut claim.is_being_freed, true) {
                 self.count += 1;
                 let record = Record::new(self.server, self.count, Body::Name(NameChange::release(key, claim.revision)));
-                self.connection
-                    .send(Order::Store(record, Expected { key: key.clone(), revision: Some(claim.revision) }));
+                self.connection.send(Order::Store(record, vec![(key.clone(), Some(claim.revision))]));
             }
         }
         for (&id, member) in chat.local_members() {
@@ -225,5 +227,6 @@ impl Backbone {
         {
             self.by_number.remove(&number);
         }
+        self.latest_hellos.retain(|_, number| self.by_number.contains_key(number));
     }
 }

@@ -3,14 +3,16 @@
 use super::{Backbone, NATS_AWAY, TICKS_TO_WAIT, Wait};
 use crate::chat::KIB;
 use crate::chat::command::Command;
+use crate::chat::digest::SessionId;
 use crate::chat::member::MemberId;
 use crate::chat::message::Request;
-use crate::chat::records::event::{Expected, Order};
+use crate::chat::records::event::Order;
 use crate::chat::records::{Body, Holder, Lines, Log, MOST_LINES, NameChange, Record};
 use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 use crate::chat::sessions::Session;
 use crate::chat::text::Name;
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -68,7 +70,12 @@ impl Backbone {
         now: SystemTime,
     ) -> Option<Wait> {
         let request = requests.front()?;
-        if !self.synced.remove(&id) && self.outage.is_none() && needs_sync(chat, request) {
+        let is_synced = self.synced.remove(&id);
+        if matches!(request, Request::Hello(hello) if self.is_abandoned(id, hello.session)) {
+            chat.rooms.outgoing.close(id);
+            return None;
+        }
+        if !is_synced && self.outage.is_none() && needs_sync(chat, request) {
             let ticket = self.new_ticket(id);
             self.connection.send(Order::Sync(ticket));
             return Some(Wait::Sync);
@@ -118,11 +125,19 @@ impl Backbone {
                 let speaker = member.name.key.clone();
                 let lines = self.lines_of(chat, id, speech, requests, now);
                 count = lines.texts.len();
-                self.store(id, Body::Lines(lines), &speaker);
+                self.store(id, Body::Lines(lines), [&speaker]);
             }
             _ => return None,
         }
         Some(Wait::Record { change, count })
+    }
+
+    /// Whether the session has connected again while this hello waited, which must not take the session back.
+    fn is_abandoned(&mut self, id: MemberId, session: SessionId) -> bool {
+        let number = self.number_of(id);
+        let latest = self.latest_hellos.entry(session).or_default();
+        *latest = number.max(*latest);
+        number < *latest
     }
 
     fn release(&mut self, chat: &mut Chat, id: MemberId, change: Change) -> Option<Wait> {
@@ -133,7 +148,7 @@ impl Backbone {
             return None;
         };
         let is_quit = matches!(change, Change::Quit);
-        self.store(id, Body::Name(NameChange { is_quit, ..NameChange::release(key, claim.revision) }), key);
+        self.store(id, Body::Name(NameChange { is_quit, ..NameChange::release(key, claim.revision) }), [key]);
         if let Some(session) = chat.members.get(&id).and_then(|member| member.session).filter(|_| is_quit) {
             self.connection.send(Order::Forget(session.id));
         }
@@ -148,7 +163,9 @@ impl Backbone {
         let room = chat.rooms.spelling(room).clone();
         let holder = Holder { member: self.number_of(id), name: name.clone(), room, session };
         let claim = NameChange { key: name.key.clone(), holder: Some(holder), revision: 0, is_quit: false };
-        self.store(id, Body::Name(claim), &name.key);
+        // If the former name has changed meanwhile, the member's session may have moved to another server.
+        let former = chat.members.get(&id).map(|member| &member.name.key);
+        self.store(id, Body::Name(claim), iter::once(&name.key).chain(former));
     }
 
     /// `speech` is that of the first request. Speech for the room that follows it goes into the same record.
@@ -185,9 +202,10 @@ impl Backbone {
         Lines { log, speaker: self.number_of(id), author: speech.author, to, seconds: speech.seconds, texts }
     }
 
-    /// The record is stored only while the name of this key stays as it is.
-    fn store(&mut self, id: MemberId, body: Body, key: &Arc<str>) {
-        let expected = Expected { key: key.clone(), revision: self.claims.get(key).map(|claim| claim.revision) };
+    /// The record is stored only while the names of these keys stay as they are.
+    fn store<'a>(&mut self, id: MemberId, body: Body, keys: impl IntoIterator<Item = &'a Arc<str>>) {
+        let as_it_is = |key: &Arc<str>| (key.clone(), self.claims.get(key).map(|claim| claim.revision));
+        let expected = keys.into_iter().map(as_it_is).collect();
         let record = Record::new(self.server, self.new_ticket(id), body);
         self.connection.send(Order::Store(record, expected));
     }

@@ -165,7 +165,7 @@ impl<'a> Live<'a> {
             } else if self.link.holds(expected) {
                 let store = self.link.store.clone();
                 let record = record.clone();
-                let revision = expected.revision;
+                let revision = expected.first().and_then(|(_, revision)| *revision);
                 self.tasks.push(Box::pin(async move { Ok(Done::Put(ticket, store.put(record, revision).await?)) }));
                 self.puts += 1;
             } else {

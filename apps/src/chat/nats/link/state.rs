@@ -131,7 +131,7 @@ impl Link {
     }
 
     pub(super) fn holds(&self, expected: &Expected) -> bool {
-        self.names.get(&expected.key).map(|claim| claim.revision) == expected.revision
+        expected.iter().all(|(key, revision)| self.names.get(key).map(|claim| claim.revision) == *revision)
     }
 
     /// False if members have only just had a notice.
