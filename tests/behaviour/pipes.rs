@@ -270,3 +270,35 @@ fn a_flush_that_is_interrupted_repeats_no_bytes() {
     rig.order(move |cx| (cx.write(stream, "hello"), cx.close(stream)));
     assert_eq!(read_all(reader), b"hello");
 }
+
+#[test]
+fn a_slow_writer_is_not_taken_for_a_stuck_one() {
+    /// It takes a turn for each 4 KiB.
+    struct Slow(mpsc::Receiver<()>);
+    impl Write for Slow {
+        fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+            self.0.recv().map_err(io::Error::other).map(|()| data.len().min(4 * KIB))
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let (rig, (give_turn, turns)) = (Rig::new(ignore), mpsc::sync_channel(0));
+    let stream = rig.order(|cx| cx.open_pipe(Pipe::writer(Slow(turns)))).unwrap();
+    rig.order(move |cx| cx.write(stream, pattern(64 * KIB)));
+    // Timeouts take a change of this for progress.
+    for left in (0..16).rev() {
+        give_turn.send(()).unwrap();
+        wait_until(|| rig.order(move |cx| cx.in_transit(stream)) == left * 4 * KIB);
+    }
+    rig.order(move |cx| cx.close(stream));
+    assert!(matches!(rig.closed(stream).reason, CloseReason::Finished));
+}
+
+#[test]
+fn run_fails_if_the_grace_time_cuts_off_a_writers_last_bytes() {
+    let rig = Rig::with(EventLoop::builder().grace(50 * MS), ignore);
+    let ((begun, _has_begun), (_let_go, held)) = (mpsc::channel(), mpsc::channel());
+    rig.order(move |cx| (cx.open_pipe(Pipe::writer(Encoder(begun, held))).unwrap(), cx.shutdown(), cx.stop()));
+    assert!(rig.join().0.unwrap_err().to_string().starts_with("output to a `Pipe::writer` was lost"));
+}

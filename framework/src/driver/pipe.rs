@@ -34,7 +34,7 @@ impl Pipe {
 
     /// Anything that blocks, such as a file. It gets a thread, and bytes count as sent once that has flushed them.
     /// A close is done once the writer has been dropped, so an encoder's last bytes are out by `on_close`, or if
-    /// the owner stops first, by the end of `run`. Timeouts see its progress in steps of 64 KiB.
+    /// the owner stops first, by the end of `run`. Timeouts see its progress in steps of 4 KiB.
     pub fn writer(writer: impl Write + Send + 'static) -> Self {
         Self(PipeEnd::Writer(Box::new(writer)))
     }

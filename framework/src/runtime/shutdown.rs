@@ -104,6 +104,10 @@ impl Drain {
         self.step == Step::Begun
     }
 
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
     /// The loop has looked for events.
     #[inline]
     pub fn note_wait(&mut self) {

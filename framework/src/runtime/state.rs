@@ -224,7 +224,12 @@ impl State {
 
     pub fn abort_overdue_stream(&mut self, stream: Key) {
         let reason = || CloseReason::Failed(Error::new(ErrorKind::ShutdownTimeout, "the shutdown's grace time ended"));
-        self.streams.with(stream, |conn| conn.end_for(reason, CloseMode::Reset));
+        self.streams.with(stream, |conn| {
+            if !self.drain.is_cut_short() {
+                conn.note_late_finish();
+            }
+            conn.end_for(reason, CloseMode::Reset);
+        });
     }
 
     pub fn grace_deadline(&self) -> Option<Instant> {
@@ -256,10 +261,14 @@ impl State {
     }
 
     /// Only background handlers are left, or none, and they have nothing to outlast.
-    #[inline]
+    #[inline(always)]
     pub fn only_background_is_left(&self) -> bool {
-        self.actors.foreground() == 0
-            && self.streams.first_of(None).is_none()
+        self.actors.foreground() == 0 && self.has_nothing_to_outlast()
+    }
+
+    #[cold]
+    fn has_nothing_to_outlast(&self) -> bool {
+        self.streams.first_of(None).is_none()
             && self.peers_running == 0
             && self.jobs.detached() == 0
             && !self.is_still_draining()

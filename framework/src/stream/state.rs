@@ -79,9 +79,6 @@ impl Flags {
     /// The program has written since its last `on_write`. What a layer sends by itself does not count.
     pub const OWES_ON_WRITE: Self = Self(1 << 26);
 
-    /// It has ended before a reader or a file that it was sending.
-    pub const UNFINISHED: Self = Self(1 << 27);
-
     /// No input is delivered while either is pending.
     pub const ARRIVAL: Self = Self(Self::ADOPTED.0 | Self::CONNECTED.0);
     pub const EVENTS: Self = Self(Self::ARRIVAL.0 | Self::WRITTEN.0 | Self::ERROR.0 | Self::CHANGED.0);

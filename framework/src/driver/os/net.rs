@@ -95,7 +95,8 @@ impl Net for OsDriver {
     }
 
     fn unsent(&self, token: Token) -> usize {
-        self.with(token, |entry| Ok(socket::unsent(&entry.socket))).unwrap_or(0)
+        let in_socket = self.with(token, |entry| Ok(socket::unsent(&entry.socket)));
+        in_socket.unwrap_or_else(|_| self.pipes.borrow_mut().unsent(token))
     }
 
     fn shutdown_write(&self, token: Token) -> io::Result<()> {

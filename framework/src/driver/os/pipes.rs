@@ -2,7 +2,7 @@
 
 use super::native::{self, Polled};
 use super::poll::Poll;
-use super::relay::{Notifier, Relay};
+use super::relay::{CHUNK, Notifier, PIECE, Relay};
 use crate::base::table::Index;
 use crate::driver::{Event, Interest, OpenedPipe, PipeEnd, Readable, TerminalSize, Token};
 use std::collections::BTreeMap;
@@ -36,14 +36,15 @@ impl Pipes {
     pub fn open(&mut self, stream: Index, end: PipeEnd) -> io::Result<OpenedPipe> {
         match end {
             PipeEnd::Reader(reader) => self.relay_reader(stream, reader, None),
-            PipeEnd::Writer(writer) => self.relay_writer(stream, writer),
+            PipeEnd::Writer(writer) => self.relay_writer(stream, writer, PIECE),
             // Other processes share these, and would see them turn non-blocking. They may be regular files, too.
             PipeEnd::Stdin => {
                 let (reader, cancel) = native::stdin()?;
                 self.relay_reader(stream, reader, cancel)
             }
-            PipeEnd::Stdout => self.relay_writer(stream, native::output(io::stdout())?),
-            PipeEnd::Stderr => self.relay_writer(stream, native::output(io::stderr())?),
+            // These have no flush timeout.
+            PipeEnd::Stdout => self.relay_writer(stream, native::output(io::stdout())?, CHUNK),
+            PipeEnd::Stderr => self.relay_writer(stream, native::output(io::stderr())?, CHUNK),
             PipeEnd::Native(handle) if native::needs_threads(&handle, &self.poll) => {
                 self.relay_ends(stream, native::into_blocking(handle)?)
             }
@@ -60,12 +61,12 @@ impl Pipes {
         match ends {
             (Some(reader), Some(writer)) => {
                 let reader = Relay::reading(reader, self.notifier.clone(), stream)?;
-                let writer = Relay::writing(writer, self.notifier.clone(), stream)?;
+                let writer = Relay::writing(writer, PIECE, self.notifier.clone(), stream)?;
                 self.open.insert(stream, Pipe::Duplex { reader, writer });
                 Ok(OpenedPipe { readable: Some(Readable::UntilBlocked), can_write: true })
             }
             (Some(reader), None) => self.relay_reader(stream, reader, None),
-            (None, writer) => self.relay_writer(stream, writer.ok_or(ErrorKind::InvalidInput)?),
+            (None, writer) => self.relay_writer(stream, writer.ok_or(ErrorKind::InvalidInput)?, PIECE),
         }
     }
 
@@ -81,8 +82,8 @@ impl Pipes {
         Ok(OpenedPipe { readable: Some(Readable::UntilBlocked), can_write: false })
     }
 
-    fn relay_writer(&mut self, stream: Index, writer: Box<dyn Write + Send>) -> io::Result<OpenedPipe> {
-        let relay = Relay::writing(writer, self.notifier.clone(), stream)?;
+    fn relay_writer(&mut self, stream: Index, writer: Box<dyn Write + Send>, piece: usize) -> io::Result<OpenedPipe> {
+        let relay = Relay::writing(writer, piece, self.notifier.clone(), stream)?;
         self.open.insert(stream, Pipe::Relayed(relay, None));
         Ok(OpenedPipe { readable: None, can_write: true })
     }
@@ -116,6 +117,13 @@ impl Pipes {
         match self.get(token)? {
             Pipe::Relayed(relay, _) | Pipe::Duplex { writer: relay, .. } => relay.write(slices),
             Pipe::Polled(pipe) => pipe.write(slices),
+        }
+    }
+
+    pub fn unsent(&mut self, token: Token) -> usize {
+        match self.get(token) {
+            Ok(Pipe::Relayed(relay, _) | Pipe::Duplex { writer: relay, .. }) => relay.unsent(),
+            Ok(Pipe::Polled(_)) | Err(_) => 0,
         }
     }
 

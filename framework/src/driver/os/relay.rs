@@ -8,14 +8,16 @@ use crate::base::table::Index;
 use crate::driver::retry::until_uninterrupted;
 use crossbeam_channel::{Receiver, Sender};
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 /// The most that one read or write of the thread's moves.
-const CHUNK: usize = 64 * 1024;
+pub(super) const CHUNK: usize = 64 * 1024;
+/// A blocking write shows no progress until it returns. In pieces of this size, timeouts see a slow writer move.
+pub(super) const PIECE: usize = 4 * 1024;
 /// How long the thread may need to wake and to read bytes that are already there.
 const READ_TIME: Duration = Duration::from_millis(200);
 /// One of the ways in which Windows says that a pipe's reader has gone, and the one that `std` has no kind for.
@@ -63,6 +65,8 @@ pub(super) struct Relay {
     /// What the thread last read or wrote, and how much of that the loop has been told of.
     done: Vec<u8>,
     reported: usize,
+    /// What is left of the write under way.
+    unsent: Arc<AtomicUsize>,
 }
 
 impl Relay {
@@ -75,19 +79,31 @@ impl Relay {
         Ok(Self { is_reader: true, ..relay? })
     }
 
-    pub fn writing(writer: Box<dyn Write + Send>, notifier: Arc<Notifier>, stream: Index) -> io::Result<Self> {
+    /// It gives `writer` up to `piece` bytes at a time.
+    pub fn writing(
+        writer: Box<dyn Write + Send>,
+        piece: usize,
+        notifier: Arc<Notifier>,
+        stream: Index,
+    ) -> io::Result<Self> {
         let mut writer = Some(writer);
-        Self::start(notifier, stream, move |buffer| {
+        let unsent = Arc::<AtomicUsize>::default();
+        let left = unsent.clone();
+        let relay = Self::start(notifier, stream, move |buffer| {
             // An empty buffer comes from `finish`.
             drop(writer.take_if(|_| buffer.is_empty()));
             let Some(writer) = &mut writer else { return Ok(()) };
+            left.store(buffer.len(), SeqCst);
+            let write = |piece: &[u8]| writer.write_all(piece).map(|()| _ = left.fetch_sub(piece.len(), SeqCst));
+            let written = buffer.chunks(piece).try_for_each(write);
             // The loop would take `Interrupted` to mean that nothing was written.
-            let written = writer.write_all(buffer).and_then(|()| until_uninterrupted(|| writer.flush()));
+            let written = written.and_then(|()| until_uninterrupted(|| writer.flush()));
             written.map_err(|error| match error.raw_os_error() {
                 Some(ERROR_PIPE_NOT_CONNECTED) if cfg!(windows) => io::Error::new(ErrorKind::BrokenPipe, error),
                 _ => error,
             })
-        })
+        });
+        Ok(Self { unsent, ..relay? })
     }
 
     fn start(
@@ -110,7 +126,12 @@ impl Relay {
                 }
             }
         })?;
-        Ok(Self { requests, results, is_reader: false, stage: Stage::Idle, done: Vec::new(), reported: 0 })
+        let unsent = Arc::default();
+        Ok(Self { requests, results, is_reader: false, stage: Stage::Idle, done: Vec::new(), reported: 0, unsent })
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.unsent.load(SeqCst)
     }
 
     /// What is done and has not been reported.

@@ -301,7 +301,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Returns the number of bytes that the OS has accepted but the peer has not received yet.
     ///
     /// An [`abort`](Self::abort) would discard these bytes. No callback reports when the number falls. Except for QUIC,
-    /// it is always zero on Windows, which does not provide it.
+    /// it is always zero for a socket on Windows, which does not provide it. For a pipe with a thread, it is what is
+    /// left of the write under way.
     pub fn in_transit(&self, stream: StreamId) -> usize {
         taped!(self.in_transit(stream) => self.state.streams.in_transit(stream.0))
     }

@@ -86,8 +86,7 @@ impl Conn<'_> {
             // Its reader has had enough.
             ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
             ErrorKind::Io(_) | ErrorKind::Panic => true,
-            // What a reader still had is not counted.
-            _ => closed.discarded > 0 || self.stream.state.has(Flags::UNFINISHED),
+            _ => closed.discarded > 0 || self.stream.outcome().is_some_and(Outcome::is_unfinished),
         };
         if is_lost {
             let loss = Error::new(error.kind(), format_args!("output to {place} was lost"));
@@ -277,6 +276,13 @@ impl Conn<'_> {
         self.end(mode);
     }
 
+    /// Comes before a timeout ends the stream.
+    pub fn note_late_finish(&mut self) {
+        if self.stream.settings.has_trailer && self.stream.state.can_send() {
+            self.stream.rare().outcome.note_unfinished();
+        }
+    }
+
     pub fn fail(&mut self, error: Error, mode: CloseMode) {
         // What a peer does while we linger is no failure of the stream's.
         if self.stream.state.phase() < Phase::Lingering {
@@ -295,7 +301,9 @@ impl Conn<'_> {
         self.stream.state.set_phase(Phase::Ended);
         let is_whole = self.stream.queued() == 0 && !self.ends_in_reset() && !self.stream.awaits_close();
         let mode = if is_whole { mode } else { CloseMode::Reset };
-        self.stream.state.assign(Flags::UNFINISHED, self.stream.has_waiting());
+        if self.stream.has_waiting() {
+            self.stream.rare().outcome.note_unfinished();
+        }
         let has_failed = self.is_cut_short() || matches!(self.reason(), Some(CloseReason::Failed(_)));
         let token = self.token();
         self.stream.kind.close(&self.shared.driver, token, mode, has_failed);

@@ -206,6 +206,7 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
     let what = if kind == ErrorKind::IdleTimeout { "idle" } else { "closing, and the peer took nothing" };
     let is_cut_short = conn.stream.takes_writes() && conn.stream.load().is_some_and(Load::has_ending_tasks);
     let mode = if is_cut_short { CloseMode::Reset } else { CloseMode::Fin };
+    conn.note_late_finish();
     conn.fail(Error::new(kind, format_args!("{what} for {timeout:?}")), mode);
 }
 

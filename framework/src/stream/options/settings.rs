@@ -55,6 +55,8 @@ pub(crate) struct Settings {
     pub peers_outputs: Vec<Key>,
     /// The stream's name, if it carries the program's results, as stdout does. Losing such output makes `run` fail.
     pub results: Option<&'static str>,
+    /// Its writer may write more when it is dropped, as an encoder does.
+    pub has_trailer: bool,
     /// For a stream that has just been accepted.
     pub layers: Vec<LayerFactory>,
 }
@@ -70,6 +72,7 @@ impl Settings {
             is_outbound: false,
             peers_outputs: Vec::new(),
             results: None,
+            has_trailer: false,
             layers: Vec::new(),
         }
     }

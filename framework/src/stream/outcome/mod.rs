@@ -18,13 +18,16 @@ pub(crate) struct Outcome {
     discarded: usize,
     /// Its output may end in the middle of a reply, so a reset follows it in place of an EOF.
     is_cut_short: bool,
+    /// It has lost output that `discarded` cannot count: the rest of a reader or a file, or a writer's last bytes.
+    is_unfinished: bool,
     /// Where it goes once it is released.
     destination: Option<Arc<MailboxShared>>,
 }
 
 impl Outcome {
     pub fn is_blank(&self) -> bool {
-        self.reason.is_none() && self.discarded == 0 && !self.is_cut_short && self.destination.is_none()
+        let is_whole = self.discarded == 0 && !self.is_cut_short && !self.is_unfinished;
+        self.reason.is_none() && is_whole && self.destination.is_none()
     }
 
     pub fn reason(&self) -> Option<&CloseReason> {
@@ -50,6 +53,14 @@ impl Outcome {
 
     pub fn set_cut_short(&mut self, is_cut_short: bool) {
         self.is_cut_short = is_cut_short;
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        self.is_unfinished
+    }
+
+    pub fn note_unfinished(&mut self) {
+        self.is_unfinished = true;
     }
 
     pub fn has_destination(&self) -> bool {

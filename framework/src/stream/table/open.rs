@@ -110,9 +110,10 @@ impl Streams {
             PipeEnd::Writer(_) => Some("a `Pipe::writer`"),
             _ => None,
         };
+        let has_trailer = matches!(pipe, PipeEnd::Writer(_));
         let opened = self.shared.driver.open_pipe(self.next_key().index(), pipe);
         let opened = opened.map_err(|error| Error::io("cannot open a pipe", error))?;
-        let settings = Arc::new(Settings { results, ..Settings::new(options, Transport::Pipe) });
+        let settings = Arc::new(Settings { results, has_trailer, ..Settings::new(options, Transport::Pipe) });
         let mut state = State::with_directions(opened.readable.is_some(), opened.can_write);
         state.note_readable(opened.readable.unwrap_or(Readable::No));
         Ok(self.insert(owner, Stream::new(settings, Kind::Pipe { received: 0 }, state), |conn| conn.begin_pipe()))

@@ -116,6 +116,8 @@ impl Recorded {
 /// It has the methods of [`Quic`].
 pub(crate) struct QuicSource {
     quic: Quic,
+    /// Until then, each turn takes one branch for QUIC.
+    has_begun: bool,
     journal: Option<Rc<Journal>>,
     /// From a recorded loop's first use of QUIC on.
     recorded: Option<Box<Recorded>>,
@@ -124,14 +126,15 @@ pub(crate) struct QuicSource {
 impl QuicSource {
     pub fn new(driver: SharedDriver, deadlines: Deadlines) -> Self {
         let Some(journal) = driver.journal() else {
-            return Self { quic: Quic::new(driver, deadlines), journal: None, recorded: None };
+            return Self { quic: Quic::new(driver, deadlines), has_begun: false, journal: None, recorded: None };
         };
         let mut quic = Quic::new(journal.inner.clone(), Deadlines::new(journal.inner.now()));
         quic.charges_handshakes = false;
-        Self { quic, journal: Some(journal.shared()), recorded: None }
+        Self { quic, has_begun: false, journal: Some(journal.shared()), recorded: None }
     }
 
     fn begin(&mut self) {
+        self.has_begun = true;
         if let Some(journal) = self.journal.take() {
             let inbox = Inbox::new(journal.inner.waker(), false);
             let playback = Playback::default();
@@ -141,12 +144,14 @@ impl QuicSource {
 
     #[inline(always)]
     pub fn has_input(&self) -> bool {
-        if let Some(recorded) = &self.recorded { recorded.has_input(&self.quic) } else { self.quic.has_input() }
+        self.has_begun
+            && self.recorded.as_ref().map_or_else(|| self.quic.has_input(), |recorded| recorded.has_input(&self.quic))
     }
 
     #[inline(always)]
     pub fn has_output(&self) -> bool {
-        if let Some(recorded) = &self.recorded { recorded.has_output(&self.quic) } else { self.quic.has_output() }
+        self.has_begun
+            && self.recorded.as_ref().map_or_else(|| self.quic.has_output(), |recorded| recorded.has_output(&self.quic))
     }
 
     pub fn on_event(&mut self, index: Index, readable: bool, writable: bool) {
