@@ -107,3 +107,43 @@ fn a_write_waits_for_its_folder_whatever_comes_between() {
         assert_eq!(["z/b/c/d/read", "z/b/c/d/new", "z/b/above"].map(content), ["data", "data", "2"]);
     }
 }
+
+#[cfg(unix)] // Windows has no limit on descriptors to run into.
+#[test]
+fn files_that_are_written_one_after_another_are_not_all_open_at_once() {
+    let status = in_own_process(|| {
+        rlimit::setrlimit(rlimit::Resource::NOFILE, 256, 256).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let (rig, place) = (Rig::new(ignore), folder.path().to_owned());
+        rig.order(move |cx| {
+            for number in 0..1500 {
+                let file = cx.open_file(place.join(number.to_string()), Access::Write).unwrap();
+                cx.append(file, "line").unwrap();
+                cx.close_file(file);
+            }
+            cx.stop();
+        });
+        rig.join().0.unwrap();
+        assert!((0..1500).all(|number| std::fs::read(folder.path().join(number.to_string())).unwrap() == b"line"));
+    });
+    assert!(status.success());
+}
+
+#[test]
+fn a_loss_is_logged_while_the_loop_runs_and_so_are_the_writes_of_a_dropped_loop() {
+    let status = in_own_process(|| {
+        let (warnings, folder) = (Warnings::record(), tempfile::tempdir().unwrap());
+        let mut event_loop = EventLoop::new().unwrap();
+        let probe = event_loop.spawn(Probe::new(ignore));
+        let append = |cx: &mut Cx, name: &str| {
+            let file = cx.open_file(folder.path().join(name), Access::Write).unwrap();
+            cx.append(file, "line").map(|()| cx.close_file(file)).unwrap()
+        };
+        event_loop.with(&probe, |_, cx| append(cx, "no/folder")).unwrap();
+        wait_until(|| event_loop.pump(MS).is_ok() && warnings.text().contains("folder"));
+        event_loop.with(&probe, |_, cx| append(cx, "late")).unwrap();
+        drop(event_loop);
+        assert!(warnings.text().contains("late"));
+    });
+    assert!(status.success());
+}

@@ -259,3 +259,18 @@ fn of_a_backlog_that_no_handler_waits_for_the_newest_is_written_first() {
     assert_eq!(order.try_iter().take(2).collect::<Vec<_>>(), [0, 99]);
     assert_eq!(fs::read(path).unwrap(), [99]);
 }
+
+#[cfg(target_os = "linux")] // It names a pipe by its descriptor.
+#[test]
+fn a_backlog_for_a_device_keeps_its_order() {
+    let (reader, writer) = io::pipe().unwrap();
+    let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&writer));
+    let write_all = move |cx: &mut Cx| {
+        Ok(["a", "b", "c", "d"]
+            .into_iter()
+            .try_for_each(|data| cx.write_file(&path, data, |_| order(|_| {})).map(drop))?)
+    };
+    run_once(EventLoop::builder(), write_all).unwrap();
+    drop(writer);
+    assert_eq!(read_all(reader), b"abcd");
+}

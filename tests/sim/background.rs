@@ -117,3 +117,31 @@ fn messages_that_wait_for_its_restart_are_a_loss() {
     let error = sim.run_for(SECOND).unwrap_err().to_string();
     assert!(error.contains("could not wait for a restart, with 2 of the messages"), "{error}");
 }
+
+#[test]
+fn one_that_always_has_a_file_operation_under_way_does_not_keep_the_loop_running() {
+    fn log(cx: &mut Cx, file: FileId) {
+        let _ = cx.append(file, "line").and_then(|()| cx.sync_file(file, move |_| order(move |cx| log(cx, file))));
+    }
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().job_time(10 * MS..=10 * MS));
+    let has_stopped = Rc::new(Cell::new(false));
+    let shared = has_stopped.clone();
+    sim.host("server", move |event_loop| {
+        let has_stopped = shared.clone();
+        event_loop.spawn(Probe::new(move |cx, event| match event {
+            Event::Start => {
+                Ok(cx.open_file("log", Access::Write).map(|file| (cx.run_in_background(), log(cx, file)).1)?)
+            }
+            Event::Stop => Ok(has_stopped.set(true)),
+            _ => Ok(()),
+        }));
+        event_loop.spawn(Probe::new(|cx, event| match event {
+            Event::Start => Ok(_ = cx.set_timer(SECOND)),
+            Event::Timer(_) => Ok(cx.stop()),
+            _ => Ok(()),
+        }));
+    });
+    sim.run_for(2 * SECOND).unwrap();
+    assert!(has_stopped.get());
+}

@@ -53,7 +53,8 @@ pub(crate) enum Found {
 /// Those of one job's operations.
 pub(crate) type Findings = Vec<Result<Found, Error>>;
 
-pub(crate) type Replace = Box<dyn FnOnce(&[u8]) -> io::Result<()> + Send>;
+/// It returns false if it has written to something that cannot be replaced, such as a device.
+pub(crate) type Replace = Box<dyn FnOnce(&[u8]) -> io::Result<bool> + Send>;
 
 pub(crate) trait Disk: Send + Sync {
     /// It does not block. The other methods take its results.

@@ -3,20 +3,26 @@
 use super::shared::MailboxShared;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
 /// Ends at its second poll, by when the mailbox may have room.
 pub(super) struct Room<'a> {
     mailbox: &'a MailboxShared,
-    waiter: Option<Waker>,
+    waiter: Option<Arc<Waiter>>,
 }
 
 /// One task can wait twice, so each wait needs a waker that can be told from the other's.
-struct Waiter(Waker);
+struct Waiter {
+    task: Waker,
+    /// The mailbox has then forgotten it, so no search for it is needed.
+    is_woken: AtomicBool,
+}
 
 impl Wake for Waiter {
     fn wake(self: Arc<Self>) {
-        self.0.wake_by_ref();
+        self.is_woken.store(true, Relaxed);
+        self.task.wake_by_ref();
     }
 }
 
@@ -33,8 +39,8 @@ impl Future for Room<'_> {
         if self.waiter.is_some() {
             return Poll::Ready(());
         }
-        let waiter = Waker::from(Arc::new(Waiter(cx.waker().clone())));
-        self.mailbox.wake_when_low(waiter.clone());
+        let waiter = Arc::new(Waiter { task: cx.waker().clone(), is_woken: AtomicBool::new(false) });
+        self.mailbox.wake_when_low(waiter.clone().into());
         self.waiter = Some(waiter);
         Poll::Pending
     }
@@ -42,8 +48,8 @@ impl Future for Room<'_> {
 
 impl Drop for Room<'_> {
     fn drop(&mut self) {
-        if let Some(waiter) = &self.waiter {
-            self.mailbox.forget_waiter(waiter);
+        if let Some(waiter) = self.waiter.take().filter(|waiter| !waiter.is_woken.load(Relaxed)) {
+            self.mailbox.forget_waiter(&waiter.into());
         }
     }
 }

@@ -192,6 +192,11 @@ impl Actors {
     pub fn list_result(&mut self, key: Key, task: Key, is_waiting: impl Fn(Key) -> bool) {
         let Some(actor) = self.table.get_mut(key) else { return };
         while actor.results.pop_front_if(|first| !is_waiting(*first)).is_some() {}
+        // The first may wait for ever, for a client that does not read.
+        if actor.results.len() == actor.results.capacity() {
+            actor.results.retain(|&task| is_waiting(task));
+            actor.results.reserve(actor.results.len());
+        }
         fit_queue(&mut actor.results);
         actor.results.push_back(task);
         self.on_mail(key);
@@ -343,5 +348,23 @@ impl Actors {
     #[inline]
     pub fn unsettled(&self) -> usize {
         self.stopping.len() | self.pending_shutdown.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sync::remote::Inbox;
+
+    #[test]
+    fn a_result_that_waits_for_ever_keeps_no_later_ones_listed() {
+        let mut actors = Actors::new();
+        let inbox = Inbox::new(std::task::Waker::noop().clone(), false);
+        let mailbox = MailboxShared::new(HandlerId(actors.table().next_key()), inbox.remote.clone());
+        let handler = actors.insert::<()>(None, mailbox.into(), None, false);
+        for serial in 1..=10_000 {
+            actors.list_result(handler, Key::unlisted(serial.try_into().unwrap()), |task| task.serial() == 1);
+        }
+        assert!(actors.table().get(handler).unwrap().results.len() < 10);
     }
 }

@@ -56,14 +56,16 @@ impl State {
         let file = self.files.get_mut(key).ok_or_else(|| Error::gone(FileId(key)))?;
         let batch = Work::Batch(file.new_batch());
         let lanes = file.place.lanes(&self.jobs.lanes).to_vec();
-        let file_use = |path_use| Some(FileUse::new(Action::Operations { changes: false }, path_use, lanes));
+        let file_use = |path_use| FileUse::new(Action::Operations { changes: false }, path_use, lanes);
         let job = match operation {
             // An open has a job of its own, so that an operation on its folder waits for no more.
             Operation::Open(access) => {
-                self.add_job(me, file_use(if access.writes() { PathUse::Makes } else { PathUse::Looks }), batch)?
+                let mut open = file_use(if access.writes() { PathUse::Makes } else { PathUse::Looks });
+                open.is_open = true;
+                self.add_job(me, Some(open), batch)?
             }
             _ => {
-                let job = self.add_unlimited_job(file_use(PathUse::Nothing), batch)?;
+                let job = self.add_unlimited_job(Some(file_use(PathUse::Nothing)), batch)?;
                 if let Some(file) = self.files.get_mut(key) {
                     file.job = Some(job);
                 }

@@ -268,10 +268,9 @@ impl State {
 
     #[cold]
     fn has_nothing_to_outlast(&self) -> bool {
-        self.streams.first_of(None).is_none()
-            && self.peers_running == 0
-            && self.jobs.detached() == 0
-            && !self.is_still_draining()
+        // Operations on files need no handler, and a background one may always have some under way.
+        let has_jobs = if self.actors.is_empty() { self.jobs.detached() > 0 } else { self.jobs.has_detached_code() };
+        self.streams.first_of(None).is_none() && self.peers_running == 0 && !has_jobs && !self.is_still_draining()
     }
 
     pub fn is_finished(&self) -> bool {

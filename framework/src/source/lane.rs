@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// It lasts as long as a job or an open file has it.
 pub(crate) struct Lane {
@@ -15,6 +17,8 @@ pub(crate) struct Lane {
     pub(super) bytes: Cell<usize>,
     /// The unfinished operations on this path as a folder, with how many levels below it each concerns.
     pub(super) folder_jobs: RefCell<BTreeMap<Key, usize>>,
+    /// Set by a job that has replaced its file. Writes to a device each count, and must keep their order.
+    pub is_replaceable: Arc<AtomicBool>,
     all: Lanes,
 }
 
@@ -45,6 +49,7 @@ impl Lanes {
                 jobs: RefCell::default(),
                 bytes: Cell::new(0),
                 folder_jobs: RefCell::default(),
+                is_replaceable: Arc::default(),
                 all: self.clone(),
             });
             self.0.borrow_mut().insert(path.into(), Rc::downgrade(&lane));

@@ -188,15 +188,10 @@ impl Remote {
         lock(&self.unhandled).take()
     }
 
-    /// `run` returns the first. The others are logged.
+    /// `run` returns the first, but that may be long after.
     pub fn report_loss(&self, loss: Error) {
-        let mut first = lock(&self.loss);
-        if first.is_some() {
-            drop(first);
-            log::error!("{loss}");
-        } else {
-            *first = Some(loss);
-        }
+        log::error!("{loss}");
+        lock(&self.loss).get_or_insert(loss);
     }
 
     pub fn take_loss(&self) -> Option<Error> {

@@ -42,16 +42,16 @@ impl Replacement {
         Self { path, number: numbers.next }
     }
 
-    /// This blocks.
-    pub fn write(&self, data: &[u8]) -> io::Result<()> {
+    /// This blocks. False if the path is no plain file, and has simply been written to.
+    pub fn write(&self, data: &[u8]) -> io::Result<bool> {
         let old = match fs::metadata(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             found => Some(found?),
         };
         let target = if old.as_ref().is_none_or(Metadata::is_file) { follow_links(&self.path)? } else { None };
-        let Some(target) = target else { return fs::write(&self.path, data) };
+        let Some(target) = target else { return fs::write(&self.path, data).map(|()| false) };
         if lock(&LATEST).get(&target).is_some_and(|latest| latest.number > self.number && latest.is_durable) {
-            return Ok(());
+            return Ok(true);
         }
         if old.is_some() {
             // A rename would replace a file that is read-only.
@@ -67,7 +67,7 @@ impl Replacement {
         if let Some(latest) = lock(&LATEST).get_mut(&target).filter(|latest| latest.number == self.number) {
             latest.is_durable = true;
         }
-        Ok(())
+        Ok(true)
     }
 
     fn create_draft(&self, folder: &Path, is_private: bool) -> io::Result<(PathBuf, File)> {

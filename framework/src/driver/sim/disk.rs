@@ -314,13 +314,13 @@ impl Disk for SimDisk {
         let number = self.state().replacements;
         Box::new(move |data| {
             if disk.state().replaced.get(&path).is_some_and(|&latest| latest > number) {
-                return Ok(());
+                return Ok(true);
             }
             let mut state = disk.begin("replace", &path)?;
             state.find_file(&path).and_then(|_| state.check_room())?;
             state.put(&path, data);
             state.replaced.insert(path, number);
-            Ok(())
+            Ok(true)
         })
     }
 

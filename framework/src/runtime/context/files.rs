@@ -11,6 +11,7 @@ use crate::source::task::{Claims, Work};
 use std::any::Any;
 use std::ffi::OsString;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use std::path::{Path, PathBuf};
 
@@ -280,11 +281,16 @@ impl<M: 'static> Context<'_, M> {
     ) -> Result<TaskId, Error> {
         let disk = self.state.driver.disk();
         let place = disk.absolute(&path);
-        let file = FileUse::new(Action::Replace, PathUse::Makes, vec![self.state.jobs.lanes.of(&place)]);
+        let lane = self.state.jobs.lanes.of(&place);
+        let is_replaceable = lane.is_replaceable.clone();
+        let file = FileUse::new(Action::Replace, PathUse::Makes, vec![lane]);
         let memory = self.charge_memory(data.as_ref().len());
         let replace = disk.begin_replacing(place);
-        let write =
-            move || replace(data.as_ref()).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error));
+        let write = move || {
+            let replaced = replace(data.as_ref());
+            is_replaceable.store(matches!(replaced, Ok(true)), Relaxed);
+            replaced.map(drop).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error))
+        };
         self.start_job(
             Some(file),
             write,

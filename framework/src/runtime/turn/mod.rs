@@ -104,9 +104,6 @@ impl Runner {
         let Some(failure) = self.failure.take() else {
             return loss.inspect(|loss| state.tape.note_failure(None, loss));
         };
-        if let Some(loss) = loss {
-            log::error!("{loss}");
-        }
         self.taken_failure = Some(failure.clone());
         Some(failure)
     }

@@ -131,8 +131,13 @@ pub(crate) struct Jobs {
     folder_job_count: usize,
     /// Those that have got or lost a job in this turn.
     due: Vec<Rc<Lane>>,
+    /// How many opens of files have been submitted, and have not ended.
+    opens: usize,
+    waiting_opens: BTreeSet<Key>,
     added: u64,
     detached: usize,
+    /// Those of them that run the program's code, and not an operation on files.
+    detached_code: usize,
     /// Sources that may go on.
     resumed: Vec<Source>,
 }
@@ -149,8 +154,11 @@ impl Jobs {
             lanes: Lanes::default(),
             folder_job_count: 0,
             due: Vec::new(),
+            opens: 0,
+            waiting_opens: BTreeSet::new(),
             added: 0,
             detached: 0,
+            detached_code: 0,
             resumed: Vec::new(),
         }
     }
@@ -162,6 +170,10 @@ impl Jobs {
     #[inline]
     pub fn detached(&self) -> usize {
         self.detached
+    }
+
+    pub fn has_detached_code(&self) -> bool {
+        self.detached_code > 0
     }
 
     /// For a job that no stream has started.
@@ -318,6 +330,7 @@ impl Jobs {
     fn end(&mut self, key: Key, failure: Option<Error>) {
         let low_mark = self.high_mark() - self.size.waiting / 4;
         let Some(job) = self.table.get_mut(key).filter(|job| !matches!(job.stage, Stage::Ended(_))) else { return };
+        self.opens -= usize::from(job.is_open() && !job.is_behind());
         drop_guarded(mem::replace(&mut job.stage, Stage::Ended(failure)));
         let queue = &mut self.queues[usize::from(job.is_for_stream)];
         queue.len -= 1;
@@ -342,6 +355,7 @@ impl Jobs {
         let Stage::Behind(work) = mem::replace(&mut job.stage, Stage::Submitted(None)) else { return };
         let (stage, submitted) = work.submit(&self.driver, &self.remote, &job.wanted, key);
         job.stage = stage;
+        self.opens += usize::from(job.is_open());
         if let Err(error) = submitted {
             self.remote.post(Notice::JobEnded { job: key, outcome: Err(error), may_overtake: true });
         }
@@ -357,6 +371,7 @@ impl Jobs {
         self.end(key, None);
         if let Some(job) = self.table.remove(key) {
             self.detached -= usize::from(job.is_detached);
+            self.detached_code -= usize::from(job.is_detached && job.file.is_none());
         }
     }
 
@@ -367,6 +382,7 @@ impl Jobs {
         if goes_on && !matches!(job.stage, Stage::Ended(_)) {
             job.is_detached = true;
             self.detached += 1;
+            self.detached_code += usize::from(job.file.is_none());
         } else {
             self.abandon(key);
         }
@@ -419,6 +435,11 @@ fn check_limit(count: usize, most: usize, stated: usize) -> Result<(), Error> {
 
 impl Drop for Jobs {
     fn drop(&mut self) {
+        let unfinished =
+            self.table.values().filter(|job| !matches!(job.stage, Stage::Ended(_))).filter_map(|job| job.file.as_ref());
+        for path in BTreeSet::from_iter(unfinished.filter(|file| file.changes()).map(|file| &file.lanes[0].path)) {
+            log::error!("the loop was dropped with a change of {path:?} unfinished");
+        }
         for key in self.table.keys() {
             drop_guarded(self.table.remove(key));
         }

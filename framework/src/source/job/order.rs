@@ -7,6 +7,11 @@ use crate::source::lane::Lane;
 use std::collections::BTreeSet;
 use std::mem;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// With this many opens under way, or one for each thread, others wait. The pool would otherwise open all the files of a
+/// burst before it has written and closed any.
+const MOST_OPENS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Action {
@@ -28,11 +33,12 @@ pub(crate) struct FileUse {
     pub(super) folders: Vec<Folder>,
     /// The jobs whose `blocker` it is.
     pub(super) followers: BTreeSet<Key>,
+    pub is_open: bool,
 }
 
 impl FileUse {
     pub fn new(action: Action, path_use: PathUse, lanes: Vec<Rc<Lane>>) -> Self {
-        Self { action, path_use, lanes, folders: Vec::new(), followers: BTreeSet::new() }
+        Self { action, path_use, lanes, folders: Vec::new(), followers: BTreeSet::new(), is_open: false }
     }
 
     pub fn changes(&self) -> bool {
@@ -45,6 +51,10 @@ impl FileUse {
 }
 
 impl Job {
+    pub(super) fn is_open(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.is_open)
+    }
+
     fn does(&self, action: Action) -> bool {
         self.file.as_ref().is_some_and(|file| file.action == action)
     }
@@ -67,6 +77,15 @@ impl Jobs {
         for lane in mem::take(&mut self.due) {
             self.submit_next(&lane);
         }
+        while self.has_room_for_open()
+            && let Some(key) = self.waiting_opens.pop_first()
+        {
+            self.submit(key);
+        }
+    }
+
+    fn has_room_for_open(&self) -> bool {
+        self.opens < MOST_OPENS.max(self.size.threads)
     }
 
     pub(super) fn is(&self, key: Key, test: impl FnOnce(&Job) -> bool) -> bool {
@@ -139,7 +158,11 @@ impl Jobs {
                 blocker.followers.insert(key);
                 return;
             }
-            self.submit(key);
+            if self.is(key, Job::is_open) && !(self.has_room_for_open() && self.waiting_opens.is_empty()) {
+                self.waiting_opens.insert(key);
+            } else {
+                self.submit(key);
+            }
         }
     }
 
@@ -147,7 +170,10 @@ impl Jobs {
     /// cannot use up the grace time.
     fn choose_first(&self, lane: &Lane) -> Option<Key> {
         while lane.jobs.borrow_mut().pop_front_if(|key| self.has_ended(*key)).is_some() {}
-        let is_unawaited_write = |job: &Job| job.is_detached && job.does(Action::Replace) && job.is_behind();
+        // A replay of the whole loop runs no job, and so would not know.
+        let may_skip = lane.is_replaceable.load(Relaxed) && !self.driver.is_recorded();
+        let is_unawaited_write =
+            |job: &Job| may_skip && job.is_detached && job.does(Action::Replace) && job.is_behind();
         let unawaited =
             Vec::from_iter(lane.jobs.borrow().iter().copied().take_while(|&key| self.is(key, is_unawaited_write)));
         // What blocks one write blocks the later ones too.
