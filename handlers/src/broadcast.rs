@@ -156,7 +156,7 @@ impl Broadcast {
             self.places = self.members.iter().copied().zip(0..).collect();
             self.sweep_at = 2 * self.members.len();
         }
-        if self.places.contains_key(&stream) {
+        if self.has(stream) {
             return false;
         }
         let joins = cx.is_open(stream) && cx.configure(stream, |options| self.apply_policy(options)).is_ok();
@@ -165,6 +165,10 @@ impl Broadcast {
             self.members.push(stream);
         }
         joins
+    }
+
+    pub(crate) fn has(&self, stream: StreamId) -> bool {
+        self.places.contains_key(&stream)
     }
 
     /// Removes `stream` from the group. Returns `false` if it was not a member.

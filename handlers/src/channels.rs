@@ -135,8 +135,18 @@ impl Channels {
         lock(&self.0.relays[cx.loop_index()].1)
     }
 
+    /// No checkpoint has the members, so a flight recorder keeps the answer, as the error of a side effect.
+    fn is_known_member(&self, cx: &Scope, channel: &str, stream: StreamId) -> bool {
+        let is_member = || self.members(cx).channels.get(channel).is_some_and(|channel| channel.has(stream));
+        maypole::side_effect(|| if is_member() { Err(Error::new(ErrorKind::Custom, "a member")) } else { Ok(()) })
+            .is_err()
+    }
+
     /// Adds `stream` to a channel, as [`Broadcast::join`] does. `cx` must be on a loop of the group.
     pub fn join(&self, cx: &mut Scope, channel: &str, stream: StreamId) -> bool {
+        if self.is_known_member(cx, channel, stream) {
+            return false;
+        }
         let Members { settings, channels, sweep_at } = &mut *self.members(cx);
         if channels.len() >= *sweep_at {
             channels.retain(|_, channel| channel.members().iter().any(|&member| cx.is_open(member)));
@@ -147,7 +157,8 @@ impl Channels {
 
     /// Removes `stream` from a channel. Returns `false` if it was not a member. A stream that closes need not leave.
     pub fn leave(&self, cx: &Scope, channel: &str, stream: StreamId) -> bool {
-        self.members(cx).channels.get_mut(channel).is_some_and(|channel| channel.leave(stream))
+        let was_member = self.is_known_member(cx, channel, stream);
+        self.members(cx).channels.get_mut(channel).is_some_and(|channel| channel.leave(stream)) || was_member
     }
 
     /// Sends `data` to all members of a channel, from any thread.
@@ -163,11 +174,13 @@ impl Channels {
         let message = Arc::new(Message { number: *published, channel: channel.into(), data: data.into() });
         let mut responses = Vec::with_capacity(lanes.len());
         for ((relay, _), lane) in self.0.relays.iter().zip(lanes).filter(|(_, lane)| !lane.is_stuck) {
+            let holders = Arc::strong_count(&message);
             responses.push(relay.request(|reply| {
                 lane.replies.insert(message.number, reply);
                 Event::Publish(message.clone())
             }));
-            if lane.is_awaited(message.number) {
+            // A flight replay drops it without an error.
+            if lane.is_awaited(message.number) && Arc::strong_count(&message) > holders {
                 lane.accepted = message.number;
             } else {
                 lane.replies.remove(&message.number);

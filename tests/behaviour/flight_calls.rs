@@ -188,3 +188,79 @@ fn an_abort_outside_any_callback_is_no_pass() {
     assert_eq!(in_process_of(command, record).signal(), Some(libc::SIGABRT));
     assert_eq!(run(player(&folder), script).unwrap_err().kind(), ErrorKind::Panic);
 }
+
+/// Its `on_write` panics, which costs only the stream. Then one of its futures does.
+struct Isolating;
+
+impl Handler for Isolating {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        let stream = sink(cx)?;
+        Ok(cx.write(stream, "x"))
+    }
+
+    fn on_write(&mut self, _: &mut Context, _: StreamId) -> Result {
+        panic!("in a callback")
+    }
+
+    fn on_close(&mut self, cx: &mut Context, _: StreamId, _: Closed) -> Result {
+        Ok(_ = cx.spawn_future(async { panic!("in a future") }))
+    }
+
+    fn isolates_panics(&self) -> bool {
+        true
+    }
+
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
+}
+
+#[test]
+fn an_isolated_panic_does_not_hide_a_later_failure() {
+    let folder = TempDir::new().unwrap();
+    for builder in [recorder(&folder), player(&folder)] {
+        let mut event_loop = builder.build().unwrap();
+        event_loop.spawn(Isolating);
+        assert!(event_loop.run().unwrap_err().to_string().contains("in a future"));
+    }
+}
+
+#[derive(serde::Serialize, serde::Deserialize, Debug)]
+#[serde(tag = "type")]
+enum Tagged {
+    Any {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        absent: Option<u8>,
+        value: serde_json::Value,
+        sender: HandlerId,
+        from: SocketAddr,
+        failure: Error,
+    },
+}
+
+struct Printer;
+
+impl Handler<Tagged> for Printer {
+    fn on_message(&mut self, cx: &mut Context<Tagged>, message: Tagged) -> Result {
+        let Tagged::Any { absent, value, sender, from, failure } = message;
+        Err(format!("{absent:?} {value} {} {from} {failure}", sender == cx.id()).into())
+    }
+
+    fn save_checkpoint(&self, _: &Context<Tagged>) -> Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
+}
+
+#[test]
+fn a_message_may_use_what_serde_has_for_json() {
+    let folder = TempDir::new().unwrap();
+    for builder in [recorder(&folder), player(&folder)] {
+        let mut event_loop = builder.record_serde::<Tagged>().build().unwrap();
+        let printer = event_loop.spawn(Printer);
+        let (value, from) = (serde_json::json!({"a": [1, 2.5, null]}), "10.0.0.1:2".parse().unwrap());
+        let failure = Error::new(ErrorKind::Gone, "gone");
+        printer.address().send(Tagged::Any { absent: None, value, sender: printer.id(), from, failure }).unwrap();
+        let error = event_loop.run().unwrap_err().to_string();
+        assert!(error.ends_with(r#"None {"a":[1,2.5,null]} true 10.0.0.1:2 gone"#), "{error}");
+    }
+}

@@ -3,7 +3,8 @@
 use crate::flight::{LIMIT, builder, count, recorder};
 use crate::prelude::*;
 use maypole::recording::{Ending, Recording};
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tempfile::TempDir;
 
@@ -42,7 +43,7 @@ fn the_folder_keeps_to_its_limit_and_to_the_end_of_the_run_before() {
 #[test]
 fn a_folder_has_one_recorder_and_keeps_its_other_files() {
     let folder = TempDir::new().unwrap();
-    std::fs::write(folder.path().join("run-1.rec"), vec![0; 2 * LIMIT]).unwrap();
+    fs::write(folder.path().join("run-1.rec"), vec![0; 2 * LIMIT]).unwrap();
     let first = recorder(folder.path()).build().unwrap();
     let error = recorder(folder.path()).build().unwrap_err();
     assert!(error.to_string().ends_with("another flight recorder is using it"), "{error}");
@@ -94,7 +95,73 @@ fn a_recorder_that_has_stopped_says_so_and_goes_on() {
     let events = Recording::open(&folder).unwrap().map(Result::unwrap);
     let seen: Vec<_> = events.map(|event| format!("{} {}", event.name, event.data.escape_ascii())).collect();
     assert_eq!(seen, ["on_start ", "on_message before", "stopped ", "on_message after"]);
+    assert_ne!(ending(), Some(Ending::Finished));
+
+    // The replay begins after the gap, and keeps the numbers.
+    let timeline = tempfile::NamedTempFile::new().unwrap();
+    let options = ReplayOptions::new().timeline(timeline.reopen().unwrap());
+    set_up(builder().replay_with(folder.path(), &options)).0.run().unwrap();
+    let last = Recording::open(&folder).unwrap().last().unwrap().unwrap();
+    assert_eq!(fs::read_to_string(timeline).unwrap(), format!("{last}\n"));
+}
+
+/// Its files, in order.
+fn recorded_run(folder: &TempDir, loops: usize) -> Vec<PathBuf> {
+    count(recorder(folder.path()), loops, None, &[("hello", 2000), ("stop", 1)]).unwrap();
+    let paths = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut files = Vec::from_iter(paths.filter(|path| path.extension().is_some()));
+    files.sort();
+    files
+}
+
+fn ending_of(folder: &TempDir) -> Result<Ending, Error> {
+    let mut recording = Recording::open(folder)?;
+    recording.by_ref().try_for_each(|event| event.map(drop))?;
+    Ok(recording.ending())
+}
+
+#[test]
+fn a_file_that_is_cut_damaged_or_missing_in_the_middle_is_noticed() {
+    let folder = TempDir::new().unwrap();
+    let files = recorded_run(&folder, 1);
+    let [middle, next] = [1, 2].map(|place| files[place].file_name().unwrap().to_str().unwrap());
+    let replay = || count(builder().replay(folder.path()), 1, None, &[]);
+    let whole = fs::read(&files[1]).unwrap();
+    for len in [22, 40, whole.len() / 2, whole.len() - 1] {
+        fs::write(&files[1], &whole[..len]).unwrap();
+        assert_ne!(ending_of(&folder).unwrap(), Ending::Finished, "{len}");
+        let error = replay().unwrap_err();
+        assert!(error.kind() == ErrorKind::Truncated && error.to_string().contains(next), "{len}: {error}");
+    }
+    fs::write(&files[1], [&whole[..100], b"XXXX", &whole[104..]].concat()).unwrap();
+    assert!(ending_of(&folder).unwrap_err().to_string().contains(middle));
+
+    fs::remove_file(&files[1]).unwrap();
+    assert_ne!(ending_of(&folder).unwrap(), Ending::Finished);
     replay().unwrap();
+}
+
+#[test]
+fn a_run_that_lacks_the_files_of_a_loop_is_no_pass() {
+    let folder = TempDir::new().unwrap();
+    for path in recorded_run(&folder, 2).into_iter().filter(|path| path.to_string_lossy().contains(".loop-1.")) {
+        fs::remove_file(path).unwrap();
+    }
+    assert!(matches!(ending_of(&folder), Ok(Ending::Stopped(reason)) if reason.contains("loop 1")));
+    assert_eq!(count(builder().replay(folder.path()), 2, None, &[]).unwrap_err().kind(), ErrorKind::Truncated);
+}
+
+#[cfg(target_os = "linux")] // Only root can make a folder that the test then does not own.
+#[test]
+fn an_empty_folder_of_another_owner_will_do() {
+    let folder = TempDir::new().unwrap();
+    let status = in_own_process(|| {
+        fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+        become_unprivileged();
+        count(recorder(folder.path()), 1, None, &[("stop", 1)]).unwrap();
+        folder.path().read_dir().unwrap().for_each(|entry| fs::remove_file(entry.unwrap().path()).unwrap());
+    });
+    assert!(status.success());
 }
 
 /// Saves this many bytes, and stops at once.

@@ -4,12 +4,12 @@ use crate::prelude::*;
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::service::service_fn;
-use maypole_handlers::Broadcast;
 use maypole_handlers::hyper::{Server, Upgrade};
 use maypole_handlers::nats::{self, MemoryServer, Topic};
 use maypole_handlers::tls::{ServerCertificate, Tls};
 use maypole_handlers::tokio::Bridge;
 use maypole_handlers::websocket::{self, Kind, Options, WebSocket};
+use maypole_handlers::{Broadcast, Channels};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -185,4 +185,46 @@ fn a_look_at_tls_ends_no_recording_and_a_changed_tag_is_noticed() {
     run(EventLoop::builder().replay(&path), Kind::Text).unwrap();
     let error = run(EventLoop::builder().replay(&path), Kind::Binary).unwrap_err();
     assert!(error.kind() == ErrorKind::ReplayDiffers && error.to_string().contains("a tagged write"), "{error}");
+}
+
+/// Joins again and again, for so long that the first join is no longer kept, and leaves at the end.
+struct Member(Channels, u64);
+
+impl Handler for Member {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        let listener = cx.listen(any_port())?;
+        let stream = cx.connect(cx.listener_addr(listener)?);
+        Ok(cx.write(stream, "x"))
+    }
+
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, _: &[u8]) -> Result {
+        self.1 += 1;
+        let has_joined = self.0.join(cx, "all", stream);
+        drop(self.0.publish("other", b""));
+        if self.1 < 3000 {
+            return Ok(cx.write(stream, u8::from(has_joined).to_string()));
+        }
+        cx.write(stream, self.0.leave(cx, "all", stream).to_string());
+        Ok(cx.shutdown())
+    }
+
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(self.1.to_le_bytes().into()))
+    }
+
+    fn restore_checkpoint(&mut self, _: &mut Context, saved: &[u8]) -> Result {
+        Ok(self.1 = u64::from_le_bytes(saved.try_into()?))
+    }
+}
+
+#[test]
+fn members_of_channels_who_are_older_than_the_checkpoint_are_replayed() {
+    let folder = TempDir::new().unwrap();
+    let recorder = EventLoop::builder().flight_recorder_with(folder.path(), &RecordOptions::new().size_limit(64 << 10));
+    for builder in [recorder, EventLoop::builder().replay(folder.path())] {
+        let mut group = builder.build_group(1).unwrap();
+        let channels = Channels::new(&mut group, Broadcast::new());
+        group.first().spawn(Member(channels, 0));
+        group.run().unwrap();
+    }
 }

@@ -112,10 +112,12 @@ fn input_that_is_no_text_is_refused_and_not_posted() {
 fn input_that_turns_out_to_be_no_text_says_how_far_it_is_sent() {
     let (_server, address) = Program::serve(chat(&[]));
     let mut bob = Member::join(address, "bob");
-    let good = format!("{}\n", "x".repeat(999)).repeat(100);
-    let (_, stderr) = run(1, join(address, "ann"), file_with([good.as_bytes(), b"caf\xe9\n"].concat()));
-    let lines = std::iter::repeat_with(|| bob.line()).take_while(|line| line != "* ann left").count() - 1;
-    assert!(stderr.contains(&format!("sent only up to line {lines}, since")), "{lines}: {stderr}");
+    for ending in ["\n", "\r\n", "\r"] {
+        let good = ("x".repeat(999) + ending).repeat(100);
+        let (_, stderr) = run(1, join(address, "ann"), file_with([good.as_bytes(), b"caf\xe9\n"].concat()));
+        let lines = std::iter::repeat_with(|| bob.line()).take_while(|line| line != "* ann left").count() - 1;
+        assert!(stderr.contains(&format!("sent only up to line {lines}, since")), "{lines}: {stderr}");
+    }
 }
 
 #[test]

@@ -158,3 +158,36 @@ fn a_chat_with_a_page_replays_format_1_whole_though_it_now_writes_otherwise() {
     let (timeline, log) = replay().finish(0);
     assert!(timeline.contains("Hub::on_stop") && log.contains("output is not checked"), "{log}");
 }
+
+#[test]
+fn a_start_that_fails_leaves_no_recording_in_the_way() {
+    let (_folder, path) = new_path("run.rec");
+    let (_listener, taken) = listener();
+    Program::start(echo(&["--record", &path, "--listen", &taken.to_string()])).finish(1);
+    Program::serve(echo(&["--record", &path])).0.stop();
+}
+
+#[cfg(target_os = "linux")] // It needs `/dev/full` and `/dev/stdin`.
+#[test]
+fn a_lost_timeline_is_an_error_a_closed_pipe_is_none_and_handlers_are_not_read_from_a_pipe() {
+    for threads in ["1", "2"] {
+        let (_folder, path) = new_path("run.rec");
+        Program::serve(echo(&["--record", &path, "--threads", threads])).0.stop();
+        let replay = |path: &str| echo(&["--replay", path, "--threads", threads]);
+        let full = replay(&path).stdout(std::fs::File::create("/dev/full").unwrap()).output().unwrap();
+        assert!(!full.status.success() && String::from_utf8_lossy(&full.stderr).contains("cannot write its timeline"));
+        let closed = replay(&path).stdout(std::io::pipe().unwrap().1).output().unwrap();
+        assert!(closed.status.success() && closed.stderr.is_empty(), "{closed:?}");
+        let missing = replay("none.rec").output().unwrap();
+        assert!(String::from_utf8_lossy(&missing.stderr).contains("cannot open it"), "{missing:?}");
+
+        for mut command in [replay("/dev/stdin"), crate::program::reader(&["/dev/stdin"])] {
+            let (input, mut pipe) = std::io::pipe().unwrap();
+            pipe.write_all(&std::fs::read(&path).unwrap()).unwrap();
+            drop(pipe);
+            let piped = command.stdin(input).output().unwrap();
+            let is_refused = String::from_utf8_lossy(&piped.stderr).contains("save it to a file");
+            assert_eq!((piped.status.success(), is_refused), (threads == "1", threads == "2"), "{piped:?}");
+        }
+    }
+}

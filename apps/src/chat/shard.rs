@@ -6,6 +6,7 @@ use super::message::{Bundle, Credit, Delivery, Form, HubMail, Permit, Request, R
 use super::sessions::{self, Hello, LINE_SLACK};
 use super::telnet::{self, LONGEST_LINE, TelnetLines};
 use super::text::{Name, RoomKey};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use maypole::{Address, Builder, Closed, Error, Handler, ListenerId, MemoryCharge, Result, Scope, StreamId};
@@ -156,7 +157,12 @@ impl Shard {
 
     /// Adds those that a recording of shards and their hub needs.
     pub fn add_encodings(builder: Builder) -> Builder {
-        builder.record_serde::<ToHub>().record_serde::<ToShard>().record_serde::<Member>()
+        // Every line passes through these, and postcard is quicker than what `record_serde` uses.
+        fn add<T: Serialize + DeserializeOwned + 'static>(builder: Builder) -> Builder {
+            builder
+                .record_encoding::<T>(|value| Ok(postcard::to_stdvec(value)?), |bytes| Ok(postcard::from_bytes(bytes)?))
+        }
+        add::<ToHub>(add::<ToShard>(add::<Member>(builder)))
     }
 
     fn tell_hub(&self, mail: HubMail) {

@@ -157,7 +157,12 @@ pub fn run(flags: &Flags, builder: Builder, set_up: impl FnOnce(&mut Server) -> 
         match set_up(&mut server).and_then(|()| server.serve_metrics(metrics, flags.inspect)) {
             // A handler has stopped already, and `run` says why.
             Err(error) if error.kind() == ErrorKind::Gone => {}
-            result => result?,
+            Err(error) => {
+                drop(server);
+                flags.recording.discard();
+                return Err(error.into());
+            }
+            Ok(()) => {}
         }
 
         #[cfg(unix)]
@@ -169,7 +174,13 @@ pub fn run(flags: &Flags, builder: Builder, set_up: impl FnOnce(&mut Server) -> 
             // `println!` would panic on a closed pipe.
             let _ = writeln!(io::stdout(), "listening on {address}");
         }
-        Ok(server.group.run()?)
+        match server.group.run() {
+            // The timeline's reader, such as `head`, has seen enough.
+            Err(error) if flags.recording.is_replay() && error.kind() == ErrorKind::Io(io::ErrorKind::BrokenPipe) => {
+                Ok(())
+            }
+            result => Ok(result?),
+        }
     })
 }
 

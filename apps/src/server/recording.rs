@@ -44,6 +44,13 @@ impl Flags {
         self.replay.is_some()
     }
 
+    /// For a server that could not start. Its file would be in the way of the next try.
+    pub fn discard(&self) {
+        if let Some(path) = &self.record {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+
     pub fn apply(&self, builder: Builder, memory_limit: Option<usize>) -> Builder {
         let buffer = (memory_limit.unwrap_or(usize::MAX) / 8).clamp(8 * MIB, 128 * MIB);
         let mut options = RecordOptions::new().buffer_limit(buffer);

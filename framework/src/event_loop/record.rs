@@ -119,9 +119,10 @@ impl Builder {
         self
     }
 
-    /// Like [`record_encoding`](Self::record_encoding), through serde.
+    /// Like [`record_encoding`](Self::record_encoding), through serde and MessagePack.
     ///
-    /// The ids, [`Address`](crate::Address), [`Reply`](crate::Reply) and [`Error`] implement its traits.
+    /// The ids, [`Address`](crate::Address), [`Reply`](crate::Reply) and [`Error`] implement serde's traits. As in JSON,
+    /// `Some(())` and `Some(None)` are read back as `None`.
     pub fn record_serde<T: Serialize + DeserializeOwned + 'static>(mut self) -> Self {
         self.config.recording.encodings.set_serde::<T>();
         self

@@ -74,6 +74,8 @@ impl fmt::Display for Event {
 pub enum Ending {
     /// With its loops, so it is whole.
     Finished,
+    /// With its loops, but it has a gap before that.
+    Resumed,
     /// It breaks off. Its program was killed or is still running, or the file was cut.
     Cut,
     /// The recorder stopped for this reason, while the run went on.
@@ -84,6 +86,7 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Finished => f.write_str("the recording is whole: it ends with its program's loops"),
+            Self::Resumed => f.write_str("the recording has a gap, and ends with its program's loops"),
             Self::Cut => {
                 f.write_str("the recording breaks off here: its program was killed or still runs, or the file was cut")
             }

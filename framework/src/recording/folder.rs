@@ -33,7 +33,7 @@ impl Segment {
         (segment.name() == name).then_some(segment)
     }
 
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         format!("run-{:06}.loop-{}.{:06}.rec", self.run, self.loop_index, self.number)
     }
 

@@ -62,7 +62,7 @@ impl Recording {
     /// Opens the run that is `age` before the newest.
     pub fn open_run(path: impl AsRef<Path>, age: usize) -> Result<Self, Error> {
         let path = path.as_ref();
-        let open = || match Steps::open(path, age, steps::Start::Oldest)? {
+        let open = || match Steps::open(path, age)? {
             Some(steps) => Ok(Events::OfHandlers(Box::new(HandlerEvents::new(steps)))),
             None => Ok(Events::OfLoop(Box::new(LoopEvents::open(path)?))),
         };

@@ -108,6 +108,8 @@ pub(crate) struct Recorder {
     value: RefCell<Vec<u8>>,
     /// Counts the checkpoints.
     segment: Cell<u64>,
+    /// Those that have ended. A reader finds by this that a file is cut or missing.
+    callbacks: Cell<u64>,
     /// How much more may be written before the next checkpoint.
     room: Cell<u64>,
     /// The time in the latest entry that has one.
@@ -138,6 +140,7 @@ impl Recorder {
             buffers: RefCell::default(),
             value: RefCell::default(),
             segment: Cell::new(0),
+            callbacks: Cell::new(0),
             room: Cell::new(0),
             nanos: Cell::new(0),
             retry_at: Cell::new(None),
@@ -196,7 +199,12 @@ impl Recorder {
             Place::Folder { .. } => self.run.options.size_limit / SEGMENTS / self.run.loops as u64,
         });
         self.nanos.set(time.as_nanos() as u64);
-        let checkpoint = Checkpoint { loops: self.run.loops, nanos: self.nanos.get(), start_date: self.run.start_date };
+        let checkpoint = Checkpoint {
+            loops: self.run.loops,
+            nanos: self.nanos.get(),
+            start_date: self.run.start_date,
+            callbacks: self.callbacks.get(),
+        };
         self.add(Op::Checkpoint, 0, &checkpoint, &[]);
     }
 
@@ -255,6 +263,7 @@ impl Recorder {
     #[inline]
     pub fn end_callback(&self, outcome: &Outcome) {
         self.is_in_callback.set(false);
+        self.callbacks.update(|count| count + 1);
         let duration = (self.elapsed().as_nanos() as u64).saturating_sub(self.nanos.get());
         let mut buffers = self.buffers.borrow_mut();
         self.add(Op::Return, 0, &(duration, outcome), &buffers.calls);

@@ -21,13 +21,6 @@ const MOST_LOOPS: usize = 1024;
 const MOST_NAME_BYTES: usize = 256 * 1024 * 1024;
 const NAME_OVERHEAD: usize = 128;
 
-/// Where each loop begins.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Start {
-    Oldest,
-    AfterLastGap,
-}
-
 /// One callback, with all that it did.
 pub(crate) struct Visit {
     pub handler: u64,
@@ -67,6 +60,8 @@ pub(crate) struct Step {
     pub loop_index: usize,
     pub time: Duration,
     pub happening: Happening,
+    /// Its loop has a gap further on, so a replay leaves it out.
+    pub is_before_gap: bool,
 }
 
 impl Step {
@@ -80,7 +75,13 @@ struct LoopReader {
     index: usize,
     /// The first is being read.
     files: VecDeque<Reader>,
+    /// How many of those follow the last gap in their numbers.
+    files_after_gap: usize,
+    is_before_gap: bool,
+    has_gap: bool,
     next: Option<Entry>,
+    /// How many callbacks the next checkpoint must say have ended. `None` at the start and after a stop.
+    callbacks: Option<u64>,
     checkpoint: Checkpoint,
     nanos: u64,
     handlers: BTreeMap<u64, Arc<Description>>,
@@ -97,13 +98,25 @@ fn too_large() -> Error {
 }
 
 impl LoopReader {
-    fn new(index: usize, files: VecDeque<Reader>) -> Self {
-        let ending = Ending::Finished;
+    fn new(index: usize, files: VecDeque<Reader>, files_after_gap: usize) -> Self {
         let stopped =
             || Entry { op: Op::Stopped, source: 0, value: Vec::new(), data: b"it could write nothing".into() };
         let next = files.is_empty().then(stopped);
-        let checkpoint = Checkpoint::default();
-        Self { index, files, next, checkpoint, nanos: 0, handlers: BTreeMap::new(), name_bytes: 0, ending }
+        let has_gap = files.len() > files_after_gap;
+        Self {
+            index,
+            files,
+            files_after_gap,
+            is_before_gap: has_gap,
+            has_gap,
+            next,
+            callbacks: None,
+            checkpoint: Checkpoint::default(),
+            nanos: 0,
+            handlers: BTreeMap::new(),
+            name_bytes: 0,
+            ending: Ending::Finished,
+        }
     }
 
     fn damage(&self, problem: &str) -> Error {
@@ -148,6 +161,12 @@ impl LoopReader {
                 Op::Finished => continue,
                 Op::Checkpoint => {
                     self.checkpoint = self.decode(&value)?;
+                    if self.callbacks.take().is_some_and(|count| count != self.checkpoint.callbacks) {
+                        self.next = Some(Entry { op, source, value, data });
+                        return Ok(Some(self.missing_part()));
+                    }
+                    self.callbacks = Some(self.checkpoint.callbacks);
+                    self.is_before_gap = self.files.len() > self.files_after_gap;
                     self.nanos = self.checkpoint.nanos.min(LATEST);
                     self.handlers.clear();
                     self.name_bytes = 0;
@@ -166,14 +185,26 @@ impl LoopReader {
                 Op::Panic => Happening::Panic(text(&data)),
                 Op::Failure => Happening::Failure(source, self.decode(&value)?),
                 Op::Stopped => {
+                    self.callbacks = None;
                     self.ending = Ending::Stopped(text(&data));
                     Happening::Stopped(text(&data))
                 }
                 _ => return Err(self.damage("an entry is out of place")),
             };
-            return Ok(Some(Step { loop_index: self.index, time: Duration::from_nanos(self.nanos), happening }));
+            return Ok(Some(self.step(happening)));
         }
         Ok(None)
+    }
+
+    fn step(&self, happening: Happening) -> Step {
+        let time = Duration::from_nanos(self.nanos);
+        Step { loop_index: self.index, time, happening, is_before_gap: self.is_before_gap }
+    }
+
+    fn missing_part(&mut self) -> Step {
+        self.has_gap = true;
+        let name = self.files.front().and_then(|file| file.name.as_deref()).unwrap_or("the next checkpoint");
+        self.step(Happening::Stopped(format!("events before {name} are missing, since a file is cut or gone")))
     }
 
     fn set_description(&mut self, handler: u64, description: Option<Description>) -> Result<(), Error> {
@@ -214,6 +245,7 @@ impl LoopReader {
                 Op::Calls => visit.calls.extend(entry.data),
                 Op::Return => {
                     let (nanos, outcome) = self.decode(&entry.value)?;
+                    self.callbacks = self.callbacks.map(|count| count.wrapping_add(1));
                     visit.end = Some((Duration::from_nanos(nanos), outcome));
                     visit.calls.extend(entry.data);
                 }
@@ -253,7 +285,7 @@ fn not_found(problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::NotFound), problem)
 }
 
-fn open_folder(folder: &Path, age: usize, start: Start) -> Result<Vec<LoopReader>, Error> {
+fn open_folder(folder: &Path, age: usize) -> Result<Vec<LoopReader>, Error> {
     let (segments, _) = folder::list(folder).map_err(|error| Error::io("cannot list it", error))?;
     let runs: BTreeSet<_> = segments.iter().map(|segment| segment.run).collect();
     let Some(&run) = runs.iter().nth_back(age) else {
@@ -262,7 +294,8 @@ fn open_folder(folder: &Path, age: usize, start: Start) -> Result<Vec<LoopReader
             count => not_found(format_args!("it has no run {age}, only runs 0 to {}", count - 1)),
         });
     };
-    let mut loops = BTreeMap::<usize, (VecDeque<Reader>, u64)>::new();
+    // For each loop: its files, the number of the last, and how many follow the last gap.
+    let mut loops = BTreeMap::<usize, (VecDeque<Reader>, u64, usize)>::new();
     // All are opened now, since a recorder may be removing them.
     for segment @ Segment { loop_index, number, .. } in segments.into_iter().filter(|segment| segment.run == run) {
         if number == 0 {
@@ -270,32 +303,33 @@ fn open_folder(folder: &Path, age: usize, start: Start) -> Result<Vec<LoopReader
             continue;
         }
         let path = segment.path(folder);
-        let file = match Reader::open(&path) {
+        let mut file = match Reader::open(&path) {
             Ok(file) => file,
             Err(_) if !path.metadata().is_ok_and(|metadata| metadata.len() > 0) => continue,
             Err(error) => return Err(Error::custom(format_args!("{path:?}"), error.into())),
         };
-        let (files, last) = loops.entry(loop_index).or_default();
-        if mem::replace(last, number).checked_add(1) != Some(number) && start == Start::AfterLastGap {
-            files.clear();
-        }
+        file.name = Some(segment.name());
+        let (files, last, after_gap) = loops.entry(loop_index).or_default();
+        let is_next = mem::replace(last, number).checked_add(1) == Some(number);
+        *after_gap = if is_next { *after_gap + 1 } else { 1 };
         files.push_back(file);
     }
-    Ok(loops.into_iter().map(|(index, (files, _))| LoopReader::new(index, files)).collect())
+    Ok(loops.into_iter().map(|(index, (files, _, after_gap))| LoopReader::new(index, files, after_gap)).collect())
 }
 
 impl Steps {
     /// `None` if it is a recording of a whole loop.
-    pub fn open(path: &Path, age: usize, start: Start) -> Result<Option<Self>, Error> {
-        let readers = if path.is_dir() {
-            open_folder(path, age, start)?
+    pub fn open(path: &Path, age: usize) -> Result<Option<Self>, Error> {
+        let kind = path.metadata().map_err(|error| Error::io("cannot open it", error))?;
+        let readers = if kind.is_dir() {
+            open_folder(path, age)?
         } else if age > 0 {
             return Err(not_found(format_args!("it has no run {age}, since only a folder holds several")));
-        } else if !path.is_file() {
+        } else if !kind.is_file() {
             // A pipe can be read only once.
             return Ok(None);
         } else if let Some(Checkpoint { loops, .. }) = first_checkpoint(path)? {
-            let open = |index| Ok(LoopReader::new(index, [Reader::open(path)?].into()));
+            let open = |index| Ok(LoopReader::new(index, [Reader::open(path)?].into(), 1));
             (0..loops.min(MOST_LOOPS)).map(open).collect::<Result<_, Error>>()?
         } else {
             return Ok(None);
@@ -344,6 +378,13 @@ impl Steps {
 
     /// The worst of its loops'.
     pub fn ending(&self) -> Ending {
-        self.readers.iter().map(|reader| reader.ending.clone()).max().unwrap_or(Ending::Cut)
+        let worst = self.readers.iter().map(|reader| reader.ending.clone()).max().unwrap_or(Ending::Cut);
+        // Every loop of a run that has finished writes that down, even one without callbacks.
+        let is_missing = |&index: &usize| self.readers.get(index).is_none_or(|reader| reader.index != index);
+        match (worst, (0..self.loops()).find(is_missing)) {
+            (Ending::Finished, Some(index)) => Ending::Stopped(format!("the files of loop {index} are missing")),
+            (Ending::Finished, None) if self.readers.iter().any(|reader| reader.has_gap) => Ending::Resumed,
+            (worst, _) => worst,
+        }
     }
 }

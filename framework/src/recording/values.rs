@@ -11,24 +11,47 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 use std::net::SocketAddr;
 
+/// Formats for people lack numbers of 128 bits.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum ReadableKey {
+    Small(u64),
+    Large(String),
+}
+
+fn serialize_key<S: Serializer>(key: Key, serializer: S) -> Result<S::Ok, S::Error> {
+    let number = key.to_number();
+    if !serializer.is_human_readable() {
+        return serializer.serialize_u128(number);
+    }
+    number.try_into().map_or_else(|_| ReadableKey::Large(number.to_string()), ReadableKey::Small).serialize(serializer)
+}
+
+fn deserialize_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Key, D::Error> {
+    let number = if deserializer.is_human_readable() {
+        match ReadableKey::deserialize(deserializer)? {
+            ReadableKey::Small(number) => number.into(),
+            ReadableKey::Large(text) => text.parse().map_err(de::Error::custom)?,
+        }
+    } else {
+        u128::deserialize(deserializer)?
+    };
+    Key::from_number(number).ok_or_else(|| de::Error::custom("no id has that number"))
+}
+
 macro_rules! ids {
     ($($id:ident),*) => {$(
         /// With the feature `record`, for a checkpoint or a recorded message. An id that is read reaches nothing
         /// outside a replay.
         impl Serialize for $id {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                let number = self.0.to_number();
-                match u64::try_from(number) {
-                    Ok(number) if serializer.is_human_readable() => serializer.serialize_u64(number),
-                    _ => serializer.serialize_u128(number),
-                }
+                serialize_key(self.0, serializer)
             }
         }
 
         impl<'de> Deserialize<'de> for $id {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let key = Key::from_number(u128::deserialize(deserializer)?);
-                key.map(Self).ok_or_else(|| de::Error::custom("no id has that number"))
+                deserialize_key(deserializer).map(Self)
             }
         }
     )*};
@@ -43,6 +66,8 @@ pub(crate) struct Checkpoint {
     pub nanos: u64,
     /// When it began, since 1970.
     pub start_date: u64,
+    /// How many of the loop's recorded callbacks have ended before it.
+    pub callbacks: u64,
 }
 
 /// It comes before a handler's first callback after a checkpoint, with what the handler has saved.

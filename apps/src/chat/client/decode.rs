@@ -13,6 +13,7 @@ pub(super) struct Decode {
     has_ended: bool,
     /// How many it has delivered.
     lines: usize,
+    ends_in_cr: bool,
 }
 
 /// No text has the control characters beyond those for layout, the bell and colours.
@@ -22,7 +23,7 @@ fn is_binary(c: char) -> bool {
 
 impl Decode {
     pub fn new() -> Self {
-        Self { decoder: UTF_8.new_decoder(), has_ended: false, lines: 0 }
+        Self { decoder: UTF_8.new_decoder(), has_ended: false, lines: 0, ends_in_cr: false }
     }
 
     fn text_of(&mut self, input: &[u8], is_last: bool) -> Result<String, &'static str> {
@@ -44,7 +45,10 @@ impl Decode {
             0 => problem.to_owned(),
             lines => format!("it is sent only up to line {lines}, since {problem}"),
         })?;
-        self.lines += text.matches('\n').count();
+        for byte in text.bytes() {
+            self.lines += usize::from(byte == b'\r' || byte == b'\n' && !self.ends_in_cr);
+            self.ends_in_cr = byte == b'\r';
+        }
         link.deliver(text.as_bytes());
         Ok(())
     }

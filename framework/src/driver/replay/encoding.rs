@@ -64,7 +64,22 @@ impl Encodings {
         self.0.insert(TypeId::of::<T>(), Arc::new(encoding));
     }
 
+    /// Unlike postcard, MessagePack describes itself, which tagged enums, skipped fields and JSON values need. serde
+    /// reads the fields of such enums in their form for people, so all are written in that.
     pub fn set_serde<T: Value + 'static>(&mut self) {
+        self.set(Encoding::<T> {
+            encode: |value| {
+                let mut bytes = Vec::new();
+                value.serialize(&mut rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable())?;
+                Ok(bytes)
+            },
+            decode: |bytes| {
+                Ok(T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())?)
+            },
+        });
+    }
+
+    fn set_postcard<T: Value + 'static>(&mut self) {
         self.set(Encoding::<T> { encode: to_bytes, decode: from_bytes });
     }
 
@@ -82,13 +97,13 @@ impl Encodings {
 
     /// `T`, alone and in each of the usual wrappers.
     fn add_plain<T: Value + 'static>(&mut self) {
-        self.set_serde::<T>();
-        self.set_serde::<Option<T>>();
+        self.set_postcard::<T>();
+        self.set_postcard::<Option<T>>();
         self.set(Encoding::<io::Result<T>> {
             encode: |result| to_bytes(&result.as_ref().map_err(Failure::of_io)),
             decode: |bytes| Ok(from_bytes::<Result<T, Failure>>(bytes)?.map_err(Failure::into_io)),
         });
-        self.set_serde::<Result<T, Error>>();
+        self.set_postcard::<Result<T, Error>>();
         self.set(Encoding::<Result<T>> {
             encode: |result| to_bytes(&result.as_ref().map_err(ToString::to_string)),
             decode: |bytes| Ok(from_bytes::<Result<T, String>>(bytes)?.map_err(Into::into)),
@@ -115,7 +130,7 @@ impl Encodings {
         all.add_plain::<String>();
         all.add_plain::<Vec<u8>>();
         all.add_plain::<Vec<String>>();
-        all.set_serde::<crate::driver::disk::Findings>();
+        all.set_postcard::<crate::driver::disk::Findings>();
         // The format stores these as bare bytes.
         all.set(Encoding { encode: |()| Ok(Vec::new()), decode: |_| Ok(()) });
         all.set(Encoding::<Vec<u8>> { encode: |bytes| Ok(bytes.clone()), decode: |bytes| Ok(bytes.to_vec()) });

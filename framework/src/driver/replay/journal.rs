@@ -241,7 +241,11 @@ impl Journal {
         if is_finished {
             player.end_turn();
         }
-        player.options.flush_timeline();
+        if let Err(error) = player.options.flush_timeline()
+            && !matches!(player.outcome, Some(Err(_)))
+        {
+            player.outcome = Some(Err(error));
+        }
         let outcome = mem::replace(player.outcome.as_mut()?, Ok(()));
         Some(outcome.map_err(|error| Error::custom(format_args!("cannot replay {:?}", self.path), error.into())))
     }

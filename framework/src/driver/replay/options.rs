@@ -4,7 +4,7 @@ use crate::base::error::Error;
 use crate::base::lock::lock;
 use crate::base::text::escape_controls;
 use std::fmt;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -112,15 +112,16 @@ impl ReplayOptions {
     pub(crate) fn print(&self, line: impl fmt::Display) -> Result<(), Error> {
         let Some(timeline) = &self.timeline else { return Ok(()) };
         let line = escape_controls(line.to_string()) + "\n";
-        lock(timeline).write_all(line.as_bytes()).map_err(|error| Error::io("cannot write its timeline", error))
+        lock(timeline).write_all(line.as_bytes()).map_err(cannot_write)
     }
 
-    pub(crate) fn flush_timeline(&self) {
-        if let Some(timeline) = &self.timeline {
-            // An error would have met one of the many writes too.
-            let _ = lock(timeline).flush();
-        }
+    pub(crate) fn flush_timeline(&self) -> Result<(), Error> {
+        self.timeline.as_ref().map_or(Ok(()), |timeline| lock(timeline).flush().map_err(cannot_write))
     }
+}
+
+fn cannot_write(error: io::Error) -> Error {
+    Error::io("cannot write its timeline", error)
 }
 
 impl fmt::Debug for ReplayOptions {

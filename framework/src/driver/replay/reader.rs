@@ -12,6 +12,9 @@ use std::vec;
 pub(crate) struct Reader {
     file: Box<dyn Read + Send>,
     pub version: u32,
+    /// Its name, if it is one of a folder's files.
+    pub name: Option<String>,
+    is_pipe: bool,
     block: Vec<u8>,
     at: usize,
     /// Where the block is in the file.
@@ -25,12 +28,21 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let file = File::open(path).map_err(|error| Error::io("cannot open it", error))?;
-        Self::new(Box::new(BufReader::new(file)))
+        Ok(Self { is_pipe: !path.is_file(), ..Self::new(Box::new(BufReader::new(file)))? })
     }
 
     pub fn new(file: Box<dyn Read + Send>) -> Result<Self, Error> {
-        let mut reader =
-            Self { file, version: VERSION, block: Vec::new(), at: 0, offset: 0, is_cut: false, broadcast: None };
+        let mut reader = Self {
+            file,
+            version: VERSION,
+            name: None,
+            is_pipe: false,
+            block: Vec::new(),
+            at: 0,
+            offset: 0,
+            is_cut: false,
+            broadcast: None,
+        };
         reader.fill(MAGIC.len() + size_of::<u32>())?;
         let (magic, version) = reader.block.split_at(MAGIC.len().min(reader.block.len()));
         if magic.is_empty() {
@@ -58,9 +70,18 @@ impl Reader {
         Ok(())
     }
 
+    /// Each loop of a recording of handlers reads it for itself.
+    pub fn needs_file() -> Error {
+        Error::unsupported("a recording of handlers cannot be read from a pipe; save it to a file")
+    }
+
     #[cold]
     pub fn damage(&self, problem: &str) -> Error {
-        Error::new(ErrorKind::Protocol, format_args!("it is damaged in the block at byte {}: {problem}", self.offset))
+        let name = self.name.as_deref().unwrap_or("it");
+        Error::new(
+            ErrorKind::Protocol,
+            format_args!("{name} is damaged in the block at byte {}: {problem}", self.offset),
+        )
     }
 
     /// `None` at the end of the file. A broadcast is given as output to each of its streams.
@@ -76,6 +97,7 @@ impl Reader {
                     self.broadcast =
                         Some(split_broadcast(entry).ok_or_else(|| self.damage("a broadcast makes no sense"))?);
                 }
+                Some(entry) if entry.op == Op::Loop && self.is_pipe => return Err(Self::needs_file()),
                 other => return Ok(other),
             }
         }

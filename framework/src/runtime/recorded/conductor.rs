@@ -7,8 +7,10 @@ use crate::driver::replay::ReplayOptions;
 use crate::recording::calls;
 use crate::recording::handler_events::{end_of, event_of, output_of};
 use crate::recording::steps::{Happening, Step, Steps, Visit};
+use crate::recording::values::{Callback, Outcome};
 use crate::recording::{Ending, Event};
 use std::collections::BTreeMap;
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -31,8 +33,10 @@ struct Progress {
     steps: Steps,
     callbacks: u64,
     has_played: bool,
-    /// By loop and handler, for those that are replayed: the latest callback's failure.
-    failures: BTreeMap<(usize, u64), Option<Error>>,
+    has_left_out: bool,
+    /// By loop and handler, for those that are replayed and failed in the recording: whether that was a panic, and
+    /// their failure in the replay.
+    failures: BTreeMap<(usize, u64), (bool, Option<Error>)>,
     /// The first failure that ended the recorded run.
     failure: Option<Error>,
     /// The first handler that was to be replayed, and could not save or was never spawned.
@@ -65,6 +69,7 @@ impl Conductor {
             steps,
             callbacks: 0,
             has_played: false,
+            has_left_out: false,
             failures: BTreeMap::new(),
             failure: None,
             skipped: None,
@@ -98,9 +103,12 @@ impl Conductor {
             };
             progress.outcome = outcome;
         }
-        self.options.flush_timeline();
         self.wake_all();
-        if loop_index == 0 { progress.outcome.replace(Ok(())).unwrap_or(Ok(())) } else { Ok(()) }
+        if loop_index > 0 {
+            return Ok(());
+        }
+        let flushed = self.options.flush_timeline().map_err(|error| self.explain(error));
+        progress.outcome.replace(Ok(())).unwrap_or(Ok(())).and(flushed)
     }
 
     /// A loop is gone, so the others must not wait for it.
@@ -129,6 +137,9 @@ impl Conductor {
             }
         }
         progress.verdict()?;
+        if let stopped @ Ending::Stopped(_) = progress.steps.ending() {
+            return Err(self.explain(Error::new(ErrorKind::Truncated, stopped)));
+        }
         if !progress.has_played {
             let problem = "it has no callback of a handler that saves checkpoints, so nothing was replayed";
             return Err(self.explain(Error::unsupported(problem)));
@@ -139,7 +150,13 @@ impl Conductor {
     fn take_step(&self, progress: &mut Progress, stage: &mut dyn Stage) -> Result<(), Error> {
         let Some(step) = progress.steps.next()? else { return Ok(()) };
         let event = event_of(&step, &mut progress.callbacks, self.turns.len());
-        let Step { loop_index, happening, .. } = step;
+        let Step { loop_index, happening, is_before_gap, .. } = step;
+        if is_before_gap {
+            if !mem::replace(&mut progress.has_left_out, true) {
+                log::warn!("the recording has a gap, and the replay leaves out what comes before it");
+            }
+            return Ok(());
+        }
         progress.last_panics.remove(&loop_index);
         match happening {
             Happening::Visit(mut visit) => return self.take_visit(progress, stage, &mut visit, &event),
@@ -150,9 +167,9 @@ impl Conductor {
             }
             Happening::Failure(handler, recorded) => {
                 let failure = match progress.failures.remove(&(loop_index, handler)) {
-                    Some(Some(failure)) => failure,
+                    Some((_, Some(failure))) => failure,
                     // The handler has been fixed.
-                    Some(None) => return Ok(()),
+                    Some((_, None)) => return Ok(()),
                     None => self.not_replayed(recorded),
                 };
                 progress.failure.get_or_insert(failure);
@@ -191,9 +208,16 @@ impl Conductor {
             if let Some(failure) = failure.clone().filter(|_| ends_run) {
                 progress.failure.get_or_insert(failure);
             }
+            // A callback after a panic shows that the panic was isolated, or that the handler was restarted.
+            let handler = (event.loop_index, visit.handler);
+            let is_restart = matches!(visit.callback, Callback::Restart);
+            if progress.failures.get(&handler).is_some_and(|&(was_panic, _)| was_panic || is_restart) {
+                progress.failures.remove(&handler);
+            }
             // Only a top-level handler's failure is asked for.
             if visit.description.ordinal.is_some() && visit.has_failed_handler() {
-                progress.failures.insert((event.loop_index, visit.handler), failure);
+                let was_panic = matches!(visit.end, Some((_, Outcome::Panicked)));
+                progress.failures.insert(handler, (was_panic, failure));
             }
         } else {
             self.options.print(format_args!("{event}, not replayed"))?;

@@ -4,9 +4,9 @@ use super::conductor::Conductor;
 use crate::base::error::Error;
 use crate::base::table::Key;
 use crate::driver::TimeSource;
-use crate::driver::replay::{Encodings, Mode};
+use crate::driver::replay::{Encodings, Mode, Reader};
 use crate::recording::recorder::Run;
-use crate::recording::steps::{Start, Steps};
+use crate::recording::steps::Steps;
 use crate::runtime::handler::Handler;
 use crate::runtime::state::State;
 use std::any::type_name;
@@ -48,7 +48,10 @@ impl Settings {
             Some(Mode::Flight(path, options)) => (path, Run::in_folder(path, options, loops, clock)),
             Some(Mode::Replay(path, options)) => {
                 let failure = |error: Error| Error::custom(format_args!("cannot replay {path:?}"), error.into());
-                let steps = Steps::open(path, options.run, Start::AfterLastGap).map_err(failure)?;
+                let steps = Steps::open(path, options.run).map_err(failure)?;
+                if loops > 1 && steps.is_none() && !path.is_file() {
+                    return Err(failure(Reader::needs_file()));
+                }
                 let recorded = steps.as_ref().map_or(1, Steps::loops);
                 if recorded != loops && recorded > 0 {
                     return Err(failure(Error::invalid(format_args!("its run had {recorded} loops, not {loops}"))));

@@ -62,7 +62,10 @@ impl Secure {
                 PoolMessage(Event::Nothing)
             }
         };
-        if let Err(error) = cx.spawn_job(move || default_config().map(|config| secure.set(config)), done) {
+        // A burst of requests starts a job for each host.
+        let load =
+            move || if secure.0.get().is_some() { Ok(()) } else { default_config().map(|config| secure.set(config)) };
+        if let Err(error) = cx.spawn_job(load, done) {
             log::warn!("cannot load the authorities for HTTPS: {error}");
         }
     }
