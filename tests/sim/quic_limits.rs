@@ -199,6 +199,18 @@ fn a_connection_whose_input_is_all_read_holds_none() {
     }
     assert!(server.seen.borrow().datagrams.len() > 4000);
     assert_eq!(budget.used(), before);
+
+    // Nor do the datagrams count that were dropped while it was paused.
+    let accepted = server.all("connect")[0];
+    server.run(&mut sim, |cx| cx.pause(accepted));
+    for _ in 0..100 {
+        client.run(&mut sim, |cx| (0..10).for_each(|_| cx.write(connection, [0; 1000])));
+        sim.run_for(16 * MS).unwrap();
+    }
+    assert!(budget.used() > before + 200 * KIB);
+    server.run(&mut sim, |cx| cx.resume(accepted));
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(budget.used(), before);
 }
 
 #[test]

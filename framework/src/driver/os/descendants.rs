@@ -2,7 +2,7 @@
 
 use rustix::process::{self, Pid, Signal};
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -105,11 +105,23 @@ pub(crate) struct Mark {
 
 /// A mark is taken to have bearers for this long, so that a child's exit costs no search of its own.
 const DOUBT: Duration = Duration::from_millis(1500);
-/// All marks are checked together, and one search serves them.
+/// All marks are checked together, and one search serves them. No id is used twice in so short a time.
 const SEARCH_LIFE: Duration = Duration::from_millis(250);
 
+/// The processes of our group, with the values of their marks.
+struct Search {
+    time: Instant,
+    values: HashMap<Pid, Option<String>>,
+}
+
+impl Search {
+    fn is_fresh(&self) -> bool {
+        self.time.elapsed() <= SEARCH_LIFE
+    }
+}
+
 thread_local! {
-    static LATEST_SEARCH: RefCell<Option<(Instant, HashSet<String>)>> = const { RefCell::new(None) };
+    static LATEST_SEARCH: RefCell<Option<Search>> = const { RefCell::new(None) };
 }
 
 impl Mark {
@@ -128,36 +140,40 @@ impl Mark {
         child
     }
 
-    /// The bearers of all our marks, with their values. Only those in our process group count, as a daemon leaves its
-    /// group in order to be left alone. This needs `/proc`.
-    fn search(&self) -> impl Iterator<Item = (Pid, String)> {
+    /// Only those in our process group count, as a daemon leaves its group in order to be left alone. It reads no
+    /// environment that `latest` has read, which would make killing many children slow. This needs `/proc`.
+    fn search(&self, latest: Option<Search>) -> Search {
+        let mut known = latest.filter(Search::is_fresh).map(|latest| latest.values).unwrap_or_default();
         let prefix = format!("{}=", self.name);
         let our_group = process::getpgrp().as_raw_pid();
         let deadline = Instant::now() + PATIENCE;
-        let with_value = move |pid: Pid| {
+        let with_value = |pid: Pid| {
+            if let Some(value) = known.remove(&pid) {
+                return Some((pid, value));
+            }
             let environment = retry_until(deadline, || environment_of(pid))?;
-            let value = environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
-            Some((pid, String::from_utf8_lossy(value).into_owned()))
+            let value = environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()));
+            Some((pid, value.map(|value| String::from_utf8_lossy(value).into_owned())))
         };
         let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
         let all = folders.filter_map(|folder| parse_pid(folder.file_name().to_str()?));
-        all.filter(move |&pid| group_of(pid) == our_group).filter_map(with_value)
+        let values = all.filter(|&pid| group_of(pid) == our_group).filter_map(with_value).collect();
+        Search { time: Instant::now(), values }
     }
 
-    fn bearers(&self) -> Vec<Pid> {
-        self.search().filter(|(_, value)| *value == self.value).map(|(pid, _)| pid).collect()
+    fn bearers(&self, may_reuse: bool) -> Vec<Pid> {
+        LATEST_SEARCH.with_borrow_mut(|latest| {
+            let search = match latest.take() {
+                Some(search) if may_reuse && search.is_fresh() => search,
+                older => self.search(older),
+            };
+            let values = latest.insert(search).values.iter();
+            values.filter(|(_, value)| value.as_ref() == Some(&self.value)).map(|(&pid, _)| pid).collect()
+        })
     }
 
     pub(super) fn may_have_bearers(&self) -> bool {
-        if self.first_asked.get_or_init(Instant::now).elapsed() < DOUBT {
-            return true;
-        }
-        LATEST_SEARCH.with_borrow_mut(|latest| {
-            latest.take_if(|(time, _)| time.elapsed() > SEARCH_LIFE);
-            let (_, values) =
-                latest.get_or_insert_with(|| (Instant::now(), self.search().map(|(_, value)| value).collect()));
-            values.contains(&self.value)
-        })
+        self.first_asked.get_or_init(Instant::now).elapsed() < DOUBT || !self.bearers(true).is_empty()
     }
 
     /// False if there were none.
@@ -166,7 +182,7 @@ impl Mark {
         let mut killed = HashSet::new();
         loop {
             let count = killed.len();
-            for pid in self.bearers().into_iter().filter(|&pid| killed.insert(pid)) {
+            for pid in self.bearers(false).into_iter().filter(|&pid| killed.insert(pid)) {
                 kill_with_descendants(pid);
             }
             if killed.len() == count {

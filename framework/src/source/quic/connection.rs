@@ -278,9 +278,9 @@ impl Session for Connection {
             return false;
         }
         let datagram = self.with_protocol(|protocol| protocol.datagrams().recv()).flatten();
+        self.memory.note_datagram(datagram.as_ref().map(Bytes::len));
         let Some((datagram, from)) = datagram.zip(self.peer()) else { return false };
         received.set(Origin { from, to: None }, &datagram);
-        self.memory.note_read(datagram.len());
         self.schedule();
         true
     }

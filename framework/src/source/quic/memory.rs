@@ -33,6 +33,8 @@ pub(super) struct Memory {
     reported: Cell<usize>,
     /// Since `take_change`. So little may have been read that the estimate does not show it.
     has_read: Cell<bool>,
+    /// How many have arrived, and have not been read.
+    datagrams: Cell<u64>,
     /// Input has gone unread, which the estimate cannot take off.
     has_dropped_input: Cell<bool>,
 }
@@ -88,6 +90,20 @@ impl Memory {
         self.arrived.set(self.arrived.get().saturating_add(len));
         let data = len.saturating_sub(PACKET_OVERHEAD + frames * FRAME_OVERHEAD);
         self.input.set((self.input.get() + data).min(window.saturating_add(self.lent.get())));
+    }
+
+    pub fn add_datagrams(&self, count: u64) {
+        self.datagrams.update(|waiting| waiting + count);
+    }
+
+    /// With `None` there are no more, so quinn has dropped any that were not read.
+    pub fn note_datagram(&self, len: Option<usize>) {
+        if let Some(len) = len {
+            self.datagrams.update(|waiting| waiting.saturating_sub(1));
+            self.note_read(len);
+        } else if self.datagrams.take() > 0 {
+            self.note_dropped_input();
+        }
     }
 
     pub fn note_read(&self, len: usize) {

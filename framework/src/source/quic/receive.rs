@@ -173,13 +173,12 @@ impl Connection {
         self.memory.note_peak();
         self.with_dialer(|dialer| dialer.next_attempt = None);
         self.guard(|protocol| {
-            let data_frames = |protocol: &quinn_proto::Connection| {
-                let frames = protocol.stats().frame_rx;
-                frames.stream + frames.datagram
-            };
-            let before = data_frames(protocol);
+            let before = protocol.stats().frame_rx;
             protocol.handle_event(event);
-            let frames = data_frames(protocol) - before;
+            let after = protocol.stats().frame_rx;
+            let datagrams = after.datagram - before.datagram;
+            let frames = after.stream - before.stream + datagrams;
+            self.memory.add_datagrams(datagrams);
             // A closing connection drops its input, and that must not look like progress.
             if frames > 0 && self.stage.get() == Stage::Open {
                 self.memory.note_packet(len, frames as usize, self.settings.window);
