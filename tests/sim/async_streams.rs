@@ -55,3 +55,31 @@ fn a_new_client_of_a_future_is_served_at_once_though_the_budget_is_full() {
     sim.run_for(100 * MS).unwrap();
     assert_eq!(client.take_text(), "hello");
 }
+
+#[test]
+fn a_close_fails_if_a_layer_cannot_finish() {
+    struct Unfinishing;
+    impl Layer for Unfinishing {
+        fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+            Ok(link.send(data))
+        }
+
+        fn finish(&mut self, _: &mut Link, _: Ending) -> Result {
+            Err("no trailer".into())
+        }
+    }
+    let mut sim = Sim::new(1);
+    let server = Server::with(&mut sim, EventLoop::builder(), ListenOptions::new().layer(|| Unfinishing), ignore);
+    let (_client, stream) = server.accept(&mut sim);
+    let closed = Rc::new(Cell::new(None));
+    let shared = closed.clone();
+    server.call(&mut sim, |cx| {
+        let mut writer = cx.async_stream(stream).unwrap();
+        cx.spawn_future(async move {
+            shared.set(Some(futures_util::AsyncWriteExt::close(&mut writer).await));
+            order(|_| {})
+        })
+    });
+    sim.run_for(SECOND).unwrap();
+    assert!(closed.take().unwrap().unwrap_err().to_string().contains("no trailer"));
+}

@@ -95,3 +95,34 @@ fn so_do_its_deliveries_and_its_end_of_input() {
         }
     }
 }
+
+/// It takes all input in one call, and delivers it in the next, with the peer's address if it is given one.
+#[derive(Default)]
+struct Feeding(Vec<u8>);
+
+impl Layer for Feeding {
+    fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
+        if self.0.is_empty() {
+            self.0.extend(input);
+            return Ok(input.len());
+        }
+        link.deliver(&std::mem::take(&mut self.0));
+        link.deliver(link.peer_addr().map(|peer| peer.to_string()).unwrap_or_default().as_bytes());
+        Ok(0)
+    }
+
+    fn write(&mut self, link: &mut Link, data: &[u8]) -> Result {
+        Ok(link.send(data))
+    }
+}
+
+#[test]
+fn a_layer_that_has_consumed_all_is_called_again_and_sees_no_other_streams_peer() {
+    let mut sim = Sim::new(1);
+    crate::server::Server::with(&mut sim, EventLoop::builder(), ListenOptions::new().layer(Feeding::default), echo);
+    let [first, _second] = [(); 2].map(|()| sim.connect("server:7"));
+    sim.run_until_quiet().unwrap();
+    first.write("request");
+    sim.run_until_quiet().unwrap();
+    assert_eq!(first.take_text(), "request");
+}

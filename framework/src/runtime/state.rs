@@ -197,7 +197,7 @@ impl State {
         }
         self.stop_tied_handlers(stream);
         let tied = self.streams.disown(stream);
-        for timer in tied.timers.0 {
+        for timer in tied.timers {
             self.timers.cancel(timer);
         }
     }

@@ -53,7 +53,8 @@ pub trait Layer: Any {
     ///
     /// If a call consumes or delivers anything, `read` is called again, even with empty input. That next call waits
     /// until the handler is ready for more input. Without a framing, everything that one call delivers arrives in one
-    /// `on_read`. The default implementation passes all input on.
+    /// `on_read`. A call that fails delivers nothing, so take one record a call if the good ones before a bad one
+    /// count. The default implementation passes all input on.
     fn read(&mut self, link: &mut Link, input: &[u8]) -> Result<usize> {
         link.deliver(input);
         Ok(input.len())
@@ -271,6 +272,7 @@ impl Link<'_> {
     }
 
     /// Like [`deliver`](Self::deliver), but a handler without a framing gets its `on_read` even if `message` is empty.
+    /// Deliver one message in each call of [`read`](Layer::read), since all that a call delivers is joined.
     pub fn deliver_message(&mut self, message: &[u8]) {
         self.deliver(message);
         if self.side.up.is_empty() || self.side.requests.is_some() {

@@ -21,6 +21,7 @@ use super::restart::Restart;
 use super::state::{Shutdown, State};
 use crate::base::error::{Error, Result};
 use crate::base::id::{HandlerId, StreamId};
+use crate::base::sweep::sweep_and_push;
 use crate::base::table::{Index, Key};
 use crate::buffer::MemoryCharge;
 use crate::driver::Signal;
@@ -120,7 +121,8 @@ impl<A: ?Sized> Scope<'_, A> {
         }
         let child = self.spawn(handler);
         if let Some(extensions) = self.state.streams.extensions_mut(stream.0) {
-            extensions.tied().handlers.add(child.id().0, |handler| self.state.actors.table().get(handler).is_some());
+            let is_live = |&handler: &Key| self.state.actors.table().get(handler).is_some();
+            sweep_and_push(&mut extensions.tied().handlers, child.id().0, is_live);
         }
         self.hand_over(stream, child.id()).map(|()| child)
     }

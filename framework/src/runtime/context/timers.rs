@@ -2,6 +2,7 @@
 
 use super::{Context, Scope};
 use crate::base::id::{StreamId, TimerId};
+use crate::base::sweep::sweep_and_push;
 use crate::runtime::recorded::taped;
 use crate::source::timer::TimerPayload;
 use std::cell::RefCell;
@@ -65,7 +66,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// ```
     pub fn tie_timer(&mut self, timer: TimerId, stream: StreamId) {
         taped!(self.tie_timer(timer, stream) => match self.state.streams.extensions_mut(stream.0) {
-            Some(extensions) => extensions.tied().timers.add(timer.0, |timer| self.state.timers.is_live(timer)),
+            Some(extensions) => sweep_and_push(&mut extensions.tied().timers, timer.0, |&timer| self.state.timers.is_live(timer)),
             None => _ = self.state.timers.cancel(timer.0),
         });
     }

@@ -366,12 +366,13 @@ impl Conn<'_> {
             Some(CloseReason::Aborted) => Some((io::ErrorKind::ConnectionAborted, "aborted".into())),
             _ => None,
         };
+        let may_finish_late = self.stream.kind.may_finish_late() || self.stream.codec.layers().is_some();
         let status = Status {
             queued: self.stream.queued(),
             high_mark: self.shared.high_mark(self.stream.options()),
             takes_writes: self.stream.takes_writes(),
             is_closed: !self.stream.is_open(),
-            is_finishing_late: self.stream.kind.may_finish_late() && self.stream.state.can_send(),
+            is_finishing_late: may_finish_late && self.stream.state.can_send(),
             failure,
         };
         change_and_wake(future, |shared| shared.set_status(status));

@@ -5,7 +5,7 @@ use super::{Conn, timeouts};
 use crate::base::error::{Error, Result};
 use crate::driver::{CloseMode, Readable};
 use crate::stream::async_io::{AsyncShared, change_and_wake};
-use crate::stream::codec::{Reader, Stack, Step};
+use crate::stream::codec::{Reader, Step};
 use crate::stream::framing::Frame;
 use crate::stream::layer::Decoded;
 use crate::stream::limits::Cause;
@@ -278,16 +278,11 @@ impl Visit<'_, '_> {
             return None;
         }
         let Conn { stream, shared, .. } = &mut *self.conn;
-        if stream.awaits_handshake() {
-            Stack::tell_peer(level, stream.kind.peer(), &mut shared.scratch);
-        }
+        let peer = stream.awaits_handshake().then(|| stream.kind.peer()).flatten();
         let layers = stream.codec.layers_mut()?;
         let input = self.reader.stage(level).bytes();
         let start = shared.gather.len();
-        let result = match step {
-            Step::Decode(_) => layers.decode(level, input, &mut shared.scratch, shared.gather.bytes_mut()),
-            Step::Eof(_) => layers.read_eof(level, input, &mut shared.scratch, shared.gather.bytes_mut()),
-        };
+        let result = layers.take_step(step, input, peer, &mut shared.scratch, shared.gather.bytes_mut());
         self.finish_step(level, result, start)
     }
 

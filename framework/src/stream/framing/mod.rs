@@ -89,7 +89,8 @@ pub trait Framing: 'static {
 
     /// Returns how many bytes to discard at the start of `input`, such as blank lines between frames.
     ///
-    /// This is called before each new frame.
+    /// This is called before each new frame, and again if it has discarded all there was. A read may end anywhere, so
+    /// take every such byte that `input` starts with, without waiting for the next.
     fn skip(&mut self, input: &[u8]) -> usize {
         let _ = input;
         0

@@ -1,28 +1,17 @@
 //! The values that handlers keep with a stream, one of each type.
 
 use crate::base::error::drop_guarded;
-use crate::base::sweep::sweep_and_push;
 use crate::base::table::Key;
 use std::any::Any;
 
 #[derive(Default)]
 pub(crate) struct Extensions(Vec<Box<dyn Any>>);
 
-/// What ends with the stream.
+/// What ends with the stream. Some of the keys may have gone stale.
 #[derive(Default)]
 pub(crate) struct Tied {
-    pub handlers: KeyList,
-    pub timers: KeyList,
-}
-
-/// Keys, of which some may have gone stale.
-#[derive(Default)]
-pub(crate) struct KeyList(pub Vec<Key>);
-
-impl KeyList {
-    pub fn add(&mut self, key: Key, is_live: impl Fn(Key) -> bool) {
-        sweep_and_push(&mut self.0, key, |&key| is_live(key));
-    }
+    pub handlers: Vec<Key>,
+    pub timers: Vec<Key>,
 }
 
 impl Extensions {
@@ -54,7 +43,7 @@ impl Extensions {
     }
 
     pub fn tied_handlers(&self) -> &[Key] {
-        self.get::<Tied>().map_or(&[], |tied| &tied.handlers.0)
+        self.get::<Tied>().map_or(&[], |tied| &tied.handlers)
     }
 
     pub fn tied(&mut self) -> &mut Tied {

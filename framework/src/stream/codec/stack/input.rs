@@ -3,6 +3,7 @@
 use super::{Handshake, InputState, Stack};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::buffer::reset_scratch;
+use crate::driver::SharedDriver;
 use crate::stream::codec::{Reader, Scratch};
 use crate::stream::framing::Frame;
 use crate::stream::layer::Decoded;
@@ -76,15 +77,27 @@ impl Stack {
         None
     }
 
-    /// Follow it with `finish_decode`.
-    pub fn decode(
+    /// Follow it with `finish_decode`. The layer can ask for `peer` during the call.
+    pub fn take_step(
         &mut self,
-        level: usize,
+        step: Step,
         input: &mut [u8],
+        peer: Option<SocketAddr>,
         scratch: &mut Scratch,
         batch: &mut Vec<u8>,
     ) -> Result<Decoded, Error> {
-        self.call(level, scratch, batch, |layer, link| layer.decode(link, input))
+        let (Step::Decode(level) | Step::Eof(level)) = step;
+        if matches!(step, Step::Eof(_)) {
+            self.slots[level].input = InputState::Ended;
+        }
+        scratch.levels[level].side.peer = peer;
+        let result = self.call(level, scratch, batch, |layer, link| match step {
+            Step::Decode(_) => layer.decode(link, input),
+            Step::Eof(_) => layer.read_eof(link, input).map(|()| Decoded::Consumed(input.len())),
+        });
+        // All streams share the scratch.
+        scratch.levels[level].side.peer = None;
+        result
     }
 
     /// Call this when a message for the owner has used up the top layer's input. Skips the layer's next call, which
@@ -93,23 +106,6 @@ impl Stack {
         let Some(top) = self.slots.last_mut().filter(|top| top.input == InputState::Fresh) else { return false };
         top.input = InputState::Starved;
         true
-    }
-
-    pub fn read_eof(
-        &mut self,
-        level: usize,
-        rest: &[u8],
-        scratch: &mut Scratch,
-        batch: &mut Vec<u8>,
-    ) -> Result<Decoded, Error> {
-        self.slots[level].input = InputState::Ended;
-        self.call(level, scratch, batch, |layer, link| {
-            layer.read_eof(link, rest).map(|()| Decoded::Consumed(rest.len()))
-        })
-    }
-
-    pub fn tell_peer(level: usize, peer: Option<SocketAddr>, scratch: &mut Scratch) {
-        scratch.levels[level].side.peer = peer;
     }
 
     /// Moves what the layer at `level` has delivered to the next stage, and what it has consumed out of its own.
@@ -134,7 +130,9 @@ impl Stack {
             reader.stage(level).consume(consumed);
             reader.count_growth(delivered.saturating_sub(consumed));
             let has_delivered = delivered > 0 || mem::take(&mut self.slots[level].has_empty_message);
-            if self.has_work(level) && !has_delivered && (consumed == 0 || left == 0) {
+            let was_last_call =
+                || left == 0 && scratch.levels[level].side.recorded.as_ref().is_some_and(SharedDriver::has_old_turns);
+            if self.has_work(level) && !has_delivered && (consumed == 0 || was_last_call()) {
                 self.slots[level].input = InputState::Starved;
                 if left > INPUT_LIMIT {
                     let message = |name: &str| format!("{name}: record too long: the limit is {INPUT_LIMIT} bytes");

@@ -140,7 +140,6 @@ impl Stack {
     ) -> Option<Result<(), Error>> {
         let level = self.slots.iter().position(|slot| slot.life == Life::Unstarted)?;
         scratch.make_levels(self.len());
-        Self::tell_peer(level, peer, scratch);
         let slot = &mut self.slots[level];
         slot.life = Life::Running;
         slot.joins_writes = match catch(|| slot.layer.joins_writes()) {
@@ -148,7 +147,9 @@ impl Stack {
             Err(panic) => return Some(Err(self.fail(level, |name| Error::panic(name, panic)))),
         };
         self.joins_writes = self.slots[0].joins_writes;
+        scratch.levels[level].side.peer = peer;
         let started = self.call(level, scratch, batch, |layer, link| layer.start(link));
+        scratch.levels[level].side.peer = None;
         Some(started.and_then(|()| self.release_held(level, scratch, batch)))
     }
 
@@ -158,7 +159,9 @@ impl Stack {
         self.slots[level].life = Life::Finished;
         let ending = self.ending;
         scratch.levels[level].side.is_cut_short = self.is_cut_short;
-        Some(self.call(level, scratch, batch, |layer, link| layer.finish(link, ending)))
+        let finished = self.call(level, scratch, batch, |layer, link| layer.finish(link, ending));
+        scratch.levels[level].side.is_cut_short = false;
+        Some(finished)
     }
 
     /// The level of a layer that has asked to be removed, and has nothing left to do.

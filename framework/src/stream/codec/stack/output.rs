@@ -40,11 +40,15 @@ impl Stack {
         scratch: &mut Scratch,
         batch: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        if may_repeat {
-            self.write_again(tag, data, scratch, batch)
-        } else {
-            self.write(self.len() - 1, tag, data, scratch, batch)
+        let top = self.len() - 1;
+        if !may_repeat || !self.slots[top].is_ready {
+            return self.write(top, tag, data, scratch, batch);
         }
+        // It reuses the latest encoding if the layer says that this would come out the same.
+        let latest = &mut scratch.latest;
+        let result =
+            self.run(top, &mut scratch.levels[top], batch, |layer, link| latest.encode(layer, link, tag, data));
+        self.pass_down_after(result, top, scratch, batch)
     }
 
     fn write(
@@ -60,25 +64,6 @@ impl Stack {
         }
         self.hold(level, tag, data, scratch);
         Ok(())
-    }
-
-    /// Like `write` to the top layer, but reuses the latest encoding if the layer says that it would come out the same.
-    fn write_again(
-        &mut self,
-        tag: Option<&dyn Tag>,
-        data: &[u8],
-        scratch: &mut Scratch,
-        batch: &mut Vec<u8>,
-    ) -> Result<(), Error> {
-        let top = self.len() - 1;
-        if !self.slots[top].is_ready {
-            self.hold(top, tag, data, scratch);
-            return Ok(());
-        }
-        let latest = &mut scratch.latest;
-        let result =
-            self.run(top, &mut scratch.levels[top], batch, |layer, link| latest.encode(layer, link, tag, data));
-        self.pass_down_after(result, top, scratch, batch)
     }
 
     /// For a stack that `is_single_step`. A layer that panics here does so again when it is given the write.
