@@ -103,6 +103,8 @@ fn a_recorder_that_has_stopped_says_so_and_goes_on() {
     set_up(builder().replay_with(folder.path(), &options)).0.run().unwrap();
     let last = Recording::open(&folder).unwrap().last().unwrap().unwrap();
     assert_eq!(fs::read_to_string(timeline).unwrap(), format!("{last}\n"));
+    let mut stopped_early = set_up(builder().replay_with(folder.path(), &ReplayOptions::new().stop_at(1))).0;
+    assert_eq!(stopped_early.run().unwrap_err().kind(), ErrorKind::Truncated);
 }
 
 /// Its files, in order.

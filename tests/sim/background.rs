@@ -145,3 +145,35 @@ fn one_that_always_has_a_file_operation_under_way_does_not_keep_the_loop_running
     sim.run_for(2 * SECOND).unwrap();
     assert!(has_stopped.get());
 }
+
+#[test]
+fn it_outlasts_the_file_writes_of_a_handler_that_has_stopped() {
+    for appends in [false, true] {
+        let mut sim = Sim::new(1);
+        sim.set_faults(Faults::none().job_time(SECOND..=SECOND));
+        let has_stopped = Rc::new(Cell::new(false));
+        let shared = has_stopped.clone();
+        sim.host("server", move |event_loop| {
+            let has_stopped = shared.clone();
+            event_loop.spawn(Probe::new(move |cx, event| match event {
+                Event::Start => Ok(cx.run_in_background()),
+                Event::Stop => Ok(has_stopped.set(true)),
+                _ => Ok(()),
+            }));
+            event_loop.spawn(Probe::new(move |cx, event| {
+                match event {
+                    Event::Start if appends => {
+                        cx.open_file("log", Access::Write).and_then(|file| cx.append(file, "x"))?
+                    }
+                    Event::Start => _ = cx.write_file("state", "x", |_| order(|_| {}))?,
+                    _ => {}
+                }
+                Ok(cx.stop())
+            }));
+        });
+        sim.run_for(SECOND / 2).unwrap();
+        assert!(!has_stopped.get());
+        sim.run_until_quiet().unwrap();
+        assert!(has_stopped.get());
+    }
+}

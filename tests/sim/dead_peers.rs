@@ -221,3 +221,29 @@ fn an_idle_timeout_that_cuts_a_reply_short_is_a_reset() {
     served.run_for(5 * SECOND);
     assert_eq!((client.take_text(), client.error()), ("head".into(), Some(io::ErrorKind::ConnectionReset)));
 }
+
+#[test]
+fn an_unusable_last_address_neither_cuts_a_connect_short_nor_hides_its_error() {
+    // No route leads to the second address, so it fails at once.
+    let connect = |port: u16, outage: Duration| {
+        let mut sim = with_echo(Faults::none());
+        let addresses = vec![(sim.ip("server"), port).into(), "[fd00::1]:7".parse::<std::net::SocketAddr>().unwrap()];
+        let outcome = Rc::new(RefCell::new(String::new()));
+        let shared = outcome.clone();
+        sim.host("client", move |event_loop| {
+            let (outcome, addresses) = (shared.clone(), addresses.clone());
+            event_loop.spawn(Probe::new(move |cx, event| match event {
+                Event::Start => Ok(_ = cx.connect(addresses.clone())),
+                Event::Connect(_) => Ok(_ = outcome.replace("connected".into())),
+                Event::Close(_, closed) => Ok(_ = outcome.replace(closed.to_string())),
+                _ => Ok(()),
+            }));
+        });
+        sim.inject(Fault::Split(&["client"], &["server"]), outage);
+        sim.run_for(40 * SECOND).unwrap();
+        outcome.take()
+    };
+    assert_eq!(connect(7, 7 * SECOND), "connected");
+    assert!(connect(7, 99 * SECOND).ends_with("no answer within 30s"));
+    assert!(connect(8, Duration::ZERO).ends_with("connection refused"));
+}

@@ -95,3 +95,22 @@ fn the_bridge_polls_a_future_on_the_simulated_loop_and_names_what_cannot_be_simu
     assert!(results[0].starts_with("a future, in a simulation with no tokio runtime, panicked"), "{}", results[0]);
     assert_eq!(results[1..], [&["asked"; 100][..], &["Ok(())"]].concat());
 }
+
+#[test]
+fn a_flush_does_not_wait_for_later_writes() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().latency(10 * MS..=10 * MS));
+    let server = crate::server::Server::new(&mut sim, StreamOptions::new(), ignore);
+    let (_client, stream) = server.accept(&mut sim);
+    let (sender, queued) = std::sync::mpsc::channel();
+    server.call(&mut sim, |cx| {
+        cx.write(stream, pattern(8 * MIB));
+        let flushed = cx.flushed(stream).unwrap();
+        cx.spawn_future(async move { (flushed.await, order(move |cx| sender.send(cx.queued(stream)).unwrap())).1 })
+    });
+    sim.run_for(MS).unwrap();
+    server.call(&mut sim, |cx| cx.write(stream, pattern(8 * MIB)));
+    sim.run_until_quiet().unwrap();
+    let queued = queued.try_recv().unwrap();
+    assert!((4 * MIB..=8 * MIB).contains(&queued), "{queued}");
+}

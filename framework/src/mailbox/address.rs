@@ -27,6 +27,9 @@ impl<M> Address<M> {
     }
 
     /// Whether the handler [drains](crate::Scope::stop_when_drained) for a shutdown, or is past that.
+    ///
+    /// It is meant for [producers](crate::Scope::spawn_producer) and threads. A flight recorder does not keep it, so in a
+    /// callback use [`is_shutting_down`](crate::Scope::is_shutting_down).
     pub fn is_draining(&self) -> bool {
         self.shared().is_draining()
     }

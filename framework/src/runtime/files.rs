@@ -74,6 +74,9 @@ impl State {
         };
         // No task owns it, and it is finished whatever becomes of the handler.
         self.jobs.disown(job, true);
+        if self.actors.is_running(me) && !self.actors.is_in_foreground(me) {
+            self.jobs.move_to_background(job);
+        }
         Ok(job)
     }
 

@@ -268,8 +268,8 @@ impl State {
 
     #[cold]
     fn has_nothing_to_outlast(&self) -> bool {
-        // Operations on files need no handler, and a background one may always have some under way.
-        let has_jobs = if self.actors.is_empty() { self.jobs.detached() > 0 } else { self.jobs.has_detached_code() };
+        // A background handler may always have an operation on a file under way.
+        let has_jobs = self.jobs.detached() > if self.actors.is_empty() { 0 } else { self.jobs.in_background() };
         self.streams.first_of(None).is_none() && self.peers_running == 0 && !has_jobs && !self.is_still_draining()
     }
 

@@ -187,9 +187,11 @@ impl<S: Routes> Connection<S> {
         self.requests.activity.waited_for.get() > 0
     }
 
-    /// Whether the loop keeps the client's input waiting, and not because the client does not read.
+    /// Whether the loop keeps a head waiting, and not because the client does not read. In HTTP/2 it could be pings for
+    /// ever.
     pub fn is_held_back(&self, cx: &Scope) -> bool {
-        cx.has_backpressure(self.stream) && !self.has_unfinished_response() && cx.queued(self.stream) == 0
+        let is_reading = !self.has_unfinished_response() && cx.queued(self.stream) == 0;
+        cx.has_backpressure(self.stream) && is_reading && !self.protocol.is_http2()
     }
 
     pub fn has_unfinished_response(&self) -> bool {

@@ -87,9 +87,9 @@ impl<S> Server<S> {
     /// Sets how long a connection may be idle before it is closed. Default: 60 s.
     ///
     /// A connection is idle while the client does not begin a request, complete its head, or read any output. Time
-    /// spent waiting for a route, a streamed body, a rate or the memory budget does not count. The close can come up to
-    /// a quarter of the timeout late, and a client of HTTP/2 then has 5 s to confirm it. A request that crosses that
-    /// notice is still answered.
+    /// spent waiting for a route or a streamed body does not count, nor in HTTP/1 for a rate or the memory budget. The
+    /// close can come up to a quarter of the timeout late, and a client of HTTP/2 then has 5 s to confirm it. A request
+    /// that crosses that notice is still answered.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;

@@ -96,6 +96,7 @@ impl Relay {
             left.store(buffer.len(), SeqCst);
             let write = |piece: &[u8]| writer.write_all(piece).map(|()| _ = left.fetch_sub(piece.len(), SeqCst));
             let written = buffer.chunks(piece).try_for_each(write);
+            left.store(0, SeqCst);
             // The loop would take `Interrupted` to mean that nothing was written.
             let written = written.and_then(|()| until_uninterrupted(|| writer.flush()));
             written.map_err(|error| match error.raw_os_error() {

@@ -255,11 +255,11 @@ impl<A: ?Sized> Scope<'_, A> {
         taped!(self.pace() => pacing.drained())
     }
 
-    /// Returns a future that completes when everything written to the stream has been passed to the OS, or can no
-    /// longer be sent.
+    /// Returns a future that completes when everything written to the stream so far has been passed to the OS, or can
+    /// no longer be sent.
     ///
-    /// Returns `None` if nothing is queued. This is a one-shot form of [`on_write`](crate::Handler::on_write) that any
-    /// handler can use.
+    /// Returns `None` if nothing is queued. Unlike [`on_write`](crate::Handler::on_write), any handler can use it, and
+    /// it need not wait for a moment when the queue is empty.
     pub fn flushed(&mut self, stream: StreamId) -> Option<Drained> {
         taped!(self.flushed(stream) => self.state.streams.with(stream.0, |conn| conn.flushed()).flatten())
     }

@@ -85,7 +85,11 @@ impl Conductor {
         let mut progress = lock(&self.progress);
         while progress.outcome.is_none() {
             let is_stopped = progress.callbacks >= self.options.last_event;
+            let is_before_gap = progress.has_left_out && !progress.has_played;
             let outcome = match progress.steps.peek() {
+                _ if is_stopped && is_before_gap => {
+                    Some(Err(self.explain(Error::new(ErrorKind::Truncated, "that event comes before a gap"))))
+                }
                 _ if is_stopped => Some(progress.verdict()),
                 Err(error) => Some(Err(self.explain(error))),
                 Ok(None) => Some(self.conclude(&mut progress)),

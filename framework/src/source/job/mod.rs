@@ -100,6 +100,8 @@ struct Job {
     source: Option<Source>,
     /// Its handler has stopped, and the loop finishes it alone.
     is_detached: bool,
+    /// It is detached from the start, and its handler runs in the background.
+    is_in_background: bool,
     /// Its handler has failed and is restarted, as after a crash, so `run` does not fail with it.
     is_excused: bool,
 }
@@ -136,8 +138,8 @@ pub(crate) struct Jobs {
     waiting_opens: BTreeSet<Key>,
     added: u64,
     detached: usize,
-    /// Those of them that run the program's code, and not an operation on files.
-    detached_code: usize,
+    /// Those of them that are `is_in_background`.
+    in_background: usize,
     /// Sources that may go on.
     resumed: Vec<Source>,
 }
@@ -158,7 +160,7 @@ impl Jobs {
             waiting_opens: BTreeSet::new(),
             added: 0,
             detached: 0,
-            detached_code: 0,
+            in_background: 0,
             resumed: Vec::new(),
         }
     }
@@ -172,8 +174,8 @@ impl Jobs {
         self.detached
     }
 
-    pub fn has_detached_code(&self) -> bool {
-        self.detached_code > 0
+    pub fn in_background(&self) -> usize {
+        self.in_background
     }
 
     /// For a job that no stream has started.
@@ -218,6 +220,7 @@ impl Jobs {
             task: None,
             source: None,
             is_detached: false,
+            is_in_background: false,
             is_excused: false,
         };
         Ok(self.table.insert(None, job))
@@ -371,7 +374,7 @@ impl Jobs {
         self.end(key, None);
         if let Some(job) = self.table.remove(key) {
             self.detached -= usize::from(job.is_detached);
-            self.detached_code -= usize::from(job.is_detached && job.file.is_none());
+            self.in_background -= usize::from(job.is_in_background);
         }
     }
 
@@ -382,9 +385,16 @@ impl Jobs {
         if goes_on && !matches!(job.stage, Stage::Ended(_)) {
             job.is_detached = true;
             self.detached += 1;
-            self.detached_code += usize::from(job.file.is_none());
         } else {
             self.abandon(key);
+        }
+    }
+
+    /// Follows `disown`.
+    pub fn move_to_background(&mut self, key: Key) {
+        if let Some(job) = self.table.get_mut(key) {
+            job.is_in_background = true;
+            self.in_background += 1;
         }
     }
 

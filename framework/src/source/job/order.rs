@@ -166,11 +166,11 @@ impl Jobs {
         }
     }
 
-    /// Of writes that no handler waits for, the newest goes first. The others then have nothing to do, so a backlog
-    /// cannot use up the grace time.
+    /// Of writes to a plain file that no handler waits for, the newest goes first. The others then have nothing to do,
+    /// so a backlog does not use up the grace time.
     fn choose_first(&self, lane: &Lane) -> Option<Key> {
         while lane.jobs.borrow_mut().pop_front_if(|key| self.has_ended(*key)).is_some() {}
-        // A replay of the whole loop runs no job, and so would not know.
+        // A replay of the whole loop runs no job, and so could not tell a file from a device.
         let may_skip = lane.is_replaceable.load(Relaxed) && !self.driver.is_recorded();
         let is_unawaited_write =
             |job: &Job| may_skip && job.is_detached && job.does(Action::Replace) && job.is_behind();

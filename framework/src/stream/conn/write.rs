@@ -5,7 +5,7 @@ use crate::base::error::{self, Error, Result, drop_guarded};
 use crate::buffer::{Buffer, LARGE, Owned, Unreadable};
 use crate::driver::{Chunk, ChunkSource, CloseMode, Progress, Route, UdpCommand};
 use crate::stream::layer::Tag;
-use crate::stream::limits::{Drained, Level, Target};
+use crate::stream::limits::{Drained, Flushes, Level, Target};
 use crate::stream::output::{Payload, Queue, Source, Waiting};
 use crate::stream::state::{Flags, Work, WriteState};
 use crate::stream::transport::{Sent, UdpSocket};
@@ -171,10 +171,28 @@ impl Conn<'_> {
         shared.deferred.extend(other.map(Deferred::Hold));
     }
 
-    /// A future that ends once the queue is empty or the stream has ended. `None` if nothing is queued.
+    /// A future that ends once what is queued has been sent or the stream has ended. `None` if nothing is queued.
     pub fn flushed(&mut self) -> Option<Drained> {
         self.stream.queue.as_ref()?;
-        self.stream.rare().pressure.get_or_insert_default().flushed()
+        let flushed = self.stream.rare().pressure.get_or_insert_default().flushes().add();
+        self.mark_flushes();
+        flushed
+    }
+
+    fn flushes(&mut self) -> Option<&mut Flushes> {
+        Some(self.stream.rare.as_mut()?.pressure.as_mut()?.flushes())
+    }
+
+    /// How many bytes a flush has to wait for is known only while the queue holds nothing but those for the socket.
+    fn mark_flushes(&mut self) {
+        let len = self.ready();
+        if len == self.stream.queued()
+            && !self.has_batch_to_encode()
+            && !self.shared.driver.has_old_turns()
+            && let Some(flushes) = self.flushes()
+        {
+            flushes.mark(len);
+        }
     }
 }
 
@@ -215,6 +233,7 @@ impl Conn<'_> {
         }
         if self.stream.queue.is_some() {
             self.store_batch();
+            self.mark_flushes();
         } else if self.stream.state.output() == WriteState::Finishing {
             self.finish_output();
         }
@@ -261,6 +280,9 @@ impl Conn<'_> {
         self.shared.counts.bytes_written += count as u64;
         self.stream.note_progress(&self.shared.clock);
         self.note_moved(count);
+        if let Some(flushes) = self.flushes() {
+            flushes.note_sent(count);
+        }
     }
 
     /// Whether the error of a send means only "later". If so, the stream now waits for that.

@@ -1,6 +1,7 @@
 //! What keeps streams bounded. Each part counts and decides, and `conn/` or `table/` acts on what it says.
 
 mod eviction;
+mod flushes;
 mod memory;
 mod pacing;
 mod pressure;
@@ -11,6 +12,7 @@ mod turns;
 mod writer;
 
 pub(crate) use eviction::{Eviction, Holder, PATIENCE};
+pub(crate) use flushes::Flushes;
 pub(crate) use memory::{LEAST_SHARE, Level, Memory};
 pub use pacing::Drained;
 pub(crate) use pacing::Pacing;

@@ -1,9 +1,9 @@
 //! How full one stream's queue is, and whom that holds back.
 
-use super::pacing::{Drained, Pacing, Permit};
+use super::flushes::Flushes;
+use super::pacing::{Pacing, Permit};
 use super::writer::{Cause, Writer};
 use crate::base::deadline::Moment;
-use crate::base::sweep::sweep_and_push;
 use crate::base::table::Key;
 use crate::buffer::{Counted, Pool};
 use std::mem;
@@ -46,8 +46,7 @@ pub(crate) struct Pressure {
     paced_writers: Vec<Permit>,
     /// Counts the two lists above against the memory budget. In a broadcast they grow as senders times members.
     memory: Option<Counted>,
-    /// They are dropped with all this, once the queue is empty.
-    flush_waiters: Vec<Permit>,
+    flushes: Flushes,
     /// Bytes that do not count against the hard limit, since their writers have been held back: the results of the
     /// stream's own tasks, and what `StreamOptions::stall_time` exempts.
     allowance: usize,
@@ -83,11 +82,8 @@ impl Pressure {
         self.own_input == OwnInput::Held
     }
 
-    /// A future that ends once this is dropped.
-    pub fn flushed(&mut self) -> Option<Drained> {
-        let mut pacing = Pacing::default();
-        sweep_and_push(&mut self.flush_waiters, pacing.permit().clone(), |permit| permit.is_wanted());
-        pacing.drained()
+    pub fn flushes(&mut self) -> &mut Flushes {
+        &mut self.flushes
     }
 
     /// A write of `len` bytes has left the queue above its high mark. Returns another stream to hold for it.
@@ -146,7 +142,7 @@ impl Pressure {
     /// The queue has drained, or will take no more writes. Returns the streams that it held.
     pub fn relieve(&mut self) -> Vec<Key> {
         let old = mem::take(self);
-        self.flush_waiters = old.flush_waiters;
+        self.flushes = old.flushes;
         old.paused_streams
     }
 

@@ -230,7 +230,8 @@ impl StreamOptions {
     /// Default: off.
     ///
     /// Use it where only the EOF tells the peer that a reply is whole. Otherwise an idle timeout, a shutdown or the
-    /// owner's stop sends an EOF too, unless a task's answer is still to come.
+    /// owner's stop sends an EOF too, unless a task's answer is still to come. Only TCP and QUIC have a reset, and a
+    /// layer with a closing handshake sends that instead.
     pub fn reset_unless_closed(mut self, reset: bool) -> Self {
         self.reset_unless_closed = reset;
         self

@@ -49,9 +49,15 @@ pub(crate) struct Connecting {
     lookup: Option<Arc<Wanted>>,
     untried: std::vec::IntoIter<SocketAddr>,
     trying: Option<SocketAddr>,
+    /// The first that had no answer in its share of the time. It gets the rest if the others fail sooner.
+    silent: Option<SocketAddr>,
     deadline: Moment,
     /// When to give up on the current look-up or address.
     step_deadline: Moment,
+}
+
+fn is_from_network(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::TimedOut)
 }
 
 impl Connecting {
@@ -64,6 +70,7 @@ impl Connecting {
             lookup: None,
             untried: Vec::new().into_iter(),
             trying: None,
+            silent: None,
             deadline,
             step_deadline: deadline,
         })
@@ -126,9 +133,12 @@ impl Connecting {
     /// `error` is what to report if there is none.
     fn try_next_address(&mut self, mut error: io::Error, dialler: &Dialler<'_>) -> Attempt {
         dialler.driver.close(dialler.token(), CloseMode::Fin);
-        while let Some(address) = self.untried.next() {
+        while let Some(address) = self.untried.next().or_else(|| self.silent.take()) {
             if let Err(failure) = dialler.driver.connect(dialler.token(), address, self.source, &dialler.options) {
-                error = failure;
+                // An address that this machine cannot use at all, as without IPv6, says least.
+                if is_from_network(&failure) || !is_from_network(&error) {
+                    error = failure;
+                }
                 continue;
             }
             let now = (dialler.now)();
@@ -162,7 +172,11 @@ impl Connecting {
         }
         // The loop may have been stalled, with the answer waiting.
         match self.check(Readable::UntilBlocked, dialler) {
-            Attempt::Waiting if self.has_socket() => self.time_out("no answer within", dialler),
+            Attempt::Waiting if self.has_socket() => {
+                let has_time_left = self.step_deadline < self.deadline && !dialler.driver.has_old_turns();
+                self.silent = self.silent.or(self.trying).filter(|_| has_time_left);
+                self.time_out("no answer within", dialler)
+            }
             Attempt::Waiting => self.time_out("the look-up had no answer within", dialler),
             attempt => attempt,
         }
