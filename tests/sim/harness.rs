@@ -320,3 +320,16 @@ fn a_loop_that_never_sleeps_is_an_error() {
     let error = sim.run_until_quiet().unwrap_err();
     assert_eq!(error.to_string(), "host spinner: it made 3000000 turns and callbacks without sleeping");
 }
+
+#[test]
+fn the_fingerprint_leaves_out_the_bytes_of_packets_since_keys_and_masks_are_random() {
+    let fingerprint = |bytes: &'static str| {
+        let mut served = crate::answering::Served::new(move |cx, stream, _| Ok(cx.write(stream, bytes)));
+        let _client = served.client("?\n");
+        served.run_for(SECOND);
+        assert!(served.sim.timeline().to_string().contains(bytes));
+        served.sim.timeline().fingerprint()
+    };
+    assert_eq!(fingerprint("one"), fingerprint("two"));
+    assert_ne!(fingerprint("one"), fingerprint("three"));
+}

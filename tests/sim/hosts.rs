@@ -147,3 +147,23 @@ fn a_strict_run_fails_for_a_childs_failure_unless_something_deals_with_it() {
     };
     assert_eq!(run(true, with_own_callback), None);
 }
+
+#[test]
+fn a_failure_that_no_pump_has_returned_fails_the_run() {
+    let endings: [fn(&mut Sim); 3] = [|_| (), |sim| sim.restart("game"), |sim| sim.crash("game")];
+    for ending in endings {
+        let found = explore(0..1, |sim| {
+            sim.pumped_host("game", EventLoop::builder(), |event_loop| {
+                let busy = Probe::new(|cx: &mut Cx, event: &Event| match event {
+                    Event::Start => Ok(_ = cx.spawn_job(|| (), |_| order(|_| ()))?),
+                    _ => Ok(()),
+                });
+                event_loop.spawn(busy);
+                event_loop.spawn(Probe::new(ignore)).address().send(order(|_| panic!("on purpose"))).unwrap();
+            });
+            sim.with("game", |network| network.pump(MS)).unwrap().map_err(|_| "returned too early")?;
+            Ok(ending(sim))
+        });
+        assert!(found.unwrap_err().to_string().contains("host game"));
+    }
+}

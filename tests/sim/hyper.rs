@@ -311,3 +311,15 @@ fn a_client_is_not_idle_while_the_loop_holds_its_request_back() {
     sim.run_for(150 * SECOND).unwrap();
     assert!(client.take_text().starts_with("HTTP/1.1 200 OK"));
 }
+
+#[test]
+fn the_date_of_a_response_is_the_simulations() {
+    let (mut sim, _) = calm(EventLoop::builder());
+    let [first, second] = [(); 2].map(|()| {
+        let client = maypole_handlers::sim::HttpPeer::new(sim.connect("server:80"));
+        client.request("GET", "/blocks/1", &[], "");
+        sim.run_for(2 * SECOND).unwrap();
+        client.take().unwrap().header("date").unwrap().to_owned()
+    });
+    assert_ne!(first, second);
+}

@@ -132,7 +132,7 @@ impl Node {
     }
 
     pub fn kill(&mut self) {
-        self.note_failure();
+        self.note_last_failure();
         if self.is_running() {
             self.interrupt_jobs();
             self.world.borrow_mut().record(self.host, format_args!("is killed"));
@@ -143,18 +143,21 @@ impl Node {
     }
 
     pub fn crash(&mut self) {
-        self.note_failure();
+        self.note_last_failure();
         self.interrupt_jobs();
         self.world.borrow_mut().power_off(self.host);
         self.group = None;
     }
 
+    /// No pump will return it any more.
+    pub fn note_last_failure(&mut self) {
+        self.note_failure(false);
+    }
+
     /// At once, and not when the loop has finished: a test may end, or the host crash, before that.
-    fn note_failure(&mut self) {
+    fn note_failure(&mut self, is_left_to_pump: bool) {
         for event_loop in self.group.iter_mut().flat_map(|group| &mut group.local) {
             let unhandled = event_loop.remote_ref().take_unhandled().filter(|_| self.is_strict != Some(false));
-            // A pump returns it, as a real one does.
-            let is_left_to_pump = self.program.is_pumped && self.is_strict != Some(true);
             let top_level = if is_left_to_pump { None } else { event_loop.take_failure() };
             if let Some(failure) = top_level.or(unhandled) {
                 self.failure.get_or_insert(failure);
@@ -187,7 +190,8 @@ impl Node {
         if self.program.is_pumped {
             self.busy_steps.set(0);
         }
-        self.note_failure();
+        // A pump returns it, as a real one does.
+        self.note_failure(self.program.is_pumped && self.is_strict != Some(true));
         let failure = if self.loops().iter().any(|event_loop| event_loop.remote_ref().take_foreign_send()) {
             Error::unsupported("another thread sent to it, which cannot be simulated; use a job or a host")
         } else if self.busy_steps.get() >= MOST_BUSY_STEPS {

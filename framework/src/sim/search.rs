@@ -1,5 +1,6 @@
 //! Running many simulations at once, to find the first that fails.
 
+use super::node::Node;
 use super::{Sim, Timeline};
 use crate::base::error::{Error, Result, catch};
 use crate::base::lock::lock;
@@ -47,6 +48,7 @@ fn keep_panics_quiet() {
 }
 
 fn check_at_end(sim: &mut Sim) -> Result {
+    sim.nodes.iter_mut().for_each(Node::note_last_failure);
     sim.check()?;
     match sim.world.borrow().unknown_target() {
         Some(name) => Err(format!("the faults are to strike {name:?}, and no host has that name").into()),

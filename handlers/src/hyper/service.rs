@@ -45,7 +45,7 @@ pub(super) struct Requests {
     pub is_old: Cell<bool>,
     /// Set by a response that asks for it. hyper never gets that response.
     pub upgrade: RefCell<Option<Agreed>>,
-    /// Only in a recorded loop, where hyper must not read the wall clock.
+    /// Only in a recorded or simulated loop, where hyper must not read the wall clock.
     pub dates: Option<Dates>,
 }
 
@@ -56,7 +56,8 @@ pub(super) struct Dates {
 
 impl Dates {
     pub fn new(cx: &Scope) -> Option<Self> {
-        cx.is_recorded().then(|| Self { clock: cx.clock(), start: (cx.now(), cx.system_time()) })
+        let must_repeat = cx.is_recorded() || cx.is_simulated();
+        must_repeat.then(|| Self { clock: cx.clock(), start: (cx.now(), cx.system_time()) })
     }
 
     fn add_to(&self, headers: &mut HeaderMap) {

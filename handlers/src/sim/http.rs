@@ -73,12 +73,12 @@ impl HttpPeer {
 
     /// Returns the next message once its head has arrived, with its body so far. Use it for a stream of events.
     pub fn peek(&self) -> Option<HttpMessage> {
-        self.parse().map(|(message, _)| message)
+        self.parse(false).map(|(message, _)| message)
     }
 
     /// Takes the next message, if all of it has arrived.
     pub fn take(&self) -> Option<HttpMessage> {
-        let (message, len) = self.parse()?;
+        let (message, len) = self.parse(true)?;
         self.input.borrow_mut().drain(..len?);
         if message.status >= 200 {
             self.asked.borrow_mut().pop_front();
@@ -91,23 +91,27 @@ impl HttpPeer {
         [self.input.take(), self.peer.take()].concat()
     }
 
-    /// With its length, if it is whole.
-    fn parse(&self) -> Option<(HttpMessage, Option<usize>)> {
+    /// With its length, if it is whole. A test may call `take` for each packet, so that copies no part of a body.
+    fn parse(&self, must_be_whole: bool) -> Option<(HttpMessage, Option<usize>)> {
         let mut input = self.input.borrow_mut();
         input.extend(self.peer.take());
         let asked = self.asked.borrow().front().copied();
         let (mut message, head_len) = parse_head(&input, asked.is_some()).expect("a malformed HTTP head")?;
         let rest = &input[head_len..];
         let stated_len = message.header("content-length").map(|len| len.parse().expect("a malformed Content-Length"));
+        let mut parts = Vec::new();
         let body_len = match stated_len {
             _ if asked.is_some_and(|is_head| is_head || !may_have_body(message.status)) => Some(0),
-            _ if message.header("transfer-encoding").is_some() => join_chunks(rest, &mut message.body),
+            _ if message.header("transfer-encoding").is_some() => find_chunks(rest, &mut parts),
             None if asked.is_none() => Some(0),
             len => {
-                message.body = rest[..len.unwrap_or(usize::MAX).min(rest.len())].into();
-                len.map_or(self.peer.has_eof(), |len| len <= rest.len()).then_some(message.body.len())
+                parts.push(&rest[..len.unwrap_or(usize::MAX).min(rest.len())]);
+                len.map_or(self.peer.has_eof(), |len| len <= rest.len()).then_some(parts[0].len())
             }
         };
+        if body_len.is_some() || !must_be_whole {
+            message.body = parts.concat();
+        }
         Some((message, body_len.map(|len| head_len + len)))
     }
 }
@@ -139,7 +143,7 @@ fn parse_head(input: &[u8], is_response: bool) -> Result<Option<(HttpMessage, us
 }
 
 /// Returns how much of `input` the chunks take, once the last is there.
-fn join_chunks(input: &[u8], body: &mut Vec<u8>) -> Option<usize> {
+fn find_chunks<'a>(input: &'a [u8], chunks: &mut Vec<&'a [u8]>) -> Option<usize> {
     let mut at = 0;
     loop {
         let Status::Complete((head_len, len)) =
@@ -153,7 +157,7 @@ fn join_chunks(input: &[u8], body: &mut Vec<u8>) -> Option<usize> {
             let parsed = httparse::parse_headers(&input[at..], &mut trailers).expect("malformed trailers");
             return parsed.is_complete().then(|| at + parsed.unwrap().0);
         }
-        body.extend(input[at..].iter().take(len as usize));
+        chunks.push(&input[at..at.saturating_add(len as usize).min(input.len())]);
         at = at.saturating_add(len as usize).saturating_add(2);
     }
 }

@@ -1,6 +1,6 @@
 //! The record of what happened in a simulation.
 
-use crate::base::text::escape_controls;
+use crate::base::text::{Preview, escape_controls};
 use std::collections::VecDeque;
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -29,16 +29,29 @@ pub(super) fn line((at, text): &(Duration, String)) -> impl fmt::Display {
     fmt::from_fn(move |f| writeln!(f, "{:>4}.{:06}s  {text}", at.as_secs(), at.subsec_micros()))
 }
 
+/// The end of the line, if it is about a packet.
+pub(super) fn show_packet(packet: Option<&[u8]>) -> impl fmt::Display {
+    fmt::from_fn(move |f| packet.map_or(Ok(()), |bytes| write!(f, " {}", Preview(bytes))))
+}
+
 impl Timeline {
-    pub(super) fn add(&mut self, at: Duration, host: &str, what: fmt::Arguments<'_>) -> &(Duration, String) {
+    pub(super) fn add(
+        &mut self,
+        at: Duration,
+        host: &str,
+        what: fmt::Arguments<'_>,
+        packet: Option<&[u8]>,
+    ) -> &(Duration, String) {
         // The oldest line gives its memory.
         let oldest = if self.entries.len() == ENTRIES_KEPT { self.entries.pop_front() } else { None };
         let mut text = oldest.map_or_else(|| String::with_capacity(128), |(_, text)| text);
         text.clear();
         // Writing to a `String` cannot fail.
         let _ = write!(text, "{host:<10} {what}");
-        let entry = (at, escape_controls(text));
-        entry.hash(&mut self.hasher);
+        (at, &text, packet.map(<[u8]>::len)).hash(&mut self.hasher);
+        let mut text = escape_controls(text);
+        let _ = write!(text, "{}", show_packet(packet));
+        let entry = (at, text);
         if let Some(left) = self.lines_to_keep.checked_sub(1) {
             self.lines_to_keep = left;
             self.around_faults.drain(..self.around_faults.len().saturating_sub(MOST_LINES_OF_FAULTS));
@@ -71,6 +84,8 @@ impl Timeline {
     }
 
     /// A hash of every line, kept or not. Two runs of one build that have the same went the same way.
+    ///
+    /// A packet counts by its length alone, since the keys of TLS and the masks of WebSockets differ from run to run.
     pub fn fingerprint(&self) -> u64 {
         self.hasher.finish()
     }

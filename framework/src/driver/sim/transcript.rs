@@ -1,6 +1,6 @@
 //! Writing what happens: to the timeline, and to files that get all of it.
 
-use super::timeline::line;
+use super::timeline::{line, show_packet};
 use super::{HostIndex, LoopPlace, World};
 use crate::base::id::HandlerId;
 use crate::base::text::Preview;
@@ -87,8 +87,8 @@ impl World {
         self.transcripts.iter().any(|transcript| matches!(transcript, Transcript::Trace(_)))
     }
 
-    fn add_line(&mut self, host: HostIndex, what: fmt::Arguments<'_>) {
-        let entry = self.timeline.add(self.elapsed(), &self.hosts[host].name, what);
+    fn add_line(&mut self, host: HostIndex, what: fmt::Arguments<'_>, packet: Option<&[u8]>) {
+        let entry = self.timeline.add(self.elapsed(), &self.hosts[host].name, what, packet);
         self.transcripts.retain_mut(|transcript| match transcript {
             Transcript::Text(output) => report(write!(output, "{}", line(entry))),
             Transcript::Trace(_) => true,
@@ -96,9 +96,14 @@ impl World {
     }
 
     pub fn record(&mut self, host: HostIndex, what: fmt::Arguments<'_>) {
-        self.add_line(host, what);
+        self.record_with(host, what, None);
+    }
+
+    pub fn record_with(&mut self, host: HostIndex, what: fmt::Arguments<'_>, packet: Option<&[u8]>) {
+        self.add_line(host, what, packet);
         if self.is_traced() {
-            let (row, at, text) = (self.row(host, "host".into()), self.elapsed(), what.to_string());
+            let text = format!("{what}{}", show_packet(packet));
+            let (row, at) = (self.row(host, "host".into()), self.elapsed());
             self.trace(|tracer| tracer.add(&row, at, Shape::Mark, &text, &text));
         }
     }
@@ -113,7 +118,7 @@ impl World {
         is_mail: bool,
     ) {
         let place = fmt::from_fn(|f| if index > 0 { write!(f, "loop {index}: ") } else { Ok(()) });
-        self.add_line(host, format_args!("{place}{handler}::{callback}({subject})"));
+        self.add_line(host, format_args!("{place}{handler}::{callback}({subject})"), None);
         if self.is_traced() {
             let here = (self.row(host, format!("{place}{handler} ({id})")), self.elapsed());
             self.trace(|tracer| {

@@ -4,7 +4,6 @@ use super::event_queue::SimEvent;
 use super::socket::{Holder, Role, Socket};
 use super::world::{TESTER, World};
 use super::{HostIndex, SocketId};
-use crate::base::text::Preview;
 use crate::driver::{Origin, Readable, Route, SocketOptions, UdpBinding, UdpCommand};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
@@ -229,8 +228,8 @@ impl World {
                 let origin = Origin { from: shown, to: local.ip().is_unspecified().then_some(to.ip()) };
                 udp.inbox.push_back((origin, bytes.clone()));
             }
-            let outcome = if has_room { "" } else { ", dropped by a full buffer" };
-            self.record(host, format_args!("{to} <- {from} UDP {}{outcome}", Preview(bytes)));
+            let outcome = if has_room { "" } else { ", dropped by a full buffer:" };
+            self.record_with(host, format_args!("{to} <- {from} UDP{outcome}"), Some(bytes));
             self.notify(id);
         }
     }

@@ -47,10 +47,16 @@ impl World {
 
     pub(in crate::driver::sim) fn send_keepalive(&mut self, id: SocketId) {
         let has_path = self.has_path(id);
+        let now = self.elapsed();
         let Some(connection) = self.connection(id).ok().filter(|connection| !connection.is_broken()) else { return };
         let Some((keepalive, lost)) = connection.keepalive.zip(connection.lost_probes.take()) else { return };
         if has_path {
             return self.send_to_peer(id, Content::Keepalive);
+        }
+        let quiet = now - connection.heard_at;
+        if quiet < keepalive.idle {
+            connection.lost_probes = Some(0);
+            return self.schedule(keepalive.idle - quiet, SimEvent::Keepalive(id));
         }
         // As on Linux, a delivery timeout takes the place of the count.
         let silence = keepalive.idle + keepalive.interval * lost;

@@ -51,6 +51,8 @@ pub(super) struct Connection {
     keepalive: Option<Keepalive>,
     /// How many probes have had no answer. `None` while there is no reason to send any.
     lost_probes: Option<u32>,
+    /// When the last segment arrived.
+    heard_at: Duration,
     pub delivery_timeout: Option<Duration>,
 
     output: VecDeque<u8>,
@@ -182,6 +184,7 @@ impl World {
             error: None,
             keepalive: None,
             lost_probes: None,
+            heard_at: Duration::ZERO,
             delivery_timeout: None,
             output: VecDeque::new(),
             unacknowledged: 0,

@@ -1,7 +1,6 @@
 //! What the two ends of a simulated connection say to each other.
 
 use super::{Listener, Sending, Stage};
-use crate::base::text::Preview;
 use crate::driver::sim::SocketId;
 use crate::driver::sim::event_queue::SimEvent;
 use crate::driver::sim::link::Packet;
@@ -227,6 +226,7 @@ impl World {
     }
 
     fn on_content(&mut self, id: SocketId, sender: SocketId, content: Content) {
+        let now = self.elapsed();
         let Some(Socket { host, local, holder, role: Role::Connection(connection), .. }) = self.sockets.get_mut(&id)
         else {
             return;
@@ -235,6 +235,7 @@ impl World {
         let local = *local;
         let remote = connection.remote;
         let was_writable = connection.readiness().1;
+        connection.heard_at = now;
         match content {
             Content::Keepalive => {}
             Content::SynAck { window } => (connection.stage, connection.window) = (Stage::Established(sender), window),
@@ -250,7 +251,7 @@ impl World {
             Content::Data(bytes) => {
                 connection.input.extend(&bytes);
                 let freed = mem::take(&mut connection.freed);
-                self.record(host, format_args!("{local} <- {remote} {}", Preview(&bytes)));
+                self.record_with(host, format_args!("{local} <- {remote}"), Some(&bytes));
                 self.send_to_peer(id, Content::Ack { received: bytes.len(), freed });
                 self.notify(id);
             }
