@@ -83,3 +83,25 @@ fn a_close_fails_if_a_layer_cannot_finish() {
     sim.run_for(SECOND).unwrap();
     assert!(closed.take().unwrap().unwrap_err().to_string().contains("no trailer"));
 }
+
+#[test]
+fn dropping_an_async_stream_does_not_cancel_its_move() {
+    let mut sim = Sim::new(1);
+    let server = Server::new(&mut sim, StreamOptions::new(), echo);
+    let (client, stream) = server.accept(&mut sim);
+    server.call(&mut sim, |cx| {
+        let mut reader = cx.async_stream(stream).unwrap();
+        cx.spawn_future(async move { (reader.read_line(&mut String::new()).await, order(|_| ())).1 })
+    });
+    sim.run_for(SECOND).unwrap();
+    // A backlog makes the move take a while.
+    client.pause();
+    server.call(&mut sim, |cx| (cx.write(stream, pattern(8 * MIB)), cx.move_to(stream, &cx.address()).unwrap()));
+    sim.run_for(SECOND).unwrap();
+    client.resume();
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(client.take().len(), 8 * MIB);
+    client.write("hello");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!((client.take_text(), client.has_eof()), ("hello".into(), false));
+}

@@ -1,6 +1,6 @@
 //! Peers that have gone, or gone quiet.
 
-use crate::answering::Served;
+use crate::answering::{Served, after};
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole_handlers::Proxy;
@@ -246,4 +246,47 @@ fn an_unusable_last_address_neither_cuts_a_connect_short_nor_hides_its_error() {
     assert_eq!(connect(7, 7 * SECOND), "connected");
     assert!(connect(7, 99 * SECOND).ends_with("no answer within 30s"));
     assert!(connect(8, Duration::ZERO).ends_with("connection refused"));
+}
+
+#[test]
+fn keepalive_counts_from_the_last_input_and_not_from_an_earlier_outage() {
+    let mut served = Served::new(|_, _, _| Ok(()));
+    let client = served.client("?\n");
+    served.run_for(SECOND);
+    served.sim.partition("server", "tester");
+    served.run_for(SECOND);
+    served.sim.heal("server", "tester");
+    served.run_for(48 * SECOND);
+    client.write("?\n");
+    served.run_for(SECOND);
+    served.sim.partition("server", "tester");
+    served.run_for(115 * SECOND);
+    assert!(served.closes.borrow().is_empty());
+    served.run_for(10 * SECOND);
+    assert!(served.closes.take()[0].contains("timed out"));
+}
+
+#[test]
+fn a_changed_flush_timeout_starts_again() {
+    for is_closing in [false, true] {
+        let mut served = Served::new(move |cx, stream, _| {
+            let shorten = move |cx: &mut Cx| cx.configure(stream, |old| old.flush_timeout(10 * SECOND)).unwrap();
+            cx.send_after(20 * SECOND, order(shorten));
+            if is_closing {
+                cx.write(stream, pattern(8 * MIB));
+                cx.close(stream);
+            } else {
+                after(cx, 99 * SECOND, order(|_| ()));
+            }
+            Ok(())
+        });
+        let client = served.client("?\n");
+        client.pause();
+        client.shutdown_write();
+        served.run_for(29 * SECOND);
+        assert!(served.closes.borrow().is_empty());
+        // The first look at what the OS holds counts as progress.
+        served.run_for(if is_closing { 12 } else { 2 } * SECOND);
+        assert_eq!(served.closes.take().len(), 1);
+    }
 }

@@ -63,11 +63,13 @@ struct Brittle(Rc<RefCell<Vec<Option<ErrorKind>>>>);
 
 impl Handler for Brittle {
     fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
-        assert_ne!(data, b"!");
+        cx.set_state(stream, 7_u8);
+        cx.with_state(stream, |_: &mut u8, _| assert_ne!(data, b"!"));
         Ok(cx.write(stream, data))
     }
 
-    fn on_close(&mut self, _: &mut Context, _: StreamId, closed: Closed) -> Result {
+    fn on_close(&mut self, cx: &mut Context, stream: StreamId, closed: Closed) -> Result {
+        assert_eq!(cx.take_state(stream), Some(7_u8));
         self.0.borrow_mut().push(closed.error().map(Error::kind));
         panic!("on purpose")
     }

@@ -67,3 +67,18 @@ fn a_job_from_the_on_close_that_ends_its_handler_is_finished() {
     sim.run_for(SECOND).unwrap();
     assert_eq!(*saved.lock().unwrap(), ["saved"]);
 }
+
+#[test]
+fn a_stream_can_be_moved_from_on_eof() {
+    let mut sim = Sim::new(1);
+    let server =
+        crate::server::Server::new(&mut sim, StreamOptions::new(), |cx: &mut Cx, event: &Event| match *event {
+            Event::Adopt(stream) => Ok((cx.write(stream, "answer"), cx.close(stream)).0),
+            Event::Eof(stream) => Ok(cx.move_to(stream, &cx.address())?),
+            _ => Ok(()),
+        });
+    let (client, _) = server.accept(&mut sim);
+    client.shutdown_write();
+    sim.run_for(SECOND).unwrap();
+    assert_eq!((client.take_text(), client.has_eof()), ("answer".into(), true));
+}

@@ -384,3 +384,28 @@ fn only_the_idle_timeout_ends_a_client_whose_reader_waits_for_the_pool() {
         assert_eq!(client.take() == pattern(MIB) && client.has_eof(), idle_timeout == Duration::MAX);
     }
 }
+
+#[test]
+fn work_that_is_started_from_defer_does_not_wait_for_another_clients_reader() {
+    let next = Rc::new(Cell::new(None));
+    let mut served = Served::new(move |cx, stream, line| {
+        if line == b"next" {
+            return Ok(next.set(Some(stream)));
+        }
+        let next = next.clone();
+        let sleep = cx.clock().sleep(SECOND);
+        cx.spawn_future(async move {
+            sleep.await;
+            let next = next.get().unwrap();
+            order(move |cx| {
+                cx.write(stream, pattern(8 * MIB));
+                cx.defer(order(move |cx| reply_from_job(cx, next, 1).unwrap()));
+            })
+        });
+        Ok(())
+    });
+    let [stuck, other] = ["first\n", "next\n"].map(|line| served.client(line));
+    stuck.pause();
+    served.run_for(2 * SECOND);
+    assert_eq!(other.take_text(), "x");
+}

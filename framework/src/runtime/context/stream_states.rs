@@ -2,6 +2,7 @@
 
 use super::Scope;
 use crate::base::id::StreamId;
+use std::panic::{self, AssertUnwindSafe};
 
 /// # A stream's states
 impl<A: ?Sized> Scope<'_, A> {
@@ -45,12 +46,13 @@ impl<A: ?Sized> Scope<'_, A> {
         code: impl FnOnce(&mut T, &mut Self) -> R,
     ) -> Option<R> {
         let mut state = self.state.tape.states_mut::<T>(&mut self.state.streams, stream)?.take()?;
-        let result = code(&mut state, self);
+        // `on_close` needs the state after an isolated panic too.
+        let result = panic::catch_unwind(AssertUnwindSafe(|| code(&mut state, self)));
         // If `code` set another of the type, that one stands.
         let extensions = self.state.tape.states_to_set(&mut self.state.streams, stream);
         if let Some(extensions) = extensions.filter(|extensions| extensions.get::<T>().is_none()) {
             extensions.add(state);
         }
-        Some(result)
+        Some(result.unwrap_or_else(|panic| panic::resume_unwind(panic)))
     }
 }

@@ -33,7 +33,8 @@ use std::time::Duration;
 /// handling the result of such a task. This has three effects:
 ///
 /// - Writes and sends made while handling the result apply [backpressure](Self::write) to the stream. If they fill a
-///   queue, tasks started in the same callback deliver nothing until that queue has drained.
+///   queue, tasks started in the same callback deliver nothing until that queue has drained. So start another
+///   client's work from [`defer`](Self::defer), which is tied to no stream.
 /// - The stream is not read while it has [many tasks](crate::StreamOptions::task_limit).
 /// - After the peer's EOF, the stream [stays open](Self::close_after_tasks) for their answers.
 impl<M: 'static> Context<'_, M> {

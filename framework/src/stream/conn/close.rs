@@ -108,7 +108,8 @@ impl Conn<'_> {
 
     /// Follows `on_eof`: a stream closes itself when both directions have ended.
     pub fn after_eof(&mut self) {
-        if !self.stream.takes_writes() && !self.stream.load().is_some_and(Load::awaits_answers) {
+        let has_output_ended = self.stream.is_open() && !self.stream.takes_writes();
+        if has_output_ended && !self.stream.load().is_some_and(Load::awaits_answers) {
             self.close();
         }
     }

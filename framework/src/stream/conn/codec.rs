@@ -13,7 +13,7 @@ use crate::stream::framing::Framer;
 use crate::stream::layer::{Ending, Layer, LayerFactory, Tag};
 use crate::stream::outcome::CloseReason;
 use crate::stream::output::Payload;
-use crate::stream::state::{Flags, Work, WriteState};
+use crate::stream::state::{Flags, Phase, Work, WriteState};
 use crate::sync::remote::Notice;
 use std::cell::RefCell;
 use std::io;
@@ -340,6 +340,8 @@ impl Conn<'_> {
         self.with_future_in_step(|conn| match request {
             CloseRequest::None => {}
             CloseRequest::ShutdownWrite => conn.shutdown_write(),
+            // A move or a release goes on without the future.
+            CloseRequest::Close if conn.stream.state.phase() == Phase::Releasing => {}
             CloseRequest::Close => conn.close(),
         });
     }

@@ -264,6 +264,7 @@ impl Conn<'_> {
     fn apply_options(&mut self, old: Option<&StreamOptions>) {
         let StreamOptions { idle_timeout, read_timeout, stall_time, byte_rate, frame_rate, .. } =
             *self.stream.options();
+        let StreamOptions { flush_timeout, handshake_timeout, .. } = *self.stream.options();
         let has_rate = byte_rate.is_some() || frame_rate.is_some();
         if self.stream.rare.is_none() && idle_timeout.min(read_timeout) == Duration::MAX && !has_rate {
             return;
@@ -279,6 +280,12 @@ impl Conn<'_> {
             } else if !is_ending {
                 rare.progress = Default::default();
             }
+        }
+        if is_ending && old.is_some_and(|old| old.flush_timeout != flush_timeout) {
+            rare.progress.restart(clock.now());
+        }
+        if rare.handshake_start.is_set() && old.is_some_and(|old| old.handshake_timeout != handshake_timeout) {
+            rare.handshake_start = clock.now();
         }
         if old.is_none_or(|old| old.read_timeout != read_timeout) {
             rare.silence = (read_timeout != Duration::MAX).then(Silence::default);

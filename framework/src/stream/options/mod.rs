@@ -229,9 +229,9 @@ impl StreamOptions {
     /// [`shutdown_write`](crate::Scope::shutdown_write) or [`close_after_tasks`](crate::Scope::close_after_tasks).
     /// Default: off.
     ///
-    /// Use it where only the EOF tells the peer that a reply is whole. Otherwise an idle timeout, a shutdown or the
-    /// owner's stop sends an EOF too, unless a task's answer is still to come. Only TCP and QUIC have a reset, and a
-    /// layer with a closing handshake sends that instead.
+    /// Use it where only the EOF tells the peer that a reply is whole. Otherwise the owner's stop sends an EOF too,
+    /// and so does an idle timeout or a shutdown unless a task's answer is still to come. Only TCP and QUIC have a
+    /// reset, and a layer with a closing handshake sends that instead.
     pub fn reset_unless_closed(mut self, reset: bool) -> Self {
         self.reset_unless_closed = reset;
         self
