@@ -148,7 +148,7 @@ fn an_unreadable_folder_is_an_error_as_a_root_and_no_change_below_one() {
 
 #[cfg(target_os = "linux")] // As above.
 #[test]
-fn a_file_in_a_folder_that_cannot_be_listed_is_watched() {
+fn a_file_in_an_unreadable_folder_is_watched() {
     use std::os::unix::fs::DirBuilderExt;
     let status = in_own_process(|| {
         become_unprivileged();
