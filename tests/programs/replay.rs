@@ -181,6 +181,10 @@ fn a_lost_timeline_is_an_error_a_closed_pipe_is_none_and_handlers_are_not_read_f
         let missing = replay("none.rec").output().unwrap();
         assert!(String::from_utf8_lossy(&missing.stderr).contains("cannot open it"), "{missing:?}");
 
+        // Windows has no `/dev/stdin`.
+        if crate::program::is_under_wine() {
+            continue;
+        }
         for mut command in [replay("/dev/stdin"), crate::program::reader(&["/dev/stdin"])] {
             let (input, mut pipe) = std::io::pipe().unwrap();
             pipe.write_all(&std::fs::read(&path).unwrap()).unwrap();
