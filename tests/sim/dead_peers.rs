@@ -4,6 +4,7 @@ use crate::answering::{Served, after};
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole_handlers::Proxy;
+use maypole_handlers::websocket::{Options, WebSocket};
 
 const RESET: ErrorKind = ErrorKind::Io(io::ErrorKind::ConnectionReset);
 
@@ -285,8 +286,50 @@ fn a_changed_flush_timeout_starts_again() {
         client.shutdown_write();
         served.run_for(29 * SECOND);
         assert!(served.closes.borrow().is_empty());
-        // The first look at what the OS holds counts as progress.
-        served.run_for(if is_closing { 12 } else { 2 } * SECOND);
+        served.run_for(3 * SECOND);
         assert_eq!(served.closes.take().len(), 1);
+    }
+}
+
+#[test]
+fn a_changed_handshake_timeout_starts_again() {
+    let mut sim = Sim::new(1);
+    let options = ListenOptions::new().layer(|| WebSocket::server(Options::new()));
+    let server = Server::with(&mut sim, EventLoop::builder(), options, |_: &mut Cx, _: &Event| Ok(()));
+    let (_client, stream) = server.accept(&mut sim);
+    sim.run_for(20 * SECOND).unwrap();
+    server.call(&mut sim, |cx| cx.configure(stream, |old| old.handshake_timeout(15 * SECOND))).unwrap();
+    sim.run_for(14 * SECOND).unwrap();
+    assert_eq!(server.failures(), []);
+    sim.run_for(2 * SECOND).unwrap();
+    assert_eq!(server.failures(), [ErrorKind::HandshakeTimeout]);
+}
+
+#[test]
+fn a_timeout_counts_from_the_last_output_that_the_peer_took_though_no_event_tells_of_that() {
+    let idle = StreamOptions::new().idle_timeout(30 * SECOND);
+    // The OS takes all of the shorter reply, and the peer's buffer does not.
+    let cases = [(ErrorKind::FlushTimeout, 8 * MIB), (ErrorKind::IdleTimeout, 8 * MIB), (ErrorKind::IdleTimeout, 24 * KIB)];
+    for (kind, len) in cases {
+        for last_read in [0, 1, 10, 25] {
+            let mut sim = narrow_sim();
+            let options = if kind == ErrorKind::IdleTimeout { idle.clone() } else { StreamOptions::new() };
+            let server = Server::new(&mut sim, options, |_: &mut Cx, _: &Event| Ok(()));
+            let (client, stream) = server.accept(&mut sim);
+            client.pause();
+            server.call(&mut sim, |cx| {
+                cx.write(stream, pattern(len));
+                if kind == ErrorKind::FlushTimeout {
+                    cx.close(stream);
+                }
+            });
+            sim.run_for(last_read * SECOND).unwrap();
+            client.resume();
+            client.pause();
+            sim.run_for(29 * SECOND).unwrap();
+            assert_eq!(server.failures(), [], "{len} bytes, read after {last_read} s");
+            sim.run_for(6 * SECOND).unwrap();
+            assert_eq!(server.failures(), [kind], "{len} bytes, read after {last_read} s");
+        }
     }
 }

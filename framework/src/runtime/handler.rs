@@ -100,7 +100,8 @@ pub trait Handler<M = ()>: 'static {
 
     /// Called when everything written to `stream` has been passed to the OS. A producer can write more from here.
     ///
-    /// What a layer sends by itself, such as a handshake, does not call it.
+    /// An empty write calls it too, so a producer that has finished must write nothing. What a layer sends by itself,
+    /// such as a handshake, does not call it.
     fn on_write(&mut self, cx: &mut Context<M>, stream: StreamId) -> Result {
         cx.note_default_on_write(TypeId::of::<Self>(), stream);
         Ok(())

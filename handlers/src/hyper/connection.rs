@@ -57,6 +57,8 @@ pub(super) struct Connection<S: Routes> {
     flushed: Option<Drained>,
     is_paused: bool,
     is_shutting_down: bool,
+    /// An EOF now would look like the end of a body.
+    needs_reset: bool,
     /// What the close is to report, though hyper ends without an error.
     failure: Option<Error>,
     /// The end of the time for the rest of an upload that has been answered.
@@ -102,6 +104,7 @@ impl<S: Routes> Connection<S> {
             flushed: None,
             is_paused: false,
             is_shutting_down: false,
+            needs_reset: false,
             failure: None,
             discard_deadline: None,
             input_steps: 0,
@@ -244,9 +247,9 @@ impl<S: Routes> Connection<S> {
         let has_eof = buffers.has_eof;
         drop(buffers);
 
-        if self.requests.is_old.get() {
-            let is_unfinished = self.has_unfinished_response();
-            let _ = cx.configure(self.stream, |options| options.reset_unless_closed(is_unfinished));
+        let needs_reset = self.requests.is_old.get() && self.has_unfinished_response();
+        if mem::replace(&mut self.needs_reset, needs_reset) != needs_reset {
+            let _ = cx.configure(self.stream, |options| options.reset_unless_closed(needs_reset));
         }
         match polled {
             Err(panic) => return Poll::Ready(End::Broken(panic_error("a connection", &*panic))),

@@ -262,10 +262,9 @@ impl Conn<'_> {
 
     /// Starts the timeouts that differ from those in `old`, and the rates.
     fn apply_options(&mut self, old: Option<&StreamOptions>) {
-        let StreamOptions { idle_timeout, read_timeout, stall_time, byte_rate, frame_rate, .. } =
-            *self.stream.options();
-        let StreamOptions { flush_timeout, handshake_timeout, .. } = *self.stream.options();
-        let has_rate = byte_rate.is_some() || frame_rate.is_some();
+        let options = self.stream.options();
+        let StreamOptions { idle_timeout, read_timeout, flush_timeout, handshake_timeout, stall_time, .. } = *options;
+        let has_rate = options.byte_rate.is_some() || options.frame_rate.is_some();
         if self.stream.rare.is_none() && idle_timeout.min(read_timeout) == Duration::MAX && !has_rate {
             return;
         }

@@ -55,14 +55,13 @@ impl Timeout {
             (Self::Stall, _) => rare.pressure.as_ref()?.stalls_at(),
             (Self::Handshake, _) if stream.awaits_handshake() => rare.handshake_start.after(options.handshake_timeout),
             (Self::Connect, Kind::Connecting(connecting)) => connecting.step_deadline(),
-            (Self::Progress, _) if is_connected && phase < Phase::Lingering => progress_deadline(conn, rare),
+            (Self::Progress, _) if !is_connected || phase >= Phase::Lingering => return None,
+            (Self::Progress, _) if conn.shared.driver.has_old_turns() => progress_deadline(conn, rare),
+            (Self::Progress, _) => rare.progress.next_check(progress_timeout(conn).0),
             // One that is cut short waits only for its output to arrive, and not for the peer to close.
             (Self::Linger, _) if phase == Phase::Lingering => {
-                rare.progress.next_linger_check(if rare.outcome.is_cut_short() {
-                    Progress::SHORTEST_RECHECK
-                } else {
-                    options.linger
-                })
+                let period = if rare.outcome.is_cut_short() { Progress::SHORTEST_RECHECK } else { options.linger };
+                rare.progress.next_sample(period)
             }
             (Self::Read, _) if stream.is_open() && is_connected && !has_eof => {
                 rare.silence.as_ref()?.deadline(options.read_timeout)
@@ -213,7 +212,6 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
 /// Lingers on while the OS holds output, since closing then would let any late input destroy it.
 fn check_linger(conn: &mut Conn<'_>, now: Moment) {
     let (in_transit, is_stuck) = sample_progress(conn, now);
-    conn.stream.rare().progress.note_linger_check(now);
     if in_transit == 0 || is_stuck {
         conn.end(CloseMode::Fin);
     }

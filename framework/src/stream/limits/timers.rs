@@ -10,13 +10,15 @@ pub(crate) struct Progress {
     latest: Moment,
     /// What the OS held for the peer when last asked. A slow reader moves this long before it causes an event.
     in_transit: usize,
-    /// When a lingering stream was last checked.
-    linger_check: Moment,
+    /// When that was, unless a byte has moved since.
+    sampled: Moment,
 }
 
 impl Progress {
-    /// However short the linger time, a stream whose output the OS still holds is checked no more often than this.
+    /// However short the timeout, a stream whose output the OS still holds is checked no more often than this.
     pub const SHORTEST_RECHECK: Duration = Duration::from_millis(100);
+    /// How often in a timeout the OS is asked. The timeout can be late by one such part.
+    const SAMPLES: u32 = 8;
 
     pub fn latest(&self) -> Moment {
         self.latest
@@ -24,25 +26,31 @@ impl Progress {
 
     pub fn restart(&mut self, now: Moment) {
         self.latest = now;
+        self.sampled = Moment::NEVER;
     }
 
     /// Counts a change in what the OS holds for the peer as progress.
     pub fn sample(&mut self, in_transit: usize, now: Moment) {
+        self.sampled = now;
         if std::mem::replace(&mut self.in_transit, in_transit) != in_transit {
             self.latest = now;
         }
     }
 
-    pub fn note_linger_check(&mut self, now: Moment) {
-        self.linger_check = now;
+    /// A `period` after the last sample or byte.
+    pub fn next_sample(&self, period: Duration) -> Moment {
+        if self.sampled.is_set() {
+            self.sampled.after(period.max(Self::SHORTEST_RECHECK))
+        } else {
+            self.latest.after(period)
+        }
     }
 
-    pub fn next_linger_check(&self, linger: Duration) -> Moment {
-        if self.linger_check.is_set() {
-            self.linger_check.after(linger.max(Self::SHORTEST_RECHECK))
-        } else {
-            self.latest.after(linger)
-        }
+    /// The end of `timeout`, or the next sample if the OS may still hold output.
+    pub fn next_check(&self, timeout: Duration) -> Moment {
+        let end = self.latest.after(timeout);
+        let is_delivered = self.sampled.is_set() && self.in_transit == 0;
+        if is_delivered || !end.is_set() { end } else { end.min(self.next_sample(timeout / Self::SAMPLES)) }
     }
 }
 

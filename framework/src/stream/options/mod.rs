@@ -160,8 +160,8 @@ impl StreamOptions {
     /// this long. Default: never.
     ///
     /// The timeout also runs while the handler has [paused](crate::Scope::pause) the stream. If the loop has paused it,
-    /// waiting input counts as activity, unless the stream also has queued output. Output that is stuck in the OS's
-    /// buffer can take twice this time to detect.
+    /// waiting input counts as activity, unless the stream also has queued output. The close can come an eighth of
+    /// this time late, since the OS must be asked whether output has moved.
     pub fn idle_timeout(mut self, time: Duration) -> Self {
         self.idle_timeout = time;
         self
@@ -205,7 +205,7 @@ impl StreamOptions {
     }
 
     /// Aborts a closing stream with [`FlushTimeout`](crate::ErrorKind::FlushTimeout) once its peer has taken nothing
-    /// for this long. Default: 30 s. Output that is stuck in the OS's buffer can take twice this time to detect.
+    /// for this long. Default: 30 s. As with the idle timeout, that can come an eighth late.
     ///
     /// A stream that [waits for its tasks](crate::Scope::close_after_tasks) closes with the same error once they have
     /// sent nothing for this long.
