@@ -225,6 +225,79 @@ fn an_isolated_panic_does_not_hide_a_later_failure() {
     }
 }
 
+/// Its `on_write` panics if it has a text for that, and its stream's end is the run's.
+struct Fragile(Option<&'static str>);
+
+impl Handler for Fragile {
+    fn on_start(&mut self, cx: &mut Context) -> Result {
+        let stream = sink(cx)?;
+        Ok(cx.write(stream, "x"))
+    }
+
+    fn on_write(&mut self, cx: &mut Context, stream: StreamId) -> Result {
+        self.0.inspect(|text| panic!("{text}"));
+        Ok(cx.close(stream))
+    }
+
+    fn on_close(&mut self, cx: &mut Context, _: StreamId, _: Closed) -> Result {
+        Ok(cx.shutdown_now())
+    }
+
+    fn isolates_panics(&self) -> bool {
+        true
+    }
+
+    fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
+}
+
+fn run_fragile(builder: Builder, panic: Option<&'static str>) -> Result<(), Error> {
+    let mut event_loop = builder.build()?;
+    event_loop.spawn(Fragile(panic));
+    event_loop.run()
+}
+
+#[test]
+fn an_isolated_panic_fails_a_regression_test_until_it_is_fixed() {
+    let folder = TempDir::new().unwrap();
+    let (file, flight) = (folder.path().join("run.rec"), folder.path().join("flight"));
+    for (path, builder) in
+        [(&file, EventLoop::builder().record(&file)), (&flight, EventLoop::builder().flight_recorder(&flight))]
+    {
+        run_fragile(builder, Some("the bug")).unwrap();
+        let replay = |checks| EventLoop::builder().replay_with(path, &ReplayOptions::new().check_output(checks));
+        run_fragile(replay(true), Some("the bug")).unwrap();
+        assert!(run_fragile(replay(false), Some("the bug")).unwrap_err().to_string().ends_with("the bug"));
+        run_fragile(replay(false), None).unwrap();
+    }
+}
+
+#[test]
+fn a_replay_notices_another_panic() {
+    let folder = TempDir::new().unwrap();
+    run_fragile(recorder(&folder), Some("at 6")).unwrap();
+    assert_differs(run_fragile(player(&folder), Some("at 12")), r#"expected the panic "at 6""#);
+}
+
+#[test]
+fn a_state_without_an_encoding_is_named_once_while_it_is_recorded() {
+    let status = in_own_process(|| {
+        let (warnings, folder) = (Warnings::record(), TempDir::new().unwrap());
+        let script = |cx: &mut Context| {
+            let stream = sink(cx)?;
+            cx.set_state(stream, 'a');
+            cx.set_state(stream, 7_u64);
+            assert!(cx.state::<char>(stream).is_some() && cx.state_mut::<char>(stream).is_some());
+            assert!(cx.state::<u64>(stream).is_some() && cx.state::<Duration>(stream).is_none());
+            Ok(cx.shutdown())
+        };
+        run(recorder(&folder), script).unwrap();
+        assert_eq!(warnings.text(), "the recording cannot be replayed: a stream's state, a char, has no encoding\n");
+    });
+    assert!(status.success());
+}
+
 #[derive(serde::Serialize, serde::Deserialize, Debug)]
 #[serde(tag = "type")]
 enum Tagged {

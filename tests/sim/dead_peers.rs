@@ -309,7 +309,8 @@ fn a_changed_handshake_timeout_starts_again() {
 fn a_timeout_counts_from_the_last_output_that_the_peer_took_though_no_event_tells_of_that() {
     let idle = StreamOptions::new().idle_timeout(30 * SECOND);
     // The OS takes all of the shorter reply, and the peer's buffer does not.
-    let cases = [(ErrorKind::FlushTimeout, 8 * MIB), (ErrorKind::IdleTimeout, 8 * MIB), (ErrorKind::IdleTimeout, 24 * KIB)];
+    let cases =
+        [(ErrorKind::FlushTimeout, 8 * MIB), (ErrorKind::IdleTimeout, 8 * MIB), (ErrorKind::IdleTimeout, 24 * KIB)];
     for (kind, len) in cases {
         for last_read in [0, 1, 10, 25] {
             let mut sim = narrow_sim();

@@ -162,3 +162,31 @@ fn a_proxys_idle_timeout_on_either_side_resets_both() {
         );
     }
 }
+
+#[test]
+fn jobs_that_answer_a_client_who_has_asked_nothing_end_in_a_reset_at_a_shutdowns_cutoff() {
+    fn next_row(cx: &mut Cx, stream: StreamId) {
+        cx.write(stream, "row");
+        cx.spawn_job(|| (), move |_| order(move |cx| next_row(cx, stream))).unwrap();
+    }
+    struct Greeter;
+    impl Handler<Order> for Greeter {
+        fn on_accept(&mut self, cx: &mut Cx, stream: StreamId, _: ListenerId) -> Result {
+            cx.shutdown();
+            Ok(next_row(cx, stream))
+        }
+
+        fn on_message(&mut self, cx: &mut Cx, Order(code): Order) -> Result {
+            Ok(code(cx))
+        }
+    }
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none().job_time(33 * MS..=33 * MS));
+    sim.host("server", |event_loop| {
+        let greeter = event_loop.spawn(Greeter);
+        event_loop.with(&greeter, |_, cx| cx.listen("0.0.0.0:7")).unwrap().unwrap();
+    });
+    let client = sim.connect("server:7");
+    sim.run_for(6 * SECOND).unwrap();
+    assert_eq!((client.take().len() > 300, client.has_eof(), client.error()), (true, false, RESET));
+}

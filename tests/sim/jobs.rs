@@ -135,3 +135,19 @@ fn a_run_fails_if_its_shutdown_has_no_time_for_accepted_jobs() {
         }
     }
 }
+
+#[test]
+fn large_answers_to_many_pipelining_clients_keep_to_the_budget_and_all_arrive() {
+    const ANSWER: usize = 32 * KIB;
+    let budget = MemoryBudget::new(16 * MIB);
+    let builder = EventLoop::builder().memory_budget(budget.clone());
+    let mut served = Served::with(builder, StreamOptions::new(), |cx, stream, _| reply_from_job(cx, stream, ANSWER));
+    let slow = Faults::none().buffers(16 * KIB..=16 * KIB).latency(50 * MS..=50 * MS).job_time(MS..=MS);
+    served.sim.set_faults(slow);
+    let clients = [(); 20].map(|()| served.client("?\n".repeat(64)));
+    for _ in 0..300 {
+        served.run_for(100 * MS);
+        assert!(budget.used() < 18 * MIB, "{}", budget.used());
+    }
+    assert!(clients.iter().all(|client| client.take().len() == 64 * ANSWER));
+}

@@ -18,6 +18,7 @@ mod datagrams;
 mod dead_peers;
 mod diagnostics;
 mod disks;
+mod downloads;
 mod echo;
 mod failed_replies;
 mod faults;

@@ -14,7 +14,8 @@ fn serve() -> Sim {
     sim
 }
 
-/// `/events` has events, and `/fail` fails halfway. `/open` never ends, `/idle` times out, and `/stop` stops its handler.
+/// `/events` has events. `/fail` and `/error` fail halfway. `/open` never ends, `/idle` times out, and `/stop` stops
+/// its handler.
 pub fn add_server(sim: &mut Sim) {
     sim.host("server", |event_loop| {
         let writer = event_loop.spawn(Probe::new(|cx, event| {
@@ -24,6 +25,7 @@ pub fn add_server(sim: &mut Sim) {
             match &*cx.take_state::<String>(stream).unwrap() {
                 "/events" => http::Event::new(" c").name("n\ndata: x").id("7").send(cx, stream),
                 "/fail" => return Err("on purpose".into()),
+                "/error" => return Ok(cx.close_with_error(stream, Error::new(ErrorKind::Custom, "on purpose"))),
                 "/open" => return Ok(()),
                 "/idle" => return Ok(cx.configure(stream, |options| options.idle_timeout(SECOND))?),
                 "/stop" => return Ok(cx.stop()),
@@ -78,9 +80,9 @@ fn a_handler_writes_the_body_text_stays_data_and_a_failure_does_not_look_whole()
 }
 
 #[test]
-fn a_body_does_not_look_whole_after_its_clients_eof_or_its_handlers_stop() {
+fn a_body_does_not_look_whole_after_its_clients_eof_an_error_or_its_handlers_stop() {
     let mut sim = serve();
-    for path in ["/open", "/stop"] {
+    for path in ["/open", "/error", "/stop"] {
         let client = sim.connect("server:80");
         client.write(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"));
         sim.run_for(SECOND).unwrap();

@@ -221,7 +221,15 @@ impl std::error::Error for Error {
 
 /// The text of a caught panic.
 #[derive(Clone)]
-pub(crate) struct Panic(String);
+pub(crate) struct Panic(pub String);
+
+impl Panic {
+    #[cold]
+    pub fn of(payload: &(dyn std::any::Any + Send)) -> Self {
+        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        Self(text.unwrap_or("(no message)").to_owned())
+    }
+}
 
 /// Runs users' code. Whatever it was working on is discarded after a panic, so no broken state is seen again.
 #[inline(always)]
@@ -231,8 +239,7 @@ pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
 
 #[cold]
 fn text_of(payload: Box<dyn std::any::Any + Send>) -> Panic {
-    let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-    Panic(text.unwrap_or("(no message)").to_owned())
+    Panic::of(&*payload)
 }
 
 /// Runs a framing, whose error or panic costs only its stream.

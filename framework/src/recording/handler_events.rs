@@ -38,7 +38,7 @@ pub(crate) fn end_of(callback: &Event, visit: &Visit) -> Option<Event> {
         (Some((_, Outcome::Succeeded)), _) => None,
         (Some((_, Outcome::Failed(error))), _) => Some(callback.detail("failure", format_args!("FAILED: {error}"))),
         (_, Some(text)) => Some(callback.detail("panic", format_args!("PANIC: {text}"))),
-        (Some((_, Outcome::Panicked)), None) => Some(callback.detail("panic", "PANIC")),
+        (Some((_, Outcome::Panicked(_))), None) => Some(callback.detail("panic", "PANIC")),
         (None, None) => Some(callback.detail("unfinished", "THE RECORDING LACKS THE END OF THIS CALLBACK")),
     }
 }

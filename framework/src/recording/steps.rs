@@ -40,7 +40,7 @@ pub(crate) struct Visit {
 impl Visit {
     pub fn has_failed_handler(&self) -> bool {
         match &self.end {
-            Some((_, Outcome::Panicked)) => true,
+            Some((_, Outcome::Panicked(_))) => true,
             Some((_, Outcome::Failed(_))) => self.callback.can_fail_handler(),
             Some((_, Outcome::Succeeded)) | None => false,
         }

@@ -87,7 +87,7 @@ pub(crate) struct Description {
 pub(crate) enum Outcome {
     Succeeded,
     Failed(String),
-    Panicked,
+    Panicked(String),
 }
 
 impl fmt::Display for Outcome {
@@ -95,7 +95,7 @@ impl fmt::Display for Outcome {
         match self {
             Self::Succeeded => f.write_str("success"),
             Self::Failed(error) => write!(f, "the error {error:?}"),
-            Self::Panicked => f.write_str("a panic"),
+            Self::Panicked(text) => write!(f, "the panic {text:?}"),
         }
     }
 }

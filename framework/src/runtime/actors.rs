@@ -58,8 +58,17 @@ pub(crate) struct Actor {
     /// It is top-level, and the loop runs on for its sake.
     pub keeps_loop_alive: bool,
     pub isolates_panics: bool,
-    /// It has turned out to have the default `on_write`.
-    pub has_no_on_write: bool,
+    pub on_write: OnWrite,
+}
+
+/// What a handler's `on_write` has turned out to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnWrite {
+    Unknown,
+    /// It is the default one.
+    Nothing,
+    /// It has written to its stream, or started a task.
+    Continues,
 }
 
 impl Actor {
@@ -125,7 +134,7 @@ impl Actors {
         let actor = Actor {
             name,
             kind,
-            has_no_on_write: false,
+            on_write: OnWrite::Unknown,
             mailbox,
             stage,
             failure: None,

@@ -92,8 +92,8 @@ pub trait Handler<M = ()>: 'static {
 
     /// Called when the framing rejects the input, or `on_read` returns a [`BadMessage`](ErrorKind::BadMessage) error.
     ///
-    /// You can still write a reply here. The stream then closes with `error`. If tasks that its earlier input has
-    /// started are still under way, their answers are lost, so the peer sees a reset.
+    /// You can still write a reply here. The stream then closes with `error`. If an earlier reply is still
+    /// to come from tasks or from `on_write`, it is lost, so the peer sees a reset.
     fn on_bad_frame(&mut self, cx: &mut Context<M>, stream: StreamId, error: &Error) -> Result {
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! All of a loop but its handlers: what a `Context` borrows while a handler is borrowed beside it.
 
-use super::actors::Actors;
+use super::actors::{Actor, Actors};
 use super::diagnostics::Meter;
 use super::dyn_handler::{DynHandler, Factory, HandlerCell};
 use super::handle::Handle;
@@ -215,6 +215,11 @@ impl State {
         self.pulse.fit_names(extent);
         fit_queue(&mut self.pending_start);
         fit_queue(&mut self.inbox.local_wakeups.borrow_mut());
+    }
+
+    pub fn owner_of(&mut self, stream: Key) -> Option<&mut Actor> {
+        let owner = self.actors.key_at(self.streams.owner(stream)?);
+        self.actors.get_mut(owner)
     }
 
     pub fn has_sound_owner(&self, stream: Key) -> bool {

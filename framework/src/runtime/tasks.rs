@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 /// About what the loop allocates for a task.
 const TASK_MEMORY: usize = 512;
+/// With this many jobs waiting, the pool is busy.
+const BUSY_POOL: usize = 64;
 
 impl State {
     /// It does nothing until `Tasks::wake` or `Tasks::poll`.
@@ -38,7 +40,11 @@ impl State {
         // If one input starts several tasks, only the first is charged for the input's size.
         let input = if let Cause::Input(_, len) = cause { std::mem::take(len) } else { 0 };
         let job = claims.job.map(|_| self.jobs.added() - 1);
-        let share = TaskShare { input, job, is_request: origin.is_request, ends: job.is_some() || claims.is_awaited };
+        let is_queued = job.is_some()
+            && self.jobs.waiting() > BUSY_POOL
+            && self.streams.get(origin.stream).is_some_and(|stream| stream.kind().has_one_peer());
+        let ends = job.is_some() || claims.is_awaited;
+        let share = TaskShare { input, job, is_queued, is_request: origin.is_request, ends };
         self.streams.with(origin.stream, |conn| conn.add_task(share));
         let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
         Some(StreamClaim { stream: origin.stream, share, _memory })

@@ -20,7 +20,8 @@ const UNAVAILABLE: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close
 /// close ends the response and the connection. The stream has the usual backpressure, counts in the memory budget, and
 /// can join a [`Broadcast`](crate::Broadcast). It has no input.
 ///
-/// If the handler stops before its close, or gets an EOF, the client sees that the body is cut short. Events just end.
+/// If the handler closes with an error, stops before its close, or gets an EOF, the client sees that the body is cut
+/// short. Events just end at a stop.
 ///
 /// The response takes a connection to itself, so a client of HTTP/2 is told to repeat its request in HTTP/1.1, which
 /// browsers and curl do. The route then runs again.
@@ -171,7 +172,7 @@ impl Layer for ResponseBody {
     }
 
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
-        if self.is_chunked && !link.is_cut_short() && ending != Ending::OwnerStopped {
+        if self.is_chunked && !link.is_cut_short() && ending == Ending::Finished {
             link.send(b"0\r\n\r\n");
         }
         Ok(())

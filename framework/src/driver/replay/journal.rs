@@ -191,6 +191,10 @@ impl Journal {
         if let Side::Replay(player) = &self.side { Some(player.borrow_mut()) } else { None }
     }
 
+    pub fn is_unchecked_replay(&self) -> bool {
+        self.player().is_some_and(|player| !player.options.checks_output)
+    }
+
     pub fn has_replay_ended(&self) -> bool {
         self.player().is_some_and(|player| player.has_ended())
     }

@@ -79,6 +79,7 @@ impl ReplayOptions {
     /// Whether it is an error if the program does something else than it did. Default: yes.
     ///
     /// Without the check, changed handlers get the recorded input at its recorded times, as far as they take it.
+    /// A panic then fails the run even if it is [isolated](crate::Handler::isolates_panics).
     pub fn check_output(mut self, checks: bool) -> Self {
         self.checks_output = checks;
         self

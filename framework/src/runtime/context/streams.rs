@@ -8,7 +8,7 @@ use crate::buffer::{LARGE, Owned};
 use crate::driver::{ChunkSource, Output, Pipe, TerminalSize};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::SystemMessage;
-use crate::runtime::actors::Actor;
+use crate::runtime::actors::OnWrite;
 use crate::runtime::recorded::taped;
 use crate::runtime::state::State;
 use crate::stream::Closed;
@@ -267,15 +267,10 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Called by the default `on_write`, so that the loop stops making this empty callback for the stream. Does nothing
     /// unless `handler` is the owner's own type, since a handler that wraps it may have a real `on_write`.
     pub(crate) fn note_default_on_write(&mut self, handler: TypeId, stream: StreamId) {
-        if let Some(owner) = self.owner_of(stream).filter(|owner| owner.kind == handler) {
-            owner.has_no_on_write = true;
+        if let Some(owner) = self.state.owner_of(stream.0).filter(|owner| owner.kind == handler) {
+            owner.on_write = OnWrite::Nothing;
             self.state.streams.with(stream.0, |conn| conn.note_no_on_write());
         }
-    }
-
-    fn owner_of(&mut self, stream: StreamId) -> Option<&mut Actor> {
-        let owner = self.state.actors.key_at(self.state.streams.owner(stream.0)?);
-        self.state.actors.get_mut(owner)
     }
 
     /// Returns whether the stream exists, has not failed and is not being closed. A stream that is still connecting is
@@ -372,7 +367,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// If they send nothing for the [flush timeout](StreamOptions::flush_timeout), the stream closes without them.
     pub fn close_after_tasks(&mut self, stream: StreamId) {
         taped!(self.close_after_tasks(stream) => {
-            let has_on_write = self.owner_of(stream).is_some_and(|owner| !owner.has_no_on_write);
+            let has_on_write = self.state.owner_of(stream.0).is_some_and(|owner| owner.on_write != OnWrite::Nothing);
             self.state.streams.with(stream.0, |conn| conn.close_after_tasks(has_on_write));
         });
     }

@@ -220,7 +220,7 @@ impl Conductor {
             }
             // Only a top-level handler's failure is asked for.
             if visit.description.ordinal.is_some() && visit.has_failed_handler() {
-                let was_panic = matches!(visit.end, Some((_, Outcome::Panicked)));
+                let was_panic = matches!(visit.end, Some((_, Outcome::Panicked(_))));
                 progress.failures.insert(handler, (was_panic, failure));
             }
         } else {

@@ -8,7 +8,7 @@ use crate::base::id::StreamId;
 use crate::driver::replay::format::push_value;
 use crate::recording::calls::{Call, Method};
 use crate::stream::{Extensions, Layer, Streams};
-use std::any::{Any, type_name};
+use std::any::{Any, TypeId, type_name};
 use std::cell::RefCell;
 use std::net::SocketAddr;
 
@@ -82,6 +82,20 @@ impl Parts {
         }
     }
 
+    /// Like `note_access`, for a look at the state `T`. A lack of its encoding would otherwise show only after a crash.
+    fn note_look<T: 'static>(&self, streams: &Streams, stream: StreamId, method: Method, kind: u64) {
+        let is_found = has::<T>(streams.extensions(stream.0));
+        self.note_access(streams, stream, method, kind, is_found);
+        if let Side::Record(recording) = &self.side
+            && is_found
+            && self.mode.get() == Mode::All
+            && self.encodings.of_type(TypeId::of::<T>()).is_none()
+            && recording.unencoded.borrow_mut().insert(type_name::<T>())
+        {
+            log::warn!("the recording cannot be replayed: a stream's state, a {}, has no encoding", type_name::<T>());
+        }
+    }
+
     fn is_replaying(&self) -> bool {
         matches!(self.side, Side::Replay(_)) && self.mode.get() == Mode::All
     }
@@ -100,15 +114,14 @@ impl Tape {
     /// Those among which a `T` is looked for.
     #[inline]
     pub fn states<'a, T: 'static>(&'a self, streams: &'a Streams, stream: StreamId) -> Option<&'a Extensions> {
-        let states = streams.extensions(stream.0);
         match &self.0 {
             Some(parts) if parts.is_replaying() => {
                 return self.replayed_states::<T>(stream, Method::state, kind_of::<T>());
             }
-            Some(parts) => parts.note_access(streams, stream, Method::state, kind_of::<T>(), has::<T>(states)),
+            Some(parts) => parts.note_look::<T>(streams, stream, Method::state, kind_of::<T>()),
             None => {}
         }
-        states
+        streams.extensions(stream.0)
     }
 
     #[inline]
@@ -122,7 +135,7 @@ impl Tape {
                 self.replayed_states::<T>(stream, Method::state_mut, 0)?;
                 return self.replaying_mut().streams.get_mut(&stream.0.serial())?.states.as_mut();
             }
-            parts.note_access(streams, stream, Method::state_mut, 0, has::<T>(streams.extensions(stream.0)));
+            parts.note_look::<T>(streams, stream, Method::state_mut, 0);
         }
         streams.extensions_mut(stream.0)
     }

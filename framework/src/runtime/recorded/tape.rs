@@ -20,7 +20,7 @@ use crate::runtime::dyn_handler::DynHandler;
 use crate::runtime::handle::Handle;
 use std::any::{Any, type_name};
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
@@ -62,6 +62,8 @@ pub(super) struct Recording {
     /// By the streams' indices.
     pub seen: RefCell<Vec<Seen>>,
     pub readers: Readers,
+    /// The types of states that have been warned of.
+    pub unencoded: RefCell<BTreeSet<&'static str>>,
 }
 
 #[derive(Default)]
@@ -107,8 +109,13 @@ impl Tape {
     pub fn recording(recorder: Rc<Recorder>, encodings: &Encodings) -> Self {
         let start = recorder.start_time();
         let start_date = recorder.start_date();
-        let recording =
-            Recording { recorder, visitor: Cell::default(), seen: RefCell::default(), readers: Readers::new() };
+        let recording = Recording {
+            recorder,
+            visitor: Cell::default(),
+            seen: RefCell::default(),
+            readers: Readers::new(),
+            unencoded: RefCell::default(),
+        };
         Self::new(Side::Record(recording), encodings, start, start_date)
     }
 

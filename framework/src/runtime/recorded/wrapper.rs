@@ -2,7 +2,7 @@
 
 use super::callbacks::callback_of;
 use super::tape::{Mode, Side};
-use crate::base::error::{Error, Result, catch_as};
+use crate::base::error::{Error, Panic, Result, catch_as};
 use crate::base::id::{HandlerId, StreamId};
 use crate::driver::replay::AnyEncoding;
 use crate::mailbox::queue::Mail;
@@ -169,7 +169,7 @@ impl Recorded {
         self.recorder.end_callback(&match result {
             Ok(Ok(())) => Outcome::Succeeded,
             Ok(Err(error)) => Outcome::Failed(error.to_string()),
-            Err(_) => Outcome::Panicked,
+            Err(payload) => Outcome::Panicked(Panic::of(&**payload).0),
         });
     }
 }

@@ -130,6 +130,10 @@ impl Turn<'_> {
         self.state.streams.writer().end_pacing(None);
         let error = Error::panic(format_args!("{}::{}", self.state.actors.name_at(handler), site.name()), panic);
         log::error!("{stream}: {error}");
+        // Such a replay is a test, which must not pass with a panic.
+        if self.state.driver.journal().is_some_and(replay::Journal::is_unchecked_replay) {
+            self.runner.failure.get_or_insert(error.clone());
+        }
         // An `Err` from these two callbacks would fail the whole handler, so the panic is only logged.
         if matches!(site, Site::Close | Site::Error) { Ok(()) } else { Err(error) }
     }

@@ -9,6 +9,7 @@ use crate::base::id::{ListenerId, StreamId};
 use crate::base::table::{Index, Key};
 use crate::mailbox::backpressure::{self, Tracking};
 use crate::mailbox::shared::MailboxShared;
+use crate::runtime::actors::OnWrite;
 use crate::runtime::dyn_handler::Call;
 use crate::runtime::handler::ErrorOrigin;
 use crate::runtime::state::Shutdown;
@@ -268,11 +269,15 @@ impl Turn<'_> {
 
     #[cold]
     fn deliver_bad_frame(&mut self, key: Key, error: Error) {
-        let owes_answers = self.state.streams.with(key, |conn| conn.has_requests()) == Some(true);
+        let continues = self.state.owner_of(key).is_some_and(|owner| owner.on_write == OnWrite::Continues);
+        let owes_answers =
+            self.state.streams.with(key, |conn| conn.awaits_answer() || continues && conn.has_reply_to_continue());
         self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
-        self.state
-            .streams
-            .command(key, |conn| if owes_answers { conn.cut_short(error) } else { conn.close_with(error) });
+        if owes_answers == Some(true) {
+            self.cut_short(key, error);
+        } else {
+            self.state.streams.command(key, |conn| conn.close_with(error));
+        }
     }
 
     /// Until `end_as_source`, a write to a full queue or mailbox pauses the stream.
@@ -328,11 +333,7 @@ impl Turn<'_> {
         match event {
             StreamEvent::Adopted => self.call_for_stream(key, Call::Adopt(stream)),
             StreamEvent::Connected => self.call_for_stream(key, Call::Connect(stream)),
-            StreamEvent::Written => {
-                self.observe_for_stream(key, Site::Write, Subject::Other(&stream));
-                let origin = Origin { stream: key, is_request: false };
-                self.invoke_for_stream(origin, Site::Write, |dyn_handler, scope| dyn_handler.write(scope, stream));
-            }
+            StreamEvent::Written => self.deliver_written(key),
             StreamEvent::Error(error) => self.tell_owner(key, Call::Error(ErrorOrigin::Stream(stream), error)),
             StreamEvent::Closed(closed) => {
                 tracing::closed(self.state, key, &closed);
@@ -340,6 +341,21 @@ impl Turn<'_> {
                 self.tell_owner(key, Call::Close(stream, closed));
                 self.state.disown(key);
             }
+        }
+    }
+
+    fn deliver_written(&mut self, key: Key) {
+        let stream = StreamId(key);
+        let next_task = self.state.tasks.next_key();
+        self.observe_for_stream(key, Site::Write, Subject::Other(&stream));
+        // Its tasks fetch the rest of a reply.
+        let origin = Origin { stream: key, is_request: true };
+        self.invoke_for_stream(origin, Site::Write, |dyn_handler, scope| dyn_handler.write(scope, stream));
+        let has_written = self.state.streams.get(key).is_some_and(|stream| stream.owes_on_write());
+        if (has_written || self.state.tasks.next_key() != next_task)
+            && let Some(owner) = self.state.owner_of(key)
+        {
+            owner.on_write = OnWrite::Continues;
         }
     }
 

@@ -142,35 +142,34 @@ impl Stage for Handlers<'_, '_> {
         let (outcome, failure) = match result {
             Ok(Ok(())) => (Outcome::Succeeded, None),
             Ok(Err(error)) => (Outcome::Failed(error.to_string()), Some(Error::custom(place, error))),
-            Err(panic) => (Outcome::Panicked, Some(Error::panic(place, panic))),
+            Err(panic) => (Outcome::Panicked(panic.0.clone()), Some(Error::panic(place, panic))),
         };
         if let Some(failure) = &failure {
             self.conductor.options.print(event.detail("failure", format_args!("FAILED: {failure}")))?;
         }
-        let recorded = match (&visit.end, &visit.panic) {
-            (Some((_, recorded)), _) => recorded,
-            (None, Some(_)) => &Outcome::Panicked,
-            (None, None) => &outcome,
+        let has_panicked = matches!(outcome, Outcome::Panicked(_));
+        let expected = match (&visit.end, &visit.panic) {
+            (Some((_, recorded)), _) => (*recorded != outcome).then(|| recorded.to_string()),
+            (None, Some(_)) => (!has_panicked).then(|| "a panic".into()),
+            (None, None) => None,
         };
         let other_end = || {
             let got = failure.as_ref().map_or("success".into(), Error::to_string);
-            (is_checked && *recorded != outcome).then(|| format!("expected {recorded}, got {got}"))
+            expected.filter(|_| is_checked).map(|expected| format!("expected {expected}, got {got}"))
         };
         if let Some(difference) = difference.or_else(other_end) {
             return Err(failure_at(ErrorKind::ReplayDiffers, "differs", event, difference));
         }
-        let ends_handler = if outcome == Outcome::Panicked {
-            !self.is_isolated(visit, key)
-        } else {
-            visit.callback.can_fail_handler()
-        };
-        Ok(failure.filter(|_| ends_handler))
+        // An unchecked replay is a test, which must not pass with a panic.
+        let counts =
+            if has_panicked { !is_checked || !self.is_isolated(visit, key) } else { visit.callback.can_fail_handler() };
+        Ok(failure.filter(|_| counts))
     }
 
     fn finish(&mut self, visit: &Visit) {
         self.turn.state.tape.after_visit(visit);
         let Some(&Instance { key, .. }) = self.instances.get(&visit.handler) else { return };
-        let has_panicked = matches!(visit.end, Some((_, Outcome::Panicked)));
+        let has_panicked = matches!(visit.end, Some((_, Outcome::Panicked(_))));
         let has_ended = matches!(visit.callback, Callback::Stop) || has_panicked && !self.is_isolated(visit, key);
         // After its restart, the same instance is restored.
         let is_supervised = self.turn.state.actors.table().get(key).is_some_and(|actor| actor.supervision.is_some());

@@ -13,7 +13,8 @@ use std::{fmt, io};
 ///
 /// The stream is paused while 64 KiB are waiting to be read, and a write waits while the queue is at its
 /// [high mark](crate::StreamOptions::marks). `close` half-closes. Dropping it [closes](crate::Scope::close) the stream,
-/// which still delivers what was written.
+/// which still delivers what was written. That looks like a whole reply, so a future that can fail halfway should return
+/// its `AsyncStream` with the error, for the handler to [abort](crate::Scope::abort) the stream first.
 pub struct AsyncStream {
     id: StreamId,
     shared: AsyncHandle,

@@ -414,7 +414,7 @@ impl Conn<'_> {
     }
 
     pub fn is_followed_by_shutdown(&self) -> bool {
-        self.stream.is_open() && (self.stream.is_accepted() || self.has_requests())
+        self.stream.is_open() && (self.stream.is_accepted() || self.stream.load().is_some_and(Load::has_requests))
     }
 
     /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
@@ -425,7 +425,7 @@ impl Conn<'_> {
             Some(future) => is_sending || future.borrow().is_answering(),
             None => is_sending && (!stream.state.has(Flags::NO_ON_WRITE) || stream.load().is_some_and(Load::has_tasks)),
         };
-        has_more && stream.takes_writes() || self.has_requests()
+        has_more && stream.takes_writes() || self.awaits_answer()
     }
 
     pub fn close_for_shutdown(&mut self) {

@@ -124,9 +124,9 @@ impl Conn<'_> {
         }
     }
 
-    /// Whether tasks that its input has started are under way.
-    pub fn has_requests(&self) -> bool {
-        self.stream.load().is_some_and(Load::has_requests)
+    /// Whether a task is under way that its peer may be waiting for. A future that came with the connection is none.
+    pub fn awaits_answer(&self) -> bool {
+        self.stream.load().is_some_and(|load| load.has_requests() || load.has_ending_tasks())
     }
 
     pub fn job_count(&self) -> usize {
@@ -158,8 +158,8 @@ impl Conn<'_> {
         self.apply_task_limit();
     }
 
-    /// Whether an `on_write` is to come after the peer's EOF, from which the owner may go on with its reply.
-    pub(super) fn has_reply_to_continue(&self) -> bool {
+    /// Whether an `on_write` is to come, from which the owner may go on with its reply.
+    pub fn has_reply_to_continue(&self) -> bool {
         let Stream { state, queue, codec, .. } = &*self.stream;
         let is_sending = (queue.is_some() || state.has(Flags::WRITTEN)) && state.takes_writes();
         let is_owed = state.has(Flags::OWES_ON_WRITE) && !state.has(Flags::NO_ON_WRITE) && codec.future().is_none();

@@ -119,6 +119,10 @@ impl Stream {
         self.state.takes_writes()
     }
 
+    pub fn owes_on_write(&self) -> bool {
+        self.state.has(Flags::OWES_ON_WRITE)
+    }
+
     pub fn is_handshaking(&self) -> bool {
         self.is_open() && self.codec.handshake() != Handshake::None
     }

@@ -14,6 +14,9 @@ const CONNECTION_LIMIT: usize = 64;
 const UDP_LIMIT: usize = 4096;
 /// However tight the budget, a future that reads a stream and one that writes it must not pause it.
 const LEAST_LIMIT: usize = 3;
+/// What a connection's job counts as if it finds the pool busy. More jobs would finish no sooner, and their answers, of
+/// any size, would all be queued before the first could pause the stream.
+const QUEUED_JOB_WEIGHT: usize = 16;
 /// The limit doubles no further than this.
 pub(crate) const MOST_TASKS: usize = 16 * 1024;
 /// How long a source stays paused for tasks of which none ends.
@@ -26,6 +29,8 @@ pub(crate) struct TaskShare {
     pub input: usize,
     /// If it is a job, how many the loop had started before it.
     pub job: Option<u64>,
+    /// It is a job of a connection, and many others wait before it.
+    pub is_queued: bool,
     pub is_request: bool,
     /// It is sure to end, which a future is not.
     pub ends: bool,
@@ -33,7 +38,7 @@ pub(crate) struct TaskShare {
 
 impl TaskShare {
     fn weight(self) -> usize {
-        self.input.div_ceil(TASK_SIZE).max(1)
+        self.input.div_ceil(TASK_SIZE).max(if self.is_queued { QUEUED_JOB_WEIGHT } else { 1 })
     }
 }
 
@@ -97,7 +102,7 @@ impl Load {
         self.tasks > 0
     }
 
-    /// Whether tasks that its input has started are under way.
+    /// Whether tasks that its input or `on_write` has started are under way.
     pub fn has_requests(&self) -> bool {
         self.requests > 0
     }

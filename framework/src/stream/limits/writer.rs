@@ -8,7 +8,7 @@ use std::mem;
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub stream: Key,
-    /// The work goes back to the stream's input, so its peer may be waiting for an answer.
+    /// The work goes back to the stream's input or to `on_write`, so its peer may be waiting for an answer.
     pub is_request: bool,
 }
 

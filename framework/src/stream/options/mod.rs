@@ -133,7 +133,8 @@ impl StreamOptions {
     /// Pauses the stream while this many of the [tasks](crate::Scope#futures-requests-and-jobs) that it has started are
     /// under way. Default: 64, and 4,096 for a UDP socket. Zero is treated as one.
     ///
-    /// A task counts once for each 16 KiB of the input that started it.
+    /// A task counts once for each 16 KiB of the input that started it. A connection's job counts 16 times if over 64
+    /// jobs are waiting for a thread.
     ///
     /// A task may be waiting for later input from the same stream, so a fixed limit could deadlock. The limit therefore
     /// doubles, up to 16,384, after each second in which the stream is paused and no task ends. At that maximum, if no

@@ -14,7 +14,7 @@
 //! impl Handler<Fetched> for Fetcher {
 //!     fn on_start(&mut self, cx: &mut Context<Fetched>) -> Result {
 //!         let client = Client::new(cx.spawn(Pool::new()).address());
-//!         cx.spawn_future(async move { Fetched(client.get("http://127.0.0.1:8080/").await) });
+//!         cx.spawn_request(async move { Fetched(client.get("http://127.0.0.1:8080/").await) });
 //!         Ok(())
 //!     }
 //!
