@@ -193,3 +193,28 @@ fn short_lived_handlers_do_not_put_off_checkpoints() {
     assert!(recording.by_ref().map(Result::unwrap).all(|event| event.name != "stopped"));
     assert_eq!(recording.ending(), Ending::Finished);
 }
+
+#[test]
+fn one_handler_of_a_large_group_may_save_half_of_the_whole_write_buffer() {
+    struct Large;
+    impl Handler for Large {
+        fn on_start(&mut self, cx: &mut Context) -> Result {
+            Ok(cx.stop())
+        }
+
+        fn save_checkpoint(&self, _: &Context) -> Result<Option<Vec<u8>>> {
+            Ok(Some(vec![0; 3 * MIB]))
+        }
+
+        fn restore_checkpoint(&mut self, _: &mut Context, saved: &[u8]) -> Result {
+            Ok(assert_eq!(saved.len(), 3 * MIB))
+        }
+    }
+    let folder = TempDir::new().unwrap();
+    let options = RecordOptions::new().buffer_limit(8 * MIB);
+    for builder in [builder().flight_recorder_with(folder.path(), &options), builder().replay(folder.path())] {
+        let mut group = builder.build_group(4).unwrap();
+        group.first().spawn(Large);
+        group.run().unwrap();
+    }
+}

@@ -144,3 +144,20 @@ fn a_move_outlives_the_mover_and_fails_clearly_without_an_heir() {
     let is_lost = |event| matches!(event, Event::Close(_, closed) if error_kind(&closed) == Some(ErrorKind::Gone));
     assert!([here.next(), here.next()].into_iter().any(is_lost));
 }
+
+#[test]
+fn a_group_that_never_ran_has_dropped_all_its_handlers_once_it_is_dropped() {
+    struct Slow(#[expect(dead_code)] std::sync::Arc<()>);
+    impl Handler for Slow {}
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            thread::sleep(if thread::current().name() == Some("maypole-2") { 100 * MS } else { Duration::ZERO });
+        }
+    }
+    let handlers = std::sync::Arc::new(());
+    let counted = std::sync::Arc::downgrade(&handlers);
+    let mut group = Group::new(3).unwrap();
+    group.each(move |_, event_loop| _ = event_loop.spawn(Slow(counted.upgrade().unwrap())));
+    drop(group);
+    assert_eq!(std::sync::Arc::strong_count(&handlers), 1);
+}

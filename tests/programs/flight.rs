@@ -77,6 +77,19 @@ fn a_run_that_was_killed_replays_after_a_restart() {
 }
 
 #[test]
+fn a_start_that_fails_is_no_run() {
+    let (_parent, folder) = new_path("flight");
+    let (server, address) = Program::serve(chat(&["--threads", "2", "--flight-recorder", &folder]));
+    Member::join(address, "ann").asks("/quit", "* goodbye");
+    server.stop();
+    let (_holder, taken) = listener();
+    let again = chat(&["--threads", "2", "--flight-recorder", &folder, "--listen", &taken.to_string()]);
+    Program::start(again).finish(1);
+    let (printed, _) = Program::start(reader(&[&folder])).finish(0);
+    assert!(printed.contains("goodbye"), "{printed}");
+}
+
+#[test]
 fn a_full_disk_harms_no_client_and_is_no_pass() {
     if is_under_wine() {
         return;

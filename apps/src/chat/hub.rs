@@ -93,6 +93,10 @@ impl Handler<ToHub> for Hub {
         for shard in self.shards.values() {
             let _ = shard.send(ToShard(ShardMail::HubStopped));
         }
+        let lines = self.schedule.lines();
+        if lines > 0 && self.nats.is_some() {
+            return Err(format!("the shutdown has ended with {lines} of the members' lines waiting for NATS").into());
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! A line for a room of thousands is as much work as thousands of other lines. So requests wait in one queue for each
 //! kind of work, and the queues take turns. One member's requests always keep their order.
 
+use super::command::Command;
 use super::member::MemberId;
 use super::message::{Permit, Request};
 use super::text::RoomKey;
@@ -75,6 +76,12 @@ impl Schedule {
 
     pub fn is_empty(&self) -> bool {
         self.requests.is_empty()
+    }
+
+    /// How many messages and actions are waiting.
+    pub fn lines(&self) -> usize {
+        let requests = self.requests.values().flatten().flat_map(|pending| &pending.requests);
+        requests.filter(|request| request.command().is_some_and(Command::is_speech)).count()
     }
 
     /// How many queues have members.

@@ -104,6 +104,8 @@ pub(super) struct Sessions {
     /// The longest away first.
     away: BTreeMap<u64, SessionId>,
     departures: u64,
+    /// Sessions may have said lines up to this id that this server has never seen.
+    unseen_up_to: u64,
 }
 
 impl Sessions {
@@ -111,19 +113,23 @@ impl Sessions {
         if let Presence::Here(member) = self.by_id.get(&id)?.presence { Some(member) } else { None }
     }
 
-    pub fn resume_or_start(&self, id: SessionId, now: SystemTime) -> Session {
-        Session { id, start: self.by_id.get(&id).map_or(since_1970(now).as_micros() as u64, |state| state.start) }
+    pub fn note_unseen(&mut self, up_to: u64) {
+        self.unseen_up_to = up_to;
     }
 
-    /// Returns whether the session was known.
-    pub fn attach(&mut self, Session { id, start }: Session, member: MemberId) -> bool {
+    /// The client has had the answers to its lines up to the id `after`. If a later one may be unseen, the session starts
+    /// anew, so that the client does not send that again.
+    pub fn resume_or_start(&self, id: SessionId, after: Option<u64>, now: SystemTime) -> Session {
+        let state = self.by_id.get(&id).filter(|_| after.is_none_or(|after| after >= self.unseen_up_to));
+        Session { id, start: state.map_or(since_1970(now).as_micros() as u64, |state| state.start) }
+    }
+
+    pub fn attach(&mut self, Session { id, start }: Session, member: MemberId) {
         let presence = Presence::Here(member);
-        let is_known = self.is_current(Session { id, start });
         self.set_presence(id, presence);
-        if !is_known {
+        if !self.is_current(Session { id, start }) {
             self.by_id.insert(id, State { start, presence, highest_said: 0, said: 0 });
         }
-        is_known
     }
 
     pub fn is_known(&self, id: SessionId) -> bool {

@@ -187,19 +187,21 @@ impl Group {
         let give_up = move |index, failure| _ = stuck.send((index, Some(failure)));
         let remotes = Vec::from_iter(self.wards.iter().map(|ward| ward.remote.clone()));
         let _watchdog = Watchdog::start(mem::take(&mut self.wards), self.grace, give_up);
-        self.local[0].wait_for_peers(self.workers.len());
-        for worker in &self.workers {
+        // One that is stuck must not be joined.
+        let workers = mem::take(&mut self.workers);
+        self.local[0].wait_for_peers(workers.len());
+        for worker in &workers {
             _ = worker.commands.send(Command::Run(report.clone()));
         }
         let first = self.local[0].run().inspect_err(|_| self.shutdown_handle().shutdown());
         self.local[0].state.drain.membership.leave();
         let mut ended = BTreeMap::new();
-        while ended.len() < self.workers.len()
+        while ended.len() < workers.len()
             && let Ok((index, failure)) = endings.recv()
         {
             ended.insert(index, failure);
         }
-        let others = self.workers.into_iter().zip(ended.into_values());
+        let others = workers.into_iter().zip(ended.into_values());
         let results =
             iter::once(first).chain(others.map(|(worker, stuck)| stuck.map_or_else(|| join(worker.thread), Err)));
         let failures =
@@ -250,6 +252,17 @@ fn work(
 
 fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
     thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+}
+
+impl Drop for Group {
+    // A group that never ran has given up its ports and files by the time that its program tries again, or exits.
+    fn drop(&mut self) {
+        self.local.clear();
+        for Worker { commands, thread } in self.workers.drain(..) {
+            drop(commands);
+            let _ = thread.join();
+        }
+    }
 }
 
 impl fmt::Debug for Group {

@@ -123,6 +123,13 @@ impl Folder {
         LoopFiles { folder: self.clone(), segment: Segment { run: self.run, loop_index, number: 0 }, file: None }
     }
 
+    pub fn remove_this_run(&self) {
+        let (segments, _) = list(&self.path).unwrap_or_default();
+        for segment in segments.iter().filter(|segment| segment.run == self.run) {
+            let _ = fs::remove_file(segment.path(&self.path));
+        }
+    }
+
     /// Removes files until the open ones can grow by `more`.
     fn reserve(&self, more: u64) -> io::Result<()> {
         let space = &mut *lock(&self.space);

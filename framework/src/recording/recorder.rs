@@ -18,9 +18,10 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
-use std::{io, mem, ptr};
+use std::{io, mem, ptr, thread};
 
 /// The limit is for about this many files of each loop.
 const SEGMENTS: u64 = 8;
@@ -65,6 +66,10 @@ pub(crate) struct Run {
     loops: usize,
     start: Instant,
     start_date: u64,
+    /// The bytes that wait for the disk.
+    queued: Arc<AtomicUsize>,
+    /// A loop has run, or a handler has failed.
+    is_worth_keeping: AtomicBool,
 }
 
 impl Run {
@@ -86,7 +91,21 @@ impl Run {
     fn new(place: Place, path: &Path, options: &RecordOptions, loops: usize, clock: &TimeSource) -> Self {
         let date = clock.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let start_date = date.as_nanos() as u64;
-        Self { place, path: path.into(), options: options.clone(), loops, start: clock.now(), start_date }
+        let options = RecordOptions { buffer: options.buffer.max(LEAST_BUFFER * loops), ..options.clone() };
+        let (queued, is_worth_keeping) = Default::default();
+        Self { place, path: path.into(), options, loops, start: clock.now(), start_date, queued, is_worth_keeping }
+    }
+}
+
+impl Drop for Run {
+    // A supervisor may try a start that fails many times, which must not push out the crash before them.
+    fn drop(&mut self) {
+        if let Place::Folder { folder, .. } = &self.place
+            && !self.is_worth_keeping.load(Relaxed)
+            && !thread::panicking()
+        {
+            folder.remove_this_run();
+        }
     }
 }
 
@@ -123,14 +142,14 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub fn start(run: Arc<Run>, loop_index: usize, clock: TimeSource) -> io::Result<Rc<Self>> {
-        let buffer = (run.options.buffer / run.loops).max(LEAST_BUFFER);
-        let options = RecordOptions { size_limit: u64::MAX, buffer };
+        let options = RecordOptions { size_limit: u64::MAX, buffer: run.options.buffer };
+        let queued = run.queued.clone();
         let index = Some(loop_index as u64);
         let writer = match &run.place {
-            Place::File(file) => Writer::start(file.clone(), format!("{:?}", run.path), options, index),
+            Place::File(file) => Writer::start(file.clone(), format!("{:?}", run.path), options, index, queued),
             Place::Folder { folder, .. } => {
                 let name = format!("of loop {loop_index} in {:?}, which will try to go on,", run.path);
-                Writer::start(folder.sink(loop_index), name, options, index)
+                Writer::start(folder.sink(loop_index), name, options, index, queued)
             }
         };
         let recorder = Rc::new(Self {
@@ -167,8 +186,12 @@ impl Recorder {
         self.writer.has_ended()
     }
 
-    pub fn flush(&self) {
-        self.writer.flush();
+    /// Follows a run or a pump.
+    pub fn conclude(&self, is_finished: bool) {
+        self.run.is_worth_keeping.store(true, Relaxed);
+        if is_finished {
+            self.writer.flush();
+        }
     }
 
     pub fn finish(&self) {
@@ -238,7 +261,7 @@ impl Recorder {
 
     /// The most that a handler may save, so that its checkpoints leave room for its callbacks.
     pub fn state_limit(&self) -> u64 {
-        let for_buffer = (self.run.options.buffer / self.run.loops).max(LEAST_BUFFER) as u64 / 2;
+        let for_buffer = self.run.options.buffer as u64 / 2;
         for_buffer.min(self.run.options.size_limit / SEGMENTS).min(MOST_KEPT as u64)
     }
 
@@ -273,6 +296,7 @@ impl Recorder {
 
     /// The run fails, for a top-level handler or else with 0 for a loss.
     pub fn note_failure(&self, handler: u64, failure: &Error) {
+        self.run.is_worth_keeping.store(true, Relaxed);
         self.add(Op::Failure, handler, failure, &[]);
     }
 

@@ -177,3 +177,33 @@ fn a_server_that_starts_keeps_no_member_who_leaves_meanwhile_and_whose_join_the_
         !news(&mut bob).concat().contains("guest")
     });
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn delivered_private_texts_give_their_storage_back() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let ann = server.member("ann");
+    let mut bob = server.member("bob");
+    let text = "x".repeat(4000);
+    ann.send(format!("/msg bob {text}\n").repeat(100));
+    (0..100).for_each(|_| bob.hears(&format!("[ann] {text}")));
+    maypole_tests::wait_until(|| api(&nats.server, "INFO", json!({}))["storage"].as_u64() < Some(100 * KIB as u64));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_has_one_consumer_however_often_it_reads_anew_and_leaves_none() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let consumers = || api(&nats.server, "CONSUMER.NAMES.MAYPOLE_CHAT", json!({}))["total"].take();
+    // It reads anew once it has missed its own heartbeats.
+    server.signal(libc::SIGSTOP);
+    std::thread::sleep(4500 * maypole_tests::MS);
+    server.signal(libc::SIGCONT);
+    ann.asks("/nick amy", "* you are now known as amy");
+    assert_eq!(consumers(), 1);
+    server.stop();
+    assert_eq!(consumers(), 0);
+}

@@ -304,6 +304,22 @@ fn in_a_long_outage_speakers_get_errors_and_after_a_loss_of_all_data_the_chat_go
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_shutdown_that_leaves_lines_waiting_for_nats_fails() {
+    let mut nats = JetStream::new();
+    let server = nats.chat(&["--grace", "500ms"]);
+    let mut ann = server.member("ann");
+    let mut bob = server.member("bob");
+    nats.server.kill();
+    news(&mut ann);
+    ann.send("one\ntwo\n");
+    news(&mut bob);
+    server.signal(libc::SIGTERM);
+    let (_, log) = server.program.finish(1);
+    assert!(log.contains("with 2 of the members' lines waiting for NATS"), "{log}");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn what_is_stored_keeps_to_the_limit_of_history() {
     let nats = JetStream::new();
     let server = nats.chat(&["--memory-limit", "16MiB"]);

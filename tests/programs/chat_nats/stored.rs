@@ -3,6 +3,7 @@
 use super::rig::*;
 use maypole_tests::*;
 use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Write};
 
 /// That of `TOKEN`.
 const SESSION: &str = "9f9f5111f7b27a781f1f1ddde5ebc2dd";
@@ -263,4 +264,96 @@ fn a_leave_that_another_server_announces_first_has_that_place() {
     append(&nats, &format!("lines.room.{LOBBY}"), lines(2, 1, json!({ "room": "lobby" }), json!(null), &["later"]));
     server.signal(libc::SIGCONT);
     ann.hears("* bob left\nlater");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_member_who_has_left_does_not_come_back_with_a_claim_that_nats_still_has() {
+    let mut nats = JetStream::new();
+    let [one, other] = [(); 2].map(|()| nats.chat(&[]));
+    let mut ann = one.member("ann");
+    let mut bob = other.member("bob");
+    let synced = Snapshot::of_part(nats.folder.path(), "jetstream/$G/streams/MAYPOLE_CHAT_NAMES");
+    bob.asks("/quit", "* goodbye");
+    ann.hears("* bob joined\n* bob left");
+
+    nats.server.kill();
+    synced.restore();
+    nats.start_again();
+    ann.asks("/join lobby\n/nick amy", "* you are already in lobby\n* you are now known as amy");
+    let _bob = other.member("bob");
+    assert_eq!(news(&mut ann), ["* bob joined"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_release_of_a_former_name_is_not_taken_for_the_members_leave() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let mut bob = server.member("bob");
+    // His own server cannot free either name now.
+    let mut config = stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"].take();
+    config["deny_delete"] = true.into();
+    api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT_NAMES", config);
+    bob.asks("/nick eve", "* you are now known as eve");
+    bob.send("/msg ann bye\n/quit\n");
+    ann.hears("* bob joined\n* bob is now known as eve\n[eve] bye");
+    news(&mut ann);
+
+    let release = |key: &str, revision: u64| {
+        let change = json!({ "key": key, "holder": null, "revision": revision });
+        append(&nats, "state.names.3", json!({ "format": 2, "server": 7, "ticket": 0, "body": { "name": change } }));
+    };
+    release("bob", 2);
+    append(&nats, &format!("lines.room.{LOBBY}"), lines(2, 1, json!({ "room": "lobby" }), json!(null), &["between"]));
+    release("eve", 3);
+    ann.hears("between\n* eve left");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_that_lacks_records_which_a_session_has_not_seen_confirms_none_of_its_lines() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let (mut cat, first, before) = server.session("cat", "");
+    cat.send("/send 1 /msg cat pay\n");
+    until(&mut cat, "= ok 1");
+    let last = stream_info(&nats.server, "MAYPOLE_CHAT")["state"]["last_seq"].take();
+    let (_, _, after) = server.session("cat", &before);
+    // So the log's limits do.
+    api(&nats.server, "STREAM.MSG.DELETE.MAYPOLE_CHAT", json!({ "seq": last }));
+    let start = |lines: &[String]| lines[0].split(' ').nth(2).unwrap().to_owned();
+
+    let later = nats.chat(&[]);
+    assert_eq!(start(&server.session("cat", &before).1), start(&first));
+    assert_eq!(start(&later.session("cat", &after).1), start(&first));
+    assert_ne!(start(&later.session("cat", &before).1), start(&first));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_line_that_nats_calls_a_duplicate_without_a_place_is_not_taken_for_stored() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let bob = server.member("bob");
+    let store_only = |subjects: &str| {
+        let mut config = stream_info(&nats.server, "MAYPOLE_CHAT")["config"].take();
+        config["subjects"] = json!([format!("maypole-chat.stored.{subjects}")]);
+        api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT", config);
+    };
+    store_only("state.>");
+    // So a cluster of NATS 2.10 answers while the first try has no majority yet.
+    let mut stand_in = connect(([127, 0, 0, 1], nats.server.port).into());
+    write!(stand_in, "CONNECT {{}}\r\nSUB maypole-chat.stored.lines.> 1\r\nUNSUB 1 1\r\nPING\r\n").unwrap();
+    let mut heard = BufReader::new(stand_in.try_clone().unwrap()).lines().map(Result::unwrap);
+    heard.find(|line| line == "PONG");
+    bob.send("hello\n");
+    let message = heard.find(|line| line.starts_with("MSG ")).unwrap();
+    store_only(">");
+    let answer = r#"{"stream":"MAYPOLE_CHAT","seq":0,"duplicate":true}"#;
+    write!(stand_in, "PUB {} {}\r\n{answer}\r\n", message.split(' ').nth(3).unwrap(), answer.len()).unwrap();
+    bob.send("next\n");
+    ann.hears("* bob joined\n<bob> hello\n<bob> next");
 }

@@ -24,12 +24,15 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::timeout;
 
 /// How many records are asked for at once.
 const BATCH: RangeInclusive<usize> = 2..=128;
 const PARALLEL_REQUESTS: usize = 64;
 /// After this long without a request, NATS removes a consumer.
 const CONSUMER_TIME: Duration = Duration::from_secs(10);
+/// A consumer on a dead node is removed without an answer.
+const REMOVAL_TIME: Duration = Duration::from_millis(500);
 /// The name's claim is not the expected one, or another is being stored.
 const CONFLICTS: [u64; 2] = [10071, 10164];
 const NODE: HeaderName = HeaderName::from_static("Node");
@@ -38,7 +41,7 @@ const MISSING_TEXT: &str = "* a private message is missing here, since NATS no l
 pub enum Put {
     /// The sequence number of the record, or of the change of its name that was in its way.
     At(u64),
-    /// The name is changing just now.
+    /// The name is changing just now, or an earlier try is still being stored.
     Later,
     /// With the reason, such as a full disk.
     Refused(String),
@@ -154,6 +157,8 @@ impl Store {
     async fn publish(&self, subject: String, message: PublishMessage) -> Result<Put, Fault> {
         let publish = async { self.client.jetstream.send_publish(subject, message).await?.await };
         let error = match publish.await {
+            // A cluster of NATS 2.10 calls it a duplicate of a record that may never be stored.
+            Ok(acknowledgement) if acknowledgement.sequence == 0 => return Ok(Put::Later),
             Ok(acknowledgement) => return Ok(Put::At(acknowledgement.sequence)),
             Err(error) => error,
         };
@@ -176,11 +181,17 @@ impl Store {
     /// Removes the text of one private message, or of all in `log`. If that fails, they expire.
     pub fn forget_texts(&self, log: &Log, only: Option<(u64, u64)>) {
         let all = || format!("{}.{}.>", PRIVATE.prefix, log.subject());
-        let request = json!({ "filter": only.map_or_else(all, |identity| text_subject(log, identity)) });
-        let client = self.client.clone();
-        tokio::spawn(
-            async move { client.request::<IgnoredAny>(format!("STREAM.PURGE.{}", PRIVATE.name), &request).await },
-        );
+        let subject = only.map_or_else(all, |identity| text_subject(log, identity));
+        let store = self.clone();
+        // One by one, since NATS 2.9 goes on counting what is purged against its limit.
+        tokio::spawn(async move {
+            let mut end = u64::MAX;
+            while let Some(text) = store.last(&PRIVATE, &subject).await?.filter(|text| text.sequence < end) {
+                end = text.sequence;
+                store.delete(&PRIVATE, end).await?;
+            }
+            Ok::<_, Fault>(())
+        });
     }
 }
 
@@ -235,9 +246,17 @@ impl Store {
         Ok(message.and_then(|message| decode(sequence, &message.payload)))
     }
 
-    /// It asks NATS for more only as it is polled.
+    /// NATS may limit their number, and one on a dead node never expires.
+    pub async fn remove_consumer(&self) {
+        let removal = self.client.jetstream.delete_consumer_from_stream(self.server.to_string(), LOG.name);
+        let _ = timeout(REMOVAL_TIME, removal).await;
+    }
+
+    /// It asks NATS for more only as it is polled. Any earlier one ends.
     pub async fn read_after(&self, sequence: u64, limits: HistoryLimits) -> Result<Reader, Fault> {
+        self.remove_consumer().await;
         let config = pull::Config {
+            name: Some(self.server.to_string()),
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
             ack_policy: AckPolicy::None,
             inactive_threshold: CONSUMER_TIME,
@@ -246,7 +265,7 @@ impl Store {
             ..pull::Config::default()
         };
         let create = self.client.jetstream.create_consumer_on_stream(config, LOG.name);
-        let consumer = tokio::time::timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
+        let consumer = timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
         let allowed = usize::try_from(consumer.cached_info().config.max_batch).ok().filter(|&most| most > 0);
         let batch = batch_size(limits).min(allowed.unwrap_or(usize::MAX));
         let texts_since = (consumer.cached_info().created - PRIVATE_TIME).unix_timestamp_nanos() as u64;

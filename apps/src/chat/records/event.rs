@@ -37,6 +37,8 @@ pub enum News {
     Down(String),
     /// With the id of its first line. If it has a ticket of this server's, that is finished.
     Record(u64, Record),
+    /// This server has not read some records up to this id.
+    Skipped(u64),
     /// Lines up to this id may be missing.
     Trimmed(u64),
     /// They include lines that members here should have got.

@@ -91,7 +91,7 @@ impl Chat {
         let Hello { session, name, room, after, saw_shutdown } = hello;
         let own = self.sessions.member_of(*session);
         self.check_is_free(name, own).map_err(|refusal| format!("{refusal}; try another"))?;
-        let session = Some(self.sessions.resume_or_start(*session, now));
+        let session = Some(self.sessions.resume_or_start(*session, *after, now));
         let mut after = *after;
         if *saw_shutdown {
             // Nothing was said between that shutdown and this server's start.

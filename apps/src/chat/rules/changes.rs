@@ -32,7 +32,8 @@ impl Chat {
             self.rooms.listen(&mut place, id, Form::Plain);
             return self.admit(id, Member { name, place, session: None });
         };
-        let is_known = self.sessions.attach(session, id);
+        let is_known = self.sessions.is_known(session.id);
+        self.sessions.attach(session, id);
         self.send(id, format!("= session {} {}\n", session.start, self.sessions.highest_said(session.id)));
         self.admit(id, Member { name, place, session: Some(session) });
 

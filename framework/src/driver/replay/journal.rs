@@ -86,7 +86,7 @@ impl Journal {
         options: &RecordOptions,
         encodings: &Encodings,
     ) -> Result<Rc<Self>, Error> {
-        let start = |file| Writer::start(file, format!("{path:?}"), options.clone(), None);
+        let start = |file| Writer::start(file, format!("{path:?}"), options.clone(), None, Arc::default());
         let writer = BlockFile::create(path).and_then(start);
         let writer = writer.map_err(|error| Error::io(format_args!("cannot record to {path:?}"), error))?;
         let facts = (inner.seed(), inner.reports_resets(), date_of(&inner));

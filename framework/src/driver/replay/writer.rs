@@ -8,6 +8,7 @@ use crate::driver::os::recording;
 use std::collections::VecDeque;
 use std::fmt::Display;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -46,6 +47,8 @@ struct Buffer {
     recent: [usize; RECENT],
     /// How many bytes have left `block`, and are not written yet.
     queued: usize,
+    /// The same for all loops of the recording, which share one limit.
+    all_queued: Arc<AtomicUsize>,
     /// The file's size, without `block`.
     size: u64,
     is_thread_idle: bool,
@@ -60,9 +63,15 @@ impl Buffer {
         if !self.block.is_empty() {
             let block = mem::replace(&mut self.block, self.spares.pop().unwrap_or_default());
             self.queued += block.len();
+            self.all_queued.fetch_add(block.len(), Relaxed);
             self.size += (BLOCK_HEADER + block.len()) as u64;
             self.full.push_back((block, mem::take(&mut self.opening)));
         }
+    }
+
+    fn note_dequeued(&mut self, len: usize) {
+        self.queued -= len;
+        self.all_queued.fetch_sub(len, Relaxed);
     }
 
     #[inline]
@@ -121,6 +130,7 @@ impl Writer {
         name: String,
         options: RecordOptions,
         loop_index: Option<u64>,
+        all_queued: Arc<AtomicUsize>,
     ) -> io::Result<Arc<Self>> {
         let buffer = Buffer {
             block: Vec::new(),
@@ -130,6 +140,7 @@ impl Writer {
             spares: Vec::new(),
             recent: [0; RECENT],
             queued: 0,
+            all_queued,
             size: 0,
             is_thread_idle: false,
             is_disk_stuck: false,
@@ -157,11 +168,11 @@ impl Writer {
             self.changed.notify_all();
         }
         let most = buffer.block.len() + LONGEST_ENTRY_HEADER + value.len() + data.len();
+        let is_backed_up = buffer.all_queued.load(Relaxed) + most > self.options.buffer;
         if value.len() + data.len() > LONGEST_DATA
-            || buffer.queued + most > self.options.buffer
+            || is_backed_up
             || buffer.size + most as u64 + RESERVE > self.options.size_limit
         {
-            let is_backed_up = buffer.queued + most > self.options.buffer;
             drop(buffer);
             self.refuse(op, value.len() + data.len(), is_backed_up);
             return false;
@@ -267,7 +278,7 @@ impl Writer {
                 self.give_up(&mut sink, &format!("cannot write it: {error}"));
             }
             let mut buffer = lock(&self.buffer);
-            buffer.queued -= block.len();
+            buffer.note_dequeued(block.len());
             buffer.is_disk_stuck &= buffer.queued > 0;
             if buffer.spares.len() < 2 && block.capacity() <= 4 * BLOCK {
                 block.clear();
@@ -280,7 +291,8 @@ impl Writer {
     /// Drops what waits. It comes before `flush` can return, after which the program may end.
     fn give_up(&self, sink: &mut impl Sink, reason: &str) {
         let mut buffer = lock(&self.buffer);
-        buffer.queued -= buffer.full.drain(..).map(|(block, _)| block.len()).sum::<usize>();
+        let dropped = buffer.full.drain(..).map(|(block, _)| block.len()).sum();
+        buffer.note_dequeued(dropped);
         buffer.block.clear();
         let must_warn = buffer.stop(reason);
         let last = mem::take(&mut buffer.block);
@@ -316,7 +328,7 @@ mod tests {
 
     fn start(mut pipe: PipeWriter, options: RecordOptions) -> Arc<Writer> {
         pipe.write_all(&format::file_header()).unwrap();
-        Writer::start(pipe, "test".into(), options, None).unwrap()
+        Writer::start(pipe, "test".into(), options, None, Arc::default()).unwrap()
     }
 
     impl Sink for PipeWriter {

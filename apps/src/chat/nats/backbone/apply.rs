@@ -30,6 +30,7 @@ impl Backbone {
             }
             News::Record(id, record) => finished.extend(self.apply_record(chat, id, record)),
             News::Reached(id) => chat.history.advance_to(id),
+            News::Skipped(id) => chat.sessions.note_unseen(id),
             News::Trimmed(id) => chat.history.forget_up_to(id),
             News::Gap => {
                 let local: Vec<_> = chat.local_members().map(|(&id, member)| (id, member.session)).collect();
@@ -49,8 +50,8 @@ impl Backbone {
     }
 
     /// Another server can announce a member's leaving first. It must then have the same place here as there.
-    fn take_leave(&mut self, key: &str) -> Option<(MemberId, Wait)> {
-        let member = self.claims.get(key)?.member;
+    fn take_leave(&mut self, chat: &Chat, key: &str) -> Option<(MemberId, Wait)> {
+        let member = *chat.names.get(key)?;
         if !matches!(self.waits.get(&member)?, Wait::Record { change: Change::Leave | Change::Quit, .. }) {
             return None;
         }
@@ -84,7 +85,7 @@ impl Backbone {
             Body::Name(mut change) => {
                 chat.history.advance_to(id);
                 if waiting.is_none() && change.holder.is_none() {
-                    waiting = self.take_leave(&change.key);
+                    waiting = self.take_leave(chat, &change.key);
                 }
                 // The member's own request knows more than the record does, such as where a session goes on.
                 let own = match &mut waiting {

@@ -48,7 +48,13 @@ impl Link {
         self.check_place().await?;
 
         let start = LOG.info(&client).await?.state.last_seq;
-        let claims = self.store.claims(self.names.keys().map(|key| &**key)).await?;
+        let mut claims = self.store.claims(self.names.keys().map(|key| &**key)).await?;
+        // NATS has lost their removal, or a node that is behind has answered.
+        for freed in Vec::from_iter(claims.extract_if(.., |claim| self.has_freed(claim))) {
+            if let Some((key, claim)) = key_of(&freed).zip(Claim::of(&freed)) {
+                self.store.put(self.release_of(key, &claim), None).await?;
+            }
+        }
         if self.last_id == 0 && start > 0 && self.may_have_lost_end(start, &claims).await? {
             log::warn!("no chat server has outlived NATS, so the last lines before that may be lost");
             self.has_found_loss = true;

@@ -23,6 +23,8 @@ use tokio::time::{sleep, timeout};
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// How long a server that starts goes on trying after a fault.
 const START_TIME: Duration = Duration::from_secs(15);
+/// There it may come to a node that is cut off, several times.
+const START_TIME_IN_CLUSTER: Duration = Duration::from_secs(60);
 /// For freeing this server's names at its end. The other servers free what is left.
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
@@ -62,7 +64,8 @@ impl Link {
                 last_move = Some(Instant::now());
             }
             sleep(RETRY_DELAY).await;
-            let has_given_up = !self.has_been_up && down_since.is_some_and(|since| since.elapsed() > START_TIME);
+            let start_time = if self.store.client.is_cluster() { START_TIME_IN_CLUSTER } else { START_TIME };
+            let has_given_up = !self.has_been_up && down_since.is_some_and(|since| since.elapsed() > start_time);
             if self.orders.is_closed() || has_given_up {
                 return;
             }
@@ -74,5 +77,6 @@ impl Link {
         }
         // Without it, sessions may later be told of a gap that is none.
         let _ = timeout(LAST_WAIT / 4, self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None)).await;
+        self.store.remove_consumer().await;
     }
 }

@@ -167,9 +167,13 @@ impl Link {
         let before = std::mem::replace(&mut self.place, place);
         let id = self.id_of(place, record.as_ref().map_or(FORMAT, |record| record.format));
         self.last_id = id + IDS - 1;
-        // The log's limits have taken those between. In old parts, they were only the oldest of a busy room.
-        if place.sequence > before.sequence + 1 && (self.has_been_up || before.sequence == 0) {
-            self.has_late_gap |= !self.note_gap(id - 1);
+        // The log's limits have taken those between.
+        if place.sequence > before.sequence + 1 {
+            self.tell(News::Skipped(id - 1));
+            // In old parts, they were only the oldest of a busy room.
+            if self.has_been_up || before.sequence == 0 {
+                self.has_late_gap |= !self.note_gap(id - 1);
+            }
         }
         let record = record?;
         self.seems_shut_down = record.server == NO_SERVER;
@@ -201,6 +205,12 @@ impl Link {
             }
         }
         None
+    }
+
+    /// Whether the log has had this claim, and has freed its name since.
+    pub(super) fn has_freed(&self, claim: &Record) -> bool {
+        let is_free = matches!(&claim.body, Body::Name(change) if !self.names.contains_key(&change.key));
+        is_free && claim.identity().is_some_and(|identity| self.remembered.contains_key(&identity))
     }
 
     /// False if it is known already.
