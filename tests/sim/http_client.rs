@@ -395,3 +395,20 @@ fn streamed_responses_that_nobody_reads_keep_to_the_memory_budget() {
     let whole = count(Ok(MIB.to_string()));
     assert!(whole >= 8 && whole + count(Err(ErrorKind::MemoryLimit)) == 40, "{outcomes:?}");
 }
+
+#[test]
+fn a_scripted_peer_takes_chunked_messages_however_they_are_split() {
+    let mut sim = Sim::new(1);
+    let listener = sim.listen(80);
+    let client = sim.connect("tester:80");
+    sim.run_until_quiet().unwrap();
+    let server = HttpPeer::new(listener.accept().unwrap());
+    let head = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let mut bodies = Vec::new();
+    for byte in format!("{head}3\r\nabc\r\n2\r\nde\r\n0\r\nA: b\r\n\r\n{head}1\r\nf\r\n0\r\n\r\n").bytes() {
+        client.write([byte]);
+        sim.run_until_quiet().unwrap();
+        bodies.extend(server.take().map(|request| request.text()));
+    }
+    assert_eq!(bodies, ["abcde", "f"]);
+}

@@ -1,7 +1,7 @@
 use crate::http::{MOST_HEADERS, httparse};
 use httparse::Status;
 use maypole::sim::Peer;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 /// A request or a response that an [`HttpPeer`] has received.
@@ -39,12 +39,14 @@ pub struct HttpPeer {
     input: RefCell<Vec<u8>>,
     /// For each request that has no response yet, whether it is `HEAD`.
     asked: RefCell<VecDeque<bool>>,
+    /// How much of the next message's body is known to be chunks before the last.
+    walked: Cell<usize>,
 }
 
 impl HttpPeer {
     /// Speaks HTTP on `peer`, as a client or as a server.
     pub fn new(peer: Peer) -> Self {
-        Self { peer, input: RefCell::default(), asked: RefCell::default() }
+        Self { peer, input: RefCell::default(), asked: RefCell::default(), walked: Cell::new(0) }
     }
 
     /// Returns the connection, to pause it or to see how it has ended.
@@ -80,6 +82,7 @@ impl HttpPeer {
     pub fn take(&self) -> Option<HttpMessage> {
         let (message, len) = self.parse(true)?;
         self.input.borrow_mut().drain(..len?);
+        self.walked.set(0);
         if message.status >= 200 {
             self.asked.borrow_mut().pop_front();
         }
@@ -91,7 +94,7 @@ impl HttpPeer {
         [self.input.take(), self.peer.take()].concat()
     }
 
-    /// With its length, if it is whole. A test may call `take` for each packet, so that copies no part of a body.
+    /// With its length, if it is whole. A test may call `take` for each packet, so that looks only at what is new.
     fn parse(&self, must_be_whole: bool) -> Option<(HttpMessage, Option<usize>)> {
         let mut input = self.input.borrow_mut();
         input.extend(self.peer.take());
@@ -102,7 +105,12 @@ impl HttpPeer {
         let mut parts = Vec::new();
         let body_len = match stated_len {
             _ if asked.is_some_and(|is_head| is_head || !may_have_body(message.status)) => Some(0),
-            _ if message.header("transfer-encoding").is_some() => find_chunks(rest, &mut parts),
+            _ if message.header("transfer-encoding").is_some() => {
+                if must_be_whole {
+                    find_chunks(rest, &self.walked, |_| ())?;
+                }
+                find_chunks(rest, &Cell::new(0), |chunk| parts.push(chunk))
+            }
             None if asked.is_none() => Some(0),
             len => {
                 parts.push(&rest[..len.unwrap_or(usize::MAX).min(rest.len())]);
@@ -142,22 +150,21 @@ fn parse_head(input: &[u8], is_response: bool) -> Result<Option<(HttpMessage, us
     Ok(Some((message, len)))
 }
 
-/// Returns how much of `input` the chunks take, once the last is there.
-fn find_chunks<'a>(input: &'a [u8], chunks: &mut Vec<&'a [u8]>) -> Option<usize> {
-    let mut at = 0;
+/// Goes on from the chunk at `start`, and moves that on. Returns how much of `input` all take, once the last is there.
+fn find_chunks<'a>(input: &'a [u8], start: &Cell<usize>, mut on_chunk: impl FnMut(&'a [u8])) -> Option<usize> {
     loop {
         let Status::Complete((head_len, len)) =
-            httparse::parse_chunk_size(input.get(at..)?).expect("a malformed chunk")
+            httparse::parse_chunk_size(input.get(start.get()..)?).expect("a malformed chunk")
         else {
             return None;
         };
-        at += head_len;
+        let at = start.get() + head_len;
         if len == 0 {
             let mut trailers = [httparse::EMPTY_HEADER; MOST_HEADERS];
             let parsed = httparse::parse_headers(&input[at..], &mut trailers).expect("malformed trailers");
             return parsed.is_complete().then(|| at + parsed.unwrap().0);
         }
-        chunks.push(&input[at..at.saturating_add(len as usize).min(input.len())]);
-        at = at.saturating_add(len as usize).saturating_add(2);
+        on_chunk(&input[at..at.saturating_add(len as usize).min(input.len())]);
+        start.set(at.saturating_add(len as usize).saturating_add(2));
     }
 }

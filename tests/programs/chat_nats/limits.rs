@@ -53,13 +53,8 @@ fn with_no_room_for_names_a_newcomer_is_refused_and_an_operators_settings_stay()
     let server = nats.chat(&[]);
     let mut ann = server.member("ann");
     let mut bob = server.member("bob");
-    let change = |name: &str, key: &str, value: u64| {
-        let mut config = stream_info(&nats.server, name)["config"].take();
-        config[key] = json!(value);
-        api(&nats.server, &format!("STREAM.UPDATE.{name}"), config)["config"].take()
-    };
-    let names = change("MAYPOLE_CHAT_NAMES", "max_msgs", 2);
-    let mut log = change("MAYPOLE_CHAT", "max_age", 86_400_000_000_000);
+    let names = change_stream(&nats.server, "MAYPOLE_CHAT_NAMES", "max_msgs", 2);
+    let mut log = change_stream(&nats.server, "MAYPOLE_CHAT", "max_age", 86_400_000_000_000_u64);
 
     let other = nats.chat(&["--history", "2000"]);
     let mut cat = Member::connect(other.address);

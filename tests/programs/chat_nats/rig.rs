@@ -172,3 +172,10 @@ pub fn api(server: &NatsServer, subject: &str, body: Value) -> Value {
 pub fn stream_info(server: &NatsServer, name: &str) -> Value {
     api(server, &format!("STREAM.INFO.{name}"), serde_json::json!({}))
 }
+
+/// As an operator would. Returns all of the stream's settings.
+pub fn change_stream(server: &NatsServer, name: &str, key: &str, value: impl Into<Value>) -> Value {
+    let mut config = stream_info(server, name)["config"].take();
+    config[key] = value.into();
+    api(server, &format!("STREAM.UPDATE.{name}"), config)["config"].take()
+}

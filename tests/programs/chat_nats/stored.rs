@@ -251,9 +251,7 @@ fn a_leave_that_another_server_announces_first_has_that_place() {
     let mut ann = server.member("ann");
     let bob = server.member("bob");
     // His own server cannot free his name now.
-    let mut config = stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"].take();
-    config["deny_delete"] = true.into();
-    api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT_NAMES", config);
+    change_stream(&nats.server, "MAYPOLE_CHAT_NAMES", "deny_delete", true);
     bob.send("/msg ann bye\n/quit\n");
     ann.hears("* bob joined\n[bob] bye");
     news(&mut ann);
@@ -293,9 +291,7 @@ fn the_release_of_a_former_name_is_not_taken_for_the_members_leave() {
     let mut ann = server.member("ann");
     let mut bob = server.member("bob");
     // His own server cannot free either name now.
-    let mut config = stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"].take();
-    config["deny_delete"] = true.into();
-    api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT_NAMES", config);
+    change_stream(&nats.server, "MAYPOLE_CHAT_NAMES", "deny_delete", true);
     bob.asks("/nick eve", "* you are now known as eve");
     bob.send("/msg ann bye\n/quit\n");
     ann.hears("* bob joined\n* bob is now known as eve\n[eve] bye");
@@ -339,9 +335,7 @@ fn a_line_that_nats_calls_a_duplicate_without_a_place_is_not_taken_for_stored() 
     let mut ann = server.member("ann");
     let bob = server.member("bob");
     let store_only = |subjects: &str| {
-        let mut config = stream_info(&nats.server, "MAYPOLE_CHAT")["config"].take();
-        config["subjects"] = json!([format!("maypole-chat.stored.{subjects}")]);
-        api(&nats.server, "STREAM.UPDATE.MAYPOLE_CHAT", config);
+        change_stream(&nats.server, "MAYPOLE_CHAT", "subjects", [format!("maypole-chat.stored.{subjects}")])
     };
     store_only("state.>");
     // So a cluster of NATS 2.10 answers while the first try has no majority yet.
