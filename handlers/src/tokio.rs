@@ -89,7 +89,8 @@ impl Bridge {
 
     /// Spawns `future` on the runtime, and delivers its result to the handler as the message `done(result)`.
     ///
-    /// A graceful shutdown waits for it. Give a future that may never end to [`spawn_producer`](Self::spawn_producer).
+    /// It is a [request](Scope::spawn_request), with the backpressure of those, and a graceful shutdown waits for it.
+    /// Give a future that may never end to [`spawn_producer`](Self::spawn_producer).
     pub fn spawn<M: 'static, T: Send + 'static>(
         &self,
         cx: &mut Context<M>,

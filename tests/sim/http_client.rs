@@ -412,3 +412,21 @@ fn a_scripted_peer_takes_chunked_messages_however_they_are_split() {
     }
     assert_eq!(bodies, ["abcde", "f"]);
 }
+
+#[test]
+fn a_request_does_not_spend_its_tries_on_connections_that_a_server_has_forgotten() {
+    let mut setting = Setting::new(Pool::new());
+    let first = [(); 8].map(|()| setting.fetch("GET", "http://tester/", ""));
+    let mut old = Vec::from_iter(first.iter().map(|_| setting.accept()));
+    old.iter().for_each(|peer| peer.take().map(|_| peer.respond(200, &[], "")).unwrap());
+    setting.run();
+
+    let outcome = setting.fetch("GET", "http://tester/", "");
+    while let Some(used) = old.iter().position(|peer| peer.take().is_some()) {
+        drop(old.remove(used));
+        setting.run();
+    }
+    setting.accept().respond(200, &[], "new");
+    setting.run();
+    assert_eq!(outcome.take(), Some(Ok("new".into())));
+}

@@ -41,6 +41,7 @@ mod quic_limits;
 mod races;
 mod rates;
 mod recorded;
+mod requests;
 mod response_streams;
 mod server;
 mod shutdown;

@@ -40,6 +40,18 @@ fn streams_over_the_peers_limit_wait_in_order() {
 }
 
 #[test]
+fn only_so_many_streams_wait_for_the_peers_limit() {
+    let mut sim = Sim::new(1);
+    let _server = Host::server(&mut sim, QuicOptions::new().stream_limit(2));
+    let client = Host::client(&mut sim);
+    let connection = client.connect(&mut sim, "server:443");
+    sim.run_for(SECOND).unwrap();
+    let refusal =
+        client.run(&mut sim, |cx| (0..).find_map(|count| Some((count, cx.open_quic_stream(connection).err()?.kind()))));
+    assert_eq!(refusal, Some((2 + 65_536, ErrorKind::Overflow)));
+}
+
+#[test]
 fn junk_costs_nothing_and_forged_handshakes_cannot_keep_a_client_out() {
     let mut sim = Sim::new(1);
     let budget = MemoryBudget::new(100 * MIB);

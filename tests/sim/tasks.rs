@@ -409,3 +409,25 @@ fn work_that_is_started_from_defer_does_not_wait_for_another_clients_reader() {
     served.run_for(2 * SECOND);
     assert_eq!(other.take_text(), "x");
 }
+
+#[test]
+fn an_outbound_stream_waits_for_its_answers_after_its_eof_but_not_for_the_feed_that_came_with_it() {
+    let mut sim = Sim::new(1);
+    let listener = sim.listen(80);
+    let log = add_probe(&mut sim, "client", |cx, event| {
+        match *event {
+            Event::Start => _ = cx.connect("tester:80"),
+            Event::Connect(_) => _ = cx.spawn_producer(|_| std::task::Poll::Pending),
+            Event::Read(stream, _) => _ = after(cx, 100 * MS, reply(stream, "answer")),
+            Event::Eof(stream) => cx.close_after_tasks(stream),
+            _ => {}
+        }
+        matches!(event, Event::Close(..)).then(|| event.name())
+    });
+    sim.run_for(SECOND).unwrap();
+    let server = listener.accept().unwrap();
+    server.write("question");
+    server.shutdown_write();
+    sim.run_for(SECOND).unwrap();
+    assert!(*log.borrow() == ["close"] && server.take_text() == "answer" && server.has_eof());
+}

@@ -55,7 +55,7 @@ impl<M: 'static> Address<M> {
         if result.is_ok() {
             self.shared().remote.note_message(self.id());
         }
-        if is_over_high_mark {
+        if is_over_high_mark || self.shared().is_busy() {
             backpressure::report(self.shared());
         }
         result

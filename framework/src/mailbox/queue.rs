@@ -19,6 +19,8 @@ use std::sync::Arc;
 
 /// The high mark of a mailbox is this, or half its limit if that is less. It drains to half the high mark.
 const HIGH_MARK: u64 = 1024;
+/// A handler holds its senders back from this many requests on, or from a sixteenth of its limit if that is more.
+const LEAST_REQUESTS: u64 = 4096;
 /// An empty mailbox gives up a buffer that has room for more messages than this.
 const ROOM_KEPT: usize = 2 * HIGH_MARK as usize;
 
@@ -135,13 +137,14 @@ pub(crate) struct Mailbox<M> {
 
 impl<M: 'static> Mailbox<M> {
     pub fn new(
-        shared: MailboxShared,
+        mut shared: MailboxShared,
         limit: usize,
         sizes: Option<Sizes<M>>,
         local_wakeups: LocalWakeups,
         journal: Option<&Journal>,
     ) -> Self {
         let limit = limit.max(1) as u64;
+        shared.request_limit = (limit / 16).max(LEAST_REQUESTS);
         let shared = Arc::new(shared);
         let local_queue = LocalQueue::new(local_wakeups);
         let high_mark = HIGH_MARK.min(limit / 2);

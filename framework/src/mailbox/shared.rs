@@ -113,6 +113,9 @@ pub(crate) struct MailboxShared {
     /// These two change only under the lock of the messages.
     pub(super) sent: Count,
     is_over_high_mark: AtomicBool,
+    /// Its handler has `request_limit` requests under way, or had a moment ago.
+    is_busy: AtomicBool,
+    pub(super) request_limit: u64,
     /// A `Senders`, or zero for all.
     senders: AtomicU8,
     /// In a recorded loop, with the messages that have come from outside since its last wait.
@@ -129,6 +132,8 @@ impl MailboxShared {
             remote,
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
+            is_busy: AtomicBool::default(),
+            request_limit: u64::MAX,
             senders: AtomicU8::new(0),
             is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
@@ -249,6 +254,7 @@ impl MailboxShared {
         // Under the lock, so that a sender that finds the mailbox closed does not also find it full, and spin.
         self.clear_over_high_mark();
         self.set_full_for_outside(false);
+        self.is_busy.store(false, Relaxed);
         control.is_closed = true;
         drop(control);
         self.wake_waiters();
@@ -294,17 +300,34 @@ impl MailboxShared {
 
     /// It has passed its high mark, and has not drained since.
     #[inline]
-    pub fn is_over_high_mark(&self) -> bool {
+    pub(super) fn is_over_high_mark(&self) -> bool {
         self.is_over_high_mark.load(Relaxed)
+    }
+
+    pub fn request_limit(&self) -> u64 {
+        self.request_limit
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.is_busy.load(Relaxed)
+    }
+
+    /// For the loop's thread.
+    pub fn set_busy(&self, is_busy: bool) {
+        self.is_busy.store(is_busy, Relaxed);
+        if !is_busy {
+            self.wake_waiters();
+        }
     }
 
     /// Whether the caller should wait before it sends.
     #[inline]
-    pub(super) fn holds_senders_back(&self) -> bool {
+    pub fn holds_senders_back(&self) -> bool {
         if self.remote.outside().is_some() && self.is_full_for_outside.load(Relaxed) {
             return true;
         }
-        self.is_over_high_mark()
+        self.is_over_high_mark() || self.is_busy()
     }
 
     pub(super) fn set_full_for_outside(&self, is_full: bool) {

@@ -253,6 +253,9 @@ pub trait Handler<M = ()>: 'static {
     /// Zero is treated as one. This is called once, when the handler is spawned.
     ///
     /// Backpressure starts at the mailbox's high-water mark: 1,024 messages or half of this limit, whichever is less.
+    ///
+    /// It also starts while the handler has 4,096 [requests](crate::Scope::spawn_request) under way that no stream has
+    /// started, or a sixteenth of this limit if that is more. That doubles whenever their number stops falling.
     fn mailbox_limit(&self) -> usize {
         65_536
     }

@@ -206,7 +206,7 @@ impl State {
     }
 
     fn has_work(&self) -> bool {
-        !self.jobs.is_empty() || self.tasks.has_awaited()
+        !self.jobs.is_empty() || self.tasks.awaited() > 0
     }
 
     /// Follows the handler's `on_shutdown`.
@@ -354,6 +354,9 @@ impl State {
     pub fn on_cutoff(&mut self) {
         self.announce_shutdown();
         self.drain.step = Step::PastCutoff;
+        if let count @ 1.. = self.tasks.awaited() {
+            log::warn!("the shutdown can wait no longer, with {count} of the handlers' requests unfinished");
+        }
         self.stop_draining();
     }
 

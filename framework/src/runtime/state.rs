@@ -25,6 +25,7 @@ use crate::source::job::Jobs;
 use crate::source::listener::Listeners;
 use crate::source::process::Processes;
 use crate::source::quic::QuicSource;
+use crate::source::requests::Requests;
 use crate::source::signal::Signals;
 use crate::source::task::Tasks;
 use crate::source::timer::Timers;
@@ -62,6 +63,7 @@ pub(crate) struct State {
     /// Handlers that get `on_before_sleep`.
     pub sleep_watchers: BTreeSet<Key>,
     pub tasks: Tasks,
+    pub requests: Requests,
     pub jobs: Jobs,
     pub files: Files,
     pub clock: Clock,
@@ -112,6 +114,7 @@ impl State {
             watches: Watches::new(driver.clone()),
             sleep_watchers: BTreeSet::new(),
             tasks: Tasks::new(),
+            requests: Requests::new(driver.clone(), deadlines.clone()),
             files: Files::new(),
             jobs: Jobs::new(driver.clone(), inbox.remote.clone(), deadlines.clone(), config.jobs),
             clock: Clock::new(driver.time_source(), deadlines.clone()),

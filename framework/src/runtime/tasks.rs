@@ -19,6 +19,12 @@ impl State {
     /// It does nothing until `Tasks::wake` or `Tasks::poll`.
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
         claims.stream = self.claim_stream(&claims);
+        // Pausing a stream does not slow a producer that it has started. Files have their own limits.
+        let is_unpaced = claims.stream.is_none() || self.tasks.producing.is_some();
+        if claims.is_awaited && is_unpaced && matches!(work, Work::Future(_)) {
+            claims.requester = Some(owner.id.0);
+            self.requests.add(owner);
+        }
         if self.shutdown != Shutdown::No {
             self.note_new_task(claims.origin());
         }
@@ -100,6 +106,9 @@ impl State {
         }
         if let Some(job) = claims.job {
             self.jobs.remove(job);
+        }
+        if let Some(handler) = claims.requester {
+            self.requests.remove(handler);
         }
         self.resume_job_sources();
     }

@@ -8,6 +8,7 @@ pub(crate) mod listener;
 pub(crate) mod process;
 #[cfg_attr(not(feature = "quic"), path = "no_quic.rs")]
 pub(crate) mod quic;
+pub(crate) mod requests;
 pub(crate) mod signal;
 pub(crate) mod task;
 pub(crate) mod timer;

@@ -46,7 +46,7 @@ impl Backlog {
             self.queues = None;
         }
         while let Some(mailbox) = self.mailboxes.last() {
-            if mailbox.is_over_high_mark() {
+            if mailbox.holds_senders_back() {
                 mailbox.wake_when_low(cx.waker().clone());
                 return Poll::Pending;
             }
@@ -64,6 +64,8 @@ pub(crate) struct Claims {
     pub job: Option<Key>,
     /// It is a request or a look-up, which a shutdown waits for.
     pub is_awaited: bool,
+    /// The handler among whose `Requests` it counts.
+    pub requester: Option<Key>,
     /// If it is a job, it runs even though its handler stops.
     pub outlives_owner: bool,
 }
@@ -188,8 +190,9 @@ impl Tasks {
         self.table.next_key()
     }
 
-    pub fn has_awaited(&self) -> bool {
-        self.awaited > 0
+    /// How many a shutdown waits for.
+    pub fn awaited(&self) -> usize {
+        self.awaited
     }
 
     pub fn wake(&mut self, key: Key) {

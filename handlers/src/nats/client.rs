@@ -115,7 +115,8 @@ fn on_event(router: &Router, event: Event, last_failure: &mut String) {
             last_failure.clear();
             router.on_connect();
         }
-        Event::Disconnected | Event::Closed => router.on_disconnect(),
+        // `Closed` follows only our own close.
+        Event::Disconnected => router.on_disconnect(),
         Event::SlowConsumer(_) => {
             router.report(ErrorKind::Overflow, "NATS sends faster than it can be read, so messages may be missing");
         }

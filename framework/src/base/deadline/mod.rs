@@ -32,6 +32,8 @@ pub(crate) enum DeadlineKind {
     Memory,
     /// The end of a pause for a full queue of jobs, of which none ends.
     Jobs,
+    /// The next check of the handlers that have many requests under way.
+    Requests,
     /// The time at which a shutdown stops waiting for work under way.
     Cutoff,
     /// The end of the wait before free memory goes back to the OS.

@@ -79,6 +79,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Opens a two-way stream on a QUIC connection. The peer learns of it with its first bytes, or its end.
     ///
     /// It gets no `on_connect`. While the peer's [limit](QuicOptions::stream_limit) is full, its writes are queued.
+    /// With 65,536 such streams waiting, this fails with [`Overflow`](crate::ErrorKind::Overflow).
     pub fn open_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
         taped!(self.open_quic_stream(connection) => {
             self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)

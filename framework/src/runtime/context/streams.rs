@@ -365,6 +365,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// [`on_eof`](crate::Handler::on_eof).
     ///
     /// If they send nothing for the [flush timeout](StreamOptions::flush_timeout), the stream closes without them.
+    /// An outbound stream does not wait for the futures and producers that came with its connection.
     pub fn close_after_tasks(&mut self, stream: StreamId) {
         taped!(self.close_after_tasks(stream) => {
             let has_on_write = self.state.owner_of(stream.0).is_some_and(|owner| owner.on_write != OnWrite::Nothing);

@@ -50,7 +50,11 @@ impl<M: 'static> Context<'_, M> {
     }
 
     /// Like [`spawn_future`](Self::spawn_future), for one that is sure to end, such as a call to a database. A graceful
-    /// shutdown waits for it, as for a job.
+    /// shutdown waits for it until its cutoff, and then logs a warning. Unlike a job, it never outlasts its handler, so
+    /// it cannot save anything from `on_stop`.
+    ///
+    /// Many of these and of [`ask`](Self::ask) pause their stream, or else the handler's
+    /// [senders and producers](crate::Handler::mailbox_limit).
     pub fn spawn_request(&mut self, future: impl Future<Output = M> + 'static) -> TaskId {
         let claims = Claims { is_awaited: true, ..Claims::of("a request of", &future) };
         taped!(self.spawn_future() => self.spawn_with(future, claims))

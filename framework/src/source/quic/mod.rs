@@ -28,7 +28,7 @@ pub(crate) use receive::Arrival;
 pub(crate) use recorded::QuicSource;
 
 use crate::base::deadline::Deadlines;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::StreamId;
 use crate::base::table::{Index, Key, Table};
 use crate::driver::{Received, SharedDriver};
@@ -41,6 +41,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
+/// How many of a connection's streams of one kind may wait for the peer's limit.
+const MOST_WAITING: usize = 65_536;
 /// So that it fits in a packet.
 const LONGEST_REASON: usize = 1000;
 
@@ -217,7 +219,13 @@ impl Quic {
         let connection = connection_at(streams, key).filter(|connection| connection.stream.get() == Some(key));
         let connection = connection.and_then(|connection| self.connections.get(connection.key));
         let connection = connection.ok_or_else(|| not_a_connection(id))?;
-        Ok(connection.open_quic_stream(streams, owner, if is_two_way { Dir::Bi } else { Dir::Uni }))
+        let dir = if is_two_way { Dir::Bi } else { Dir::Uni };
+        if connection.streams.borrow().waiting[dir as usize].len() >= MOST_WAITING {
+            let problem = format!("{id} has {MOST_WAITING} streams that wait for its peer's limit");
+            streams.driver().end_recording(&problem);
+            return Err(Error::new(ErrorKind::Overflow, problem));
+        }
+        Ok(connection.open_quic_stream(streams, owner, dir))
     }
 
     /// For the close or abort that follows.

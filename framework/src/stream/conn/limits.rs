@@ -167,10 +167,19 @@ impl Conn<'_> {
         is_sending && is_owed && !self.stream.has_closing_handshake() && !self.shared.driver.has_old_turns()
     }
 
+    /// After its EOF. A server that has finished waits for no feed that came with the connection.
+    pub(super) fn has_tasks_to_await(&self) -> bool {
+        if self.stream.settings.is_outbound {
+            self.awaits_answer()
+        } else {
+            self.stream.load().is_some_and(Load::has_tasks)
+        }
+    }
+
     /// Closes the stream once its tasks have ended and `on_write` writes no more, or once nothing has been sent for
     /// the flush timeout.
     pub fn close_after_tasks(&mut self, has_on_write: bool) {
-        let has_more = self.stream.load().is_some_and(Load::has_tasks) || has_on_write && self.has_reply_to_continue();
+        let has_more = self.has_tasks_to_await() || has_on_write && self.has_reply_to_continue();
         if !has_more || !self.stream.is_open() {
             return self.close_as_asked();
         }

@@ -70,7 +70,8 @@ impl Timeout {
             (Self::Rate, _) => rare.usage.as_ref()?.resumes_at(),
             (Self::Tasks, _) if stream.is_open() => {
                 let load = rare.load.as_ref().filter(|load| !load.awaits_answers() || !conn.has_reply_to_continue())?;
-                load.deadline(conn.task_limit(), options, || has_eof && stream.has_closing_handshake())
+                let is_in_closing_handshake = || has_eof && stream.has_closing_handshake();
+                load.deadline(conn.task_limit(), options, conn.has_tasks_to_await(), is_in_closing_handshake)
             }
             (Self::Retry, _) => rare.retry_at,
             _ => return None,

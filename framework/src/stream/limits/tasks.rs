@@ -175,6 +175,7 @@ impl Load {
         &self,
         limit: TaskLimit,
         options: &StreamOptions,
+        has_tasks_to_await: bool,
         is_in_closing_handshake: impl Fn() -> bool,
     ) -> Moment {
         let since = self.pause.map_or(Moment::NEVER, |pause| pause.since);
@@ -183,7 +184,7 @@ impl Load {
             Moment::NEVER if self.is_draining && self.tasks == self.jobs => Moment::NEVER,
             Moment::NEVER if self.limit(limit) >= MOST_TASKS => since.after(options.flush_timeout),
             Moment::NEVER => since.after(STALL_TIME),
-            eof if self.tasks == 0 => eof,
+            eof if !has_tasks_to_await => eof,
             // This EOF is a closing message, not a half-close. The peer is waiting for ours, so the tasks get little
             // time.
             eof if is_in_closing_handshake() => eof.after(options.linger),

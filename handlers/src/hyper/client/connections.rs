@@ -128,10 +128,10 @@ impl Connections {
         }
     }
 
-    /// Stops reusing the HTTP/2 connections to `origin`. Call this when one has failed a request by timing out or
-    /// closing.
+    /// Stops reusing the connections to `origin`. Call this when one has failed a request by timing out or closing: after
+    /// a restart of the server, the others would too.
     pub fn distrust(&self, origin: &Origin) {
-        self.kept.borrow_mut().retain(|kept| kept.origin != *origin || kept.sender.is_http1());
+        self.kept.borrow_mut().retain(|kept| kept.origin != *origin);
     }
 
     fn keep(&self, origin: &Origin, sender: Sender) {

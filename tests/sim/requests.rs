@@ -1,0 +1,105 @@
+//! A handler that starts a request for each message holds its sources back.
+
+use crate::answering::*;
+use crate::prelude::*;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::Poll;
+
+const ROWS: usize = 12_000;
+/// The limit, and the mail that may be waiting when it is reached.
+const MOST_AT_ONCE: usize = 4096 + 2 * 1024;
+
+/// A database that stores two rows in a millisecond.
+#[derive(Default)]
+struct Rows {
+    taken: AtomicUsize,
+    stored: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+impl Rows {
+    fn store(self: &Arc<Self>) -> Order {
+        let rows = self.clone();
+        order(move |cx| {
+            let waiting = rows.taken.fetch_add(1, SeqCst) + 1 - rows.stored.load(SeqCst);
+            rows.peak.fetch_max(waiting, SeqCst);
+            let sleep = cx.clock().sleep(MS / 2 * waiting as u32);
+            cx.spawn_request(async {
+                sleep.await;
+                order(move |_| _ = rows.stored.fetch_add(1, SeqCst))
+            });
+        })
+    }
+
+    #[track_caller]
+    fn assert_all_stored_in_turn(&self) {
+        assert_eq!(self.stored.load(SeqCst), ROWS);
+        assert!(self.peak.load(SeqCst) <= MOST_AT_ONCE, "{:?}", self.peak);
+    }
+}
+
+/// Each line of a client becomes a message to its server.
+fn forwarding(message: impl Fn(&[u8]) -> Order + 'static) -> Served {
+    Served::new(move |cx, _, line| Ok(cx.address().send(message(line)).unwrap()))
+}
+
+#[test]
+fn a_stream_that_sends_to_it_is_paused() {
+    let rows = Arc::<Rows>::default();
+    let shared = rows.clone();
+    let mut served = forwarding(move |_| shared.store());
+    let _client = served.client("row\n".repeat(ROWS));
+    served.run_for(20 * SECOND);
+    rows.assert_all_stored_in_turn();
+}
+
+#[test]
+fn so_are_its_producers_and_a_sender_that_waits_for_room() {
+    for is_producer in [true, false] {
+        let rows = Arc::<Rows>::default();
+        let mut served = forwarding(|_| order(|_| ()));
+        let shared = rows.clone();
+        let mut messages = (0..ROWS).map(move |_| shared.store());
+        served.order(|cx| {
+            let address = cx.address();
+            if is_producer {
+                return cx.spawn_producer(move |_| Poll::Ready(messages.next()));
+            }
+            cx.spawn_future(async move {
+                for message in messages {
+                    address.send_async(message).await.unwrap();
+                }
+                order(|_| ())
+            })
+        });
+        served.run_for(20 * SECOND);
+        rows.assert_all_stored_in_turn();
+    }
+}
+
+#[test]
+fn requests_that_wait_for_a_later_message_get_it() {
+    let waiting = Arc::<std::sync::Mutex<Vec<Reply<()>>>>::default();
+    let answered = Arc::<AtomicUsize>::default();
+    let counter = answered.clone();
+    let mut served = forwarding(move |line| {
+        let (waiting, counter) = (waiting.clone(), counter.clone());
+        if line == b"answer" {
+            return order(move |_| waiting.lock().unwrap().drain(..).for_each(|reply| reply.send(())));
+        }
+        order(move |cx| {
+            let keep = |reply| {
+                waiting.lock().unwrap().push(reply);
+                order(|_| ())
+            };
+            let count = move |answer: Result<(), Error>| {
+                order(move |_| _ = counter.fetch_add(answer.map_or(0, |()| 1), SeqCst))
+            };
+            cx.ask(&cx.address(), keep, 60 * SECOND, count);
+        })
+    });
+    let _client = served.client("wait\n".repeat(ROWS) + "answer\n");
+    served.run_for(10 * SECOND);
+    assert_eq!(answered.load(SeqCst), ROWS);
+}
