@@ -39,6 +39,7 @@ mod processes;
 mod quic;
 mod replay;
 mod replay_files;
+mod replay_format_1;
 mod requests;
 mod saving;
 mod signals;

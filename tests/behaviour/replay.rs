@@ -479,6 +479,22 @@ fn a_changed_program_that_cannot_be_replayed_to_the_end_is_an_error() {
 }
 
 #[test]
+fn a_file_that_fills_the_socket_comes_again() {
+    let (_folder, path) = new_path();
+    std::fs::write(&path, pattern(4 * MIB)).unwrap();
+    let events = assert_replays(move |cx, event, _| match event {
+        Event::Start => with_client(cx, |client| assert_eq!(read_all(client).len(), 4 * MIB)),
+        Event::Accept(stream, _) => {
+            cx.send_file(*stream, std::fs::File::open(&path)?);
+            Ok(cx.close(*stream))
+        }
+        Event::Close(..) => Ok(cx.stop()),
+        _ => Ok(()),
+    });
+    assert_eq!(events.last().unwrap(), "Stop");
+}
+
+#[test]
 fn a_replay_notices_a_reader_that_gives_other_bytes() {
     let (_folder, path) = new_path();
     let same = answering(|cx, stream, data| cx.write_from(stream, io::Cursor::new(data.to_vec())));

@@ -154,6 +154,22 @@ fn a_file_keeps_its_access_list_and_gains_none_from_its_folder() {
     assert_eq!(list_of(&plain), None);
 }
 
+#[cfg(target_os = "linux")] // Only there are they kept.
+#[test]
+fn a_file_keeps_its_extended_attributes() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    fs::write(&path, "old").unwrap();
+    if let Err(error) = setxattr(&path, "user.tag", b"red", XattrFlags::empty()) {
+        return eprintln!("NOT TESTED: the temporary folder takes no attributes: {error}");
+    }
+    save(&Rig::new(ignore), &path, "new").unwrap();
+    let mut found = [0; 3];
+    getxattr(&path, "user.tag", &mut found[..]).unwrap();
+    assert_eq!(&found, b"red");
+}
+
 #[cfg(unix)] // Windows cannot give up its privileges so.
 #[test]
 fn a_read_only_file_is_not_replaced() {

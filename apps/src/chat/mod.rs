@@ -78,9 +78,7 @@ pub fn stream_options() -> StreamOptions {
 
 /// Runs the server until a signal says to finish.
 pub fn serve(mut flags: Flags) -> ExitCode {
-    if !flags.web.is_empty() {
-        flags.server.allow_other_output_than_in_format_1();
-    }
+    flags.server.allow_other_output_than_in_format_1();
     server::run(&flags.server, Shard::add_encodings(EventLoop::builder()), |server| {
         let bytes = HistoryLimits::default().bytes.min(server.memory_limit() / 16);
         let limits = HistoryLimits { lines: flags.history, bytes };

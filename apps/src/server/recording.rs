@@ -67,7 +67,7 @@ impl Flags {
                 || path.is_file() && Recording::open(path).is_ok_and(|recording| recording.format() == 1);
             let is_comparable = !(self.has_other_output && has_format_1());
             if !is_comparable {
-                log::warn!("output is not checked, since the release that made this recording had another page");
+                log::warn!("output is not checked, since the release that made this recording had other texts");
             }
             let options = ReplayOptions::new().run(self.run.unwrap_or(0)).stop_at(self.stop_at.unwrap_or(u64::MAX));
             builder.replay_with(path, &options.check_output(is_comparable).timeline(io::BufWriter::new(io::stdout())))

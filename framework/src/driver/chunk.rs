@@ -23,6 +23,14 @@ impl ChunkSource {
             Self::File(file) => file,
         }
     }
+
+    /// A file that has been read once is read from then on.
+    pub fn into_reader(self) -> Self {
+        match self {
+            Self::File(file) => Self::Reader(Box::new(file)),
+            reader => reader,
+        }
+    }
 }
 
 pub(crate) enum Progress {

@@ -217,7 +217,7 @@ impl State {
     }
 
     pub fn begin_draining(&mut self, handler: Key) {
-        if self.shutdown == Shutdown::No {
+        if self.shutdown == Shutdown::No || self.driver.has_old_turns() {
             return self.actors.stop(handler);
         }
         if self.drain.handlers.insert(handler.serial(), handler).is_none() {

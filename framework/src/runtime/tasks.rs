@@ -41,6 +41,9 @@ impl State {
 
     /// The claim outlasts the stream, so that what follows from the task still counts as the work of a client.
     fn claim_stream(&mut self, claims: &Claims) -> Option<StreamClaim> {
+        if self.driver.has_old_turns() {
+            return None;
+        }
         let cause = &mut self.streams.writer().cause;
         let origin = cause.origin()?;
         // If one input starts several tasks, only the first is charged for the input's size.

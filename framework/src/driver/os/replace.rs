@@ -135,7 +135,7 @@ fn fill(mut file: File, data: &[u8], target: &Path, old: Option<&Metadata>) -> i
     file.write_all(data)?;
     if let Some(old) = old {
         keep_owner(&file, old);
-        keep_access_list(&file, target)?;
+        keep_attributes(&file, target)?;
         // Some file systems have one mode for all files, and refuse to set it.
         if file.metadata()?.permissions() != old.permissions() {
             file.set_permissions(old.permissions())?;
@@ -144,22 +144,31 @@ fn fill(mut file: File, data: &[u8], target: &Path, old: Option<&Metadata>) -> i
     file.sync_all()
 }
 
-/// With an ACL, the mode's bits for the group are the most that any entry may have, and not what the group has.
+/// The extended ones, which include the ACL and SELinux's label.
 #[cfg(target_os = "linux")]
-fn keep_access_list(file: &File, old: &Path) -> io::Result<()> {
-    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
-    const NAME: &str = "system.posix_acl_access";
-    let mut list = vec![0; 64 * 1024];
-    match getxattr(old, NAME, &mut list[..]) {
-        Ok(len) => fsetxattr(file, NAME, &list[..len], XattrFlags::empty())?,
-        // The new file may have inherited one from its folder.
-        Err(_) => _ = fremovexattr(file, NAME),
+fn keep_attributes(file: &File, old: &Path) -> io::Result<()> {
+    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr, listxattr};
+    const ACL: &[u8] = b"system.posix_acl_access";
+    /// These vouch for the old content.
+    const STALE: [&[u8]; 3] = [b"security.capability", b"security.evm", b"security.ima"];
+    const LONGEST: usize = 64 * 1024;
+    // The new file may have inherited one from its folder.
+    _ = fremovexattr(file, ACL);
+    let (mut names, mut value) = (vec![0; LONGEST], vec![0; LONGEST]);
+    let len = listxattr(old, &mut names[..]).unwrap_or(0);
+    for name in names[..len].split(|&byte| byte == 0).filter(|name| !name.is_empty() && !STALE.contains(name)) {
+        let Ok(len) = getxattr(old, name, &mut value[..]) else { continue };
+        let copied = fsetxattr(file, name, &value[..len], XattrFlags::empty());
+        // Without its ACL, the file would give its group the most that any entry had.
+        if name == ACL {
+            copied?;
+        }
     }
     Ok(())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn keep_access_list(_: &File, _: &Path) -> io::Result<()> {
+fn keep_attributes(_: &File, _: &Path) -> io::Result<()> {
     Ok(())
 }
 

@@ -179,7 +179,7 @@ impl Journal {
                 check_source(&mut for_replay, &data)?;
             }
             let progress = failure.map_or(Progress::Read(data), |failure| Progress::Failed(failure.into_error()));
-            Ok(Chunk { source: for_replay, sent: 0, progress })
+            Ok(Chunk { source: for_replay.into_reader(), sent: 0, progress })
         };
         self.start_job(wanted, || read(for_job), encode, decode, deliver)
     }

@@ -316,6 +316,10 @@ impl Journal {
             None if op.class() == Class::Action && player.options.checks_output => {
                 let got = player.describe_call(op, source, request.as_bytes());
                 player.differ_from_next(got);
+                if !player.options.checks_output {
+                    drop(player);
+                    return self.replay(op, source, request);
+                }
             }
             Some((_, asked)) if asked != request.as_bytes() => {
                 let [expected, got] =

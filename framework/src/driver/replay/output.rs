@@ -27,9 +27,13 @@ pub struct Callbacks {
 }
 
 impl Callbacks {
+    pub fn name(&self, event: u64) -> Option<(&'static str, &'static str)> {
+        let age = usize::try_from(self.count.checked_sub(event)?).ok()?;
+        self.names.iter().nth_back(age).copied()
+    }
+
     pub fn describe(&self, event: u64) -> String {
-        let age = self.count.checked_sub(event).and_then(|age| usize::try_from(age).ok());
-        match age.and_then(|age| self.names.iter().nth_back(age)) {
+        match self.name(event) {
             Some((handler, callback)) => format!("at event {event}, in {}::{callback}", short_type_name(handler)),
             None if self.count == 0 => "before the first event".into(),
             None => format!("after event {}", self.count),

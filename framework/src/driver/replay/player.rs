@@ -81,6 +81,18 @@ impl Player {
         }
     }
 
+    /// For a step that only one of the two runs takes. In format 1 that need not be the program's doing: that loop held
+    /// input back, called `on_write` and closed streams at other moments.
+    #[cold]
+    fn differ_in_order(&mut self, event: u64, difference: impl Display) {
+        if self.format() == 1 && self.options.checks_output {
+            let place = self.callbacks.describe(event);
+            log::warn!("output is not checked any further, since the order of format 1 differs {place}: {difference}");
+            self.allow_for_format_1();
+        }
+        self.differ(event, difference);
+    }
+
     fn fail_at(&mut self, event: u64, difference: impl Display) {
         let place = self.callbacks.describe(event);
         self.end(Err(Error::new(ErrorKind::ReplayDiffers, format_args!("it differs {place}: {difference}"))));
@@ -173,7 +185,8 @@ impl Player {
                 Class::Turn => false,
                 _ if next == Op::Output => !is_checked,
                 _ if op.class() == Class::Query => false,
-                Class::Query => true,
+                // The recorded program may not have watched it.
+                Class::Query => op != Op::WatchSignal || next == Op::Clock,
                 _ if next == Op::Control => true,
                 Class::Input | Class::Action => !is_checked,
             };
@@ -196,7 +209,7 @@ impl Player {
         let expected =
             self.next.as_ref().filter(|next| next.op.class() == Class::Action).map(|next| self.describe(next));
         let expected = expected.map_or("nothing".into(), |(_, text)| text);
-        self.differ(self.callbacks.count, format_args!("expected {expected}, got {action}"));
+        self.differ_in_order(self.callbacks.count, format_args!("expected {expected}, got {action}"));
     }
 
     /// So that a look at the next entry sees what follows.
@@ -223,10 +236,24 @@ impl Player {
             op if op.class() == Class::Query => {}
             // A setting that has since become the default makes no call.
             Op::Control if self.options.checks_output => {}
-            _ if self.options.checks_output => {
-                let (event, expected) = self.describe(&entry);
-                self.differ(event.unwrap_or(self.callbacks.count), format_args!("expected {expected}, got nothing"));
+            _ => self.pass_over(entry),
+        }
+    }
+
+    /// The replay has made no call for it.
+    fn pass_over(&mut self, entry: Entry) {
+        if self.options.checks_output {
+            let (event, expected) = self.describe(&entry);
+            let difference = format_args!("expected {expected}, got nothing");
+            let callback = event.and_then(|event| self.callbacks.name(event));
+            let event = event.unwrap_or(self.callbacks.count);
+            match callback {
+                None | Some((_, "on_close" | "on_write")) => self.differ_in_order(event, difference),
+                // The handler has had its call, and has not written.
+                Some(_) => self.differ(event, difference),
             }
+        }
+        match entry.op {
             Op::Close => _ = self.closed.remove(&entry.source),
             Op::Output => {}
             _ => self.keep(entry),

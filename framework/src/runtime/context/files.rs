@@ -259,8 +259,9 @@ impl<M: 'static> Context<'_, M> {
     /// for it. `run` fails if the write then does, or if it outlasts a shutdown's grace period.
     ///
     /// The data goes to a new file in the same folder, which then takes the old one's name. So the folder must be
-    /// writable, and other hard links keep the old content. The file keeps its permissions, and its owner if this
-    /// process may set that. A symbolic link is followed. A device or a FIFO is simply written to.
+    /// writable, and other hard links keep the old content. The file keeps its permissions, and its owner and Linux's
+    /// extended attributes if this process may set them. A symbolic link is followed. A device or a FIFO is simply
+    /// written to.
     ///
     /// A crash can leave the new file behind, as `.*.tmp`. After an error, the file may have either content.
     pub fn write_file(

@@ -188,7 +188,7 @@ impl Conn<'_> {
             }
         }
         self.count_discarded(lost);
-        let kept = self.owner.map(|_| Box::new(layers));
+        let kept = self.owner.filter(|_| !self.shared.driver.has_old_turns()).map(|_| Box::new(layers));
         self.set_layer_memory(kept.as_ref().map_or(0, |layers| layers.buffered()));
         self.stream.rare().failed_layers = kept;
 

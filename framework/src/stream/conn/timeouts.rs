@@ -178,7 +178,7 @@ fn sample_progress(conn: &mut Conn<'_>, now: Moment) -> (usize, bool) {
 /// Whether input waits only because the loop has not got to it, or holds it back for something else.
 fn is_input_waiting_for_loop(conn: &Conn<'_>) -> bool {
     let stream = &*conn.stream;
-    if !stream.state.is_paused() {
+    if !stream.state.is_paused() || conn.shared.driver.has_old_turns() && stream.queued() == 0 {
         return conn.has_input_waiting();
     }
     // A pause with output queued does not count. Otherwise a peer that keeps sending but never reads would never time
@@ -311,7 +311,7 @@ pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
         && (conn.stream.queue.is_none() || conn.stream.waits_for_source() && !conn.stream.is_job_sending())
         && let Some(error) = conn.stream.kind.take_error(&conn.shared.driver, conn.token())
     {
-        if !has_peer_only_gone(conn, &error) {
+        if !has_peer_only_gone(conn, &error) || conn.shared.driver.has_old_turns() {
             conn.break_output(Error::plain_io("cannot read", error));
         } else if conn.stream.kind.is_closed_by_peer() {
             // It must not keep the connection that it shares for ever.

@@ -158,7 +158,7 @@ impl Conn<'_> {
             key: *key,
             peers_outputs: &settings.peers_outputs,
             is_outbound: settings.is_outbound,
-            is_accepted: stream.is_accepted(),
+            is_accepted: stream.is_accepted() && !shared.driver.has_old_turns(),
         };
         let stall_time = stream.options().stall_time;
         let stalls_at = || shared.clock.now().after(stall_time);
@@ -372,7 +372,9 @@ impl Conn<'_> {
     /// Lets the writes that waited for the source go, as far as the next one.
     fn end_source(&mut self) {
         // The wait for its end was not the peer's doing.
-        self.stream.note_progress(&self.shared.clock);
+        if !self.shared.driver.has_old_turns() {
+            self.stream.note_progress(&self.shared.clock);
+        }
         drop_guarded(self.queue().pop_waiting());
         while let Some(queue) = self.stream.queue.as_mut().filter(|queue| queue.source().is_none())
             && let Some(Waiting::Write(tag, bytes)) = queue.pop_waiting()

@@ -46,8 +46,7 @@ impl Source {
             let sender = jobs_sender.and_then(|slot| lock(&*slot.upgrade()?).take());
             match (source, sender) {
                 (ChunkSource::File(file), Some(sender)) => Chunk::send(file, sender, &still_wanted, Self::CHUNK),
-                (ChunkSource::File(file), None) => Chunk::read(ChunkSource::Reader(Box::new(file)), Self::CHUNK),
-                (reader, _) => Chunk::read(reader, Self::CHUNK),
+                (source, _) => Chunk::read(source.into_reader(), Self::CHUNK),
             }
         };
         driver.submit_chunk(wanted, source, read, move |chunk| remote.post(Notice::Chunk(stream, Box::new(chunk))))
