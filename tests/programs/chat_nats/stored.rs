@@ -4,6 +4,7 @@ use super::rig::*;
 use maypole_tests::*;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 
 /// That of `TOKEN`.
 const SESSION: &str = "9f9f5111f7b27a781f1f1ddde5ebc2dd";
@@ -18,6 +19,19 @@ fn count(nats: &JetStream, stream: &str) -> u64 {
 fn append(nats: &JetStream, subject: &str, record: Value) {
     let answer = nats.server.request(&format!("maypole-chat.stored.{subject}"), &record.to_string());
     assert!(!answer.contains("error"), "{answer}");
+}
+
+fn store_only(nats: &JetStream, subjects: &str) {
+    change_stream(&nats.server, "MAYPOLE_CHAT", "subjects", [format!("maypole-chat.stored.{subjects}")]);
+}
+
+/// A client that gets the next record of lines, with what NATS says to it.
+fn listen_for_a_line(nats: &JetStream) -> (TcpStream, impl Iterator<Item = String> + use<>) {
+    let mut client = connect(([127, 0, 0, 1], nats.server.port).into());
+    write!(client, "CONNECT {{}}\r\nSUB maypole-chat.stored.lines.> 1\r\nUNSUB 1 1\r\nPING\r\n").unwrap();
+    let mut heard = BufReader::new(client.try_clone().unwrap()).lines().map(Result::unwrap);
+    heard.find(|line| line == "PONG");
+    (client, heard)
 }
 
 fn lines(format: u32, ticket: u64, log: Value, author: Value, texts: &[&str]) -> Value {
@@ -334,20 +348,52 @@ fn a_line_that_nats_calls_a_duplicate_without_a_place_is_not_taken_for_stored() 
     let server = nats.chat(&[]);
     let mut ann = server.member("ann");
     let bob = server.member("bob");
-    let store_only = |subjects: &str| {
-        change_stream(&nats.server, "MAYPOLE_CHAT", "subjects", [format!("maypole-chat.stored.{subjects}")])
-    };
-    store_only("state.>");
+    store_only(&nats, "state.>");
     // So a cluster of NATS 2.10 answers while the first try has no majority yet.
-    let mut stand_in = connect(([127, 0, 0, 1], nats.server.port).into());
-    write!(stand_in, "CONNECT {{}}\r\nSUB maypole-chat.stored.lines.> 1\r\nUNSUB 1 1\r\nPING\r\n").unwrap();
-    let mut heard = BufReader::new(stand_in.try_clone().unwrap()).lines().map(Result::unwrap);
-    heard.find(|line| line == "PONG");
+    let (mut stand_in, mut heard) = listen_for_a_line(&nats);
     bob.send("hello\n");
     let message = heard.find(|line| line.starts_with("MSG ")).unwrap();
-    store_only(">");
+    store_only(&nats, ">");
     let answer = r#"{"stream":"MAYPOLE_CHAT","seq":0,"duplicate":true}"#;
     write!(stand_in, "PUB {} {}\r\n{answer}\r\n", message.split(' ').nth(3).unwrap(), answer.len()).unwrap();
     bob.send("next\n");
     ann.hears("* bob joined\n<bob> hello\n<bob> next");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_texts_of_a_session_go_though_its_server_shuts_down_just_after_its_quit() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let (mut cat, ..) = server.session("cat", "");
+    let lines = String::from_iter((1..=500).map(|number| format!("/send {number} /msg cat psst\n")));
+    cat.send(lines + "/send 501 /quit\n");
+    while !cat.line().contains("goodbye") {}
+    server.stop();
+    assert_eq!(count(&nats, "MAYPOLE_CHAT_PRIVATE"), 0);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_line_that_was_stored_and_removed_while_its_server_was_stopped_is_not_sent_again() {
+    let nats = JetStream::new();
+    let [stopped, other] = [(); 2].map(|()| nats.chat(&[]));
+    let mut ann = other.member("ann");
+    let mut bob = stopped.member("bob");
+    ann.hears("* bob joined");
+    store_only(&nats, "state.>");
+    let (_stand_in, mut heard) = listen_for_a_line(&nats);
+    bob.send("pay\n");
+    let record = heard.find(|line| line.starts_with('{')).unwrap();
+    stopped.signal(libc::SIGSTOP);
+    store_only(&nats, ">");
+    append(&nats, &format!("lines.room.{LOBBY}"), record.parse().unwrap());
+    let last = stream_info(&nats.server, "MAYPOLE_CHAT")["state"]["last_seq"].take();
+    ann.hears("<bob> pay\n* bob left");
+    // So the log's limits do.
+    api(&nats.server, "STREAM.MSG.DELETE.MAYPOLE_CHAT", json!({ "seq": last }));
+    stopped.signal(libc::SIGCONT);
+    until(&mut bob, "! this server has lost track of your line, which may or may not have been delivered");
+    bob.send("next\n");
+    ann.hears("* bob joined\n<bob> next");
 }

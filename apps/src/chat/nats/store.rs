@@ -9,7 +9,7 @@ use crate::chat::digest::Digest;
 use crate::chat::history::HistoryLimits;
 use crate::chat::records::{Body, LARGEST_RECORD, Log, NameChange, Record};
 use async_nats::header::{HeaderName, NATS_MESSAGE_ID};
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::stream::{RawMessageError, RawMessageErrorKind};
@@ -24,7 +24,7 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 /// How many records are asked for at once.
 const BATCH: RangeInclusive<usize> = 2..=128;
@@ -33,6 +33,11 @@ const PARALLEL_REQUESTS: usize = 64;
 const CONSUMER_TIME: Duration = Duration::from_secs(10);
 /// A consumer on a dead node is removed without an answer.
 const REMOVAL_TIME: Duration = Duration::from_millis(500);
+/// For a private text, while its stream may have no leader.
+const REMOVAL_TRIES: usize = 10;
+/// A cluster may put a consumer on a node that is cut off, and then does not answer.
+const CREATION_TIMES: [Duration; 4] =
+    [Duration::from_secs(1), Duration::from_secs(1), Duration::from_secs(1), PATIENCE];
 /// The name's claim is not the expected one, or another is being stored.
 const CONFLICTS: [u64; 2] = [10071, 10164];
 const NODE: HeaderName = HeaderName::from_static("Node");
@@ -178,20 +183,31 @@ impl Store {
         Ok(self.client.request::<IgnoredAny>(format!("STREAM.MSG.DELETE.{}", stream.name), &request).await?.is_ok())
     }
 
-    /// Removes the text of one private message, or of all in `log`. If that fails, they expire.
-    pub fn forget_texts(&self, log: &Log, only: Option<(u64, u64)>) {
-        let all = || format!("{}.{}.>", PRIVATE.prefix, log.subject());
-        let subject = only.map_or_else(all, |identity| text_subject(log, identity));
-        let store = self.clone();
-        // One by one, since NATS 2.9 goes on counting what is purged against its limit.
-        tokio::spawn(async move {
-            let mut end = u64::MAX;
-            while let Some(text) = store.last(&PRIVATE, &subject).await?.filter(|text| text.sequence < end) {
-                end = text.sequence;
-                store.delete(&PRIVATE, end).await?;
+    /// Removes the text of one private message, or of all that are in `log` now. If that fails, they expire.
+    pub async fn forget_texts(self, log: Log, only: Option<(u64, u64)>) -> Result<(), Fault> {
+        let subjects = match only {
+            Some(identity) => vec![text_subject(&log, identity)],
+            None => self.subjects(&PRIVATE, format!("{}.{}.>", PRIVATE.prefix, log.subject())).await?,
+        };
+        // No purge, since NATS 2.9 goes on counting what is purged against its limit.
+        let removals = stream::iter(subjects).for_each_concurrent(PARALLEL_REQUESTS, async |subject| {
+            for _ in 0..REMOVAL_TRIES {
+                if self.remove_text(&subject).await.is_ok() {
+                    break;
+                }
+                sleep(REMOVAL_TIME).await;
             }
-            Ok::<_, Fault>(())
         });
+        removals.await;
+        Ok(())
+    }
+
+    /// Each try to store it has left a copy.
+    async fn remove_text(&self, subject: &str) -> Result<(), Fault> {
+        while let Some(text) = self.last(&PRIVATE, subject).await?
+            && self.delete(&PRIVATE, text.sequence).await?
+        {}
+        Ok(())
     }
 }
 
@@ -209,6 +225,12 @@ impl Store {
         found(stream.raw_message_builder().last_by_subject(subject).send().await)
     }
 
+    async fn subjects(&self, stream: &Stream, filter: String) -> Result<Vec<String>, Fault> {
+        let stream = self.client.jetstream.get_stream_no_info(stream.name).await?;
+        let listed = stream.info_with_subjects(filter).await?;
+        Ok(listed.map_ok(|(subject, _)| subject).try_collect().await?)
+    }
+
     /// With its revision.
     async fn claim_at(&self, subject: &str) -> Result<Option<(u64, Record)>, Fault> {
         let Some(StreamMessage { sequence, payload, .. }) = self.last(&NAMES, subject).await? else { return Ok(None) };
@@ -217,9 +239,7 @@ impl Store {
 
     /// All claims, the oldest first. A long list of subjects comes in pages, which could miss one of the `known` keys.
     pub async fn claims(&self, known: impl Iterator<Item = &str>) -> Result<Vec<Record>, Fault> {
-        let names = self.client.jetstream.get_stream_no_info(NAMES.name).await?;
-        let listed = names.info_with_subjects(format!("{}.*", NAMES.prefix)).await?;
-        let mut subjects: BTreeSet<_> = listed.map_ok(|(subject, _)| subject).try_collect().await?;
+        let mut subjects = BTreeSet::from_iter(self.subjects(&NAMES, format!("{}.*", NAMES.prefix)).await?);
         subjects.extend(known.map(name_subject));
         let reads = stream::iter(subjects).map(async |subject| self.claim_at(&subject).await);
         let mut claims: Vec<_> =
@@ -252,9 +272,7 @@ impl Store {
         let _ = timeout(REMOVAL_TIME, removal).await;
     }
 
-    /// It asks NATS for more only as it is polled. Any earlier one ends.
-    pub async fn read_after(&self, sequence: u64, limits: HistoryLimits) -> Result<Reader, Fault> {
-        self.remove_consumer().await;
+    async fn replace_consumer(&self, sequence: u64) -> Result<PullConsumer, Fault> {
         let config = pull::Config {
             name: Some(self.server.to_string()),
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
@@ -264,8 +282,19 @@ impl Store {
             num_replicas: 1,
             ..pull::Config::default()
         };
-        let create = self.client.jetstream.create_consumer_on_stream(config, LOG.name);
-        let consumer = timeout(PATIENCE, create).await.map_err(|_| "it does not answer")??;
+        for &time in if self.client.is_cluster() { &CREATION_TIMES[..] } else { &[PATIENCE] } {
+            self.remove_consumer().await;
+            let create = self.client.jetstream.create_consumer_on_stream(config.clone(), LOG.name);
+            if let Ok(created) = timeout(time, create).await {
+                return Ok(created?);
+            }
+        }
+        Err("it does not answer".into())
+    }
+
+    /// It asks NATS for more only as it is polled. Any earlier one ends.
+    pub async fn read_after(&self, sequence: u64, limits: HistoryLimits) -> Result<Reader, Fault> {
+        let consumer = self.replace_consumer(sequence).await?;
         let allowed = usize::try_from(consumer.cached_info().config.max_batch).ok().filter(|&most| most > 0);
         let batch = batch_size(limits).min(allowed.unwrap_or(usize::MAX));
         let texts_since = (consumer.cached_info().created - PRIVATE_TIME).unix_timestamp_nanos() as u64;

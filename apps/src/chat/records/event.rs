@@ -53,4 +53,6 @@ pub enum Outcome {
     /// The name has changed since, as the hub has been told.
     Conflict,
     Refused(String),
+    /// It may have been stored, among records that were removed unread.
+    Unknown,
 }

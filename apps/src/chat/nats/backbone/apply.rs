@@ -67,6 +67,10 @@ impl Backbone {
             (Wait::Reclaim { has_requests, .. }, _) => has_requests.then(|| Finished::retry(member)),
             (Wait::Record { count, .. }, Outcome::Done) => Some(Finished { member, count, refusal: None }),
             (Wait::Record { count, .. }, Outcome::Refused(why)) => Some(Finished::refused(member, count, &why)),
+            (Wait::Record { count, .. }, Outcome::Unknown) => {
+                let refusal = "this server has lost track of your line, which may or may not have been delivered";
+                Some(Finished { member, count, refusal: Some(refusal.into()) })
+            }
             _ => {
                 self.synced.insert(member);
                 Some(Finished::retry(member))

@@ -168,8 +168,9 @@ impl<'a> Live<'a> {
                 let revision = expected.first().and_then(|(_, revision)| *revision);
                 self.tasks.push(Box::pin(async move { Ok(Done::Put(ticket, store.put(record, revision).await?)) }));
                 self.puts += 1;
+                self.link.last_sent = self.link.last_sent.max(ticket);
             } else {
-                self.link.finish(ticket, Outcome::Conflict);
+                self.link.withdraw(ticket);
             }
         }
     }
@@ -189,7 +190,7 @@ impl<'a> Live<'a> {
                 self.link.proposals.insert(record.ticket, (record, expected));
             }
             Order::Sync(ticket) => self.link.syncs.push_back((ticket, None)),
-            Order::Forget(session) => self.link.store.forget_texts(&Log::Session(session), None),
+            Order::Forget(session) => self.link.forget_texts(Log::Session(session), None),
         }
     }
 

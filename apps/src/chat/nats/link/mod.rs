@@ -78,5 +78,6 @@ impl Link {
         // Without it, sessions may later be told of a gap that is none.
         let _ = timeout(LAST_WAIT / 4, self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None)).await;
         self.store.remove_consumer().await;
+        let _ = timeout(LAST_WAIT, self.removals.join_all()).await;
     }
 }

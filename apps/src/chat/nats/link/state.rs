@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinSet;
 
 /// How many records are remembered, to drop a repeat that JetStream has let through.
 const MOST_REMEMBERED: usize = 16 * 1024;
@@ -71,6 +72,12 @@ pub struct Link {
     pub(super) old_private: Vec<u64>,
     /// Those that are not finished, by their tickets.
     pub(super) proposals: BTreeMap<u64, (Record, Expected)>,
+    /// The highest ticket that has gone to NATS.
+    pub(super) last_sent: u64,
+    /// Up to this ticket, a record may have been stored, and removed before this server could read it.
+    last_in_doubt: u64,
+    /// Of private texts.
+    pub(super) removals: JoinSet<Result<(), Fault>>,
     /// Tickets of `Order::Sync`, each with the sequence number that it waits for, once that is known.
     pub(super) syncs: VecDeque<(u64, Option<u64>)>,
 }
@@ -104,6 +111,9 @@ impl Link {
             names: BTreeMap::new(),
             old_private: Vec::new(),
             proposals: BTreeMap::new(),
+            last_sent: 0,
+            last_in_doubt: 0,
+            removals: JoinSet::new(),
             syncs: VecDeque::new(),
         }
     }
@@ -123,6 +133,22 @@ impl Link {
         if self.proposals.remove(&ticket).is_some() {
             self.tell(News::Finished(ticket, outcome));
         }
+    }
+
+    /// For a record that cannot be stored, since a name has changed.
+    pub(super) fn withdraw(&mut self, ticket: u64) {
+        let Some((record, _)) = self.proposals.get(&ticket) else { return };
+        // A session's line has a number, by which a repeat is known.
+        let may_double = matches!(&record.body, Body::Lines(lines) if lines.author.is_none());
+        self.finish(
+            ticket,
+            if may_double && ticket <= self.last_in_doubt { Outcome::Unknown } else { Outcome::Conflict },
+        );
+    }
+
+    pub(super) fn forget_texts(&mut self, log: Log, only: Option<(u64, u64)>) {
+        while self.removals.try_join_next().is_some() {}
+        self.removals.spawn(self.store.clone().forget_texts(log, only));
     }
 
     /// Whether the hub can take more records.
@@ -170,6 +196,7 @@ impl Link {
         // The log's limits have taken those between.
         if place.sequence > before.sequence + 1 {
             self.tell(News::Skipped(id - 1));
+            self.last_in_doubt = self.last_sent;
             // In old parts, they were only the oldest of a busy room.
             if self.has_been_up || before.sequence == 0 {
                 self.has_late_gap |= !self.note_gap(id - 1);
@@ -195,7 +222,7 @@ impl Link {
                 if lines.log.is_private() && record.format == 1 {
                     self.old_private.push(place.sequence);
                 } else if lines.log == Log::Server(self.store.server) {
-                    self.store.forget_texts(&lines.log, record.identity());
+                    self.forget_texts(lines.log.clone(), record.identity());
                 }
                 let readers = lines.readers();
                 let bytes = lines.texts.iter().map(|text| OVERHEAD + text.len()).sum();
