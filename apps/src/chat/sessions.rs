@@ -173,6 +173,21 @@ impl Sessions {
         state.highest_said.checked_sub(number).is_some_and(|age| age >= WINDOW || state.said >> age & 1 == 1)
     }
 
+    /// The highest number that the session has said, and a bit for it and each of those before it.
+    pub fn said(&self, Session { id, start }: Session) -> (u64, u64) {
+        self.by_id
+            .get(&id)
+            .filter(|state| state.start == start)
+            .map_or((0, 0), |state| (state.highest_said, state.said))
+    }
+
+    /// Takes what [`said`](Self::said) has returned on another server.
+    pub fn note_all_said(&mut self, session: Session, (highest, bits): (u64, u64)) {
+        for age in (0..WINDOW.min(highest.saturating_add(1))).filter(|age| bits >> age & 1 == 1) {
+            self.note_said(session, highest - age);
+        }
+    }
+
     pub fn note_said(&mut self, Session { id, start }: Session, number: u64) {
         let Some(state) = self.by_id.get_mut(&id).filter(|state| state.start == start) else { return };
         if number > state.highest_said {

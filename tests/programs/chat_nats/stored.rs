@@ -337,7 +337,11 @@ fn a_server_that_lacks_records_which_a_session_has_not_seen_confirms_none_of_its
 
     let later = nats.chat(&[]);
     assert_eq!(start(&server.session("cat", &before).1), start(&first));
-    assert_eq!(start(&later.session("cat", &after).1), start(&first));
+    let (mut cat, resumed, _) = later.session("cat", &after);
+    assert_eq!(start(&resumed), start(&first));
+    // The other server's hello has told this one of the line.
+    cat.send("/send 1 /msg cat pay\n");
+    assert_eq!(cat.line(), "= ok 1");
     assert_ne!(start(&later.session("cat", &before).1), start(&first));
 }
 

@@ -64,6 +64,9 @@ pub struct Holder {
     pub name: Name,
     pub room: Name,
     pub session: Option<Session>,
+    /// The numbers of the session's latest lines, for a server that has missed those.
+    #[serde(default)]
+    pub said: (u64, u64),
 }
 
 /// One member's lines in a row.

@@ -99,7 +99,12 @@ impl Backbone {
                     _ => None,
                 };
                 match change.holder.take() {
-                    Some(holder) => self.apply_claim(chat, change.revision, server, holder, own),
+                    Some(holder @ Holder { session, said, .. }) => {
+                        self.apply_claim(chat, change.revision, server, holder, own);
+                        if let Some(session) = session {
+                            chat.sessions.note_all_said(session, said);
+                        }
+                    }
                     None => self.apply_release(chat, &change, own),
                 }
             }
@@ -124,7 +129,7 @@ impl Backbone {
         holder: Holder,
         own: Option<(MemberId, Change)>,
     ) {
-        let Holder { member, name, room, session } = holder;
+        let Holder { member, name, room, session, .. } = holder;
         let own =
             own.filter(|(member, change)| matches!(change, Change::Enter(_)) || chat.members.contains_key(member));
         let member = own.as_ref().map_or_else(|| self.member(chat, server, member), |(member, _)| *member);

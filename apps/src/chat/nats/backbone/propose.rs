@@ -161,7 +161,8 @@ impl Backbone {
 
     pub(super) fn claim(&mut self, chat: &Chat, id: MemberId, name: &Name, room: &Name, session: Option<Session>) {
         let room = chat.rooms.spelling(room).clone();
-        let holder = Holder { member: self.number_of(id), name: name.clone(), room, session };
+        let said = session.map(|session| chat.sessions.said(session)).unwrap_or_default();
+        let holder = Holder { member: self.number_of(id), name: name.clone(), room, session, said };
         let claim = NameChange { key: name.key.clone(), holder: Some(holder), revision: 0, is_quit: false };
         // If the former name has changed meanwhile, the member's session may have moved to another server.
         let former = chat.members.get(&id).map(|member| &member.name.key);
