@@ -99,7 +99,53 @@ fn requests_that_wait_for_a_later_message_get_it() {
             cx.ask(&cx.address(), keep, 60 * SECOND, count);
         })
     });
-    let _client = served.client("wait\n".repeat(ROWS) + "answer\n");
-    served.run_for(10 * SECOND);
-    assert_eq!(answered.load(SeqCst), ROWS);
+    // The limit stays as high as the first batch has needed.
+    for time in [10 * SECOND, SECOND] {
+        let _client = served.client("wait\n".repeat(ROWS) + "answer\n");
+        served.run_for(time);
+        assert_eq!(answered.swap(0, SeqCst), ROWS);
+    }
+}
+
+/// Starts a request that ends after `time`.
+fn sleeping(time: Duration) -> Order {
+    order(move |cx| {
+        let sleep = cx.clock().sleep(time);
+        cx.spawn_request(async {
+            sleep.await;
+            order(|_| ())
+        });
+    })
+}
+
+/// Whether a sender that waits for room gets a message to the handler in `time`.
+fn is_reached_within(served: &mut Served, time: Duration) -> bool {
+    let count = Arc::<AtomicUsize>::default();
+    let counter = count.clone();
+    served.order(|cx| {
+        let address = cx.address();
+        cx.spawn_future(async move {
+            address.send_async(order(move |_| _ = counter.fetch_add(1, SeqCst))).await.unwrap();
+            order(|_| ())
+        })
+    });
+    served.run_for(time);
+    count.load(SeqCst) == 1
+}
+
+#[test]
+fn the_requests_of_a_producer_hold_no_sender_back() {
+    let mut served = forwarding(|_| order(|_| ()));
+    served.order(|cx| cx.spawn_producer(|_| Poll::Ready(Some(sleeping(60 * SECOND)))));
+    served.run_for(100 * MS);
+    assert!(is_reached_within(&mut served, 100 * MS));
+}
+
+#[test]
+fn requests_that_end_slowly_hold_a_sender_back_for_five_seconds_at_most() {
+    let mut served = forwarding(|_| order(|_| ()));
+    served.order(|cx| (0..5000).for_each(|place| cx.address().send(sleeping(place * 500 * MS)).unwrap()));
+    served.run_for(100 * MS);
+    assert!(!is_reached_within(&mut served, 100 * MS));
+    assert!(is_reached_within(&mut served, 5 * SECOND));
 }

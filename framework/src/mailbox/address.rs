@@ -44,7 +44,8 @@ impl<M: 'static> Address<M> {
     /// Queues `message` for [`Handler::on_message`](crate::Handler::on_message), and never blocks.
     ///
     /// If a send from a stream's `on_read` leaves the mailbox above its high-water mark, the loop pauses that stream
-    /// until the mailbox drains. This also works when the mailbox is on another loop.
+    /// until the mailbox drains. This also works when the mailbox is on another loop. A mailbox also counts as above
+    /// its mark while messages have started thousands of [requests](crate::Scope::spawn_request) that have not ended.
     ///
     /// The error contains the message. To use `?` when the message is not `Send` and `Sync`, add
     /// `.map_err(maypole::Error::from)`.

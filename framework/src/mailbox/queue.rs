@@ -137,14 +137,14 @@ pub(crate) struct Mailbox<M> {
 
 impl<M: 'static> Mailbox<M> {
     pub fn new(
-        mut shared: MailboxShared,
+        shared: MailboxShared,
         limit: usize,
         sizes: Option<Sizes<M>>,
         local_wakeups: LocalWakeups,
         journal: Option<&Journal>,
     ) -> Self {
         let limit = limit.max(1) as u64;
-        shared.request_limit = (limit / 16).max(LEAST_REQUESTS);
+        shared.set_request_limit((limit / 16).max(LEAST_REQUESTS));
         let shared = Arc::new(shared);
         let local_queue = LocalQueue::new(local_wakeups);
         let high_mark = HIGH_MARK.min(limit / 2);

@@ -115,7 +115,7 @@ pub(crate) struct MailboxShared {
     is_over_high_mark: AtomicBool,
     /// Its handler has `request_limit` requests under way, or had a moment ago.
     is_busy: AtomicBool,
-    pub(super) request_limit: u64,
+    request_limit: AtomicU64,
     /// A `Senders`, or zero for all.
     senders: AtomicU8,
     /// In a recorded loop, with the messages that have come from outside since its last wait.
@@ -133,7 +133,7 @@ impl MailboxShared {
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
             is_busy: AtomicBool::default(),
-            request_limit: u64::MAX,
+            request_limit: AtomicU64::new(u64::MAX),
             senders: AtomicU8::new(0),
             is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
@@ -305,11 +305,16 @@ impl MailboxShared {
     }
 
     pub fn request_limit(&self) -> u64 {
-        self.request_limit
+        self.request_limit.load(Relaxed)
+    }
+
+    /// For the loop's thread.
+    pub fn set_request_limit(&self, limit: u64) {
+        self.request_limit.store(limit, Relaxed);
     }
 
     #[inline]
-    pub fn is_busy(&self) -> bool {
+    pub(super) fn is_busy(&self) -> bool {
         self.is_busy.load(Relaxed)
     }
 

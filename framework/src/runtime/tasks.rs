@@ -23,7 +23,7 @@ impl State {
         let is_unpaced = claims.stream.is_none() || self.tasks.producing.is_some();
         if claims.is_awaited && is_unpaced && matches!(work, Work::Future(_)) {
             claims.requester = Some(owner.id.0);
-            self.requests.add(owner);
+            self.requests.add(owner, &mut self.tasks);
         }
         if self.shutdown != Shutdown::No {
             self.note_new_task(claims.origin());
@@ -111,7 +111,7 @@ impl State {
             self.jobs.remove(job);
         }
         if let Some(handler) = claims.requester {
-            self.requests.remove(handler);
+            self.requests.remove(handler, &mut self.tasks);
         }
         self.resume_job_sources();
     }

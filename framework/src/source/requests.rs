@@ -1,8 +1,10 @@
-//! The requests that a handler has under way for no stream. With many of them, it holds back whoever sends to it.
+//! The requests that a handler has under way for no stream. With many of them, it holds back what starts more: the
+//! producer whose item did, or else whoever sends to it.
 //!
 //! It goes on taking its mail, since results keep their place among messages. A request may wait for a message that is
-//! held back, and the loop cannot tell. So the limit doubles if their number does not fall for a second.
+//! held back, and the loop cannot tell. So the limit doubles for good if their number does not fall for a second.
 
+use super::task::Tasks;
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::table::Key;
 use crate::driver::SharedDriver;
@@ -11,18 +13,43 @@ use crate::stream::STALL_TIME;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// However slowly the requests end, those who wait get a turn after this many checks.
+const MOST_CHECKS: u32 = 5;
+
 struct Load {
     mailbox: Arc<MailboxShared>,
     count: u64,
-    limit: u64,
-    /// What the count was at the last check, if the handler has been busy since.
+    pause: Option<Pause>,
+}
+
+#[derive(Default)]
+struct Pause {
+    /// Each has a hold.
+    producers: Vec<Key>,
+    checks: u32,
+    /// The count at the last of those.
     checked: Option<u64>,
 }
 
 impl Load {
-    fn end_pause(&mut self) {
-        self.checked = None;
+    fn end_pause(&mut self, tasks: &mut Tasks) {
+        let Some(pause) = self.pause.take() else { return };
+        for producer in pause.producers {
+            tasks.add_holds(producer, -1);
+        }
         self.mailbox.set_busy(false);
+    }
+
+    /// Whether the pause is to end.
+    fn check(&mut self) -> bool {
+        let Some(pause) = &mut self.pause else { return false };
+        pause.checks += 1;
+        // The first check only counts, since the mail that was waiting has started more.
+        let is_stalled = pause.checked.replace(self.count).is_some_and(|before| self.count >= before);
+        if is_stalled && self.count >= self.mailbox.request_limit() {
+            self.mailbox.set_request_limit(2 * self.count);
+        }
+        self.count < self.mailbox.request_limit() || pause.checks == MOST_CHECKS
     }
 }
 
@@ -38,39 +65,47 @@ impl Requests {
         Self { driver, deadlines, loads: BTreeMap::new() }
     }
 
-    pub fn add(&mut self, mailbox: &Arc<MailboxShared>) {
-        let new = || Load { mailbox: mailbox.clone(), count: 0, limit: mailbox.request_limit(), checked: None };
+    pub fn add(&mut self, mailbox: &Arc<MailboxShared>, tasks: &mut Tasks) {
+        let new = || Load { mailbox: mailbox.clone(), count: 0, pause: None };
         let load = self.loads.entry(mailbox.id.0).or_insert_with(new);
         load.count += 1;
-        if load.count >= load.limit && !mailbox.is_busy() && !self.driver.has_old_turns() {
-            mailbox.set_busy(true);
-            self.deadlines.set_no_later_than(DeadlineKind::Requests, self.driver.now() + STALL_TIME);
+        if load.count < mailbox.request_limit() || self.driver.has_old_turns() {
+            return;
         }
+        let pause = load.pause.get_or_insert_default();
+        if let Some(producer) = tasks.producing {
+            tasks.add_holds(producer, 1);
+            pause.producers.push(producer);
+        } else {
+            mailbox.set_busy(true);
+        }
+        self.check_later();
     }
 
-    pub fn remove(&mut self, handler: Key) {
+    pub fn remove(&mut self, handler: Key, tasks: &mut Tasks) {
         let Some(load) = self.loads.get_mut(&handler) else { return };
         load.count -= 1;
-        if load.mailbox.is_busy() && load.count < load.limit - load.limit / 4 {
-            load.end_pause();
+        if load.count < load.mailbox.request_limit() / 4 * 3 {
+            load.end_pause(tasks);
         }
         if load.count == 0 {
             self.loads.remove(&handler);
-        } else if load.count <= load.limit / 4 {
-            load.limit = load.mailbox.request_limit().max(load.limit / 2);
         }
     }
 
-    pub fn on_deadline(&mut self) {
+    pub fn on_deadline(&mut self, tasks: &mut Tasks) {
         self.deadlines.remove(DeadlineKind::Requests, 0);
-        for load in self.loads.values_mut().filter(|load| load.mailbox.is_busy()) {
-            // The first check only counts, since the mail that was waiting has started more.
-            if load.checked.replace(load.count).is_some_and(|before| load.count >= before) {
-                load.limit = 2 * load.count;
-                load.end_pause();
-            } else {
-                self.deadlines.set_no_later_than(DeadlineKind::Requests, self.driver.now() + STALL_TIME);
+        for load in self.loads.values_mut() {
+            if load.check() {
+                load.end_pause(tasks);
             }
         }
+        if self.loads.values().any(|load| load.pause.is_some()) {
+            self.check_later();
+        }
+    }
+
+    fn check_later(&self) {
+        self.deadlines.set_no_later_than(DeadlineKind::Requests, self.driver.now() + STALL_TIME);
     }
 }

@@ -184,10 +184,8 @@ impl Turn<'_> {
 
     fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
         self.state.tasks.producing = Some(producer);
-        let (queues, mut mailboxes) = self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event));
+        let (queues, mailboxes) = self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event));
         self.state.tasks.producing = None;
-        let owner = self.state.actors.table().get(self.state.actors.key_at(handler));
-        mailboxes.extend(owner.map(|owner| &owner.mailbox).filter(|mailbox| mailbox.is_busy()).cloned());
         self.state.tasks.wait_for(producer, queues.drained(), &mailboxes);
         self.state.tasks.wake(producer);
     }

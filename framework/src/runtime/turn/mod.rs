@@ -333,7 +333,7 @@ impl<'a> Turn<'a> {
                 DeadlineKind::GroupRecheck => turn.state.processes.recheck_groups(),
                 DeadlineKind::Memory => turn.state.streams.on_memory_deadline(),
                 DeadlineKind::Jobs => turn.state.on_jobs_deadline(),
-                DeadlineKind::Requests => turn.state.requests.on_deadline(),
+                DeadlineKind::Requests => turn.state.requests.on_deadline(&mut turn.state.tasks),
                 DeadlineKind::Cutoff => turn.state.on_cutoff(),
                 DeadlineKind::Trim => turn.state.on_trim_deadline(),
                 DeadlineKind::Timer => match turn.state.timers.tick(due, now_nanos) {
