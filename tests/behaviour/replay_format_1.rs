@@ -66,7 +66,7 @@ const WHOLE: &str = "line line close answer answer line answer close";
 #[test]
 fn its_events_come_in_the_recorded_order() {
     for is_checked in [true, false] {
-        assert_eq!(replay(is_checked, |cx, stream, len| _ = cx.write(stream, len.to_string())).unwrap(), WHOLE);
+        assert_eq!(replay(is_checked, |cx, stream, len| cx.write(stream, len.to_string())).unwrap(), WHOLE);
     }
 }
 
@@ -83,7 +83,7 @@ fn a_step_that_it_lacks_does_not_end_the_replay() {
 
 #[test]
 fn a_write_that_differs_or_is_missing_is_an_error() {
-    let answers: [Answer; 2] = [|cx, stream, _| _ = cx.write(stream, "many"), |_, _, _| ()];
+    let answers: [Answer; 2] = [|cx, stream, _| cx.write(stream, "many"), |_, _, _| ()];
     for answer in answers {
         assert_eq!(replay(true, answer).unwrap_err().kind(), ErrorKind::ReplayDiffers);
     }
