@@ -174,7 +174,7 @@ mod tests {
     #[test]
     fn format_2_is_read_and_written_under_its_subjects() {
         let session = r#"{"id":"000102030405060708090a0b0c0d0e0f","start":5}"#;
-        let holder = format!(r#"{{"member":3,"name":"Ann","room":"Den","session":{session}}}"#);
+        let holder = format!(r#"{{"member":3,"name":"Ann","room":"Den","session":{session},"said":[9,3]}}"#);
         let name = |holder| format!(r#"{{"name":{{"key":"ann","holder":{holder},"revision":4,"is_quit":false}}}}"#);
         let lines = |log| {
             format!(
