@@ -6,7 +6,7 @@
 use crate::base::error::{Error, Panic};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
-use crate::base::threading::{AtomicBool, AtomicU8, AtomicU64, Mutex, lock};
+use crate::base::threading::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Mutex, lock};
 use crate::sync::park::is_in_loop;
 use crate::sync::remote::{Notice, Remote};
 use std::any::Any;
@@ -115,7 +115,8 @@ pub(crate) struct MailboxShared {
     is_over_high_mark: AtomicBool,
     /// Its handler has `request_limit` requests under way, or had a moment ago.
     is_busy: AtomicBool,
-    request_limit: AtomicU64,
+    /// It fits beside the flags, so a handler is no larger for it.
+    request_limit: AtomicU32,
     /// A `Senders`, or zero for all.
     senders: AtomicU8,
     /// In a recorded loop, with the messages that have come from outside since its last wait.
@@ -133,7 +134,7 @@ impl MailboxShared {
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
             is_busy: AtomicBool::default(),
-            request_limit: AtomicU64::new(u64::MAX),
+            request_limit: AtomicU32::new(u32::MAX),
             senders: AtomicU8::new(0),
             is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
@@ -305,12 +306,12 @@ impl MailboxShared {
     }
 
     pub fn request_limit(&self) -> u64 {
-        self.request_limit.load(Relaxed)
+        self.request_limit.load(Relaxed).into()
     }
 
     /// For the loop's thread.
     pub fn set_request_limit(&self, limit: u64) {
-        self.request_limit.store(limit, Relaxed);
+        self.request_limit.store(limit.try_into().unwrap_or(u32::MAX), Relaxed);
     }
 
     #[inline]
