@@ -295,22 +295,24 @@ fn a_group_is_recorded_to_one_file_from_its_start() {
 #[test]
 fn the_failure_of_a_handler_that_cannot_save_can_be_read_and_is_no_pass() {
     let folder = TempDir::new().unwrap();
-    let fail = crate::replay::answering(|cx, stream, data| {
+    let fail = crate::replay_rig::answering(|cx, stream, data| {
         cx.write(stream, data);
         assert_ne!(data, b"six");
     });
-    crate::replay::run(recorder(folder.path()), fail.clone()).0.unwrap_err();
+    crate::replay_rig::run(recorder(folder.path()), fail.clone()).0.unwrap_err();
     let events = Recording::open(&folder).unwrap().map(Result::unwrap);
     let seen: Vec<_> =
         events.filter(|event| event.data == b"six" || event.name == "panic").map(|event| event.name).collect();
     assert_eq!(seen, ["on_read", "write", "panic"]);
-    let (result, callbacks) = crate::replay::run(builder().replay(folder.path()), fail);
+    let (result, callbacks) = crate::replay_rig::run(builder().replay(folder.path()), fail);
     let error = result.unwrap_err();
     assert!(error.kind() == ErrorKind::Panic && error.to_string().contains("code that is not replayed"), "{error}");
     assert!(callbacks.is_empty());
 
-    crate::replay::run(recorder(folder.path()), crate::replay::answering(crate::replay::return_it)).0.unwrap();
-    let error = crate::replay::run(builder().replay(folder.path()), |_, _, _| Ok(())).0.unwrap_err();
+    crate::replay_rig::run(recorder(folder.path()), crate::replay_rig::answering(crate::replay_rig::return_it))
+        .0
+        .unwrap();
+    let error = crate::replay_rig::run(builder().replay(folder.path()), |_, _, _| Ok(())).0.unwrap_err();
     assert!(error.to_string().contains("nothing was replayed"), "{error}");
 }
 

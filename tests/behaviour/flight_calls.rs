@@ -59,6 +59,22 @@ fn assert_differs(result: Result<(), Error>, text: &str) {
 }
 
 #[test]
+fn a_replay_notices_another_variant_of_a_tag_that_has_no_encoding() {
+    use maypole_handlers::websocket::Kind;
+    let send = |builder, kind: Kind| {
+        run(builder, move |cx| {
+            let stream = sink(cx)?;
+            cx.write_tagged(stream, kind, "hello");
+            Ok(cx.close(stream))
+        })
+    };
+    let folder = TempDir::new().unwrap();
+    send(recorder(&folder), Kind::Text).unwrap();
+    send(player(&folder), Kind::Text).unwrap();
+    assert_differs(send(player(&folder), Kind::Binary), r#"got the tag "Kind", variant 1,"#);
+}
+
+#[test]
 fn a_replay_notices_other_bytes_from_a_reader() {
     let send = |builder, data: Vec<u8>| {
         run(builder, move |cx| {

@@ -82,8 +82,8 @@ fn a_client_checks_quinns_certificate_and_a_dropped_loop_tells_its_peer() {
     assert!(matches!(server.join().unwrap(), quinn::ConnectionError::ApplicationClosed(_)));
 }
 
-#[test]
-fn two_loops_exchange_a_stream() {
+/// A server, a client, and a stream of the client's.
+fn connected_loops() -> (Rig, Rig, StreamId) {
     let files = Certificates::default();
     let (server_tls, client_tls) = (files.server(), files.client());
     let server = Rig::new(ignore);
@@ -91,12 +91,18 @@ fn two_loops_exchange_a_stream() {
         .order(|cx| cx.listen_quic(any_port(), server_tls, &QuicOptions::new()).and_then(|id| cx.listener_addr(id)))
         .unwrap();
     let client = Rig::new(ignore);
-    client.order(move |cx| {
+    let stream = client.order(move |cx| {
         let connection = cx.connect_quic(address, client_tls, &QuicOptions::new());
-        let stream = cx.open_quic_stream(connection).unwrap();
-        cx.write(stream, pattern(MIB));
+        cx.open_quic_stream(connection).unwrap()
     });
     expect!(server, Event::Connect(_));
+    (server, client, stream)
+}
+
+#[test]
+fn two_loops_exchange_a_stream() {
+    let (server, client, stream) = connected_loops();
+    client.order(move |cx| cx.write(stream, pattern(MIB)));
     expect!(server, Event::Accept(..));
     assert!(server.read(MIB) == pattern(MIB));
 }
@@ -110,4 +116,24 @@ fn a_configuration_without_tls_1_3_is_an_error() {
     let old = builder.unwrap().with_no_client_auth().with_cert_resolver(usual.cert_resolver.clone());
     let error = Rig::new(ignore).order(|cx| cx.listen_quic(any_port(), old.into(), &QuicOptions::new())).unwrap_err();
     assert!(error.to_string().contains("TLS 1.3"), "{error}");
+}
+
+#[test]
+fn a_slow_callback_times_out_no_peer_that_spoke_meanwhile() {
+    const TIMEOUT: Duration = Duration::from_millis(300);
+    for with_timeout in [StreamOptions::read_timeout, StreamOptions::idle_timeout] {
+        let (server, client, sending) = connected_loops();
+        let speak = move |cx: &mut Scope| cx.write(sending, "!");
+        client.order(move |cx| speak(cx));
+        let receiving = expect!(server, Event::Accept(stream, ..) => stream);
+        assert_eq!(server.read(1), b"!");
+        let _client = server.order(move |cx| {
+            cx.configure(receiving, |options| with_timeout(options, TIMEOUT)).unwrap();
+            client.order(move |cx| speak(cx));
+            client.pending();
+            thread::sleep(2 * TIMEOUT);
+            client
+        });
+        assert_eq!(server.read(1), b"!");
+    }
 }

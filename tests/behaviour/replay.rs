@@ -1,35 +1,7 @@
-//! Recording real runs, and replaying them. `sim/recorded.rs` has TLS, QUIC and faults.
+//! What comes again in the replay of a real run. `sim/recorded.rs` has TLS, QUIC and faults.
 
 use crate::prelude::*;
-use std::cell::RefCell;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use tempfile::TempDir;
-
-pub type Log = Rc<RefCell<Vec<String>>>;
-
-pub fn new_path() -> (TempDir, PathBuf) {
-    let folder = TempDir::new().unwrap();
-    let path = folder.path().join("run.rec");
-    (folder, path)
-}
-
-/// Returns every event of the probe, and whatever `react` adds.
-pub fn run(
-    builder: Builder,
-    mut react: impl FnMut(&mut Cx, &Event, &Log) -> Result + 'static,
-) -> (Result<(), Error>, Vec<String>) {
-    let log = Log::default();
-    let shared = log.clone();
-    let result = builder.build().and_then(|mut event_loop| {
-        event_loop.spawn(Probe::new(move |cx, event| {
-            shared.borrow_mut().push(format!("{event:?}"));
-            react(cx, event, &shared)
-        }));
-        event_loop.run()
-    });
-    (result, log.take())
-}
+use crate::replay_rig::*;
 
 /// Returns the events.
 #[track_caller]
@@ -43,40 +15,6 @@ fn assert_replays(react: impl FnMut(&mut Cx, &Event, &Log) -> Result + Clone + '
         assert!(events == recorded, "{:.2000}", format!("{events:?}"));
     }
     recorded
-}
-
-pub fn with_client(cx: &mut Cx, client: impl FnOnce(TcpStream) + Send + 'static) -> Result {
-    let listener =
-        cx.listen_with(any_port(), &ListenOptions::new().stream(StreamOptions::new().send_buffer(64 * KIB)))?;
-    let address = cx.listener_addr(listener)?;
-    if !cx.is_replay() {
-        thread::spawn(move || client(connect_narrow(address)));
-    }
-    Ok(())
-}
-
-/// A client says three lines, each after the last one's answer.
-pub fn answering(answer: fn(&mut Cx, StreamId, &[u8])) -> impl FnMut(&mut Cx, &Event, &Log) -> Result + Clone {
-    move |cx, event, _| match event {
-        Event::Start => with_client(cx, |mut client| {
-            for word in ["one", "two", "six"] {
-                let _ = client.write_all(word.as_bytes()).and_then(|()| client.read_exact(&mut [0; 3]));
-            }
-        }),
-        Event::Read(stream, data) => Ok(answer(cx, *stream, data)),
-        Event::Eof(_) => Ok(cx.stop()),
-        _ => Ok(()),
-    }
-}
-
-pub fn return_it(cx: &mut Cx, stream: StreamId, data: &[u8]) {
-    cx.write(stream, data);
-}
-
-pub fn record_echo(path: &Path) -> Vec<String> {
-    let (result, events) = run(EventLoop::builder().record(path), answering(return_it));
-    result.unwrap();
-    events
 }
 
 #[test]
@@ -147,93 +85,6 @@ fn a_replay_starts_no_process_and_no_job_and_does_not_wait() {
         Ok(())
     });
     assert!(events.contains(&r#"Ok("made")"#.into()) && events.iter().any(|event| event.starts_with("Read")));
-}
-
-#[test]
-fn a_panic_comes_again_and_a_fixed_handler_gets_the_same_input() {
-    let (_folder, path) = new_path();
-    let broken = answering(|cx, stream, data| {
-        assert_ne!(data, b"two", "a bug");
-        cx.write(stream, data);
-    });
-    let (crash, recorded) = run(EventLoop::builder().record(&path), broken.clone());
-    let (again, events) = run(EventLoop::builder().replay(&path), broken);
-    assert_eq!((again.unwrap_err().to_string(), events), (crash.unwrap_err().to_string(), recorded));
-
-    let fixed = answering(|cx, stream, data| {
-        cx.write(stream, data.to_ascii_uppercase());
-        cx.set_timer(Duration::ZERO);
-    });
-    let (result, events) =
-        run(EventLoop::builder().replay_with(&path, &ReplayOptions::new().check_output(false)), fixed);
-    result.unwrap();
-    let count = |name| events.iter().filter(|event| event.starts_with(name)).count();
-    assert_eq!((count("Read"), count("Timer")), (2, 2));
-}
-
-#[test]
-fn changed_handlers_get_input_that_they_took_late_and_timers_at_their_times() {
-    let (_folder, path) = new_path();
-    record_echo(&path);
-    let builder = EventLoop::builder().replay_with(&path, &ReplayOptions::new().check_output(false));
-    let mut input = Vec::new();
-    let (result, events) = run(builder, move |cx, event, log| {
-        match event {
-            Event::Start => with_client(cx, drop)?,
-            Event::Read(stream, data) => {
-                input.extend_from_slice(data);
-                let stream = *stream;
-                cx.pause(stream);
-                cx.send_after(Duration::from_nanos(1), order(move |cx| cx.resume(stream)));
-            }
-            Event::Eof(_) => log.borrow_mut().push(String::from_utf8(input.clone())?),
-            _ => {}
-        }
-        Ok(())
-    });
-    result.unwrap();
-    assert!(events.contains(&"onetwosix".into()), "{events:?}");
-}
-
-#[test]
-fn the_first_difference_is_named() {
-    let (_folder, path) = new_path();
-    let event = record_echo(&path).iter().position(|event| event.contains("[116, 119, 111]")).unwrap() + 1;
-    let difference = |answer| {
-        let error = run(EventLoop::builder().replay(&path), answering(answer)).0.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::ReplayDiffers);
-        let start = format!("cannot replay {path:?}: it differs at event {event}, in Probe::on_read: ");
-        error.to_string().strip_prefix(&start).unwrap_or_else(|| panic!("{error}")).to_owned()
-    };
-    let two = r#"a write of 3 B "two" to stream 1"#;
-    assert_eq!(
-        difference(|cx, stream, data| cx.write(stream, if data == b"two" { b"2" } else { data })),
-        format!(r#"expected {two}, got a write of 1 B "2" to stream 1"#)
-    );
-    assert_eq!(
-        difference(|cx, stream, data| if data != b"two" {
-            cx.write(stream, data)
-        }),
-        format!("expected {two}, got nothing")
-    );
-    assert_eq!(
-        difference(|cx, stream, data| {
-            cx.write(stream, data);
-            if data == b"two" {
-                cx.abort(stream);
-            }
-        }),
-        "expected nothing, got an abort of stream 1"
-    );
-    let (result, _) = run(EventLoop::builder().replay(&path), |cx, event, _| {
-        if let Event::Start = event {
-            let listener = cx.listen(any_port())?;
-            cx.close_listener(listener);
-        }
-        Ok(())
-    });
-    let error = result.unwrap_err().to_string();
-    assert!(error.contains("got a close for the socket on 127.0.0.1:"), "{error}");
 }
 
 #[test]
@@ -322,58 +173,6 @@ fn a_pumped_loop_is_recorded_with_what_its_host_sends() {
 }
 
 #[test]
-fn what_cannot_be_recorded_is_named_at_once_and_the_loop_goes_on() {
-    assert!(
-        in_own_process(|| {
-            let warnings = Warnings::record();
-            type Act = fn(&mut Cx);
-            let cases: [(&str, Act); 5] = [
-                ("the result of a job, a char, has no encoding", |cx| _ = cx.spawn_job(|| 'x', |_| order(|_| ()))),
-                ("a message from outside the loop, a maypole_tests::probe::Order, has no encoding", |cx| {
-                    let address = cx.address();
-                    thread::spawn(move || _ = address.send(order(|_| ()))).join().unwrap();
-                }),
-                ("a future was woken from outside the loop", |cx| {
-                    cx.spawn_future(std::future::poll_fn(|cx| {
-                        let waker = cx.waker().clone();
-                        thread::spawn(|| waker.wake()).join().unwrap();
-                        std::task::Poll::Ready(order(|_| ()))
-                    }));
-                }),
-                ("a handler watches a descriptor", |cx| _ = cx.watch(&udp_socket().0, Readiness::READ, Trigger::Level)),
-                ("my own reason", |cx| cx.end_recording("my own reason")),
-            ];
-            for (reason, act) in cases {
-                let (_folder, path) = new_path();
-                let react = move |cx: &mut Cx, event: &Event, _: &Log| {
-                    match event {
-                        Event::Start => {
-                            cx.send_after(MS, order(move |cx| (act(cx), _ = cx.set_timer(20 * MS)).0));
-                        }
-                        Event::Timer(_) => cx.stop(),
-                        _ => {}
-                    }
-                    Ok(())
-                };
-                let (result, recorded) = run(EventLoop::builder().record(&path), react);
-                result.unwrap();
-                assert_eq!(recorded.last().unwrap(), "Stop");
-                assert!(
-                    warnings.text().contains(&format!("the recording {path:?} ends here: {reason}")),
-                    "{}",
-                    warnings.text()
-                );
-                let (result, events) = run(EventLoop::builder().replay(&path), react);
-                let error = result.unwrap_err();
-                assert!(error.kind() == ErrorKind::Truncated && error.to_string().contains(reason), "{error}");
-                assert_eq!(events, ["Start"]);
-            }
-        })
-        .success()
-    );
-}
-
-#[test]
 fn plain_results_of_jobs_need_no_encoding() {
     fn show<T: std::fmt::Debug + Send + 'static>(cx: &mut Cx, log: &Log, job: fn() -> T) {
         let log = log.clone();
@@ -449,36 +248,6 @@ fn a_layer_with_a_key_of_its_own_delivers_what_it_did() {
 }
 
 #[test]
-fn each_stream_of_a_broadcast_is_checked() {
-    let (_folder, path) = new_path();
-    let broadcast = |receivers: [usize; 3]| {
-        move |cx: &mut Cx, event: &Event, _: &Log| {
-            if let Event::Start = event {
-                let pipes = [(); 3].map(|()| cx.open_pipe(Pipe::writer(io::sink())).unwrap());
-                receivers.iter().for_each(|&index| cx.write(pipes[index], "news"));
-                cx.stop();
-            }
-            Ok(())
-        }
-    };
-    run(EventLoop::builder().record(&path), broadcast([0, 1, 2])).0.unwrap();
-    run(EventLoop::builder().replay(&path), broadcast([0, 1, 2])).0.unwrap();
-    let error = run(EventLoop::builder().replay(&path), broadcast([0, 1, 1])).0.unwrap_err().to_string();
-    assert!(error.ends_with(r#""news" to stream 3, got a write of 4 B "news" to stream 2"#), "{error}");
-}
-
-#[test]
-fn a_changed_program_that_cannot_be_replayed_to_the_end_is_an_error() {
-    let (_folder, path) = new_path();
-    record_echo(&path);
-    for checks in [true, false] {
-        let builder = EventLoop::builder().replay_with(&path, &ReplayOptions::new().check_output(checks));
-        let error = run(builder, answering(|cx, _, _| cx.end_recording("it asks a database"))).0.unwrap_err();
-        assert!(error.to_string().ends_with("at event 3, in Probe::on_read: it asks a database"), "{error}");
-    }
-}
-
-#[test]
 fn a_file_that_fills_the_socket_comes_again() {
     let (_folder, path) = new_path();
     std::fs::write(&path, pattern(4 * MIB)).unwrap();
@@ -492,19 +261,4 @@ fn a_file_that_fills_the_socket_comes_again() {
         _ => Ok(()),
     });
     assert_eq!(events.last().unwrap(), "Stop");
-}
-
-#[test]
-fn a_replay_notices_a_reader_that_gives_other_bytes() {
-    let (_folder, path) = new_path();
-    let same = answering(|cx, stream, data| cx.write_from(stream, io::Cursor::new(data.to_vec())));
-    run(EventLoop::builder().record(&path), same.clone()).0.unwrap();
-    run(EventLoop::builder().replay(&path), same).0.unwrap();
-    for other in [
-        answering(|cx, stream, _| cx.write_from(stream, &b"one"[..])),
-        answering(|cx, stream, _| cx.write_from(stream, &b"one more"[..])),
-    ] {
-        let error = run(EventLoop::builder().replay(&path), other).0.unwrap_err();
-        assert!(error.kind() == ErrorKind::ReplayDiffers && error.to_string().contains("a file or reader"), "{error}");
-    }
 }

@@ -1,7 +1,7 @@
 //! A recording's file: making it, its limit, and reading one that is old, cut, damaged or foreign.
 
 use crate::prelude::*;
-use crate::replay::*;
+use crate::replay_rig::*;
 use std::fs;
 
 fn replay(bytes: &[u8]) -> (Result<(), Error>, Vec<String>) {
@@ -43,7 +43,7 @@ fn any_damaged_byte_and_any_foreign_file_is_an_error() {
         let error = replay(&bytes).0.unwrap_err().to_string();
         let expected = match at {
             0..18 => "it is not a maypole recording",
-            18..22 => "and this release reads formats 1 to 4",
+            18..22 => "and this release reads formats 1 and 4",
             _ => "it is damaged in the block at byte",
         };
         assert!(error.contains(expected), "{at}: {error}");

@@ -82,7 +82,7 @@ impl Chunk {
                 _ => {
                     // The read may block for ever, and must not keep the socket open.
                     drop(sender);
-                    return Self { sent, ..Self::read(ChunkSource::Reader(Box::new(file)), most_read) };
+                    return Self { sent, ..Self::read(ChunkSource::File(file).into_reader(), most_read) };
                 }
             }
         };

@@ -115,8 +115,8 @@ impl SharedDriver {
         }
     }
 
-    /// True in the replay of a recording of format 1 or 2, whose loop had other rules for what it calls when, and how
-    /// long it waits.
+    /// True in the replay of a recording of format 1, whose loop had other rules for what it calls when, and how long
+    /// it waits.
     pub fn has_old_turns(&self) -> bool {
         self.journal().is_some_and(replay::Journal::has_old_turns)
     }

@@ -141,7 +141,10 @@ impl fmt::Display for Call<'_> {
             (Method::shutdown_write, _) => write!(f, "a half-close of stream {stream}"),
             (Method::close, _) => write!(f, "a close of stream {stream}"),
             (Method::abort, _) => write!(f, "an abort of stream {stream}"),
-            (Method::tag, (_, tag)) => write!(f, "the tag \"{}\" for stream {stream}", tag.escape_ascii()),
+            (Method::tag, (_, tag)) => {
+                let variant = self.arguments[1];
+                write!(f, "the tag \"{}\", variant {variant}, for stream {stream}", tag.escape_ascii())
+            }
             (method, _) => match self.arguments {
                 [0, 0] => write!(f, "`{method:?}`"),
                 [first, 0] => write!(f, "`{method:?}` with {first}"),

@@ -1,4 +1,4 @@
-//! The events of a recording of a whole loop: its input, what its handlers did, and from format 4 on its callbacks.
+//! The events of a recording of a whole loop: its input, what its handlers did, and except in format 1 its callbacks.
 
 use super::{Ending, Event};
 use crate::base::error::Error;

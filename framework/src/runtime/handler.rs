@@ -254,8 +254,9 @@ pub trait Handler<M = ()>: 'static {
     ///
     /// Backpressure starts at the mailbox's high-water mark: 1,024 messages or half of this limit, whichever is less.
     ///
-    /// It also starts while the handler has 4,096 [requests](crate::Scope::spawn_request) under way that no stream has
-    /// started, or a sixteenth of this limit if that is more. That doubles whenever their number stops falling.
+    /// It also starts while the handler has 4,096 [requests](crate::Scope::spawn_request) under way, or a sixteenth of
+    /// this limit if that is more. That doubles whenever their number stops falling. Requests that count against a
+    /// stream's [task limit](crate::StreamOptions::task_limit) do not count here.
     fn mailbox_limit(&self) -> usize {
         65_536
     }

@@ -171,7 +171,7 @@ impl Journal {
             Progress::Failed(error) => Ok((Some(Failure::of(error)), Vec::new())),
             Progress::Paused | Progress::SocketIsFull => unreachable!("a journal gives no job a socket"),
         };
-        let is_checked = self.has_format_4() && self.player().is_some_and(|player| player.options.checks_output);
+        let is_checked = !self.has_old_turns() && self.player().is_some_and(|player| player.options.checks_output);
         let empty = || ChunkSource::Reader(Box::new(io::empty()));
         let (for_job, mut for_replay) = if self.is_replay() { (empty(), source) } else { (source, empty()) };
         let decode = move |(failure, data): Encoded| {

@@ -161,11 +161,6 @@ impl Journal {
         matches!(&self.side, Side::Record(writer) if writer.has_ended())
     }
 
-    /// False in the replay of a format that lacks the checks of format 4.
-    pub fn has_format_4(&self) -> bool {
-        self.player().is_none_or(|player| player.format() >= 4)
-    }
-
     #[inline(always)]
     pub fn as_driver(&self) -> &(dyn Driver + 'static) {
         self
@@ -349,7 +344,7 @@ impl Journal {
     }
 
     pub fn has_old_turns(&self) -> bool {
-        self.player().is_some_and(|player| player.format() < 3)
+        self.player().is_some_and(|player| player.is_format_1())
     }
 
     pub fn note_ending(&self) {

@@ -134,7 +134,7 @@ impl Journal {
 
     /// What a layer has made of a tagged write. The tag itself cannot be read.
     pub fn note_tagged(&self, encoded: &[u8]) {
-        if self.has_format_4() {
+        if !self.has_old_turns() {
             let digest = format!("{} B with CRC {:08x}", encoded.len(), crc32fast::hash(encoded));
             self.call(Op::Tagged, 0, &digest, || ());
         }

@@ -85,7 +85,7 @@ impl Player {
     /// input back, called `on_write` and closed streams at other moments.
     #[cold]
     fn differ_in_order(&mut self, event: u64, difference: impl Display) {
-        if self.format() == 1 && self.options.checks_output {
+        if self.is_format_1() && self.options.checks_output {
             let place = self.callbacks.describe(event);
             log::warn!("output is not checked any further, since the order of format 1 differs {place}: {difference}");
             self.allow_for_format_1();
@@ -150,13 +150,13 @@ impl Player {
         }
     }
 
-    pub fn format(&self) -> u32 {
-        self.reader.version
+    pub fn is_format_1(&self) -> bool {
+        self.reader.version == 1
     }
 
     /// The loop that wrote format 1 shut down without draining, and ended a failed reply cleanly.
     pub fn allow_for_format_1(&mut self) {
-        if self.reader.version == 1 && mem::take(&mut self.options.checks_output) {
+        if self.is_format_1() && mem::take(&mut self.options.checks_output) {
             self.print_detail(format_args!(
                 "output is not checked from here, where a recording of format 1 ends otherwise"
             ));

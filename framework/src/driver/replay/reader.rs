@@ -52,9 +52,9 @@ impl Reader {
             return Err(Error::new(ErrorKind::Protocol, "it is not a maypole recording"));
         }
         reader.version = version.try_into().map_or(VERSION, u32::from_le_bytes);
-        if !(1..=VERSION).contains(&reader.version) {
+        if ![1, VERSION].contains(&reader.version) {
             let problem =
-                format_args!("it has format {}, and this release reads formats 1 to {VERSION}", reader.version);
+                format_args!("it has format {}, and this release reads formats 1 and {VERSION}", reader.version);
             return Err(Error::new(ErrorKind::Protocol, problem));
         }
         reader.at = reader.block.len();

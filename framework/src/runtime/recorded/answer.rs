@@ -12,6 +12,7 @@ use crate::source::process::Process;
 use crate::source::watch::Readiness;
 use crate::stream::{AsyncStream, Drained};
 use std::fs::File;
+use std::hash::{Hash, Hasher};
 use std::io::{self, Seek};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
@@ -71,6 +72,25 @@ macro_rules! ids {
 
 fn checksum(text: &impl ToString) -> u64 {
     crc32fast::hash(text.to_string().as_bytes()).into()
+}
+
+/// The discriminant of an enum's variant, or 0. Rust shows it only to a hasher.
+pub(super) fn variant_of<T>(value: &T) -> u64 {
+    struct Number(u64);
+
+    impl Hasher for Number {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        }
+
+        fn finish(&self) -> u64 {
+            self.0
+        }
+    }
+
+    let mut number = Number(0);
+    std::mem::discriminant(value).hash(&mut number);
+    number.finish()
 }
 
 ids!(StreamId, ListenerId, TimerId, HandlerId, TaskId, ProcessId, WatchId, FileId);

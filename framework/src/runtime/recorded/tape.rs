@@ -1,6 +1,6 @@
 //! Where a context's calls are written down, or answered from.
 
-use super::answer::Answer;
+use super::answer::{Answer, variant_of};
 use super::readers::{Reader, Readers};
 use super::states::{Known, Seen};
 use super::wrapper::Recorded;
@@ -333,7 +333,7 @@ impl Tape {
     #[inline(always)]
     pub fn note_tag<T: Any>(&self, stream: StreamId, tag: &T) {
         if let Some(parts) = &self.0 {
-            parts.note_tag(stream.0.serial(), tag, type_name::<T>());
+            parts.note_tag(stream.0.serial(), tag, type_name::<T>(), variant_of(tag));
         }
     }
 }
@@ -363,16 +363,16 @@ impl Parts {
         matches!(self.side, Side::Record(_))
     }
 
-    /// Its type, and its value if that has an encoding.
+    /// Its type and variant, and its value if that has an encoding.
     #[inline(never)]
-    fn note_tag(&self, stream: u64, tag: &dyn Any, name: &str) {
+    fn note_tag(&self, stream: u64, tag: &dyn Any, name: &str, variant: u64) {
         if self.mode.get() != Mode::All {
             return;
         }
         let value = self.encodings.of_type(tag.type_id()).and_then(|encoding| encoding.encode_any(tag).ok());
         let joined = value.map(|value| [short_type_name(name).as_bytes(), b" ", &value].concat());
         let bytes = joined.as_deref().unwrap_or(short_type_name(name).as_bytes());
-        let call = Call { method: Method::tag, arguments: [stream, 0], bytes };
+        let call = Call { method: Method::tag, arguments: [stream, variant], bytes };
         match &self.side {
             Side::Record(recording) => recording.recorder.add_call(call),
             Side::Replay(replaying) => replaying.playback.check(call),

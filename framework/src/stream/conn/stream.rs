@@ -54,6 +54,8 @@ pub(super) struct Rare {
     pub armed: Option<(Moment, Timeout)>,
     pub progress: Progress,
     pub silence: Option<Silence>,
+    /// Neither of those two times out before this.
+    pub postponed_to: Moment,
     pub reset: ResetWatch,
     pub handshake_start: Moment,
     /// When to send again, after the OS had no memory for it.

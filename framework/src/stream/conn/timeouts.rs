@@ -76,7 +76,24 @@ impl Timeout {
             (Self::Retry, _) => rare.retry_at,
             _ => return None,
         };
-        due.is_set().then_some(due)
+        let is_postponed = rare.postponed_to.is_set() && self.measures_silence();
+        due.is_set().then(|| if is_postponed { due.max(rare.postponed_to) } else { due })
+    }
+
+    fn measures_silence(self) -> bool {
+        matches!(self, Self::Progress | Self::Read)
+    }
+
+    /// A socket can be asked for input that came while the loop was late. A carried stream learns of it only when its
+    /// packets are read, so it gets that time again, once.
+    fn postpone_if_late(self, conn: &mut Conn<'_>, due: Moment, now: Moment) -> bool {
+        let is_carried = conn.stream.kind.session().is_some();
+        let rare = conn.stream.rare();
+        let postpones = is_carried && self.measures_silence() && due < now && due != rare.postponed_to;
+        if postpones {
+            rare.postponed_to = now.after(now.since(due).min(Progress::SHORTEST_RECHECK));
+        }
+        postpones
     }
 
     fn expire(self, conn: &mut Conn<'_>, now: Moment) {
@@ -139,7 +156,7 @@ pub(super) fn expire(conn: &mut Conn<'_>, now: Moment) {
     conn.retry_output();
     conn.settle_holds();
     for timeout in Timeout::ALL {
-        if timeout.due(conn).is_some_and(|due| due <= now) {
+        if timeout.due(conn).is_some_and(|due| due <= now && !timeout.postpone_if_late(conn, due, now)) {
             timeout.expire(conn, now);
         }
     }
