@@ -82,13 +82,33 @@ pub(super) fn parse_send(line: &str) -> Option<Result<Numbered, String>> {
     Some(Ok((number, command)))
 }
 
+/// The highest number of a line that a session has said, and a bit for it and each of those before it.
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Said(u64, u64);
+
+impl Said {
+    pub fn only(number: u64) -> Self {
+        Self(number, 1)
+    }
+
+    /// A number from before the window counts as said.
+    fn has(self, number: u64) -> bool {
+        let Self(highest, bits) = self;
+        highest.checked_sub(number).is_some_and(|age| age >= WINDOW || bits >> age & 1 == 1)
+    }
+
+    fn and(self, other: Self) -> Self {
+        let highest = self.0.max(other.0);
+        let aligned = |Self(own, bits)| u64::unbounded_shl(bits, (highest - own).min(WINDOW) as u32);
+        Self(highest, aligned(self) | aligned(other))
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 struct State {
     start: u64,
     presence: Presence,
-    highest_said: u64,
-    /// Bit `i` is set if the line numbered `highest_said - i` has been said.
-    said: u64,
+    said: Said,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -127,8 +147,8 @@ impl Sessions {
     pub fn attach(&mut self, Session { id, start }: Session, member: MemberId) {
         let presence = Presence::Here(member);
         self.set_presence(id, presence);
-        if !self.is_current(Session { id, start }) {
-            self.by_id.insert(id, State { start, presence, highest_said: 0, said: 0 });
+        if self.current(Session { id, start }).is_none() {
+            self.by_id.insert(id, State { start, presence, said: Said::default() });
         }
     }
 
@@ -136,13 +156,13 @@ impl Sessions {
         self.by_id.contains_key(&id)
     }
 
-    /// Whether the session that is known by its id is this one, and no earlier or later one with the same token.
-    pub fn is_current(&self, Session { id, start }: Session) -> bool {
-        self.by_id.get(&id).is_some_and(|state| state.start == start)
+    /// `None` if the session that is known by its id is an earlier or later one with the same token.
+    fn current(&self, Session { id, start }: Session) -> Option<&State> {
+        self.by_id.get(&id).filter(|state| state.start == start)
     }
 
     pub fn highest_said(&self, id: SessionId) -> u64 {
-        self.by_id.get(&id).map_or(0, |state| state.highest_said)
+        self.by_id.get(&id).map_or(0, |state| state.said.0)
     }
 
     fn set_presence(&mut self, id: SessionId, presence: Presence) {
@@ -167,34 +187,18 @@ impl Sessions {
         }
     }
 
-    /// A number from before the window counts as said.
-    pub fn has_said(&self, id: SessionId, number: u64) -> bool {
-        let Some(state) = self.by_id.get(&id) else { return false };
-        state.highest_said.checked_sub(number).is_some_and(|age| age >= WINDOW || state.said >> age & 1 == 1)
+    pub fn has_said(&self, session: Session, number: u64) -> bool {
+        self.current(session).is_some_and(|state| state.said.has(number))
     }
 
-    /// The highest number that the session has said, and a bit for it and each of those before it.
-    pub fn said(&self, Session { id, start }: Session) -> (u64, u64) {
-        self.by_id
-            .get(&id)
-            .filter(|state| state.start == start)
-            .map_or((0, 0), |state| (state.highest_said, state.said))
+    pub fn said(&self, session: Session) -> Said {
+        self.current(session).map(|state| state.said).unwrap_or_default()
     }
 
-    /// Takes what [`said`](Self::said) has returned on another server.
-    pub fn note_all_said(&mut self, session: Session, (highest, bits): (u64, u64)) {
-        for age in (0..WINDOW.min(highest.saturating_add(1))).filter(|age| bits >> age & 1 == 1) {
-            self.note_said(session, highest - age);
+    pub fn note_said(&mut self, session: Session, more: Said) {
+        if let Some(state) = self.by_id.get_mut(&session.id).filter(|state| state.start == session.start) {
+            state.said = state.said.and(more);
         }
-    }
-
-    pub fn note_said(&mut self, Session { id, start }: Session, number: u64) {
-        let Some(state) = self.by_id.get_mut(&id).filter(|state| state.start == start) else { return };
-        if number > state.highest_said {
-            state.said = state.said.unbounded_shl((number - state.highest_said).min(WINDOW) as u32);
-            state.highest_said = number;
-        }
-        state.said |= 1_u64.unbounded_shl((state.highest_said - number).min(WINDOW) as u32);
     }
 }
 

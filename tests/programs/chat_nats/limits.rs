@@ -71,6 +71,23 @@ fn with_no_room_for_names_a_newcomer_is_refused_and_an_operators_settings_stay()
 }
 
 /// For a server with `--metrics`.
+#[test]
+#[ignore = "needs nats-server"]
+fn a_member_can_quit_while_the_log_is_full_and_is_said_to_have_left_once_it_has_room() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let mut bob = server.member("bob");
+    ann.hears("* bob joined");
+    let stored = stream_info(&nats.server, "MAYPOLE_CHAT")["state"]["messages"].take();
+    change_stream(&nats.server, "MAYPOLE_CHAT", "discard", "new");
+    change_stream(&nats.server, "MAYPOLE_CHAT", "max_msgs", stored);
+    bob.send("/quit\n");
+    assert_eq!(bob.rest(), "");
+    change_stream(&nats.server, "MAYPOLE_CHAT", "max_msgs", -1);
+    ann.hears("* bob left");
+}
+
 fn memory_used(server: &mut Server) -> usize {
     let mut scraper = connect(server.program.listening_on());
     scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();

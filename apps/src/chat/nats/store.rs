@@ -35,6 +35,7 @@ const CONSUMER_TIME: Duration = Duration::from_secs(10);
 const REMOVAL_TIME: Duration = Duration::from_millis(500);
 /// For a private text, while its stream may have no leader.
 const REMOVAL_TRIES: usize = 10;
+const REMOVAL_DELAY: Duration = Duration::from_millis(500);
 /// A cluster may put a consumer on a node that is cut off, and then does not answer.
 const CREATION_TIMES: [Duration; 4] =
     [Duration::from_secs(1), Duration::from_secs(1), Duration::from_secs(1), PATIENCE];
@@ -195,7 +196,7 @@ impl Store {
                 if self.remove_text(&subject).await.is_ok() {
                     break;
                 }
-                sleep(REMOVAL_TIME).await;
+                sleep(REMOVAL_DELAY).await;
             }
         });
         removals.await;

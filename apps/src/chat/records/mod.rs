@@ -4,7 +4,7 @@ pub mod backlog;
 pub mod event;
 
 use crate::chat::digest::{Digest, SessionId};
-use crate::chat::sessions::Session;
+use crate::chat::sessions::{Said, Session};
 use crate::chat::text::{Name, RoomKey, printable};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -66,7 +66,7 @@ pub struct Holder {
     pub session: Option<Session>,
     /// The numbers of the session's latest lines, for a server that has missed those.
     #[serde(default)]
-    pub said: (u64, u64),
+    pub said: Said,
 }
 
 /// One member's lines in a row.

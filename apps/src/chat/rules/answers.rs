@@ -6,7 +6,7 @@ use crate::chat::history::since_1970;
 use crate::chat::listing::Listing;
 use crate::chat::member::MemberId;
 use crate::chat::message::Request;
-use crate::chat::sessions::Hello;
+use crate::chat::sessions::{Hello, Said};
 use crate::chat::text::Name;
 use std::time::SystemTime;
 
@@ -63,14 +63,14 @@ impl Chat {
             return;
         }
         if command.is_speech() {
-            self.sessions.note_said(session, *number);
+            self.sessions.note_said(session, Said::only(*number));
         }
         self.send(id, format!("= ok {number}\n"));
     }
 
     fn has_said(&self, id: MemberId, number: u64) -> bool {
         let session = self.members.get(&id).and_then(|member| member.session);
-        session.is_some_and(|session| self.sessions.has_said(session.id, number))
+        session.is_some_and(|session| self.sessions.has_said(session, number))
     }
 
     /// `own` may hold it already.

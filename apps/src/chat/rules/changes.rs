@@ -7,7 +7,7 @@ use crate::chat::listing::{Listing, Position};
 use crate::chat::member::MemberId;
 use crate::chat::message::Form;
 use crate::chat::rooms::Place;
-use crate::chat::sessions::Session;
+use crate::chat::sessions::{Said, Session};
 use crate::chat::text::Name;
 
 /// How many of a room's lines a session gets on entering it.
@@ -122,7 +122,7 @@ impl Chat {
 
     fn say(&mut self, speaker: MemberId, Speech { audience, author, text, seconds }: Speech) {
         if let Some((session, number)) = author {
-            self.sessions.note_said(session, number);
+            self.sessions.note_said(session, Said::only(number));
         }
         match audience {
             Audience::Room(room) => {

@@ -6,6 +6,7 @@ use crate::chat::records::backlog::Backlog;
 use crate::chat::records::event::{Event, News, Outcome};
 use crate::chat::records::{Body, Holder, Lines, Log, NameChange, Record};
 use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
+use crate::chat::sessions::Said;
 
 const LINES_MISSING: &str = "* lines may be missing here, since NATS no longer had them for this server\n";
 
@@ -52,7 +53,7 @@ impl Backbone {
     /// Another server can announce a member's leaving first. It must then have the same place here as there.
     fn take_leave(&mut self, chat: &Chat, key: &str) -> Option<(MemberId, Wait)> {
         let member = *chat.names.get(key)?;
-        if !matches!(self.waits.get(&member)?, Wait::Record { change: Change::Leave | Change::Quit, .. }) {
+        if !self.waits.get(&member)?.is_for_leaving() {
             return None;
         }
         let (&ticket, _) = self.tickets.iter().find(|(_, waiting)| **waiting == member)?;
@@ -102,7 +103,7 @@ impl Backbone {
                     Some(holder @ Holder { session, said, .. }) => {
                         self.apply_claim(chat, change.revision, server, holder, own);
                         if let Some(session) = session {
-                            chat.sessions.note_all_said(session, said);
+                            chat.sessions.note_said(session, said);
                         }
                     }
                     None => self.apply_release(chat, &change, own),
@@ -184,10 +185,10 @@ impl Backbone {
         if let Some((session, number)) = lines.author {
             chat.learn_of(session);
             // Its client has sent it again, to another server.
-            if may_repeat && chat.sessions.is_current(session) && chat.sessions.has_said(session.id, number) {
+            if may_repeat && chat.sessions.has_said(session, number) {
                 return;
             }
-            chat.sessions.note_said(session, number);
+            chat.sessions.note_said(session, Said::only(number));
         }
         let audience = match &lines.log {
             Log::Server(server) => Audience::Member(self.member(chat, *server, lines.to.unwrap_or(0))),

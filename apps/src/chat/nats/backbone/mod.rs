@@ -59,6 +59,12 @@ enum Wait {
     },
 }
 
+impl Wait {
+    fn is_for_leaving(&self) -> bool {
+        matches!(self, Self::Record { change: Change::Leave | Change::Quit, .. })
+    }
+}
+
 /// A member that waits no longer.
 #[derive(Debug)]
 pub struct Finished {
@@ -169,7 +175,7 @@ impl Backbone {
     }
 
     pub fn tick(&mut self, chat: &mut Chat) -> Vec<Finished> {
-        self.send_marks(chat);
+        self.attend_to_long_waits(chat);
         let Some(ticks) = &mut self.outage else {
             self.repair_claims(chat);
             self.drop_unused_numbers(chat);
@@ -181,14 +187,17 @@ impl Backbone {
         self.end_waits(|wait| is_long && matches!(wait, Wait::Outage))
     }
 
-    /// A session's `/mark` waits behind its line, and without an answer its client would connect again.
-    fn send_marks(&mut self, chat: &mut Chat) {
+    /// A session's `/mark` waits behind its line, and without an answer its client would connect again. One
+    /// who is leaving need not wait until NATS has room, or is back.
+    fn attend_to_long_waits(&mut self, chat: &mut Chat) {
         let waiting: Vec<_> = match self.outage {
             Some(_) => self.waits.keys().collect(),
             None => self.tickets.range(..=self.count_at_last_tick).map(|(_, id)| id).collect(),
         };
         for &id in waiting {
-            if chat.members.get(&id).is_some_and(|member| member.place.listens == Some(Form::Numbered)) {
+            if self.waits.get(&id).is_some_and(Wait::is_for_leaving) {
+                chat.rooms.outgoing.close(id);
+            } else if chat.members.get(&id).is_some_and(|member| member.place.listens == Some(Form::Numbered)) {
                 chat.send_mark(id);
             }
         }

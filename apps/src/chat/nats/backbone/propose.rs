@@ -152,10 +152,7 @@ impl Backbone {
         if let Some(session) = chat.members.get(&id).and_then(|member| member.session).filter(|_| is_quit) {
             self.connection.send(Order::Forget(session.id));
         }
-        // Otherwise it is closed once its name is free, so that its client can take that again at once.
-        if self.outage.is_some() {
-            chat.rooms.outgoing.close(id);
-        }
+        // It is closed once its name is free, so that its client can take that again at once.
         Some(Wait::Record { change, count: 1 })
     }
 
