@@ -143,14 +143,80 @@ fn a_file_that_is_cut_damaged_or_missing_in_the_middle_is_noticed() {
     replay().unwrap();
 }
 
+fn is_of_loop(path: &Path, index: usize) -> bool {
+    path.to_string_lossy().contains(&format!(".loop-{index}."))
+}
+
 #[test]
-fn a_run_that_lacks_the_files_of_a_loop_is_no_pass() {
-    let folder = TempDir::new().unwrap();
-    for path in recorded_run(&folder, 2).into_iter().filter(|path| path.to_string_lossy().contains(".loop-1.")) {
-        fs::remove_file(path).unwrap();
+fn a_run_that_lacks_the_files_of_a_loop_is_no_pass_however_it_ended() {
+    for (missing, is_killed) in [(0, false), (0, true), (1, false), (1, true)] {
+        let folder = TempDir::new().unwrap();
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            recorded_run(&folder, 2).into_iter().partition(|path| is_of_loop(path, missing));
+        gone.iter().for_each(|path| fs::remove_file(path).unwrap());
+        let newest = kept.last().unwrap();
+        if is_killed {
+            let whole = fs::read(newest).unwrap();
+            fs::write(newest, &whole[..whole.len() - 1]).unwrap();
+        }
+        for path in [folder.path(), newest] {
+            let mut recording = Recording::open(path).unwrap();
+            recording.by_ref().for_each(drop);
+            assert_eq!(recording.ending(), Ending::Stopped(format!("the files of loop {missing} are missing")));
+            assert_eq!(count(builder().replay(path), 2, None, &[]).unwrap_err().kind(), ErrorKind::Truncated);
+        }
     }
-    assert!(matches!(ending_of(&folder), Ok(Ending::Stopped(reason)) if reason.contains("loop 1")));
-    assert_eq!(count(builder().replay(folder.path()), 2, None, &[]).unwrap_err().kind(), ErrorKind::Truncated);
+}
+
+#[test]
+fn a_loop_without_handlers_is_not_missing_from_a_run_that_goes_on() {
+    let folder = TempDir::new().unwrap();
+    let mut group = recorder(folder.path()).build_group(2).unwrap();
+    group.first().spawn(Sink);
+    group.first().pump(MS).unwrap();
+    let has_started = || Recording::open(&folder).is_ok_and(|mut events| events.next().is_some());
+    wait_until(|| has_started() && ending_of(&folder).is_ok_and(|ending| ending == Ending::Cut));
+}
+
+#[test]
+fn a_file_of_another_run_is_named() {
+    for loop_index in [0, 1] {
+        let [folder, other] = [(); 2].map(|()| TempDir::new().unwrap());
+        let own = recorded_run(&folder, 2);
+        let foreign = recorded_run(&other, 2).into_iter().find(|path| is_of_loop(path, loop_index)).unwrap();
+        // Once as a loop's newest file, and once as its only one.
+        let name = format!("run-000001.loop-{loop_index}.999999.rec");
+        fs::copy(foreign, folder.path().join(&name)).unwrap();
+        own.iter().filter(|path| is_of_loop(path, 1) && loop_index == 1).try_for_each(fs::remove_file).unwrap();
+        for result in [ending_of(&folder).map(drop), count(builder().replay(folder.path()), 2, None, &[])] {
+            let error = result.unwrap_err().to_string();
+            assert!(error.contains(&format!("{name} is of another run")), "{error}");
+        }
+    }
+}
+
+#[test]
+fn each_loop_says_where_its_oldest_file_begins() {
+    let folder = TempDir::new().unwrap();
+    recorded_run(&folder, 2);
+    for index in [0, 1] {
+        let mut events =
+            Recording::open(&folder).unwrap().map(Result::unwrap).filter(|event| event.loop_index == index);
+        assert_eq!(events.next().unwrap().name, "begins");
+        assert!(events.all(|event| event.name != "begins"));
+    }
+}
+
+#[test]
+fn data_that_repeats_makes_no_more_files() {
+    let folder = TempDir::new().unwrap();
+    let mut event_loop = recorder(folder.path()).build().unwrap();
+    let sink = event_loop.spawn(Sink).address();
+    (0..50).for_each(|_| sink.send(pattern(KIB)).unwrap());
+    event_loop.pump(Duration::MAX).unwrap();
+    drop(event_loop);
+    // With the lock. A block that ends early has to hold the data again.
+    assert!(folder.path().read_dir().unwrap().count() <= 3);
 }
 
 #[cfg(target_os = "linux")] // Only root can make a folder that the test then does not own.

@@ -58,6 +58,8 @@ fn print(recording: &mut Recording) -> Result<(), Error> {
 fn main() -> ExitCode {
     let Command { path, run, trace } = Command::parse();
     program::run(|| {
+        // All files of a run are open at once, about eight for each loop.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
         let mut recording = Recording::open_run(&path, run)?;
         let Some(trace) = trace else {
             return match print(&mut recording) {

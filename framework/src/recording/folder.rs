@@ -13,8 +13,6 @@ use std::sync::{Arc, Mutex};
 const LOCK: &str = "lock";
 /// Files take whole pages of a disk.
 const PAGE: u64 = 4096;
-/// Earlier runs keep this part of the limit, for as long as this one runs.
-const EARLIER_SHARE: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Segment {
@@ -25,7 +23,7 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let (run, rest) = name.strip_prefix("run-")?.strip_suffix(".rec")?.split_once(".loop-")?;
         let (loop_index, number) = rest.split_once('.')?;
         let segment =
@@ -157,8 +155,9 @@ impl Folder {
         }
     }
 
+    /// Their share holds a file with the largest state, which takes three eighths of the limit.
     fn exceeds_share(&self, earlier_runs: &Closed) -> bool {
-        earlier_runs.size > self.limit / EARLIER_SHARE
+        earlier_runs.size > self.limit / 5 * 2
     }
 }
 

@@ -15,6 +15,9 @@ pub(crate) fn event_of(step: &Step, callbacks: &mut u64, loops: usize) -> Event 
         Happening::Panic(text) => event.detail("panic", format_args!("PANIC: {text}")),
         Happening::Failure(_, failure) => event.detail("failure", format_args!("THE RUN FAILS: {failure}")),
         Happening::Stopped(reason) => event.detail("stopped", format_args!("THE RECORDER STOPPED: {reason}")),
+        Happening::Begins(after) => {
+            event.detail("begins", format_args!("THE OLDEST FILE BEGINS HERE, after {after} callbacks"))
+        }
         Happening::Visit(visit) => {
             event.set_handler(&visit.description.name);
             event.handler_number = Some(visit.handler);

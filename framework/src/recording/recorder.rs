@@ -32,8 +32,6 @@ const RETRY: Duration = Duration::from_secs(1);
 const PART: usize = 256 * 1024;
 /// A write up to this size is kept, in case other streams get the same.
 const LONGEST_BROADCAST: usize = 64 * 1024;
-/// About what an entry takes besides its value and its data.
-const ENTRY_OVERHEAD: u64 = 6;
 
 /// One file for all loops.
 #[derive(Clone)]
@@ -166,6 +164,10 @@ impl Recorder {
             is_in_callback: Cell::new(false),
             input: Cell::new(None),
         });
+        // So that a reader can tell an idle loop from one whose files are gone.
+        if let Place::Folder { .. } = recorder.run.place {
+            recorder.add_checkpoint(recorder.elapsed());
+        }
         panics::write_on_panic(&(recorder.clone() as _));
         Ok(recorder)
     }
@@ -249,13 +251,18 @@ impl Recorder {
     }
 
     fn add_bytes(&self, op: Op, handler: u64, value: &[u8], mut data: &[u8]) {
-        self.room.update(|room| room.saturating_sub(ENTRY_OVERHEAD + (value.len() + data.len()) as u64));
         while let Some((part, rest)) = data.split_at_checked(PART) {
-            self.writer.add(Op::Part, 0, &[], part);
+            self.add_entry(Op::Part, 0, &[], part);
             data = rest;
         }
-        if !self.writer.add(op, handler, value, data) {
-            self.note_stop();
+        self.add_entry(op, handler, value, data);
+    }
+
+    #[inline]
+    fn add_entry(&self, op: Op, handler: u64, value: &[u8], data: &[u8]) {
+        match self.writer.add(op, handler, value, data) {
+            Some(len) => self.room.update(|room| room.saturating_sub(len as u64)),
+            None => self.note_stop(),
         }
     }
 

@@ -54,6 +54,8 @@ pub(crate) enum Happening {
     /// Of this top-level handler, or with 0 a loss.
     Failure(u64, Error),
     Stopped(String),
+    /// The loop's oldest file begins after this many callbacks.
+    Begins(u64),
 }
 
 pub(crate) struct Step {
@@ -82,11 +84,12 @@ struct LoopReader {
     next: Option<Entry>,
     /// How many callbacks the next checkpoint must say have ended. `None` at the start and after a stop.
     callbacks: Option<u64>,
-    checkpoint: Checkpoint,
+    checkpoint: Option<Checkpoint>,
     nanos: u64,
     handlers: BTreeMap<u64, Arc<Description>>,
     name_bytes: usize,
-    ending: Ending,
+    /// `None` until it has had an entry.
+    ending: Option<Ending>,
 }
 
 fn text(data: &[u8]) -> String {
@@ -111,11 +114,11 @@ impl LoopReader {
             has_gap,
             next,
             callbacks: None,
-            checkpoint: Checkpoint::default(),
+            checkpoint: None,
             nanos: 0,
             handlers: BTreeMap::new(),
             name_bytes: 0,
-            ending: Ending::Finished,
+            ending: None,
         }
     }
 
@@ -156,21 +159,26 @@ impl LoopReader {
         let mut saved = None;
         let mut save_failure = None;
         while let Some(Entry { op, source, value, data }) = self.next_entry()? {
-            self.ending = if op == Op::Finished { Ending::Finished } else { Ending::Cut };
+            self.ending = Some(if op == Op::Finished { Ending::Finished } else { Ending::Cut });
             let happening = match op {
                 Op::Finished => continue,
                 Op::Checkpoint => {
-                    self.checkpoint = self.decode(&value)?;
-                    if self.callbacks.take().is_some_and(|count| count != self.checkpoint.callbacks) {
+                    let checkpoint: Checkpoint = self.decode(&value)?;
+                    let former = self.checkpoint.replace(checkpoint);
+                    self.check_run(former)?;
+                    if self.callbacks.take().is_some_and(|count| count != checkpoint.callbacks) {
                         self.next = Some(Entry { op, source, value, data });
                         return Ok(Some(self.missing_part()));
                     }
-                    self.callbacks = Some(self.checkpoint.callbacks);
+                    self.callbacks = Some(checkpoint.callbacks);
                     self.is_before_gap = self.files.len() > self.files_after_gap;
-                    self.nanos = self.checkpoint.nanos.min(LATEST);
+                    self.nanos = checkpoint.nanos.min(LATEST);
                     self.handlers.clear();
                     self.name_bytes = 0;
-                    continue;
+                    if former.is_some() || checkpoint.callbacks == 0 {
+                        continue;
+                    }
+                    Happening::Begins(checkpoint.callbacks)
                 }
                 Op::Handler => {
                     let description: Description = self.decode(&value)?;
@@ -186,7 +194,7 @@ impl LoopReader {
                 Op::Failure => Happening::Failure(source, self.decode(&value)?),
                 Op::Stopped => {
                     self.callbacks = None;
-                    self.ending = Ending::Stopped(text(&data));
+                    self.ending = Some(Ending::Stopped(text(&data)));
                     Happening::Stopped(text(&data))
                 }
                 _ => return Err(self.damage("an entry is out of place")),
@@ -196,6 +204,20 @@ impl LoopReader {
         Ok(None)
     }
 
+    /// Every folder counts its runs from 1, so the files of two runs can have the same names.
+    fn check_run(&self, other: Option<Checkpoint>) -> Result<(), Error> {
+        if self.checkpoint.zip(other).is_none_or(|(own, other)| own.start_date == other.start_date) {
+            return Ok(());
+        }
+        let problem = format_args!("{} is of another run than the files before it", self.file_name());
+        Err(Error::new(ErrorKind::Protocol, problem))
+    }
+
+    fn file_name(&self) -> String {
+        let name = self.files.front().and_then(|file| file.name.clone());
+        name.unwrap_or_else(|| format!("a checkpoint of loop {}", self.index))
+    }
+
     fn step(&self, happening: Happening) -> Step {
         let time = Duration::from_nanos(self.nanos);
         Step { loop_index: self.index, time, happening, is_before_gap: self.is_before_gap }
@@ -203,7 +225,7 @@ impl LoopReader {
 
     fn missing_part(&mut self) -> Step {
         self.has_gap = true;
-        let name = self.files.front().and_then(|file| file.name.as_deref()).unwrap_or("the next checkpoint");
+        let name = self.file_name();
         self.step(Happening::Stopped(format!("events before {name} are missing, since a file is cut or gone")))
     }
 
@@ -268,6 +290,8 @@ pub(crate) struct Steps {
     /// The loop whose next step is yet to be read. Damage there must not cost the step before it.
     behind: Option<usize>,
     checkpoint: Checkpoint,
+    /// It is a flight recorder's, so each loop has files of its own.
+    has_files_by_loop: bool,
 }
 
 /// The file's first checkpoint, or `None` if it is a recording of a whole loop.
@@ -334,13 +358,21 @@ impl Steps {
         } else {
             return Ok(None);
         };
-        let mut steps =
-            Self { readers, heads: BTreeMap::new(), head_bytes: 0, behind: None, checkpoint: Checkpoint::default() };
+        let is_segment = path.file_name().and_then(|name| Segment::parse(name.to_str()?)).is_some();
+        let mut steps = Self {
+            readers,
+            heads: BTreeMap::new(),
+            head_bytes: 0,
+            behind: None,
+            checkpoint: Checkpoint::default(),
+            has_files_by_loop: kind.is_dir() || is_segment,
+        };
         for place in 0..steps.readers.len() {
             steps.read_head(place)?;
         }
-        let checkpoints = steps.readers.iter().map(|reader| reader.checkpoint);
-        steps.checkpoint = checkpoints.max_by_key(|checkpoint| checkpoint.loops).unwrap_or_default();
+        let first = steps.readers.iter().find_map(|reader| reader.checkpoint);
+        steps.readers.iter().try_for_each(|reader| reader.check_run(first))?;
+        steps.checkpoint = first.unwrap_or_default();
         Ok(Some(steps))
     }
 
@@ -378,11 +410,15 @@ impl Steps {
 
     /// The worst of its loops'.
     pub fn ending(&self) -> Ending {
-        let worst = self.readers.iter().map(|reader| reader.ending.clone()).max().unwrap_or(Ending::Cut);
-        // Every loop of a run that has finished writes that down, even one without callbacks.
-        let is_missing = |&index: &usize| self.readers.get(index).is_none_or(|reader| reader.index != index);
-        match (worst, (0..self.loops()).find(is_missing)) {
-            (Ending::Finished, Some(index)) => Ending::Stopped(format!("the files of loop {index} are missing")),
+        let worst = self.readers.iter().filter_map(|reader| reader.ending.clone()).max().unwrap_or(Ending::Cut);
+        let has_entries = |index| self.readers.iter().any(|reader| reader.index == index && reader.ending.is_some());
+        // A file of all loops may have been cut before the first block of one.
+        let is_cut_early = worst == Ending::Cut && !self.has_files_by_loop;
+        let missing = (0..self.loops()).find(|&index| !has_entries(index)).filter(|_| !is_cut_early);
+        match (worst, missing) {
+            (Ending::Finished | Ending::Cut, Some(index)) => {
+                Ending::Stopped(format!("the files of loop {index} are missing"))
+            }
             (Ending::Finished, None) if self.readers.iter().any(|reader| reader.has_gap) => Ending::Resumed,
             (worst, _) => worst,
         }

@@ -155,12 +155,12 @@ impl Writer {
         Ok(writer)
     }
 
-    /// False if the recording has stopped.
+    /// Returns how many bytes it takes, or `None` if the recording has stopped.
     #[inline]
-    pub fn add(&self, op: Op, source: Source, value: &[u8], data: &[u8]) -> bool {
+    pub fn add(&self, op: Op, source: Source, value: &[u8], data: &[u8]) -> Option<usize> {
         let mut buffer = lock(&self.buffer);
         if buffer.stage != Stage::Running {
-            return false;
+            return None;
         }
         // Output is likely to repeat what is in this block.
         if buffer.block.len() >= if matches!(op, Op::Output | Op::Broadcast) { 2 * BLOCK } else { BLOCK } {
@@ -175,13 +175,14 @@ impl Writer {
         {
             drop(buffer);
             self.refuse(op, value.len() + data.len(), is_backed_up);
-            return false;
+            return None;
         }
+        let before = buffer.block.len();
         buffer.append(op, source, value, data);
         if mem::take(&mut buffer.is_thread_idle) {
             self.changed.notify_all();
         }
-        true
+        Some(buffer.block.len() - before)
     }
 
     #[cold]

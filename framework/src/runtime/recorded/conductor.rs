@@ -164,6 +164,7 @@ impl Conductor {
         progress.last_panics.remove(&loop_index);
         match happening {
             Happening::Visit(mut visit) => return self.take_visit(progress, stage, &mut visit, &event),
+            Happening::Begins(_) => {}
             Happening::Panic(text) => _ = progress.last_panics.insert(loop_index, text),
             Happening::Stopped(reason) => {
                 self.options.print(&event)?;
