@@ -172,6 +172,26 @@ fn a_stalled_disk_pauses_the_client_and_refuses_a_timer_at_the_limit() {
 }
 
 #[test]
+fn a_stalled_disk_pauses_a_mailbox_whose_messages_save_whole_files() {
+    for files in [1, 200] {
+        let mut sim = Sim::new(1);
+        let budget = MemoryBudget::new(usize::MAX);
+        sim.host_with("server", EventLoop::builder().memory_budget(budget.clone()), |_| ());
+        sim.inject(Fault::SlowDisk("server"), 10 * SECOND);
+        let saver = on_server(&mut sim, |cx| Ok(cx.address()));
+        for number in 0..200_u8 {
+            let save =
+                move |cx: &mut Cx| cx.write_file((number % files).to_string(), vec![number; MIB], |_| order(|_| ()));
+            saver.send(order(move |cx| _ = save(cx).unwrap())).unwrap();
+        }
+        sim.run_for(9 * SECOND).unwrap();
+        assert_eq!(budget.used() / MIB, 65);
+        sim.run_until_quiet().unwrap();
+        assert!(sim.read_file("server", (199 % files).to_string()) == Some(vec![199; MIB]));
+    }
+}
+
+#[test]
 fn a_job_that_has_started_has_its_effect_and_one_that_has_not_has_none() {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::none().job_time(SECOND..=SECOND));

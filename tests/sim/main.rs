@@ -38,6 +38,7 @@ mod producers;
 mod quic;
 mod quic_ends;
 mod quic_limits;
+mod quitting;
 mod races;
 mod rates;
 mod recorded;

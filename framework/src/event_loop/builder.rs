@@ -62,6 +62,7 @@ impl Builder {
     /// [`Duration::MAX`] waits for ever. Default: 5 s.
     ///
     /// Handlers that [drain](crate::Scope::stop_when_drained) are stopped after four fifths of it at the latest.
+    /// A loop that is [pumped](crate::EventLoop::pump) goes on with its file writes after it, while one ends each second.
     pub fn grace(mut self, time: Duration) -> Self {
         self.config.grace = time;
         self

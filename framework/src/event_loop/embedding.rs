@@ -2,6 +2,7 @@
 
 use super::EventLoop;
 use crate::base::error::{Error, Result};
+use crate::runtime::turn::Turn;
 use crate::runtime::turn::budget::Budget;
 use crate::runtime::turn::pump::WhenIdle;
 use crate::sync::park::InLoop;
@@ -162,7 +163,7 @@ impl EventLoop {
             self.journal.note_host_access("the state that the host lends");
         }
         let pumped = self.in_control(|Self { runner, state, reader, .. }| {
-            let mut turn = crate::runtime::turn::Turn { runner, state, budget, host };
+            let mut turn = Turn { runner, state, budget, host, is_pump: when_idle == WhenIdle::Return };
             if is_simulated { turn.pump_without_time(reader) } else { turn.pump(reader, when_idle) }
         });
         let replayed = self.journal.conclude(self.state.is_finished());

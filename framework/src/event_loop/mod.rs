@@ -140,7 +140,9 @@ impl EventLoop {
     /// `pump` returns a failure only when the loop has finished, which can take the whole
     /// [grace period](Builder::grace). This method reports the failure immediately.
     pub fn shutdown_cause(&self) -> Option<ShutdownCause<'_>> {
-        if let Some(failure) = self.runner.failure.as_ref().or(self.runner.taken_failure.as_ref()) {
+        let failure = self.runner.failure.as_ref().or(self.runner.taken_failure.as_ref());
+        // A pump's budget can end between a failure and the end of its handler.
+        if let Some(failure) = failure.or_else(|| self.state.actors.pending_failure()) {
             return Some(ShutdownCause::Failure(failure));
         }
         let has_begun = self.state.shutdown != Shutdown::No || self.state.inbox.remote.has_shutdown_request();

@@ -35,7 +35,7 @@ impl EventLoop {
         let is_cut_short = is_cut_short && !self.journal.is_on();
         self.in_control(|Self { runner, state, reader, .. }| {
             let budget = if is_cut_short { Budget::new(state.driver.now(), Duration::ZERO) } else { Budget::default() };
-            let mut turn = Turn { runner, state, budget, host };
+            let mut turn = Turn { budget, host, ..Turn::new(runner, state) };
             if is_cut_short { turn.pump(reader, WhenIdle::Return) } else { turn.once(reader).map(|()| turn.is_due()) }
         })
     }

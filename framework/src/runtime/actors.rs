@@ -282,6 +282,13 @@ impl Actors {
         }
     }
 
+    /// That of a top-level handler which is being torn down for good.
+    pub fn pending_failure(&self) -> Option<&Error> {
+        let roots = self.stopping.iter().filter(|&&key| self.table.owner(key).is_none());
+        let mut ending = roots.filter_map(|&key| self.table.get(key)).filter(|actor| actor.supervision.is_none());
+        ending.find_map(|actor| actor.failure.as_ref())
+    }
+
     /// Returns the next handler to tear down, which has no children left. Each call takes one step of the search, so
     /// after `None`, call again while `is_tearing_down` is true.
     pub fn next_to_tear_down(&mut self) -> Option<Key> {

@@ -37,14 +37,24 @@ impl State {
         }
         let job = open_job.map_or_else(|| self.add_batch(me, key, &operation), Ok)?;
         self.jobs.add_operation(job, operation, audience, self.streams.memory_budget());
-        if waiting >= HIGH_MARK
-            && !is_close
-            && let Some(source) = self.source_of_work(me)
-            && self.jobs.pauses_for(job, source)
-        {
-            self.pause_source(source);
+        if waiting >= HIGH_MARK && !is_close {
+            self.pause_until_end(me, job);
         }
         Ok(())
+    }
+
+    /// One large save pauses nothing.
+    pub(super) fn add_whole_write(&mut self, me: Key, job: Key, bytes: usize) {
+        if self.jobs.bytes() >= QUEUE_LIMIT {
+            self.pause_until_end(me, job);
+        }
+        self.jobs.add_load(job, bytes, self.streams.memory_budget());
+    }
+
+    fn pause_until_end(&mut self, me: Key, job: Key) {
+        if let Some(source) = self.source_of_work(me).filter(|&source| self.jobs.pauses_for(job, source)) {
+            self.pause_source(source);
+        }
     }
 
     /// A thousand streams may each write once before they are paused, and must not fail for that.

@@ -15,7 +15,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
 use crate::mailbox::shared::Senders;
-use crate::stream::Origin;
+use crate::stream::{Origin, STALL_TIME};
 use crate::sync::lull::{Activity, Board, Lull, Membership};
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, BTreeSet};
@@ -383,6 +383,16 @@ impl State {
         let count = actor.mailbox.depth();
         let id = HandlerId(handler);
         self.report_lost_work(format_args!("{cause}, with {count} of the messages for {id} {} left", actor.name));
+    }
+
+    /// For a pump, in place of `abandon_jobs`. Each file job that waits for another takes a frame of the host's, however
+    /// quick the disk is, so they go on for as long as they advance.
+    pub fn extend_grace_for_files(&mut self) -> bool {
+        let extends = self.jobs.take_file_progress() && !self.drain.is_cut_short;
+        if extends {
+            self.shutdown = Shutdown::Graceful { deadline: Some(self.driver.now() + STALL_TIME) };
+        }
+        extends
     }
 
     /// The grace time has ended, and so have the handlers.

@@ -69,7 +69,11 @@ impl State {
             _ if !self.actors.is_running(owner) => self.jobs.check_room_at_stop()?,
             _ => self.jobs.check_room()?,
         }
+        let bytes = file.as_ref().map_or(0, |file| file.bytes);
         let job = self.add_unlimited_job(file, work)?;
+        if bytes > 0 {
+            self.add_whole_write(owner, job, bytes);
+        }
         if let Some(source) = self.source_of_work(owner).filter(|&source| self.jobs.pauses(job, source)) {
             self.pause_source(source);
         }

@@ -284,22 +284,14 @@ impl<M: 'static> Context<'_, M> {
         let place = disk.absolute(&path);
         let lane = self.state.jobs.lanes.of(&place);
         let is_replaceable = lane.is_replaceable.clone();
-        let file = FileUse::new(Action::Replace, PathUse::Makes, vec![lane]);
-        let memory = self.charge_memory(data.as_ref().len());
+        let mut file = FileUse::new(Action::Replace, PathUse::Makes, vec![lane]);
+        file.bytes = data.as_ref().len();
         let replace = disk.begin_replacing(place);
         let write = move || {
             let replaced = replace(data.as_ref());
             is_replaceable.store(matches!(replaced, Ok(true)), Relaxed);
             replaced.map(drop).map_err(|error| Error::io(format_args!("cannot write {path:?}"), error))
         };
-        self.start_job(
-            Some(file),
-            write,
-            |result| result.clone().flatten().err(),
-            move |result| {
-                drop(memory);
-                done(result.flatten())
-            },
-        )
+        self.start_job(Some(file), write, |result| result.clone().flatten().err(), |result| done(result.flatten()))
     }
 }

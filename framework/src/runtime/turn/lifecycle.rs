@@ -263,7 +263,9 @@ impl Turn<'_> {
         self.state.streams_to_end = self.state.streams.keys().into_iter().map(|key| (key, Parting::Overdue)).collect();
         self.state.actors.stop_all();
         self.settle();
-        self.state.abandon_jobs();
+        if self.state.is_settled() && !(self.is_pump && self.state.extend_grace_for_files()) {
+            self.state.abandon_jobs();
+        }
     }
 
     /// Runs the host's code as if it were one of the handler's callbacks.

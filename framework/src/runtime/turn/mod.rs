@@ -154,12 +154,14 @@ pub(crate) struct Turn<'a> {
     pub state: &'a mut State,
     pub budget: Budget,
     pub host: Option<&'a mut dyn Any>,
+    /// It does not sleep, so a job's result may have to wait for the host's next frame.
+    pub is_pump: bool,
 }
 
 impl<'a> Turn<'a> {
     /// With no limit on its time, and nothing lent.
     pub fn new(runner: &'a mut Runner, state: &'a mut State) -> Self {
-        Self { runner, state, budget: Budget::default(), host: None }
+        Self { runner, state, budget: Budget::default(), host: None, is_pump: false }
     }
 
     pub fn run(&mut self, reader: &mut Reader) -> Result<(), Error> {
@@ -316,6 +318,11 @@ impl<'a> Turn<'a> {
 
     #[inline(never)]
     fn serve_deadlines(&mut self) {
+        // A timer that starts a job in each frame would leave no turn that ends in a lull. A recorded loop has to wait
+        // between two looks.
+        if self.is_pump && self.state.shutdown != Shutdown::No && !self.state.driver.is_recorded() {
+            self.end_turn_of_shutdown();
+        }
         if self.state.next_deadline().is_none() {
             return;
         }

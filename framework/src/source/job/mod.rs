@@ -140,6 +140,10 @@ pub(crate) struct Jobs {
     detached: usize,
     /// Those of them that are `is_in_background`.
     in_background: usize,
+    /// The sum of their loads.
+    bytes: usize,
+    /// A job on files has ended since `take_file_progress`, or that is yet to be called.
+    has_file_progress: bool,
     /// Sources that may go on.
     resumed: Vec<Source>,
 }
@@ -161,6 +165,8 @@ impl Jobs {
             added: 0,
             detached: 0,
             in_background: 0,
+            bytes: 0,
+            has_file_progress: true,
             resumed: Vec::new(),
         }
     }
@@ -248,8 +254,7 @@ impl Jobs {
 
     /// For a job that has a `waiting_batch`.
     pub fn add_operation(&mut self, key: Key, operation: Operation, audience: Option<Audience>, budget: &MemoryBudget) {
-        let Some(Job { file: Some(file), load, stage: Stage::Behind(Work::Batch(batch)), .. }) =
-            self.table.get_mut(key)
+        let Some(Job { file: Some(file), stage: Stage::Behind(Work::Batch(batch)), .. }) = self.table.get_mut(key)
         else {
             return;
         };
@@ -257,9 +262,31 @@ impl Jobs {
             file.action = Action::Operations { changes: true };
         }
         let bytes = batch.add(operation, audience);
+        self.add_load(key, bytes, budget);
+    }
+
+    /// The job on a file holds that many more bytes, until it ends.
+    pub fn add_load(&mut self, key: Key, bytes: usize, budget: &MemoryBudget) {
+        let Some(Job { file: Some(file), load, .. }) = self.table.get_mut(key) else { return };
         load.bytes += bytes;
         load.memory.get_or_insert_with(|| budget.charge(0)).resize(load.bytes);
         file.lanes[0].bytes.update(|waiting| waiting + bytes);
+        self.bytes += bytes;
+    }
+
+    /// What waits to be read or written, for all files.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether jobs on files have ended since the last call, and others are yet to change some.
+    pub fn take_file_progress(&mut self) -> bool {
+        mem::take(&mut self.has_file_progress) && self.unfinished_changes().next().is_some()
+    }
+
+    fn unfinished_changes(&self) -> impl Iterator<Item = &FileUse> {
+        let unfinished = self.table.values().filter(|job| !matches!(job.stage, Stage::Ended(_)));
+        unfinished.filter_map(|job| job.file.as_ref()).filter(|file| file.changes())
     }
 
     /// Comes before `on_end`.
@@ -319,6 +346,10 @@ impl Jobs {
     }
 
     pub fn on_end(&mut self, key: Key, failure: Option<Error>) {
+        self.has_file_progress |= self.is(key, |job| job.file.is_some());
+        if failure.is_none() {
+            self.remove_overtaken(key);
+        }
         self.end(key, failure);
         if self.table.get(key).is_some_and(|job| job.is_detached) {
             self.abandon(key);
@@ -347,6 +378,7 @@ impl Jobs {
         }
         let load = mem::take(&mut job.load);
         self.resumed.extend(load.paused);
+        self.bytes -= load.bytes;
         if let Some(file) = &job.file {
             file.lanes[0].bytes.update(|waiting| waiting - load.bytes);
         }
@@ -445,9 +477,7 @@ fn check_limit(count: usize, most: usize, stated: usize) -> Result<(), Error> {
 
 impl Drop for Jobs {
     fn drop(&mut self) {
-        let unfinished =
-            self.table.values().filter(|job| !matches!(job.stage, Stage::Ended(_))).filter_map(|job| job.file.as_ref());
-        for path in BTreeSet::from_iter(unfinished.filter(|file| file.changes()).map(|file| &file.lanes[0].path)) {
+        for path in BTreeSet::from_iter(self.unfinished_changes().map(|file| &file.lanes[0].path)) {
             log::error!("the loop was dropped with a change of {path:?} unfinished");
         }
         for key in self.table.keys() {

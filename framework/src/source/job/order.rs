@@ -34,11 +34,13 @@ pub(crate) struct FileUse {
     /// The jobs whose `blocker` it is.
     pub(super) followers: BTreeSet<Key>,
     pub is_open: bool,
+    /// What a write of a whole file holds.
+    pub bytes: usize,
 }
 
 impl FileUse {
     pub fn new(action: Action, path_use: PathUse, lanes: Vec<Rc<Lane>>) -> Self {
-        Self { action, path_use, lanes, folders: Vec::new(), followers: BTreeSet::new(), is_open: false }
+        Self { action, path_use, lanes, folders: Vec::new(), followers: BTreeSet::new(), is_open: false, bytes: 0 }
     }
 
     pub fn changes(&self) -> bool {
@@ -164,6 +166,19 @@ impl Jobs {
                 self.submit(key);
             }
         }
+    }
+
+    /// Comes before the end of a job that has succeeded. Only `choose_first` leaves older jobs behind it in its lane.
+    pub(super) fn remove_overtaken(&mut self, key: Key) {
+        let Some(file) = self.table.get(key).filter(|job| job.does(Action::Replace)).and_then(|job| job.file.as_ref())
+        else {
+            return;
+        };
+        let lane = file.lanes[0].jobs.borrow();
+        let older = lane.iter().copied().skip_while(|&first| first != key).skip(1).take_while(|&other| other < key);
+        let older = Vec::from_iter(older);
+        drop(lane);
+        older.into_iter().for_each(|older| self.remove(older));
     }
 
     /// Of writes to a plain file that no handler waits for, the newest goes first. The others then have nothing to do,
