@@ -173,9 +173,17 @@ fn a_loop_without_handlers_is_not_missing_from_a_run_that_goes_on() {
     let folder = TempDir::new().unwrap();
     let mut group = recorder(folder.path()).build_group(2).unwrap();
     group.first().spawn(Sink);
-    group.first().pump(MS).unwrap();
-    let has_started = || Recording::open(&folder).is_ok_and(|mut events| events.next().is_some());
-    wait_until(|| has_started() && ending_of(&folder).is_ok_and(|ending| ending == Ending::Cut));
+    let shutdown = group.first().shutdown_handle();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let has_started = || Recording::open(&folder).is_ok_and(|mut events| events.next().is_some());
+            let is_cut = || has_started() && ending_of(&folder).is_ok_and(|ending| ending == Ending::Cut);
+            let waited = std::panic::catch_unwind(|| wait_until(is_cut));
+            shutdown.shutdown();
+            waited.unwrap();
+        });
+        group.run().unwrap();
+    });
 }
 
 #[test]
@@ -190,7 +198,7 @@ fn a_file_of_another_run_is_named() {
         own.iter().filter(|path| is_of_loop(path, 1) && loop_index == 1).try_for_each(fs::remove_file).unwrap();
         for result in [ending_of(&folder).map(drop), count(builder().replay(folder.path()), 2, None, &[])] {
             let error = result.unwrap_err().to_string();
-            assert!(error.contains(&format!("{name} is of another run")), "{error}");
+            assert!(error.contains(&format!("{name} and the file before it are of different runs")), "{error}");
         }
     }
 }

@@ -192,6 +192,18 @@ fn a_stalled_disk_pauses_a_mailbox_whose_messages_save_whole_files() {
 }
 
 #[test]
+fn a_large_save_does_not_count_against_the_limit_of_an_open_file() {
+    let mut sim = with_server(1);
+    on_server(&mut sim, |cx| {
+        cx.write_file("log", vec![0; 65 * MIB], |_| order(|_| ()))?;
+        let file = cx.open_file("log", Access::Write)?;
+        Ok(cx.append(file, "!")?)
+    });
+    sim.run_until_quiet().unwrap();
+    assert_eq!(sim.read_file("server", "log").unwrap().len(), 65 * MIB + 1);
+}
+
+#[test]
 fn a_job_that_has_started_has_its_effect_and_one_that_has_not_has_none() {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::none().job_time(SECOND..=SECOND));

@@ -82,6 +82,36 @@ fn a_timer_that_starts_a_job_in_each_frame_does_not_hold_up_the_end() {
 }
 
 #[test]
+fn what_a_last_result_leaves_for_on_before_sleep_is_saved() {
+    struct Saver(bool);
+
+    impl Handler for Saver {
+        fn on_shutdown(&mut self, cx: &mut Context) -> Result {
+            cx.watch_sleep();
+            cx.set_interval(FRAME / 2);
+            cx.spawn_job(|| (), drop)?;
+            Ok(cx.stop_when_drained())
+        }
+
+        fn on_message(&mut self, _: &mut Context, (): ()) -> Result {
+            Ok(self.0 = true)
+        }
+
+        fn on_before_sleep(&mut self, cx: &mut Context) -> Result {
+            if std::mem::take(&mut self.0) {
+                let file = cx.open_file("save", Access::Write)?;
+                cx.append(file, "last")?;
+            }
+            Ok(())
+        }
+    }
+    let mut sim = Sim::new(1);
+    sim.pumped_host("game", EventLoop::builder(), |event_loop| _ = event_loop.spawn(Saver(false)));
+    quit(&mut sim).unwrap();
+    assert_eq!(sim.read_file("game", "save").unwrap(), b"last");
+}
+
+#[test]
 fn a_failure_that_uses_up_the_budget_is_reported_before_the_next_frame() {
     let mut sim = Sim::new(1);
     sim.pumped_host("game", EventLoop::builder(), |_| ());

@@ -215,6 +215,9 @@ impl JournalHandle {
 
     #[inline]
     pub fn enter(&self) {
+        if let Some(recorder) = &self.recorder {
+            recorder.begin();
+        }
         if let Some(journal) = &self.journal {
             journal.enter();
             IS_REPLAYING.set(journal.is_replay());

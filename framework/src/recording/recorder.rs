@@ -164,10 +164,6 @@ impl Recorder {
             is_in_callback: Cell::new(false),
             input: Cell::new(None),
         });
-        // So that a reader can tell an idle loop from one whose files are gone.
-        if let Place::Folder { .. } = recorder.run.place {
-            recorder.add_checkpoint(recorder.elapsed());
-        }
         panics::write_on_panic(&(recorder.clone() as _));
         Ok(recorder)
     }
@@ -186,6 +182,13 @@ impl Recorder {
 
     pub fn has_stopped(&self) -> bool {
         self.writer.has_ended()
+    }
+
+    /// Comes before a run or a pump, so that a reader can tell an idle loop from one whose files are gone.
+    pub fn begin(&self) {
+        if self.segment.get() == 0 && matches!(self.run.place, Place::Folder { .. }) {
+            self.add_checkpoint(self.elapsed());
+        }
     }
 
     /// Follows a run or a pump.

@@ -209,7 +209,7 @@ impl LoopReader {
         if self.checkpoint.zip(other).is_none_or(|(own, other)| own.start_date == other.start_date) {
             return Ok(());
         }
-        let problem = format_args!("{} is of another run than the files before it", self.file_name());
+        let problem = format_args!("{} and the file before it are of different runs", self.file_name());
         Err(Error::new(ErrorKind::Protocol, problem))
     }
 

@@ -67,6 +67,8 @@ pub(crate) struct Drain {
     overtime: Duration,
     /// A recorded loop has found nothing left, and has since waited once more.
     has_admitted_all: bool,
+    /// At the end of the last turn.
+    had_work: bool,
     /// Handlers that had messages at the start, and how many they will have taken after the last of those.
     backlogs: Vec<(Key, u64)>,
     /// By their serial numbers.
@@ -87,6 +89,7 @@ impl Drain {
             is_cut_short: false,
             overtime: OVERTIME,
             has_admitted_all: false,
+            had_work: false,
             backlogs: Vec::new(),
             handlers: BTreeMap::new(),
             clients: BTreeSet::new(),
@@ -201,6 +204,11 @@ impl State {
         is_unannounced || !self.drain.handlers.is_empty() && (self.has_mail() || self.has_work())
     }
 
+    /// Whether the last of the work that a shutdown waits for has ended in this turn.
+    pub fn has_just_drained(&self) -> bool {
+        self.drain.had_work && !self.has_work()
+    }
+
     fn has_mail(&self) -> bool {
         self.actors.mail_waiting() > 0 || !self.inbox.is_empty() || self.timers.has_deferred()
     }
@@ -259,6 +267,7 @@ impl State {
     /// Ends each turn.
     #[cold]
     pub fn advance_shutdown(&mut self) -> Next {
+        self.drain.had_work = self.has_work();
         if self.drain.step == Step::Admitting {
             return Next::Turn;
         }
@@ -386,7 +395,7 @@ impl State {
     }
 
     /// For a pump, in place of `abandon_jobs`. Each file job that waits for another takes a frame of the host's, however
-    /// quick the disk is, so they go on for as long as they advance.
+    /// quick the disk is, so they get one second more, and another for as long as they advance.
     pub fn extend_grace_for_files(&mut self) -> bool {
         let extends = self.jobs.take_file_progress() && !self.drain.is_cut_short;
         if extends {

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 pub(crate) struct Lane {
     pub path: PathBuf,
     pub(super) jobs: RefCell<VecDeque<Key>>,
-    /// What they have to read or write.
+    /// What the operations of open files among them have to read or write.
     pub(super) bytes: Cell<usize>,
     /// The unfinished operations on this path as a folder, with how many levels below it each concerns.
     pub(super) folder_jobs: RefCell<BTreeMap<Key, usize>>,

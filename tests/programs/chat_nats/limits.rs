@@ -70,7 +70,6 @@ fn with_no_room_for_names_a_newcomer_is_refused_and_an_operators_settings_stay()
     assert_eq!(stream_info(&nats.server, "MAYPOLE_CHAT_NAMES")["config"], names);
 }
 
-/// For a server with `--metrics`.
 #[test]
 #[ignore = "needs nats-server"]
 fn a_member_can_quit_while_the_log_is_full_and_is_said_to_have_left_once_it_has_room() {
@@ -83,11 +82,12 @@ fn a_member_can_quit_while_the_log_is_full_and_is_said_to_have_left_once_it_has_
     change_stream(&nats.server, "MAYPOLE_CHAT", "discard", "new");
     change_stream(&nats.server, "MAYPOLE_CHAT", "max_msgs", stored);
     bob.send("/quit\n");
-    assert_eq!(bob.rest(), "");
+    assert_eq!(bob.rest(), "* goodbye\n");
     change_stream(&nats.server, "MAYPOLE_CHAT", "max_msgs", -1);
     ann.hears("* bob left");
 }
 
+/// For a server with `--metrics`.
 fn memory_used(server: &mut Server) -> usize {
     let mut scraper = connect(server.program.listening_on());
     scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();

@@ -19,8 +19,7 @@ impl Chat {
             Change::Enter(entry) => self.enter(id, entry),
             Change::Join(room, after) => self.join(id, &room, after),
             Change::Rename(name) => self.rename(id, name),
-            Change::Leave => self.leave(id),
-            Change::Quit => self.quit(id),
+            Change::Leave | Change::Quit => self.leave(id, &change),
             Change::Say(speech) => self.say(id, speech),
         }
     }
@@ -81,24 +80,24 @@ impl Chat {
     }
 
     /// The room is told now, however long the stream takes to flush.
-    fn leave(&mut self, id: MemberId) {
-        if let Some(Member { name, place, session }) = self.members.remove(&id) {
-            self.names.remove(&name.key);
-            self.rooms.leave(&place, id, &name);
-            if let Some(session) = session {
-                self.detach(session.id);
-            }
+    fn leave(&mut self, id: MemberId, change: &Change) {
+        self.see_off(id, change);
+        let Some(Member { name, place, session }) = self.members.remove(&id) else { return };
+        self.names.remove(&name.key);
+        self.rooms.leave(&place, id, &name);
+        match session {
+            Some(session) if matches!(change, Change::Quit) => self.forget(session.id),
+            Some(session) => self.detach(session.id),
+            None => {}
         }
-        self.rooms.outgoing.close(id);
     }
 
-    fn quit(&mut self, id: MemberId) {
-        let session = self.members.get(&id).and_then(|member| member.session);
-        self.send(id, "* goodbye\n".into());
-        self.leave(id);
-        if let Some(session) = session {
-            self.forget(session.id);
+    /// Ends the connection of a member who leaves or quits.
+    pub fn see_off(&mut self, id: MemberId, change: &Change) {
+        if matches!(change, Change::Quit) {
+            self.send(id, "* goodbye\n".into());
         }
+        self.rooms.outgoing.close(id);
     }
 
     /// For a session that has come before the oldest record of names, so that what it has said is remembered.

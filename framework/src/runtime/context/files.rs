@@ -256,7 +256,9 @@ impl<M: 'static> Context<'_, M> {
     /// Creates or replaces a file, whole or not at all. The result comes once it is on the disk.
     ///
     /// Writes to one file take effect in the order of the calls. A write goes on if this handler stops, and `run` waits
-    /// for it. `run` fails if the write then does, or if it outlasts a shutdown's grace period.
+    /// for it. `run` fails if the write then does, or if it outlasts a shutdown's
+    /// [grace period](crate::Builder::grace). While 64 MiB wait for the disk, a write pauses the stream, mailbox or
+    /// producer whose callback makes it.
     ///
     /// The data goes to a new file in the same folder, which then takes the old one's name. So the folder must be
     /// writable, and other hard links keep the old content. The file keeps its permissions, and its owner and Linux's

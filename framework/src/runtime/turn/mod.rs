@@ -318,16 +318,13 @@ impl<'a> Turn<'a> {
 
     #[inline(never)]
     fn serve_deadlines(&mut self) {
-        // A timer that starts a job in each frame would leave no turn that ends in a lull. A recorded loop has to wait
-        // between two looks.
-        if self.is_pump && self.state.shutdown != Shutdown::No && !self.state.driver.is_recorded() {
-            self.end_turn_of_shutdown();
-        }
         if self.state.next_deadline().is_none() {
             return;
         }
         let now = self.state.driver.now();
         let now_nanos = self.state.deadlines.nanos_at(now);
+        // A timer that starts a job in each frame would leave a shutdown no turn that ends in a lull.
+        let holds_timers = self.is_pump && self.state.has_just_drained();
         self.state.timers.begin_round();
         self.steps(self.runner.limits.callbacks, |turn| {
             let Some(due) = turn.state.deadlines.first_due(now_nanos) else { return false };
@@ -343,6 +340,7 @@ impl<'a> Turn<'a> {
                 DeadlineKind::Requests => turn.state.requests.on_deadline(&mut turn.state.tasks),
                 DeadlineKind::Cutoff => turn.state.on_cutoff(),
                 DeadlineKind::Trim => turn.state.on_trim_deadline(),
+                DeadlineKind::Timer if holds_timers => return false,
                 DeadlineKind::Timer => match turn.state.timers.tick(due, now_nanos) {
                     Some(tick) => turn.fire_timer(tick),
                     None => return false,

@@ -262,15 +262,15 @@ impl Jobs {
             file.action = Action::Operations { changes: true };
         }
         let bytes = batch.add(operation, audience);
+        file.lanes[0].bytes.update(|waiting| waiting + bytes);
         self.add_load(key, bytes, budget);
     }
 
-    /// The job on a file holds that many more bytes, until it ends.
+    /// The job holds that many more bytes, until it ends.
     pub fn add_load(&mut self, key: Key, bytes: usize, budget: &MemoryBudget) {
-        let Some(Job { file: Some(file), load, .. }) = self.table.get_mut(key) else { return };
+        let Some(Job { load, .. }) = self.table.get_mut(key) else { return };
         load.bytes += bytes;
         load.memory.get_or_insert_with(|| budget.charge(0)).resize(load.bytes);
-        file.lanes[0].bytes.update(|waiting| waiting + bytes);
         self.bytes += bytes;
     }
 
@@ -379,7 +379,7 @@ impl Jobs {
         let load = mem::take(&mut job.load);
         self.resumed.extend(load.paused);
         self.bytes -= load.bytes;
-        if let Some(file) = &job.file {
+        if let Some(file) = job.file.as_ref().filter(|file| file.is_deferred()) {
             file.lanes[0].bytes.update(|waiting| waiting - load.bytes);
         }
         self.leave_lanes(key);

@@ -14,6 +14,9 @@ use crate::stream::transport::{Connecting, Kind};
 use std::io;
 use std::time::Duration;
 
+/// An idle loop meets a deadline sooner than this.
+const LATE: Duration = Duration::from_millis(1);
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timeout {
     /// Its full queue has paused others for the stall time.
@@ -85,13 +88,13 @@ impl Timeout {
     }
 
     /// A socket can be asked for input that came while the loop was late. A carried stream learns of it only when its
-    /// packets are read, so it gets that time again, once.
+    /// packets are read, so it gets time for that, once.
     fn postpone_if_late(self, conn: &mut Conn<'_>, due: Moment, now: Moment) -> bool {
         let is_carried = conn.stream.kind.session().is_some();
         let rare = conn.stream.rare();
-        let postpones = is_carried && self.measures_silence() && due < now && due != rare.postponed_to;
+        let postpones = is_carried && self.measures_silence() && now.since(due) > LATE && due != rare.postponed_to;
         if postpones {
-            rare.postponed_to = now.after(now.since(due).min(Progress::SHORTEST_RECHECK));
+            rare.postponed_to = now.after(Progress::SHORTEST_RECHECK);
         }
         postpones
     }

@@ -53,9 +53,7 @@ impl Backbone {
     /// Another server can announce a member's leaving first. It must then have the same place here as there.
     fn take_leave(&mut self, chat: &Chat, key: &str) -> Option<(MemberId, Wait)> {
         let member = *chat.names.get(key)?;
-        if !self.waits.get(&member)?.is_for_leaving() {
-            return None;
-        }
+        self.waits.get(&member)?.leaving()?;
         let (&ticket, _) = self.tickets.iter().find(|(_, waiting)| **waiting == member)?;
         self.take_wait(ticket)
     }

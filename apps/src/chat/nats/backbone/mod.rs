@@ -60,8 +60,12 @@ enum Wait {
 }
 
 impl Wait {
-    fn is_for_leaving(&self) -> bool {
-        matches!(self, Self::Record { change: Change::Leave | Change::Quit, .. })
+    fn leaving(&self) -> Option<&Change> {
+        if let Self::Record { change: change @ (Change::Leave | Change::Quit), .. } = self {
+            Some(change)
+        } else {
+            None
+        }
     }
 }
 
@@ -195,8 +199,8 @@ impl Backbone {
             None => self.tickets.range(..=self.count_at_last_tick).map(|(_, id)| id).collect(),
         };
         for &id in waiting {
-            if self.waits.get(&id).is_some_and(Wait::is_for_leaving) {
-                chat.rooms.outgoing.close(id);
+            if let Some(change) = self.waits.get(&id).and_then(Wait::leaving) {
+                chat.see_off(id, change);
             } else if chat.members.get(&id).is_some_and(|member| member.place.listens == Some(Form::Numbered)) {
                 chat.send_mark(id);
             }
