@@ -47,6 +47,47 @@ fn a_pump_of_a_host_that_is_always_busy_ends() {
     }
 }
 
+/// The frames of a game whose pumps take one step each. Returns what its handler has had, without repeats.
+fn after_a_stall(backlog: usize, frame: Duration, frames: usize) -> Vec<String> {
+    let mut sim = Sim::new(1);
+    sim.pumped_host("game", EventLoop::builder(), |_| ());
+    let heard = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
+    let log = heard.clone();
+    let react = move |cx: &mut Cx, event: &Event| {
+        match event {
+            Event::Start => _ = (cx.listen("0.0.0.0:7")?, cx.set_timer(5 * SECOND)),
+            Event::Accept(stream, ..) => cx.set_framing(*stream, framing::Lines::new(KIB)),
+            Event::Read(_, line) => log.borrow_mut().push(line.escape_ascii().to_string()),
+            Event::Timer(_) => log.borrow_mut().push("timeout".into()),
+            _ => {}
+        }
+        Ok(())
+    };
+    let pump = |sim: &mut Sim, budget| sim.with("game", |network| network.pump(budget)).unwrap().unwrap();
+    sim.with("game", |network| network.spawn(Probe::new(react)));
+    pump(&mut sim, MS);
+    let [busy, answering] = [(); 2].map(|()| sim.connect("game:7"));
+    sim.run_for(10 * MS).unwrap();
+    pump(&mut sim, MS);
+    busy.write("backlog\n".repeat(backlog));
+    sim.run_for(SECOND).unwrap();
+    answering.write("answer\n");
+    sim.run_for(10 * SECOND).unwrap();
+    for _ in 0..frames {
+        pump(&mut sim, Duration::ZERO);
+        sim.run_for(frame).unwrap();
+    }
+    heard.borrow_mut().dedup();
+    heard.take()
+}
+
+#[test]
+fn after_a_stall_an_answer_goes_before_its_timeout_and_a_backlog_starves_no_timer() {
+    assert_eq!(after_a_stall(5, 16 * MS, 20), ["backlog", "answer", "backlog", "timeout"]);
+    assert_eq!(after_a_stall(1000, 16 * MS, 20), ["backlog", "answer", "backlog", "timeout", "backlog"]);
+    assert!(after_a_stall(1000, SECOND, 4).contains(&"timeout".into()));
+}
+
 fn round_trip(sim: &mut Sim, client: &Peer) -> Duration {
     let start = sim.elapsed();
     client.write("x");

@@ -47,7 +47,7 @@ impl EventLoop {
     /// As with [`run`](Self::run), a handler's failure is returned once the loop has finished.
     /// [`shutdown_cause`](Self::shutdown_cause) reports it earlier.
     pub fn pump(&mut self, budget: Duration) -> Result<Status, Error> {
-        self.drive(Budget::new(self.state.driver.now(), budget), WhenIdle::Return, None)
+        self.drive(|_| budget, WhenIdle::Return, None)
     }
 
     /// Like [`pump`](Self::pump), but lets handlers borrow `host` through [`with_host`](crate::Scope::with_host).
@@ -75,7 +75,7 @@ impl EventLoop {
     /// # Ok(()) }
     /// ```
     pub fn pump_with(&mut self, budget: Duration, host: &mut dyn Any) -> Result<Status, Error> {
-        self.drive(Budget::new(self.state.driver.now(), budget), WhenIdle::Return, Some(host))
+        self.drive(|_| budget, WhenIdle::Return, Some(host))
     }
 
     /// Runs the loop until `deadline` or until it has finished, sleeping when there is nothing to do.
@@ -83,13 +83,13 @@ impl EventLoop {
     /// Use this between the ticks of a fixed-step server. It can overrun the deadline as much as `pump` can overrun its
     /// budget.
     pub fn run_until(&mut self, deadline: Instant) -> Result<Status, Error> {
-        self.drive(self.budget_until(deadline), WhenIdle::Sleep, None)
+        self.drive(|now| deadline.saturating_duration_since(now), WhenIdle::Sleep, None)
     }
 
     /// Like [`run_until`](Self::run_until), but makes `host` available to handlers, as [`pump_with`](Self::pump_with)
     /// does.
     pub fn run_until_with(&mut self, deadline: Instant, host: &mut dyn Any) -> Result<Status, Error> {
-        self.drive(self.budget_until(deadline), WhenIdle::Sleep, Some(host))
+        self.drive(|now| deadline.saturating_duration_since(now), WhenIdle::Sleep, Some(host))
     }
 
     /// Returns when `pump` must next be called, if no input or message arrives first.
@@ -146,12 +146,15 @@ impl EventLoop {
         self.state.driver.is_simulated() && self.host_wake.is_none()
     }
 
-    fn budget_until(&self, deadline: Instant) -> Budget {
+    /// `length` gives the budget, from the present time.
+    fn drive(
+        &mut self,
+        length: impl FnOnce(Instant) -> Duration,
+        when_idle: WhenIdle,
+        host: Option<&mut dyn Any>,
+    ) -> Result<Status, Error> {
         let now = self.state.driver.now();
-        Budget::new(now, deadline.saturating_duration_since(now))
-    }
-
-    fn drive(&mut self, budget: Budget, when_idle: WhenIdle, host: Option<&mut dyn Any>) -> Result<Status, Error> {
+        let budget = Budget::new(now, length(now));
         let is_simulated = self.is_pumped_by_test() && when_idle == WhenIdle::Return;
         if !is_simulated {
             self.check_not_simulated()?;
@@ -164,6 +167,7 @@ impl EventLoop {
         }
         let pumped = self.in_control(|Self { runner, state, reader, .. }| {
             let mut turn = Turn { runner, state, budget, host, is_pump: when_idle == WhenIdle::Return };
+            turn.catch_up(now);
             if is_simulated { turn.pump_without_time(reader) } else { turn.pump(reader, when_idle) }
         });
         let replayed = self.journal.conclude(self.state.is_finished());

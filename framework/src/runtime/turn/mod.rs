@@ -29,6 +29,7 @@ use crate::source::timer::{Tick, TimerPayload};
 use crate::stream::{Reader, Work};
 use budget::Budget;
 use observer::Observer;
+use pump::CatchUp;
 use std::any::Any;
 use std::time::Duration;
 
@@ -56,6 +57,7 @@ pub(crate) struct Runner {
     limits: TurnLimits,
     /// The latest to begin. A turn that ran out of budget goes on with the next, so that no flood starves the others.
     phase: Phase,
+    catch_up: CatchUp,
     /// The last wait may have left events behind.
     batch_was_full: bool,
     /// For `on_before_sleep` after a callback of the host's, or for the next step of a shutdown.
@@ -85,6 +87,7 @@ impl Runner {
             events: Vec::new(),
             limits,
             phase,
+            catch_up: CatchUp::default(),
             batch_was_full: false,
             is_turn_due: false,
             is_in_run: false,
@@ -388,6 +391,7 @@ impl<'a> Turn<'a> {
         }
         if !self.budget.is_spent || !self.runner.is_due(self.state) {
             self.runner.phase = Phase::Waiting;
+            self.runner.catch_up.until = None;
         }
     }
 }

@@ -4,6 +4,21 @@ use super::{Phase, Turn};
 use crate::base::error::{Error, Result};
 use crate::driver::Wait;
 use crate::stream::Reader;
+use std::time::{Duration, Instant};
+
+/// A host that is away for longer than this has stalled.
+const LONG_FRAME: Duration = Duration::from_millis(100);
+const CATCH_UP_TIME: Duration = Duration::from_millis(250);
+
+/// After a stall, input that has come meanwhile goes before mail and deadlines, as it would in a turn without a budget.
+/// Otherwise a request would time out with its answer waiting behind another stream's backlog.
+#[derive(Default)]
+pub(super) struct CatchUp {
+    /// The end of the last pump's budget.
+    away_since: Option<Instant>,
+    /// It stays until the turn ends, so that a host that always stalls starves nothing.
+    pub until: Option<Instant>,
+}
 
 /// What to do when there is no work, but there is time left.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,6 +28,21 @@ pub(crate) enum WhenIdle {
 }
 
 impl Turn<'_> {
+    /// Comes before a host's pump.
+    #[inline]
+    pub fn catch_up(&mut self, now: Instant) {
+        let CatchUp { away_since, until } = &mut self.runner.catch_up;
+        let has_stalled = away_since
+            .replace(self.budget.deadline.unwrap_or(now))
+            .is_some_and(|since| now > since && now - since > LONG_FRAME);
+        if has_stalled {
+            until.get_or_insert(now + CATCH_UP_TIME);
+        }
+        if until.is_some_and(|until| now < until) {
+            self.runner.phase = Phase::Waiting;
+        }
+    }
+
     /// Takes turns until the budget ends. Makes at least one step if there is one to make. Returns `is_due`.
     #[inline]
     pub fn pump(&mut self, reader: &mut Reader, when_idle: WhenIdle) -> Result<bool, Error> {
@@ -31,6 +61,7 @@ impl Turn<'_> {
                 _ => {}
             }
             if when_idle == WhenIdle::Return && self.has_nothing_to_serve() {
+                self.runner.catch_up.until = None;
                 return Ok(false);
             }
             let is_resumed = self.runner.phase != Phase::Waiting;

@@ -54,7 +54,7 @@ pub(super) struct Rare {
     pub armed: Option<(Moment, Timeout)>,
     pub progress: Progress,
     pub silence: Option<Silence>,
-    /// Neither of those two times out before this.
+    /// No timeout that input would put off comes before this.
     pub postponed_to: Moment,
     pub reset: ResetWatch,
     pub handshake_start: Moment,

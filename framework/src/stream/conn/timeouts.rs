@@ -79,20 +79,20 @@ impl Timeout {
             (Self::Retry, _) => rare.retry_at,
             _ => return None,
         };
-        let is_postponed = rare.postponed_to.is_set() && self.measures_silence();
+        let is_postponed = rare.postponed_to.is_set() && self.awaits_input();
         due.is_set().then(|| if is_postponed { due.max(rare.postponed_to) } else { due })
     }
 
-    fn measures_silence(self) -> bool {
-        matches!(self, Self::Progress | Self::Read)
+    fn awaits_input(self) -> bool {
+        matches!(self, Self::Handshake | Self::Progress | Self::Read)
     }
 
-    /// A socket can be asked for input that came while the loop was late. A carried stream learns of it only when its
-    /// packets are read, so it gets time for that, once.
+    /// Input may have come while the loop was late. A socket can be asked whether any has. A handshake needs it to be
+    /// read, and so does a carried stream, so they get time for that, once.
     fn postpone_if_late(self, conn: &mut Conn<'_>, due: Moment, now: Moment) -> bool {
-        let is_carried = conn.stream.kind.session().is_some();
+        let needs_reading = self == Self::Handshake || self.awaits_input() && conn.stream.kind.session().is_some();
         let rare = conn.stream.rare();
-        let postpones = is_carried && self.measures_silence() && now.since(due) > LATE && due != rare.postponed_to;
+        let postpones = needs_reading && now.since(due) > LATE && due != rare.postponed_to;
         if postpones {
             rare.postponed_to = now.after(Progress::SHORTEST_RECHECK);
         }
