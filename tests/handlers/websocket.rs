@@ -222,6 +222,20 @@ fn a_bad_request_or_another_origin_gets_the_status_for_it() {
 }
 
 #[test]
+fn a_slow_callback_times_out_no_handshake_that_came_meanwhile() {
+    let rig = Rig::new(ignore);
+    let client = connect(rig.listen_with(ListenOptions::new().layer(|| WebSocket::server(Options::new()))));
+    let stream = expect!(rig, Event::Accept(stream, _) => stream);
+    let mut writer = client.try_clone().unwrap();
+    rig.order(move |cx| {
+        cx.configure(stream, |options| options.handshake_timeout(MS)).unwrap();
+        writer.write_all(request("").as_bytes()).unwrap();
+        thread::sleep(50 * MS);
+    });
+    expect!(rig, Event::Handshake(_));
+}
+
+#[test]
 fn a_client_says_why_it_was_not_let_in() {
     let wrong_key = "HTTP/1.1 101 x\r\nUpgrade: websocket\r\nConnection: upgrade\r\nSec-WebSocket-Accept: x\r\n\r\n";
     for (answer, problem) in
