@@ -2,7 +2,8 @@
 
 use super::Event;
 use super::calls::{Call, Cursor, Method};
-use super::steps::{Happening, Step, Steps, Visit};
+use super::loop_reader::{Happening, Step, Visit};
+use super::steps::Steps;
 use super::values::Outcome;
 use crate::base::error::Error;
 

@@ -16,6 +16,7 @@ mod event;
 mod folder;
 pub(crate) mod handler_events;
 mod loop_events;
+pub(crate) mod loop_reader;
 pub(crate) mod playback;
 pub(crate) mod recorder;
 pub(crate) mod sends;

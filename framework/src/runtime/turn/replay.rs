@@ -5,7 +5,7 @@ use crate::base::error::{Error, ErrorKind, Panic, Result, catch, drop_guarded};
 use crate::base::table::Key;
 use crate::base::text::escape_controls;
 use crate::recording::Event;
-use crate::recording::steps::Visit;
+use crate::recording::loop_reader::Visit;
 use crate::recording::values::{Callback, Description, Outcome};
 use crate::runtime::context::Scope;
 use crate::runtime::dyn_handler::DynHandler;
