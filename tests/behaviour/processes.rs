@@ -40,6 +40,51 @@ fn all_output_arrives_before_the_exit() {
     assert_eq!(rig.order(move |cx| cx.kill_process(child.id)).unwrap_err().kind(), ErrorKind::Gone);
 }
 
+/// Runs a process for each line, and answers with its output.
+#[derive(Default)]
+struct Cgi {
+    client: Option<StreamId>,
+    running: usize,
+    most_running: usize,
+}
+
+impl Handler for Cgi {
+    fn on_accept(&mut self, cx: &mut Context, stream: StreamId, _: ListenerId) -> Result {
+        self.client = Some(stream);
+        cx.configure(stream, |options| options.task_limit(4))?;
+        Ok(cx.set_framing(stream, framing::Lines::new(KIB)))
+    }
+
+    fn on_read(&mut self, cx: &mut Context, stream: StreamId, data: &[u8]) -> Result {
+        if Some(stream) != self.client {
+            return Ok(cx.write(self.client.unwrap(), data));
+        }
+        self.running += 1;
+        self.most_running = self.most_running.max(self.running);
+        Ok(cx.spawn_process(&mut puppet(&["say=hi"])).map(drop)?)
+    }
+
+    fn on_exit(&mut self, _: &mut Context, _: ProcessId, _: Result<ExitStatus, Error>) -> Result {
+        Ok(self.running -= 1)
+    }
+}
+
+#[test]
+fn processes_that_requests_start_pause_their_client_and_answer_after_its_half_close() {
+    let mut event_loop = EventLoop::new().unwrap();
+    let cgi = event_loop.spawn(Cgi::default());
+    let address = event_loop.with(&cgi, |_, cx| cx.listen(any_port()).and_then(|id| cx.listener_addr(id)));
+    let mut client = connect(address.unwrap().unwrap());
+    client.write_all(&b"run\n".repeat(20)).unwrap();
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    let answers = thread::spawn(move || read_all(client));
+    wait_until(|| event_loop.pump(Duration::MAX).is_ok() && answers.is_finished());
+    assert_eq!(answers.join().unwrap(), b"hi\n".repeat(20));
+    // The limit doubles for each second in which none ends.
+    let most_running = event_loop.with(&cgi, |cgi, _| cgi.most_running).unwrap();
+    assert!((4..20).contains(&most_running), "{most_running}");
+}
+
 #[test]
 fn answering_a_childs_output_on_its_full_input_is_no_deadlock() {
     let mut stdin = None;

@@ -262,3 +262,23 @@ fn a_file_that_fills_the_socket_comes_again() {
     });
     assert_eq!(events.last().unwrap(), "Stop");
 }
+
+#[test]
+fn the_steps_of_a_fixed_step_server_end_where_they_did() {
+    let (_folder, path) = new_path();
+    let ticks_by_step = |builder: Builder| {
+        let mut event_loop = builder.build().unwrap();
+        event_loop.spawn(Probe::new(|cx, event| match event {
+            Event::Start => Ok(_ = cx.set_interval(MS)),
+            Event::Timer(_) => Ok(cx.with_host(|ticks: &mut usize, _| *ticks += 1)?),
+            _ => Ok(()),
+        }));
+        let step = |_| {
+            let mut ticks = 0_usize;
+            event_loop.run_until_with(Instant::now() + 5 * MS, &mut ticks).unwrap();
+            ticks
+        };
+        Vec::from_iter((0..20).map(step))
+    };
+    assert_eq!(ticks_by_step(EventLoop::builder().record(&path)), ticks_by_step(EventLoop::builder().replay(&path)));
+}

@@ -186,3 +186,52 @@ fn a_replay_notices_a_reader_that_gives_other_bytes() {
         assert!(error.kind() == ErrorKind::ReplayDiffers && error.to_string().contains("a file or reader"), "{error}");
     }
 }
+
+#[test]
+fn a_replay_notices_other_operations_on_files() {
+    let (folder, path) = new_path();
+    let keep_log = |builder, name: &str, entry: &'static str, is_removed: bool| {
+        let log = folder.path().join(name);
+        let react = move |cx: &mut Cx, event: &Event, _: &Log| {
+            if let Event::Start = event {
+                let file = cx.open_file(&log, Access::Write)?;
+                cx.append(file, entry)?;
+                let stop = |_| order(|cx| cx.stop());
+                if is_removed { cx.remove(&log, stop) } else { cx.write_file(&log, "snapshot", stop) }?;
+            }
+            Ok(())
+        };
+        run(builder, react).0
+    };
+    keep_log(EventLoop::builder().record(&path), "log", "one", false).unwrap();
+    keep_log(EventLoop::builder().replay(&path), "log", "one", false).unwrap();
+    for (name, entry, is_removed) in [("other", "one", false), ("log", "two", false), ("log", "one", true)] {
+        let error = keep_log(EventLoop::builder().replay(&path), name, entry, is_removed).unwrap_err();
+        assert!(error.kind() == ErrorKind::ReplayDiffers && error.to_string().contains("on files"), "{error}");
+    }
+    let unchecked = ReplayOptions::new().check_output(false);
+    keep_log(EventLoop::builder().replay_with(&path, &unchecked), "other", "two", false).unwrap();
+}
+
+#[test]
+fn a_regression_test_fails_for_a_panic_that_a_parent_handles() {
+    let (_folder, path) = new_path();
+    let run_child = |builder, is_fixed: bool| {
+        let react = move |cx: &mut Cx, event: &Event, _: &Log| match event {
+            Event::Start => {
+                let child = move |cx: &mut Cx, event: &Event| match event {
+                    Event::Start if !is_fixed => panic!("on purpose"),
+                    _ => Ok(cx.stop()),
+                };
+                Ok(drop(cx.spawn(Probe::new(child))))
+            }
+            _ => Ok(cx.stop()),
+        };
+        run(builder, react).0
+    };
+    run_child(EventLoop::builder().record(&path), false).unwrap();
+    run_child(EventLoop::builder().replay(&path), false).unwrap();
+    let test = || EventLoop::builder().replay_with(&path, &ReplayOptions::new().check_output(false));
+    assert_eq!(run_child(test(), false).unwrap_err().kind(), ErrorKind::Panic);
+    run_child(test(), true).unwrap();
+}

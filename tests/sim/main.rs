@@ -34,6 +34,7 @@ mod layer_requests;
 mod layered;
 mod orders;
 mod owners;
+mod producer_tasks;
 mod producers;
 mod quic;
 mod quic_ends;

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub(crate) const IS_BUILT: bool = false;
 
@@ -32,6 +32,7 @@ impl Journal {
         fn system_time() -> SystemTime;
         fn is_replay() -> bool;
         fn is_unchecked_replay() -> bool;
+        fn time_left(Duration) -> Duration;
         fn has_old_turns() -> bool;
         fn has_stopped_recording() -> bool;
         fn stop(impl Display);

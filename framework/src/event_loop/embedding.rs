@@ -47,7 +47,7 @@ impl EventLoop {
     /// As with [`run`](Self::run), a handler's failure is returned once the loop has finished.
     /// [`shutdown_cause`](Self::shutdown_cause) reports it earlier.
     pub fn pump(&mut self, budget: Duration) -> Result<Status, Error> {
-        self.drive(|_| budget, WhenIdle::Return, None)
+        self.drive(self.state.driver.now(), budget, WhenIdle::Return, None)
     }
 
     /// Like [`pump`](Self::pump), but lets handlers borrow `host` through [`with_host`](crate::Scope::with_host).
@@ -75,7 +75,7 @@ impl EventLoop {
     /// # Ok(()) }
     /// ```
     pub fn pump_with(&mut self, budget: Duration, host: &mut dyn Any) -> Result<Status, Error> {
-        self.drive(|_| budget, WhenIdle::Return, Some(host))
+        self.drive(self.state.driver.now(), budget, WhenIdle::Return, Some(host))
     }
 
     /// Runs the loop until `deadline` or until it has finished, sleeping when there is nothing to do.
@@ -83,13 +83,13 @@ impl EventLoop {
     /// Use this between the ticks of a fixed-step server. It can overrun the deadline as much as `pump` can overrun its
     /// budget.
     pub fn run_until(&mut self, deadline: Instant) -> Result<Status, Error> {
-        self.drive(|now| deadline.saturating_duration_since(now), WhenIdle::Sleep, None)
+        self.drive_until(deadline, None)
     }
 
     /// Like [`run_until`](Self::run_until), but makes `host` available to handlers, as [`pump_with`](Self::pump_with)
     /// does.
     pub fn run_until_with(&mut self, deadline: Instant, host: &mut dyn Any) -> Result<Status, Error> {
-        self.drive(|now| deadline.saturating_duration_since(now), WhenIdle::Sleep, Some(host))
+        self.drive_until(deadline, Some(host))
     }
 
     /// Returns when `pump` must next be called, if no input or message arrives first.
@@ -146,15 +146,21 @@ impl EventLoop {
         self.state.driver.is_simulated() && self.host_wake.is_none()
     }
 
-    /// `length` gives the budget, from the present time.
+    fn drive_until(&mut self, deadline: Instant, host: Option<&mut dyn Any>) -> Result<Status, Error> {
+        let now = self.state.driver.now();
+        let left = deadline.saturating_duration_since(now);
+        let left = self.state.driver.journal().map_or(left, |journal| journal.time_left(left));
+        self.drive(now, left, WhenIdle::Sleep, host)
+    }
+
     fn drive(
         &mut self,
-        length: impl FnOnce(Instant) -> Duration,
+        now: Instant,
+        length: Duration,
         when_idle: WhenIdle,
         host: Option<&mut dyn Any>,
     ) -> Result<Status, Error> {
-        let now = self.state.driver.now();
-        let budget = Budget::new(now, length(now));
+        let budget = Budget::new(now, length);
         let is_simulated = self.is_pumped_by_test() && when_idle == WhenIdle::Return;
         if !is_simulated {
             self.check_not_simulated()?;

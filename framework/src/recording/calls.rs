@@ -44,6 +44,10 @@ impl Method {
         self as u8 <= Self::abort as u8
     }
 
+    pub fn is_on_files(self) -> bool {
+        (Self::open_file as u8..=Self::operate_on_path as u8).contains(&(self as u8))
+    }
+
     /// It changes nothing, so asking more or less often is no difference. A log line at another level does that.
     pub fn is_query(self) -> bool {
         use Method::*;

@@ -5,6 +5,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id::{ProcessId, StreamId};
 use crate::base::table::{Index, Key, Table};
 use crate::driver::{Child, Isolation, Launch, ProcessGroup, SharedDriver, Signal, TerminalSize};
+use crate::source::task::StreamClaim;
 use crate::stream::Streams;
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, VecDeque};
@@ -48,7 +49,7 @@ pub struct Process {
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct ProcessOptions {
-    is_detached: bool,
+    pub(crate) is_detached: bool,
     leads_group: Option<bool>,
     creation_flags: u32,
     leads_session: bool,
@@ -144,6 +145,8 @@ struct Running {
     is_killed: bool,
     stdin: Option<StreamId>,
     outputs: Vec<(Key, Option<Drain>)>,
+    /// On the stream whose request has started it.
+    claim: Option<StreamClaim>,
 }
 
 impl Running {
@@ -189,6 +192,7 @@ pub(crate) struct Exit {
     pub owner: Index,
     pub process: ProcessId,
     pub status: Result<ExitStatus, Error>,
+    pub claim: Option<StreamClaim>,
 }
 
 pub(crate) struct Processes {
@@ -233,7 +237,7 @@ impl Processes {
         let pipes = std::mem::take(&mut child.pipes);
         let key = self.table.insert(
             Some(owner),
-            Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new() },
+            Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new(), claim: None },
         );
         let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe).map(StreamId)).transpose());
         let [Ok(stdin), Ok(stdout), Ok(stderr), Ok(terminal)] = opened else {
@@ -255,6 +259,12 @@ impl Processes {
             }
         }
         Ok(Process { id: ProcessId(key), pid, stdin, stdout, stderr, terminal })
+    }
+
+    pub fn set_claim(&mut self, process: ProcessId, claim: Option<StreamClaim>) {
+        if let Some(running) = self.table.get_mut(process.0) {
+            running.claim = claim;
+        }
     }
 
     /// `None` kills it.
@@ -322,6 +332,9 @@ impl Processes {
         if let Some(stdin) = self.table.get(key).and_then(|running| running.stdin.filter(|_| !running.is_detached)) {
             streams.with(stdin.0, |conn| conn.outlive_child());
         }
+        if let Some(claim) = self.table.get_mut(key).and_then(|running| running.claim.take()) {
+            claim.release(streams);
+        }
         self.abandon(key);
         true
     }
@@ -354,7 +367,7 @@ impl Processes {
             return None;
         }
         let owner = self.table.owner(key)?;
-        let Running { child, stdin, is_detached, .. } = self.table.remove(key)?;
+        let Running { child, stdin, is_detached, claim, .. } = self.table.remove(key)?;
         if let Some(stdin) = stdin {
             if !is_detached {
                 streams.with(stdin.0, |conn| conn.outlive_child());
@@ -368,7 +381,7 @@ impl Processes {
             self.schedule_group_recheck();
         }
         let status = status.map_err(|error| Error::io(format_args!("cannot learn how pid {pid} ended"), error));
-        Some(Exit { owner, process: ProcessId(key), status })
+        Some(Exit { owner, process: ProcessId(key), status, claim })
     }
 }
 

@@ -8,9 +8,7 @@ use crate::base::table::{Index, Key, Table};
 use crate::buffer::MemoryCharge;
 use crate::driver::disk::Found;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
-use crate::stream::Drained;
-use crate::stream::Origin;
-use crate::stream::TaskShare;
+use crate::stream::{Drained, Origin, Streams, TaskShare};
 use std::any::{Any, type_name};
 use std::fmt;
 use std::pin::Pin;
@@ -66,6 +64,8 @@ pub(crate) struct Claims {
     pub is_awaited: bool,
     /// The handler among whose `Requests` it counts.
     pub requester: Option<Key>,
+    /// The producer whose item has led to it.
+    pub producer: Option<Key>,
     /// If it is a job, it runs even though its handler stops.
     pub outlives_owner: bool,
 }
@@ -80,6 +80,12 @@ pub(crate) struct StreamClaim {
     pub share: TaskShare,
     /// For the input that started it, of which it probably has a copy.
     pub _memory: MemoryCharge,
+}
+
+impl StreamClaim {
+    pub fn release(self, streams: &mut Streams) {
+        streams.with(self.stream, |conn| conn.end_task(self.share));
+    }
 }
 
 impl Claims {
@@ -169,7 +175,7 @@ pub(crate) struct Tasks {
     awaited: usize,
     /// The tasks that the present callback has started, if that is for a stream's result.
     pub follow_ups: Vec<Key>,
-    /// The producer whose message the present callback has.
+    /// The producer whose item the present callback has, or has the result of.
     pub producing: Option<Key>,
 }
 
@@ -245,7 +251,11 @@ impl Tasks {
         if (queues.is_some() || !mailboxes.is_empty())
             && let Some(task) = self.table.get_mut(key)
         {
-            task.backlog = Some(Box::new(Backlog { queues, mailboxes: mailboxes.to_vec() }));
+            let former = task.backlog.replace(Box::new(Backlog { queues, mailboxes: mailboxes.to_vec() }));
+            // It is the former one that would have woken it.
+            if former.is_some() {
+                self.wake(key);
+            }
         }
     }
 

@@ -77,6 +77,7 @@ ops! {
     LocalAddress = 15, Query, "an address";
     PeerAddress = 16, Query, "an address";
     WatchFailed = 17, Query, "an error";
+    Budget = 18, Query, "the time until a host's deadline";
 
     Accept = 20, Input, "an accept";
     Connected = 21, Input, "the outcome of a connect";
@@ -109,6 +110,7 @@ ops! {
     AddLayer = 53, Action, "a new layer";
     Broadcast = 54, Action, "output";
     Tagged = 55, Action, "a tagged write";
+    File = 56, Action, "an operation on files";
 
     QuicDue = 60, Query, "a check of QUIC";
     QuicInfo = 61, Query, "the state of a QUIC connection";

@@ -343,6 +343,11 @@ impl Journal {
         Some(result)
     }
 
+    /// A host's deadline is by the real clock, which a replay does not follow.
+    pub fn time_left(&self, real: Duration) -> Duration {
+        if self.has_old_turns() { real } else { self.call(Op::Budget, 0, "", || real).unwrap_or(real) }
+    }
+
     pub fn has_old_turns(&self) -> bool {
         self.player().is_some_and(|player| player.is_format_1())
     }

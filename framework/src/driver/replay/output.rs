@@ -134,9 +134,13 @@ impl Journal {
 
     /// What a layer has made of a tagged write. The tag itself cannot be read.
     pub fn note_tagged(&self, encoded: &[u8]) {
+        self.note_action(Op::Tagged, &format!("{} B with CRC {:08x}", encoded.len(), crc32fast::hash(encoded)));
+    }
+
+    /// A checked replay must do the same. Format 1 has none of these.
+    pub fn note_action(&self, op: Op, digest: &str) {
         if !self.has_old_turns() {
-            let digest = format!("{} B with CRC {:08x}", encoded.len(), crc32fast::hash(encoded));
-            self.call(Op::Tagged, 0, &digest, || ());
+            self.call(op, 0, digest, || ());
         }
     }
 

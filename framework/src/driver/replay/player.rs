@@ -300,7 +300,17 @@ impl Player {
     /// What is kept, once the answers to output that was never made have been dropped.
     pub fn leftovers(&mut self) -> Vec<(Source, Op)> {
         let is_stale = |&(_, op): &(_, Op), _: &mut _| {
-            matches!(op, Op::Written | Op::Sent | Op::Control | Op::Tagged | Op::LayerOutput | Op::EndOutput | Op::Kill)
+            matches!(
+                op,
+                Op::Written
+                    | Op::Sent
+                    | Op::Control
+                    | Op::Tagged
+                    | Op::File
+                    | Op::LayerOutput
+                    | Op::EndOutput
+                    | Op::Kill
+            )
         };
         let stale = self.kept.extract_if(.., is_stale).flat_map(|(_, queue)| queue);
         self.kept_bytes -= stale.map(|entry| size_of(&entry)).sum::<usize>();

@@ -15,6 +15,9 @@ use std::process::Command;
 /// process group survive. [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes
 /// are always reaped.
 ///
+/// A process that a stream's input starts counts as one of that stream's [tasks](crate::StreamOptions::task_limit) until
+/// its `on_exit`, unless it is detached. So the stream stays open for its answer after the peer's EOF.
+///
 /// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
 /// the handler in `on_exit`.
 ///
@@ -38,7 +41,12 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Like [`spawn_process`](Self::spawn_process), with options.
     pub fn spawn_process_with(&mut self, command: &mut Command, options: &ProcessOptions) -> Result<Process, Error> {
         taped!(self.spawn_process(*std::path::Path::new(command.get_program())) => {
-            self.state.processes.spawn(self.me, command, options, &mut self.state.streams)
+            let spawned = self.state.processes.spawn(self.me, command, options, &mut self.state.streams);
+            if let Some(process) = spawned.as_ref().ok().filter(|_| !options.is_detached) {
+                let claim = self.state.claim_stream_for_process();
+                self.state.processes.set_claim(process.id, claim);
+            }
+            spawned
         })
     }
 

@@ -198,7 +198,9 @@ impl<A: ?Sized> Scope<'_, A> {
                 let _ = writer.post(SystemMessage::BufferPanic(panic));
             }
         });
-        self.state.streams.with(stream.0, |conn| conn.write_owned(data));
+        if self.state.streams.with(stream.0, |conn| conn.write_owned(data)).is_none() {
+            self.state.streams.writer().note_missed_write(stream.0);
+        }
     }
 
     /// Like [`write`](Self::write), but also passes `tag` to the stream's top [layer](Layer::write_tagged), for example

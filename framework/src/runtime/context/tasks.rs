@@ -67,6 +67,9 @@ impl<M: 'static> Context<'_, M> {
     ///
     /// Backpressure applies as it does to a stream's input. If `on_message` leaves a write queue or a mailbox above its
     /// high-water mark, or many jobs or file writes waiting, `poll_next` is not called again until those have drained.
+    /// The same holds when it handles the result of a task that one of these messages has started.
+    ///
+    /// A producer that is tied to a stream ends once that has closed and one of its messages leads to a write to it.
     ///
     /// A graceful shutdown waits while a producer has messages, or answers a client. So `poll_next` is also called when
     /// this handler begins to drain: an endless one should then see [`Address::is_draining`], and end.

@@ -25,6 +25,13 @@ macro_rules! taped {
     ($cx:ident.$method:ident($($argument:expr),*) => $real:expr $(, in_replay => $instead:expr)?) => {{
         use $crate::runtime::recorded::{Method, Taping};
         let arguments = || [$($crate::runtime::recorded::Argument::number(&$argument)),*];
+        // A recording of the whole loop sees only the jobs that these become.
+        if Method::$method.is_on_files()
+            && let Some(journal) = $cx.state.driver.journal()
+        {
+            let numbers: &[u64] = &arguments();
+            journal.note_action($crate::driver::replay::Op::File, &format!("{} {numbers:x?}", stringify!($method)));
+        }
         match $cx.state.tape.begin(arguments) {
             Taping::Replay(arguments) => {
                 $($instead;)?

@@ -130,12 +130,16 @@ impl Turn<'_> {
         self.state.streams.writer().end_pacing(None);
         let error = Error::panic(format_args!("{}::{}", self.state.actors.name_at(handler), site.name()), panic);
         log::error!("{stream}: {error}");
-        // Such a replay is a test, which must not pass with a panic.
-        if self.state.driver.journal().is_some_and(replay::Journal::is_unchecked_replay) {
-            self.runner.failure.get_or_insert(error.clone());
-        }
+        self.fail_if_tested(&error);
         // An `Err` from these two callbacks would fail the whole handler, so the panic is only logged.
         if matches!(site, Site::Close | Site::Error) { Ok(()) } else { Err(error) }
+    }
+
+    /// An unchecked replay is a test, which must not pass with a panic, whoever handles that.
+    pub(super) fn fail_if_tested(&mut self, panic: &Error) {
+        if self.state.driver.journal().is_some_and(replay::Journal::is_unchecked_replay) {
+            self.runner.failure.get_or_insert(panic.clone());
+        }
     }
 
     #[inline]

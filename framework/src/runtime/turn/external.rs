@@ -20,8 +20,13 @@ impl Turn<'_> {
     #[inline(never)]
     pub(super) fn serve_exits(&mut self) {
         self.steps(self.state.processes.waiting().min(self.runner.limits.events), |turn| {
-            if let Some(Exit { owner, process, status }) = turn.state.processes.next_exit(&mut turn.state.streams) {
+            if let Some(Exit { owner, process, status, claim }) =
+                turn.state.processes.next_exit(&mut turn.state.streams)
+            {
                 turn.call(owner, Call::Exit(process, status));
+                if let Some(claim) = claim {
+                    claim.release(&mut turn.state.streams);
+                }
             }
             true
         });

@@ -212,6 +212,7 @@ impl Turn<'_> {
         self.state.streams.writer().end_pacing(None);
         let error = Error::panic(format_args!("{}::{callback}", self.state.actors.name_at(handler)), panic);
         let key = self.state.actors.key_at(handler);
+        self.fail_if_tested(&error);
         self.fail(handler, error);
         if let Some(actor) = self.state.actors.get_mut(key) {
             actor.stage = Stage::Panicked;

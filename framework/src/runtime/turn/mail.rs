@@ -11,7 +11,7 @@ use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::runtime::actors::Intake;
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
-use crate::source::task::Output;
+use crate::source::task::{Claims, Output};
 use crate::stream::DetachedStream;
 use crate::stream::Pacing;
 use crate::stream::{Cause, Origin};
@@ -169,36 +169,57 @@ impl Turn<'_> {
         true
     }
 
-    /// Delivers a task's message. Returns the full queues and mailboxes that the callback has written to.
-    fn deliver_paced(&mut self, handler: Index, message: Box<dyn Any>, cause: Cause) -> (Pacing, Mailboxes) {
+    /// Delivers a task's message. Returns the full queues and mailboxes that the callback has written to, which also
+    /// hold back the `producer` that has led to the message.
+    fn deliver_paced(
+        &mut self,
+        handler: Index,
+        message: Box<dyn Any>,
+        cause: Cause,
+        producer: Option<Key>,
+    ) -> (Pacing, Mailboxes) {
         let writer = self.state.streams.writer();
         let outer = writer.begin_pacing();
         writer.cause = cause;
+        writer.has_missed_origin = false;
+        self.state.tasks.producing = producer;
         let tracking = Tracking::begin();
         self.call(handler, Call::BoxedMessage(message));
         let mailboxes = if tracking.end() { backpressure::take_found() } else { Vec::new() };
+        self.state.tasks.producing = None;
         let writer = self.state.streams.writer();
         writer.cause = Cause::Other;
-        (writer.end_pacing(outer), mailboxes)
+        let queues = writer.end_pacing(outer);
+        match producer {
+            // Nothing would ever hold it back again.
+            Some(producer) if writer.has_missed_origin => _ = self.state.cancel_task(producer),
+            Some(producer) => self.state.tasks.wait_for(producer, queues.drained(), &mailboxes),
+            None => {}
+        }
+        (queues, mailboxes)
     }
 
     fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
-        self.state.tasks.producing = Some(producer);
-        let (queues, mailboxes) = self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event));
-        self.state.tasks.producing = None;
-        self.state.tasks.wait_for(producer, queues.drained(), &mailboxes);
+        self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event), Some(producer));
         self.state.tasks.wake(producer);
     }
 
-    /// Delivers a task's result. If the task belongs to a stream and the callback fills a queue or a mailbox, that
-    /// stream is paused, and so are the tasks that the callback starts.
-    fn deliver_result(&mut self, handler: Index, message: Box<dyn Any>, origin: Option<Origin>) {
-        let Some(origin) = origin else { return self.call(handler, Call::BoxedMessage(message)) };
-        let (queues, mailboxes) = self.deliver_paced(handler, message, Cause::Result(origin));
+    /// Delivers a task's result. If the callback fills a queue or a mailbox, the task's stream and producer are paused,
+    /// and for a stream so are the tasks that the callback starts.
+    fn deliver_result(&mut self, handler: Index, message: Box<dyn Any>, claims: &Claims) {
+        let origin = claims.origin();
+        let producer = claims.producer.filter(|&producer| self.state.tasks.owner(producer).is_some());
+        if origin.is_none() && producer.is_none() {
+            return self.call(handler, Call::BoxedMessage(message));
+        }
+        let (queues, mailboxes) =
+            self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Result), producer);
         while let Some(task) = self.state.tasks.follow_ups.pop() {
             self.state.tasks.wait_for(task, queues.drained(), &mailboxes);
         }
-        self.hold_for(origin.stream, mailboxes);
+        if let Some(origin) = origin {
+            self.hold_for(origin.stream, mailboxes);
+        }
     }
 
     #[inline(never)]
@@ -210,7 +231,7 @@ impl Turn<'_> {
             Ok(None) => {}
             Ok(Some(Output::Last(message, claims))) => {
                 if let Some(message) = message {
-                    self.deliver_result(handler, message, claims.origin());
+                    self.deliver_result(handler, message, &claims);
                 }
                 self.state.release(claims);
             }

@@ -24,6 +24,9 @@ use std::mem;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
+/// How far a producer may run ahead. More jobs would finish no sooner, and their results, of any size, would pile up.
+const AHEAD_OF_POOL: usize = 64;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PoolSize {
     pub threads: usize,
@@ -32,6 +35,20 @@ pub(crate) struct PoolSize {
 }
 
 impl PoolSize {
+    /// From this many jobs on, one more pauses its source.
+    fn high_mark(self, source: Source) -> usize {
+        self.threads.saturating_add(self.room_for(source))
+    }
+
+    fn low_mark(self, source: Source) -> usize {
+        self.threads.saturating_add(self.room_for(source) / 2)
+    }
+
+    fn room_for(self, source: Source) -> usize {
+        let half = self.waiting / 2;
+        if let Source::Producer(_) = source { half.min(AHEAD_OF_POOL) } else { half }
+    }
+
     fn capacity(self) -> usize {
         self.threads.saturating_add(self.waiting)
     }
@@ -42,6 +59,7 @@ impl PoolSize {
 pub(crate) enum Source {
     Stream(Key),
     Mailbox(Key),
+    /// It sorts last, since it has the lowest marks.
     Producer(Key),
 }
 
@@ -292,10 +310,9 @@ impl Jobs {
 
     /// Follows `add`. True if `source` is to be paused until `take_resumed` returns it.
     pub fn pauses(&mut self, key: Key, source: Source) -> bool {
-        let high_mark = self.high_mark();
         let Some(job) = self.table.get_mut(key) else { return false };
         let queue = &mut self.queues[usize::from(job.is_for_stream)];
-        if queue.len < high_mark {
+        if queue.len < self.size.high_mark(source) {
             return false;
         }
         job.source = Some(source);
@@ -303,10 +320,6 @@ impl Jobs {
         let jobs = queue.paused.entry(source).or_default();
         jobs.insert(key);
         jobs.len() == 1
-    }
-
-    fn high_mark(&self) -> usize {
-        self.size.threads.saturating_add(self.size.waiting / 2)
     }
 
     /// How many jobs there have been.
@@ -353,15 +366,16 @@ impl Jobs {
 
     /// Gives up the job's place in its queue, and its file.
     fn end(&mut self, key: Key, failure: Option<Error>) {
-        let low_mark = self.high_mark() - self.size.waiting / 4;
         let Some(job) = self.table.get_mut(key).filter(|job| !matches!(job.stage, Stage::Ended(_))) else { return };
         self.opens -= usize::from(job.is_open() && !job.is_behind());
         drop_guarded(mem::replace(&mut job.stage, Stage::Ended(failure)));
         let queue = &mut self.queues[usize::from(job.is_for_stream)];
         queue.len -= 1;
-        if queue.len < low_mark {
-            self.resumed.extend(mem::take(&mut queue.paused).into_keys());
-        } else if let Some(source) = job.source
+        while let Some(first) = queue.paused.first_entry().filter(|first| queue.len < self.size.low_mark(*first.key()))
+        {
+            self.resumed.push(first.remove_entry().0);
+        }
+        if let Some(source) = job.source
             && queue.paused.get_mut(&source).is_some_and(|jobs| jobs.remove(&key) && jobs.is_empty())
         {
             queue.paused.remove(&source);

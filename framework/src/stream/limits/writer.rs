@@ -50,10 +50,17 @@ impl Cause {
 #[derive(Default)]
 pub(crate) struct Writer {
     pub cause: Cause,
+    /// It has written to the stream of its cause, which is gone.
+    pub has_missed_origin: bool,
     pub(super) pacing: Option<Pacing>,
 }
 
 impl Writer {
+    #[cold]
+    pub fn note_missed_write(&mut self, stream: Key) {
+        self.has_missed_origin |= self.cause.origin().is_some_and(|origin| origin.stream == stream);
+    }
+
     /// Returns what to give to `end_pacing`.
     pub fn begin_pacing(&mut self) -> Option<Pacing> {
         self.pacing.replace(Pacing::default())

@@ -122,7 +122,7 @@ impl Streams {
 
     #[inline(always)]
     fn write_with(&mut self, key: Key, data: &[u8], push: impl FnOnce(&mut Queue, &mut Gather)) {
-        let Some(stream) = self.table.get_mut(key) else { return };
+        let Some(stream) = self.table.get_mut(key) else { return self.shared.writer.note_missed_write(key) };
         if let Some(queue) = stream.plain_batch(key, data.len(), &mut self.shared) {
             push(queue, &mut self.shared.gather);
             self.check_memory_if_grown();
@@ -134,7 +134,7 @@ impl Streams {
     /// Like `write`, for bytes that are for the stream's layers.
     #[inline(never)]
     pub fn encode(&mut self, key: Key, tag: Option<&dyn Tag>, data: &[u8]) {
-        let Some(stream) = self.table.get_mut(key) else { return };
+        let Some(stream) = self.table.get_mut(key) else { return self.shared.writer.note_missed_write(key) };
         match stream.try_encode(key, tag, data, &mut self.shared) {
             None => self.check_memory_if_grown(),
             Some(rest) => self.finish_write(key, tag, data, rest),
