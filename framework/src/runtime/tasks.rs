@@ -20,6 +20,7 @@ impl State {
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
         claims.stream = self.claim_stream(&claims);
         claims.producer = self.tasks.producing;
+        claims.is_after_close = claims.origin().is_some_and(|origin| self.streams.get(origin.stream).is_none());
         // Pausing a stream does not slow a producer that it has started. Files have their own limits.
         let is_unpaced = claims.stream.is_none() || self.tasks.producing.is_some();
         if claims.is_awaited && is_unpaced && matches!(work, Work::Future(_)) {
@@ -42,6 +43,9 @@ impl State {
 
     /// The claim outlasts the stream, so that what follows from the task still counts as the work of a client.
     fn claim_stream(&mut self, claims: &Claims) -> Option<StreamClaim> {
+        if self.driver.has_old_turns() {
+            return None;
+        }
         let cause = &mut self.streams.writer().cause;
         let origin = cause.origin()?;
         // If one input starts several tasks, only the first is charged for the input's size.
@@ -51,22 +55,17 @@ impl State {
             && self.jobs.waiting() > BUSY_POOL
             && self.streams.get(origin.stream).is_some_and(|stream| stream.kind().has_one_peer());
         let ends = job.is_some() || claims.is_awaited;
-        self.claim(origin.stream, TaskShare { input, job, is_queued, is_request: origin.is_request, ends })
+        let share = TaskShare { input, job, is_queued, is_request: origin.is_request, ends };
+        self.streams.with(origin.stream, |conn| conn.add_task(share));
+        let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
+        Some(StreamClaim { stream: origin.stream, share, _memory })
     }
 
-    /// For a process that answers a stream's request. A shutdown does not wait for it, since it may never end.
+    /// For a process that answers a connection's request. It counts as a future does, since it may never end.
     pub fn claim_stream_for_process(&mut self) -> Option<StreamClaim> {
         let origin = self.streams.writer().cause.origin().filter(|origin| origin.is_request)?;
-        self.claim(origin.stream, TaskShare { input: 0, job: None, is_queued: false, is_request: false, ends: false })
-    }
-
-    fn claim(&mut self, stream: Key, share: TaskShare) -> Option<StreamClaim> {
-        if self.driver.has_old_turns() {
-            return None;
-        }
-        self.streams.with(stream, |conn| conn.add_task(share));
-        let _memory = self.streams.memory_budget().charge(TASK_MEMORY + share.input);
-        Some(StreamClaim { stream, share, _memory })
+        self.streams.get(origin.stream).filter(|stream| stream.kind().is_connection())?;
+        self.claim_stream(&Claims::default())
     }
 
     /// Pauses the job's source if many wait. Follow it with `add_task`.

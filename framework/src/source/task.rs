@@ -32,16 +32,17 @@ pub(crate) enum Work {
 }
 
 /// What a callback has filled. A task that comes from that callback waits until it has drained.
+#[derive(Default)]
 struct Backlog {
-    queues: Option<Drained>,
+    queues: Vec<Drained>,
     mailboxes: Vec<Arc<MailboxShared>>,
 }
 
 impl Backlog {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(drained) = &mut self.queues {
+        while let Some(drained) = self.queues.last_mut() {
             ready!(Pin::new(drained).poll(cx));
-            self.queues = None;
+            self.queues.pop();
         }
         while let Some(mailbox) = self.mailboxes.last() {
             if mailbox.holds_senders_back() {
@@ -66,6 +67,8 @@ pub(crate) struct Claims {
     pub requester: Option<Key>,
     /// The producer whose item has led to it.
     pub producer: Option<Key>,
+    /// It was started after its stream's `on_close`.
+    pub is_after_close: bool,
     /// If it is a job, it runs even though its handler stops.
     pub outlives_owner: bool,
 }
@@ -251,11 +254,9 @@ impl Tasks {
         if (queues.is_some() || !mailboxes.is_empty())
             && let Some(task) = self.table.get_mut(key)
         {
-            let former = task.backlog.replace(Box::new(Backlog { queues, mailboxes: mailboxes.to_vec() }));
-            // It is the former one that would have woken it.
-            if former.is_some() {
-                self.wake(key);
-            }
+            let backlog = task.backlog.get_or_insert_default();
+            backlog.queues.extend(queues);
+            backlog.mailboxes.extend_from_slice(mailboxes);
         }
     }
 

@@ -34,7 +34,8 @@ impl<T> Topic<T> {
             .map_err(|error| self.subject.explain("cannot publish to", &error))
     }
 
-    /// Subscribes the calling handler to the topic, until it stops or cancels the task.
+    /// Subscribes the calling handler to the topic, until it stops or cancels the task. The task is a
+    /// [producer](maypole::Scope::spawn_producer), so one that feeds the stream which started it ends with that stream.
     ///
     /// Each published value is delivered as `message(value)`. Where messages were lost or cannot be decoded, the
     /// handler receives `failure(error)` instead. The subscription continues after such an error.

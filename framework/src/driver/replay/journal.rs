@@ -187,7 +187,7 @@ impl Journal {
     }
 
     pub fn is_unchecked_replay(&self) -> bool {
-        self.player().is_some_and(|player| !player.options.checks_output)
+        self.player().is_some_and(|player| player.is_test)
     }
 
     pub fn has_replay_ended(&self) -> bool {

@@ -36,6 +36,8 @@ pub struct Player {
     /// Of the sockets that are open.
     pub names: BTreeMap<Source, String>,
     pub options: ReplayOptions,
+    /// The program has asked for no checks. Format 1 can turn them off later.
+    pub is_test: bool,
     /// Once it has ended.
     pub outcome: Option<Result<(), Error>>,
 }
@@ -53,6 +55,7 @@ impl Player {
             recorded_nanos: 0,
             callbacks: Callbacks::default(),
             names: BTreeMap::new(),
+            is_test: !options.checks_output,
             options,
             outcome: None,
         }

@@ -67,7 +67,8 @@ impl<M: 'static> Context<'_, M> {
     ///
     /// Backpressure applies as it does to a stream's input. If `on_message` leaves a write queue or a mailbox above its
     /// high-water mark, or many jobs or file writes waiting, `poll_next` is not called again until those have drained.
-    /// The same holds when it handles the result of a task that one of these messages has started.
+    /// That includes the results of tasks that these messages start, except for their writes if the producer is tied
+    /// to no stream.
     ///
     /// A producer that is tied to a stream ends once that has closed and one of its messages leads to a write to it.
     ///

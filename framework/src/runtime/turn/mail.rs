@@ -3,7 +3,7 @@
 use super::Turn;
 use super::observer::Subject;
 use crate::base::error::{catch, drop_guarded};
-use crate::base::id::StreamId;
+use crate::base::id::{StreamId, TaskId};
 use crate::base::table::{Index, Key};
 use crate::mailbox::backpressure::{self, Tracking};
 use crate::mailbox::queue::Mail;
@@ -13,7 +13,6 @@ use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
 use crate::source::task::{Claims, Output};
 use crate::stream::DetachedStream;
-use crate::stream::Pacing;
 use crate::stream::{Cause, Origin};
 use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
@@ -169,57 +168,58 @@ impl Turn<'_> {
         true
     }
 
-    /// Delivers a task's message. Returns the full queues and mailboxes that the callback has written to, which also
-    /// hold back the `producer` that has led to the message.
-    fn deliver_paced(
-        &mut self,
-        handler: Index,
-        message: Box<dyn Any>,
-        cause: Cause,
-        producer: Option<Key>,
-    ) -> (Pacing, Mailboxes) {
+    /// Delivers a task's message. Returns the full mailboxes that the callback has sent to.
+    fn deliver_for(&mut self, handler: Index, message: Box<dyn Any>, cause: Cause, producer: Option<Key>) -> Mailboxes {
         let writer = self.state.streams.writer();
-        let outer = writer.begin_pacing();
         writer.cause = cause;
         writer.has_missed_origin = false;
         self.state.tasks.producing = producer;
         let tracking = Tracking::begin();
         self.call(handler, Call::BoxedMessage(message));
-        let mailboxes = if tracking.end() { backpressure::take_found() } else { Vec::new() };
         self.state.tasks.producing = None;
-        let writer = self.state.streams.writer();
-        writer.cause = Cause::Other;
-        let queues = writer.end_pacing(outer);
-        match producer {
-            // Nothing would ever hold it back again.
-            Some(producer) if writer.has_missed_origin => _ = self.state.cancel_task(producer),
-            Some(producer) => self.state.tasks.wait_for(producer, queues.drained(), &mailboxes),
-            None => {}
+        self.state.streams.writer().cause = Cause::Other;
+        if tracking.end() { backpressure::take_found() } else { Vec::new() }
+    }
+
+    /// Follows a callback that a producer has led to. One that feeds a closed stream would never be held back again.
+    fn end_if_feeding_nothing(&mut self, producer: Key) {
+        if self.state.streams.writer().has_missed_origin {
+            log::debug!("{} ends, since the stream that it feeds has closed", TaskId(producer));
+            self.state.cancel_task(producer);
         }
-        (queues, mailboxes)
     }
 
     fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
-        self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Event), Some(producer));
+        let outer = self.state.streams.writer().begin_pacing();
+        let mailboxes = self.deliver_for(handler, message, origin.map_or(Cause::Other, Cause::Event), Some(producer));
+        let queues = self.state.streams.writer().end_pacing(outer);
+        self.end_if_feeding_nothing(producer);
+        self.state.tasks.wait_for(producer, queues.drained(), &mailboxes);
         self.state.tasks.wake(producer);
     }
 
-    /// Delivers a task's result. If the callback fills a queue or a mailbox, the task's stream and producer are paused,
-    /// and for a stream so are the tasks that the callback starts.
+    /// Delivers a task's result. A mailbox that the callback fills pauses the task's stream, its producer, and for a
+    /// stream the tasks that the callback starts. So does a queue, but only if the task has a stream: a producer that
+    /// has none may serve many clients, and one that does not read must not stop it.
     fn deliver_result(&mut self, handler: Index, message: Box<dyn Any>, claims: &Claims) {
-        let origin = claims.origin();
         let producer = claims.producer.filter(|&producer| self.state.tasks.owner(producer).is_some());
-        if origin.is_none() && producer.is_none() {
-            return self.call(handler, Call::BoxedMessage(message));
+        let Some(origin) = claims.origin() else {
+            let Some(producer) = producer else { return self.call(handler, Call::BoxedMessage(message)) };
+            let mailboxes = self.deliver_for(handler, message, Cause::Other, Some(producer));
+            return self.state.tasks.wait_for(producer, None, &mailboxes);
+        };
+        let outer = self.state.streams.writer().begin_pacing();
+        let mailboxes = self.deliver_for(handler, message, Cause::Result(origin), producer);
+        let queues = self.state.streams.writer().end_pacing(outer);
+        // An earlier task may have a list of streams from before the close.
+        if let Some(producer) = producer.filter(|_| claims.is_after_close) {
+            self.end_if_feeding_nothing(producer);
         }
-        let (queues, mailboxes) =
-            self.deliver_paced(handler, message, origin.map_or(Cause::Other, Cause::Result), producer);
+        self.state.tasks.follow_ups.extend(producer);
         while let Some(task) = self.state.tasks.follow_ups.pop() {
             self.state.tasks.wait_for(task, queues.drained(), &mailboxes);
         }
-        if let Some(origin) = origin {
-            self.hold_for(origin.stream, mailboxes);
-        }
+        self.hold_for(origin.stream, mailboxes);
     }
 
     #[inline(never)]

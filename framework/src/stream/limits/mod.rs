@@ -15,7 +15,6 @@ pub(crate) use eviction::{Eviction, Holder, PATIENCE};
 pub(crate) use flushes::Flushes;
 pub(crate) use memory::{LEAST_SHARE, Level, Memory};
 pub use pacing::Drained;
-pub(crate) use pacing::Pacing;
 pub(crate) use pressure::{Pressure, Target};
 pub(crate) use rate::Usage;
 pub(crate) use tasks::{Load, MOST_TASKS, STALL_TIME, Stall, TaskLimit, TaskShare};
