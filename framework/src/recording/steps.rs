@@ -144,13 +144,12 @@ impl Steps {
     pub fn ending(&self) -> Ending {
         let worst = self.readers.iter().filter_map(|reader| reader.ending.clone()).max().unwrap_or(Ending::Cut);
         let has_entries = |index| self.readers.iter().any(|reader| reader.index == index && reader.ending.is_some());
-        // A file of all loops may have been cut before the first block of one.
-        let is_cut_early = worst == Ending::Cut && !self.has_files_by_loop;
-        let missing = (0..self.loops()).find(|&index| !has_entries(index)).filter(|_| !is_cut_early);
-        match (worst, missing) {
-            (Ending::Finished | Ending::Cut, Some(index)) => {
+        match (worst, (0..self.loops()).find(|&index| !has_entries(index))) {
+            (Ending::Finished | Ending::Cut, Some(index)) if self.has_files_by_loop => {
                 Ending::Stopped(format!("the files of loop {index} are missing"))
             }
+            // A file of all loops has been cut before the first block of one.
+            (Ending::Finished, Some(_)) => Ending::Cut,
             (Ending::Finished, None) if self.readers.iter().any(|reader| reader.has_gap) => Ending::Resumed,
             (worst, _) => worst,
         }
