@@ -86,6 +86,26 @@ fn a_producer_waits_for_the_jobs_that_its_messages_start() {
 }
 
 #[test]
+fn a_mailbox_waits_for_the_files_that_its_messages_read() {
+    let mut served = worker(EventLoop::builder());
+    let under_way = Arc::<AtomicUsize>::default();
+    let (report, peaks) = mpsc::channel();
+    for number in 0..3000 {
+        let (under_way, report) = (under_way.clone(), report.clone());
+        let read = order(move |cx| {
+            under_way.fetch_add(1, SeqCst);
+            let take = order(move |_| report.send(under_way.fetch_sub(1, SeqCst)).unwrap());
+            cx.read_file(number.to_string(), 1 << 20, |_| take).unwrap();
+        });
+        served.handle.address().send(read).unwrap();
+    }
+    served.run_for(20 * SECOND);
+    let peaks = Vec::from_iter(peaks.try_iter());
+    assert_eq!(peaks.len(), 3000);
+    assert!(peaks.iter().all(|&peak| peak <= 2 * (8 + 64)), "{:?}", peaks.iter().max());
+}
+
+#[test]
 fn a_quick_job_does_not_resume_a_source_whose_slow_one_still_waits() {
     for is_producer in [false, true] {
         let mut served = worker(EventLoop::builder().job_limit(16));

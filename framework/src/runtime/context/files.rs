@@ -225,7 +225,8 @@ impl<M: 'static> Context<'_, M> {
 
     /// Reads a whole file. One of more than `limit` bytes is an error of kind [`Overflow`](ErrorKind::Overflow).
     ///
-    /// It comes after this loop's earlier writes to the same path.
+    /// It comes after this loop's earlier writes to the same path. While 64 jobs wait for a thread, it pauses the mailbox
+    /// or producer whose callback makes it, so that results do not pile up.
     pub fn read_file(
         &mut self,
         path: impl Into<PathBuf>,

@@ -36,17 +36,22 @@ pub(crate) struct PoolSize {
 
 impl PoolSize {
     /// From this many jobs on, one more pauses its source.
-    fn high_mark(self, source: Source) -> usize {
-        self.threads.saturating_add(self.room_for(source))
+    fn high_mark(self, source: Source, is_read: bool) -> usize {
+        self.threads.saturating_add(self.room_for(source, is_read))
     }
 
     fn low_mark(self, source: Source) -> usize {
-        self.threads.saturating_add(self.room_for(source) / 2)
+        self.threads.saturating_add(self.room_for(source, false) / 2)
     }
 
-    fn room_for(self, source: Source) -> usize {
+    fn room_for(self, source: Source, is_read: bool) -> usize {
         let half = self.waiting / 2;
-        if let Source::Producer(_) = source { half.min(AHEAD_OF_POOL) } else { half }
+        match source {
+            Source::Producer(_) => half.min(AHEAD_OF_POOL),
+            // Other jobs may be slow, and a message that cancels them must get through.
+            Source::Mailbox(_) if is_read => half.min(AHEAD_OF_POOL),
+            Source::Mailbox(_) | Source::Stream(_) => half,
+        }
     }
 
     fn capacity(self) -> usize {
@@ -312,7 +317,7 @@ impl Jobs {
     pub fn pauses(&mut self, key: Key, source: Source) -> bool {
         let Some(job) = self.table.get_mut(key) else { return false };
         let queue = &mut self.queues[usize::from(job.is_for_stream)];
-        if queue.len < self.size.high_mark(source) {
+        if queue.len < self.size.high_mark(source, job.does(Action::Read)) {
             return false;
         }
         job.source = Some(source);

@@ -57,7 +57,7 @@ impl Job {
         self.file.as_ref().is_some_and(|file| file.is_open)
     }
 
-    fn does(&self, action: Action) -> bool {
+    pub(super) fn does(&self, action: Action) -> bool {
         self.file.as_ref().is_some_and(|file| file.action == action)
     }
 }
