@@ -31,6 +31,10 @@ within() {
              $1 == "test" && $3 == "..." { if (NF > 3) delete hung[$2]; else hung[$2] = 1 }
              END { for (name in hung) print "HUNG: " name }' "$log" >&2
     fi
+    # A full disk fails every test that writes a file, and none of them names the disk.
+    if [ $status != 0 ]; then
+        df -h . "${TMPDIR:-/tmp}" >&2
+    fi
     echo "- took $((SECONDS - start)) s" >&2
     rm "$log"
     return $status
