@@ -31,7 +31,7 @@ impl Journal {
         fn attach(Waker) -> Arc<Outside>;
         fn system_time() -> SystemTime;
         fn is_replay() -> bool;
-        fn is_unchecked_replay() -> bool;
+        fn is_regression_test() -> bool;
         fn time_left(Duration) -> Duration;
         fn has_old_turns() -> bool;
         fn has_stopped_recording() -> bool;

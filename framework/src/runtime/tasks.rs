@@ -20,7 +20,8 @@ impl State {
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
         claims.stream = self.claim_stream(&claims);
         claims.producer = self.tasks.producing;
-        claims.is_after_close = claims.origin().is_some_and(|origin| self.streams.get(origin.stream).is_none());
+        let fed = claims.producer.and(claims.origin());
+        claims.is_after_close = fed.is_some_and(|origin| self.streams.get(origin.stream).is_none());
         // Pausing a stream does not slow a producer that it has started. Files have their own limits.
         let is_unpaced = claims.stream.is_none() || self.tasks.producing.is_some();
         if claims.is_awaited && is_unpaced && matches!(work, Work::Future(_)) {

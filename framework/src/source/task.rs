@@ -67,7 +67,7 @@ pub(crate) struct Claims {
     pub requester: Option<Key>,
     /// The producer whose item has led to it.
     pub producer: Option<Key>,
-    /// It was started after its stream's `on_close`.
+    /// A producer has led to it after its stream's `on_close`.
     pub is_after_close: bool,
     /// If it is a job, it runs even though its handler stops.
     pub outlives_owner: bool,

@@ -186,7 +186,7 @@ impl Journal {
         if let Side::Replay(player) = &self.side { Some(player.borrow_mut()) } else { None }
     }
 
-    pub fn is_unchecked_replay(&self) -> bool {
+    pub fn is_regression_test(&self) -> bool {
         self.player().is_some_and(|player| player.is_test)
     }
 

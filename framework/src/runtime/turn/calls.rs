@@ -137,7 +137,7 @@ impl Turn<'_> {
 
     /// An unchecked replay is a test, which must not pass with a panic, whoever handles that.
     pub(super) fn fail_if_tested(&mut self, panic: &Error) {
-        if self.state.driver.journal().is_some_and(replay::Journal::is_unchecked_replay) {
+        if self.state.driver.journal().is_some_and(replay::Journal::is_regression_test) {
             self.runner.failure.get_or_insert(panic.clone());
         }
     }

@@ -391,7 +391,7 @@ impl<'a> Turn<'a> {
         }
         if !self.budget.is_spent || !self.runner.is_due(self.state) {
             self.runner.phase = Phase::Waiting;
-            self.runner.catch_up.until = None;
+            self.runner.catch_up.end();
         }
     }
 }

@@ -17,7 +17,14 @@ pub(super) struct CatchUp {
     /// The end of the last pump's budget.
     away_since: Option<Instant>,
     /// It stays until the turn ends, so that a host that always stalls starves nothing.
-    pub until: Option<Instant>,
+    until: Option<Instant>,
+}
+
+impl CatchUp {
+    #[inline]
+    pub fn end(&mut self) {
+        self.until = None;
+    }
 }
 
 /// What to do when there is no work, but there is time left.
@@ -61,7 +68,7 @@ impl Turn<'_> {
                 _ => {}
             }
             if when_idle == WhenIdle::Return && self.has_nothing_to_serve() {
-                self.runner.catch_up.until = None;
+                self.runner.catch_up.end();
                 return Ok(false);
             }
             let is_resumed = self.runner.phase != Phase::Waiting;
