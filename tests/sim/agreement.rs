@@ -197,6 +197,54 @@ mod resets {
     }
 }
 
+/// Runs `probe` until it stops, on a real loop and in the simulator, and returns what each has logged.
+fn on_both<T>(probe: impl Fn(Rc<RefCell<Vec<T>>>) -> Probe) -> [Vec<T>; 2] {
+    let (mut event_loop, mut sim, logs) = (EventLoop::new().unwrap(), Sim::new(1), [(); 2].map(|()| Rc::default()));
+    event_loop.spawn(probe(Rc::clone(&logs[0])));
+    event_loop.run().unwrap();
+    sim.host("host", |_| {});
+    sim.with("host", |event_loop| event_loop.spawn(probe(Rc::clone(&logs[1]))));
+    sim.run_until_quiet().unwrap();
+    logs.map(|log| log.take())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn paths_that_cannot_name_a_file() {
+    type Done = Box<dyn FnOnce(Result<(), Error>) -> Order>;
+    let calls: [fn(&mut Cx, &str, &str, Done) -> Result<TaskId, Error>; 7] = [
+        |cx, _, path, done| cx.write_file(path, "", done),
+        |cx, _, path, done| cx.read_file(path, 1, |read| done(read.map(drop))),
+        |cx, _, path, done| cx.list_folder(path, |names| done(names.map(drop))),
+        |cx, _, path, done| cx.sync_folder(path, done),
+        |cx, _, path, done| cx.remove(path, done),
+        |cx, file, path, done| cx.rename(file, path, done),
+        |cx, _, path, done| cx.create_folder(path, done),
+    ];
+    for name in ["", &"n".repeat(256), "a\0b", "free/", "file/"] {
+        for (place, call) in calls.into_iter().enumerate() {
+            let folder = tempfile::tempdir().unwrap();
+            let file = format!("{}/file", folder.path().display());
+            let path = if name.is_empty() { String::new() } else { format!("{}/{name}", folder.path().display()) };
+            let [real, simulated] = on_both(|log| {
+                let (file, path) = (file.clone(), path.clone());
+                Probe::new(move |cx, event| {
+                    let Event::Start = event else { return Ok(()) };
+                    let log = log.clone();
+                    let done: Done = Box::new(move |result| {
+                        log.borrow_mut().push(result.is_ok());
+                        order(|cx| cx.stop())
+                    });
+                    cx.write_file(&file, "", |_| order(|_| ()))?;
+                    call(cx, &file, &path, done)?;
+                    Ok(())
+                })
+            });
+            assert_eq!((real.len(), &real), (1, &simulated), "call {place} with {name:?}");
+        }
+    }
+}
+
 #[test]
 fn set_up_errors() {
     let (_held, refusing) = refusing_port();
@@ -215,12 +263,6 @@ fn set_up_errors() {
             Ok(())
         })
     };
-    let (mut event_loop, mut sim, logs) = (EventLoop::new().unwrap(), Sim::new(1), [(); 2].map(|()| Rc::default()));
-    event_loop.spawn(probe(Rc::clone(&logs[0])));
-    event_loop.run().unwrap();
-    sim.host("host", |_| {});
-    sim.with("host", |event_loop| event_loop.spawn(probe(Rc::clone(&logs[1]))));
-    sim.run_until_quiet().unwrap();
     use io::ErrorKind::{AddrInUse, AddrNotAvailable, ConnectionRefused};
-    assert_eq!(logs.map(|log| log.take()), [[AddrInUse, AddrNotAvailable, ConnectionRefused].map(ErrorKind::Io); 2]);
+    assert_eq!(on_both(probe), [[AddrInUse, AddrNotAvailable, ConnectionRefused].map(ErrorKind::Io); 2]);
 }

@@ -119,6 +119,14 @@ fn each_host_has_its_own_wall_clock_and_a_paused_one_catches_up() {
     assert!(client.in_transit() == 0 && client.take().is_empty());
     sim.run_for(10 * MS).unwrap();
     assert_eq!(client.take_text(), "hello");
+
+    sim.inject(Fault::Pause("server"), 60 * SECOND);
+    sim.crash("server");
+    sim.restart("server");
+    let client = sim.connect("server:7");
+    client.write("a new program");
+    sim.run_for(SECOND).unwrap();
+    assert_eq!(client.take_text(), "a new program");
 }
 
 struct Relay(Option<Address<String>>);

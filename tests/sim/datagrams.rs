@@ -105,6 +105,37 @@ fn a_stream_that_feeds_a_slow_socket_is_paused_and_loses_nothing() {
 }
 
 #[test]
+fn a_socket_reaches_no_other_family_and_from_loopback_no_other_host() {
+    let routes = [
+        ("127.0.0.1:0", "[::1]:9", false),
+        ("0.0.0.0:0", "[::1]:9", false),
+        ("[::1]:0", "127.0.0.1:9", false),
+        ("127.0.0.1:0", "10.0.0.2:9", false),
+        ("127.0.0.1:0", "127.0.0.1:9", true),
+        ("0.0.0.0:0", "10.0.0.2:9", true),
+        ("[::]:0", "10.0.0.2:9", true),
+    ];
+    for (from, to, is_reached) in routes {
+        let (from, to): (SocketAddr, SocketAddr) = (from.parse().unwrap(), to.parse().unwrap());
+        let mut sim = Sim::new(1);
+        let listen = |cx: &mut Cx, event: &Event| match event {
+            Event::Start => (cx.bind_udp("[::]:9").unwrap(), cx.listen("[::]:9").unwrap(), None).2,
+            Event::Datagram(..) | Event::Accept(..) => Some(event.name()),
+            _ => None,
+        };
+        let heard = [add_probe(&mut sim, "other", listen), add_probe(&mut sim, "server", listen)];
+        crate::disks::on_server(&mut sim, |cx| {
+            let socket = cx.bind_udp(from)?;
+            cx.send_to(socket, to, "hello");
+            Ok(cx.connect_with(to, &ConnectOptions::new().source(from)))
+        });
+        sim.run_until_quiet().unwrap();
+        let heard = heard.map(|log| log.take()).concat();
+        assert_eq!(heard.len(), if is_reached { 2 } else { 0 }, "from {from} to {to}: {heard:?}");
+    }
+}
+
+#[test]
 fn a_closed_port_is_reported_to_a_connected_socket_only() {
     let mut sim = Sim::new(1);
     let log = add_probe(&mut sim, "sender", |cx, event| match event {

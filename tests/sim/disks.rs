@@ -122,6 +122,18 @@ fn a_name_survives_a_power_cut_only_once_it_is_synced() {
 }
 
 #[test]
+fn a_crash_in_mid_save_leaves_the_file_whole_and_may_leave_a_draft() {
+    let save = |cx: &mut Cx| Ok(cx.write_file("old", "saved", |_| order(|_| ())).map(drop)?);
+    let crash: fn(&mut Sim) = |sim| {
+        sim.run_for(MS / 20).unwrap();
+        sim.crash("server");
+    };
+    assert_eq!(outcomes("old", crash, save), texts(&[Some("saved"), Some("synced")]));
+    let drafts = outcomes(".1.tmp", crash, save);
+    assert!(drafts.is_superset(&texts(&[None, Some(""), Some("saved")])), "{drafts:?}");
+}
+
+#[test]
 fn a_disk_stalls_fails_and_fills() {
     for (fault, result, least) in [
         (Fault::SlowDisk("server"), "Ok(())", SECOND),

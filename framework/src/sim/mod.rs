@@ -232,7 +232,8 @@ impl Sim {
 
     /// Runs until no packet, job, callback or seeded fault is in progress.
     ///
-    /// It does not wait for timers, but timers that expire in the meantime do fire.
+    /// It does not wait for timers, but timers that expire in the meantime do fire. Seeded faults go on striking, so
+    /// with [`Faults::harsh`] that can take many virtual minutes: turn them off first.
     ///
     /// Returns an error if the simulation is still busy after a million steps.
     pub fn run_until_quiet(&mut self) -> Result<(), Error> {

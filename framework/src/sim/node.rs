@@ -97,7 +97,7 @@ impl Node {
     /// The handlers start at once, so that a test's first packet finds them listening.
     pub fn start(&mut self) {
         self.kill();
-        self.world.borrow_mut().end_shortages(self.host);
+        self.world.borrow_mut().end_faults_of_program(self.host);
         self.world.borrow_mut().record(self.host, format_args!("boots"));
         record_sends(&mut self.world.borrow_mut(), true);
         let clock = self.world.borrow().clock.clone();

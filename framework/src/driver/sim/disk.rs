@@ -9,13 +9,14 @@ use crate::driver::disk::{Access, Disk, DiskFile, Metadata, Replace};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path, PathBuf};
+use std::path::{self, Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 /// A file takes its whole length of memory, twice.
 const LONGEST_FILE: u64 = 1 << 30;
 const SECTOR: usize = 512;
+const LONGEST_NAME: usize = 255;
 
 enum Change {
     Write(usize, Vec<u8>),
@@ -50,6 +51,11 @@ type Inode = Arc<Mutex<Content>>;
 impl Content {
     fn new(data: &[u8], modified: SystemTime) -> Inode {
         Arc::new(Mutex::new(Self { current: data.into(), synced: data.into(), unsynced: Vec::new(), modified }))
+    }
+
+    fn change(&mut self, change: Change) {
+        change.apply(&mut self.current);
+        self.unsynced.push(change);
     }
 
     /// Keeps none of what was not synced, a first part of it, or any version of each sector.
@@ -155,24 +161,49 @@ fn shown(path: &Path) -> String {
     path.iter().skip(1).map(|name| format!("/{}", name.display())).collect()
 }
 
+/// Only a folder may be named so.
+fn ends_in_slash(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().last().is_some_and(|&last| path::is_separator(last.into()))
+}
+
+/// What Linux refuses, whatever the disk holds.
+fn check_path(path: &Path) -> io::Result<()> {
+    if path.as_os_str().is_empty() {
+        Err(ErrorKind::NotFound.into())
+    } else if path.as_os_str().as_encoded_bytes().contains(&0) {
+        Err(io::Error::new(ErrorKind::InvalidInput, "the path has a NUL byte"))
+    } else if path.iter().any(|name| name.len() > LONGEST_NAME) {
+        Err(ErrorKind::InvalidFilename.into())
+    } else {
+        Ok(())
+    }
+}
+
 impl State {
     fn date(&self) -> SystemTime {
         self.date.unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     fn begin(&mut self, what: std::fmt::Arguments<'_>) -> io::Result<()> {
-        if self.life == Life::Ended {
-            return Err(io::Error::other("the program has ended"));
-        }
+        self.check_life()?;
         let fails = self.errors > 0;
         self.log.push((format!("disk: {what}{}", if fails { " fails" } else { "" }), fails));
         if fails { Err(io::Error::other("Input/output error")) } else { Ok(()) }
     }
 
-    fn begin_sync(&mut self, path: &Path) -> io::Result<()> {
+    fn check_life(&self) -> io::Result<()> {
+        if self.life == Life::Ended { Err(io::Error::other("the program has ended")) } else { Ok(()) }
+    }
+
+    fn reach_sync(&mut self) -> io::Result<()> {
         if let Life::Ending(syncs) = self.life {
             self.life = syncs.checked_sub(1).map_or(Life::Ended, Life::Ending);
         }
+        self.check_life()
+    }
+
+    fn begin_sync(&mut self, path: &Path) -> io::Result<()> {
+        self.reach_sync()?;
         self.begin(format_args!("sync {}", shown(path)))
     }
 
@@ -190,19 +221,22 @@ impl State {
     }
 
     fn find(&self, path: &Path) -> io::Result<Entry> {
-        if path.ancestors().skip(1).any(|above| matches!(self.names.get(above), Some(Entry::File(_)))) {
+        check_path(path)?;
+        let mut folders = path.ancestors().skip(usize::from(!ends_in_slash(path)));
+        if folders.any(|folder| matches!(self.names.get(folder), Some(Entry::File(_)))) {
             return Err(ErrorKind::NotADirectory.into());
         }
         let is_folder = || path.parent().is_none() || self.below(path).next().is_some();
         self.names.get(path).cloned().or_else(|| is_folder().then_some(Entry::Folder)).ok_or(ErrorKind::NotFound.into())
     }
 
-    /// `None` if the name is free.
+    /// `None` if a file can be made there.
     fn find_file(&self, path: &Path) -> io::Result<Option<Inode>> {
+        check_path(path)?;
         match self.find(path) {
             Ok(Entry::File(file)) => Ok(Some(file)),
             Ok(Entry::Folder) => Err(ErrorKind::IsADirectory.into()),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound && !ends_in_slash(path) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -248,6 +282,20 @@ impl State {
     pub fn put(&mut self, path: &Path, data: &[u8]) {
         self.change_names(vec![(path.into(), Some(Entry::File(Content::new(data, self.date()))))]);
         self.sync_names(path.parent().unwrap_or(path));
+    }
+
+    /// The program may end at the sync of the draft, or at that of the folder.
+    fn replace(&mut self, path: &Path, data: &[u8], number: u64) -> io::Result<()> {
+        if let Err(error) = self.reach_sync() {
+            let draft = Content::new(&[], self.date());
+            lock(&draft).change(Change::Write(0, data.into()));
+            self.change_names(vec![(path.with_file_name(format!(".{number}.tmp")), Some(Entry::File(draft)))]);
+            return Err(error);
+        }
+        self.change_names(vec![(path.into(), Some(Entry::File(Content::new(data, self.date()))))]);
+        self.reach_sync()?;
+        self.sync_names(path.parent().unwrap_or(path));
+        Ok(())
     }
 
     pub fn get(&self, path: &Path) -> io::Result<Vec<u8>> {
@@ -297,6 +345,9 @@ impl SimDisk {
 impl Disk for SimDisk {
     fn absolute(&self, path: &Path) -> PathBuf {
         self.state().is_used = true;
+        if path.as_os_str().is_empty() {
+            return PathBuf::new();
+        }
         let mut absolute = PathBuf::from("/");
         for component in path.components() {
             match component {
@@ -304,6 +355,9 @@ impl Disk for SimDisk {
                 Component::ParentDir => _ = absolute.pop(),
                 Component::Prefix(_) | Component::RootDir | Component::CurDir => {}
             }
+        }
+        if ends_in_slash(path) {
+            absolute.push("");
         }
         absolute
     }
@@ -318,9 +372,8 @@ impl Disk for SimDisk {
             }
             let mut state = disk.begin("replace", &path)?;
             state.find_file(&path).and_then(|_| state.check_room())?;
-            state.put(&path, data);
-            state.replaced.insert(path, number);
-            Ok(true)
+            state.replaced.insert(path.clone(), number);
+            state.replace(&path, data, number).map(|()| true)
         })
     }
 
@@ -349,13 +402,16 @@ impl Disk for SimDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.begin(&format!("rename {} to", shown(from)), to)?;
         let entry = state.find(from)?;
+        check_path(to)?;
+        if let Entry::File(_) = entry {
+            state.find_file(to)?;
+        }
         match (&entry, state.find(to)) {
             _ if from == to => return Ok(()),
             _ if to.starts_with(from) => return Err(ErrorKind::InvalidInput.into()),
-            (Entry::File(_), _) => _ = state.find_file(to)?,
             (Entry::Folder, Ok(Entry::File(_))) => return Err(ErrorKind::NotADirectory.into()),
             (Entry::Folder, _) if state.below(to).next().is_some() => return Err(ErrorKind::DirectoryNotEmpty.into()),
-            (Entry::Folder, _) => {}
+            _ => {}
         }
         let mut renaming = vec![(from.into(), None), (to.into(), Some(entry))];
         for (path, entry) in state.below(from) {
@@ -380,6 +436,8 @@ impl Disk for SimDisk {
         let mut state = self.begin("create the folder", path)?;
         match state.find(path) {
             Ok(Entry::Folder) => return Ok(()),
+            // It is the parent of a bare name.
+            _ if path.as_os_str().is_empty() => return Ok(()),
             Ok(Entry::File(_)) => return Err(ErrorKind::AlreadyExists.into()),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             Err(_) => state.check_room()?,
@@ -428,10 +486,8 @@ impl SimFile {
         if end > LONGEST_FILE {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        let change = change();
         let content = &mut *lock(&self.content);
-        change.apply(&mut content.current);
-        content.unsynced.push(change);
+        content.change(change());
         content.modified = state.date();
         Ok(())
     }

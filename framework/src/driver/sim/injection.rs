@@ -17,6 +17,16 @@ pub(super) enum Recovery {
     Long(usize, Box<Recovery>),
 }
 
+impl Recovery {
+    fn is_of_program_on(&self, host: HostIndex) -> bool {
+        match self {
+            Self::Of(Effect::NoDescriptors | Effect::Pause, its) => *its == host,
+            Self::Long(_, end) => end.is_of_program_on(host),
+            _ => false,
+        }
+    }
+}
+
 impl World {
     #[track_caller]
     pub fn index(&self, host: &str) -> HostIndex {
@@ -140,12 +150,11 @@ impl World {
         }
     }
 
-    /// A shortage of descriptors does not outlast the program that had it.
-    pub fn end_shortages(&mut self, host: HostIndex) {
-        self.queue.cancel(
-            |event| matches!(*event, SimEvent::Recovery(Recovery::Of(Effect::NoDescriptors, its)) if its == host),
-        );
+    /// Neither a shortage of descriptors nor a pause outlasts the program that had it.
+    pub fn end_faults_of_program(&mut self, host: HostIndex) {
+        self.queue.cancel(|event| matches!(event, SimEvent::Recovery(recovery) if recovery.is_of_program_on(host)));
         self.hosts[host].shortages = 0;
+        self.hosts[host].pauses = 0;
     }
 
     pub fn cancel_restart(&mut self, host: HostIndex) {

@@ -2,7 +2,7 @@
 
 use super::tcp::{Connection, Listener};
 use super::udp::Udp;
-use super::world::World;
+use super::world::{TESTER, World};
 use super::{HostIndex, LoopPlace, SocketId};
 use crate::driver::{CloseMode, Interest, Readable, Token};
 use std::io::{self, ErrorKind};
@@ -111,6 +111,22 @@ impl World {
     /// The address that `host` sends from in order to reach `to`.
     pub(super) fn source_ip(&self, host: HostIndex, to: IpAddr) -> IpAddr {
         if to.is_loopback() { to } else { self.hosts[host].ip }
+    }
+
+    /// Checks that a socket of `host` that is bound to `from` can send to `to`.
+    pub(super) fn check_route(&self, host: HostIndex, from: IpAddr, to: IpAddr) -> io::Result<()> {
+        let (from, to) = (from.to_canonical(), to.to_canonical());
+        if from.is_ipv4() && to.is_ipv6() {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "an IPv4 socket cannot reach an IPv6 address"));
+        }
+        if from.is_ipv6() && !from.is_unspecified() && to.is_ipv4() {
+            return Err(ErrorKind::NetworkUnreachable.into());
+        }
+        // A script reaches a socket on loopback, and so must get its replies.
+        if from.is_loopback() && self.host_at(host, to).is_some_and(|other| other != host && other != TESTER) {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "a socket on loopback cannot reach another host"));
+        }
+        Ok(())
     }
 
     pub fn close(&mut self, id: SocketId, mode: CloseMode) {

@@ -20,7 +20,8 @@ pub enum Fault<'a> {
     PowerCut(&'a [&'a str]),
     /// The host's program is killed, and then starts again. Its sockets are closed, and its disk loses nothing.
     Kill(&'a str),
-    /// The host's program does not run, as in a long garbage collection. Its clocks and its sockets go on.
+    /// The host's program does not run, as in a long garbage collection. Its clocks and its sockets go on. A restart
+    /// ends it.
     Pause(&'a str),
     /// None of the host's jobs ends, and so none of its file operations.
     SlowDisk(&'a str),

@@ -141,6 +141,10 @@ impl World {
             return Err(ErrorKind::PermissionDenied.into());
         }
         let &Socket { host, local, .. } = self.sockets.get(&id).ok_or(ErrorKind::NotConnected)?;
+        self.check_route(host, local.ip(), to.ip())?;
+        if binding.v6_only && local.is_ipv6() && to.is_ipv4() {
+            return Err(ErrorKind::NetworkUnreachable.into());
+        }
         let is_target = |&other: &HostIndex| other != host || binding.multicast_loop || !to.ip().is_multicast();
         let targets: Vec<_> = if is_for_many(to) {
             (0..self.hosts.len()).filter(is_target).collect()

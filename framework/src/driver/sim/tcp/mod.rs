@@ -8,7 +8,7 @@ mod segments;
 pub(super) use segments::{Content, Segment};
 
 use super::socket::{Holder, Role};
-use super::world::World;
+use super::world::{TESTER, World};
 use super::{HostIndex, SocketId};
 use crate::driver::{Binding, CloseMode, Keepalive, Readable, SocketOptions};
 use std::collections::VecDeque;
@@ -157,6 +157,10 @@ impl World {
         options: &SocketOptions,
     ) -> io::Result<SocketId> {
         let remote_host = self.host_at(host, to.ip()).ok_or(ErrorKind::HostUnreachable)?;
+        // A script may claim any address, to stand for a client far away.
+        if let Some(from) = from.filter(|_| host != TESTER) {
+            self.check_route(host, from.ip(), to.ip())?;
+        }
         let ip = from.map(|from| from.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(self.source_ip(host, to.ip()));
         let local =
             self.claim(host, (ip, from.map_or(0, |from| from.port())).into(), |role| !matches!(role, Role::Udp(_)))?;
