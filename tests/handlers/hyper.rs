@@ -25,6 +25,11 @@ async fn route(request: Request<Incoming>, probe: Address<Order>, peer: SocketAd
         "/peer" => full(peer.to_string()),
         "/large" => full(pattern(5 * MIB)),
         "/echo" => request.into_body().map_err(Into::into).boxed_unsync(),
+        "/in-turn" => {
+            static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+            let _turn = TURN.lock().await;
+            full(request.into_body().collect().await?.to_bytes().len().to_string())
+        }
         "/ask" => full(probe.request(|reply| order(|_| reply.send("answered"))).await?),
         "/fail" => return Err("on purpose".into()),
         "/panic" => panic!("on purpose"),
@@ -133,6 +138,8 @@ fn http2_streams_large_bodies_side_by_side_and_a_failure_costs_one_stream() {
         assert!(body.collect().await.unwrap().to_bytes().is_empty());
         let echoes = futures_util::future::join_all((0..4).map(|_| fetch("/echo", pattern(3 * MIB)))).await;
         assert!(echoes.into_iter().all(|echo| echo.unwrap() == (200, pattern(3 * MIB).into())));
+        let uploads = futures_util::future::join_all((0..100).map(|_| fetch("/in-turn", vec![0; 600_000]))).await;
+        assert!(uploads.into_iter().all(|upload| upload.unwrap() == (200, "600000".into())));
     });
 }
 

@@ -377,7 +377,7 @@ impl<S: Routes> Connection<S> {
     fn count_memory(&mut self, cx: &mut Scope, has_written: bool) {
         let activity = &self.requests.activity;
         let has_answered_all = has_written && !self.is_busy() && !self.has_unfinished_response();
-        let limit = if has_answered_all { 0 } else { self.protocol.input_limit(activity.uploads.get() > 0) };
+        let limit = if has_answered_all { 0 } else { self.protocol.input_limit(activity.uploads.get()) };
         self.taken = self.taken.min(limit);
         let held = self.taken + self.io.0.borrow().input.len() + activity.unsent.get() + activity.request_memory.get();
         if mem::replace(&mut self.counted, held) != held {

@@ -18,8 +18,8 @@ const BUFFER: usize = 64 * 1024;
 const HTTP2_STREAMS: u32 = 100;
 /// Requests that arrive together with their cancellation. A browser that leaves one page after another sends hundreds.
 const HTTP2_CANCELLED: usize = 1000;
-/// What a client of HTTP/2 may send before the routes read it.
-const HTTP2_WINDOW: usize = 1024 * 1024;
+/// What a client of HTTP/2 may send of one request before its route reads it.
+const HTTP2_WINDOW: u32 = 256 * 1024;
 
 pub(super) enum Protocol<S: Routes> {
     Unknown(Guarded<S>, Io),
@@ -43,9 +43,9 @@ impl<S: Routes> Http2<S> {
             .max_concurrent_streams(HTTP2_STREAMS)
             .max_pending_accept_reset_streams(HTTP2_CANCELLED)
             .max_send_buf_size(BUFFER)
-            .initial_connection_window_size(HTTP2_WINDOW as u32)
-            // One upload that nobody reads must not stop the others.
-            .initial_stream_window_size(HTTP2_WINDOW as u32 / 2)
+            .initial_stream_window_size(HTTP2_WINDOW)
+            // Uploads that wait, as for a lock, must not stop the one that they wait for.
+            .initial_connection_window_size(HTTP2_STREAMS * HTTP2_WINDOW)
             .serve_connection(io, service);
         Self { connection: Box::pin(connection), tasks }
     }
@@ -102,8 +102,8 @@ impl<S: Routes> Protocol<S> {
     }
 
     /// The most input that hyper can be holding.
-    pub fn input_limit(&self, has_uploads: bool) -> usize {
-        if has_uploads && self.is_http2() { HTTP2_WINDOW } else { BUFFER }
+    pub fn input_limit(&self, uploads: usize) -> usize {
+        BUFFER + if self.is_http2() { uploads * HTTP2_WINDOW as usize } else { 0 }
     }
 
     /// Ends it, and returns the input after the present request.

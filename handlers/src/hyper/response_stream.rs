@@ -21,7 +21,8 @@ const UNAVAILABLE: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close
 /// can join a [`Broadcast`](crate::Broadcast). It has no input.
 ///
 /// If the handler closes with an error, stops before its close, or gets an EOF, the client sees that the body is cut
-/// short. Events just end at a stop.
+/// short. Events just end at a stop. A shutdown takes the body for an endless feed, and does not wait for it: to finish
+/// one, keep the handler running in [`on_shutdown`](maypole::Handler::on_shutdown).
 ///
 /// The response takes a connection to itself, so a client of HTTP/2 is told to repeat its request in HTTP/1.1, which
 /// browsers and curl do. The route then runs again.
