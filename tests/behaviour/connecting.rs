@@ -36,6 +36,15 @@ fn a_refused_connect_gives_one_on_close_and_no_on_connect() {
     rig.assert_quiet();
 }
 
+#[cfg(target_os = "linux")] // Others refuse it themselves, each in its own words.
+#[test]
+fn a_socket_that_would_connect_to_itself_is_refused() {
+    let (rig, (_held, reserved)) = (Rig::new(ignore), listener());
+    let address = SocketAddr::from(([127, 0, 0, 2], reserved.port()));
+    let stream = rig.order(move |cx| cx.connect_with(address, &ConnectOptions::new().source(address)));
+    assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Io(io::ErrorKind::ConnectionRefused)));
+}
+
 #[test]
 fn closing_while_connecting_gives_one_on_close_and_no_on_connect() {
     let (rig, (_server, address)) = (Rig::new(ignore), listener());

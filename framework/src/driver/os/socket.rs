@@ -186,8 +186,19 @@ pub(super) fn is_connected(socket: &Socket) -> io::Result<bool> {
     // Asking for the peer's address would not do: Windows answers while it is still connecting.
     match socket.send_with_flags(&[], SEND_FLAGS) {
         Err(error) if is_not_yet(&error) => Ok(false),
-        result => result.map(|_| true),
+        result => result.and_then(|_| refuse_itself(socket)).map(|()| true),
     }
+}
+
+/// If nothing listens on a local port, the system may pick that one for the source. The socket then hears itself.
+fn refuse_itself(socket: &Socket) -> io::Result<()> {
+    let ends = socket.local_addr().and_then(|local| Ok((local.as_socket(), socket.peer_addr()?.as_socket())));
+    if !matches!(ends, Ok((Some(local), Some(peer))) if local == peer) {
+        return Ok(());
+    }
+    // Otherwise it would keep the port from its server for a minute.
+    reset_on_close(socket);
+    Err(ErrorKind::ConnectionRefused.into())
 }
 
 pub(super) fn open(address: &SockAddr, options: &SocketOptions) -> io::Result<Socket> {
