@@ -89,6 +89,34 @@ fn a_reader_that_is_stuck_delays_no_end() {
 }
 
 #[test]
+fn a_pipe_waits_for_its_jobs_past_the_flush_timeout() {
+    let (release, held) = mpsc::channel::<()>();
+    let (mut held, mut release) = (Some(held), Some(release));
+    let rig = Rig::new(move |cx, event| {
+        match *event {
+            Event::Start => _ = cx.open_pipe(Pipe::reader(&b"!"[..]))?,
+            Event::Read(..) => {
+                let held = held.take().unwrap();
+                cx.spawn_job(move || _ = held.recv(), |_| order(|_| ()))?;
+            }
+            Event::Eof(stream) => {
+                cx.configure(stream, |options| options.flush_timeout(10 * MS))?;
+                cx.close_after_tasks(stream);
+                cx.set_timer(300 * MS);
+            }
+            Event::Timer(_) => drop(release.take()),
+            Event::Close(_, ref closed) => {
+                assert!(release.is_none() && closed.error().is_none(), "{closed}");
+                cx.stop();
+            }
+            _ => {}
+        }
+        Ok(())
+    });
+    rig.join().0.unwrap();
+}
+
+#[test]
 fn a_thread_wakes_an_embedded_loops_host() {
     let (mut event_loop, (wake, woken)) = (EventLoop::new().unwrap(), mpsc::channel());
     event_loop.wake_with(move || _ = wake.send(())).unwrap();

@@ -86,6 +86,30 @@ fn processes_that_requests_start_pause_their_client_and_answer_after_its_half_cl
 }
 
 #[test]
+fn processes_that_the_lines_of_a_pipe_start_end_before_its_close() {
+    let (mut input, mut exits) = (None, 0);
+    let rig = Rig::new(move |cx, event| {
+        match *event {
+            Event::Start => {
+                let lines = *input.insert(cx.open_pipe(Pipe::reader(io::Cursor::new("run\n".repeat(20))))?);
+                cx.configure(lines, |options| options.task_limit(4))?;
+                cx.set_framing(lines, framing::Lines::new(KIB));
+            }
+            Event::Read(stream, _) if Some(stream) == input => _ = cx.spawn_process(&mut puppet(&[]))?,
+            Event::Eof(stream) => cx.close_after_tasks(stream),
+            Event::Exit(..) => exits += 1,
+            Event::Close(stream, _) if Some(stream) == input => {
+                assert_eq!(exits, 20);
+                cx.stop();
+            }
+            _ => {}
+        }
+        Ok(())
+    });
+    rig.join().0.unwrap();
+}
+
+#[test]
 fn answering_a_childs_output_on_its_full_input_is_no_deadlock() {
     let mut stdin = None;
     let mut received = 0;

@@ -199,6 +199,21 @@ impl Write for Failing {
 }
 
 #[test]
+fn lost_output_fails_the_run_of_a_handler_that_only_logs_the_close() {
+    let rig = Rig::new(|cx, event| match event {
+        Event::Start => {
+            Ok(cx.open_pipe(Pipe::writer(Failing(io::ErrorKind::StorageFull))).map(|id| cx.write(id, "!"))?)
+        }
+        Event::Close(stream, closed) => {
+            cx.log_close(*stream, closed);
+            Ok(cx.stop())
+        }
+        _ => Ok(()),
+    });
+    assert_eq!(rig.join().0.unwrap_err().kind(), ErrorKind::Io(io::ErrorKind::StorageFull));
+}
+
+#[test]
 fn lost_output_fails_the_run_unless_a_handler_is_told_or_the_reader_has_left() {
     struct Tool(io::ErrorKind);
     impl Handler for Tool {

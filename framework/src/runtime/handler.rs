@@ -121,7 +121,6 @@ pub trait Handler<M = ()>: 'static {
     /// [`Pipe::writer`](crate::Pipe::writer) was lost, it also makes [`run`](crate::EventLoop::run) fail.
     fn on_close(&mut self, cx: &mut Context<M>, stream: StreamId, closed: Closed) -> Result {
         cx.log_close(stream, &closed);
-        cx.note_default_on_close(stream, &closed);
         Ok(())
     }
 

@@ -62,10 +62,10 @@ impl State {
         Some(StreamClaim { stream: origin.stream, share, _memory })
     }
 
-    /// For a process that answers a connection's request. It counts as a future does, since it may never end.
+    /// For a process that answers a request. It counts as a future does, since it may never end.
     pub fn claim_stream_for_process(&mut self) -> Option<StreamClaim> {
         let origin = self.streams.writer().cause.origin().filter(|origin| origin.is_request)?;
-        self.streams.get(origin.stream).filter(|stream| stream.kind().is_connection())?;
+        self.streams.get(origin.stream).filter(|stream| stream.awaits_processes())?;
         self.claim_stream(&Claims::default())
     }
 

@@ -239,7 +239,7 @@ impl Processes {
             Some(owner),
             Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new(), claim: None },
         );
-        let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe).map(StreamId)).transpose());
+        let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe, true).map(StreamId)).transpose());
         let [Ok(stdin), Ok(stdout), Ok(stderr), Ok(terminal)] = opened else {
             for stream in opened.iter().flatten().flatten() {
                 streams.abandon(stream.0);

@@ -15,8 +15,9 @@ use std::process::Command;
 /// process group survive. [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes
 /// are always reaped.
 ///
-/// A process that a connection's input starts counts as one of that stream's [tasks](crate::StreamOptions::task_limit) until
-/// its `on_exit`, unless it is detached. So the stream stays open for its answer after the peer's EOF, and in a shutdown.
+/// A process that the input of a connection or a [`Pipe`](crate::Pipe) starts counts as one of that stream's
+/// [tasks](crate::StreamOptions::task_limit) until its `on_exit`, unless it is detached. So the stream stays open for its
+/// answer after the peer's EOF, and in a shutdown.
 ///
 /// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
 /// the handler in `on_exit`.

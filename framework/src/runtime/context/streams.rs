@@ -53,7 +53,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The stream can be used immediately. A read-only stream closes at EOF, by default
     /// [after its tasks](Self::close_after_tasks). A write-only stream never receives `on_eof`.
     pub fn open_pipe(&mut self, pipe: impl Into<Pipe>) -> Result<StreamId, Error> {
-        taped!(self.open_pipe() => self.state.streams.open_pipe(self.me, pipe.into().0).map(StreamId))
+        taped!(self.open_pipe() => self.state.streams.open_pipe(self.me, pipe.into().0, false).map(StreamId))
     }
 
     /// Sets the size of the pseudo-terminal whose master is this stream, such as a process's
@@ -445,16 +445,11 @@ impl<A: ?Sized> Scope<'_, A> {
         taped!(self.peer_addr(stream) => self.state.streams.peer_addr(stream.0))
     }
 
-    /// Logs why a stream closed, as the default [`on_close`](crate::Handler::on_close) does. Call it from your own
-    /// `on_close`.
+    /// Does what the default [`on_close`](crate::Handler::on_close) does. Call it from your own `on_close`.
+    ///
+    /// It logs why the stream closed. If output to stdout or a [`Pipe::writer`] was lost, it also makes
+    /// [`run`](crate::EventLoop::run) fail. A reader that has left, as `head` does, is no loss.
     pub fn log_close(&self, stream: StreamId, closed: &Closed) {
-        closed.log(stream, self.state.streams.peer(stream.0));
-    }
-
-    /// The stream's owner has no `on_close`, so nobody is told if its output was lost.
-    pub(crate) fn note_default_on_close(&mut self, stream: StreamId, closed: &Closed) {
-        if closed.error().is_some() {
-            self.state.streams.with(stream.0, |conn| conn.report_lost_output(closed));
-        }
+        self.state.streams.log_close(stream, closed);
     }
 }

@@ -114,10 +114,7 @@ impl Turn<'_> {
                     Stage::Closing { newer } if stream.serial() < newer.serial() => {
                         self.call(index, Call::Close(StreamId(stream), closed));
                     }
-                    _ => {
-                        closed.log(StreamId(stream), self.state.streams.peer(stream));
-                        self.state.streams.with(stream, |conn| conn.report_lost_output(&closed));
-                    }
+                    _ => self.state.streams.log_close(StreamId(stream), &closed),
                 }
                 self.state.disown(stream);
             }

@@ -78,21 +78,6 @@ impl Conn<'_> {
         }
         closed
     }
-
-    /// No handler is told how the stream has ended. If that lost the program's results, `run` must fail.
-    pub fn report_lost_output(&self, closed: &Closed) {
-        let Some((place, error)) = self.stream.settings.results.zip(closed.error()) else { return };
-        let is_lost = match error.kind() {
-            // Its reader has had enough.
-            ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
-            ErrorKind::Io(_) | ErrorKind::Panic => true,
-            _ => closed.discarded > 0 || self.stream.outcome().is_some_and(Outcome::is_unfinished),
-        };
-        if is_lost {
-            let loss = Error::new(error.kind(), format_args!("output to {place} was lost"));
-            self.shared.remote.report_loss(loss.caused_by(error.clone()));
-        }
-    }
 }
 
 /// The ways to end.
@@ -319,9 +304,8 @@ impl Conn<'_> {
         if self.owner.is_none() {
             let closed = self.take_outcome();
             if closed.error().is_some() || closed.discarded > 0 {
-                closed.log(self.id(), self.stream.kind.peer());
+                self.stream.log_close(self.id(), &closed, &self.shared.remote);
             }
-            self.report_lost_output(&closed);
             self.shared.deferred.push(Deferred::Remove(self.key));
         }
     }

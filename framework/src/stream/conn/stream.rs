@@ -3,7 +3,7 @@
 use super::steady::Detour;
 use super::timeouts::Timeout;
 use crate::base::deadline::{Deadlines, Moment};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::StreamId;
 use crate::base::table::Key;
 use crate::buffer::{Counted, Gather, Pool};
@@ -14,7 +14,7 @@ use crate::stream::limits::{
     Cause, Eviction, Load, Memory, Pressure, Progress, ResetWatch, Silence, Turns, Usage, Writer,
 };
 use crate::stream::options::{Settings, StreamOptions, Transport};
-use crate::stream::outcome::{CloseCounts, Outcome};
+use crate::stream::outcome::{CloseCounts, Closed, Outcome};
 use crate::stream::output::{Queue, Source, SpareQueues};
 use crate::stream::state::{Flags, Phase, State, Work, WorkQueues};
 use crate::stream::transport::Kind;
@@ -107,6 +107,28 @@ impl Stream {
     /// It is a connection that its peer has made.
     pub fn is_accepted(&self) -> bool {
         self.kind.is_connection() && !self.settings.is_outbound
+    }
+
+    /// Whether it waits for the processes that its input starts. A child's output does not, since a supervisor may start
+    /// its next service on a line of it.
+    pub fn awaits_processes(&self) -> bool {
+        self.kind.is_connection() || self.kind.is_pipe() && !self.settings.is_of_child
+    }
+
+    /// For an end that no handler deals with. If it has lost the program's results, `run` must fail.
+    pub fn log_close(&self, id: StreamId, closed: &Closed, remote: &Remote) {
+        closed.log(id, self.kind.peer());
+        let Some((place, error)) = self.settings.results.zip(closed.error()) else { return };
+        let is_lost = match error.kind() {
+            // Its reader has had enough.
+            ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
+            ErrorKind::Io(_) | ErrorKind::Panic => true,
+            _ => closed.discarded > 0 || self.outcome().is_some_and(Outcome::is_unfinished),
+        };
+        if is_lost {
+            let loss = Error::new(error.kind(), format_args!("output to {place} was lost"));
+            remote.report_loss(loss.caused_by(error.clone()));
+        }
     }
 
     pub fn has_backpressure(&self) -> bool {

@@ -176,8 +176,12 @@ fn fail_handshake(conn: &mut Conn<'_>) {
 fn progress_timeout(conn: &Conn<'_>) -> (Duration, ErrorKind) {
     let options = conn.stream.options();
     let is_ending = !conn.stream.is_open() || conn.stream.load().is_some_and(Load::awaits_answers);
-    // A peer that has been offered nothing cannot take it.
-    if is_ending && options.flush_timeout < options.idle_timeout && !conn.stream.waits_for_source() {
+    // A peer that has been offered nothing cannot take it. A pipe has no peer that would tire of waiting for its jobs.
+    let may_wait = || {
+        conn.stream.waits_for_source()
+            || conn.stream.kind.is_pipe() && conn.stream.is_open() && conn.awaits_ending_tasks()
+    };
+    if is_ending && options.flush_timeout < options.idle_timeout && !may_wait() {
         (options.flush_timeout, ErrorKind::FlushTimeout)
     } else {
         (options.idle_timeout, ErrorKind::IdleTimeout)

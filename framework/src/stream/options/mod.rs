@@ -209,7 +209,7 @@ impl StreamOptions {
     /// for this long. Default: 30 s. As with the idle timeout, that can come an eighth late.
     ///
     /// A stream that [waits for its tasks](crate::Scope::close_after_tasks) closes with the same error once they have
-    /// sent nothing for this long.
+    /// sent nothing for this long. A pipe waits for its jobs and requests however long they take.
     pub fn flush_timeout(mut self, time: Duration) -> Self {
         self.flush_timeout = time;
         self

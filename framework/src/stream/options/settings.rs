@@ -51,6 +51,8 @@ pub(crate) struct Settings {
     pub transport: Transport,
     /// This end made the connection, or started the process.
     pub is_outbound: bool,
+    /// It is a pipe to or from a child process.
+    pub is_of_child: bool,
     /// Other streams on which its peer speaks, as a child process does on its outputs.
     pub peers_outputs: Vec<Key>,
     /// The stream's name, if it carries the program's results, as stdout does. Losing such output makes `run` fail.
@@ -70,6 +72,7 @@ impl Settings {
             proxied_limit: None,
             transport,
             is_outbound: false,
+            is_of_child: false,
             peers_outputs: Vec::new(),
             results: None,
             has_trailer: false,

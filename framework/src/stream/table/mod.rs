@@ -11,7 +11,7 @@ use super::codec::Scratch;
 use super::conn::{Clock, Conn, Counts, Deferred, Shared, Stream, Unwritten};
 use super::layer::Tag;
 use super::limits::{Memory, Writer};
-use super::outcome::CloseReason;
+use super::outcome::{CloseReason, Closed};
 use super::output::Queue;
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::error::{Error, Result, drop_guarded};
@@ -188,6 +188,13 @@ impl Streams {
 
     pub fn peer(&self, key: Key) -> Option<SocketAddr> {
         self.get(key)?.kind().peer()
+    }
+
+    pub fn log_close(&self, id: StreamId, closed: &Closed) {
+        match self.get(id.0) {
+            Some(stream) => stream.log_close(id, closed, &self.shared.remote),
+            None => closed.log(id, None),
+        }
     }
 
     pub fn local_addr(&self, key: Key) -> Result<SocketAddr, Error> {

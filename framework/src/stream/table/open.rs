@@ -100,7 +100,7 @@ impl Streams {
         Ok(self.insert(owner, stream, |conn| conn.begin(&[], &[])))
     }
 
-    pub fn open_pipe(&mut self, owner: Index, pipe: PipeEnd) -> Result<Key, Error> {
+    pub fn open_pipe(&mut self, owner: Index, pipe: PipeEnd, is_of_child: bool) -> Result<Key, Error> {
         let options = match pipe {
             PipeEnd::Stdout | PipeEnd::Stderr => StreamOptions::new().flush_timeout(Duration::MAX),
             _ => StreamOptions::new(),
@@ -113,7 +113,8 @@ impl Streams {
         let has_trailer = matches!(pipe, PipeEnd::Writer(_));
         let opened = self.shared.driver.open_pipe(self.next_key().index(), pipe);
         let opened = opened.map_err(|error| Error::io("cannot open a pipe", error))?;
-        let settings = Arc::new(Settings { results, has_trailer, ..Settings::new(options, Transport::Pipe) });
+        let settings =
+            Arc::new(Settings { results, has_trailer, is_of_child, ..Settings::new(options, Transport::Pipe) });
         let mut state = State::with_directions(opened.readable.is_some(), opened.can_write);
         state.note_readable(opened.readable.unwrap_or(Readable::No));
         Ok(self.insert(owner, Stream::new(settings, Kind::Pipe { received: 0 }, state), |conn| conn.begin_pipe()))
