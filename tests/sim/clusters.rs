@@ -129,6 +129,31 @@ fn each_host_has_its_own_wall_clock_and_a_paused_one_catches_up() {
     assert_eq!(client.take_text(), "a new program");
 }
 
+#[test]
+fn a_signal_waits_for_the_restart_of_the_handler_that_watches_it() {
+    let (mut sim, heard) = (Sim::new(1), Rc::new(RefCell::new(Vec::new())));
+    let log = heard.clone();
+    let reloader = move || {
+        let log = log.clone();
+        Probe::new(move |cx, event| match *event {
+            Event::Start => Ok(cx.watch_signal(Signal::Hangup)?),
+            Event::Signal(signal) => {
+                log.borrow_mut().push(signal);
+                Err("a bad file".into())
+            }
+            _ => Ok(()),
+        })
+    };
+    sim.host("server", move |event_loop| _ = event_loop.supervise(&Restart::new(), reloader.clone()));
+    for _ in 0..3 {
+        sim.signal("server", Signal::Hangup);
+        sim.run_for(10 * MS).unwrap();
+    }
+    assert_eq!(heard.borrow().len(), 1);
+    sim.run_for(SECOND).unwrap();
+    assert!(sim.is_running("server") && *heard.borrow() == [Signal::Hangup; 2]);
+}
+
 struct Relay(Option<Address<String>>);
 
 impl Handler<String> for Relay {

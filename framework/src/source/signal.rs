@@ -10,11 +10,13 @@ pub(crate) struct Signals {
     watchers: BTreeMap<Signal, BTreeSet<Key>>,
     /// Signals that have arrived, and the handler that is to get each.
     pub due: VecDeque<(Key, Signal)>,
+    /// Those whose handler is waiting for its restart.
+    held: BTreeSet<(Key, Signal)>,
 }
 
 impl Signals {
     pub fn new(driver: SharedDriver) -> Self {
-        Self { driver, watchers: BTreeMap::new(), due: VecDeque::new() }
+        Self { driver, watchers: BTreeMap::new(), due: VecDeque::new(), held: BTreeSet::new() }
     }
 
     pub fn watch(&mut self, handler: Key, signal: Signal) -> Result<(), Error> {
@@ -27,7 +29,17 @@ impl Signals {
         Ok(())
     }
 
+    pub fn hold(&mut self, handler: Key, signal: Signal) {
+        self.held.insert((handler, signal));
+    }
+
+    /// For a handler that has restarted.
+    pub fn release(&mut self, handler: Key) {
+        self.due.extend(self.held.extract_if(.., |(its, _)| *its == handler));
+    }
+
     pub fn unwatch(&mut self, handler: Key) {
+        self.held.retain(|(its, _)| *its != handler);
         self.watchers.retain(|&signal, watchers| {
             if watchers.remove(&handler) && watchers.is_empty() {
                 self.driver.unwatch_signal(signal);

@@ -294,7 +294,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Sends `signal` to [`on_signal`](Handler::on_signal) in place of its default action.
     ///
     /// Every handler that watches the signal receives it, on every loop. When the last watch ends, the signal's
-    /// previous behaviour is restored.
+    /// previous behaviour is restored. A supervised handler keeps its watches when it fails, and gets a signal that has
+    /// come meanwhile once it has restarted.
     ///
     /// On Unix, a signal handler that the program installed earlier is still called. `signal-hook` and tokio can
     /// register for the same signal at any time. If the earlier signal handler is one-shot (`SA_RESETHAND`), the

@@ -140,9 +140,13 @@ impl Turn<'_> {
         if (0..DROPS_PER_STEP).all(|_| state.timers.cancel_one_of(index) || state.end_one_task_of(index)) {
             return;
         }
-        state.signals.unwatch(handler);
         state.sleep_watchers.remove(&handler);
-        if self.schedule_restart(handler) || self.dyn_handler(index).discard_mail(DROPS_PER_STEP) {
+        let is_restarted = self.schedule_restart(handler);
+        // Otherwise a signal that came before the restart would kill the process.
+        if !is_restarted || self.state.driver.has_old_turns() {
+            self.state.signals.unwatch(handler);
+        }
+        if is_restarted || self.dyn_handler(index).discard_mail(DROPS_PER_STEP) {
             return;
         }
         drop_guarded(self.runner.handlers[handler.index() as usize].take());
@@ -201,6 +205,7 @@ impl Turn<'_> {
         self.state.meter.restarts += 1;
         tracing::restarted(self.state, handler);
         self.state.actors.on_mail(key);
+        self.state.signals.release(key);
         self.call(handler, Call::Restart);
     }
 

@@ -314,8 +314,13 @@ impl<'a> Turn<'a> {
     #[inline(never)]
     fn serve_signals(&mut self) {
         self.steps(usize::MAX, |turn| {
-            let due = turn.state.signals.next_due();
-            due.map(|(handler, signal)| turn.call(handler.index(), Call::Signal(signal))).is_some()
+            let Some((handler, signal)) = turn.state.signals.next_due() else { return false };
+            if turn.state.actors.is_running(handler) {
+                turn.call(handler.index(), Call::Signal(signal));
+            } else {
+                turn.state.signals.hold(handler, signal);
+            }
+            true
         });
     }
 
