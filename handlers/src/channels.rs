@@ -226,14 +226,18 @@ struct Relay {
 impl Relay {
     /// Returns what to wait for if members are behind.
     fn write(&self, cx: &mut Scope, message: &Message) -> Option<Drained> {
-        let members = lock(&self.members);
-        let drained =
-            members.channels.get(&message.channel).and_then(|channel| cx.pace(|cx| channel.send(cx, &message.data)));
+        cx.pace(|cx| self.write_unpaced(cx, message))
+    }
+
+    /// A member that is behind meets its queue limit.
+    fn write_unpaced(&self, cx: &mut Scope, message: &Message) {
+        if let Some(channel) = lock(&self.members).channels.get(&message.channel) {
+            channel.send(cx, &message.data);
+        }
         let reply = lock(&self.order).lanes[self.index].replies.remove(&message.number);
         if let Some(reply) = reply {
             reply.send(());
         }
-        drained
     }
 
     fn publish(&mut self, cx: &mut Context<Event>, message: Arc<Message>) {
@@ -249,11 +253,19 @@ impl Relay {
         let is_awaited = lock(&self.order).lanes[self.index].is_awaited(message.number);
         self.held[usize::from(is_awaited)] += message.size();
         waiting.push_back((message.clone(), is_awaited, cx.charge_memory(message.size())));
+        // Writing frees no memory while a member is behind, so the backlog is only kept from growing.
+        let mut written = 0;
         while let Some((oldest, was_awaited, _)) = waiting.pop_front_if(|(.., memory)| {
-            self.held[usize::from(is_awaited)] > MOST_HELD && (!is_awaited || memory.is_over_budget())
+            let is_short_of_memory = memory.is_over_budget() && written < message.size();
+            self.held[usize::from(is_awaited)] > MOST_HELD && (!is_awaited || is_short_of_memory)
         }) {
+            written += oldest.size();
             self.held[usize::from(was_awaited)] -= oldest.size();
-            self.write(cx, &oldest);
+            if is_awaited {
+                self.write_unpaced(cx, &oldest);
+            } else {
+                self.write(cx, &oldest);
+            }
         }
         self.waiting.insert(message.channel.clone(), waiting);
     }

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use maypole_handlers::{Broadcast, Channels};
+use std::sync::mpsc;
 
 #[test]
 fn members_that_have_missed_the_last_messages_are_closed() {
@@ -60,4 +61,47 @@ fn fast_senders_are_paced_by_slow_members_on_other_loops() -> Result<(), Failure
         assert!(first.len() == 12 * MIB && (senders.len() > 1 || first == data && senders[0].take().is_empty()));
         Ok(assert!(readers[1..].iter().all(|reader| reader.take() == first)))
     })
+}
+
+#[test]
+fn a_timers_backlog_keeps_to_the_budget_and_costs_only_the_slow_member() {
+    let (mut sim, budget) = (Sim::new(1), MemoryBudget::new(8 * MIB));
+    let (report, discarded) = mpsc::channel();
+    sim.group_host("server", EventLoop::builder().memory_budget(budget.clone()), 2, move |group| {
+        let (channels, report) = (Channels::new(group, Broadcast::new()), report.clone());
+        group.each(move |index, event_loop| {
+            let (channels, report) = (channels.clone(), report.clone());
+            event_loop.spawn(Probe::new(move |cx, event| {
+                match event {
+                    Event::Start if index == 0 => _ = cx.set_interval(MS),
+                    Event::Start => _ = cx.listen("0.0.0.0:7")?,
+                    Event::Accept(stream, _) => _ = channels.join(cx, "all", *stream),
+                    Event::Close(_, closed) => _ = report.send(closed.discarded),
+                    Event::Timer(_) => {
+                        let published = channels.publish("all", &[0; 20 * KIB]);
+                        cx.spawn_future(async { published.await.map(|()| order(|_| {})).unwrap() });
+                    }
+                    _ => {}
+                }
+                Ok(())
+            }));
+        });
+    });
+    let [fast, slow] = [(); 2].map(|()| sim.connect("server:7"));
+    let (mut received, mut peak) = (0, 0);
+    for millis in 0..1000 {
+        // It catches up before each stall time is over.
+        if millis % 200 == 0 {
+            slow.resume()
+        } else {
+            slow.pause()
+        }
+        sim.run_for(MS).unwrap();
+        received += fast.take().len();
+        peak = peak.max(budget.used());
+    }
+    assert!(peak < 10 * MIB && received > 990 * 20 * KIB, "{peak}, {received}");
+    let discarded = Vec::from_iter(discarded.try_iter());
+    assert!(matches!(discarded[..], [queued] if queued < 2 * MIB), "the backlog was copied to a member: {discarded:?}");
+    assert!(!fast.has_eof() && fast.error().is_none());
 }
