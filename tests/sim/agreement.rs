@@ -212,7 +212,8 @@ fn on_both<T>(probe: impl Fn(Rc<RefCell<Vec<T>>>) -> Probe) -> [Vec<T>; 2] {
 #[cfg(target_os = "linux")]
 fn paths_that_cannot_name_a_file() {
     type Done = Box<dyn FnOnce(Result<(), Error>) -> Order>;
-    let calls: [fn(&mut Cx, &str, &str, Done) -> Result<TaskId, Error>; 7] = [
+    type Call = fn(&mut Cx, &str, &str, Done) -> Result<TaskId, Error>;
+    let calls: [Call; 7] = [
         |cx, _, path, done| cx.write_file(path, "", done),
         |cx, _, path, done| cx.read_file(path, 1, |read| done(read.map(drop))),
         |cx, _, path, done| cx.list_folder(path, |names| done(names.map(drop))),
