@@ -210,6 +210,12 @@ fn an_unchanged_echo_loses_nothing_of_its_streams_under_loss_and_reordering() ->
 }
 
 #[test]
+fn a_handshake_whose_last_packet_is_lost_behind_a_full_window_still_ends() -> Result {
+    // This seed loses the client's Finished, and delivers a later acknowledgement of the handshake.
+    echo_under_faults(&mut Sim::new(9703))
+}
+
+#[test]
 fn one_seed_gives_the_same_callbacks_at_the_same_times() {
     let callbacks = || {
         let mut sim = Sim::new(7);
