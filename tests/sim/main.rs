@@ -33,6 +33,7 @@ mod jobs;
 mod layer_requests;
 mod layered;
 mod orders;
+mod outbound;
 mod owners;
 mod producer_tasks;
 mod producers;

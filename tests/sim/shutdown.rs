@@ -102,6 +102,37 @@ fn a_request_that_never_ends_holds_up_no_other_client_and_is_reset_at_the_cutoff
 }
 
 #[test]
+fn a_connections_first_reply_is_whole_although_it_is_read_after_the_cutoff() {
+    let mut served = Served::new(|cx, stream, line| Ok(cx.write(stream, vec![1; line.len() * MIB])));
+    let _earlier = served.client("?\n");
+    let client = served.client("??????????\n");
+    client.pause();
+    served.run_for(SECOND);
+    served.order(|cx| cx.shutdown());
+    served.run_for(4100 * MS);
+    client.resume();
+    served.run_for(SECOND);
+    assert_eq!((client.take().len(), client.has_eof(), client.error()), (10 * MIB, true, None));
+}
+
+#[test]
+fn a_reply_that_the_grace_time_leaves_to_the_os_is_warned_of() {
+    let status = in_own_process(|| {
+        let warnings = Warnings::record();
+        let options = StreamOptions::new().send_buffer(8 * MIB);
+        let mut served = Served::with(EventLoop::builder(), options, |cx, stream, _| Ok(cx.write(stream, [1; MIB])));
+        let [slow, _quick] = ["?\n"; 2].map(|line| served.client(line));
+        slow.pause();
+        served.run_for(SECOND);
+        served.order(|cx| cx.shutdown());
+        served.run_for(6 * SECOND);
+        let text = warnings.text();
+        assert!(text.ends_with("bytes may not arrive\n") && text.lines().count() == 1, "{text}");
+    });
+    assert!(status.success());
+}
+
+#[test]
 fn a_request_that_needs_more_input_gets_it() {
     let waiting = RefCell::new(None);
     let mut served = Served::new(move |cx, stream, line| {

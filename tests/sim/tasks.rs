@@ -282,18 +282,23 @@ fn a_futures_unflushed_write_comes_before_that_of_its_result() {
 #[test]
 fn a_websockets_close_waits_for_its_tasks_only_for_the_linger_time() {
     use maypole_handlers::websocket::{Options, WebSocket};
-    let mut served = Served::new(|cx, stream, _| {
-        cx.add_layer(stream, WebSocket::server(Options::new()));
-        let ticks = cx.send_every(100 * MS, move || reply(stream, "tick"));
-        cx.tie_timer(ticks, stream);
-        Ok(_ = cx.spawn_future(pending()))
-    });
-    let key = "Sec-WebSocket-Version: 13\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
-    let client =
-        served.client(format!("?\nGET / HTTP/1.1\nHost: a\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
-    client.write(b"\x88\x82\0\0\0\0\x03\xe8");
-    served.run_for(2500 * MS);
-    assert!(client.take().ends_with(b"\x88\x02\x03\xe8") && client.has_eof());
+    let lost = "the peer has closed, and its tasks did not end within 2s";
+    // A request would have answered in the end, which a future need not.
+    for (is_request, code, reason) in [(false, 1000_u16, "closed"), (true, 1011, lost)] {
+        let mut served = Served::new(move |cx, stream, _| {
+            cx.add_layer(stream, WebSocket::server(Options::new()));
+            let ticks = cx.send_every(100 * MS, move || reply(stream, "tick"));
+            cx.tie_timer(ticks, stream);
+            Ok(_ = if is_request { cx.spawn_request(pending()) } else { cx.spawn_future(pending()) })
+        });
+        let key = "Sec-WebSocket-Version: 13\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+        let client =
+            served.client(format!("?\nGET / HTTP/1.1\nHost: a\nConnection: upgrade\nUpgrade: websocket\n{key}\n\n"));
+        client.write(b"\x88\x82\0\0\0\0\x03\xe8");
+        served.run_for(2500 * MS);
+        assert!(client.take().ends_with(&[*b"\x88\x02", code.to_be_bytes()].concat()) && client.has_eof());
+        assert_eq!(*served.closes.borrow(), [reason]);
+    }
 }
 
 /// A chain of jobs that never ends.

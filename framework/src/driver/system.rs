@@ -14,8 +14,12 @@ pub(crate) trait System {
 
     /// Says in a simulation's timeline what the message of the present callback is.
     fn note_message(&self, _: &str) {}
+
     /// For the random numbers of handlers.
     fn seed(&self) -> u64;
+
+    /// How many descriptors the process may have open.
+    fn descriptor_limit(&self) -> usize;
 
     /// Has the allocator give its free memory back to the OS, off the loop, if it does not by itself.
     fn trim_memory(&self);

@@ -23,6 +23,7 @@ use crate::source::clock::Clock;
 use crate::source::file::Files;
 use crate::source::job::Jobs;
 use crate::source::listener::Listeners;
+use crate::source::outbound::Outbound;
 use crate::source::process::Processes;
 use crate::source::quic::QuicSource;
 use crate::source::requests::Requests;
@@ -64,6 +65,7 @@ pub(crate) struct State {
     pub sleep_watchers: BTreeSet<Key>,
     pub tasks: Tasks,
     pub requests: Requests,
+    pub outbound: Outbound,
     pub jobs: Jobs,
     pub files: Files,
     pub clock: Clock,
@@ -115,6 +117,7 @@ impl State {
             sleep_watchers: BTreeSet::new(),
             tasks: Tasks::new(),
             requests: Requests::new(driver.clone(), deadlines.clone()),
+            outbound: Outbound::new(driver.clone(), deadlines.clone()),
             files: Files::new(),
             jobs: Jobs::new(driver.clone(), inbox.remote.clone(), deadlines.clone(), config.jobs),
             clock: Clock::new(driver.time_source(), deadlines.clone()),
@@ -198,6 +201,9 @@ impl State {
         if self.streams.get(stream).is_some_and(|stream| stream.kind().is_pipe()) {
             self.processes.recheck();
         }
+        if let Some(source) = self.outbound.remove(stream) {
+            self.resume_source(source);
+        }
         self.stop_tied_handlers(stream);
         let tied = self.streams.disown(stream);
         for timer in tied.timers {
@@ -236,6 +242,7 @@ impl State {
             if !self.drain.is_cut_short() {
                 conn.note_late_finish();
             }
+            conn.warn_if_undelivered();
             conn.end_for(reason, CloseMode::Reset);
         });
     }

@@ -116,6 +116,14 @@ impl State {
         }
     }
 
+    pub(super) fn resume_source(&mut self, source: Source) {
+        match source {
+            Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.release_hold()),
+            Source::Mailbox(handler) => self.actors.add_holds(handler, -1),
+            Source::Producer(task) => self.tasks.add_holds(task, -1),
+        }
+    }
+
     /// Gives back what a task had, once its last message has been handled or is not wanted.
     pub fn release(&mut self, claims: Claims) {
         if let Some(claim) = claims.stream {
@@ -199,11 +207,21 @@ impl State {
 
     fn resume_job_sources(&mut self) {
         for source in self.jobs.take_resumed() {
-            match source {
-                Source::Stream(stream) => _ = self.streams.with(stream, |conn| conn.release_hold()),
-                Source::Mailbox(handler) => self.actors.add_holds(handler, -1),
-                Source::Producer(task) => self.tasks.add_holds(task, -1),
-            }
+            self.resume_source(source);
+        }
+    }
+
+    /// Pauses the connection's source if that has opened many. A paused mailbox would stop the futures that use them.
+    pub fn add_outbound(&mut self, owner: Key, stream: Key) {
+        let source = self.source_of_work(owner).filter(|source| !matches!(source, Source::Mailbox(_)));
+        if let Some(source) = source.filter(|&source| self.outbound.add(stream, source)) {
+            self.pause_source(source);
+        }
+    }
+
+    pub fn on_outbound_deadline(&mut self) {
+        for source in self.outbound.on_deadline() {
+            self.resume_source(source);
         }
     }
 }

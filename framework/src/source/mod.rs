@@ -5,6 +5,7 @@ pub(crate) mod file;
 pub(crate) mod job;
 pub(crate) mod lane;
 pub(crate) mod listener;
+pub(crate) mod outbound;
 pub(crate) mod process;
 #[cfg_attr(not(feature = "quic"), path = "no_quic.rs")]
 pub(crate) mod quic;

@@ -34,6 +34,8 @@ pub(crate) enum DeadlineKind {
     Jobs,
     /// The next check of the handlers that have many requests under way.
     Requests,
+    /// The end of a pause for a source that has opened many connections.
+    Outbound,
     /// The time at which a shutdown stops waiting for work under way.
     Cutoff,
     /// The end of the wait before free memory goes back to the OS.

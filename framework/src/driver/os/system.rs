@@ -17,6 +17,17 @@ impl System for OsDriver {
         RandomState::new().hash_one(())
     }
 
+    #[cfg(unix)]
+    fn descriptor_limit(&self) -> usize {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+    }
+
+    #[cfg(windows)]
+    fn descriptor_limit(&self) -> usize {
+        usize::MAX
+    }
+
     fn trim_memory(&self) {
         allocator::trim(&self.lookups);
     }

@@ -83,6 +83,11 @@ impl System for Journal {
         self.seed
     }
 
+    /// It is not recorded, and must be the same in a replay.
+    fn descriptor_limit(&self) -> usize {
+        usize::MAX
+    }
+
     fn trim_memory(&self) {
         self.inner.trim_memory();
     }

@@ -25,6 +25,10 @@ impl System for SimDriver {
         self.world.borrow_mut().rng.number(0..=u64::MAX)
     }
 
+    fn descriptor_limit(&self) -> usize {
+        self.world.borrow().hosts[self.host].descriptor_limit
+    }
+
     fn trim_memory(&self) {}
 
     fn spawn(&self, _: &mut Command, _: Launch, _: Waker) -> io::Result<Child> {

@@ -30,6 +30,10 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// A host name is resolved on another thread, and each of its addresses is tried. Writes are queued until
     /// [`on_connect`](crate::Handler::on_connect).
+    ///
+    /// Backpressure applies to the stream or producer that caused the current callback. Once its connections take half
+    /// of the process's descriptors, or number 8,192, it is paused until some have closed. If that takes 5 s it goes on,
+    /// and may open as many again.
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
         self.connect_with(to, &ConnectOptions::new())
     }
@@ -37,7 +41,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Like [`connect`](Self::connect), with options.
     pub fn connect_with(&mut self, to: impl Into<Endpoint>, options: &ConnectOptions) -> StreamId {
         let to = to.into();
-        taped!(self.connect(to) => StreamId(self.state.streams.connect(self.me, to, options)))
+        taped!(self.connect(to) => {
+            let stream = self.state.streams.connect(self.me, to, options);
+            self.state.add_outbound(self.key(), stream);
+            StreamId(stream)
+        })
     }
 
     /// Adds an already connected socket to the loop, as a stream of this handler.
@@ -366,7 +374,10 @@ impl<A: ?Sized> Scope<'_, A> {
     /// ended, and [`on_write`](crate::Handler::on_write) writes no more. This is the default
     /// [`on_eof`](crate::Handler::on_eof).
     ///
-    /// If they send nothing for the [flush timeout](StreamOptions::flush_timeout), the stream closes without them.
+    /// If they send nothing for the [flush timeout](StreamOptions::flush_timeout), the stream closes without them. After
+    /// a WebSocket's close frame, whose sender waits for ours, they get only the [linger time](StreamOptions::linger).
+    /// If a job or a request is given up in either way, `on_close` gets an error, and the peer sees one too.
+    ///
     /// An outbound stream does not wait for the futures and producers that came with its connection.
     pub fn close_after_tasks(&mut self, stream: StreamId) {
         taped!(self.close_after_tasks(stream) => {

@@ -421,6 +421,16 @@ impl Conn<'_> {
         }
     }
 
+    /// Comes before the end of the grace time. The OS goes on sending, but discards the rest if the peer sends anything.
+    pub fn warn_if_undelivered(&self) {
+        if self.stream.state.phase() == Phase::Lingering
+            && !self.shared.driver.has_old_turns()
+            && let bytes @ 1.. = self.in_transit()
+        {
+            log::warn!("{}: the shutdown's grace time ended, and its last {bytes} bytes may not arrive", self.id());
+        }
+    }
+
     /// What to tell the owner of a closing stream that is yet to be flushed. `None` if `on_adopt` must come first.
     pub fn take_early_outcome(&mut self) -> Option<Closed> {
         (!self.stream.is_open() && !self.stream.state.has(Flags::ADOPTED)).then(|| self.take_outcome())

@@ -319,7 +319,10 @@ impl Conn<'_> {
     }
 
     pub fn note_no_on_write(&mut self) {
-        self.stream.state.set(Flags::NO_ON_WRITE);
+        // A future is woken by the same event.
+        if self.stream.codec.future().is_none() {
+            self.stream.state.set(Flags::NO_ON_WRITE);
+        }
     }
 
     /// Tells the owner of an error that ends nothing.

@@ -255,8 +255,14 @@ fn check_silence(conn: &mut Conn<'_>) {
 fn check_tasks(conn: &mut Conn<'_>, now: Moment) {
     let limit = conn.task_limit();
     let Some(load) = &mut conn.stream.rare().load else { return };
+    let owes_answers = load.has_ending_tasks();
     match load.on_deadline(limit, conn.shared.jobs_running_below, now) {
         Stall::Wait => conn.apply_task_limit(),
+        Stall::Close if owes_answers && conn.stream.takes_writes() => {
+            let linger = conn.stream.options().linger;
+            let problem = format_args!("the peer has closed, and its tasks did not end within {linger:?}");
+            conn.with_future_in_step(|conn| conn.cut_short(Error::new(ErrorKind::FlushTimeout, problem)));
+        }
         Stall::Close => conn.close_as_asked(),
         Stall::Overflow { tasks } => {
             let timeout = conn.stream.options().flush_timeout;

@@ -1,0 +1,103 @@
+//! The connections that each stream or producer has opened. While they take half of the process's descriptors, a source
+//! that opens one more is paused until some of its own have closed.
+//!
+//! They may be waiting for what the source has yet to deliver, as a tunnel's are, and the loop cannot tell. So a
+//! source whose pause runs out may open as many again.
+
+use super::job::Source;
+use crate::base::deadline::{DeadlineKind, Deadlines};
+use crate::base::table::Key;
+use crate::driver::SharedDriver;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// A source with fewer connections is never paused, and they do not count. A proxy's client has one.
+const MANY: usize = 16;
+/// However many descriptors there are, local ports and memory are limited too.
+const MOST: usize = 8192;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+struct Load {
+    count: usize,
+    /// How many it has turned out to need.
+    needs: usize,
+    pause: Option<Pause>,
+}
+
+impl Load {
+    fn weight(&self) -> usize {
+        if self.count < MANY { 0 } else { self.count }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Pause {
+    resumes_at_count: usize,
+    runs_out: Instant,
+}
+
+pub(crate) struct Outbound {
+    driver: SharedDriver,
+    deadlines: Deadlines,
+    /// By stream.
+    sources: BTreeMap<Key, Source>,
+    loads: BTreeMap<Source, Load>,
+    /// The sum of their weights.
+    weight: usize,
+}
+
+impl Outbound {
+    pub fn new(driver: SharedDriver, deadlines: Deadlines) -> Self {
+        Self { driver, deadlines, sources: BTreeMap::new(), loads: BTreeMap::new(), weight: 0 }
+    }
+
+    /// True if `source` is to be paused, until `remove` or `on_deadline` returns it.
+    pub fn add(&mut self, stream: Key, source: Source) -> bool {
+        self.sources.insert(stream, source);
+        let load = self.loads.entry(source).or_default();
+        self.weight -= load.weight();
+        load.count += 1;
+        self.weight += load.weight();
+        if load.count < MANY.max(load.needs) || load.pause.is_some() || self.driver.has_old_turns() {
+            return false;
+        }
+        if load.count < MOST && self.weight < self.driver.descriptor_limit() / 2 {
+            return false;
+        }
+        let runs_out = self.driver.now() + LONGEST_PAUSE;
+        load.pause = Some(Pause { resumes_at_count: load.count - MANY / 2, runs_out });
+        self.deadlines.set_no_later_than(DeadlineKind::Outbound, runs_out);
+        true
+    }
+
+    /// Follows the close of any stream.
+    #[inline]
+    pub fn remove(&mut self, stream: Key) -> Option<Source> {
+        let source = self.sources.remove(&stream)?;
+        let load = self.loads.get_mut(&source)?;
+        self.weight -= load.weight();
+        load.count -= 1;
+        self.weight += load.weight();
+        let pause = load.pause.take_if(|pause| load.count <= pause.resumes_at_count);
+        if load.count == 0 {
+            self.loads.remove(&source);
+        }
+        pause.map(|_| source)
+    }
+
+    pub fn on_deadline(&mut self) -> Vec<Source> {
+        self.deadlines.remove(DeadlineKind::Outbound, 0);
+        let now = self.driver.now();
+        let mut resumed = Vec::new();
+        for (&source, load) in &mut self.loads {
+            if load.pause.take_if(|pause| pause.runs_out <= now).is_some() {
+                load.needs = 2 * load.count;
+                resumed.push(source);
+            } else if let Some(pause) = load.pause {
+                self.deadlines.set_no_later_than(DeadlineKind::Outbound, pause.runs_out);
+            }
+        }
+        resumed
+    }
+}

@@ -1,0 +1,85 @@
+//! Input that opens a connection for each line or item.
+
+use crate::answering::Served;
+use crate::prelude::*;
+use std::task::Poll;
+
+const DESCRIPTORS: usize = 256;
+const LINES: usize = 2000;
+
+/// The host `upstream` keeps each connection for `time`.
+fn served(time: Duration, on_line: impl Fn(&mut Cx, StreamId, &[u8]) -> Result + 'static) -> Served {
+    let mut served = Served::new(on_line);
+    served.sim.limit_descriptors("server", DESCRIPTORS);
+    served.sim.host("upstream", move |event_loop| {
+        event_loop.spawn(Probe::new(move |cx, event| match *event {
+            Event::Start => Ok(cx.listen("0.0.0.0:1").map(drop)?),
+            Event::Accept(stream, _) => Ok(_ = cx.send_after(time, order(move |cx| cx.close(stream)))),
+            _ => Ok(()),
+        }));
+    });
+    served
+}
+
+fn connect(cx: &mut Cx, _: StreamId, _: &[u8]) -> Result {
+    Ok(_ = cx.connect("upstream:1"))
+}
+
+fn assert_all_served(served: &mut Served, count: usize) {
+    served.run_for(200 * SECOND);
+    let closes = served.closes.borrow();
+    assert_eq!(closes.iter().find(|close| *close != "closed"), None);
+    assert_eq!(closes.len(), count);
+}
+
+#[test]
+fn a_connection_for_each_line_stays_within_the_descriptors() {
+    for time in [MS, 4 * SECOND] {
+        for clients in [1, 4] {
+            let mut served = served(time, connect);
+            let _clients = Vec::from_iter((0..clients).map(|_| served.client("?\n".repeat(LINES / clients))));
+            assert_all_served(&mut served, LINES);
+        }
+    }
+}
+
+#[test]
+fn so_does_one_for_each_item_of_a_producer() {
+    let mut served = served(SECOND, connect);
+    let mut items = (0..LINES).map(|_| order(|cx| _ = cx.connect("upstream:1")));
+    served.order(|cx| cx.spawn_producer(move |_| Poll::Ready(items.next())));
+    assert_all_served(&mut served, LINES);
+}
+
+#[test]
+fn look_ups_do_not_pile_up_where_descriptors_are_plenty() {
+    let most = Rc::new(Cell::new(0));
+    let shared = most.clone();
+    let mut served = served(MS, move |cx, _, _| {
+        cx.connect("upstream:2");
+        Ok(shared.update(|most| cx.stats().streams.max(most)))
+    });
+    served.sim.limit_descriptors("server", usize::MAX);
+    let _client = served.client("?\n".repeat(10_000));
+    served.sim.run_until_quiet().unwrap();
+    assert_eq!((most.get(), served.closes.borrow().len()), (8192 + 1, 10_000));
+}
+
+#[test]
+fn a_tunnel_whose_connections_stay_open_is_held_up_once() {
+    let mut served = served(1000 * SECOND, |cx, stream, line| {
+        cx.write(stream, line);
+        connect(cx, stream, line)
+    });
+    let tunnel = served.client("?\n".repeat(200));
+    served.run_for(SECOND);
+    assert_eq!(tunnel.take().len(), DESCRIPTORS / 2);
+
+    // Others, with few connections, are not.
+    let other = served.client("?\n".repeat(10));
+    served.run_for(SECOND);
+    assert_eq!(other.take().len(), 10);
+
+    served.run_for(4 * SECOND);
+    assert_eq!(tunnel.take().len(), 200 - DESCRIPTORS / 2);
+}
