@@ -81,12 +81,19 @@ fn read_pair(chain: &Path, key: &Path) -> Result<Arc<CertifiedKey>, Error> {
     let pair = CertifiedKey::from_der(read_certificates(chain)?, read_key(key)?, &default_provider());
     pair.map(Arc::new).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => {
-            invalid(format_args!("the key in {key:?} does not belong to the first certificate in {chain:?}; the server's own must come before any authority's"))
+            let problem = format!("the key in {key:?} does not belong to the first certificate in {chain:?}");
+            let order = "the server's own must come before any authority's";
+            let encoding = "an EC key in it must name its curve and not be compressed";
+            invalid(format_args!("{problem}; {order}, and {encoding}"))
         }
         rustls::Error::InvalidCertificate(ref cause) => {
-let cause = advice(&error).map_or_else(|| cause.to_string(), |advice| format!("it {advice}"));
-invalid(format_args!("cannot use the certificate in {chain:?}: {cause}")) }
-        _ => invalid(format_args!("cannot use the key in {key:?}, which must be RSA of 2048 bits or more, ECDSA on P-256, P-384 or P-521, or Ed25519")).caused_by(error),
+            let cause = advice(&error).map_or_else(|| cause.to_string(), |advice| format!("it {advice}"));
+            invalid(format_args!("cannot use the certificate in {chain:?}: {cause}"))
+        }
+        _ => {
+            let kinds = "RSA of 2048 bits or more, ECDSA on P-256, P-384 or P-521, or Ed25519";
+            invalid(format_args!("cannot use the key in {key:?}, which must be {kinds}")).caused_by(error)
+        }
     })
 }
 
@@ -112,7 +119,9 @@ pub fn client_config() -> Result<ClientConfig, Error> {
     trust(roots)
 }
 
-/// Builds a client configuration that trusts only the certificates in the given PEM file. This blocks.
+/// Builds a client configuration that trusts only the authorities in the given PEM file. This blocks.
+///
+/// To trust one server by its own certificate, use [`client_config_pinned`].
 pub fn client_config_trusting(authorities: impl AsRef<Path>) -> Result<ClientConfig, Error> {
     let path = authorities.as_ref();
     let mut roots = RootCertStore::empty();

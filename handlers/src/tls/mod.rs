@@ -190,7 +190,7 @@ impl Tls {
     }
 }
 
-/// What is wrong with a certificate that `openssl` makes by default. rustls has only code names for these.
+/// The usual mistakes in making and trusting a certificate. rustls has only code names for these.
 fn advice(error: &rustls::Error) -> Option<&'static str> {
     let text = error.to_string();
     if text.contains("CaUsedAsEndEntity") {
@@ -198,6 +198,10 @@ fn advice(error: &rustls::Error) -> Option<&'static str> {
     } else if text.contains("UnsupportedCertVersion") {
         Some(
             "is X.509 version 1, and must be version 3; make it with a subjectAltName, by `openssl req -addext` or `openssl x509 -extfile`",
+        )
+    } else if text.contains("UnknownIssuer") {
+        Some(
+            "leads to no trusted authority; trust the certificate of the one that signed it, and have the peer send any between",
         )
     } else {
         None
