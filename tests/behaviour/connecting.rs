@@ -36,7 +36,7 @@ fn a_refused_connect_gives_one_on_close_and_no_on_connect() {
     rig.assert_quiet();
 }
 
-#[cfg(target_os = "linux")] // Others refuse it themselves, each in its own words.
+#[cfg(target_os = "linux")] // It needs 127.0.0.2, and a system that lets a socket do that.
 #[test]
 fn a_socket_that_would_connect_to_itself_is_refused() {
     let (rig, (_held, reserved)) = (Rig::new(ignore), listener());

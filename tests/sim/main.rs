@@ -40,6 +40,7 @@ mod producers;
 mod quic;
 mod quic_ends;
 mod quic_limits;
+mod quic_rig;
 mod quitting;
 mod races;
 mod rates;

@@ -1,19 +1,9 @@
 //! QUIC streams and connections that end, time out or wait while data is on its way.
 
 use crate::prelude::*;
-use crate::quic::{Host, client_tls, connected, server_tls};
+use crate::quic_rig::*;
 
 const MIB: usize = 1024 * 1024;
-
-pub fn connected_with(server: QuicOptions, client: QuicOptions, latency: Duration) -> (Sim, Host, Host, StreamId) {
-    let mut sim = Sim::new(1);
-    sim.set_faults(Faults::none().latency(latency..=latency));
-    let server = Host::server(&mut sim, server);
-    let host = Host::client(&mut sim);
-    let connection = host.run(&mut sim, |cx| cx.connect_quic("server:443", client_tls(), &client));
-    sim.run_for(5 * SECOND).unwrap();
-    (sim, server, host, connection)
-}
 
 fn on_a_slow_link() -> (Sim, Host, Host, StreamId) {
     connected_with(QuicOptions::new(), QuicOptions::new(), 100 * MS)
@@ -199,7 +189,7 @@ fn a_new_owner_gets_the_connection_before_its_first_stream() {
     sim.with("server", |event_loop| {
         let owner = event_loop.spawn(Owner(calls.clone()));
         let door = event_loop.spawn(Door(owner));
-        let tls = crate::quic::server_tls();
+        let tls = server_tls();
         event_loop.with(&door, |_, cx| cx.listen_quic("0.0.0.0:443", tls, &QuicOptions::new())).unwrap().unwrap();
     });
     let client = Host::client(&mut sim);

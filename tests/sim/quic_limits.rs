@@ -1,7 +1,7 @@
 //! What QUIC's peers can make a loop hold.
 
 use crate::prelude::*;
-use crate::quic::{Host, client_tls};
+use crate::quic_rig::*;
 
 const REFUSED: Option<ErrorKind> = Some(ErrorKind::Io(io::ErrorKind::ConnectionRefused));
 
@@ -293,7 +293,7 @@ fn downloads_are_slowed_near_the_budgets_limit_and_not_closed() {
     sim.host_with("server", EventLoop::builder().memory_budget(budget), move |event_loop| {
         let options = options.clone();
         event_loop.spawn(Probe::new(move |cx, event| match event {
-            Event::Start => Ok(_ = cx.listen_quic("0.0.0.0:443", crate::quic::server_tls(), &options)?),
+            Event::Start => Ok(_ = cx.listen_quic("0.0.0.0:443", server_tls(), &options)?),
             &Event::Read(stream, _) | &Event::Write(stream) => Ok(cx.write(stream, pattern(8 * KIB))),
             _ => Ok(()),
         }));

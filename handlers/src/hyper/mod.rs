@@ -31,6 +31,7 @@ mod response_stream;
 mod server;
 mod service;
 mod shared_frames;
+mod sizes;
 mod tasks;
 mod upgrade;
 mod wake;

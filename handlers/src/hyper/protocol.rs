@@ -2,24 +2,18 @@
 
 use super::io::Io;
 use super::service::{Guarded, Routes};
+use super::sizes::{BUFFER, CONNECTION_WINDOW, MOST_STREAMS, STREAM_WINDOW};
 use super::tasks::{Spawner, Tasks};
 use hyper::server::conn::{http1, http2};
-
 use std::mem;
 use std::pin::Pin;
-
 use std::task::{Context, Poll};
 
 /// How a client of HTTP/2 begins, with ALPN or without.
 const HTTP2_START: &[u8] = b"PRI * HTTP/2.0";
 const LONGEST_HEAD: usize = 16 * 1024;
-/// What hyper may buffer in each direction: for a connection of HTTP/1, and for each response in HTTP/2.
-const BUFFER: usize = 64 * 1024;
-const HTTP2_STREAMS: u32 = 100;
 /// Requests that arrive together with their cancellation. A browser that leaves one page after another sends hundreds.
 const HTTP2_CANCELLED: usize = 1000;
-/// What a client of HTTP/2 may send of one request before its route reads it.
-const HTTP2_WINDOW: u32 = 256 * 1024;
 
 pub(super) enum Protocol<S: Routes> {
     Unknown(Guarded<S>, Io),
@@ -40,12 +34,11 @@ impl<S: Routes> Http2<S> {
         let connection = http2::Builder::new(tasks.spawner())
             .auto_date_header(service.requests.dates.is_none())
             .max_header_list_size(LONGEST_HEAD as u32)
-            .max_concurrent_streams(HTTP2_STREAMS)
+            .max_concurrent_streams(MOST_STREAMS)
             .max_pending_accept_reset_streams(HTTP2_CANCELLED)
             .max_send_buf_size(BUFFER)
-            .initial_stream_window_size(HTTP2_WINDOW)
-            // Uploads that wait, as for a lock, must not stop the one that they wait for.
-            .initial_connection_window_size(HTTP2_STREAMS * HTTP2_WINDOW)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(io, service);
         Self { connection: Box::pin(connection), tasks }
     }
@@ -103,7 +96,7 @@ impl<S: Routes> Protocol<S> {
 
     /// The most input that hyper can be holding.
     pub fn input_limit(&self, uploads: usize) -> usize {
-        BUFFER + if self.is_http2() { uploads * HTTP2_WINDOW as usize } else { 0 }
+        BUFFER + if self.is_http2() { uploads * STREAM_WINDOW as usize } else { 0 }
     }
 
     /// Ends it, and returns the input after the present request.

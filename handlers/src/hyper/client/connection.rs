@@ -1,6 +1,7 @@
 //! hyper's side of one connection.
 
 use super::Body;
+use crate::hyper::sizes::{BUFFER, CONNECTION_WINDOW, MOST_STREAMS, STREAM_WINDOW};
 use crate::hyper::tasks::Tasks;
 use futures_util::FutureExt;
 use futures_util::future::select;
@@ -14,15 +15,6 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tokio::sync::oneshot;
-
-/// What hyper may buffer in each direction, and so the longest head of a response.
-const BUFFER: usize = 64 * 1024;
-/// What a server of HTTP/2 may send for one response before that is read.
-const STREAM_WINDOW: u32 = 256 * 1024;
-/// The window for all responses on a connection. Unread responses must not block the others.
-const CONNECTION_WINDOW: u32 = MOST_STREAMS as u32 * STREAM_WINDOW;
-/// Requests on one connection of HTTP/2. Servers are advised to allow this many (RFC 9113, section 6.5.2).
-const MOST_STREAMS: usize = 100;
 
 pub(super) enum Sender {
     /// Its drop ends the connection. hyper would first wait for the server to take the rest of an upload.
@@ -40,7 +32,8 @@ impl Sender {
     }
 
     pub fn has_room(&self) -> bool {
-        !self.is_closed() && !matches!(self, Self::Http2(_, clones) if Arc::strong_count(clones) > MOST_STREAMS)
+        !self.is_closed()
+            && !matches!(self, Self::Http2(_, clones) if Arc::strong_count(clones) > MOST_STREAMS as usize)
     }
 
     /// Another for the same connection, if that is of HTTP/2.
