@@ -144,11 +144,12 @@ fn both_ends_agree_on_alpn_in_either_version_and_half_close() {
 fn a_bad_certificate_is_named_and_the_server_gets_no_byte() {
     let expired = Certificates::with(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1));
     let authority = Certificates::with(|params| params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained));
-    let renamed = Certificates::with(|params| params.distinguished_name.push(rcgen::DnType::CommonName, "other"));
+    let only_its_own = Certificates::default();
+    std::fs::copy(only_its_own.path("cert"), only_its_own.path("ca")).unwrap();
     let (good, stranger) = (Certificates::default(), Certificates::default());
     let cases = [
         (&good, &stranger, "localhost", "invalid peer certificate"),
-        (&good, &renamed, "localhost", "leads to no trusted authority"),
+        (&only_its_own, &only_its_own, "localhost", "leads to no trusted authority"),
         (&good, &good, "example.com", "not valid for name \"example.com\""),
         (&expired, &expired, "localhost", "expired"),
         (&authority, &authority, "localhost", "CA:FALSE"),
