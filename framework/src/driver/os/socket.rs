@@ -249,6 +249,12 @@ fn set_keepalive(socket: &Socket, keepalive: Option<Keepalive>) -> io::Result<()
         .or_else(|_| socket.set_tcp_keepalive(&times))
 }
 
+/// Linux gives a closed socket up once its delay is the longest. With ours, a live peer that does not read for 25 s
+/// would lose the rest.
+pub(super) fn restore_retransmit_delay(socket: &Socket) {
+    set_longest_retransmit_delay(socket, None);
+}
+
 /// No probes go out while data is unacknowledged. This has the retransmissions give up as soon, and unlike a delivery
 /// timeout it spares a live peer that does not read.
 #[cfg(target_os = "linux")]
