@@ -161,3 +161,12 @@ fn a_group_that_never_ran_has_dropped_all_its_handlers_once_it_is_dropped() {
     drop(group);
     assert_eq!(std::sync::Arc::strong_count(&handlers), 1);
 }
+
+#[test]
+fn the_group_knows_the_address_of_a_listener_on_its_first_loop() {
+    let mut group = Group::new(2).unwrap();
+    let probe = group.first().spawn(Probe::new(ignore));
+    let listener = group.first().with(&probe, |_, cx| cx.listen(any_port())).unwrap().unwrap();
+    let address = group.first().with(&probe, |_, cx| cx.listener_addr(listener)).unwrap().unwrap();
+    assert_eq!(group.listener_addr(listener).unwrap(), address);
+}

@@ -20,7 +20,9 @@ fn the_dump_says_what_keeps_the_loop_running_and_what_each_handler_owns() {
         event_loop.with(&probe, set_up).unwrap();
         let background = event_loop.spawn(Echo);
         event_loop
-            .with(&background, |_, cx| (cx.run_in_background(), (0..25).for_each(|_| _ = cx.set_timer(Duration::MAX))))
+            .with(&background, |_, cx| {
+                (cx.run_in_background(), (0..25).for_each(|_| _ = cx.set_interval(Duration::MAX)))
+            })
             .unwrap();
     });
     sim.run_for(10 * SECOND).unwrap();

@@ -58,9 +58,8 @@ impl Group {
         first.with(dealer, |_, cx| cx.listen_with(at, &options))?
     }
 
-    /// The address of one of the group's TCP listeners, with the real port if it asked for 0.
+    /// The address of a TCP listener of the group's or of its first loop, with the real port if it asked for 0.
     pub fn listener_addr(&mut self, listener: ListenerId) -> Result<SocketAddr, Error> {
-        let dealer = self.dealer.as_ref().ok_or_else(|| Error::gone(listener))?;
-        self.local[0].with(dealer, |_, cx| cx.listener_addr(listener))?
+        self.local[0].state.listeners.local_addr(listener.0)
     }
 }

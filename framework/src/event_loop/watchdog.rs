@@ -54,7 +54,7 @@ impl Ward {
             if self.is_stuck() {
                 self.remote.set_stuck_in(None);
                 self.stand_in = None;
-                log::warn!("loop {index} goes on, after {:?}", self.periods * PERIOD);
+                log::warn!("loop {index} goes on, after about {:?}", (self.periods + 1) * PERIOD);
             }
             self.periods = 0;
             self.signals = signals;

@@ -183,10 +183,8 @@ impl Timers {
                         Duration::from_nanos(due.saturating_sub(self.deadlines.nanos_at(now)))
                     )?,
                 }
-                timer
-                    .as_ref()
-                    .and_then(|timer| timer.period)
-                    .map_or(Ok(()), |period| write!(f, ", every {:?}", Duration::from_nanos(period.get())))
+                let period = timer.as_ref().and_then(|timer| timer.period).filter(|period| period.get() < NEVER);
+                period.map_or(Ok(()), |period| write!(f, ", every {:?}", Duration::from_nanos(period.get())))
             })
         })
     }
