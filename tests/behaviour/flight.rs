@@ -189,8 +189,8 @@ fn a_replay_notices_each_difference() {
         (Change::OtherTag, "expected the tag"),
         (Change::OtherTimer, "expected `set_timer` with 99000000000, got `set_timer` with 9000000000"),
         (Change::OtherFile, "expected `write_file`"),
-        (Change::OtherOperation, "expected `operate_on_path`"),
-        (Change::OtherPath, "expected `operate_on_path`"),
+        (Change::OtherOperation, "expected `sync_folder`, got `remove`"),
+        (Change::OtherPath, "and the new path of checksum"),
         (Change::NoPause, "expected `pause`"),
         (Change::Closes, "expected nothing, got a close"),
         (Change::Fails, "expected success, got"),
@@ -221,6 +221,14 @@ fn a_replay_that_skips_a_handler_which_failed_to_save_is_no_pass() {
         error.kind() == ErrorKind::Truncated && text.contains("was not replayed") && text.contains(r"no \u{1b}"),
         "{text}"
     );
+}
+
+#[test]
+fn a_crash_of_a_handler_which_failed_to_save_comes_with_the_reason_for_that() {
+    let folder = TempDir::new().unwrap();
+    count(recorder(folder.path()), 1, Some(Change::CannotSave), &CRASH).unwrap_err();
+    let text = count(builder().replay(folder.path()), 1, None, &[]).unwrap_err().to_string();
+    assert!(text.contains("failed in code that is not replayed") && text.contains(r"no \u{1b}"), "{text}");
 }
 
 #[test]

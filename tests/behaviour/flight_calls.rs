@@ -131,6 +131,48 @@ fn a_replay_notices_another_new_owner() {
 }
 
 #[test]
+fn an_extra_child_does_not_take_the_place_of_a_recorded_one() {
+    struct Helper;
+    impl Handler for Helper {}
+    let spawn = |builder, has_helper: bool| {
+        run(builder, move |cx| {
+            if has_helper {
+                cx.spawn(Helper);
+            }
+            cx.spawn(Scripted(Rc::new(|cx| {
+                cx.shutdown();
+                panic!("the bug")
+            })));
+            Ok(())
+        })
+    };
+    let folder = TempDir::new().unwrap();
+    spawn(recorder(&folder), false).unwrap();
+    assert_differs(spawn(player(&folder), true), "got `spawn` with the type of checksum");
+    let unchecked = ReplayOptions::new().check_output(false);
+    let failure = spawn(EventLoop::builder().replay_with(folder.path(), &unchecked), true).unwrap_err();
+    assert!(failure.to_string().ends_with("panicked: the bug"), "{failure}");
+}
+
+#[cfg(unix)] // The test tells an abort by its signal.
+#[test]
+fn a_panic_that_the_run_has_survived_is_not_taken_for_the_cause_of_its_end() {
+    use std::os::unix::process::ExitStatusExt;
+    const FOLDER: &str = "MAYPOLE_TEST_RECORDING";
+    let start = |builder, at_restart: fn()| {
+        let starts = std::cell::Cell::new(0);
+        run(builder, move |_| Ok(if starts.replace(1) == 0 { panic!("survived") } else { at_restart() }))
+    };
+    let folder = TempDir::new().unwrap();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.env(FOLDER, folder.path()).current_dir(&folder);
+    let recorder = || EventLoop::builder().flight_recorder(std::env::var(FOLDER).unwrap());
+    let record = || drop(start(recorder(), || std::process::abort()));
+    assert_eq!(in_process_of(command, record).signal(), Some(libc::SIGABRT));
+    start(player(&folder), || {}).unwrap();
+}
+
+#[test]
 fn a_replayed_handler_has_one_id() {
     let compare = |cx: &mut Context| {
         assert_eq!(cx.address().id(), cx.id());

@@ -26,6 +26,26 @@ fn a_panic_comes_again_and_a_fixed_handler_gets_the_same_input() {
 }
 
 #[test]
+fn a_fixed_handler_may_go_on_to_files_and_jobs_that_the_crash_has_kept_out_of_the_recording() {
+    let (folder, path) = new_path();
+    let store = |builder, is_fixed: bool| {
+        let log = folder.path().join("log");
+        let react = move |cx: &mut Cx, event: &Event, _: &Log| {
+            if let Event::Start = event {
+                assert!(is_fixed, "a bug");
+                cx.write_file(&log, "entry", |_| unreachable!())?;
+                cx.spawn_job(|| (), |_| unreachable!())?;
+            }
+            Ok(())
+        };
+        run(builder, react).0
+    };
+    store(EventLoop::builder().record(&path), false).unwrap_err();
+    store(EventLoop::builder().replay_with(&path, &ReplayOptions::new().check_output(false)), true).unwrap();
+    assert!(!folder.path().join("log").exists());
+}
+
+#[test]
 fn changed_handlers_get_input_that_they_took_late_and_timers_at_their_times() {
     let (_folder, path) = new_path();
     record_echo(&path);

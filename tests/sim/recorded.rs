@@ -130,3 +130,16 @@ fn a_replay_makes_the_same_callbacks_for_every_protocol_and_fault() -> Result<()
         Ok(())
     })
 }
+
+#[test]
+fn a_hosts_flight_recording_outlasts_its_crash() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut sim = Sim::new(1);
+    sim.host_with("server", EventLoop::builder().flight_recorder(folder.path()), boot_echo);
+    let client = sim.connect("server:7");
+    client.write("hello");
+    sim.run_until_quiet().unwrap();
+    sim.crash("server");
+    let mut events = recording::Recording::open(folder.path()).unwrap();
+    assert!(events.any(|event| event.unwrap().name == "on_read"));
+}

@@ -33,11 +33,14 @@ impl EventLoop {
     ) -> Result<bool, Error> {
         // A recorded turn is never cut short, because a replay could not tell where it was cut.
         let is_cut_short = is_cut_short && !self.journal.is_on();
-        self.in_control(|Self { runner, state, reader, .. }| {
+        let is_due = self.in_control(|Self { runner, state, reader, .. }| {
             let budget = if is_cut_short { Budget::new(state.driver.now(), Duration::ZERO) } else { Budget::default() };
             let mut turn = Turn { budget, host, ..Turn::new(runner, state) };
             if is_cut_short { turn.pump(reader, WhenIdle::Return) } else { turn.once(reader).map(|()| turn.is_due()) }
-        })
+        });
+        // Only a replay has an outcome, and none is simulated.
+        self.journal.conclude(self.state.is_finished());
+        is_due
     }
 
     /// What `run` would return once the shutdown that it caused is over.

@@ -35,7 +35,8 @@ methods! {
     bind_udp connect_udp local_addr_for join_multicast leave_multicast
     spawn_process kill_process signal_process watch rewatch unwatch watch_sleep
     listen_quic connect_quic open_quic_stream quic_connection quic_info set_quic_close_code
-    open_file append write_at truncate close_file read_at sync_file read_file write_file operate_on_path
+    open_file append write_at truncate close_file read_at sync_file read_file write_file
+    rename remove create_folder sync_folder list_folder metadata
     write_input failed_effect sum state_mut
 }
 
@@ -45,7 +46,7 @@ impl Method {
     }
 
     pub fn is_on_files(self) -> bool {
-        (Self::open_file as u8..=Self::operate_on_path as u8).contains(&(self as u8))
+        (Self::open_file as u8..=Self::metadata as u8).contains(&(self as u8))
     }
 
     /// It changes nothing, so asking more or less often is no difference. A log line at another level does that.
@@ -54,6 +55,27 @@ impl Method {
         matches!(self, now | system_time | is_shutting_down | is_simulated | is_recorded | stats | dump | stuck_loops)
             || matches!(self, listener_addr | is_open | can_write | queued | in_transit | has_backpressure | state)
             || matches!(self, is_handshaking | local_addr | peer_addr | local_addr_for | quic_connection | quic_info)
+    }
+
+    /// What each argument stands for, if it is a checksum.
+    fn checksums(self) -> [Option<&'static str>; 2] {
+        use Method::*;
+        match self {
+            spawn => [Some("type"), None],
+            set_framing | add_layer => [None, Some("type")],
+            watch_signal => [Some("signal"), None],
+            signal_process => [None, Some("signal")],
+            spawn_process => [Some("program"), None],
+            connect | connect_quic | resolve => [Some("address"), None],
+            connect_udp | local_addr_for | join_multicast | leave_multicast => [None, Some("address")],
+            open_file | read_file | remove => [Some("path"), None],
+            rename => [Some("path"), Some("new path")],
+            write_file => [Some("data"), Some("path")],
+            append => [None, Some("data")],
+            write_at => [None, Some("offset and data")],
+            read_at => [None, Some("offset and length")],
+            _ => [None, None],
+        }
     }
 
     /// It is no call, and a replay reads it before the callback.
@@ -149,11 +171,18 @@ impl fmt::Display for Call<'_> {
                 let variant = self.arguments[1];
                 write!(f, "the tag \"{}\", variant {variant}, for stream {stream}", tag.escape_ascii())
             }
-            (method, _) => match self.arguments {
-                [0, 0] => write!(f, "`{method:?}`"),
-                [first, 0] => write!(f, "`{method:?}` with {first}"),
-                [first, second] => write!(f, "`{method:?}` with {first} and {second}"),
-            },
+            (method, _) => {
+                write!(f, "`{method:?}`")?;
+                let count = self.arguments.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1);
+                for (place, word) in ["with", "and"].into_iter().enumerate().take(count) {
+                    let number = self.arguments[place];
+                    match method.checksums()[place] {
+                        Some(noun) => write!(f, " {word} the {noun} of checksum {number:x}")?,
+                        None => write!(f, " {word} {number}")?,
+                    }
+                }
+                Ok(())
+            }
         }
     }
 }

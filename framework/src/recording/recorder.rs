@@ -302,12 +302,17 @@ impl Recorder {
         self.add(Op::Return, 0, &(duration, outcome), &buffers.calls);
         buffers.calls.clear();
         buffers.last_write.clear();
+        // The panic is on the disk already. Without this entry, a kill would make it look like an abort.
+        if matches!(outcome, Outcome::Panicked(_)) {
+            self.writer.flush();
+        }
     }
 
     /// The run fails, for a top-level handler or else with 0 for a loss.
     pub fn note_failure(&self, handler: u64, failure: &Error) {
         self.run.is_worth_keeping.store(true, Relaxed);
         self.add(Op::Failure, handler, failure, &[]);
+        self.writer.begin_flush();
     }
 
     #[inline]

@@ -102,7 +102,13 @@ impl Journal {
         deliver: impl FnOnce(T) + Send + 'static,
     ) -> io::Result<()> {
         if self.is_replay() {
-            let (source, ()) = self.open(Op::Job, 0, "", |_| Ok(()))?;
+            let source = match self.open(Op::Job, 0, "", |_| Ok(())) {
+                // A fixed handler goes on where the recorded one failed. Its new jobs never end.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && self.is_regression_test() => {
+                    Source::MAX - self.new_source()
+                }
+                opened => opened?.0,
+            };
             self.await_result(source, Some(wanted), move |encoded| {
                 // What the job holds is dropped when it would have been.
                 drop(work);

@@ -247,6 +247,13 @@ impl Writer {
         self.flush();
     }
 
+    /// Has the thread write every entry without its usual delay.
+    #[cold]
+    pub fn begin_flush(&self) {
+        lock(&self.buffer).end_block();
+        self.changed.notify_all();
+    }
+
     pub fn flush(&self) {
         Self::flush_all([self].into_iter());
     }
@@ -254,10 +261,7 @@ impl Writer {
     /// Waits until the OS has every entry, but not for long, however many writers there are.
     pub fn flush_all<'a>(writers: impl Iterator<Item = &'a Self> + Clone) {
         let deadline = Instant::now() + LAST_WAIT;
-        for writer in writers.clone() {
-            lock(&writer.buffer).end_block();
-            writer.changed.notify_all();
-        }
+        writers.clone().for_each(Self::begin_flush);
         writers.for_each(|writer| writer.wait_for_disk(deadline.saturating_duration_since(Instant::now())));
     }
 

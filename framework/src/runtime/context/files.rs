@@ -140,12 +140,15 @@ impl<M: 'static> Context<'_, M> {
         to: impl AsRef<Path>,
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        let disk = self.state.driver.disk();
-        let (place, to) = (disk.absolute(from.as_ref()), disk.absolute(to.as_ref()));
-        let (rename, report) = self.state.files.begin_rename(&place, to, &self.state.jobs.lanes);
-        self.operate_on(from.as_ref(), rename, |found| {
-            report.finish(found.is_ok());
-            done(nothing(found))
+        let (from, to) = (from.as_ref(), to.as_ref());
+        taped!(self.rename(*from, *to) => {
+            let disk = self.state.driver.disk();
+            let lanes = &self.state.jobs.lanes;
+            let (rename, report) = self.state.files.begin_rename(&disk.absolute(from), disk.absolute(to), lanes);
+            self.operate_on(from, rename, |found| {
+                report.finish(found.is_ok());
+                done(nothing(found))
+            })
         })
     }
 
@@ -155,7 +158,8 @@ impl<M: 'static> Context<'_, M> {
         path: impl AsRef<Path>,
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        self.operate_on(path.as_ref(), PathOperation::Remove, |found| done(nothing(found)))
+        let path = path.as_ref();
+        taped!(self.remove(*path) => self.operate_on(path, PathOperation::Remove, |found| done(nothing(found))))
     }
 
     /// Makes a folder and those above it, unless they exist. They then survive a power cut.
@@ -164,7 +168,8 @@ impl<M: 'static> Context<'_, M> {
         path: impl AsRef<Path>,
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        self.operate_on(path.as_ref(), PathOperation::CreateFolder, |found| done(nothing(found)))
+        let path = path.as_ref();
+        taped!(self.create_folder() => self.operate_on(path, PathOperation::CreateFolder, |found| done(nothing(found))))
     }
 
     /// Makes the folder's renames and removals survive a power cut. On Windows it does nothing.
@@ -173,7 +178,8 @@ impl<M: 'static> Context<'_, M> {
         path: impl AsRef<Path>,
         done: impl FnOnce(Result<(), Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
-        self.operate_on(path.as_ref(), PathOperation::SyncFolder, |found| done(nothing(found)))
+        let path = path.as_ref();
+        taped!(self.sync_folder() => self.operate_on(path, PathOperation::SyncFolder, |found| done(nothing(found))))
     }
 
     /// Gives the names in a folder, sorted. Over 1,048,576 are an error.
@@ -183,7 +189,8 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Vec<OsString>, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let names = |found| if let Found::Names(names) = found { Ok(names) } else { wrong_result() };
-        self.operate_on(path.as_ref(), PathOperation::List, move |found| done(found.and_then(names)))
+        let done = move |found: Result<Found, Error>| done(found.and_then(names));
+        taped!(self.list_folder() => self.operate_on(path.as_ref(), PathOperation::List, done))
     }
 
     /// Gives the size and the age of a file or a folder.
@@ -193,7 +200,8 @@ impl<M: 'static> Context<'_, M> {
         done: impl FnOnce(Result<Metadata, Error>) -> M + 'static,
     ) -> Result<TaskId, Error> {
         let metadata = |found| if let Found::Metadata(metadata) = found { Ok(metadata) } else { wrong_result() };
-        self.operate_on(path.as_ref(), PathOperation::Metadata, move |found| done(found.and_then(metadata)))
+        let done = move |found: Result<Found, Error>| done(found.and_then(metadata));
+        taped!(self.metadata() => self.operate_on(path.as_ref(), PathOperation::Metadata, done))
     }
 
     fn operate_on(
@@ -214,13 +222,11 @@ impl<M: 'static> Context<'_, M> {
             _ => |_: &_| None,
         };
         let verb = operation.verb();
-        taped!(self.operate_on_path(verb.as_bytes()[..], (shown, &operation)) => {
-            let shown = shown.to_owned();
-            let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
-            let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
-            let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
-            self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)))
-        })
+        let shown = shown.to_owned();
+        let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
+        let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
+        let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
+        self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)))
     }
 
     /// Reads a whole file. One of more than `limit` bytes is an error of kind [`Overflow`](ErrorKind::Overflow).

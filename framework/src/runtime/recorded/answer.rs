@@ -7,7 +7,6 @@ use crate::base::table::Key;
 use crate::driver::Signal;
 use crate::driver::replay::format::push_value;
 use crate::runtime::diagnostics::Stats;
-use crate::source::file::PathOperation;
 use crate::source::process::Process;
 use crate::source::watch::Readiness;
 use crate::stream::{AsyncStream, Drained};
@@ -110,13 +109,8 @@ arguments! {
         let len = file.metadata().map_or(0, |metadata| metadata.len());
         len.saturating_sub(file.stream_position().unwrap_or(0))
     },
-    // A replay may be given another folder.
+    // A replay may be given another folder. So a path that may be that folder's is no argument.
     Path => |path| path.file_name().unwrap_or_default().as_encoded_bytes().number(),
-    (&Path, &PathOperation) => |(path, operation)| match operation {
-        PathOperation::Rename { to, .. } => path.number() << 32 | to.number(),
-        PathOperation::Remove => path.number(),
-        _ => 0,
-    },
     [u8] => |data| crc32fast::hash(data).into(),
     (u64, &[u8]) => |(offset, data)| offset.rotate_left(32) ^ data.number(),
 }

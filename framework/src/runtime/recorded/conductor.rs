@@ -41,17 +41,11 @@ struct Progress {
     /// The first failure that ended the recorded run.
     failure: Option<Error>,
     /// The first handler that was to be replayed, and could not save or was never spawned.
-    skipped: Option<Error>,
+    skipped: Option<String>,
     /// By loop: a panic outside any callback, after which nothing has come.
     last_panics: BTreeMap<usize, String>,
     /// Once it has ended. The first loop takes the error.
     outcome: Option<Result<(), Error>>,
-}
-
-impl Progress {
-    fn verdict(&mut self) -> Result<(), Error> {
-        self.failure.take().or(self.skipped.take()).map_or(Ok(()), Err)
-    }
 }
 
 pub(crate) struct Conductor {
@@ -91,7 +85,7 @@ impl Conductor {
                 _ if is_stopped && is_before_gap => {
                     Some(Err(self.explain(Error::new(ErrorKind::Truncated, "that event comes before a gap"))))
                 }
-                _ if is_stopped => Some(progress.verdict()),
+                _ if is_stopped => Some(self.verdict(&mut progress)),
                 Err(error) => Some(Err(self.explain(error))),
                 Ok(None) => Some(self.conclude(&mut progress)),
                 Ok(Some(step)) if step.loop_index >= self.turns.len() => {
@@ -133,15 +127,20 @@ impl Conductor {
         Error::custom(format_args!("cannot replay {:?}", self.path), error.into())
     }
 
+    fn verdict(&self, progress: &mut Progress) -> Result<(), Error> {
+        let skipped = || Some(self.explain(Error::new(ErrorKind::Truncated, progress.skipped.as_ref()?)));
+        progress.failure.take().or_else(skipped).map_or(Ok(()), Err)
+    }
+
     fn conclude(&self, progress: &mut Progress) -> Result<(), Error> {
         if progress.steps.ending() == Ending::Cut {
             log::warn!("{}", Ending::Cut);
             self.options.print(format_args!("{:24}THE RECORDING BREAKS OFF HERE", ""))?;
             if let Some((_, text)) = progress.last_panics.pop_first() {
-                progress.failure.get_or_insert(self.not_replayed(Error::new(ErrorKind::Panic, text)));
+                self.note_not_replayed(progress, &Error::new(ErrorKind::Panic, text));
             }
         }
-        progress.verdict()?;
+        self.verdict(progress)?;
         if let stopped @ Ending::Stopped(_) = progress.steps.ending() {
             return Err(self.explain(Error::new(ErrorKind::Truncated, stopped)));
         }
@@ -171,22 +170,22 @@ impl Conductor {
                 self.options.print(&event)?;
                 return Err(Error::new(ErrorKind::Truncated, Ending::Stopped(reason)));
             }
-            Happening::Failure(handler, recorded) => {
-                let failure = match progress.failures.remove(&(loop_index, handler)) {
-                    Some((_, Some(failure))) => failure,
-                    // The handler has been fixed.
-                    Some((_, None)) => return Ok(()),
-                    None => self.not_replayed(recorded),
-                };
-                progress.failure.get_or_insert(failure);
-            }
+            Happening::Failure(handler, recorded) => match progress.failures.remove(&(loop_index, handler)) {
+                Some((_, Some(failure))) => _ = progress.failure.get_or_insert(failure),
+                // The handler has been fixed.
+                Some((_, None)) => return Ok(()),
+                None => self.note_not_replayed(progress, &recorded),
+            },
         }
         self.options.print(&event)
     }
 
-    fn not_replayed(&self, failure: Error) -> Error {
-        let problem = escape_controls(format!("its run failed in code that is not replayed: {failure}"));
-        self.explain(Error::new(failure.kind(), problem))
+    fn note_not_replayed(&self, progress: &mut Progress, failure: &Error) {
+        let mut problem = escape_controls(format!("its run failed in code that is not replayed: {failure}"));
+        if let Some(skipped) = &progress.skipped {
+            problem += &format!("; {skipped}");
+        }
+        progress.failure.get_or_insert(self.explain(Error::new(failure.kind(), problem)));
     }
 
     fn take_visit(
@@ -201,8 +200,11 @@ impl Conductor {
         let is_missing = visit.description.has_saved && !is_played;
         if let Some(reason) = visit.save_failure.as_deref().or(is_missing.then_some(NOT_SPAWNED)) {
             progress.skipped.get_or_insert_with(|| {
-                let problem = format!("{} was not replayed from event {}: {reason}", event.handler, event.number);
-                self.explain(Error::new(ErrorKind::Truncated, escape_controls(problem)))
+                let Event { handler, number, .. } = event;
+                let problem = escape_controls(format!("{handler} was not replayed from event {number}: {reason}"));
+                // A failure of the run's may be the result instead.
+                log::warn!("{problem}");
+                problem
             });
         }
         if is_played {
@@ -233,7 +235,7 @@ impl Conductor {
             if let Some(end) = end_of(event, visit) {
                 self.options.print(&end)?;
                 if has_aborted {
-                    progress.failure.get_or_insert(self.not_replayed(Error::new(ErrorKind::Panic, end.text)));
+                    self.note_not_replayed(progress, &Error::new(ErrorKind::Panic, end.text));
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Where a context's calls are written down, or answered from.
 
-use super::answer::{Answer, variant_of};
+use super::answer::{Answer, Argument, variant_of};
 use super::readers::{Reader, Readers};
 use super::states::{Known, Seen};
 use super::wrapper::Recorded;
@@ -198,9 +198,9 @@ impl Tape {
         }
     }
 
-    /// In a replay, the handle gets the recorded id.
+    /// In a replay, the handle gets the id of the recorded child of that type.
     pub fn note_child<H: ?Sized, M: 'static>(&mut self, child: Handle<H, M>) -> Handle<H, M> {
-        match self.begin(|| []) {
+        match self.begin(|| [type_name::<H>().number()]) {
             Taping::No => {}
             Taping::Record(arguments) => self.note_answer(Method::spawn, arguments, &child.id()),
             Taping::Replay(arguments) => {

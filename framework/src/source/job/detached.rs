@@ -3,6 +3,7 @@
 use super::{FileUse, Job, Jobs, Stage};
 use crate::base::error::{Error, ErrorKind, drop_guarded};
 use crate::base::table::Key;
+use crate::driver::replay::Journal;
 use std::collections::BTreeSet;
 use std::mem;
 
@@ -76,7 +77,10 @@ impl Jobs {
 
 impl Drop for Jobs {
     fn drop(&mut self) {
-        for path in BTreeSet::from_iter(self.unfinished_changes().map(|file| &file.lanes[0].path)) {
+        // A simulated kill drops the loop too, and a replay changes no file.
+        let is_real = !self.driver.is_simulated() && !self.driver.journal().is_some_and(Journal::is_replay);
+        let lost = self.unfinished_changes().filter(|_| is_real);
+        for path in BTreeSet::from_iter(lost.map(|file| &file.lanes[0].path)) {
             log::error!("the loop was dropped with a change of {path:?} unfinished");
         }
         for key in self.table.keys() {
