@@ -216,6 +216,20 @@ def test_a_restart_in_which_nothing_was_missed_shows_no_gap(chat):
     expect(said(page)).to_have_text(["ann before", "ann after"])
 
 
+@only_chromium
+def test_a_long_restart_shows_a_gap_since_a_whole_run_may_have_been_missed(chat):
+    chat.context.clock.install()
+    page = chat.tab("ann")
+    say(page, "before")
+    expect(said(page)).to_have_count(1)
+    chat.server.stop()
+    expect(page.locator("#log")).to_contain_text("the server is shutting down")
+    skip_ahead(page, 31)
+    chat.start()
+    skip_ahead(page, 10)
+    expect(page.locator("#log .gap")).to_have_count(1)
+
+
 def test_a_silent_outage_shows_within_10_seconds_and_ends_within_5(chat, browser):
     chat.context.clock.pause_at(0)
     bob = chat.member("bob")

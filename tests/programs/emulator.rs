@@ -39,8 +39,8 @@ impl Emulator {
         emulator
     }
 
-    pub fn types(&self, keys: &str) {
-        (&self.keyboard).write_all(keys.as_bytes()).unwrap();
+    pub fn types(&self, keys: impl AsRef<[u8]>) {
+        (&self.keyboard).write_all(keys.as_ref()).unwrap();
     }
 
     /// Waits until the screen ends with `end`, and returns all its text.

@@ -137,3 +137,17 @@ fn an_old_line_shows_its_day_and_the_next_hello_says_that_the_shutdown_was_seen(
     let output = String::from_utf8(ann.wait_with_output().unwrap().stdout).unwrap();
     assert!(output.lines().any(|line| line.starts_with("* 2001-09-0") && line.ends_with(" <bob> old")), "{output}");
 }
+
+#[test]
+fn once_its_lines_are_accepted_it_leaves_without_waiting_for_a_server() {
+    let (server, address) = listener();
+    let mut ann = join(address, "ann").arg("--reconnect").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let mut input = ann.stdin.take().unwrap();
+    input.write_all(b"hi\n").unwrap();
+    let (mut client, _) = serve(&server, "= session 1 0\n* welcome\n= at 1\n");
+    assert_eq!(next_line(&mut client), "/send 1 hi");
+    client.get_mut().write_all(b"#2 0 1 <ann> hi\n* the server is shutting down\n").unwrap();
+    drop((client, server, input));
+    wait_until(|| ann.try_wait().unwrap().is_some());
+    assert!(ann.wait().unwrap().success());
+}

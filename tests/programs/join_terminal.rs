@@ -185,6 +185,7 @@ fn a_private_paste_stays_private_if_the_terminal_does_not_mark_it() {
     ann.shows("99\n> last");
     ann.types("\r");
     bob.hears(&format!("[ann] {:022}\n[ann] {}\n[ann] last", 0, lines.join("\n[ann] ")));
+    ann.shows("* that went only to bob, as the end of a paste\n>");
     ann.types("for all\r");
     bob.hears("<ann> for all");
 }
@@ -208,6 +209,17 @@ fn a_stray_control_key_on_a_dumb_terminal_ends_nothing() {
     ann.shows("lists the commands");
     ann.types("one\x01two\rthree\r");
     bob.hears("* ann joined\n<ann> one\u{fffd}two\n<ann> three");
+}
+
+#[test]
+fn a_line_that_outgrows_the_limit_as_it_is_decoded_is_refused_once() {
+    let (_server, address) = Program::serve(chat(&[]));
+    let (mut bob, mut ann) = (Member::join(address, "bob"), Terminal::join(address, "dumb", ""));
+    ann.shows("lists the commands");
+    ann.emulator.types([0xe0; 1750]);
+    ann.types("\rafter\r\x04");
+    bob.hears("* ann joined\n<ann> after\n* ann left");
+    assert_eq!(ann.exit_code(), Some(0));
 }
 
 #[test]

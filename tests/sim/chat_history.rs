@@ -316,3 +316,15 @@ fn a_session_gets_and_says_every_line_once_and_in_order_however_its_connections_
         Ok(())
     })
 }
+
+#[test]
+fn a_refused_message_that_is_resent_does_not_come_after_a_later_one() {
+    let mut sim = with_chat(200);
+    let (ann, _) = enter(&mut sim, "/hello 0123456789abcdef ann lobby");
+    assert!(ask(&mut sim, &ann, "/send 1 /msg cat one").starts_with("= refused 1 "));
+    let (cat, _) = enter(&mut sim, "cat");
+    assert!(ask(&mut sim, &ann, "/send 2 /msg cat two").ends_with("= ok 2\n"));
+    let answers = ask(&mut sim, &ann, "/send 1 /msg cat one\n/send 2 /msg cat two");
+    assert_eq!(answers, "= refused 1 it was refused before, and later lines have been said since\n= ok 2\n");
+    assert_eq!(cat.take_text(), "[ann] two\n");
+}

@@ -7,7 +7,7 @@ mod server;
 mod session;
 mod terminal;
 
-use super::command::{Command, is_join};
+use super::command::{Command, is_join, looks_private};
 use super::telnet::{LONGEST_LINE, TelnetLines};
 use super::text::{Name, printable};
 use crate::hangup::OnHangup;
@@ -266,6 +266,10 @@ impl Client {
 
     /// The connection has ended after a welcome.
     fn on_loss(&mut self, cx: &mut Context, closed: &Closed) {
+        // Only its own `/quit` waits.
+        if self.stage == Stage::Leaving && self.server.session.as_ref().is_some_and(|session| session.waiting() <= 1) {
+            return self.finish(cx);
+        }
         let cause = closed.error().map_or("it closed the connection".into(), Error::to_string);
         let is_there = self.outage.is_none() || !closed.error().is_some_and(server::has_stopped);
         let outage = self.outage.get_or_insert_with(|| Outage {
@@ -312,6 +316,14 @@ impl Client {
                 self.end_typing(cx)
             }
             Ok(lines) => {
+                // A slow terminal can make a line that was typed look like the end of a paste.
+                if let [line] = &lines[..]
+                    && let Ok(Command::Msg(name, _)) = Command::parse(line)
+                    && !looks_private(text)
+                    && !has_more
+                {
+                    self.show(cx, &format!("* that went only to {name}, as the end of a paste"));
+                }
                 for line in lines {
                     self.server.say(cx, &line);
                 }
@@ -338,6 +350,11 @@ impl Client {
             && let Err(reason) = Command::parse(line)
         {
             return self.stop_at_join(cx, &reason);
+        }
+        // It has grown, since a byte that is not UTF-8 becomes three. The server would hang up on it each time.
+        if line.len() > LONGEST_LINE {
+            let reason = format!("with U+FFFD for what is not UTF-8, it is over the limit of {LONGEST_LINE} bytes");
+            return self.show_answer(cx, &format!("! not sent: {reason}"));
         }
         self.server.say(cx, line);
         if self.server.session.as_ref().is_some_and(|session| session.waiting() >= MOST_WAITING) {

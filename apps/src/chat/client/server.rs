@@ -40,7 +40,7 @@ impl Server {
         let stream = cx.connect_with(self.address.clone(), &self.options);
         self.stream = Some(stream);
         self.set_framing(cx, stream);
-        let hello = self.session.as_mut().map_or(name.into(), Session::hello);
+        let hello = self.session.as_mut().map_or(name.into(), |session| session.hello(cx.system_time()));
         self.write(cx, &hello);
     }
 

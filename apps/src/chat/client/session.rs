@@ -5,15 +5,21 @@ use crate::chat::text::printable;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 use std::collections::VecDeque;
+use std::mem;
+use std::time::{Duration, SystemTime};
 
 /// The server remembers twice as many.
 const MOST_UNANSWERED: usize = 32;
+/// After a longer time, a server may have started and stopped again, with lines of its own.
+const LONGEST_RESTART: Duration = Duration::from_secs(30);
 
 struct Outgoing {
     number: u64,
     line: String,
     /// Some connection has carried it, so it may have been said.
     was_sent: bool,
+    /// The session's latest id when it was first sent.
+    sent_after: Option<u64>,
 }
 
 pub(super) struct Session {
@@ -28,8 +34,8 @@ pub(super) struct Session {
     pub refused_join: Option<String>,
     /// It has every line up to this id.
     latest: Option<u64>,
-    /// The server that gave that id has stopped, and had no more lines for the session.
-    saw_shutdown: bool,
+    /// When the server that gave that id stopped, with no more lines for the session. An `Instant` would miss a suspend.
+    shutdown_at: Option<SystemTime>,
     outbox: VecDeque<Outgoing>,
     next_number: u64,
     /// How many of the outbox this connection has carried. `None` until it has caught up.
@@ -64,7 +70,7 @@ impl Session {
             doubtful: 0,
             refused_join: None,
             latest: None,
-            saw_shutdown: false,
+            shutdown_at: None,
             outbox: VecDeque::new(),
             next_number: 1,
             sent: None,
@@ -81,10 +87,10 @@ impl Session {
     }
 
     /// The first line of a new connection.
-    pub fn hello(&mut self) -> String {
+    pub fn hello(&mut self, now: SystemTime) -> String {
         self.sent = None;
         self.is_catching_up = true;
-        let sign = if self.saw_shutdown { "+" } else { "" };
+        let sign = if self.shutdown_at.is_some_and(|then| now < then + LONGEST_RESTART) { "+" } else { "" };
         let latest = self.latest.map_or(String::new(), |latest| format!(" {sign}{latest}"));
         format!("/hello {} {} {}{latest}", self.token, self.name, self.room)
     }
@@ -96,7 +102,7 @@ impl Session {
             Ok(Command::History(count, _)) => format!("/past {count}"),
             _ => line.into(),
         };
-        self.outbox.push_back(Outgoing { number: self.next_number, line, was_sent: false });
+        self.outbox.push_back(Outgoing { number: self.next_number, line, was_sent: false, sent_after: None });
         self.next_number += 1;
     }
 
@@ -122,8 +128,14 @@ impl Session {
             return None;
         }
         *sent += 1;
-        outgoing.was_sent = true;
-        Some(format!("/send {} {}", outgoing.number, outgoing.line))
+        let Outgoing { number, line, was_sent, sent_after } = outgoing;
+        if !mem::replace(was_sent, true) {
+            *sent_after = self.latest;
+        } else if let (Ok(Command::Join(room, None)), Some(id)) = (Command::parse(line), *sent_after) {
+            // The room may have seen it join, and have said more since than a newcomer gets.
+            return Some(format!("/send {number} /rejoin {room} {id}"));
+        }
+        Some(format!("/send {number} {line}"))
     }
 
     /// `None` if that line was not waiting.
@@ -178,7 +190,7 @@ impl Session {
             ["=", "gap"] => return vec!["* some lines from here are no longer kept".into()],
             ["=", "at", id] => {
                 self.latest = id.parse().ok();
-                self.saw_shutdown = false;
+                self.shutdown_at = None;
                 self.is_catching_up = false;
                 self.sent.get_or_insert(0);
             }
@@ -208,7 +220,33 @@ impl Session {
         } else if let Some(name) = notice.strip_prefix("* you are now known as ") {
             self.name = name.into();
         } else if notice == "* the server is shutting down" {
-            self.saw_shutdown = true;
+            self.shutdown_at = Some(SystemTime::now());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_join_whose_answer_was_lost_asks_for_all_lines_since() {
+        let mut session = Session::new("ann".into());
+        session.receive("= at 7");
+        session.add("/join den");
+        assert_eq!(session.next_to_send().unwrap(), "/send 1 /join den");
+        session.hello(SystemTime::now());
+        session.receive("= at 90");
+        assert_eq!(session.next_to_send().unwrap(), "/send 1 /rejoin den 7");
+    }
+
+    #[test]
+    fn only_a_restart_soon_after_the_shutdown_counts_as_no_gap() {
+        let mut session = Session::new("ann".into());
+        session.receive("= at 7");
+        let before = SystemTime::now();
+        session.receive("* the server is shutting down");
+        assert!(session.hello(before).ends_with(" +7"));
+        assert!(session.hello(SystemTime::now() + LONGEST_RESTART).ends_with(" 7"));
     }
 }

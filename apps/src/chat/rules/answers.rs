@@ -30,6 +30,8 @@ impl Chat {
             (Request::Numbered(number, Ok(command)), Some(member)) => {
                 if command.is_speech() && self.has_said(id, *number) {
                     Ok(None)
+                } else if command.is_speech() && self.is_overtaken(&member, *number) {
+                    Err("it was refused before, and later lines have been said since".into())
                 } else {
                     self.run(id, &member, command, Some(*number), now)
                 }
@@ -71,6 +73,10 @@ impl Chat {
     fn has_said(&self, id: MemberId, number: u64) -> bool {
         let session = self.members.get(&id).and_then(|member| member.session);
         session.is_some_and(|session| self.sessions.has_said(session, number))
+    }
+
+    fn is_overtaken(&self, member: &Member, number: u64) -> bool {
+        member.session.is_some_and(|session| number < self.sessions.highest_said(session.id))
     }
 
     /// `own` may hold it already.

@@ -3,30 +3,32 @@
 import { keyOf } from "./typed.js";
 
 const MOST_ROOMS = 1000;
+/** After a longer time, a server may have started and stopped again, with lines of its own. */
+const LONGEST_RESTART_MS = 30_000;
 
-/** @typedef {{ latest?: number | null, rooms?: [string, number][], sawShutdown?: boolean, restart?: number }} Saved */
+/** @typedef {{ latest?: number | null, rooms?: [string, number][], shutdownAt?: number | null, restart?: number }} Saved */
 
 export class Bookmarks {
   /** The highest id that it has seen. It has every private line up to there. @type {number | null} */
   #latest;
   /** It has each room's lines up to these ids. The room that it left longest ago is first. @type {Map<string, number>} */
   #rooms;
-  /** The server that gave those ids has stopped, and had no more lines for the present room. */
-  #sawShutdown;
+  /** When the server that gave those ids stopped, with no more lines for the present room. @type {number | null} */
+  #shutdownAt;
   /** The ids up to this one are from a server that has lost its state since. */
   #restart;
 
   /** @param {Saved} saved */
-  constructor({ latest = null, rooms = [], sawShutdown = false, restart = 0 } = {}) {
+  constructor({ latest = null, rooms = [], shutdownAt = null, restart = 0 } = {}) {
     this.#latest = latest;
     this.#rooms = new Map(rooms);
-    this.#sawShutdown = sawShutdown;
+    this.#shutdownAt = shutdownAt;
     this.#restart = restart;
   }
 
   /** @returns {Saved} */
   toJSON() {
-    return { latest: this.#latest, rooms: [...this.#rooms], sawShutdown: this.#sawShutdown, restart: this.#restart };
+    return { latest: this.#latest, rooms: [...this.#rooms], shutdownAt: this.#shutdownAt, restart: this.#restart };
   }
 
   /** @param {string} room @returns {number | undefined} */
@@ -38,7 +40,8 @@ export class Bookmarks {
   forHello(room) {
     const id = this.of(room) ?? this.#latest;
     if (id === null) return "";
-    return this.#sawShutdown ? `+${id}` : String(id);
+    const isSoon = this.#shutdownAt !== null && Date.now() - this.#shutdownAt < LONGEST_RESTART_MS;
+    return isSoon ? `+${id}` : String(id);
   }
 
   /** @param {string} room @param {number} id */
@@ -48,7 +51,7 @@ export class Bookmarks {
     this.#rooms.set(key, id);
     if (this.#rooms.size > MOST_ROOMS) this.#rooms.delete([...this.#rooms.keys()][0]);
     this.#latest = Math.max(id, this.#latest ?? 0);
-    this.#sawShutdown = false;
+    this.#shutdownAt = null;
   }
 
   /** A hello for a room that is behind also brings private lines again. @param {number} id @returns {boolean} Whether it is new. */
@@ -74,6 +77,6 @@ export class Bookmarks {
   }
 
   noteShutdown() {
-    this.#sawShutdown = true;
+    this.#shutdownAt = Date.now();
   }
 }
