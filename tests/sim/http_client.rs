@@ -335,6 +335,32 @@ fn bodies_that_pass_the_memory_budget_together_fail_and_small_ones_do_not() {
     assert!(outcomes[0] == Some(Ok("small".into())) && outcomes.contains(&Some(Err(ErrorKind::MemoryLimit))));
 }
 
+#[test]
+fn a_body_that_many_requests_share_counts_twice() {
+    let budget = MemoryBudget::new(64 * MIB);
+    let mut setting =
+        Setting::with(EventLoop::builder().memory_budget(budget.clone()), Pool::new().connection_limit(1));
+    let peer = setting.warm_up();
+    peer.peer().pause();
+    let body = Bytes::from(vec![0; 8 * MIB]);
+    let _outcomes = [(); 20].map(|()| setting.fetch("POST", "http://tester/", body.clone()));
+    assert!((16 * MIB..17 * MIB).contains(&budget.used()), "{}", budget.used());
+}
+
+#[test]
+fn a_connection_whose_upload_was_answered_early_gets_no_request_until_that_has_gone() {
+    let mut setting = Setting::new(Pool::new());
+    let first = setting.warm_up();
+    first.peer().pause();
+    let upload = setting.fetch("POST", "http://tester/", vec![0; 8 * MIB]);
+    first.respond(401, &[], "no");
+    setting.run();
+    assert_eq!(upload.take(), Some(Ok("no".into())));
+
+    let _next = setting.fetch("GET", "http://tester/next", "");
+    assert_eq!(setting.accept().take().unwrap().target, "/next");
+}
+
 fn serve_large_and_small(sim: &mut Sim) {
     sim.host("server", |event_loop| {
         let large = Bytes::from(vec![b'x'; MIB]);

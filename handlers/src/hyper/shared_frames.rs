@@ -1,4 +1,4 @@
-//! Large frames that several responses send from one buffer, such as a cached file. The memory budget counts such a
+//! Large frames that several responses or requests send from one buffer, such as a cached file. The memory budget counts such a
 //! frame for the first of them, and once more for all the others.
 
 use hyper::body::Buf;
@@ -25,11 +25,11 @@ struct Frames {
     charge: MemoryCharge,
 }
 
-/// Those of one server.
+/// Those of one server, or of one pool.
 #[derive(Clone)]
 pub(super) struct SharedFrames(Rc<RefCell<Frames>>);
 
-/// One response is sending the frame.
+/// One response or request is sending the frame.
 pub(super) struct Sending {
     frames: SharedFrames,
     place: Place,

@@ -1,13 +1,14 @@
 //! The body of a request, or of a streamed response.
 
 use super::pool_stopped;
+use crate::hyper::sizes::BUFFER;
 use futures_util::FutureExt;
 use hyper::body::{Body as HttpBody, Bytes, Frame, SizeHint};
 use maypole::{BoxError, Error};
+use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
 
@@ -76,7 +77,11 @@ impl HttpBody for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         match &mut self.0 {
-            Source::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes))))),
+            // hyper counts a frame as sent once it has it, and would reuse a connection whose upload is under way.
+            Source::Whole(bytes) => {
+                let part = bytes.split_to(bytes.len().min(BUFFER));
+                Poll::Ready((!part.is_empty()).then(|| Ok(Frame::data(part))))
+            }
             Source::Streamed(body) => body.as_mut().poll_frame(cx),
             Source::Received(pieces) => {
                 let piece = ready!(unconstrained(poll_fn(|cx| pieces.poll_recv(cx))).poll_unpin(cx));

@@ -4,6 +4,7 @@ use super::connection::Sender;
 use super::origin::Origin;
 use super::pool::{Event, PoolMessage};
 use super::pool_stopped;
+use crate::hyper::shared_frames::SharedFrames;
 use maypole::{Address, Clock, Error};
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
@@ -58,6 +59,7 @@ pub(super) struct Lease {
 
 pub(super) struct Connections {
     pub clock: Clock,
+    pub uploads: SharedFrames,
     pool: Address<PoolMessage>,
     most_per_server: usize,
     /// The one that was used last is at the back.
@@ -66,8 +68,8 @@ pub(super) struct Connections {
 }
 
 impl Connections {
-    pub fn new(clock: Clock, pool: Address<PoolMessage>, most_per_server: usize) -> Self {
-        Self { clock, pool, most_per_server, kept: RefCell::default(), gates: RefCell::default() }
+    pub fn new(clock: Clock, uploads: SharedFrames, pool: Address<PoolMessage>, most_per_server: usize) -> Self {
+        Self { clock, uploads, pool, most_per_server, kept: RefCell::default(), gates: RefCell::default() }
     }
 
     pub async fn lease(&self, origin: &Origin, may_be_http2: bool) -> Result<Lease, Error> {

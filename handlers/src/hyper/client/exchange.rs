@@ -185,7 +185,11 @@ impl Exchange<'_> {
     }
 
     async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
-        self.memory.resize(request.body().bytes().map_or(0, Bytes::len));
+        let upload = request.body().bytes();
+        let sending = upload.and_then(|bytes| self.connections.uploads.begin(bytes));
+        if sending.as_ref().is_none_or(|sending| sending.is_first) {
+            self.memory.resize(upload.map_or(0, Bytes::len));
+        }
         let url = request.uri().clone();
         let host = request.headers().get(HOST).cloned();
         let mut tries = 0;

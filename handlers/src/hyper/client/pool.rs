@@ -5,6 +5,7 @@ use super::connections::{Connections, Dial};
 use super::exchange::Order;
 use super::pool_stopped;
 use super::secure::Secure;
+use crate::hyper::shared_frames::SharedFrames;
 use crate::panic::panic_error;
 use futures_util::FutureExt;
 use maypole::{CloseReason, Closed, Context, Error, ErrorKind, Handler, Result};
@@ -118,7 +119,10 @@ impl Pool {
     }
 
     fn connections(&mut self, cx: &Context<PoolMessage>) -> Rc<Connections> {
-        let new = || Rc::new(Connections::new(cx.clock(), cx.address(), self.most_connections));
+        let new = || {
+            let uploads = SharedFrames::new(cx.charge_memory(0));
+            Rc::new(Connections::new(cx.clock(), uploads, cx.address(), self.most_connections))
+        };
         self.connections.get_or_insert_with(new).clone()
     }
 
