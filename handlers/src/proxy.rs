@@ -128,8 +128,10 @@ impl Handler for Proxy {
             return Ok(());
         };
         self.open_streams -= 1;
+        // A keepalive probe finds that an upstream which has finished is gone.
+        let has_lost_nothing = end.has_eof && closed.discarded == 0;
         match (&closed.reason, end.is_upstream) {
-            (CloseReason::Failed(_), true) if !end.is_cut_off => {
+            (CloseReason::Failed(_), true) if !end.is_cut_off && !has_lost_nothing => {
                 log::warn!("upstream {}: {closed}", self.upstream)
             }
             _ => log::debug!("{stream}: {closed}"),

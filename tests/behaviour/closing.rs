@@ -119,3 +119,20 @@ fn an_error_from_a_streams_callback_flushes_and_resets_only_that_stream() {
     good.write_all(b"1").unwrap();
     assert_eq!(read_exactly(good, 8), b"thinking");
 }
+
+#[cfg(target_os = "linux")] // Its buffers over loopback take that much.
+#[test]
+#[ignore = "it waits for the OS's timers; CI runs it"]
+fn a_live_peer_that_reads_late_gets_what_a_close_has_left_to_the_os() {
+    let rig = Rig::new(ignore);
+    let mut client = connect_narrow(rig.listen());
+    let stream = expect!(rig, Event::Accept(stream, _) => stream);
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    expect!(rig, Event::Eof(_));
+    // More than the peer's window, and less than the OS takes.
+    rig.order(move |cx| (cx.write(stream, vec![1; 300 * KIB]), cx.close(stream)));
+    assert!(rig.closed(stream).error().is_none());
+    // With a lower limit on its delays, Linux would give the socket up after 25 s.
+    thread::sleep(35_000 * MS);
+    assert_eq!(io::copy(&mut client, &mut io::sink()).unwrap(), 300 * KIB as u64);
+}

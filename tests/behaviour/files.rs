@@ -248,3 +248,28 @@ fn a_file_that_waits_for_a_thread_does_not_delay_an_abort() {
     rig.order(move |cx| cx.abort(stream));
     assert_reset(&client);
 }
+
+#[cfg(target_os = "linux")] // The test tells by `in_transit` that the socket has filled.
+#[test]
+fn a_stall_of_the_loop_is_no_timeout_for_a_client_that_has_taken_all_it_could_of_a_file() {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    let mut event_loop = EventLoop::new().unwrap();
+    let probe = event_loop.spawn(Probe::new(ignore));
+    let (server, address) = listener();
+    let mut client = connect_narrow(address);
+    let send = |cx: &mut Cx| {
+        let stream = cx.adopt(server.accept().unwrap().0).unwrap();
+        cx.configure(stream, |options| options.send_buffer(64 * KIB).flush_timeout(TIMEOUT)).unwrap();
+        cx.send_file(stream, file_of(&[1; MIB], 0));
+        cx.close(stream);
+        stream
+    };
+    let stream = event_loop.with(&probe, |_, cx| send(cx)).unwrap();
+    wait_until(|| event_loop.pump(MS).is_ok() && event_loop.with(&probe, |_, cx| cx.in_transit(stream)).unwrap() > 0);
+    event_loop.run_until(Instant::now() + TIMEOUT / 20).unwrap();
+
+    let reader = thread::spawn(move || io::copy(&mut client, &mut io::sink()));
+    thread::sleep(TIMEOUT);
+    wait_until(|| event_loop.pump(MS).is_ok() && reader.is_finished());
+    assert_eq!(reader.join().unwrap().unwrap(), MIB as u64);
+}

@@ -138,37 +138,6 @@ fn out_of_descriptors_it_serves_whom_it_has_and_accepts_again_later() {
     assert!(status.success(), "{status}");
 }
 
-#[cfg(target_os = "linux")]
-#[test]
-fn a_socket_that_the_loop_gives_up_has_the_oss_own_time_to_deliver_the_rest() {
-    use std::os::fd::AsRawFd;
-    // `None` before Linux 6.15.
-    fn longest_retransmit_delay(socket: &TcpStream) -> Option<libc::c_int> {
-        const TCP_RTO_MAX_MS: libc::c_int = 44;
-        let (mut millis, mut len): (libc::c_int, _) = (0, 4);
-        let value = (&raw mut millis).cast();
-        // SAFETY: the value is an integer, as the option wants.
-        #[allow(unsafe_code)]
-        let status =
-            unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, TCP_RTO_MAX_MS, value, &mut len) };
-        (status == 0).then_some(millis)
-    }
-    let ends: [fn(&mut Cx, StreamId); 3] =
-        [|cx, stream| cx.close(stream), |cx, stream| cx.release(stream).unwrap(), |cx, _| cx.stop()];
-    for end in ends {
-        let (rig, (server, address)) = (Rig::new(ignore), listener());
-        let client = connect(address);
-        let socket = server.accept().unwrap().0;
-        let duplicate = socket.try_clone().unwrap();
-        let stream = rig.order(move |cx| cx.adopt(socket)).unwrap();
-        let Some(while_open) = longest_retransmit_delay(&duplicate) else { return };
-        assert_eq!(while_open, 10_000);
-        client.shutdown(std::net::Shutdown::Write).unwrap();
-        rig.order(move |cx| end(cx, stream));
-        wait_until(|| longest_retransmit_delay(&duplicate) == Some(120_000));
-    }
-}
-
 #[test]
 fn nodelay_and_keepalive_are_on_by_default() {
     let rig = Rig::new(ignore);

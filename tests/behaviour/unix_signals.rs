@@ -233,3 +233,33 @@ fn watches_under_and_over_a_hosts_handler_each_get_a_signal_once() {
     });
     assert!(status.success(), "{status}");
 }
+
+#[cfg(target_os = "linux")] // The test finds by `/proc` that the loop sleeps.
+#[test]
+fn input_that_has_come_while_the_process_was_stopped_goes_before_its_timers() {
+    let status = in_own_process(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let marker = folder.path().join("written");
+        let mut script = std::process::Command::new("sh");
+        script
+            .args(["-c", r#"read go; kill -STOP $PPID; sleep 0.1; echo x; : > "$0"; sleep 0.5; kill -CONT $PPID"#])
+            .arg(&marker);
+        script.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
+        let mut script = script.spawn().unwrap();
+        let mut has_read = false;
+        let rig = Rig::new(move |_, event| {
+            has_read |= matches!(event, Event::Read(..));
+            let is_overtaking = matches!(event, Event::Timer(_)) && marker.exists() && !has_read;
+            if is_overtaking { Err("the timer came first".into()) } else { Ok(()) }
+        });
+        let output = io::PipeReader::from(std::os::fd::OwnedFd::from(script.stdout.take().unwrap()));
+        let thread = rig.order(|_| std::fs::canonicalize("/proc/thread-self")).unwrap();
+        rig.order(move |cx| cx.open_pipe(output).map(|_| cx.set_timer(400 * MS))).unwrap();
+        wait_until(|| std::fs::read_to_string(thread.join("stat")).unwrap().contains(") S "));
+        drop(script.stdin.take());
+        assert!(script.wait().unwrap().success());
+        rig.order(|cx| cx.stop());
+        rig.join().0.unwrap();
+    });
+    assert!(status.success());
+}

@@ -66,8 +66,6 @@ pub(crate) trait Net {
     /// Takes the socket out as it is, for `attach` on any loop.
     fn detach(&self, token: Token) -> io::Result<Detached>;
     fn attach(&self, token: Token, socket: Detached);
-    /// Comes before the `close` of a TCP connection whose output the OS may have yet to deliver.
-    fn leave_to_os(&self, _: Token) {}
     /// Does nothing if the token has no socket.
     fn close(&self, token: Token, mode: CloseMode);
 }

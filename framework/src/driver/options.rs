@@ -25,8 +25,6 @@ pub(crate) struct Keepalive {
 impl Keepalive {
     /// The peer is dropped once it has answered none of this many.
     pub const PROBES: u32 = 6;
-    /// Linux's default, and the most that it takes.
-    pub const LONGEST_RETRANSMIT_DELAY: Duration = Duration::from_secs(120);
 
     /// `None` for never.
     pub fn after(idle: Duration) -> Option<Self> {
@@ -34,12 +32,6 @@ impl Keepalive {
         let seconds = Some(idle).filter(|&idle| idle != Duration::MAX)?.as_secs().clamp(1, 32_767);
         let interval = (seconds / u64::from(Self::PROBES)).clamp(1, 10);
         Some(Self { idle: Duration::from_secs(seconds), interval: Duration::from_secs(interval) })
-    }
-
-    /// The longest wait between two retransmissions. Linux gives up after about 11 of these. It is never below 10 s,
-    /// since a short keepalive time is no reason to drop a peer sooner for a busy path.
-    pub fn retransmit_delay(self) -> Duration {
-        (self.idle / Self::PROBES).clamp(Duration::from_secs(10), Self::LONGEST_RETRANSMIT_DELAY)
     }
 }
 

@@ -338,7 +338,10 @@ impl Link<'_> {
     /// Tells the loop that this layer will pass all further bytes through unchanged, so it can be removed.
     ///
     /// The loop removes the layer once it is ready and its delivered input has been consumed. Until then, the layer is
-    /// called as usual.
+    /// called as usual. The last layer also stays until [`on_handshake`](crate::Handler::on_handshake) has returned.
+    ///
+    /// So for a stream that is to be [moved](crate::Scope::move_to) or released, consume only the handshake, deliver
+    /// nothing, and move the stream in its first `on_read`.
     pub fn remove_layer(&mut self) {
         self.requests().wants_removal = true;
     }

@@ -90,6 +90,8 @@ impl<S> Server<S> {
     /// spent waiting for a route or a streamed body does not count, nor in HTTP/1 for a rate or the memory budget. The
     /// close can come up to a quarter of the timeout late, and a client of HTTP/2 then has 5 s to confirm it. A request
     /// that crosses that notice is still answered.
+    ///
+    /// The OS shows a client's reading in large steps, so one that takes only a few KB a second counts as idle.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;

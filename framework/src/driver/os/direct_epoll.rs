@@ -113,7 +113,11 @@ impl DirectEpoll {
         self.arm(batch, wait)?;
         let found = match wait {
             Wait::No => wait_now(poller, &mut batch.events),
-            _ => epoll::wait(poller, spare_capacity(&mut batch.events), None).map(drop),
+            _ => match epoll::wait(poller, spare_capacity(&mut batch.events), None) {
+                // After a `SIGSTOP`, the input that has come meanwhile must go before the timeouts.
+                Err(Errno::INTR) => wait_now(poller, &mut batch.events),
+                found => found.map(drop),
+            },
         };
         match found {
             Ok(()) | Err(Errno::INTR) => Ok(()),

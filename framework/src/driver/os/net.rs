@@ -156,7 +156,6 @@ impl Net for OsDriver {
 
     fn release(&self, token: Token) -> io::Result<Socket> {
         let Entry { socket, .. } = self.take_out(token)?;
-        socket::restore_retransmit_delay(&socket);
         socket.set_nonblocking(false)?;
         Ok(socket)
     }
@@ -168,12 +167,6 @@ impl Net for OsDriver {
     fn attach(&self, token: Token, socket: Detached) {
         if let Ok(entry) = socket.downcast::<Entry>() {
             self.insert(token, entry.socket, entry.adopted);
-        }
-    }
-
-    fn leave_to_os(&self, token: Token) {
-        if let Some(entry) = self.sockets.borrow_mut().get(token) {
-            socket::restore_retransmit_delay(&entry.socket);
         }
     }
 

@@ -238,8 +238,9 @@ pub(super) fn configure(socket: &Socket, options: &SocketOptions) -> io::Result<
     optional(options.keepalive.map_or(Ok(()), |idle| set_keepalive(socket, Keepalive::after(idle))))
 }
 
+/// A lower `TCP_RTO_MAX_MS` would find a dead peer as soon while data is unacknowledged. But Linux then drops a closed
+/// socket whose live peer has not read for 25 s, with the rest of its reply.
 fn set_keepalive(socket: &Socket, keepalive: Option<Keepalive>) -> io::Result<()> {
-    set_longest_retransmit_delay(socket, keepalive.map(|keepalive| keepalive.retransmit_delay()));
     let Some(Keepalive { idle, interval }) = keepalive else { return socket.set_keepalive(false) };
     // Windows sets both times at once, and would take a missing interval for zero.
     let times = TcpKeepalive::new().with_time(idle).with_interval(interval);
@@ -248,25 +249,6 @@ fn set_keepalive(socket: &Socket, keepalive: Option<Keepalive>) -> io::Result<()
         .set_tcp_keepalive(&times.clone().with_retries(Keepalive::PROBES))
         .or_else(|_| socket.set_tcp_keepalive(&times))
 }
-
-/// Linux gives a closed socket up once its delay is the longest. With ours, a live peer that does not read for 25 s
-/// would lose the rest.
-pub(super) fn restore_retransmit_delay(socket: &Socket) {
-    set_longest_retransmit_delay(socket, None);
-}
-
-/// No probes go out while data is unacknowledged. This has the retransmissions give up as soon, and unlike a delivery
-/// timeout it spares a live peer that does not read.
-#[cfg(target_os = "linux")]
-fn set_longest_retransmit_delay(socket: &Socket, delay: Option<Duration>) {
-    const TCP_RTO_MAX_MS: i32 = 44;
-    let millis = delay.unwrap_or(Keepalive::LONGEST_RETRANSMIT_DELAY).as_millis() as i32;
-    // It came with Linux 6.15.
-    _ = super::sockopt::set(socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, millis);
-}
-
-#[cfg(not(target_os = "linux"))]
-fn set_longest_retransmit_delay(_: &Socket, _: Option<Duration>) {}
 
 #[cfg(target_os = "linux")]
 fn set_delivery_timeout(socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {

@@ -267,10 +267,6 @@ impl Net for Journal {
         }
     }
 
-    fn leave_to_os(&self, token: Token) {
-        self.inner.leave_to_os(token);
-    }
-
     fn close(&self, token: Token, mode: CloseMode) {
         self.close_source(self.bind(token, 0));
         self.inner.close(token, mode);

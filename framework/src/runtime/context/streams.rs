@@ -427,7 +427,8 @@ impl<A: ?Sized> Scope<'_, A> {
     }
 
     /// Adds `layer` on top of the stream's existing layers. It applies from the next undelivered byte and the next
-    /// write.
+    /// write. While a [`write_from`](Self::write_from) or `send_file` is under way, it closes the stream with an error
+    /// instead, so wait for `on_write`.
     pub fn add_layer(&mut self, stream: StreamId, layer: impl Layer) {
         taped!(self.add_layer(stream, *std::any::type_name_of_val(&layer)) => {
             self.state.streams.command(stream.0, |conn| conn.add_layer(Box::new(layer)));

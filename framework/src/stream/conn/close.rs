@@ -9,7 +9,7 @@ use crate::stream::limits::Load;
 use crate::stream::options::Transport;
 use crate::stream::outcome::{CloseReason, Closed, Outcome, level_of};
 use crate::stream::state::{Flags, Phase, Work, WriteState};
-use crate::stream::transport::{DetachedStream, Kind};
+use crate::stream::transport::DetachedStream;
 use std::io;
 use std::sync::Arc;
 
@@ -67,11 +67,6 @@ impl Conn<'_> {
         let broken_pipe = ErrorKind::Io(io::ErrorKind::BrokenPipe);
         self.stream.state.output() == WriteState::Broken
             && !matches!(self.reason(), Some(CloseReason::Failed(error)) if error.kind() == broken_pipe)
-    }
-
-    fn has_lost_peer(&self) -> bool {
-        let reset = ErrorKind::Io(io::ErrorKind::ConnectionReset);
-        matches!(self.reason(), Some(CloseReason::Failed(error)) if error.kind() == reset)
     }
 
     pub(super) fn take_outcome(&mut self) -> Closed {
@@ -297,9 +292,6 @@ impl Conn<'_> {
         }
         let has_failed = self.is_cut_short() || matches!(self.reason(), Some(CloseReason::Failed(_)));
         let token = self.token();
-        if mode == CloseMode::Fin && matches!(self.stream.kind, Kind::Tcp(_)) && !self.has_lost_peer() {
-            self.shared.driver.leave_to_os(token);
-        }
         self.stream.kind.close(&self.shared.driver, token, mode, has_failed);
         self.shared.freed_descriptor = true;
         self.stream.settings.leave_limits(|| self.stream.kind.peer());

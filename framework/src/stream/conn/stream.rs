@@ -248,7 +248,12 @@ impl Stream {
     /// It has sent all that it has, and a job is to get more from a reader or a file.
     pub(super) fn waits_for_source(&self) -> bool {
         let queue = self.queue.as_deref().filter(|queue| queue.ready() == 0);
-        matches!(queue.and_then(Queue::source), Some(Source::Busy { .. }))
+        match queue.and_then(Queue::source) {
+            Some(Source::Busy { .. }) => true,
+            // After a stall of the loop's, a deadline can come between the socket's event and the job's start.
+            Some(Source::Idle(_)) => !self.state.has(Flags::FULL),
+            None => false,
+        }
     }
 
     pub(super) fn is_job_sending(&self) -> bool {

@@ -71,7 +71,7 @@ impl StreamOptions {
     /// Sends TCP keepalive probes after this much silence, in whole seconds from 1 to 32,767. Default: 60 s.
     ///
     /// Up to six probes are sent. The interval between them is a sixth of this time, clamped to between 1 and 10 s. A
-    /// peer that answers none is dropped, so by default a vanished peer is detected after two minutes. A live peer's OS
+    /// peer that answers none is dropped, so by default a silent peer that has vanished is detected after two minutes. A live peer's OS
     /// answers the probes, even if the peer does not read.
     pub fn keepalive(mut self, idle: Duration) -> Self {
         self.socket.keepalive = Some(idle);
@@ -81,8 +81,7 @@ impl StreamOptions {
     /// Closes the stream when sent data stays unacknowledged, or the peer's receive window stays full, for this long.
     ///
     /// No keepalive probes are sent while data is unacknowledged. Default: the OS's timeout, which does not apply to a
-    /// full window. With keepalive on, that timeout is about two minutes on Linux 6.15 and later, and 15 minutes on
-    /// earlier versions.
+    /// full window. On Linux that is about 15 minutes.
     ///
     /// macOS and Windows round the time up to whole seconds, and cap it at one day. They count only unacknowledged
     /// data, so a full receive window does not close the stream there. On a system without this socket option, one
@@ -206,7 +205,8 @@ impl StreamOptions {
     }
 
     /// Aborts a closing stream with [`FlushTimeout`](crate::ErrorKind::FlushTimeout) once its peer has taken nothing
-    /// for this long. Default: 30 s. As with the idle timeout, that can come an eighth late.
+    /// for this long. Default: 30 s. As with the idle timeout, that can come an eighth late. The OS shows a reader's
+    /// progress in steps of up to its receive buffer, so one that takes only a few KB a second seems to take nothing.
     ///
     /// A stream that [waits for its tasks](crate::Scope::close_after_tasks) closes with the same error once they have
     /// sent nothing for this long. A pipe waits for its jobs and requests however long they take.
