@@ -324,6 +324,23 @@ def test_lines_wait_while_offline_and_the_tab_goes_straight_back_to_its_room(cha
     assert (bob.news(), lobby.news()) == (["* ann joined", "<ann> one", "<ann> two"], [])
 
 
+@only_chromium
+def test_a_join_whose_answer_is_lost_misses_nothing_of_the_room(chat):
+    bob = chat.member("bob")
+    bob.say("/join garden")
+    bob.news()
+    page = chat.tab("ann")
+    chat.relay.lose("down")
+    say(page, "/join garden")
+    bob.until("* ann joined")
+    lines = [f"line {number}" for number in range(80)]
+    bob.say(*lines)
+    bob.news()
+    chat.relay.cut()
+    chat.relay.mend()
+    expect(said(page)).to_have_text([f"bob {line}" for line in lines])
+
+
 def test_a_line_whose_fate_a_restarted_server_cannot_know_is_not_sent_twice(chat):
     page = chat.tab("ann")
     chat.relay.lose("down")

@@ -325,6 +325,6 @@ fn a_refused_message_that_is_resent_does_not_come_after_a_later_one() {
     let (cat, _) = enter(&mut sim, "cat");
     assert!(ask(&mut sim, &ann, "/send 2 /msg cat two").ends_with("= ok 2\n"));
     let answers = ask(&mut sim, &ann, "/send 1 /msg cat one\n/send 2 /msg cat two");
-    assert_eq!(answers, "= refused 1 it was refused before, and later lines have been said since\n= ok 2\n");
+    assert_eq!(answers, "= refused 1 later lines have been said since, so send it anew\n= ok 2\n");
     assert_eq!(cat.take_text(), "[ann] two\n");
 }

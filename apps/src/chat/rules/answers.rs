@@ -31,7 +31,7 @@ impl Chat {
                 if command.is_speech() && self.has_said(id, *number) {
                     Ok(None)
                 } else if command.is_speech() && self.is_overtaken(&member, *number) {
-                    Err("it was refused before, and later lines have been said since".into())
+                    Err("later lines have been said since, so send it anew".into())
                 } else {
                     self.run(id, &member, command, Some(*number), now)
                 }

@@ -31,6 +31,10 @@ export class Bookmarks {
     return { latest: this.#latest, rooms: [...this.#rooms], shutdownAt: this.#shutdownAt, restart: this.#restart };
   }
 
+  get latest() {
+    return this.#latest;
+  }
+
   /** @param {string} room @returns {number | undefined} */
   of(room) {
     return this.#rooms.get(keyOf(room));

@@ -6,7 +6,7 @@ const MOST_WAITING = 1000;
 // The server remembers twice as many.
 const MOST_UNANSWERED = 32;
 
-/** @typedef {import("./typed.js").Line & { number: number, wasSent: boolean }} Outgoing */
+/** @typedef {import("./typed.js").Line & { number: number, wasSent: boolean, sentAfter?: number | null }} Outgoing */
 /** @typedef {{ nextNumber: number, lines: Outgoing[] }} Saved */
 
 /** @param {Outgoing} line @returns {boolean} */

@@ -134,13 +134,15 @@ export class Session {
         this.#askForLists();
       }
       this.#connection.send(`/send ${line.number} ${list ? "/mark" : this.#sessionForm(line)}`);
+      line.sentAfter ??= this.bookmarks.latest;
     }
   }
 
   /** Two commands have forms that tell a session more. @param {Outgoing} line @returns {string} */
   #sessionForm(line) {
     const room = roomToJoin(line);
-    const bookmark = room && this.bookmarks.of(room);
+    // If the answer to a first /join was lost, the room may have said more since than a newcomer gets.
+    const bookmark = room && (this.bookmarks.of(room) ?? line.sentAfter);
     if (bookmark) return `/rejoin ${room} ${bookmark}`;
     return line.command.replace(/^\/history(?=( \d+)?$)/, "/past");
   }
