@@ -120,8 +120,6 @@ pub fn client_config() -> Result<ClientConfig, Error> {
 }
 
 /// Builds a client configuration that trusts only the authorities in the given PEM file. This blocks.
-///
-/// To trust one server by its own certificate, use [`client_config_pinned`].
 pub fn client_config_trusting(authorities: impl AsRef<Path>) -> Result<ClientConfig, Error> {
     let path = authorities.as_ref();
     let mut roots = RootCertStore::empty();
