@@ -31,9 +31,10 @@ impl<A: ?Sized> Scope<'_, A> {
     /// A host name is resolved on another thread, and each of its addresses is tried. Writes are queued until
     /// [`on_connect`](crate::Handler::on_connect).
     ///
-    /// Backpressure applies to the stream or producer that caused the current callback. Once its connections take half
-    /// of the process's descriptors, or number 8,192, it is paused until some have closed. If that takes 5 s it goes on,
-    /// and may open as many again.
+    /// Backpressure applies to the stream or producer that caused the current callback, if it has 16 connections open.
+    /// Once such sources together have half of the process's descriptors, or it has 8,192, it is paused until some of
+    /// its own have closed. If that takes 5 s it goes on and may open as many again, so slower servers can still use up
+    /// the descriptors.
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
         self.connect_with(to, &ConnectOptions::new())
     }
