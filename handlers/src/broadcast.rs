@@ -15,10 +15,10 @@ pub enum SlowMember {
     /// Applies backpressure: pauses the senders while the member's write queue is over its
     /// [high-water mark](Broadcast::marks).
     ///
-    /// A member that keeps catching up within the
-    /// [stall time](Broadcast::stall_time) slows the whole group to its own speed. A member that takes longer stops
-    /// pausing the senders until it has caught up, and is disconnected at its [queue limit](Broadcast::queue_limit).
-    /// With the defaults, a member must read some hundreds of KB a second to outlast a flood.
+    /// A member that keeps catching up within the [stall time](Broadcast::stall_time) slows the whole group to its own
+    /// speed. A member that takes longer stops pausing the senders until it has caught up, and is disconnected at its
+    /// [queue limit](Broadcast::queue_limit). With the defaults, it must read some hundreds of KB a second to outlast a
+    /// flood.
     #[default]
     Pace,
     /// Disconnects the member at its [queue limit](Broadcast::queue_limit), with

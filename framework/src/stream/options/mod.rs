@@ -71,8 +71,8 @@ impl StreamOptions {
     /// Sends TCP keepalive probes after this much silence, in whole seconds from 1 to 32,767. Default: 60 s.
     ///
     /// Up to six probes are sent. The interval between them is a sixth of this time, clamped to between 1 and 10 s. A
-    /// peer that answers none is dropped, so by default a silent peer that has vanished is detected after two minutes. A live peer's OS
-    /// answers the probes, even if the peer does not read.
+    /// peer that answers none is dropped, so by default a silent peer that has vanished is detected after two minutes.
+    /// A live peer's OS answers the probes, even if the peer does not read.
     pub fn keepalive(mut self, idle: Duration) -> Self {
         self.socket.keepalive = Some(idle);
         self
