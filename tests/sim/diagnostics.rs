@@ -19,11 +19,12 @@ fn the_dump_says_what_keeps_the_loop_running_and_what_each_handler_owns() {
         };
         event_loop.with(&probe, set_up).unwrap();
         let background = event_loop.spawn(Echo);
-        event_loop
-            .with(&background, |_, cx| {
-                (cx.run_in_background(), (0..25).for_each(|_| _ = cx.set_interval(Duration::MAX)))
-            })
-            .unwrap();
+        let set_endless_timers = |_: &mut Echo, cx: &mut maypole::Context| {
+            cx.run_in_background();
+            (0..10).for_each(|_| _ = cx.set_timer(Duration::MAX));
+            (0..15).for_each(|_| _ = cx.set_interval(Duration::MAX));
+        };
+        event_loop.with(&background, set_endless_timers).unwrap();
     });
     sim.run_for(10 * SECOND).unwrap();
     let dump = sim.with("host", |event_loop| event_loop.dump()).unwrap();

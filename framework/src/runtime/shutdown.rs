@@ -8,14 +8,14 @@
 //!
 //! At the *cutoff* it goes to the last step in any case, so that `on_stop` has time to save its state.
 
-use super::actors::{Actors, OnWrite, Stage};
+use super::actors::Stage;
 use super::state::{Shutdown, State};
 use crate::base::deadline::DeadlineKind;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
 use crate::mailbox::shared::Senders;
-use crate::stream::{Origin, STALL_TIME, Streams};
+use crate::stream::{Origin, STALL_TIME};
 use crate::sync::lull::{Activity, Board, Lull, Membership};
 use crate::sync::remote::{Notice, Remote};
 use std::collections::{BTreeMap, BTreeSet};
@@ -127,18 +127,6 @@ impl Drain {
     fn has(&self, handler: Key) -> bool {
         self.handlers.contains_key(&handler.serial())
     }
-}
-
-/// A stream that has had no `on_write` goes by what its owner has done for others.
-fn is_answering(streams: &mut Streams, actors: &Actors, client: Key) -> Option<bool> {
-    let owner = streams.owner(client).and_then(|owner| actors.table().get(actors.key_at(owner)));
-    let has_no_on_write = owner.is_some_and(|owner| owner.on_write == OnWrite::Nothing);
-    streams.with(client, |conn| {
-        if has_no_on_write {
-            conn.note_no_on_write();
-        }
-        conn.is_answering()
-    })
 }
 
 impl State {
@@ -315,8 +303,7 @@ impl State {
         self.drain
             .clients
             .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
-        let is_answering = |&&client: &&Key| is_answering(&mut self.streams, &self.actors, client) == Some(true);
-        let answering = self.drain.clients.iter().filter(is_answering).count();
+        let answering = self.drain.clients.iter().filter(|&&client| self.is_answering(client) == Some(true)).count();
         Activity {
             has_mail: self.has_mail(),
             has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),
@@ -324,6 +311,10 @@ impl State {
             has_answered: answering < self.drain.clients.len(),
             has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),
         }
+    }
+
+    fn is_answering(&self, client: Key) -> Option<bool> {
+        Some(self.streams.get(client)?.is_answering(self.has_on_write(client)))
     }
 
     /// Whether a handler that kept running after `on_shutdown` still has clients. An example is an HTTP server, whose
@@ -349,10 +340,13 @@ impl State {
     }
 
     fn close_clients(&mut self, are_answering: bool) {
-        let is_chosen = |&client: &Key| is_answering(&mut self.streams, &self.actors, client) == Some(are_answering);
+        let is_chosen = |&client: &Key| self.is_answering(client) == Some(are_answering);
+        let chosen = Vec::from_iter(self.drain.clients.iter().copied().filter(is_chosen));
         // All close before any owner is told, since what an `on_close` writes must not make another look unanswered.
-        for client in Vec::from_iter(self.drain.clients.extract_if(.., is_chosen)) {
-            self.streams.command(client, |conn| conn.close_for_shutdown());
+        for client in chosen {
+            self.drain.clients.remove(&client);
+            let has_on_write = self.has_on_write(client);
+            self.streams.command(client, |conn| conn.close_for_shutdown(has_on_write));
             self.streams_to_end.push_back((client, Parting::Client));
         }
     }

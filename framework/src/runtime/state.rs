@@ -1,6 +1,6 @@
 //! All of a loop but its handlers: what a `Context` borrows while a handler is borrowed beside it.
 
-use super::actors::{Actor, Actors};
+use super::actors::{Actor, Actors, OnWrite};
 use super::diagnostics::Meter;
 use super::dyn_handler::{DynHandler, Factory, HandlerCell};
 use super::handle::Handle;
@@ -226,14 +226,22 @@ impl State {
         fit_queue(&mut self.inbox.local_wakeups.borrow_mut());
     }
 
-    pub fn owner_of(&mut self, stream: Key) -> Option<&mut Actor> {
+    pub fn owner(&self, stream: Key) -> Option<&Actor> {
+        self.actors.table().get(self.actors.key_at(self.streams.owner(stream)?))
+    }
+
+    pub fn owner_mut(&mut self, stream: Key) -> Option<&mut Actor> {
         let owner = self.actors.key_at(self.streams.owner(stream)?);
         self.actors.get_mut(owner)
     }
 
     pub fn has_sound_owner(&self, stream: Key) -> bool {
-        let owner = self.streams.owner(stream).and_then(|owner| self.actors.table().get(self.actors.key_at(owner)));
-        owner.is_some_and(|owner| owner.failure_kind().is_none())
+        self.owner(stream).is_some_and(|owner| owner.failure_kind().is_none())
+    }
+
+    /// Whether its owner may go on with a reply from `on_write`, going by what that has done for any stream.
+    pub fn has_on_write(&self, stream: Key) -> bool {
+        self.owner(stream).is_some_and(|owner| owner.on_write != OnWrite::Nothing)
     }
 
     pub fn abort_overdue_stream(&mut self, stream: Key) {

@@ -14,3 +14,14 @@ pub(crate) mod signal;
 pub(crate) mod task;
 pub(crate) mod timer;
 pub(crate) mod watch;
+
+use crate::base::table::Key;
+
+/// What stops starting jobs and connections while it is paused.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Stream(Key),
+    Mailbox(Key),
+    /// It sorts last, since it has the lowest marks for jobs.
+    Producer(Key),
+}

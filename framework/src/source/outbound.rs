@@ -4,7 +4,7 @@
 //! They may be waiting for what the source has yet to deliver, as a tunnel's are, and the loop cannot tell. So a
 //! source whose pause runs out may open as many again.
 
-use super::job::Source;
+use super::Source;
 use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::table::Key;
 use crate::driver::SharedDriver;

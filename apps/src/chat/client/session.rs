@@ -5,7 +5,6 @@ use crate::chat::text::printable;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 use std::collections::VecDeque;
-use std::mem;
 use std::time::{Duration, SystemTime};
 
 /// The server remembers twice as many.
@@ -16,9 +15,7 @@ const LONGEST_RESTART: Duration = Duration::from_secs(30);
 struct Outgoing {
     number: u64,
     line: String,
-    /// Some connection has carried it, so it may have been said.
-    was_sent: bool,
-    /// The session's latest id when it was first sent.
+    /// The session's latest id when a connection first carried it. From then on it may have been said.
     sent_after: Option<u64>,
 }
 
@@ -102,7 +99,7 @@ impl Session {
             Ok(Command::History(count, _)) => format!("/past {count}"),
             _ => line.into(),
         };
-        self.outbox.push_back(Outgoing { number: self.next_number, line, was_sent: false, sent_after: None });
+        self.outbox.push_back(Outgoing { number: self.next_number, line, sent_after: None });
         self.next_number += 1;
     }
 
@@ -128,13 +125,12 @@ impl Session {
             return None;
         }
         *sent += 1;
-        let Outgoing { number, line, was_sent, sent_after } = outgoing;
-        if !mem::replace(was_sent, true) {
-            *sent_after = self.latest;
-        } else if let (Ok(Command::Join(room, None)), Some(id)) = (Command::parse(line), *sent_after) {
+        let Outgoing { number, line, sent_after } = outgoing;
+        if let (Ok(Command::Join(room, None)), Some(id)) = (Command::parse(line), *sent_after) {
             // The room may have seen it join, and have said more since than a newcomer gets.
             return Some(format!("/send {number} /rejoin {room} {id}"));
         }
+        sent_after.get_or_insert(self.latest.unwrap_or(0));
         Some(format!("/send {number} {line}"))
     }
 
@@ -169,7 +165,7 @@ impl Session {
     fn give_up_on_sent(&mut self) -> Vec<String> {
         let mut complaints = Vec::new();
         self.outbox.retain(|outgoing| {
-            let is_in_doubt = outgoing.was_sent && is_speech(&outgoing.line);
+            let is_in_doubt = outgoing.sent_after.is_some() && is_speech(&outgoing.line);
             if is_in_doubt {
                 complaints.push(format!("! this may not have been delivered: {}", printable(&outgoing.line)));
             }

@@ -278,7 +278,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Called by the default `on_write`, so that the loop stops making this empty callback for the stream. Does nothing
     /// unless `handler` is the owner's own type, since a handler that wraps it may have a real `on_write`.
     pub(crate) fn note_default_on_write(&mut self, handler: TypeId, stream: StreamId) {
-        if let Some(owner) = self.state.owner_of(stream.0).filter(|owner| owner.kind == handler) {
+        if let Some(owner) = self.state.owner_mut(stream.0).filter(|owner| owner.kind == handler) {
             owner.on_write = OnWrite::Nothing;
             self.state.streams.with(stream.0, |conn| conn.note_no_on_write());
         }
@@ -382,7 +382,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// An outbound stream does not wait for the futures and producers that came with its connection.
     pub fn close_after_tasks(&mut self, stream: StreamId) {
         taped!(self.close_after_tasks(stream) => {
-            let has_on_write = self.state.owner_of(stream.0).is_some_and(|owner| owner.on_write != OnWrite::Nothing);
+            let has_on_write = self.state.has_on_write(stream.0);
             self.state.streams.with(stream.0, |conn| conn.close_after_tasks(has_on_write));
         });
     }

@@ -269,11 +269,11 @@ impl Turn<'_> {
 
     #[cold]
     fn deliver_bad_frame(&mut self, key: Key, error: Error) {
-        let continues = self.state.owner_of(key).is_some_and(|owner| owner.on_write == OnWrite::Continues);
-        let owes_answers =
-            self.state.streams.with(key, |conn| conn.awaits_answer() || continues && conn.has_reply_to_continue());
+        let continues = self.state.owner(key).is_some_and(|owner| owner.on_write == OnWrite::Continues);
+        let owes_answers = self.state.streams.get(key).is_some_and(|stream| stream.awaits_answer())
+            || continues && self.state.streams.with(key, |conn| conn.has_reply_to_continue()) == Some(true);
         self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
-        if owes_answers == Some(true) {
+        if owes_answers {
             self.cut_short(key, error);
         } else {
             self.state.streams.command(key, |conn| conn.close_with(error));
@@ -353,7 +353,7 @@ impl Turn<'_> {
         self.invoke_for_stream(origin, Site::Write, |dyn_handler, scope| dyn_handler.write(scope, stream));
         let has_written = self.state.streams.get(key).is_some_and(|stream| stream.owes_on_write());
         if (has_written || self.state.tasks.next_key() != next_task)
-            && let Some(owner) = self.state.owner_of(key)
+            && let Some(owner) = self.state.owner_mut(key)
         {
             owner.on_write = OnWrite::Continues;
         }

@@ -14,6 +14,7 @@ use crate::base::error::{Error, ErrorKind, Result, drop_guarded};
 use crate::base::table::{Key, Table};
 use crate::buffer::{MemoryBudget, MemoryCharge};
 use crate::driver::{SharedDriver, Wanted};
+use crate::source::Source;
 use crate::source::file::{Audience, Batch, Operation};
 use crate::source::lane::{Lane, Lanes};
 use crate::stream::{MOST_TASKS, STALL_TIME};
@@ -57,15 +58,6 @@ impl PoolSize {
     fn capacity(self) -> usize {
         self.threads.saturating_add(self.waiting)
     }
-}
-
-/// What stops giving the loop jobs while it is paused.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
-    Stream(Key),
-    Mailbox(Key),
-    /// It sorts last, since it has the lowest marks.
-    Producer(Key),
 }
 
 /// What the operations of a job hold, until it ends.

@@ -401,19 +401,8 @@ impl Conn<'_> {
         self.stream.is_open() && (self.stream.is_accepted() || self.stream.load().is_some_and(Load::has_requests))
     }
 
-    /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
-    pub fn is_answering(&self) -> bool {
-        let stream = &*self.stream;
-        let is_sending = stream.queue.is_some() || stream.state.has(Flags::WRITTEN);
-        let has_more = match stream.codec.future() {
-            Some(future) => is_sending || future.borrow().is_answering(),
-            None => is_sending && (!stream.state.has(Flags::NO_ON_WRITE) || stream.load().is_some_and(Load::has_tasks)),
-        };
-        has_more && stream.takes_writes() || self.awaits_answer()
-    }
-
-    pub fn close_for_shutdown(&mut self) {
-        if self.is_answering() {
+    pub fn close_for_shutdown(&mut self, has_on_write: bool) {
+        if self.stream.is_answering(has_on_write) {
             self.cut_short(Error::new(ErrorKind::ShutdownTimeout, "the shutdown could not wait for the reply"));
         } else if self.stream.is_open() && self.stream.is_accepted() {
             self.set_reason(CloseReason::OwnerStopped);

@@ -124,11 +124,6 @@ impl Conn<'_> {
         }
     }
 
-    /// Whether a task is under way that its peer may be waiting for. A future that came with the connection is none.
-    pub fn awaits_answer(&self) -> bool {
-        self.stream.load().is_some_and(|load| load.has_requests() || load.has_ending_tasks())
-    }
-
     pub fn job_count(&self) -> usize {
         self.stream.load().map_or(0, Load::jobs)
     }
@@ -170,7 +165,7 @@ impl Conn<'_> {
     /// After its EOF. A server that has finished waits for no feed that came with the connection.
     pub(super) fn has_tasks_to_await(&self) -> bool {
         if self.stream.settings.is_outbound {
-            self.awaits_answer()
+            self.stream.awaits_answer()
         } else {
             self.stream.load().is_some_and(Load::has_tasks)
         }

@@ -109,6 +109,21 @@ impl Stream {
         self.kind.is_connection() && !self.settings.is_outbound
     }
 
+    /// Whether a task is under way that its peer may be waiting for. A future that came with the connection is none.
+    pub fn awaits_answer(&self) -> bool {
+        self.load().is_some_and(|load| load.has_requests() || load.has_ending_tasks())
+    }
+
+    /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
+    pub fn is_answering(&self, has_on_write: bool) -> bool {
+        let is_sending = self.queue.is_some() || self.state.has(Flags::WRITTEN);
+        let has_more = match self.codec.future() {
+            Some(future) => is_sending || future.borrow().is_answering(),
+            None => is_sending && (has_on_write || self.load().is_some_and(Load::has_tasks)),
+        };
+        has_more && self.takes_writes() || self.awaits_answer()
+    }
+
     /// Whether it waits for the processes that its input starts. A child's output does not, since a supervisor may start
     /// its next service on a line of it.
     pub fn awaits_processes(&self) -> bool {
