@@ -75,6 +75,7 @@ pub use event_loop::embedding::Status;
 pub use event_loop::group::{Group, SetUpResult};
 pub use event_loop::{EventLoop, ShutdownCause, side_effect};
 pub use mailbox::address::{Address, SendError};
+pub use mailbox::pause::Pause;
 pub use runtime::context::{Context, Scope};
 pub use runtime::diagnostics::{Dump, Stats};
 pub use runtime::handle::Handle;

@@ -116,7 +116,7 @@ fn what_cannot_be_recorded_is_named_at_once_and_the_loop_goes_on() {
         in_own_process(|| {
             let warnings = Warnings::record();
             type Act = fn(&mut Cx);
-            let cases: [(&str, Act); 5] = [
+            let cases: [(&str, Act); 6] = [
                 ("the result of a job, a char, has no encoding", |cx| _ = cx.spawn_job(|| 'x', |_| order(|_| ()))),
                 ("a message from outside the loop, a maypole_tests::probe::Order, has no encoding", |cx| {
                     let address = cx.address();
@@ -130,6 +130,10 @@ fn what_cannot_be_recorded_is_named_at_once_and_the_loop_goes_on() {
                     }));
                 }),
                 ("a handler watches a descriptor", |cx| _ = cx.watch(&udp_socket().0, Readiness::READ, Trigger::Level)),
+                ("a queue outside the loop pauses its source", |cx| {
+                    let mut item = Some(order(|_| drop(maypole::Pause::begin())));
+                    cx.spawn_producer(move |_| std::task::Poll::Ready(item.take()));
+                }),
                 ("my own reason", |cx| cx.end_recording("my own reason")),
             ];
             for (reason, act) in cases {

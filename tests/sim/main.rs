@@ -35,6 +35,7 @@ mod layered;
 mod orders;
 mod outbound;
 mod owners;
+mod pauses;
 mod producer_tasks;
 mod producers;
 mod quic;

@@ -57,7 +57,7 @@ impl<M: 'static> Address<M> {
             self.shared().remote.note_message(self.id());
         }
         if is_over_high_mark || self.shared().is_busy() {
-            backpressure::report(self.shared());
+            backpressure::report_mailbox(self.shared());
         }
         result
     }

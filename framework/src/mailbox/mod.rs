@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod backpressure;
 pub(crate) mod local;
+pub(crate) mod pause;
 pub(crate) mod queue;
 #[cfg_attr(not(feature = "record"), path = "no_record.rs")]
 mod recorded;

@@ -7,6 +7,7 @@ use crate::base::id::{StreamId, TaskId};
 use crate::base::table::{Index, Key, Table};
 use crate::buffer::MemoryCharge;
 use crate::driver::disk::Found;
+use crate::mailbox::backpressure::Obstacle;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::{Drained, Origin, Streams, TaskShare};
 use std::any::{Any, type_name};
@@ -35,7 +36,7 @@ pub(crate) enum Work {
 #[derive(Default)]
 struct Backlog {
     queues: Vec<Drained>,
-    mailboxes: Vec<Arc<MailboxShared>>,
+    obstacles: Vec<Obstacle>,
 }
 
 impl Backlog {
@@ -44,12 +45,12 @@ impl Backlog {
             ready!(Pin::new(drained).poll(cx));
             self.queues.pop();
         }
-        while let Some(mailbox) = self.mailboxes.last() {
-            if mailbox.holds_senders_back() {
-                mailbox.wake_when_low(cx.waker().clone());
+        while let Some(obstacle) = self.obstacles.last() {
+            if obstacle.is_in_the_way() {
+                obstacle.wake_when_gone(cx.waker().clone());
                 return Poll::Pending;
             }
-            self.mailboxes.pop();
+            self.obstacles.pop();
         }
         Poll::Ready(())
     }
@@ -250,13 +251,13 @@ impl Tasks {
     }
 
     /// The task is not polled until these have drained.
-    pub fn wait_for(&mut self, key: Key, queues: Option<Drained>, mailboxes: &[Arc<MailboxShared>]) {
-        if (queues.is_some() || !mailboxes.is_empty())
+    pub fn wait_for(&mut self, key: Key, queues: Option<Drained>, obstacles: &[Obstacle]) {
+        if (queues.is_some() || !obstacles.is_empty())
             && let Some(task) = self.table.get_mut(key)
         {
             let backlog = task.backlog.get_or_insert_default();
             backlog.queues.extend(queues);
-            backlog.mailboxes.extend_from_slice(mailboxes);
+            backlog.obstacles.extend_from_slice(obstacles);
         }
     }
 

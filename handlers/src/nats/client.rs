@@ -213,7 +213,11 @@ impl Link {
             tokio::time::sleep(PING_INTERVAL).await;
             match self.client.connection_state() {
                 State::Connected => self.router.on_connect(),
-                State::Disconnected | State::Pending => self.router.on_disconnect(),
+                State::Disconnected | State::Pending => {
+                    self.router.on_disconnect();
+                    // The buffer may not drain until the connection is back, and meanwhile publishing fails.
+                    self.outbox.end_pauses();
+                }
             }
         }
     }

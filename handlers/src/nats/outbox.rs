@@ -1,7 +1,7 @@
 //! What waits for the task that owns a real connection.
 
 use super::router::{MESSAGE_OVERHEAD, Outgoing, Router, lock};
-use maypole::{Error, ErrorKind};
+use maypole::{Error, ErrorKind, Pause};
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -29,6 +29,8 @@ pub(super) struct Outbox {
     limit: usize,
     /// They are woken once half of the limit is free.
     waiting: Mutex<Vec<Waker>>,
+    /// Of the sources that have published with over half of the limit in use. They end at a quarter.
+    pauses: Mutex<Vec<Pause>>,
     /// By the ids of subscriptions, so that those that come and go in an outage leave nothing. `None` unless a
     /// `Changes` is in the queue.
     changes: Mutex<Option<BTreeMap<u64, Change>>>,
@@ -41,18 +43,19 @@ pub(super) fn size_of(message: &Outgoing) -> usize {
 impl Outbox {
     pub fn new(router: Arc<Router>, limit: usize) -> (Arc<Self>, UnboundedReceiver<Command>) {
         let (commands, receiver) = mpsc::unbounded_channel();
-        let bytes = AtomicUsize::new(0);
-        (
-            Arc::new(Self { router, commands, bytes, limit, waiting: Mutex::default(), changes: Mutex::new(None) }),
-            receiver,
-        )
+        let (bytes, waiting, pauses, changes) = Default::default();
+        (Arc::new(Self { router, commands, bytes, limit, waiting, pauses, changes }), receiver)
     }
 
     pub fn publish(&self, message: Outgoing) -> Result<(), Error> {
         let size = size_of(&message);
         let add = |bytes| (bytes == 0 || bytes + size <= self.limit).then_some(bytes + size);
-        if self.bytes.fetch_update(SeqCst, SeqCst, add).is_err() {
+        let Ok(before) = self.bytes.fetch_update(SeqCst, SeqCst, add) else {
             return Err(Error::new(ErrorKind::Overflow, format_args!("{} bytes may wait for NATS", self.limit)));
+        };
+        // Before the message is queued, so that its release comes later.
+        if before + size > self.limit / 2 {
+            lock(&self.pauses).extend(Pause::begin());
         }
         self.push(Command::Publish(message, self.router.outages()));
         Ok(())
@@ -64,6 +67,13 @@ impl Outbox {
             let waiting = std::mem::take(&mut *lock(&self.waiting));
             waiting.into_iter().for_each(Waker::wake);
         }
+        if before - size <= self.limit / 4 {
+            self.end_pauses();
+        }
+    }
+
+    pub fn end_pauses(&self) {
+        let _ended = std::mem::take(&mut *lock(&self.pauses));
     }
 
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {

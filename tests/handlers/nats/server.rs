@@ -101,6 +101,52 @@ fn a_server_that_stands_still_fills_the_buffer_and_is_given_up_with_what_waited(
     assert_eq!(world.next(&worker), Ok("new".into()));
 }
 
+/// Publishes each line of its client, with a small send buffer.
+#[cfg(unix)]
+fn gateway(server: &NatsServer) -> (Rig, TcpStream, StreamId) {
+    let nats = Nats::connect(&server.url(), &Options::new().buffer_limit(256 * KIB)).unwrap();
+    let topic = nats.topic::<Vec<u8>>("lines").unwrap();
+    let rig = Rig::new(move |cx, event| match event {
+        Event::Accept(stream, _) => Ok(cx.set_framing(*stream, framing::Lines::new(MIB))),
+        Event::Read(_, line) => Ok(topic.publish(line)?),
+        _ => Ok(()),
+    });
+    let (client, stream) = rig.accept();
+    (rig, client, stream)
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs nats-server"]
+fn a_client_that_is_faster_than_nats_is_paused_until_the_buffer_drains_or_nats_is_given_up() {
+    const LINES: usize = 2000;
+    for is_outage in [false, true] {
+        let server = NatsServer::start(-1, &[]);
+        let (rig, mut client, stream) = gateway(&server);
+        server.signal(libc::SIGSTOP);
+        let line = "x".repeat(10_000) + "\n";
+        let sender = thread::spawn(move || client.write_all(line.repeat(LINES).as_bytes()));
+        wait_until(|| rig.order(move |cx| cx.has_backpressure(stream) || !cx.is_open(stream)));
+        if !is_outage {
+            server.signal(libc::SIGCONT);
+        }
+        let mut lines = 0;
+        let error = loop {
+            match rig.next() {
+                Event::Read(..) => lines += 1,
+                Event::Eof(_) => break None,
+                Event::Close(_, closed) => break Some(closed.to_string()),
+                event => panic!("{event:?}"),
+            }
+        };
+        match error {
+            Some(error) => assert!(is_outage && error.contains("no connection"), "{error}"),
+            None => assert!(!is_outage && lines == LINES, "{lines}"),
+        }
+        let _ = sender.join().unwrap();
+    }
+}
+
 #[test]
 #[ignore = "needs nats-server"]
 fn requests_wait_while_their_answers_would_not_fit_the_buffer() {

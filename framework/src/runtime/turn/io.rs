@@ -7,8 +7,7 @@ use super::tracing;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::{ListenerId, StreamId};
 use crate::base::table::{Index, Key};
-use crate::mailbox::backpressure::{self, Tracking};
-use crate::mailbox::shared::MailboxShared;
+use crate::mailbox::backpressure::{self, Obstacle, Tracking};
 use crate::runtime::actors::OnWrite;
 use crate::runtime::dyn_handler::Call;
 use crate::runtime::handler::ErrorOrigin;
@@ -21,7 +20,6 @@ use crate::stream::{Input, ReadEvent, Reader, Steady, Work};
 use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 impl Turn<'_> {
     #[inline(never)]
@@ -291,15 +289,24 @@ impl Turn<'_> {
     fn end_as_source(&mut self, key: Key, tracking: Tracking) {
         self.state.streams.writer().cause = Cause::Other;
         if tracking.end() {
-            self.hold_for(key, backpressure::take_found());
+            self.hold_for(key, self.take_obstacles());
         }
     }
 
+    #[cold]
+    pub(super) fn take_obstacles(&self) -> Vec<Obstacle> {
+        let obstacles = backpressure::take_found();
+        if obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Pause(_))) {
+            self.state.driver.end_recording("a queue outside the loop pauses its source");
+        }
+        obstacles
+    }
+
     #[inline(never)]
-    pub(super) fn hold_for(&mut self, key: Key, mailboxes: Vec<Arc<MailboxShared>>) {
-        for mailbox in mailboxes {
+    pub(super) fn hold_for(&mut self, key: Key, obstacles: Vec<Obstacle>) {
+        for obstacle in obstacles {
             self.state.streams.with(key, |conn| conn.hold());
-            mailbox.wake_when_low(self.state.inbox.remote.waker(Notice::Drained, key));
+            obstacle.wake_when_gone(self.state.inbox.remote.waker(Notice::Drained, key));
         }
     }
 

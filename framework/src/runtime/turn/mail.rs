@@ -5,9 +5,9 @@ use super::observer::Subject;
 use crate::base::error::{catch, drop_guarded};
 use crate::base::id::{StreamId, TaskId};
 use crate::base::table::{Index, Key};
-use crate::mailbox::backpressure::{self, Tracking};
+use crate::mailbox::backpressure::{Obstacle, Tracking};
 use crate::mailbox::queue::Mail;
-use crate::mailbox::shared::{MailboxShared, SystemMessage};
+use crate::mailbox::shared::SystemMessage;
 use crate::runtime::actors::Intake;
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
@@ -17,9 +17,6 @@ use crate::stream::{Cause, Origin};
 use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::any::Any;
-use std::sync::Arc;
-
-type Mailboxes = Vec<Arc<MailboxShared>>;
 
 /// How far a turn has come with its mail.
 #[derive(Default)]
@@ -168,8 +165,14 @@ impl Turn<'_> {
         true
     }
 
-    /// Delivers a task's message. Returns the full mailboxes that the callback has sent to.
-    fn deliver_for(&mut self, handler: Index, message: Box<dyn Any>, cause: Cause, producer: Option<Key>) -> Mailboxes {
+    /// Delivers a task's message. Returns what the callback has met.
+    fn deliver_for(
+        &mut self,
+        handler: Index,
+        message: Box<dyn Any>,
+        cause: Cause,
+        producer: Option<Key>,
+    ) -> Vec<Obstacle> {
         let writer = self.state.streams.writer();
         writer.cause = cause;
         writer.has_missed_origin = false;
@@ -178,7 +181,7 @@ impl Turn<'_> {
         self.call(handler, Call::BoxedMessage(message));
         self.state.tasks.producing = None;
         self.state.streams.writer().cause = Cause::Other;
-        if tracking.end() { backpressure::take_found() } else { Vec::new() }
+        if tracking.end() { self.take_obstacles() } else { Vec::new() }
     }
 
     /// Follows a callback that a producer has led to. One that feeds a closed stream would never be held back again.
@@ -191,10 +194,10 @@ impl Turn<'_> {
 
     fn deliver_item(&mut self, handler: Index, producer: Key, message: Box<dyn Any>, origin: Option<Origin>) {
         let outer = self.state.streams.writer().begin_pacing();
-        let mailboxes = self.deliver_for(handler, message, origin.map_or(Cause::Other, Cause::Event), Some(producer));
+        let obstacles = self.deliver_for(handler, message, origin.map_or(Cause::Other, Cause::Event), Some(producer));
         let queues = self.state.streams.writer().end_pacing(outer);
         self.end_if_feeding_nothing(producer);
-        self.state.tasks.wait_for(producer, queues.drained(), &mailboxes);
+        self.state.tasks.wait_for(producer, queues.drained(), &obstacles);
         self.state.tasks.wake(producer);
     }
 
@@ -205,11 +208,11 @@ impl Turn<'_> {
         let producer = claims.producer.filter(|&producer| self.state.tasks.owner(producer).is_some());
         let Some(origin) = claims.origin() else {
             let Some(producer) = producer else { return self.call(handler, Call::BoxedMessage(message)) };
-            let mailboxes = self.deliver_for(handler, message, Cause::Other, Some(producer));
-            return self.state.tasks.wait_for(producer, None, &mailboxes);
+            let obstacles = self.deliver_for(handler, message, Cause::Other, Some(producer));
+            return self.state.tasks.wait_for(producer, None, &obstacles);
         };
         let outer = self.state.streams.writer().begin_pacing();
-        let mailboxes = self.deliver_for(handler, message, Cause::Result(origin), producer);
+        let obstacles = self.deliver_for(handler, message, Cause::Result(origin), producer);
         let queues = self.state.streams.writer().end_pacing(outer);
         // An earlier task may have a list of streams from before the close.
         if let Some(producer) = producer.filter(|_| claims.is_after_close) {
@@ -217,9 +220,9 @@ impl Turn<'_> {
         }
         self.state.tasks.follow_ups.extend(producer);
         while let Some(task) = self.state.tasks.follow_ups.pop() {
-            self.state.tasks.wait_for(task, queues.drained(), &mailboxes);
+            self.state.tasks.wait_for(task, queues.drained(), &obstacles);
         }
-        self.hold_for(origin.stream, mailboxes);
+        self.hold_for(origin.stream, obstacles);
     }
 
     #[inline(never)]
