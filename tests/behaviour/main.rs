@@ -35,6 +35,7 @@ mod on_write;
 mod open_files;
 mod overload;
 mod pipes;
+mod process_tasks;
 mod processes;
 mod quic;
 mod replay;

@@ -147,3 +147,32 @@ fn a_loss_is_logged_while_the_loop_runs_and_so_are_the_writes_of_a_dropped_loop(
     });
     assert!(status.success());
 }
+
+#[cfg(unix)] // Windows has no FIFOs.
+#[test]
+fn appends_to_a_fifo_need_its_reader_and_a_device_can_be_synced() {
+    let folder = TempDir::new().unwrap();
+    let fifo = folder.path().join("fifo");
+    assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    let rig = Rig::new(ignore);
+    let log = |path: std::path::PathBuf, len| {
+        let (sender, result) = mpsc::channel();
+        rig.order(move |cx| {
+            let file = cx.open_file(path, Access::Write).unwrap();
+            cx.append(file, vec![b'x'; len]).unwrap();
+            cx.sync_file(file, move |synced| order(move |_| sender.send(synced).unwrap())).unwrap();
+            cx.close_file(file);
+        });
+        move || result.recv_timeout(PATIENCE).unwrap().map_err(|error| error.kind())
+    };
+    assert_eq!(log("/dev/null".into(), 5)(), Ok(()));
+
+    let synced = log(fifo.clone(), 5);
+    rig.assert_quiet();
+    assert_eq!(fs::read(&fifo).unwrap(), b"xxxxx");
+    assert_eq!(synced(), Ok(()));
+
+    let synced = log(fifo.clone(), 10 * MIB);
+    fs::File::open(&fifo).unwrap().read_exact(&mut [0]).unwrap();
+    assert_eq!(synced(), Err(ErrorKind::Io(io::ErrorKind::BrokenPipe)));
+}

@@ -150,9 +150,11 @@ fn a_child_on_a_terminal_is_typed_to_resized_and_hung_up() {
     let rig = Rig::new(ignore);
     let mut command = std::process::Command::new("sh");
     command.args(["-c", "stty -echo; while stty size </dev/tty; read line; do :; done; exec sleep 99"]);
+    command.stdin(std::process::Stdio::piped());
     let child =
         rig.order(move |cx| cx.spawn_process_with(&mut command, &ProcessOptions::new().terminal(24, 80))).unwrap();
     let terminal = child.terminal.unwrap();
+    assert_eq!(child.stdin, None);
     assert_eq!(rig.read(7), b"24 80\r\n");
     rig.order(move |cx| {
         cx.resize_terminal(terminal, 50, 132).unwrap();

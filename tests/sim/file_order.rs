@@ -126,7 +126,7 @@ fn the_changes_of_a_handler_that_has_stopped_are_made_or_fail_the_run() {
         on_server(&mut sim, |cx| Ok(change(cx).map(|_| cx.stop())?));
         sim.run_until_quiet().err().map(|error| error.to_string()).unwrap_or_default()
     };
-    assert!(failure(|cx| cx.rename("missing", "new", |_| unreachable!())).contains("cannot rename"));
+    assert!(failure(|cx| cx.rename("missing", "new", |_| unreachable!())).contains(r#"rename "missing" to "/new""#));
     assert!(failure(|cx| cx.create_folder("old/below", |_| unreachable!())).contains("cannot create the folder"));
     assert!(failure(|cx| cx.sync_folder("missing", |_| unreachable!())).contains("cannot sync the folder"));
     assert!(failure(|cx| cx.remove("/", |_| unreachable!())).contains("cannot remove"));

@@ -1,7 +1,8 @@
 //! Input that opens a connection for each line or item.
 
-use crate::answering::Served;
+use crate::answering::{Served, reply_from_job};
 use crate::prelude::*;
+use crate::quic_rig::{Host, client_tls};
 use std::task::Poll;
 
 const DESCRIPTORS: usize = 256;
@@ -52,6 +53,67 @@ fn so_does_one_for_each_item_of_a_producer() {
 }
 
 #[test]
+fn connections_that_find_no_descriptor_wait_for_one() {
+    for (time, clients) in [(20 * MS, 100), (12 * SECOND, 1)] {
+        let mut served = served(time, connect);
+        let _clients = Vec::from_iter((0..clients).map(|_| served.client("?\n".repeat(LINES / clients))));
+        assert_all_served(&mut served, LINES);
+    }
+}
+
+#[test]
+fn a_sources_only_connection_waits_for_none() {
+    let mut served = served(SECOND, connect);
+    served.sim.limit_descriptors("server", 2);
+    let _client = served.client("?\n");
+    served.run_for(SECOND / 2);
+    assert!(served.closes.borrow()[0].contains("Too many open files"));
+}
+
+#[test]
+fn a_connection_counts_while_it_lingers() {
+    let mut served = served(SECOND, |cx, _, line| {
+        let stream = cx.connect("late:1");
+        cx.write(stream, line);
+        Ok(cx.close(stream))
+    });
+    served.sim.host("late", |event_loop| {
+        event_loop.spawn(Probe::new(|cx, event| match *event {
+            Event::Start => Ok(cx.listen("0.0.0.0:1").map(drop)?),
+            Event::Accept(stream, _) => Ok(cx.pause(stream)),
+            _ => Ok(()),
+        }));
+    });
+    let _client = served.client("?\n".repeat(LINES));
+    served.run_for(SECOND);
+    assert_eq!(served.closes.borrow().len(), DESCRIPTORS / 2);
+    assert_all_served(&mut served, LINES);
+}
+
+#[test]
+fn many_sources_and_large_results_do_not_overflow_an_upstream_that_is_slow() {
+    const LEN: usize = 2 * MIB;
+    for (clients, lines, uses_jobs) in [(1, 40, true), (40, 1, false)] {
+        let shared = Rc::new(Cell::new(None));
+        let upstream = shared.clone();
+        let mut served = Served::new(move |cx, _, _| {
+            let upstream = upstream.get().unwrap();
+            if uses_jobs { reply_from_job(cx, upstream, LEN) } else { Ok(cx.write(upstream, vec![0; LEN])) }
+        });
+        let listener = served.sim.listen(1);
+        shared.set(Some(served.order(|cx| cx.connect("tester:1"))));
+        served.run_for(SECOND);
+        let reader = listener.accept().unwrap();
+        reader.pause();
+        let _clients = Vec::from_iter((0..clients).map(|_| served.client("?\n".repeat(lines))));
+        served.run_for(SECOND);
+        reader.resume();
+        served.sim.run_until_quiet().unwrap();
+        assert_eq!(reader.take().len(), 40 * LEN);
+    }
+}
+
+#[test]
 fn look_ups_do_not_pile_up_where_descriptors_are_plenty() {
     let most = Rc::new(Cell::new(0));
     let shared = most.clone();
@@ -82,4 +144,22 @@ fn a_tunnel_whose_connections_stay_open_is_held_up_once() {
 
     served.run_for(4 * SECOND);
     assert_eq!(tunnel.take().len(), 200 - DESCRIPTORS / 2);
+}
+
+#[test]
+fn quic_connections_and_streams_pause_their_source_too() {
+    let mut served = served(MS, |cx, _, _| Ok(_ = cx.connect_quic("quic:443", client_tls(), &QuicOptions::new())));
+    let quic = Host::new(&mut served.sim, "quic", EventLoop::builder());
+    quic.listen(&mut served.sim, QuicOptions::new());
+    let _client = served.client("?\n".repeat(DESCRIPTORS));
+    served.run_for(SECOND);
+    assert_eq!((quic.all("connect").len(), served.closes.borrow().len()), (DESCRIPTORS / 2, 0));
+
+    let connection = Rc::new(Cell::new(None));
+    let shared = connection.clone();
+    let mut served = self::served(MS, move |cx, _, _| Ok(_ = cx.open_quic_stream(shared.get().unwrap())?));
+    connection.set(Some(served.order(|cx| cx.connect_quic("upstream:443", client_tls(), &QuicOptions::new()))));
+    let _client = served.client("?\n".repeat(10_000));
+    served.run_for(SECOND);
+    assert_eq!(served.order(|cx| cx.stats().streams), 8192 + 2);
 }

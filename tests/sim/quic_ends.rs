@@ -147,6 +147,17 @@ fn output_that_the_peer_never_had_is_no_clean_close() {
 }
 
 #[test]
+fn a_connection_that_fails_counts_what_its_closed_streams_had_yet_to_deliver() {
+    let (mut sim, _server, client, connection) = on_a_slow_link();
+    sim.partition("client", "server");
+    let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
+    client.run(&mut sim, |cx| (cx.write(stream, pattern(100_000)), cx.close(stream)));
+    sim.run_for(100 * SECOND).unwrap();
+    assert_eq!((client.error(stream), client.error(connection)), (None, Some(ErrorKind::IdleTimeout)));
+    assert_eq!(client.seen.borrow().ends[&connection].discarded, 100_000);
+}
+
+#[test]
 fn cancelled_uploads_are_not_charged_to_a_connection_that_goes_on() {
     let (mut sim, server, client, connection) = connected();
     client.send(&mut sim, connection, "lasting");

@@ -32,7 +32,8 @@ impl State {
             && !is_close
             && !self.may_be_paused(waiting - len, len)
         {
-            let problem = format_args!("over {QUEUE_LIMIT} bytes would be waiting for {}", FileId(key));
+            let problem =
+                format_args!("with {len} more, over {QUEUE_LIMIT} bytes would be waiting for {}", FileId(key));
             return Err(Error::new(ErrorKind::Overflow, problem));
         }
         let job = open_job.map_or_else(|| self.add_batch(me, key, &operation), Ok)?;

@@ -201,9 +201,6 @@ impl State {
         if self.streams.get(stream).is_some_and(|stream| stream.kind().is_pipe()) {
             self.processes.recheck();
         }
-        if let Some(source) = self.outbound.remove(stream) {
-            self.resume_source(source);
-        }
         self.stop_tied_handlers(stream);
         let tied = self.streams.disown(stream);
         for timer in tied.timers {

@@ -7,6 +7,7 @@ use crate::driver::disk::Findings;
 use crate::mailbox::shared::MailboxShared;
 use crate::source::Source;
 use crate::source::job::{self, FileUse};
+use crate::source::process::Process;
 use crate::source::task::{Claims, StreamClaim, Work};
 use crate::stream::{Cause, Origin, TaskShare};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ const BUSY_POOL: usize = 64;
 impl State {
     /// It does nothing until `Tasks::wake` or `Tasks::poll`.
     pub fn add_task(&mut self, owner: &Arc<MailboxShared>, work: Work, mut claims: Claims) -> Key {
-        claims.stream = self.claim_stream(&claims);
+        claims.stream = self.streams.writer().cause.origin().and_then(|origin| self.claim_stream(origin, &claims));
         claims.producer = self.tasks.producing;
         let fed = claims.producer.and(claims.origin());
         claims.is_after_close = fed.is_some_and(|origin| self.streams.get(origin.stream).is_none());
@@ -44,12 +45,11 @@ impl State {
     }
 
     /// The claim outlasts the stream, so that what follows from the task still counts as the work of a client.
-    fn claim_stream(&mut self, claims: &Claims) -> Option<StreamClaim> {
+    fn claim_stream(&mut self, origin: Origin, claims: &Claims) -> Option<StreamClaim> {
         if self.driver.has_old_turns() {
             return None;
         }
         let cause = &mut self.streams.writer().cause;
-        let origin = cause.origin()?;
         // If one input starts several tasks, only the first is charged for the input's size.
         let input = if let Cause::Input(_, len) = cause { std::mem::take(len) } else { 0 };
         let job = claims.job.map(|_| self.jobs.added() - 1);
@@ -63,11 +63,17 @@ impl State {
         Some(StreamClaim { stream: origin.stream, share, _memory })
     }
 
-    /// For a process that answers a request. It counts as a future does, since it may never end.
-    pub fn claim_stream_for_process(&mut self) -> Option<StreamClaim> {
-        let origin = self.streams.writer().cause.origin().filter(|origin| origin.is_request)?;
-        self.streams.get(origin.stream).filter(|stream| stream.awaits_processes())?;
-        self.claim_stream(&Claims::default())
+    /// Follows the start of a process. One that answers a peer counts as a request's future does, since it may never end.
+    pub fn note_process(&mut self, owner: Key, process: &Process, is_detached: bool) {
+        for pipe in [process.stdin, process.stdout, process.stderr, process.terminal].into_iter().flatten() {
+            self.add_outbound(owner, pipe.0);
+        }
+        let Some(origin) = self.streams.writer().cause.origin().filter(|_| !is_detached) else { return };
+        if self.streams.get(origin.stream).is_some_and(|stream| stream.awaits_process(origin.is_request))
+            && let Some(claim) = self.claim_stream(Origin { is_request: true, ..origin }, &Claims::default())
+        {
+            self.processes.set_claim(process.id, claim);
+        }
     }
 
     /// Pauses the job's source if many wait. Follow it with `add_task`.
@@ -212,11 +218,30 @@ impl State {
         }
     }
 
-    /// Pauses the connection's source if that has opened many. A paused mailbox would stop the futures that use them.
+    /// A paused mailbox would stop the futures that use its connections.
+    fn source_of_connections(&mut self, owner: Key) -> Option<Source> {
+        self.source_of_work(owner).filter(|source| !matches!(source, Source::Mailbox(_)))
+    }
+
+    pub fn may_wait_for_descriptor(&mut self, owner: Key) -> bool {
+        self.source_of_connections(owner).is_some_and(|source| self.outbound.may_wait(source))
+    }
+
+    /// Pauses the source of a new connection, or of a child's pipe, if that has opened many.
     pub fn add_outbound(&mut self, owner: Key, stream: Key) {
-        let source = self.source_of_work(owner).filter(|source| !matches!(source, Source::Mailbox(_)));
-        if let Some(source) = source.filter(|&source| self.outbound.add(stream, source)) {
+        let has_descriptor = self.streams.get(stream).is_some_and(|stream| stream.kind().channel().is_none());
+        let source = self.source_of_connections(owner);
+        if let Some(source) = source.filter(|&source| self.outbound.add(stream, source, has_descriptor)) {
             self.pause_source(source);
+        }
+    }
+
+    /// A connection counts beyond its `on_close`, for as long as it lingers.
+    pub fn remove_outbound(&mut self) {
+        for stream in self.streams.take_removed() {
+            if let Some(source) = self.outbound.remove(stream) {
+                self.resume_source(source);
+            }
         }
     }
 

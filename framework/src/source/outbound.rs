@@ -1,8 +1,8 @@
-//! The connections that each stream or producer has opened. While they take half of the process's descriptors, a source
-//! that opens one more is paused until some of its own have closed.
+//! The connections, QUIC streams and children's pipes that each stream or producer has opened. While they take half of
+//! the process's descriptors, a source that opens one more is paused until some of its own have closed.
 //!
 //! They may be waiting for what the source has yet to deliver, as a tunnel's are, and the loop cannot tell. So a
-//! source whose pause runs out may open as many again.
+//! source whose pause runs out may open as many again, up to all that the process may have.
 
 use super::Source;
 use crate::base::deadline::{DeadlineKind, Deadlines};
@@ -20,6 +20,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 #[derive(Default)]
 struct Load {
     count: usize,
+    /// How many of those have a descriptor.
+    descriptors: usize,
     /// How many it has turned out to need.
     needs: usize,
     pause: Option<Pause>,
@@ -27,7 +29,7 @@ struct Load {
 
 impl Load {
     fn weight(&self) -> usize {
-        if self.count < MANY { 0 } else { self.count }
+        if self.descriptors < MANY { 0 } else { self.descriptors }
     }
 }
 
@@ -40,8 +42,8 @@ struct Pause {
 pub(crate) struct Outbound {
     driver: SharedDriver,
     deadlines: Deadlines,
-    /// By stream.
-    sources: BTreeMap<Key, Source>,
+    /// By stream, with whether that has a descriptor.
+    sources: BTreeMap<Key, (Source, bool)>,
     loads: BTreeMap<Source, Load>,
     /// The sum of their weights.
     weight: usize,
@@ -52,17 +54,27 @@ impl Outbound {
         Self { driver, deadlines, sources: BTreeMap::new(), loads: BTreeMap::new(), weight: 0 }
     }
 
+    /// Whether a new connection may wait for a descriptor. A proxy's clients, with one each, could wait for each other.
+    pub fn may_wait(&self, source: Source) -> bool {
+        let has_several = self.loads.contains_key(&source) || self.sources.len() > self.loads.len();
+        has_several && !self.driver.has_old_turns()
+    }
+
     /// True if `source` is to be paused, until `remove` or `on_deadline` returns it.
-    pub fn add(&mut self, stream: Key, source: Source) -> bool {
-        self.sources.insert(stream, source);
+    pub fn add(&mut self, stream: Key, source: Source, has_descriptor: bool) -> bool {
+        self.sources.insert(stream, (source, has_descriptor));
         let load = self.loads.entry(source).or_default();
         self.weight -= load.weight();
         load.count += 1;
+        load.descriptors += usize::from(has_descriptor);
         self.weight += load.weight();
-        if load.count < MANY.max(load.needs) || load.pause.is_some() || self.driver.has_old_turns() {
+        if load.count < MANY || load.pause.is_some() || self.driver.has_old_turns() {
             return false;
         }
-        if load.count < MOST && self.weight < self.driver.descriptor_limit() / 2 {
+        let limit = self.driver.descriptor_limit();
+        let is_short = load.weight() > 0 && self.weight >= limit / 2;
+        let is_needed = load.count < load.needs && load.descriptors < limit;
+        if is_needed || load.count < MOST && !is_short {
             return false;
         }
         let runs_out = self.driver.now() + LONGEST_PAUSE;
@@ -71,13 +83,12 @@ impl Outbound {
         true
     }
 
-    /// Follows the close of any stream.
-    #[inline]
     pub fn remove(&mut self, stream: Key) -> Option<Source> {
-        let source = self.sources.remove(&stream)?;
+        let (source, has_descriptor) = self.sources.remove(&stream)?;
         let load = self.loads.get_mut(&source)?;
         self.weight -= load.weight();
         load.count -= 1;
+        load.descriptors -= usize::from(has_descriptor);
         self.weight += load.weight();
         let pause = load.pause.take_if(|pause| load.count <= pause.resumes_at_count);
         if load.count == 0 {

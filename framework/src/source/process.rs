@@ -147,6 +147,8 @@ struct Running {
     outputs: Vec<(Key, Option<Drain>)>,
     /// On the stream whose request has started it.
     claim: Option<StreamClaim>,
+    /// How much output it had given at the last `report_to`.
+    reported: u64,
 }
 
 impl Running {
@@ -199,6 +201,8 @@ pub(crate) struct Processes {
     driver: SharedDriver,
     remote: Arc<Remote>,
     table: Table<Running>,
+    /// Those with claims, by the indices of their streams and their own.
+    by_stream: BTreeMap<(Index, Index), Key>,
     /// Those that have exited, and may have no output left.
     due: VecDeque<Key>,
     /// Those that had some when last looked at.
@@ -214,6 +218,7 @@ impl Processes {
             driver,
             remote,
             table: Table::new(),
+            by_stream: BTreeMap::new(),
             due: VecDeque::new(),
             draining: Vec::new(),
             orphans: BTreeMap::new(),
@@ -237,7 +242,15 @@ impl Processes {
         let pipes = std::mem::take(&mut child.pipes);
         let key = self.table.insert(
             Some(owner),
-            Running { child, is_detached: false, is_killed: false, stdin: None, outputs: Vec::new(), claim: None },
+            Running {
+                child,
+                is_detached: false,
+                is_killed: false,
+                stdin: None,
+                outputs: Vec::new(),
+                claim: None,
+                reported: 0,
+            },
         );
         let opened = pipes.map(|pipe| pipe.map(|pipe| streams.open_pipe(owner, pipe, true).map(StreamId)).transpose());
         let [Ok(stdin), Ok(stdout), Ok(stderr), Ok(terminal)] = opened else {
@@ -261,9 +274,29 @@ impl Processes {
         Ok(Process { id: ProcessId(key), pid, stdin, stdout, stderr, terminal })
     }
 
-    pub fn set_claim(&mut self, process: ProcessId, claim: Option<StreamClaim>) {
+    pub fn set_claim(&mut self, process: ProcessId, claim: StreamClaim) {
         if let Some(running) = self.table.get_mut(process.0) {
-            running.claim = claim;
+            self.by_stream.insert((claim.stream.index(), process.0.index()), process.0);
+            running.claim = Some(claim);
+        }
+    }
+
+    fn take_claim(&mut self, key: Key) -> Option<StreamClaim> {
+        let claim = self.table.get_mut(key)?.claim.take()?;
+        self.by_stream.remove(&(claim.stream.index(), key.index()));
+        Some(claim)
+    }
+
+    /// Comes before a deadline of the stream at that index, which would otherwise take its processes for stuck.
+    pub fn report_to(&mut self, stream: Index, streams: &mut Streams) {
+        for (_, &key) in self.by_stream.range((stream, 0)..=(stream, Index::MAX)) {
+            let Some(Running { outputs, claim: Some(claim), reported, .. }) = self.table.get_mut(key) else { continue };
+            let outputs = || outputs.iter().filter_map(|&(output, _)| streams.get(output));
+            let is_held = outputs().any(|output| output.has_backpressure());
+            let received = outputs().map(|output| output.kind().bytes_received()).sum();
+            if std::mem::replace(reported, received) != received || is_held {
+                streams.with(claim.stream, |conn| conn.note_busy_task(is_held));
+            }
         }
     }
 
@@ -332,7 +365,7 @@ impl Processes {
         if let Some(stdin) = self.table.get(key).and_then(|running| running.stdin.filter(|_| !running.is_detached)) {
             streams.with(stdin.0, |conn| conn.outlive_child());
         }
-        if let Some(claim) = self.table.get_mut(key).and_then(|running| running.claim.take()) {
+        if let Some(claim) = self.take_claim(key) {
             claim.release(streams);
         }
         self.abandon(key);
@@ -367,7 +400,8 @@ impl Processes {
             return None;
         }
         let owner = self.table.owner(key)?;
-        let Running { child, stdin, is_detached, claim, .. } = self.table.remove(key)?;
+        let claim = self.take_claim(key);
+        let Running { child, stdin, is_detached, .. } = self.table.remove(key)?;
         if let Some(stdin) = stdin {
             if !is_detached {
                 streams.with(stdin.0, |conn| conn.outlive_child());

@@ -45,7 +45,9 @@ pub(super) fn spawn(command: &mut Command, launch: Launch, on_exit: Waker) -> io
     let stdout = child.stdout.take().map(native::pipe_reader);
     let stderr = child.stderr.take().map(native::pipe_reader);
     let pid = child.id();
-    let pipes = [child.stdin.take().map(native::pipe_writer), stdout, stderr, terminal];
+    let stdin = child.stdin.take().map(native::pipe_writer);
+    // A terminal replaces the others.
+    let pipes = if terminal.is_some() { [None, None, None, terminal] } else { [stdin, stdout, stderr, None] };
     let shared = Arc::new(Shared(Mutex::new(child)));
     let _ = sender.send(shared.clone());
     Ok(Child { pid, pipes, control: Box::new(Control { shared, group }) })

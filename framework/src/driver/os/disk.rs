@@ -1,5 +1,6 @@
 //! `Disk` on the operating system.
 
+use super::native;
 use super::replace::{Replacement, sync_folder};
 use crate::driver::disk::{Access, Disk, DiskFile, MOST_NAMES, Metadata, Replace};
 use std::ffi::OsString;
@@ -30,9 +31,11 @@ impl Disk for OsDisk {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let writes = access.writes();
+        // As its own reader, a writer would lose what it gives to a FIFO, or wait for ever.
+        let feeds_fifo = writes && path.metadata().is_ok_and(|found| is_fifo(&found));
         let mut options = File::options();
-        options.read(true).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
-        Ok(Box::new(OsFile { file: options.open(path)?, appends: false }))
+        options.read(!feeds_fifo).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
+        Ok(Box::new(OsFile { file: options.open(path)?, appends: false, feeds_fifo }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -68,6 +71,16 @@ impl Disk for OsDisk {
 }
 
 #[cfg(unix)]
+fn is_fifo(found: &fs::Metadata) -> bool {
+    std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())
+}
+
+#[cfg(windows)]
+fn is_fifo(_: &fs::Metadata) -> bool {
+    false
+}
+
+#[cfg(unix)]
 fn read_some(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
     std::os::unix::fs::FileExt::read_at(file, into, offset)
 }
@@ -81,6 +94,8 @@ struct OsFile {
     file: File,
     /// The last write was at the end.
     appends: bool,
+    /// A write may raise SIGPIPE.
+    feeds_fifo: bool,
 }
 
 impl OsFile {
@@ -118,7 +133,11 @@ impl DiskFile for OsFile {
 
     fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
         self.aim(offset)?;
-        self.file.write_all(data)
+        if self.feeds_fifo {
+            native::output(self.file.try_clone()?)?.write_all(data)
+        } else {
+            self.file.write_all(data)
+        }
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
@@ -126,7 +145,11 @@ impl DiskFile for OsFile {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()
+        match self.file.sync_data() {
+            // A pipe, a terminal or `/dev/null` has nothing to sync.
+            Err(error) if error.kind() == ErrorKind::InvalidInput && !self.file.metadata()?.is_file() => Ok(()),
+            result => result,
+        }
     }
 }
 
@@ -138,7 +161,7 @@ mod tests {
     fn an_append_overwrites_nothing_that_another_writer_adds_just_before_it() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let mut file = OsFile { file: File::create(&path).unwrap(), appends: false };
+        let mut file = OsFile { file: File::create(&path).unwrap(), appends: false, feeds_fifo: false };
         file.aim(None).unwrap();
         OsDisk.open(&path, Access::Write).unwrap().write(None, b"theirs ").unwrap();
         file.file.write_all(b"ours").unwrap();

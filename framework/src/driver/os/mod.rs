@@ -56,7 +56,9 @@ mod udp_batching;
 mod unix_socket;
 
 pub(crate) use sendfile::FileSender;
-pub(crate) use socket::is_out_of_buffers;
+#[cfg(feature = "sim")]
+pub(crate) use socket::NO_DESCRIPTORS;
+pub(crate) use socket::{is_out_of_buffers, is_out_of_descriptors};
 
 use super::{Interest, TimeSource, Token};
 use foreign::Foreign;

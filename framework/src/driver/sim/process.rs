@@ -135,7 +135,7 @@ impl World {
 
     pub(super) fn check_descriptors(&self, host: HostIndex) -> io::Result<()> {
         let is_short = self.hosts[host].shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
-        if is_short { Err(io::Error::other("Too many open files")) } else { Ok(()) }
+        if is_short { Err(io::Error::other(crate::driver::os::NO_DESCRIPTORS)) } else { Ok(()) }
     }
 
     pub(super) fn give(&mut self, id: SocketId, place: LoopPlace, token: Token) {

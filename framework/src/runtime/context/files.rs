@@ -79,7 +79,7 @@ impl<A: ?Sized> Scope<'_, A> {
 }
 
 impl<M: 'static> Context<'_, M> {
-    /// Reads `len` bytes at `offset`. There are fewer only at the end of the file.
+    /// Reads `len` bytes at `offset`, 64 MiB at most. There are fewer only at the end of the file.
     pub fn read_at(
         &mut self,
         file: FileId,
@@ -221,9 +221,8 @@ impl<M: 'static> Context<'_, M> {
             _ if file.changes() => failure_in,
             _ => |_: &_| None,
         };
-        let verb = operation.verb();
-        let shown = shown.to_owned();
-        let explain = move |error| Error::io(format_args!("cannot {verb} {shown:?}"), error);
+        let action = operation.describe(shown);
+        let explain = move |error| Error::io(format_args!("cannot {action}"), error);
         let work = move || -> Findings { vec![operation.run(&*disk, &path).map_err(explain)] };
         let first = |findings: Findings| findings.into_iter().next().unwrap_or_else(wrong_result);
         self.start_job(Some(file), work, loss_in, move |findings| done(findings.and_then(first)))

@@ -15,9 +15,10 @@ use std::process::Command;
 /// process group survive. [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes
 /// are always reaped.
 ///
-/// A process that the input of a connection or a [`Pipe`](crate::Pipe) starts counts as one of that stream's
-/// [tasks](crate::StreamOptions::task_limit) until its `on_exit`, unless it is detached. So the stream stays open for its
-/// answer after the peer's EOF, and in a shutdown.
+/// A process that is started for an accepted connection, or by the input of another connection or a
+/// [`Pipe`](crate::Pipe), counts as one of that stream's [tasks](crate::StreamOptions::task_limit) until its `on_exit`,
+/// unless it is detached. So the stream stays open for its answer after the peer's EOF, and in a shutdown. Its pipes
+/// pause that source as [connections](Self::connect) do.
 ///
 /// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
 /// the handler in `on_exit`.
@@ -43,11 +44,7 @@ impl<A: ?Sized> Scope<'_, A> {
     pub fn spawn_process_with(&mut self, command: &mut Command, options: &ProcessOptions) -> Result<Process, Error> {
         taped!(self.spawn_process(*std::path::Path::new(command.get_program())) => {
             let spawned = self.state.processes.spawn(self.me, command, options, &mut self.state.streams);
-            if let Some(process) = spawned.as_ref().ok().filter(|_| !options.is_detached) {
-                let claim = self.state.claim_stream_for_process();
-                self.state.processes.set_claim(process.id, claim);
-            }
-            spawned
+            spawned.inspect(|process| self.state.note_process(self.key(), process, options.is_detached))
         })
     }
 

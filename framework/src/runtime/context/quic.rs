@@ -62,7 +62,8 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Starts a QUIC connection, and returns at once. It gets `on_connect`, or else `on_close` with the reason.
     ///
-    /// Streams can be opened and written to before that. Datagrams cannot be sent.
+    /// Streams can be opened and written to before that. Datagrams cannot be sent. It pauses its source as
+    /// [`connect`](Self::connect) does.
     pub fn connect_quic(
         &mut self,
         to: impl Into<Endpoint>,
@@ -72,25 +73,30 @@ impl<A: ?Sized> Scope<'_, A> {
         let to = to.into();
         taped!(self.connect_quic(to) => {
             let state = &mut *self.state;
-            StreamId(state.quic.connect(&mut state.streams, &state.inbox.remote, self.me, to, tls, options))
+            let connection = state.quic.connect(&mut state.streams, &state.inbox.remote, self.me, to, tls, options);
+            self.state.add_outbound(self.key(), connection);
+            StreamId(connection)
         })
     }
 
     /// Opens a two-way stream on a QUIC connection. The peer learns of it with its first bytes, or its end.
     ///
     /// It gets no `on_connect`. While the peer's [limit](QuicOptions::stream_limit) is full, its writes are queued.
-    /// With 65,536 such streams waiting, this fails with [`Overflow`](crate::ErrorKind::Overflow).
+    /// A stream or producer that has opened 8,192 is paused, as by [`connect`](Self::connect). With 65,536 streams
+    /// waiting, this fails with [`Overflow`](crate::ErrorKind::Overflow).
     pub fn open_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
-        taped!(self.open_quic_stream(connection) => {
-            self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, true).map(StreamId)
-        })
+        taped!(self.open_quic_stream(connection) => self.open_channel(connection, true))
     }
 
     /// Like [`open_quic_stream`](Self::open_quic_stream), for a stream that only this end writes to.
     pub fn open_one_way_quic_stream(&mut self, connection: StreamId) -> Result<StreamId, Error> {
-        taped!(self.open_quic_stream(connection, 1_u64) => {
-            self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, false).map(StreamId)
-        })
+        taped!(self.open_quic_stream(connection, 1_u64) => self.open_channel(connection, false))
+    }
+
+    fn open_channel(&mut self, connection: StreamId, is_two_way: bool) -> Result<StreamId, Error> {
+        let stream = self.state.quic.open_quic_stream(&mut self.state.streams, self.me, connection.0, is_two_way)?;
+        self.state.add_outbound(self.key(), stream);
+        Ok(StreamId(stream))
     }
 
     /// The QUIC connection that `stream` belongs to, or is.

@@ -33,8 +33,8 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// Backpressure applies to the stream or producer that caused the current callback, if it has 16 connections open.
     /// Once such sources together have half of the process's descriptors, or it has 8,192, it is paused until some of
-    /// its own have closed. If that takes 5 s it goes on and may open as many again, so slower servers can still use up
-    /// the descriptors.
+    /// its own have closed. If that takes 5 s it goes on and may open as many again. If such sources use up the
+    /// descriptors all the same, new connections wait for one until their timeout.
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
         self.connect_with(to, &ConnectOptions::new())
     }
@@ -43,7 +43,8 @@ impl<A: ?Sized> Scope<'_, A> {
     pub fn connect_with(&mut self, to: impl Into<Endpoint>, options: &ConnectOptions) -> StreamId {
         let to = to.into();
         taped!(self.connect(to) => {
-            let stream = self.state.streams.connect(self.me, to, options);
+            let may_wait = self.state.may_wait_for_descriptor(self.key());
+            let stream = self.state.streams.connect(self.me, to, options, may_wait);
             self.state.add_outbound(self.key(), stream);
             StreamId(stream)
         })

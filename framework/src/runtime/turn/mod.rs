@@ -337,7 +337,10 @@ impl<'a> Turn<'a> {
         self.steps(self.runner.limits.callbacks, |turn| {
             let Some(due) = turn.state.deadlines.first_due(now_nanos) else { return false };
             match due.kind {
-                DeadlineKind::Stream => turn.state.streams.on_deadline(due.index, Moment(now_nanos)),
+                DeadlineKind::Stream => {
+                    turn.state.processes.report_to(due.index, &mut turn.state.streams);
+                    turn.state.streams.on_deadline(due.index, Moment(now_nanos));
+                }
                 DeadlineKind::Quic => turn.state.quic.on_deadline(due.index, now, &mut turn.state.streams),
                 DeadlineKind::Sleep => turn.state.clock.wake(due.index),
                 DeadlineKind::ListenerRetry => turn.state.listeners.retry(),
@@ -389,6 +392,7 @@ impl<'a> Turn<'a> {
         self.state.watch_memory();
         if self.state.streams.take_freed_descriptor() {
             self.state.listeners.retry();
+            self.state.remove_outbound();
         }
         if self.state.only_background_is_left() && self.state.is_settled() && !self.state.actors.is_empty() {
             self.state.stop_background();

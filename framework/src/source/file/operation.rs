@@ -168,15 +168,17 @@ pub(crate) enum PathOperation {
 }
 
 impl PathOperation {
-    pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Rename { .. } => "rename",
+    /// What it does to `path`.
+    pub fn describe(&self, path: &Path) -> String {
+        let verb = match self {
+            Self::Rename { to, .. } => return format!("rename {path:?} to {to:?}"),
             Self::Remove => "remove",
             Self::CreateFolder => "create the folder",
             Self::List => "list",
             Self::Metadata => "look up",
             Self::SyncFolder => "sync the folder",
-        }
+        };
+        format!("{verb} {path:?}")
     }
 
     pub fn run(self, disk: &dyn Disk, path: &Path) -> io::Result<Found> {

@@ -291,6 +291,13 @@ impl Conn<'_> {
             self.stream.rare().outcome.note_unfinished();
         }
         let has_failed = self.is_cut_short() || matches!(self.reason(), Some(CloseReason::Failed(_)));
+        // Unlike the OS, nothing goes on sending what its streams have left with it.
+        if self.stream.kind.has_substreams()
+            && (has_failed || mode == CloseMode::Reset)
+            && let bytes @ 1.. = self.in_transit()
+        {
+            self.count_discarded(bytes);
+        }
         let token = self.token();
         self.stream.kind.close(&self.shared.driver, token, mode, has_failed);
         self.shared.freed_descriptor = true;

@@ -1,5 +1,6 @@
 //! Pausing a stream: for its handler, for full queues, for its tasks, for its rates and for the memory budget.
 
+use super::stream::Rare;
 use super::{Allowance, Conn, Deferred, Stream};
 use crate::base::deadline::Moment;
 use crate::base::error::{Error, ErrorKind};
@@ -151,6 +152,20 @@ impl Conn<'_> {
             self.stream.note_progress(&self.shared.clock);
         }
         self.apply_task_limit();
+    }
+
+    /// One of its processes has given output, or `is_held` by backpressure. More of them would then only wait too.
+    pub fn note_busy_task(&mut self, is_held: bool) {
+        let now = self.shared.clock.now();
+        let is_pipe = self.stream.kind.is_pipe();
+        let Some(Rare { load: Some(load), progress, .. }) = self.stream.rare.as_deref_mut() else { return };
+        if is_held {
+            load.restart_pause(now);
+        }
+        // A connection goes by what it sends, since its peer may have left.
+        if is_pipe && load.awaits_answers() {
+            progress.restart(now);
+        }
     }
 
     /// Whether an `on_write` is to come, from which the owner may go on with its reply.

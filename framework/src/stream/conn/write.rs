@@ -6,6 +6,7 @@ use crate::buffer::{Buffer, LARGE, Owned, Unreadable};
 use crate::driver::{Chunk, ChunkSource, CloseMode, Progress, Route, UdpCommand};
 use crate::stream::layer::Tag;
 use crate::stream::limits::{Drained, Flushes, Level, Target};
+use crate::stream::options::DEFAULT_QUEUE_LIMIT;
 use crate::stream::output::{Payload, Queue, Source, Waiting};
 use crate::stream::state::{Flags, Work, WriteState};
 use crate::stream::transport::{Sent, UdpSocket};
@@ -159,6 +160,9 @@ impl Conn<'_> {
             peers_outputs: &settings.peers_outputs,
             is_outbound: settings.is_outbound,
             is_accepted: stream.is_accepted() && !shared.driver.has_old_turns(),
+            is_upstream: (settings.is_outbound || stream.kind.is_pipe())
+                && stream.options().queue_limit == DEFAULT_QUEUE_LIMIT
+                && !shared.driver.has_old_turns(),
         };
         let stall_time = stream.options().stall_time;
         let stalls_at = || shared.clock.now().after(stall_time);

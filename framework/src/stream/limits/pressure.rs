@@ -35,6 +35,8 @@ pub(crate) struct Target<'a> {
     pub peers_outputs: &'a [Key],
     pub is_outbound: bool,
     pub is_accepted: bool,
+    /// The program has opened it, and has left its hard limit alone. Many sources may share it.
+    pub is_upstream: bool,
 }
 
 #[derive(Default)]
@@ -48,7 +50,7 @@ pub(crate) struct Pressure {
     memory: Option<Counted>,
     flushes: Flushes,
     /// Bytes that do not count against the hard limit, since their writers have been held back: the results of the
-    /// stream's own tasks, and what `StreamOptions::stall_time` exempts.
+    /// stream's own tasks, writes to an upstream, and what `StreamOptions::stall_time` exempts.
     allowance: usize,
 }
 
@@ -111,7 +113,10 @@ impl Pressure {
         let is_own_result = holds_own && !is_stalled && matches!(cause, Cause::Result(_));
         // Such as the history that a newcomer to a broadcast gets.
         let is_own_event = matches!(cause, Cause::Event(origin) if origin.stream == target.key);
-        if is_own_result || (is_held_back || is_own_event) && self.stalls_at().is_set() {
+        if is_own_result
+            || is_held_back && target.is_upstream
+            || (is_held_back || is_own_event) && self.stalls_at().is_set()
+        {
             self.allowance += len;
         }
         if let Some(permit) = pacing.map(Pacing::permit)

@@ -170,6 +170,13 @@ impl Load {
         }
     }
 
+    /// Puts off the next doubling.
+    pub fn restart_pause(&mut self, now: Moment) {
+        if let Some(pause) = &mut self.pause {
+            pause.since = now;
+        }
+    }
+
     /// `is_in_closing_handshake` is asked only of a stream that waits for answers.
     pub fn deadline(
         &self,

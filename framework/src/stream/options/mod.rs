@@ -10,6 +10,7 @@ use crate::driver::SocketOptions;
 use std::time::Duration;
 
 const KIB: usize = 1024;
+pub(crate) const DEFAULT_QUEUE_LIMIT: usize = 64 * KIB * KIB;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// The settings of one stream. For every duration, [`Duration::MAX`] means never.
@@ -41,7 +42,7 @@ impl Default for StreamOptions {
             socket: SocketOptions { nodelay: Some(true), keepalive: Some(KEEPALIVE), ..SocketOptions::default() },
             low_mark: 32 * KIB,
             high_mark: 64 * KIB,
-            queue_limit: 64 * KIB * KIB,
+            queue_limit: DEFAULT_QUEUE_LIMIT,
             task_limit: None,
             stall_time: Duration::MAX,
             idle_timeout: Duration::MAX,
@@ -123,7 +124,8 @@ impl StreamOptions {
     ///
     /// A write made while more than this is already queued aborts the stream with
     /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket drops the datagram instead. The answers of an accepted
-    /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them.
+    /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them. With the default
+    /// limit, neither does a write to a pipe or an outbound connection that pauses its source.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
         self

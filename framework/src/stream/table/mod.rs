@@ -31,6 +31,8 @@ use std::sync::Arc;
 pub(crate) struct Streams {
     table: Table<Stream>,
     extensions: Sparse<Extensions>,
+    /// Those that the program has opened, until `take_removed`.
+    removed: Vec<Key>,
     shared: Shared,
 }
 
@@ -70,7 +72,7 @@ impl Streams {
             freed_descriptor: false,
             counts: Counts::default(),
         };
-        Self { table: Table::new(), extensions: Sparse::default(), shared }
+        Self { table: Table::new(), extensions: Sparse::default(), removed: Vec::new(), shared }
     }
 
     /// Runs one operation on a stream. `None` if the key is stale.
@@ -253,7 +255,12 @@ impl Streams {
     }
 
     fn remove(&mut self, key: Key) {
-        drop_guarded(self.table.remove(key));
+        let stream = self.table.remove(key);
+        if stream.as_ref().is_some_and(|stream| !stream.is_accepted()) {
+            self.removed.push(key);
+            self.shared.freed_descriptor = true;
+        }
+        drop_guarded(stream);
         self.extensions.fit(self.table.extent());
         self.shared.clock.deadlines.fit(DeadlineKind::Stream, self.table.extent());
         self.shared.work.fit();

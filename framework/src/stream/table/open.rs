@@ -33,10 +33,11 @@ impl Streams {
         key
     }
 
-    pub fn connect(&mut self, owner: Index, endpoint: Endpoint, options: &ConnectOptions) -> Key {
+    /// With `may_wait`, a lack of descriptors fails it only at its timeout.
+    pub fn connect(&mut self, owner: Index, endpoint: Endpoint, options: &ConnectOptions, may_wait: bool) -> Key {
         let settings =
             Settings { is_outbound: true, ..Settings::new(options.stream.clone(), Transport::of(&endpoint)) };
-        let kind = Kind::Connecting(Connecting::new(endpoint, options, self.shared.clock.now()));
+        let kind = Kind::Connecting(Connecting::new(endpoint, options, may_wait, self.shared.clock.now()));
         self.insert(owner, Stream::new(Arc::new(settings), kind, State::new()), |conn| {
             conn.begin_connecting(&options.layers)
         })

@@ -168,4 +168,9 @@ impl Streams {
     pub fn take_freed_descriptor(&mut self) -> bool {
         mem::take(&mut self.shared.freed_descriptor)
     }
+
+    /// Call this if `take_freed_descriptor` was true.
+    pub fn take_removed(&mut self) -> Vec<Key> {
+        mem::take(&mut self.removed)
+    }
 }

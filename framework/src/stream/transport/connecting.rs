@@ -4,18 +4,21 @@ use crate::base::deadline::Moment;
 use crate::base::endpoint::{Endpoint, Place};
 use crate::base::error::Error;
 use crate::base::table::Key;
+use crate::driver::os::is_out_of_descriptors;
 use crate::driver::{CloseMode, Lookup, Readable, SharedDriver, SocketOptions, Token, Wanted};
 use crate::stream::options::ConnectOptions;
 use crate::sync::remote::{Notice, Remote};
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, iter, mem};
 
 /// How long an address that stays silent may keep the next one waiting.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(5);
 /// How often a Unix socket whose backlog is full is tried. Nothing tells when it has room.
 const UNIX_RETRY: Duration = Duration::from_millis(10);
+/// How often one that waits for a descriptor is tried.
+const DESCRIPTOR_RETRY: Duration = Duration::from_millis(100);
 
 /// What a step of connecting needs from outside.
 pub(crate) struct Dialler<'a> {
@@ -54,6 +57,10 @@ pub(crate) struct Connecting {
     deadline: Moment,
     /// When to give up on the current look-up or address.
     step_deadline: Moment,
+    /// A lack of descriptors is likely to pass.
+    may_wait: bool,
+    /// It has found no descriptor, and goes on at `step_deadline`.
+    is_waiting: bool,
 }
 
 fn is_from_network(error: &io::Error) -> bool {
@@ -61,7 +68,7 @@ fn is_from_network(error: &io::Error) -> bool {
 }
 
 impl Connecting {
-    pub fn new(endpoint: Endpoint, options: &ConnectOptions, now: Moment) -> Box<Self> {
+    pub fn new(endpoint: Endpoint, options: &ConnectOptions, may_wait: bool, now: Moment) -> Box<Self> {
         let deadline = now.after(options.timeout);
         Box::new(Self {
             endpoint,
@@ -73,6 +80,8 @@ impl Connecting {
             silent: None,
             deadline,
             step_deadline: deadline,
+            may_wait,
+            is_waiting: false,
         })
     }
 
@@ -111,9 +120,20 @@ impl Connecting {
                 self.untried = addresses.into_iter();
                 io::Error::new(io::ErrorKind::InvalidInput, "there is no address to try")
             }
+            Err(error) if self.waits_after(&error, dialler) => return Attempt::Waiting,
             Err(error) => error,
         };
         self.try_next_address(error, dialler)
+    }
+
+    fn waits_after(&mut self, error: &io::Error, dialler: &Dialler<'_>) -> bool {
+        let retry = || (dialler.now)().after(DESCRIPTOR_RETRY);
+        self.is_waiting = self.may_wait && is_out_of_descriptors(error) && retry() < self.deadline;
+        if self.is_waiting {
+            self.trying = None;
+            self.step_deadline = retry();
+        }
+        self.is_waiting
     }
 
     fn try_unix(&mut self, dialler: &Dialler<'_>) -> Attempt {
@@ -121,6 +141,7 @@ impl Connecting {
         let Some(path) = self.endpoint.as_unix() else { return Attempt::Waiting };
         match dialler.driver.connect_unix(dialler.token(), path, &dialler.options) {
             Ok(()) => Attempt::Connected(None, Readable::No),
+            Err(error) if self.waits_after(&error, dialler) => Attempt::Waiting,
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => self.try_next_address(error, dialler),
             Err(_) if self.deadline <= now => self.time_out("its backlog was full for", dialler),
             Err(_) => {
@@ -135,6 +156,10 @@ impl Connecting {
         dialler.driver.close(dialler.token(), CloseMode::Fin);
         while let Some(address) = self.untried.next().or_else(|| self.silent.take()) {
             if let Err(failure) = dialler.driver.connect(dialler.token(), address, self.source, &dialler.options) {
+                if self.waits_after(&failure, dialler) {
+                    self.untried = Vec::from_iter(iter::once(address).chain(&mut self.untried)).into_iter();
+                    return Attempt::Waiting;
+                }
                 // An address that this machine cannot use at all, as without IPv6, says least.
                 if is_from_network(&failure) || !is_from_network(&error) {
                     error = failure;
@@ -169,6 +194,12 @@ impl Connecting {
     pub fn on_deadline(&mut self, dialler: &Dialler<'_>) -> Attempt {
         if self.endpoint.as_unix().is_some() {
             return self.try_unix(dialler);
+        }
+        if mem::take(&mut self.is_waiting) {
+            self.step_deadline = self.deadline;
+            // Without addresses, it is the look-up that found no descriptor.
+            let addresses = Vec::from_iter(&mut self.untried);
+            return if addresses.is_empty() { self.start(dialler) } else { self.on_resolved(Ok(addresses), dialler) };
         }
         // The loop may have been stalled, with the answer waiting.
         match self.check(Readable::UntilBlocked, dialler) {
