@@ -100,6 +100,8 @@ pub(super) struct History {
     latest: u64,
     /// Logs that are gone may have had lines up to this id.
     forgotten: u64,
+    /// So may rooms that have no log, in records that this server has not read.
+    unseen: u64,
 }
 
 pub(super) fn since_1970(time: SystemTime) -> Duration {
@@ -135,6 +137,11 @@ impl History {
         }
     }
 
+    /// Records before `id` have been removed. They were a room's oldest, so it is one that has had no line yet.
+    pub fn note_unseen(&mut self, id: u64) {
+        self.unseen = self.unseen.max(id);
+    }
+
     pub fn latest(&self) -> u64 {
         self.latest
     }
@@ -147,10 +154,11 @@ impl History {
 
     pub fn keep(&mut self, key: LogKey, line: Line) {
         let most_lines = if matches!(key, LogKey::Room(_)) { self.limits.lines } else { PRIVATE_LINES };
+        let whole_after = self.whole_if_absent(&key);
         let log = self.logs.entry(key.clone()).or_insert_with(|| {
             self.bytes += key.log_size();
             self.oldest.insert(line.id, key.clone());
-            Log { lines: VecDeque::new(), whole_after: self.forgotten }
+            Log { lines: VecDeque::new(), whole_after }
         });
         self.bytes += LINE_OVERHEAD + line.text.len();
         log.lines.push_back(line);
@@ -199,7 +207,11 @@ impl History {
 
     /// The id after which the log has all of its lines.
     pub fn whole_after(&self, key: &LogKey) -> u64 {
-        self.logs.get(key).map_or(self.forgotten, |log| log.whole_after)
+        self.logs.get(key).map_or_else(|| self.whole_if_absent(key), |log| log.whole_after)
+    }
+
+    fn whole_if_absent(&self, key: &LogKey) -> u64 {
+        if matches!(key, LogKey::Room(_)) { self.forgotten.max(self.unseen) } else { self.forgotten }
     }
 
     /// The id after which its kept lines come. It is below `whole_after` if lines have been lost among them.

@@ -44,6 +44,10 @@ fn a_paste_is_split_to_fit_a_small_payload_and_only_a_line_that_cannot_is_refuse
     ann.send(format!("{fitting}\n{fitting}\n{quotes}\n{fitting}\nlast\n"));
     assert_eq!(until(&mut bob, "<ann> last"), vec![format!("<ann> {fitting}"); 3]);
     assert_eq!(news(&mut ann), ["* bob joined", "! not done, since NATS says: a message may have 6144 bytes at most"]);
+
+    let cells = "x\t".repeat(100) + "x";
+    ann.send(format!("{cells}\n").repeat(100) + "last\n");
+    assert_eq!(until(&mut bob, "<ann> last"), vec![format!("<ann> {cells}"); 100]);
 }
 
 #[test]

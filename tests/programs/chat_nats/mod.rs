@@ -2,6 +2,7 @@
 
 mod cluster;
 mod limits;
+mod notices;
 mod rig;
 mod stored;
 

@@ -9,6 +9,7 @@ use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 use crate::chat::sessions::Said;
 
 const LINES_MISSING: &str = "* lines may be missing here, since NATS no longer had them for this server\n";
+const WHISPERS_IN_DOUBT: &str = "! another server has stopped, so your latest private messages may not have arrived\n";
 
 impl Backbone {
     /// Applies the next event, if there is one.
@@ -31,7 +32,10 @@ impl Backbone {
             }
             News::Record(id, record) => finished.extend(self.apply_record(chat, id, record)),
             News::Reached(id) => chat.history.advance_to(id),
-            News::Skipped(id) => chat.sessions.note_unseen(id),
+            News::Skipped(id) => {
+                chat.sessions.note_unseen(id);
+                chat.history.note_unseen(id);
+            }
             News::Trimmed(id) => chat.history.forget_up_to(id),
             News::Gap => {
                 let local: Vec<_> = chat.local_members().map(|(&id, member)| (id, member.session)).collect();
@@ -104,7 +108,10 @@ impl Backbone {
                             chat.sessions.note_said(session, said);
                         }
                     }
-                    None => self.apply_release(chat, &change, own),
+                    None => {
+                        self.warn_whisperers(chat, server, &change.key);
+                        self.apply_release(chat, &change, own);
+                    }
                 }
             }
             // In format 1, NATS alone said what is a repeat.
@@ -166,6 +173,17 @@ impl Backbone {
                     chat.apply(member, Change::Join(room, None));
                 }
             }
+        }
+    }
+
+    /// If another server than its own frees a name, that one is dead, and may not have passed on its private lines.
+    fn warn_whisperers(&mut self, chat: &mut Chat, freed_by: u64, key: &str) {
+        let Some(&MemberId::Remote { server, .. }) = chat.names.get(key) else { return };
+        if server == freed_by {
+            return;
+        }
+        for ((_, writer), _) in self.whispers.extract_if(.., |&(to, _), _| to == server) {
+            chat.send(writer, WHISPERS_IN_DOUBT.into());
         }
     }
 

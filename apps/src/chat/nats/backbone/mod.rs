@@ -26,6 +26,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 const TICK: Duration = Duration::from_secs(1);
 /// Requests wait for NATS this many ticks. After that they are refused, until it is back.
 const TICKS_TO_WAIT: u32 = 10;
+/// A server that has died is known to be dead within this many ticks.
+const TICKS_TO_BURY: u32 = 30;
 /// What a name takes in the hub and the link together, at its peak while all claims are read. Measured with 19,000 sessions.
 const NAME_MEMORY: usize = 1600;
 const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivered until it is back\n";
@@ -117,6 +119,8 @@ pub struct Backbone {
     by_number: BTreeMap<u64, MemberId>,
     /// The number of each session's latest connection.
     latest_hellos: BTreeMap<SessionId, u64>,
+    /// Who has lately written to a plain member of which server, with the ticks until that is forgotten.
+    whispers: BTreeMap<(u64, MemberId), u32>,
     /// For tickets and numbers.
     count: u64,
     count_at_last_tick: u64,
@@ -183,11 +187,20 @@ impl Backbone {
         let Some(ticks) = &mut self.outage else {
             self.repair_claims(chat);
             self.drop_unused_numbers(chat);
+            self.whispers.values_mut().for_each(|ticks| *ticks -= 1);
+            self.whispers.retain(|_, ticks| *ticks > 0);
             return Vec::new();
         };
         *ticks = ticks.saturating_add(1);
         let is_long = *ticks >= TICKS_TO_WAIT;
-
+        // A record that has gone to NATS cannot be refused. Sessions have had the notice already.
+        if *ticks == TICKS_TO_WAIT {
+            for (&id, _) in self.waits.iter().filter(|(_, wait)| matches!(wait, Wait::Record { .. })) {
+                if chat.members.get(&id).is_some_and(|member| member.session.is_none()) {
+                    chat.send(id, NATS_AWAY.into());
+                }
+            }
+        }
         self.end_waits(|wait| is_long && matches!(wait, Wait::Outage))
     }
 

@@ -1,6 +1,6 @@
 //! Turns the requests of this server's members into records.
 
-use super::{Backbone, NATS_AWAY, TICKS_TO_WAIT, Wait};
+use super::{Backbone, NATS_AWAY, TICKS_TO_BURY, TICKS_TO_WAIT, Wait};
 use crate::chat::KIB;
 use crate::chat::command::Command;
 use crate::chat::digest::SessionId;
@@ -21,9 +21,9 @@ const RECORD_SIZE: usize = 16 * KIB;
 /// More than a record's other fields and its headers take.
 const RECORD_OVERHEAD: usize = KIB;
 
-/// How long a line is in JSON. It has no control characters.
+/// How long a line is in JSON. It has no control characters but tab.
 fn stored_size(text: &str) -> usize {
-    text.len() + text.matches(['"', '\\']).count() + 3
+    text.len() + text.matches(['"', '\\', '\t']).count() + 3
 }
 
 /// Whether its answer could be wrong for a client that has just seen something on another server.
@@ -181,6 +181,9 @@ impl Backbone {
             Audience::Member(MemberId::Remote { server, number }) => (Log::Server(server), Some(number)),
             Audience::Member(local) => (Log::Server(self.server), Some(self.number_of(local))),
         };
+        if let Log::Server(server) = log {
+            self.whispers.insert((server, id), TICKS_TO_BURY);
+        }
         let without_ending = |speech: &Speech| speech.text.trim_end_matches('\n').to_owned();
         let mut texts = vec![without_ending(speech)];
         let mut size = stored_size(&speech.text);

@@ -68,8 +68,10 @@ impl Link {
         self.read_up_to(end, &mut reading).await?;
 
         // Most differences are changes that are yet to be announced. Through the log, all see those in one order.
-        let differences = self.differences(&claims, &reading);
-        if self.has_been_up && !differences.is_empty() {
+        let mut differences = self.differences(&claims, &reading);
+        // A server that starts lacks only the claims that the log has dropped, which the others have.
+        differences.retain(|record| self.has_been_up || Claim::of(record).is_none());
+        if !differences.is_empty() {
             self.store.append_all(differences).await?;
             self.read_up_to(LOG.info(&client).await?.state.last_seq, &mut reading).await?;
         }
