@@ -121,6 +121,21 @@ fn the_last_places_under_the_limit_can_be_used_again_and_again() {
 }
 
 #[test]
+fn small_requests_behind_the_limit_wait_for_no_delayed_acknowledgement() {
+    let (mut sim, server, client, connection) = connected_with(QuicOptions::new(), QuicOptions::new(), MS / 10);
+    server.seen.borrow_mut().echoes = true;
+    client.run(&mut sim, |cx| {
+        for _ in 0..2000 {
+            let stream = cx.open_quic_stream(connection).unwrap();
+            cx.write(stream, "?");
+            cx.shutdown_write(stream);
+        }
+    });
+    sim.run_for(100 * MS).unwrap();
+    assert_eq!(client.all("eof").len(), 2000);
+}
+
+#[test]
 fn a_stream_that_is_aborted_while_it_waits_to_be_accepted_costs_only_itself() {
     let limited = QuicOptions::new().stream_limit(7);
     let (mut sim, server, client, connection) = connected_with(limited, QuicOptions::new(), MS);

@@ -17,7 +17,7 @@ use crate::driver::{Origin, Received};
 use crate::stream::Session;
 use crate::stream::Streams;
 use bytes::Bytes;
-use quinn_proto::{ConnectionHandle, SendDatagramError, StreamId, VarInt};
+use quinn_proto::{ConnectionHandle, Dir, SendDatagramError, StreamId, VarInt};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
@@ -233,6 +233,12 @@ impl Connection {
                 lists.peers_open[id.dir() as usize] -= u32::from(self.is_peers(id));
             }
             None => lists.waiting.iter_mut().for_each(|waiting| _ = waiting.remove(&stream.key)),
+        }
+        let has_waiting = !lists.waiting[Dir::Bi as usize].is_empty();
+        drop(lists);
+        // The peer frees a place only once its reply is acknowledged, which would otherwise wait for 25 ms.
+        if has_waiting {
+            self.with_protocol(quinn_proto::Connection::ping);
         }
         self.schedule();
     }
