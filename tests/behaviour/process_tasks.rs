@@ -1,7 +1,7 @@
 //! Child processes that work for a stream.
 
 use crate::prelude::*;
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
 
 /// Runs a process for each line, and answers with its output.
 #[derive(Default)]
@@ -73,25 +73,29 @@ fn processes_that_the_lines_of_a_pipe_start_end_before_its_close() {
 }
 
 #[test]
-fn a_process_that_is_started_for_a_new_client_answers_after_its_half_close() {
-    let mut parts = None;
-    let rig = Rig::new(move |cx, event| {
-        match (event, parts) {
-            (&Event::Accept(client, _), _) => {
-                parts = Some((client, cx.spawn_process(&mut puppet(&["wait", "say=hi"]))?))
+fn a_client_that_half_closes_waits_for_a_process_from_its_on_accept_unless_that_is_fed() {
+    for is_fed in [false, true] {
+        let mut client = None;
+        let rig = Rig::new(move |cx, event| {
+            match *event {
+                Event::Accept(stream, _) => {
+                    client = Some(stream);
+                    let stdin = if is_fed { Stdio::piped() } else { Stdio::null() };
+                    cx.spawn_process(puppet(&["wait", "say=hi"]).stdin(stdin))?;
+                }
+                Event::Eof(stream) => cx.close_after_tasks(stream),
+                Event::Read(_, ref data) => cx.write(client.unwrap(), data),
+                Event::Close(_, ref closed) => assert!(closed.error().is_none(), "{closed}"),
+                _ => {}
             }
-            (&Event::Eof(stream), Some((client, child))) if stream == client => {
-                cx.close(child.stdin.unwrap());
-                cx.close_after_tasks(client);
-            }
-            (Event::Read(_, data), Some((client, _))) => cx.write(client, data),
-            _ => {}
-        }
-        Ok(())
-    });
-    let (client, _) = rig.accept();
-    client.shutdown(std::net::Shutdown::Write).unwrap();
-    assert_eq!(read_all(client), b"hi\n");
+            Ok(())
+        });
+        let (client, _) = rig.accept();
+        client.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(read_all(client), if is_fed { "" } else { "hi\n" }.as_bytes());
+        rig.order(|cx| cx.stop());
+        rig.join().0.unwrap();
+    }
 }
 
 /// Runs a puppet for each of its lines, and copies their output.

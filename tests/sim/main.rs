@@ -53,6 +53,7 @@ mod shutdown;
 mod tasks;
 mod tracing;
 mod turns;
+mod upstreams;
 mod watched;
 
 mod prelude {

@@ -1,6 +1,6 @@
 //! Input that opens a connection for each line or item.
 
-use crate::answering::{Served, reply_from_job};
+use crate::answering::Served;
 use crate::prelude::*;
 use crate::quic_rig::{Host, client_tls};
 use std::task::Poll;
@@ -62,10 +62,10 @@ fn connections_that_find_no_descriptor_wait_for_one() {
 }
 
 #[test]
-fn a_sources_only_connection_waits_for_none() {
+fn those_of_sources_with_few_do_not() {
     let mut served = served(SECOND, connect);
-    served.sim.limit_descriptors("server", 2);
-    let _client = served.client("?\n");
+    served.sim.limit_descriptors("server", 5);
+    let _client = served.client("?\n".repeat(4));
     served.run_for(SECOND / 2);
     assert!(served.closes.borrow()[0].contains("Too many open files"));
 }
@@ -88,29 +88,6 @@ fn a_connection_counts_while_it_lingers() {
     served.run_for(SECOND);
     assert_eq!(served.closes.borrow().len(), DESCRIPTORS / 2);
     assert_all_served(&mut served, LINES);
-}
-
-#[test]
-fn many_sources_and_large_results_do_not_overflow_an_upstream_that_is_slow() {
-    const LEN: usize = 2 * MIB;
-    for (clients, lines, uses_jobs) in [(1, 40, true), (40, 1, false)] {
-        let shared = Rc::new(Cell::new(None));
-        let upstream = shared.clone();
-        let mut served = Served::new(move |cx, _, _| {
-            let upstream = upstream.get().unwrap();
-            if uses_jobs { reply_from_job(cx, upstream, LEN) } else { Ok(cx.write(upstream, vec![0; LEN])) }
-        });
-        let listener = served.sim.listen(1);
-        shared.set(Some(served.order(|cx| cx.connect("tester:1"))));
-        served.run_for(SECOND);
-        let reader = listener.accept().unwrap();
-        reader.pause();
-        let _clients = Vec::from_iter((0..clients).map(|_| served.client("?\n".repeat(lines))));
-        served.run_for(SECOND);
-        reader.resume();
-        served.sim.run_until_quiet().unwrap();
-        assert_eq!(reader.take().len(), 40 * LEN);
-    }
 }
 
 #[test]

@@ -14,7 +14,8 @@ use std::task::Waker;
 pub struct Pause(Arc<Waiters>);
 
 impl Pause {
-    /// Returns `None` where nothing can be paused, as in `on_timer`, for a plain message, or outside a loop.
+    /// Returns `None` except in `on_read`, `on_datagram`, and `on_message` for a producer's item or the result of a
+    /// stream's or producer's task.
     pub fn begin() -> Option<Self> {
         backpressure::is_tracked().then(|| {
             let waiters = Arc::new(Waiters(Mutex::new(Some(Vec::new()))));

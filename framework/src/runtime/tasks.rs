@@ -69,8 +69,11 @@ impl State {
             self.add_outbound(owner, pipe.0);
         }
         let Some(origin) = self.streams.writer().cause.origin().filter(|_| !is_detached) else { return };
-        if self.streams.get(origin.stream).is_some_and(|stream| stream.awaits_process(origin.is_request))
-            && let Some(claim) = self.claim_stream(Origin { is_request: true, ..origin }, &Claims::default())
+        // One that is fed may serve the whole connection, and end only after it.
+        let is_fed = process.stdin.or(process.terminal).is_some();
+        let Some(stream) = self.streams.get(origin.stream) else { return };
+        let is_awaited = if origin.is_request { stream.awaits_processes() } else { stream.is_accepted() && !is_fed };
+        if is_awaited && let Some(claim) = self.claim_stream(Origin { is_request: true, ..origin }, &Claims::default())
         {
             self.processes.set_claim(process.id, claim);
         }

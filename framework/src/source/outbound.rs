@@ -39,6 +39,10 @@ struct Pause {
     runs_out: Instant,
 }
 
+fn is_short(weight: usize, driver: &SharedDriver) -> bool {
+    weight > 0 && weight >= driver.descriptor_limit() / 2
+}
+
 pub(crate) struct Outbound {
     driver: SharedDriver,
     deadlines: Deadlines,
@@ -54,10 +58,10 @@ impl Outbound {
         Self { driver, deadlines, sources: BTreeMap::new(), loads: BTreeMap::new(), weight: 0 }
     }
 
-    /// Whether a new connection may wait for a descriptor. A proxy's clients, with one each, could wait for each other.
+    /// Whether a new connection may wait for a descriptor. A proxy's clients, with few each, would wait for each other.
     pub fn may_wait(&self, source: Source) -> bool {
-        let has_several = self.loads.contains_key(&source) || self.sources.len() > self.loads.len();
-        has_several && !self.driver.has_old_turns()
+        let has_many = self.loads.get(&source).is_some_and(|load| load.weight() > 0);
+        (has_many || is_short(self.weight, &self.driver)) && !self.driver.has_old_turns()
     }
 
     /// True if `source` is to be paused, until `remove` or `on_deadline` returns it.
@@ -71,9 +75,8 @@ impl Outbound {
         if load.count < MANY || load.pause.is_some() || self.driver.has_old_turns() {
             return false;
         }
-        let limit = self.driver.descriptor_limit();
-        let is_short = load.weight() > 0 && self.weight >= limit / 2;
-        let is_needed = load.count < load.needs && load.descriptors < limit;
+        let is_needed = load.count < load.needs && load.descriptors < self.driver.descriptor_limit();
+        let is_short = load.weight() > 0 && is_short(self.weight, &self.driver);
         if is_needed || load.count < MOST && !is_short {
             return false;
         }

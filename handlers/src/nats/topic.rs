@@ -22,8 +22,8 @@ impl<T> Topic<T> {
 
     /// Sends `message` to the current subscribers, at most once. It never blocks, and works on any thread.
     ///
-    /// While the send buffer is over half full, it [pauses](maypole::Pause) the stream or producer that caused the
-    /// current callback.
+    /// While the send buffer is over half full, it [pauses](maypole::Pause) the stream or producer whose input,
+    /// item or task's result is being handled.
     ///
     /// Fails if there is no connection, the buffer is full or the message is too large. A replay publishes nothing.
     pub fn publish(&self, message: &T) -> Result<(), Error>

@@ -52,7 +52,7 @@ fn whoever_has_written_to_a_member_of_a_dead_server_is_told() {
     servers[0].signal(libc::SIGKILL);
     bob.send("/msg ann psst\n");
     cat.send("/msg bob psst\n");
-    let warning = "! another server has stopped, so your latest private messages may not have arrived";
+    let warning = "! another server may have stopped, so your latest private messages may not have arrived";
     assert_eq!(until(&mut bob, "* ann left"), ["[cat] psst", warning]);
     assert_eq!(until(&mut cat, "* ann left"), [""; 0]);
 }

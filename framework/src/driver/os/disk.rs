@@ -31,11 +31,12 @@ impl Disk for OsDisk {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let writes = access.writes();
-        // As its own reader, a writer would lose what it gives to a FIFO, or wait for ever.
-        let feeds_fifo = writes && path.metadata().is_ok_and(|found| is_fifo(&found));
+        if access == Access::Write && path.metadata().is_ok_and(|found| is_fifo(&found)) {
+            return Ok(Box::new(Fifo { path: path.into(), writer: None }));
+        }
         let mut options = File::options();
-        options.read(!feeds_fifo).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
-        Ok(Box::new(OsFile { file: options.open(path)?, appends: false, feeds_fifo }))
+        options.read(true).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
+        Ok(Box::new(OsFile { file: options.open(path)?, appends: false }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -94,8 +95,6 @@ struct OsFile {
     file: File,
     /// The last write was at the end.
     appends: bool,
-    /// A write may raise SIGPIPE.
-    feeds_fifo: bool,
 }
 
 impl OsFile {
@@ -133,11 +132,7 @@ impl DiskFile for OsFile {
 
     fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
         self.aim(offset)?;
-        if self.feeds_fifo {
-            native::output(self.file.try_clone()?)?.write_all(data)
-        } else {
-            self.file.write_all(data)
-        }
+        self.file.write_all(data)
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
@@ -146,10 +141,39 @@ impl DiskFile for OsFile {
 
     fn sync(&mut self) -> io::Result<()> {
         match self.file.sync_data() {
-            // A pipe, a terminal or `/dev/null` has nothing to sync.
+            // A terminal or `/dev/null` has nothing to sync.
             Err(error) if error.kind() == ErrorKind::InvalidInput && !self.file.metadata()?.is_file() => Ok(()),
             result => result,
         }
+    }
+}
+
+/// It is opened only for writing, since as its own reader it would lose data or wait for ever. That waits for a
+/// reader, so it is left to the first write.
+struct Fifo {
+    path: PathBuf,
+    writer: Option<Box<dyn Write + Send>>,
+}
+
+impl DiskFile for Fifo {
+    fn read_at(&mut self, _: u64, _: usize) -> io::Result<Vec<u8>> {
+        Err(ErrorKind::NotSeekable.into())
+    }
+
+    fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
+        match &mut self.writer {
+            _ if offset.is_some() => Err(ErrorKind::NotSeekable.into()),
+            Some(writer) => writer.write_all(data),
+            None => self.writer.insert(native::output(File::options().write(true).open(&self.path)?)?).write_all(data),
+        }
+    }
+
+    fn truncate(&mut self, _: u64) -> io::Result<()> {
+        Err(ErrorKind::NotSeekable.into())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -161,7 +185,7 @@ mod tests {
     fn an_append_overwrites_nothing_that_another_writer_adds_just_before_it() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let mut file = OsFile { file: File::create(&path).unwrap(), appends: false, feeds_fifo: false };
+        let mut file = OsFile { file: File::create(&path).unwrap(), appends: false };
         file.aim(None).unwrap();
         OsDisk.open(&path, Access::Write).unwrap().write(None, b"theirs ").unwrap();
         file.file.write_all(b"ours").unwrap();

@@ -51,7 +51,8 @@ impl<A: ?Sized> Scope<'_, A> {
         })
     }
 
-    /// Adds `data` at the end of the file. On Windows, only one writer at a time may do that.
+    /// Adds `data` at the end of the file. On Windows, only one writer at a time may do that. The first append to a
+    /// FIFO waits for a reader.
     pub fn append(&mut self, file: FileId, data: impl Into<Vec<u8>>) -> Result<(), Error> {
         let data = data.into();
         taped!(self.append(file, data[..]) => {

@@ -15,10 +15,12 @@ use std::process::Command;
 /// process group survive. [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes
 /// are always reaped.
 ///
-/// A process that is started for an accepted connection, or by the input of another connection or a
-/// [`Pipe`](crate::Pipe), counts as one of that stream's [tasks](crate::StreamOptions::task_limit) until its `on_exit`,
-/// unless it is detached. So the stream stays open for its answer after the peer's EOF, and in a shutdown. Its pipes
-/// pause that source as [connections](Self::connect) do.
+/// A process that the input of a connection or a [`Pipe`](crate::Pipe) starts counts as one of that stream's
+/// [tasks](crate::StreamOptions::task_limit) until its `on_exit`, unless it is detached. So the stream stays open for its
+/// answer after the peer's EOF, and in a shutdown. Its pipes pause that source as [connections](Self::connect) do.
+///
+/// One that `on_accept` starts counts too, unless it has a piped stdin or a terminal. For such a process, close its
+/// stdin in the client's `on_eof`, and the client in `on_exit`.
 ///
 /// To let a process exit cleanly during a shutdown, signal it in [`on_shutdown`](crate::Handler::on_shutdown) and stop
 /// the handler in `on_exit`.

@@ -124,11 +124,10 @@ impl Stream {
         has_more && self.takes_writes() || self.awaits_answer()
     }
 
-    /// Whether it waits for a process that one of its callbacks starts. A child's output does not, since a supervisor
-    /// may start its next service on a line of it.
-    pub fn awaits_process(&self, is_for_input: bool) -> bool {
-        let has_requests = self.kind.is_connection() || self.kind.is_pipe() && !self.settings.is_of_child;
-        self.is_accepted() || has_requests && is_for_input
+    /// Whether it waits for the processes that its input starts. A child's output does not, since a supervisor may start
+    /// its next service on a line of it.
+    pub fn awaits_processes(&self) -> bool {
+        self.kind.is_connection() || self.kind.is_pipe() && !self.settings.is_of_child
     }
 
     /// For an end that no handler deals with. If it has lost the program's results, `run` must fail.

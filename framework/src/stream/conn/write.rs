@@ -163,15 +163,14 @@ impl Conn<'_> {
             is_upstream: (settings.is_outbound || stream.kind.is_pipe())
                 && stream.options().queue_limit == DEFAULT_QUEUE_LIMIT
                 && !shared.driver.has_old_turns(),
+            stall_time: stream.options().stall_time,
         };
-        let stall_time = stream.options().stall_time;
-        let stalls_at = || shared.clock.now().after(stall_time);
         let rare = stream.rare();
         if rare.pressure.as_ref().is_none_or(|pressure| pressure.is_low()) {
             rare.rearm();
         }
         let pressure = rare.pressure.get_or_insert_default();
-        let other = pressure.hold_writer(&target, len, &mut shared.writer, &shared.pool, stalls_at);
+        let other = pressure.hold_writer(&target, len, &mut shared.writer, &shared.pool, || shared.clock.now());
         shared.deferred.extend(other.map(Deferred::Hold));
     }
 

@@ -8,6 +8,10 @@ use crate::base::table::Key;
 use crate::buffer::{Counted, Pool};
 use std::mem;
 use std::rc::Rc;
+use std::time::Duration;
+
+/// How long it may take until all sources of a full upstream have written, and so are paused.
+const FILLING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 enum Level {
@@ -37,11 +41,13 @@ pub(crate) struct Target<'a> {
     pub is_accepted: bool,
     /// The program has opened it, and has left its hard limit alone. Many sources may share it.
     pub is_upstream: bool,
+    pub stall_time: Duration,
 }
 
 #[derive(Default)]
 pub(crate) struct Pressure {
     level: Level,
+    high_since: Moment,
     own_input: OwnInput,
     /// Streams other than its own.
     paused_streams: Vec<Key>,
@@ -95,11 +101,12 @@ impl Pressure {
         len: usize,
         writer: &mut Writer,
         pool: &Pool,
-        stalls_at: impl FnOnce() -> Moment,
+        now: impl Fn() -> Moment,
     ) -> Option<Key> {
         let was_high = !self.is_low();
         if !was_high {
-            self.level = Level::High { stalls_at: stalls_at() };
+            self.high_since = now();
+            self.level = Level::High { stalls_at: self.high_since.after(target.stall_time) };
         }
         let cause = writer.cause;
         let is_own =
@@ -113,10 +120,11 @@ impl Pressure {
         let is_own_result = holds_own && !is_stalled && matches!(cause, Cause::Result(_));
         // Such as the history that a newcomer to a broadcast gets.
         let is_own_event = matches!(cause, Cause::Event(origin) if origin.stream == target.key);
-        if is_own_result
-            || is_held_back && target.is_upstream
-            || (is_held_back || is_own_event) && self.stalls_at().is_set()
-        {
+        // Later input is that of new sources, of which there may be no end.
+        let is_under_way = other.is_some()
+            && target.is_upstream
+            && (matches!(cause, Cause::Result(_)) || now().since(self.high_since) < FILLING_TIME);
+        if is_own_result || is_under_way || (is_held_back || is_own_event) && self.stalls_at().is_set() {
             self.allowance += len;
         }
         if let Some(permit) = pacing.map(Pacing::permit)

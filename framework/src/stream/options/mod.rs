@@ -125,7 +125,8 @@ impl StreamOptions {
     /// A write made while more than this is already queued aborts the stream with
     /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket drops the datagram instead. The answers of an accepted
     /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them. With the default
-    /// limit, neither does a write to a pipe or an outbound connection that pauses its source.
+    /// limit, a pipe or an outbound connection also takes the results of other streams' tasks, and their input for a
+    /// second after it fills, since each such write pauses its source.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
         self

@@ -9,7 +9,8 @@ use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 use crate::chat::sessions::Said;
 
 const LINES_MISSING: &str = "* lines may be missing here, since NATS no longer had them for this server\n";
-const WHISPERS_IN_DOUBT: &str = "! another server has stopped, so your latest private messages may not have arrived\n";
+const WHISPERS_IN_DOUBT: &str =
+    "! another server may have stopped, so your latest private messages may not have arrived\n";
 
 impl Backbone {
     /// Applies the next event, if there is one.
@@ -176,7 +177,7 @@ impl Backbone {
         }
     }
 
-    /// If another server than its own frees a name, that one is dead, and may not have passed on its private lines.
+    /// If another server than its own frees a name, that one is probably dead, and may not have passed on its private lines.
     fn warn_whisperers(&mut self, chat: &mut Chat, freed_by: u64, key: &str) {
         let Some(&MemberId::Remote { server, .. }) = chat.names.get(key) else { return };
         if server == freed_by {
