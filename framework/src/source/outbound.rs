@@ -11,7 +11,7 @@ use crate::driver::SharedDriver;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// A source with fewer connections is never paused, and they do not count. A proxy's client has one.
+/// A source with fewer connections is never paused, and they do not count unless it has had more. A proxy's client has one.
 const MANY: usize = 16;
 /// However many descriptors there are, local ports and memory are limited too.
 const MOST: usize = 8192;
@@ -22,6 +22,7 @@ struct Load {
     count: usize,
     /// How many of those have a descriptor.
     descriptors: usize,
+    has_had_many: bool,
     /// How many it has turned out to need.
     needs: usize,
     pause: Option<Pause>,
@@ -29,7 +30,7 @@ struct Load {
 
 impl Load {
     fn weight(&self) -> usize {
-        if self.descriptors < MANY { 0 } else { self.descriptors }
+        if self.has_had_many { self.descriptors } else { 0 }
     }
 }
 
@@ -71,6 +72,7 @@ impl Outbound {
         self.weight -= load.weight();
         load.count += 1;
         load.descriptors += usize::from(has_descriptor);
+        load.has_had_many |= load.descriptors >= MANY;
         self.weight += load.weight();
         if load.count < MANY || load.pause.is_some() || self.driver.has_old_turns() {
             return false;
