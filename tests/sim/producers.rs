@@ -114,3 +114,22 @@ fn a_flush_does_not_wait_for_later_writes() {
     let queued = queued.try_recv().unwrap();
     assert!((4 * MIB..=8 * MIB).contains(&queued), "{queued}");
 }
+
+#[test]
+fn a_shutdown_waits_for_a_producer_that_a_full_queue_holds_back() {
+    let mut served = crate::answering::Served::new(|_, _, _| Ok(()));
+    let listener = served.sim.listen(1);
+    let sink = served.order(|cx| cx.connect("tester:1"));
+    served.run_for(SECOND);
+    let reader = listener.accept().unwrap();
+    reader.pause();
+    let mut items = (0..100).map(move |_| crate::answering::reply(sink, vec![0; 100 * KIB]));
+    served.order(|cx| cx.spawn_producer(move |_| Poll::Ready(items.next())));
+    served.run_for(SECOND);
+    served.order(|cx| cx.shutdown());
+    served.run_for(SECOND);
+    reader.resume();
+    served.run_for(SECOND);
+    assert!(reader.has_eof());
+    assert_eq!(reader.take().len(), 100 * 100 * KIB);
+}

@@ -214,7 +214,7 @@ impl State {
     }
 
     fn has_work(&self) -> bool {
-        !self.jobs.is_empty() || self.tasks.awaited() > 0
+        !self.jobs.is_empty() || self.tasks.awaited() > 0 || self.tasks.held_producers() > 0
     }
 
     /// Follows the handler's `on_shutdown`.
@@ -371,6 +371,9 @@ impl State {
         self.drain.step = Step::PastCutoff;
         if let count @ 1.. = self.tasks.awaited() {
             log::warn!("the shutdown can wait no longer, with {count} of the handlers' requests unfinished");
+        }
+        if let count @ 1.. = self.tasks.held_producers() {
+            log::warn!("the shutdown can wait no longer, with {count} of the producers held back by a full queue");
         }
         self.stop_draining();
     }

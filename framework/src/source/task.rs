@@ -11,6 +11,7 @@ use crate::mailbox::backpressure::Obstacle;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::{Drained, Origin, Streams, TaskShare};
 use std::any::{Any, type_name};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -177,6 +178,8 @@ impl Task {
 pub(crate) struct Tasks {
     table: Table<Task>,
     awaited: usize,
+    /// Producers that work for no stream, and wait for a backlog.
+    held_producers: BTreeSet<Key>,
     /// The tasks that the present callback has started, if that is for a stream's result.
     pub follow_ups: Vec<Key>,
     /// The producer whose item the present callback has, or has the result of.
@@ -185,7 +188,13 @@ pub(crate) struct Tasks {
 
 impl Tasks {
     pub fn new() -> Self {
-        Self { table: Table::new(), awaited: 0, follow_ups: Vec::new(), producing: None }
+        Self {
+            table: Table::new(),
+            awaited: 0,
+            held_producers: BTreeSet::new(),
+            follow_ups: Vec::new(),
+            producing: None,
+        }
     }
 
     /// It does nothing until `wake` or `poll`.
@@ -203,6 +212,11 @@ impl Tasks {
     /// How many a shutdown waits for.
     pub fn awaited(&self) -> usize {
         self.awaited
+    }
+
+    /// How many producers may have items that only backpressure keeps back. A shutdown waits for them too.
+    pub fn held_producers(&self) -> usize {
+        self.held_producers.len()
     }
 
     pub fn wake(&mut self, key: Key) {
@@ -241,7 +255,11 @@ impl Tasks {
     /// This runs users' code, which may panic.
     pub fn poll(&mut self, key: Key) -> Option<Output> {
         let task = self.table.get_mut(key)?;
-        match task.poll(key) {
+        let polled = task.poll(key);
+        if task.backlog.is_none() {
+            self.held_producers.remove(&key);
+        }
+        match polled {
             Poll::Pending => None,
             Poll::Ready(Some(message)) if matches!(task.work, Work::Producer(_)) => {
                 Some(Output::Item(message, task.claims.origin()))
@@ -255,6 +273,9 @@ impl Tasks {
         if (queues.is_some() || !obstacles.is_empty())
             && let Some(task) = self.table.get_mut(key)
         {
+            if matches!(task.work, Work::Producer(_)) && task.claims.stream.is_none() {
+                self.held_producers.insert(key);
+            }
             let backlog = task.backlog.get_or_insert_default();
             backlog.queues.extend(queues);
             backlog.obstacles.extend_from_slice(obstacles);
@@ -264,6 +285,7 @@ impl Tasks {
     pub fn remove(&mut self, key: Key) -> Option<Claims> {
         let Task { work, claims, .. } = self.table.remove(key)?;
         self.awaited -= usize::from(claims.is_awaited);
+        self.held_producers.remove(&key);
         drop_guarded(work);
         Some(claims)
     }

@@ -20,7 +20,7 @@ use tokio::task::coop::unconstrained;
 
 /// A server that has missed two is given up.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
-const LAST_FLUSH: Duration = Duration::from_secs(1);
+const LAST_FLUSH: Duration = Duration::from_secs(5);
 /// How many messages async-nats may hold beyond our buffer.
 const CLIENT_CAPACITY: usize = 32;
 /// That of all who serve one name.
@@ -259,7 +259,8 @@ impl Drop for Client {
                 drop(tasks);
             });
         } else if lock(&self.flushed).recv_timeout(LAST_FLUSH) == Err(mpsc::RecvTimeoutError::Timeout) {
-            log::warn!("the last messages for NATS may not have been sent");
+            let bytes = self.link.outbox.bytes();
+            log::warn!("NATS has not taken the last messages within {LAST_FLUSH:?}, so about {bytes} bytes are lost");
         }
     }
 }

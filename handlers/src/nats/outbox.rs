@@ -9,6 +9,9 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
+/// A thousand sources may each publish once before they are paused, so they get this many times the limit.
+const OVERRUN: usize = 8;
+
 pub(super) enum Command {
     /// With the number of outages before it.
     Publish(Outgoing, u64),
@@ -49,16 +52,23 @@ impl Outbox {
 
     pub fn publish(&self, message: Outgoing) -> Result<(), Error> {
         let size = size_of(&message);
-        let add = |bytes| (bytes == 0 || bytes + size <= self.limit).then_some(bytes + size);
-        let Ok(before) = self.bytes.fetch_update(SeqCst, SeqCst, add) else {
-            return Err(Error::new(ErrorKind::Overflow, format_args!("{} bytes may wait for NATS", self.limit)));
-        };
+        let pause = (self.bytes().saturating_add(size) > self.limit / 2).then(Pause::begin).flatten();
+        let limit = if pause.is_some() { self.limit.saturating_mul(OVERRUN) } else { self.limit };
+        let add = |bytes| (bytes == 0 || bytes + size <= limit).then_some(bytes + size);
+        if self.bytes.fetch_update(SeqCst, SeqCst, add).is_err() {
+            let problem = format_args!("the send buffer is full: {limit} bytes may wait for NATS");
+            return Err(Error::new(ErrorKind::Overflow, problem));
+        }
         // Before the message is queued, so that its release comes later.
-        if before + size > self.limit / 2 {
-            lock(&self.pauses).extend(Pause::begin());
+        if let Some(pause) = pause {
+            lock(&self.pauses).push(pause);
         }
         self.push(Command::Publish(message, self.router.outages()));
         Ok(())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(SeqCst)
     }
 
     pub fn release(&self, size: usize) {
@@ -78,7 +88,7 @@ impl Outbox {
 
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut waiting = lock(&self.waiting);
-        if self.bytes.load(SeqCst) <= self.limit / 2 {
+        if self.bytes() <= self.limit / 2 {
             return Poll::Ready(());
         }
         if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {

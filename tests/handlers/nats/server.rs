@@ -147,6 +147,31 @@ fn a_client_that_is_faster_than_nats_is_paused_until_the_buffer_drains_or_nats_i
     }
 }
 
+#[cfg(unix)]
+#[test]
+#[ignore = "needs nats-server"]
+fn clients_that_each_publish_once_into_a_full_buffer_are_paused_too() {
+    let server = NatsServer::start(-1, &[]);
+    let (rig, mut first, stream) = gateway(&server);
+    let address = first.peer_addr().unwrap();
+    server.signal(libc::SIGSTOP);
+    let line = "x".repeat(10_000) + "\n";
+    let flood = line.repeat(2000);
+    thread::spawn(move || first.write_all(flood.as_bytes()));
+    wait_until(|| rig.order(move |cx| cx.has_backpressure(stream)));
+    let _clients = [(); 100].map(|()| {
+        let mut client = connect(address);
+        client.write_all(line.as_bytes()).unwrap();
+        client
+    });
+    let mut reads = 0;
+    while reads < 100 {
+        reads += usize::from(matches!(rig.next(), Event::Read(from, _) if from != stream));
+    }
+    assert_eq!(rig.order(|cx| cx.stats().streams), 101);
+    server.signal(libc::SIGCONT);
+}
+
 #[test]
 #[ignore = "needs nats-server"]
 fn requests_wait_while_their_answers_would_not_fit_the_buffer() {
