@@ -8,6 +8,7 @@ pub(crate) mod dyn_handler;
 mod files;
 pub(crate) mod handle;
 pub(crate) mod handler;
+mod outbound;
 #[cfg_attr(not(feature = "record"), path = "no_record.rs")]
 pub(crate) mod recorded;
 pub(crate) mod restart;

@@ -1,6 +1,6 @@
 //! `Disk` on the operating system.
 
-use super::native;
+use super::fifo::Fifo;
 use super::replace::{Replacement, sync_folder};
 use crate::driver::disk::{Access, Disk, DiskFile, MOST_NAMES, Metadata, Replace};
 use std::ffi::OsString;
@@ -31,8 +31,10 @@ impl Disk for OsDisk {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let writes = access.writes();
-        if access == Access::Write && path.metadata().is_ok_and(|found| is_fifo(&found)) {
-            return Ok(Box::new(Fifo { path: path.into(), writer: None }));
+        if access == Access::Write
+            && let Some(fifo) = Fifo::at(path)
+        {
+            return Ok(Box::new(fifo));
         }
         let mut options = File::options();
         options.read(true).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
@@ -69,16 +71,6 @@ impl Disk for OsDisk {
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
         if path.metadata()?.is_dir() { sync_folder(path) } else { Err(ErrorKind::NotADirectory.into()) }
     }
-}
-
-#[cfg(unix)]
-fn is_fifo(found: &fs::Metadata) -> bool {
-    std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())
-}
-
-#[cfg(windows)]
-fn is_fifo(_: &fs::Metadata) -> bool {
-    false
 }
 
 #[cfg(unix)]
@@ -145,35 +137,6 @@ impl DiskFile for OsFile {
             Err(error) if error.kind() == ErrorKind::InvalidInput && !self.file.metadata()?.is_file() => Ok(()),
             result => result,
         }
-    }
-}
-
-/// It is opened only for writing, since as its own reader it would lose data or wait for ever. That waits for a
-/// reader, so it is left to the first write.
-struct Fifo {
-    path: PathBuf,
-    writer: Option<Box<dyn Write + Send>>,
-}
-
-impl DiskFile for Fifo {
-    fn read_at(&mut self, _: u64, _: usize) -> io::Result<Vec<u8>> {
-        Err(ErrorKind::NotSeekable.into())
-    }
-
-    fn write(&mut self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
-        match &mut self.writer {
-            _ if offset.is_some() => Err(ErrorKind::NotSeekable.into()),
-            Some(writer) => writer.write_all(data),
-            None => self.writer.insert(native::output(File::options().write(true).open(&self.path)?)?).write_all(data),
-        }
-    }
-
-    fn truncate(&mut self, _: u64) -> io::Result<()> {
-        Err(ErrorKind::NotSeekable.into())
-    }
-
-    fn sync(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

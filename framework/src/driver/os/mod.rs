@@ -7,6 +7,7 @@ mod blocking;
 mod child;
 mod control;
 mod disk;
+mod fifo;
 mod foreign;
 mod helper;
 mod host;
