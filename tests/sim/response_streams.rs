@@ -147,6 +147,42 @@ fn a_client_of_http2_is_sent_to_http1() {
 }
 
 #[test]
+fn one_with_other_requests_under_way_is_sent_to_a_new_connection_and_none_runs_twice() {
+    let mut sim = Sim::new(1);
+    let paths = Rc::new(RefCell::new(Vec::new()));
+    let shared = paths.clone();
+    sim.host("server", move |event_loop| {
+        let writer = event_loop.spawn(Probe::new(ignore));
+        let clock = event_loop.with(&writer, |_, cx| cx.clock()).unwrap();
+        let writer = writer.id();
+        let paths = shared.clone();
+        let server = event_loop.spawn(Server::new(service_fn(move |request: Request<_>| {
+            paths.borrow_mut().push(request.uri().path().to_owned());
+            let payment = (request.uri().path() == "/p").then(|| clock.sleep(5 * SECOND));
+            async move {
+                let Some(payment) = payment else { return Ok(ResponseStream::events(writer).into_response()) };
+                payment.await;
+                Ok::<_, Error>(Response::new("paid".to_owned()))
+            }
+        })));
+        event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:80")).unwrap().unwrap();
+    });
+    let client = sim.connect("server:80");
+    client.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    // The last crosses the GOAWAY.
+    for (stream, name) in [(1, b'p'), (3, b'e'), (5, b'l')] {
+        client.write([&b"\0\0\x09\x01\x05\0\0\0"[..], &[stream], b"\x82\x86\x04\x02/", &[name], b"\x01\x01a"].concat());
+        sim.run_for(SECOND).unwrap();
+    }
+    sim.run_for(5 * SECOND).unwrap();
+    let output = client.take();
+    let find = |bytes: &[u8]| output.windows(bytes.len()).position(|window| window == bytes).unwrap();
+    let refusal = |stream| find(&[0, 0, 4, 3, 0, 0, 0, 0, stream, 0, 0, 0, 7]);
+    assert!([find(b"\0\0\x08\x07\0\0\0\0\0"), refusal(3), refusal(5), find(b"paid")].is_sorted());
+    assert_eq!(*paths.borrow(), ["/p", "/e"]);
+}
+
+#[test]
 fn a_scripted_websocket_server_serves_a_client() {
     let mut sim = Sim::new(1);
     sim.set_faults(Faults::mild());

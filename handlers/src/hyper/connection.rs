@@ -90,6 +90,7 @@ impl<S: Routes> Connection<S> {
             has_upload: false.into(),
             is_old: false.into(),
             upgrade: None.into(),
+            is_abandoned: false.into(),
             dates: Dates::new(cx),
         });
         let io = Io::default();
@@ -278,6 +279,10 @@ impl<S: Routes> Connection<S> {
     fn poll_protocol(&mut self, is_loop_shutting_down: bool) -> Poll<hyper::Result<()>> {
         let cx = &mut task::Context::from_waker(&self.waker);
         let mut poll_once = |cx: &mut task::Context<'_>| {
+            // So the GOAWAY goes ahead of the reset, and the client does not try here again.
+            if self.requests.is_abandoned.get() {
+                self.protocol.shut_down();
+            }
             let polled = self.protocol.poll(cx);
             // A client that has only just connected still gets its first answer.
             if polled.is_pending()

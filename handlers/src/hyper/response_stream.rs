@@ -18,14 +18,15 @@ const UNAVAILABLE: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close
 ///
 /// The handler receives a stream in [`on_adopt`](maypole::Handler::on_adopt). What it writes there is the body, and a
 /// close ends the response and the connection. The stream has the usual backpressure, counts in the memory budget, and
-/// can join a [`Broadcast`](crate::Broadcast). It has no input.
+/// can join a [`Broadcast`](crate::Broadcast). It has no input, and the server's timeouts do not apply to it.
 ///
 /// If the handler closes with an error, stops before its close, or gets an EOF, the client sees that the body is cut
 /// short. Events just end at a stop. A shutdown takes the body for an endless feed, and does not wait for it: to finish
 /// one, keep the handler running in [`on_shutdown`](maypole::Handler::on_shutdown).
 ///
 /// The response takes a connection to itself, so a client of HTTP/2 is told to repeat its request in HTTP/1.1, which
-/// browsers and curl do. The route then runs again.
+/// browsers and curl do. If it has other requests under way, it is first told to repeat it on a new connection, and
+/// they finish on the old one. The route runs again each time, so it should do nothing that cannot be repeated.
 ///
 /// ```
 /// use hyper::Response;

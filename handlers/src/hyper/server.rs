@@ -29,6 +29,7 @@ type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
 /// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio
 /// runtime. If a route fails or panics, the error is logged and the client receives status 500. If the client
 /// disconnects, the route's future is dropped. It first gets 2 s, since a client that only half-closes looks the same.
+/// An EOF behind an upload that the route has not read is seen only once it does.
 ///
 /// During a graceful shutdown, the server finishes the requests in progress and then stops. The handlers that its
 /// routes ask keep running until then, unless their `on_shutdown` stops them.

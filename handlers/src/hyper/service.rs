@@ -45,8 +45,23 @@ pub(super) struct Requests {
     pub is_old: Cell<bool>,
     /// Set by a response that asks for it. hyper never gets that response.
     pub upgrade: RefCell<Option<Agreed>>,
+    /// A client of HTTP/2 has been sent to another connection. It repeats there what has no response yet.
+    pub is_abandoned: Cell<bool>,
     /// Only in a recorded or simulated loop, where hyper must not read the wall clock.
     pub dates: Option<Dates>,
+}
+
+impl Requests {
+    /// Returns how to reset a request of HTTP/2 that needs a connection of its own.
+    ///
+    /// Chromium drops the whole connection at `HTTP_1_1_REQUIRED`: it cuts off other responses, and repeats other
+    /// requests. So a request that is not alone is first sent to a new connection.
+    fn send_to_http1(&self) -> h2::Reason {
+        self.is_abandoned.set(true);
+        let Activity { waited_for, open_bodies, unsent, .. } = &*self.activity;
+        let is_alone = waited_for.get() == 1 && open_bodies.get() + unsent.get() == 0;
+        if is_alone { h2::Reason::HTTP_1_1_REQUIRED } else { h2::Reason::REFUSED_STREAM }
+    }
 }
 
 pub(super) struct Dates {
@@ -94,9 +109,14 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         if is_http2 {
             join_cookies(request.headers_mut());
         }
-        let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
+        let is_refused = self.requests.is_abandoned.get();
+        let call = || {
+            let called = catch_unwind(AssertUnwindSafe(|| self.service.call(request)));
+            called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok()
+        };
         Responding {
-            route: called.inspect_err(|panic| log::error!("{}", panic_error("a route", &**panic))).ok(),
+            route: if is_refused { None } else { call() },
+            is_refused,
             requests: self.requests.clone(),
             upgrade_head,
             version,
@@ -130,9 +150,10 @@ fn memory_of<B>(request: &Request<B>) -> usize {
 
 pin_project_lite::pin_project! {
     pub(super) struct Responding<F, B: Body> {
-        // `None` if calling the service has panicked, or the response is held.
+        // `None` if the request is refused, calling the service has panicked, or the response is held.
         #[pin]
         route: Option<F>,
+        is_refused: bool,
         requests: Rc<Requests>,
         upgrade_head: Option<Vec<u8>>,
         version: Version,
@@ -176,6 +197,9 @@ where
     type Output = Result<Response<WatchedBody<B>>, h2::Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.is_refused {
+            return Poll::Ready(Err(h2::Reason::REFUSED_STREAM.into()));
+        }
         if self.is_upgrading {
             return Poll::Pending;
         }
@@ -206,7 +230,7 @@ where
                 }
             }
             Ok(_) if stream.is_some() && *this.version == Version::HTTP_2 => {
-                return Poll::Ready(Err(h2::Reason::HTTP_1_1_REQUIRED.into()));
+                return Poll::Ready(Err(this.requests.send_to_http1().into()));
             }
             Ok(response) if *this.version == Version::HTTP_2 => without_forbidden_body(response, *this.is_head),
             Ok(response) => response.map(Some),
