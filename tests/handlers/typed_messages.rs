@@ -98,6 +98,14 @@ fn a_bad_json_message_arrives_in_on_bad_frame_after_the_good_ones() {
 }
 
 #[test]
+fn large_arrays_are_not_taken_for_deep_nesting() {
+    type Chunks = Vec<Option<(i32, [[[u16; 24]; 24]; 24])>>;
+    let chunks: Chunks = vec![Some((-1, [[[7; 24]; 24]; 24])); 2];
+    let postcard = Postcard::new(MIB);
+    assert!(postcard.decode::<Chunks>(&postcard.encode(&chunks).unwrap()[4..]).unwrap() == chunks);
+}
+
+#[test]
 fn postcard_frames_are_decoded_and_bad_ones_arrive_in_on_bad_frame() {
     let postcard = Postcard::new(MIB);
     let good = postcard.encode(&Sum::Add(Sum::Number(2).into(), Sum::Number(-5).into())).unwrap();

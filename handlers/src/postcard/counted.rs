@@ -1,20 +1,25 @@
 //! Counts the elements of a message's sequences and maps. One that takes no bytes never reaches postcard's input, so five
 //! bytes could otherwise announce billions.
 
+use super::depth::Depth;
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor};
+use std::any::type_name;
 use std::cell::Cell;
 use std::fmt;
 
-/// How many more elements there may be. `None` once there have been too many.
-pub(super) struct Allowance(Cell<Option<usize>>);
+pub(super) struct Allowance {
+    /// How many more there may be. `None` once there have been too many.
+    elements: Cell<Option<usize>>,
+    pub depth: Depth,
+}
 
 impl Allowance {
     pub fn new(elements: usize) -> Self {
-        Self(Cell::new(Some(elements)))
+        Self { elements: Cell::new(Some(elements)), depth: Depth::new() }
     }
 
     pub fn is_exceeded(&self) -> bool {
-        self.0.get().is_none()
+        self.elements.get().is_none()
     }
 }
 
@@ -33,7 +38,7 @@ impl<'a, T> Counted<'a, T> {
 
     fn count<V, E: Error>(&self, element: Option<V>) -> Result<Option<V>, E> {
         if self.is_open_ended && element.is_some() {
-            self.allowance.0.update(|left| left?.checked_sub(1));
+            self.allowance.elements.update(|left| left?.checked_sub(1));
         }
         if self.allowance.is_exceeded() { Err(E::custom("too many elements")) } else { Ok(element) }
     }
@@ -43,6 +48,7 @@ impl<'a, T> Counted<'a, T> {
 macro_rules! wrap_visitor {
     ($is_open_ended:literal: $($method:ident($($argument:ident: $kind:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $kind,)* visitor: V) -> Result<V::Value, Self::Error> {
+            let _level = self.allowance.depth.enter::<Self::Error>(type_name::<V>())?;
             let visitor = Counted { inner: visitor, allowance: self.allowance, is_open_ended: $is_open_ended };
             self.inner.$method($($argument,)* visitor)
         }
@@ -142,7 +148,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Counted<'_, A> {
     }
 
     fn size_hint(&self) -> Option<usize> {
-        self.inner.size_hint().min(self.allowance.0.get())
+        self.inner.size_hint().min(self.allowance.elements.get())
     }
 }
 
@@ -159,7 +165,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Counted<'_, A> {
     }
 
     fn size_hint(&self) -> Option<usize> {
-        self.inner.size_hint().min(self.allowance.0.get())
+        self.inner.size_hint().min(self.allowance.elements.get())
     }
 }
 
