@@ -3,11 +3,14 @@
 use super::router::{CONNECTION_LOST, Incoming, MESSAGE_OVERHEAD, lock};
 use maypole::{Error, ErrorKind, MemoryCharge};
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 /// The capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
+
+/// Questions wait while those that have no answer yet take this many times the limit.
+const UNANSWERED_LIMITS: usize = 8;
 
 pub(super) type Item = Result<Incoming, Error>;
 
@@ -30,6 +33,8 @@ pub(super) struct Inbox {
 struct State {
     entries: VecDeque<Entry>,
     bytes: usize,
+    /// The payloads of the questions whose `Reply` the handler has. It probably has those too.
+    unanswered: usize,
     charge: MemoryCharge,
     waker: Option<Waker>,
     is_closed: bool,
@@ -42,7 +47,7 @@ fn size_of(message: &Incoming) -> usize {
 impl State {
     fn set_bytes(&mut self, bytes: usize) {
         self.bytes = bytes;
-        self.charge.resize(bytes);
+        self.charge.resize(bytes + self.unanswered);
     }
 
     /// `None` stands for a message that was refused.
@@ -99,9 +104,25 @@ impl Inbox {
         self.change(|state| if state.is_closed { log::warn!("NATS: {error}") } else { state.add_error(Some(error)) });
     }
 
+    pub fn add_unanswered(self: &Arc<Self>, len: usize) -> Unanswered {
+        let state = &mut *lock(&self.state);
+        state.unanswered += len;
+        state.set_bytes(state.bytes);
+        Unanswered { inbox: self.clone(), len }
+    }
+
+    fn has_many_unanswered(&self, state: &State) -> bool {
+        state.unanswered > self.limit.saturating_mul(UNANSWERED_LIMITS)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.state).entries.is_empty()
+    }
+
     /// With `must_wait` it gives only errors.
     pub fn poll_next(&self, cx: &mut Context<'_>, must_wait: bool) -> Poll<Item> {
         let mut state = lock(&self.state);
+        let must_wait = must_wait || self.has_many_unanswered(&state);
         match state.entries.pop_front_if(|entry| !must_wait || matches!(entry, Entry::Errors { .. })) {
             None => {
                 if state.entries.is_empty() {
@@ -134,5 +155,24 @@ impl Inbox {
         let state = std::mem::replace(&mut *lock(&self.state), State { is_closed: true, ..State::default() });
         let message = |entry| if let Entry::Message(message) = entry { Some(message) } else { None };
         state.entries.into_iter().filter_map(message).collect()
+    }
+}
+
+/// Counts a question until it is dropped.
+pub(super) struct Unanswered {
+    inbox: Arc<Inbox>,
+    len: usize,
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        let mut state = lock(&self.inbox.state);
+        let waker = if self.inbox.has_many_unanswered(&state) { state.waker.take() } else { None };
+        // A close has forgotten it.
+        state.unanswered = state.unanswered.saturating_sub(self.len);
+        let bytes = state.bytes;
+        state.set_bytes(bytes);
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
     }
 }

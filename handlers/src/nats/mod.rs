@@ -164,7 +164,7 @@ impl Nats {
             let must_wait =
                 purpose == Purpose::Serve && transport.poll_room(cx).is_pending() && router.check_connected().is_ok();
             match subscription.inbox.poll_next(cx, must_wait) {
-                Poll::Pending if is_ending && !must_wait => Poll::Ready(None),
+                Poll::Pending if is_ending && !must_wait && subscription.inbox.is_empty() => Poll::Ready(None),
                 item => item.map(|item| Some(to_message(&subscription, item))),
             }
         })

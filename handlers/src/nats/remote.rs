@@ -181,9 +181,13 @@ fn take<Q: DeserializeOwned, A: Serialize + Send + 'static>(
         sender.answer(&());
         return Ok((question, Reply::from_fn(drop)));
     }
-    let reply = Reply::from_fn(move |answer: Option<A>| match answer {
-        Some(answer) => sender.answer(&answer),
-        None => sender.refuse(Outcome::Dropped),
+    let unanswered = subscription.inbox.add_unanswered(incoming.payload.len());
+    let reply = Reply::from_fn(move |answer: Option<A>| {
+        drop(unanswered);
+        match answer {
+            Some(answer) => sender.answer(&answer),
+            None => sender.refuse(Outcome::Dropped),
+        }
     });
     Ok((question, reply))
 }

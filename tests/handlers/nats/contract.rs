@@ -35,6 +35,7 @@ on_both![
     a_name_is_never_subject_syntax,
     every_failure_of_an_ask_is_an_error,
     a_full_buffer_refuses_says_so_and_counts_in_the_budget,
+    questions_count_until_their_answers_and_too_many_are_refused,
     a_subscription_ends_with_its_task_or_its_handler,
     a_draining_handler_answers_what_has_arrived_and_leaves_the_name_to_others,
     an_outage_is_an_error_for_everyone_and_all_goes_on_after_it,
@@ -157,6 +158,29 @@ fn a_full_buffer_refuses_says_so_and_counts_in_the_budget(make: MakeWorld) {
     pump_until(&mut other_loop, || outcomes.borrow().len() == 3);
     assert!(outcomes.borrow().iter().all(Result::is_ok));
     assert_eq!(budget.used(), 0);
+}
+
+fn questions_count_until_their_answers_and_too_many_are_refused(make: MakeWorld) {
+    let budget = MemoryBudget::new(64 * MIB);
+    let mut world = make(EventLoop::builder().memory_budget(budget.clone()));
+    let server = world.node_with(&Options::new().buffer_limit(10_000));
+    let client = world.node();
+    let replies = Rc::new(RefCell::new(Vec::new()));
+    let kept = replies.clone();
+    let keep = move |_, reply| Message::text((kept.borrow_mut().push(reply), "kept".into()).1);
+    world.run(&server, |cx| server.remote("work").serve(cx, keep, Message::failure));
+    world.sync(&server);
+    let question = "x".repeat(9_000);
+    for _ in 0..9 {
+        world.start_asking(&client, "work", &question, PATIENCE);
+        assert_eq!(world.next(&server), ok("kept"));
+    }
+    // This one waits in the buffer.
+    world.start_asking(&client, "work", &question, PATIENCE);
+    assert_eq!(world.ask(&client, "work", &question), Err(ErrorKind::Overflow));
+    assert!(budget.used() >= 10 * question.len());
+    replies.borrow_mut().clear();
+    assert_eq!(world.take(&server, 2), [ok("kept"), Err(ErrorKind::Overflow)]);
 }
 
 fn a_subscription_ends_with_its_task_or_its_handler(make: MakeWorld) {
