@@ -67,6 +67,8 @@ export class Outbox {
   /** Those that may go now, which then count as sent. @returns {Outgoing[]} */
   takeSendable() {
     const first = this.lines.slice(0, MOST_UNANSWERED);
+    // A long paste goes in batches, since all of it is saved for each.
+    if (this.lines.length > MOST_UNANSWERED && first[MOST_UNANSWERED / 2].number <= this.#sent) return [];
     // If a /join is refused, the lines behind it would be said in the old room.
     const join = first.findIndex(isJoin);
     const sendable = first.slice(0, join < 0 ? undefined : join + 1).filter(({ number }) => number > this.#sent);

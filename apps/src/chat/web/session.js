@@ -8,6 +8,8 @@ import { keyOf, roomToJoin } from "./typed.js";
 
 // The server says nothing of other rooms unless asked.
 const REFRESH_MS = 10_000;
+// From this many lines on, it is not saved for each answer. The server knows a line that comes again.
+const LONG_OUTBOX = 32;
 const NATS_AWAY = "this server cannot reach NATS, so nothing is delivered until it is back";
 const NATS_BACK = "this server has reached NATS again";
 
@@ -120,13 +122,13 @@ export class Session {
     const added = this.takesLines && this.#outbox.add(lines);
     if (!added) return false;
     for (const line of added) this.#listener.showWaiting(line);
-    this.#sendWaiting();
+    this.#sendWaiting(true);
     return true;
   }
 
-  #sendWaiting() {
+  #sendWaiting(hasNewLines = false) {
     const lines = this.#hasCaughtUp ? this.#outbox.takeSendable() : [];
-    this.#listener.beforeSending();
+    if (hasNewLines || lines.length > 0 || this.#outbox.lines.length < LONG_OUTBOX) this.#listener.beforeSending();
     for (const line of lines) {
       const [, list] = /^\/(who|rooms)$/.exec(line.command) ?? [];
       if (list) {
