@@ -18,6 +18,20 @@ fn a_file_is_written_and_read_within_its_limit() {
 }
 
 #[test]
+fn a_path_keeps_its_order_if_it_is_spelled_with_a_parent_step() {
+    let (rig, folder) = (Rig::new(ignore), tempfile::tempdir().unwrap());
+    std::fs::create_dir(folder.path().join("d")).unwrap();
+    for round in 0..20 {
+        let [plain, roundabout] = ["state", "d/../state"].map(|name| folder.path().join(name));
+        let read = rig.task(move |cx, done| {
+            cx.write_file(plain, [round], |written| order(|_| written.unwrap())).unwrap();
+            cx.read_file(roundabout, 1, done).unwrap()
+        });
+        assert_eq!(read.unwrap(), [round]);
+    }
+}
+
+#[test]
 fn readers_keep_their_places_among_the_writes_even_when_the_handler_stops() {
     let rig = Rig::with(EventLoop::builder().job_limit(0).job_threads(1), ignore);
     let clients = [rig.accept(), rig.accept()].map(|(client, stream)| {

@@ -1,10 +1,11 @@
 //! The order of jobs on files. Each path has a lane, and a job starts once it is the first in all of its lanes.
 
 use crate::base::table::Key;
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -38,11 +39,31 @@ impl Drop for Lane {
     }
 }
 
+pub(crate) fn has_parent_step(path: &Path) -> bool {
+    path.components().any(|component| component == Component::ParentDir)
+}
+
+/// The path without `..`. Behind a link that is another file, so it is good only for ordering.
+pub(crate) fn lane_path(path: &Path) -> Cow<'_, Path> {
+    if !has_parent_step(path) {
+        return path.into();
+    }
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = plain.pop(),
+            other => plain.push(other),
+        }
+    }
+    plain.into()
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Lanes(Rc<RefCell<BTreeMap<PathBuf, Weak<Lane>>>>);
 
 impl Lanes {
     pub fn of(&self, path: &Path) -> Rc<Lane> {
+        let path = &*lane_path(path);
         self.find(path).unwrap_or_else(|| {
             let lane = Rc::new(Lane {
                 path: path.into(),

@@ -7,6 +7,7 @@ use crate::driver::disk::{Access, Findings, Found, Metadata};
 use crate::runtime::recorded::taped;
 use crate::source::file::{Audience, Operation, PathOperation};
 use crate::source::job::{Action, FileUse, PathUse};
+use crate::source::lane::has_parent_step;
 use crate::source::task::{Claims, Work};
 use std::any::Any;
 use std::ffi::OsString;
@@ -295,6 +296,7 @@ impl<M: 'static> Context<'_, M> {
         let is_replaceable = lane.is_replaceable.clone();
         let mut file = FileUse::new(Action::Replace, PathUse::Makes, vec![lane]);
         file.bytes = data.as_ref().len();
+        file.may_be_elsewhere = has_parent_step(&place);
         let replace = disk.begin_replacing(place);
         let write = move || {
             let replaced = replace(data.as_ref());

@@ -11,7 +11,7 @@ pub(crate) use place::RenameReport;
 
 use crate::base::table::{Index, Key, Table};
 use crate::driver::SharedDriver;
-use crate::source::lane::Lanes;
+use crate::source::lane::{Lanes, lane_path};
 use crate::sync::remote::Remote;
 use loss::{Excuse, LossCheck};
 use operation::{Opened, SharedFile};
@@ -84,7 +84,8 @@ impl Files {
 
     /// The open files at or below `from` follow it.
     pub fn begin_rename(&mut self, from: &Path, to: PathBuf, lanes: &Lanes) -> (PathOperation, RenameReport) {
-        let report = RenameReport::new(from.into(), to.clone());
+        let from = &*lane_path(from);
+        let report = RenameReport::new(from.into(), lane_path(&to).into());
         let mut files = Vec::new();
         for key in self.table.keys_where(|file| file.place.is_in(from)) {
             if let Some(file) = self.table.get_mut(key) {

@@ -3,7 +3,7 @@
 use super::{Action, FileUse, Jobs};
 use crate::base::table::Key;
 use crate::source::file::PathOperation;
-use crate::source::lane::Lane;
+use crate::source::lane::{Lane, lane_path};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -42,19 +42,20 @@ impl Jobs {
             PathOperation::List | PathOperation::Metadata | PathOperation::SyncFolder => PathUse::Looks,
         };
         let target = match operation {
-            PathOperation::Rename { to, .. } if to != path => Some(to.as_path()),
+            PathOperation::Rename { to, .. } if lane_path(to) != lane_path(path) => Some(to.as_path()),
             _ => None,
         };
         let mut lanes: Vec<_> = [path].into_iter().chain(target).map(|path| self.lanes.of(path)).collect();
         let mut folders: Vec<_> = lanes.iter().map(|lane| (lane.clone(), ALL_LEVELS)).collect();
         if path_use == PathUse::Makes {
             // It may make these too.
-            folders.extend(path.ancestors().skip(1).map(|above| (self.lanes.of(above), 1)));
+            folders.extend(lanes[0].path.ancestors().skip(1).map(|above| (self.lanes.of(above), 1)));
         }
         // The names of one folder change in the order of the calls.
-        for parent in [path].into_iter().chain(target).filter_map(Path::parent).filter(|_| path_use >= PathUse::Makes) {
-            if lanes.iter().all(|lane| lane.path != parent) {
-                lanes.push(self.lanes.of(parent));
+        let parents = lanes.iter().filter_map(|lane| lane.path.parent()).filter(|_| path_use >= PathUse::Makes);
+        for parent in Vec::from_iter(parents.map(|parent| self.lanes.of(parent))) {
+            if lanes.iter().all(|lane| lane.path != parent.path) {
+                lanes.push(parent);
             }
         }
         let changes = path_use >= PathUse::Makes || matches!(operation, PathOperation::SyncFolder);

@@ -36,11 +36,22 @@ pub(crate) struct FileUse {
     pub is_open: bool,
     /// What a write of a whole file holds.
     pub bytes: usize,
+    /// Its path has a `..`, so it may not mean the same file as others in its lane.
+    pub may_be_elsewhere: bool,
 }
 
 impl FileUse {
     pub fn new(action: Action, path_use: PathUse, lanes: Vec<Rc<Lane>>) -> Self {
-        Self { action, path_use, lanes, folders: Vec::new(), followers: BTreeSet::new(), is_open: false, bytes: 0 }
+        Self {
+            action,
+            path_use,
+            lanes,
+            folders: Vec::new(),
+            followers: BTreeSet::new(),
+            is_open: false,
+            bytes: 0,
+            may_be_elsewhere: false,
+        }
     }
 
     pub fn changes(&self) -> bool {
@@ -187,8 +198,9 @@ impl Jobs {
         while lane.jobs.borrow_mut().pop_front_if(|key| self.has_ended(*key)).is_some() {}
         // A replay of the whole loop runs no job, and so could not tell a file from a device.
         let may_skip = lane.is_replaceable.load(Relaxed) && !self.driver.is_recorded();
+        let replaces_it = |file: &FileUse| file.action == Action::Replace && !file.may_be_elsewhere;
         let is_unawaited_write =
-            |job: &Job| may_skip && job.is_detached && job.does(Action::Replace) && job.is_behind();
+            |job: &Job| may_skip && job.is_detached && job.file.as_ref().is_some_and(replaces_it) && job.is_behind();
         let unawaited =
             Vec::from_iter(lane.jobs.borrow().iter().copied().take_while(|&key| self.is(key, is_unawaited_write)));
         // What blocks one write blocks the later ones too.
