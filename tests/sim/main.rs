@@ -14,6 +14,7 @@ mod chat;
 mod chat_crowds;
 mod chat_history;
 mod clusters;
+mod congestion;
 mod datagrams;
 mod dead_peers;
 mod diagnostics;

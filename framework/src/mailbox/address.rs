@@ -52,6 +52,9 @@ impl<M: 'static> Address<M> {
     #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
         self.shared().remote.note_sender();
+        if self.shared().is_congested() {
+            backpressure::announce_sender(self.shared());
+        }
         let (result, is_over_high_mark) = self.0.send(message);
         if result.is_ok() {
             self.shared().remote.note_message(self.id());
@@ -81,7 +84,7 @@ impl<M: 'static> Address<M> {
     }
 
     fn send_if_low(&self, message: M) -> Result<(), SendError<M>> {
-        if self.shared().holds_senders_back() { Err(SendError::Full(message)) } else { self.send(message) }
+        if self.shared().keeps_senders_waiting() { Err(SendError::Full(message)) } else { self.send(message) }
     }
 
     /// Sends a request built by `question`, and blocks until the reply arrives.
@@ -140,7 +143,8 @@ impl<M: 'static> Address<M> {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            let may_pass_mark = || has_spare_send() && self.shared().is_paused();
+            // A congestion may be waiting for this job too.
+            let may_pass_mark = || has_spare_send() && (self.shared().is_paused() || self.shared().is_congested());
             let has_passed_mark = may_pass_mark();
             let sent = if has_passed_mark {
                 self.send(message).inspect(|()| use_spare_send())

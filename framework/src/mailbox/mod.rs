@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod backpressure;
+pub(crate) mod congestion;
 pub(crate) mod local;
 pub(crate) mod pause;
 pub(crate) mod queue;

@@ -17,11 +17,16 @@ impl Pause {
     /// Returns `None` except in `on_read`, `on_datagram`, and `on_message` for a producer's item or the result of a
     /// stream's or producer's task.
     pub fn begin() -> Option<Self> {
-        backpressure::is_tracked().then(|| {
-            let waiters = Arc::new(Waiters(Mutex::new(Some(Vec::new()))));
-            backpressure::report(Obstacle::Pause(waiters.clone()));
-            Self(waiters)
+        backpressure::has_source().then(|| {
+            let (pause, waiters) = Self::new();
+            backpressure::report(Obstacle::Pause(waiters));
+            pause
         })
+    }
+
+    pub(super) fn new() -> (Self, Arc<Waiters>) {
+        let waiters = Arc::new(Waiters(Mutex::new(Some(Vec::new()))));
+        (Self(waiters.clone()), waiters)
     }
 }
 

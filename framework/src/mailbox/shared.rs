@@ -3,6 +3,7 @@
 //! It takes the loop's own system messages, which no limit refuses. Each notes how many messages came before it, so that
 //! replies and children's exits keep their place among what the same sender sent.
 
+use super::congestion::{Congestion, Sender};
 use crate::base::error::{Error, Panic};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
@@ -15,6 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Waker;
 use std::{fmt, mem};
+
+/// A mailbox this deep is overloaded. It is well above the high mark, which bursts pass.
+const OVERLOAD: u64 = 4096;
 
 /// The end of a child, on its way to the parent. A failure that the parent never gets is logged.
 pub(crate) struct ChildExit {
@@ -39,6 +43,8 @@ pub(crate) enum SystemMessage {
     BufferPanic(Panic),
     /// A `DetachedStream`, of which mailboxes need know nothing.
     Stream(Box<dyn Any + Send>),
+    /// That of the next message.
+    Sender(Arc<Sender>),
 }
 
 /// Whose messages a mailbox accepts. A shutdown goes down this list.
@@ -61,6 +67,7 @@ struct ControlQueue {
     /// With `sent` and `local.sent` as they were.
     system_messages: VecDeque<([u64; 2], SystemMessage)>,
     waiters: Vec<Waiter>,
+    congestion: Option<Box<Congestion>>,
     is_closed: bool,
 }
 
@@ -115,6 +122,8 @@ pub(crate) struct MailboxShared {
     is_over_high_mark: AtomicBool,
     /// Its handler has `request_limit` requests under way, or had a moment ago.
     is_busy: AtomicBool,
+    /// Its messages have led to `ControlQueue::congestion`.
+    is_congested: AtomicBool,
     /// It fits beside the flags, so a handler is no larger for it.
     request_limit: AtomicU32,
     /// A `Senders`, or zero for all.
@@ -134,6 +143,7 @@ impl MailboxShared {
             sent: Count::default(),
             is_over_high_mark: AtomicBool::default(),
             is_busy: AtomicBool::default(),
+            is_congested: AtomicBool::default(),
             request_limit: AtomicU32::new(u32::MAX),
             senders: AtomicU8::new(0),
             is_full_for_outside: AtomicBool::default(),
@@ -182,20 +192,24 @@ impl MailboxShared {
 
     /// Wakes `waker` exactly once, as soon as the mailbox has drained to its low mark, or has gone.
     pub fn wake_when_low(&self, waker: Waker) {
-        self.wait(waker, false);
+        self.wait_while(Self::holds_senders_back, waker, false);
     }
 
-    /// Like `wake_when_low`. With `ends_at_pause`, the next pause of the mailbox wakes it too.
+    /// Like `wake_when_low`, but waits for a congestion too. With `ends_at_pause`, the next pause of the mailbox wakes it.
     pub(super) fn wait(&self, waker: Waker, ends_at_pause: bool) {
+        self.wait_while(Self::keeps_senders_waiting, waker, ends_at_pause);
+    }
+
+    fn wait_while(&self, must_wait: fn(&Self) -> bool, waker: Waker, ends_at_pause: bool) {
         let mut control = lock(&self.control);
-        if self.holds_senders_back() && !control.is_closed {
+        if must_wait(self) && !control.is_closed {
             return control.waiters.push(Waiter { waker, ends_at_pause });
         }
         drop(control);
         waker.wake();
     }
 
-    /// Undoes `wake_when_low`.
+    /// Undoes `wait`.
     pub(super) fn forget_waiter(&self, waker: &Waker) {
         lock(&self.control).waiters.retain(|waiter| waiter.waker.data() != waker.data());
     }
@@ -256,6 +270,7 @@ impl MailboxShared {
         self.clear_over_high_mark();
         self.set_full_for_outside(false);
         self.is_busy.store(false, Relaxed);
+        self.is_congested.store(false, Relaxed);
         control.is_closed = true;
         drop(control);
         self.wake_waiters();
@@ -327,7 +342,45 @@ impl MailboxShared {
         }
     }
 
-    /// Whether the caller should wait before it sends.
+    /// Whether plain messages that lead here are a congestion.
+    pub fn is_overloaded(&self) -> bool {
+        self.is_busy() || self.is_over_high_mark() && self.depth() >= OVERLOAD
+    }
+
+    #[inline]
+    pub(super) fn is_congested(&self) -> bool {
+        self.is_congested.load(Relaxed)
+    }
+
+    pub fn congestion(&self) -> Option<Congestion> {
+        lock(&self.control).congestion.as_deref().cloned()
+    }
+
+    /// False if it has one already.
+    pub(super) fn begin_congestion(&self, congestion: &Congestion) -> bool {
+        let mut control = lock(&self.control);
+        let is_first = control.congestion.is_none() && !control.is_closed;
+        if is_first {
+            control.congestion = Some(Box::new(congestion.clone()));
+            self.is_congested.store(true, Relaxed);
+        }
+        is_first
+    }
+
+    pub(super) fn end_congestion(&self) {
+        let mut control = lock(&self.control);
+        control.congestion = None;
+        self.is_congested.store(false, Relaxed);
+        drop(control);
+        self.wake_waiters();
+    }
+
+    /// For those who wait before they send, when it is not yet known where their message will lead.
+    pub(super) fn keeps_senders_waiting(&self) -> bool {
+        self.holds_senders_back() || self.is_congested()
+    }
+
+    /// Whether the source of a send is to be paused.
     #[inline]
     pub fn holds_senders_back(&self) -> bool {
         if self.remote.outside().is_some() && self.is_full_for_outside.load(Relaxed) {

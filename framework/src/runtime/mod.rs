@@ -2,6 +2,7 @@
 
 pub(crate) mod actors;
 pub(crate) mod config;
+mod congestion;
 pub(crate) mod context;
 pub(crate) mod diagnostics;
 pub(crate) mod dyn_handler;

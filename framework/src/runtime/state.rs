@@ -20,6 +20,7 @@ use crate::mailbox::shared::MailboxShared;
 use crate::mailbox::sizes::Sizes;
 use crate::runtime::config::Config;
 use crate::source::clock::Clock;
+use crate::source::congested::Congested;
 use crate::source::file::Files;
 use crate::source::job::Jobs;
 use crate::source::listener::Listeners;
@@ -66,6 +67,7 @@ pub(crate) struct State {
     pub tasks: Tasks,
     pub requests: Requests,
     pub outbound: Outbound,
+    pub congested: Congested,
     pub jobs: Jobs,
     pub files: Files,
     pub clock: Clock,
@@ -118,6 +120,7 @@ impl State {
             tasks: Tasks::new(),
             requests: Requests::new(driver.clone(), deadlines.clone()),
             outbound: Outbound::new(driver.clone(), deadlines.clone()),
+            congested: Congested::new(driver.clone(), deadlines.clone()),
             files: Files::new(),
             jobs: Jobs::new(driver.clone(), inbox.remote.clone(), deadlines.clone(), config.jobs),
             clock: Clock::new(driver.time_source(), deadlines.clone()),

@@ -4,6 +4,7 @@ use super::state::{Shutdown, State};
 use crate::base::error::{Error, Result};
 use crate::base::table::{Index, Key};
 use crate::driver::disk::Findings;
+use crate::mailbox::backpressure;
 use crate::mailbox::shared::MailboxShared;
 use crate::source::Source;
 use crate::source::job::{self, FileUse};
@@ -36,9 +37,11 @@ impl State {
         claims.outlives_owner = !self.actors.is_running(owner.id.0);
         if let Some(job) = claims.job {
             self.jobs.set_task(job, self.tasks.next_key());
+            // Other tasks may never end, or wait for what the sender has yet to send.
+            claims.sender = backpressure::sender();
         }
         let task = self.tasks.add(owner.clone(), work, claims);
-        if matches!(self.streams.writer().cause, Cause::Result(_)) {
+        if matches!(self.streams.writer().cause, Cause::Result(_) | Cause::Task) {
             self.tasks.follow_ups.push(task);
         }
         task

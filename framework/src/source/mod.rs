@@ -1,6 +1,7 @@
 //! The sources of events other than streams and mailboxes. Each keeps its own state, and calls no handler.
 
 pub(crate) mod clock;
+pub(crate) mod congested;
 pub(crate) mod file;
 pub(crate) mod job;
 pub(crate) mod lane;

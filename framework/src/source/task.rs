@@ -8,6 +8,7 @@ use crate::base::table::{Index, Key, Table};
 use crate::buffer::MemoryCharge;
 use crate::driver::disk::Found;
 use crate::mailbox::backpressure::Obstacle;
+use crate::mailbox::congestion::Sender;
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::{Drained, Origin, Streams, TaskShare};
 use std::any::{Any, type_name};
@@ -69,6 +70,8 @@ pub(crate) struct Claims {
     pub requester: Option<Key>,
     /// The producer whose item has led to it.
     pub producer: Option<Key>,
+    /// That of the message which has started it, if it is a job and the mailbox was congested.
+    pub sender: Option<Arc<Sender>>,
     /// A producer has led to it after its stream's `on_close`.
     pub is_after_close: bool,
     /// If it is a job, it runs even though its handler stops.
@@ -180,7 +183,7 @@ pub(crate) struct Tasks {
     awaited: usize,
     /// Producers that work for no stream, and wait for a backlog.
     held_producers: BTreeSet<Key>,
-    /// The tasks that the present callback has started, if that is for a stream's result.
+    /// The tasks that the present callback has started, if that is for a task's result.
     pub follow_ups: Vec<Key>,
     /// The producer whose item the present callback has, or has the result of.
     pub producing: Option<Key>,

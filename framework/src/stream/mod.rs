@@ -48,7 +48,7 @@ pub use outcome::{CloseCounts, CloseReason, Closed};
 pub(crate) use codec::Reader;
 pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent};
 pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, TaskShare};
-pub(crate) use options::{Settings, Transport};
+pub(crate) use options::{DEFAULT_FLUSH_TIMEOUT, Settings, Transport};
 pub(crate) use state::Work;
 pub(crate) use table::{Extensions, Input, Streams};
 pub(crate) use transport::DetachedStream;

@@ -36,6 +36,8 @@ pub(crate) enum DeadlineKind {
     Requests,
     /// The end of a pause for a source that has opened many connections.
     Outbound,
+    /// The next check whether the queues that messages have congested are stuck.
+    Congested,
     /// The time at which a shutdown stops waiting for work under way.
     Cutoff,
     /// The end of the wait before free memory goes back to the OS.

@@ -7,7 +7,7 @@ use super::tracing;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::{ListenerId, StreamId};
 use crate::base::table::{Index, Key};
-use crate::mailbox::backpressure::{self, Obstacle, Tracking};
+use crate::mailbox::backpressure::{self, Obstacle, Tracked, Tracking};
 use crate::runtime::actors::OnWrite;
 use crate::runtime::dyn_handler::Call;
 use crate::runtime::handler::ErrorOrigin;
@@ -282,20 +282,21 @@ impl Turn<'_> {
     #[inline(always)]
     fn begin_as_source(&mut self, key: Key, len: usize) -> Tracking {
         self.state.streams.writer().cause = Cause::Input(key, len);
-        Tracking::begin()
+        Tracking::begin(Tracked::Source)
     }
 
     #[inline(always)]
     fn end_as_source(&mut self, key: Key, tracking: Tracking) {
         self.state.streams.writer().cause = Cause::Other;
         if tracking.end() {
-            self.hold_for(key, self.take_obstacles());
+            self.hold_for(key, self.take_obstacles(Some(key)));
         }
     }
 
     #[cold]
-    pub(super) fn take_obstacles(&self) -> Vec<Obstacle> {
-        let obstacles = backpressure::take_found();
+    pub(super) fn take_obstacles(&self, stream: Option<Key>) -> Vec<Obstacle> {
+        let mut obstacles = backpressure::take_found();
+        obstacles.retain(|obstacle| !stream.is_some_and(|stream| obstacle.spares(stream)));
         if obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Pause(_))) {
             self.state.driver.end_recording("a queue outside the loop pauses its source");
         }

@@ -5,7 +5,8 @@ use super::observer::Subject;
 use crate::base::error::{catch, drop_guarded};
 use crate::base::id::{StreamId, TaskId};
 use crate::base::table::{Index, Key};
-use crate::mailbox::backpressure::{Obstacle, Tracking};
+use crate::mailbox::backpressure::{self, Obstacle, Tracked, Tracking};
+use crate::mailbox::congestion::Sender;
 use crate::mailbox::queue::Mail;
 use crate::mailbox::shared::SystemMessage;
 use crate::runtime::actors::Intake;
@@ -17,6 +18,7 @@ use crate::stream::{Cause, Origin};
 use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::any::Any;
+use std::sync::Arc;
 
 /// How far a turn has come with its mail.
 #[derive(Default)]
@@ -107,6 +109,7 @@ impl Turn<'_> {
     fn serve_mailbox(&mut self, handler: Key, progress: &mut MailProgress) {
         let mut delivered = 0;
         let mut last = Mail::Message;
+        let mut sender = None;
         let index = handler.index();
         self.steps(self.runner.limits.callbacks, |turn| {
             last = match turn.state.actors.next_intake(handler) {
@@ -119,8 +122,9 @@ impl Turn<'_> {
                 }
             };
             match last {
-                Mail::Message => turn.deliver_message(index),
-                Mail::SystemMessage => turn.handle_system_message(index),
+                Mail::Message if sender.is_none() => turn.deliver_message(index),
+                Mail::Message => turn.on_behalf_of(sender.take(), |turn| turn.deliver_message(index)),
+                Mail::SystemMessage => sender = turn.handle_system_message(index),
                 Mail::Later | Mail::Nothing => return false,
             }
             delivered += 1;
@@ -137,8 +141,19 @@ impl Turn<'_> {
     fn deliver_message(&mut self, handler: Index) {
         self.observe(handler, Site::Message, Subject::Mail);
         self.state.streams.writer().cause = Cause::Mail;
+        let tracking = Tracking::begin(Tracked::Message);
         self.invoke_or_fail(handler, Site::Message, None, |dyn_handler, scope| dyn_handler.message(scope));
         self.state.streams.writer().cause = Cause::Other;
+        if tracking.end() || self.state.streams.writer().congested.is_some() {
+            self.state.spread_congestion(handler, &backpressure::take_found());
+        }
+    }
+
+    #[inline(never)]
+    fn on_behalf_of(&mut self, sender: Option<Arc<Sender>>, deliver: impl FnOnce(&mut Self)) {
+        let outer = backpressure::replace_sender(sender);
+        deliver(self);
+        backpressure::replace_sender(outer);
     }
 
     /// A handler that stops with its loop first gets the messages that it has accepted. False once it has.
@@ -177,11 +192,12 @@ impl Turn<'_> {
         writer.cause = cause;
         writer.has_missed_origin = false;
         self.state.tasks.producing = producer;
-        let tracking = Tracking::begin();
+        let stream = cause.origin().map(|origin| origin.stream);
+        let tracking = Tracking::begin(if stream.or(producer).is_some() { Tracked::Source } else { Tracked::Message });
         self.call(handler, Call::BoxedMessage(message));
         self.state.tasks.producing = None;
         self.state.streams.writer().cause = Cause::Other;
-        if tracking.end() { self.take_obstacles() } else { Vec::new() }
+        if tracking.end() { self.take_obstacles(stream) } else { Vec::new() }
     }
 
     /// Follows a callback that a producer has led to. One that feeds a closed stream would never be held back again.
@@ -201,15 +217,28 @@ impl Turn<'_> {
         self.state.tasks.wake(producer);
     }
 
-    /// Delivers a task's result. A mailbox that the callback fills pauses the task's stream, its producer, and for a
-    /// stream the tasks that the callback starts. So does a queue, but only if the task has a stream: a producer that
-    /// has none may serve many clients, and one that does not read must not stop it.
+    /// A producer that has no stream may serve many clients, and one that does not read must not stop it. So only a
+    /// congested queue pauses it.
+    fn deliver_streamless_result(&mut self, handler: Index, message: Box<dyn Any>, producer: Option<Key>) {
+        let found = self.deliver_for(handler, message, Cause::Task, producer);
+        let has_met_any = !found.is_empty() || self.state.streams.writer().congested.is_some();
+        let congestions = if has_met_any { self.state.spread_congestion(handler, &found) } else { Vec::new() };
+        if let Some(producer) = producer {
+            self.state.tasks.wait_for(producer, None, &found);
+            self.state.tasks.follow_ups.push(producer);
+        }
+        while let Some(task) = self.state.tasks.follow_ups.pop() {
+            self.state.tasks.wait_for(task, None, &congestions);
+        }
+    }
+
+    /// Delivers a task's result. A queue or mailbox that the callback fills pauses the task's stream, its producer, and
+    /// the tasks that the callback starts.
     fn deliver_result(&mut self, handler: Index, message: Box<dyn Any>, claims: &Claims) {
         let producer = claims.producer.filter(|&producer| self.state.tasks.owner(producer).is_some());
         let Some(origin) = claims.origin() else {
-            let Some(producer) = producer else { return self.call(handler, Call::BoxedMessage(message)) };
-            let obstacles = self.deliver_for(handler, message, Cause::Other, Some(producer));
-            return self.state.tasks.wait_for(producer, None, &obstacles);
+            let deliver = |turn: &mut Self| turn.deliver_streamless_result(handler, message, producer);
+            return self.on_behalf_of(claims.sender.clone(), deliver);
         };
         let outer = self.state.streams.writer().begin_pacing();
         let obstacles = self.deliver_for(handler, message, Cause::Result(origin), producer);
@@ -243,14 +272,16 @@ impl Turn<'_> {
         }
     }
 
+    /// Returns the sender of the next message, if that is what it announces.
     #[inline(never)]
-    fn handle_system_message(&mut self, handler: Index) {
-        let Some(system_message) = self.dyn_handler(handler).system_message() else { return };
-        match system_message {
+    fn handle_system_message(&mut self, handler: Index) -> Option<Arc<Sender>> {
+        match self.dyn_handler(handler).system_message()? {
+            SystemMessage::Sender(sender) => return Some(sender),
             SystemMessage::ChildStopped(exit) => {
                 self.state.streams.writer().cause = Cause::Mail;
                 self.call(handler, Call::ChildStop(exit));
                 self.state.streams.writer().cause = Cause::Other;
+                self.state.spread_congestion(handler, &[]);
             }
             SystemMessage::BufferPanic(panic) => self.on_panic(handler, "write_owned", panic),
             SystemMessage::Task(task) => self.serve_task(handler, task),
@@ -263,5 +294,6 @@ impl Turn<'_> {
                 }
             }
         }
+        None
     }
 }

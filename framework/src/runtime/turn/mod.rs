@@ -349,6 +349,7 @@ impl<'a> Turn<'a> {
                 DeadlineKind::Memory => turn.state.streams.on_memory_deadline(),
                 DeadlineKind::Jobs => turn.state.on_jobs_deadline(),
                 DeadlineKind::Requests => turn.state.requests.on_deadline(&mut turn.state.tasks),
+                DeadlineKind::Congested => turn.state.congested.on_deadline(&mut turn.state.streams),
                 DeadlineKind::Outbound => turn.state.on_outbound_deadline(),
                 DeadlineKind::Cutoff => turn.state.on_cutoff(),
                 DeadlineKind::Trim => turn.state.on_trim_deadline(),

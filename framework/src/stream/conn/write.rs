@@ -2,17 +2,19 @@
 
 use super::{Conn, Deferred, Unwritten, timeouts};
 use crate::base::error::{self, Error, Result, drop_guarded};
+use crate::base::table::Key;
 use crate::buffer::{Buffer, LARGE, Owned, Unreadable};
 use crate::driver::{Chunk, ChunkSource, CloseMode, Progress, Route, UdpCommand};
 use crate::stream::layer::Tag;
-use crate::stream::limits::{Drained, Flushes, Level, Target};
-use crate::stream::options::DEFAULT_QUEUE_LIMIT;
+use crate::stream::limits::{Cause, Drained, Flushes, Level, Target};
+use crate::stream::options::{DEFAULT_FLUSH_TIMEOUT, DEFAULT_QUEUE_LIMIT};
 use crate::stream::output::{Payload, Queue, Source, Waiting};
 use crate::stream::state::{Flags, Work, WriteState};
 use crate::stream::transport::{Sent, UdpSocket};
 use std::io::{self, ErrorKind, IoSlice};
 use std::mem;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// How soon to send again after the OS had no memory for it.
@@ -165,6 +167,14 @@ impl Conn<'_> {
                 && !shared.driver.has_old_turns(),
             stall_time: stream.options().stall_time,
         };
+        // A stall time says that the stream may lose data rather than hold others up.
+        if matches!(shared.writer.cause, Cause::Mail | Cause::Task)
+            && target.is_upstream
+            && target.stall_time == Duration::MAX
+            && stream.queued() > DEFAULT_QUEUE_LIMIT.min(shared.memory.budget().marks().limit) / 4
+        {
+            shared.writer.congested = Some(*key);
+        }
         let rare = stream.rare();
         if rare.pressure.as_ref().is_none_or(|pressure| pressure.is_low()) {
             rare.rearm();
@@ -172,6 +182,25 @@ impl Conn<'_> {
         let pressure = rare.pressure.get_or_insert_default();
         let other = pressure.hold_writer(&target, len, &mut shared.writer, &shared.pool, || shared.clock.now());
         shared.deferred.extend(other.map(Deferred::Hold));
+    }
+
+    /// Returns what ends the congestion, the streams on which the peer answers, and for how long it may be stuck.
+    pub fn begin_congestion(&mut self) -> Option<(Drained, Arc<[Key]>, Duration)> {
+        let flushed = self.flushed()?;
+        self.stream.rare().pressure.get_or_insert_default().headroom = 3 * DEFAULT_QUEUE_LIMIT;
+        let settings = &self.stream.settings;
+        let answers = settings.peers_outputs.iter().copied().chain([self.key]).collect();
+        // A close waits for a child however long, but that holds up nobody else.
+        let most = if settings.is_outbound { DEFAULT_FLUSH_TIMEOUT } else { Duration::MAX };
+        let timeout = settings.options.flush_timeout;
+        Some((flushed, answers, if timeout == Duration::MAX { most } else { timeout }))
+    }
+
+    /// It is stuck, so the hard limit applies again.
+    pub fn end_congestion(&mut self) {
+        if let Some(pressure) = self.stream.rare.as_mut().and_then(|rare| rare.pressure.as_mut()) {
+            pressure.headroom = 0;
+        }
     }
 
     /// A future that ends once what is queued has been sent or the stream has ended. `None` if nothing is queued.

@@ -58,6 +58,8 @@ pub(crate) struct Pressure {
     /// Bytes that do not count against the hard limit, since their writers have been held back: the results of the
     /// stream's own tasks, writes to an upstream, and what `StreamOptions::stall_time` exempts.
     allowance: usize,
+    /// More such bytes, for the messages that were under way when it became congested.
+    pub headroom: usize,
 }
 
 impl Pressure {
@@ -66,7 +68,7 @@ impl Pressure {
     }
 
     pub fn allowance(&self) -> usize {
-        self.allowance
+        self.allowance + self.headroom
     }
 
     pub fn stalls_at(&self) -> Moment {

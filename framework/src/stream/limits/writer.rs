@@ -15,11 +15,13 @@ pub(crate) struct Origin {
 /// What the present callback is for.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Cause {
-    /// A timer, a signal, the host, or a task that no stream has started.
+    /// A timer, a signal, the host, or a producer that no stream has started.
     #[default]
     Other,
     /// A message from the handler's mailbox.
     Mail,
+    /// The result of a task that no stream has started.
+    Task,
     /// A stream's input, of this length.
     Input(Key, usize),
     /// The result of a task that a stream has started.
@@ -31,7 +33,7 @@ pub(crate) enum Cause {
 impl Cause {
     pub fn origin(self) -> Option<Origin> {
         match self {
-            Self::Other | Self::Mail => None,
+            Self::Other | Self::Mail | Self::Task => None,
             Self::Input(stream, _) => Some(Origin { stream, is_request: true }),
             Self::Result(origin) | Self::Event(origin) => Some(origin),
         }
@@ -42,7 +44,7 @@ impl Cause {
     pub fn source(self) -> Option<Key> {
         match self {
             Self::Input(stream, _) | Self::Result(Origin { stream, .. }) => Some(stream),
-            Self::Other | Self::Mail | Self::Event(_) => None,
+            Self::Other | Self::Mail | Self::Task | Self::Event(_) => None,
         }
     }
 }
@@ -52,6 +54,8 @@ pub(crate) struct Writer {
     pub cause: Cause,
     /// It has written to the stream of its cause, which is gone.
     pub has_missed_origin: bool,
+    /// The last upstream that it has left congested, without being held back.
+    pub congested: Option<Key>,
     pub(super) pacing: Option<Pacing>,
 }
 

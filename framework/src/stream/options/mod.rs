@@ -11,6 +11,7 @@ use std::time::Duration;
 
 const KIB: usize = 1024;
 pub(crate) const DEFAULT_QUEUE_LIMIT: usize = 64 * KIB * KIB;
+pub(crate) const DEFAULT_FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// The settings of one stream. For every duration, [`Duration::MAX`] means never.
@@ -50,7 +51,7 @@ impl Default for StreamOptions {
             byte_rate: None,
             frame_rate: None,
             handshake_timeout: Duration::from_secs(30),
-            flush_timeout: Duration::from_secs(30),
+            flush_timeout: DEFAULT_FLUSH_TIMEOUT,
             linger: Duration::from_secs(2),
             reset_unless_closed: false,
         }
