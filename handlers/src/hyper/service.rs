@@ -56,10 +56,9 @@ impl Requests {
     ///
     /// Chromium drops the whole connection at `HTTP_1_1_REQUIRED`: it cuts off other responses, and repeats other
     /// requests. So a request that is not alone is first sent to a new connection.
-    fn send_to_http1(&self) -> h2::Reason {
-        self.is_abandoned.set(true);
+    fn way_to_http1(&self) -> h2::Reason {
         let Activity { waited_for, open_bodies, unsent, .. } = &*self.activity;
-        let is_alone = waited_for.get() == 1 && open_bodies.get() + unsent.get() == 0;
+        let is_alone = waited_for.get() + open_bodies.get() + unsent.get() == 0;
         if is_alone { h2::Reason::HTTP_1_1_REQUIRED } else { h2::Reason::REFUSED_STREAM }
     }
 }
@@ -117,6 +116,7 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         Responding {
             route: if is_refused { None } else { call() },
             is_refused,
+            needs_http1: false,
             requests: self.requests.clone(),
             upgrade_head,
             version,
@@ -125,7 +125,7 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             held: None,
             is_upgrading: false,
             deadline: None,
-            _waited_for: activity.waited_for.share(1),
+            waited_for: (!is_refused).then(|| activity.waited_for.share(1)),
             open: Some(open),
         }
     }
@@ -154,6 +154,7 @@ pin_project_lite::pin_project! {
         #[pin]
         route: Option<F>,
         is_refused: bool,
+        needs_http1: bool,
         requests: Rc<Requests>,
         upgrade_head: Option<Vec<u8>>,
         version: Version,
@@ -163,7 +164,7 @@ pin_project_lite::pin_project! {
         held: Option<Box<Response<WatchedBody<B>>>>,
         is_upgrading: bool,
         deadline: Option<Sleep>,
-        _waited_for: Share,
+        waited_for: Option<Share>,
         open: Option<OpenRequest>,
     }
 }
@@ -200,6 +201,9 @@ where
         if self.is_refused {
             return Poll::Ready(Err(h2::Reason::REFUSED_STREAM.into()));
         }
+        if self.needs_http1 {
+            return Poll::Ready(Err(self.requests.way_to_http1().into()));
+        }
         if self.is_upgrading {
             return Poll::Pending;
         }
@@ -230,7 +234,12 @@ where
                 }
             }
             Ok(_) if stream.is_some() && *this.version == Version::HTTP_2 => {
-                return Poll::Ready(Err(this.requests.send_to_http1().into()));
+                this.requests.is_abandoned.set(true);
+                *this.needs_http1 = true;
+                *this.waited_for = None;
+                // The requests that came with it are polled first, since they may be leaving too.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
             }
             Ok(response) if *this.version == Version::HTTP_2 => without_forbidden_body(response, *this.is_head),
             Ok(response) => response.map(Some),
