@@ -40,10 +40,6 @@ struct Pause {
     runs_out: Instant,
 }
 
-fn is_short(weight: usize, driver: &SharedDriver) -> bool {
-    weight > 0 && weight >= driver.descriptor_limit() / 2
-}
-
 pub(crate) struct Outbound {
     driver: SharedDriver,
     deadlines: Deadlines,
@@ -62,7 +58,8 @@ impl Outbound {
     /// Whether a new connection may wait for a descriptor. A proxy's clients, with few each, would wait for each other.
     pub fn may_wait(&self, source: Source) -> bool {
         let has_many = self.loads.get(&source).is_some_and(|load| load.weight() > 0);
-        (has_many || is_short(self.weight, &self.driver)) && !self.driver.has_old_turns()
+        let is_short = || self.weight > 0 && self.weight >= self.driver.descriptor_limit() / 2;
+        (has_many || is_short()) && !self.driver.has_old_turns()
     }
 
     /// True if `source` is to be paused, until `remove` or `on_deadline` returns it.
@@ -77,8 +74,9 @@ impl Outbound {
         if load.count < MANY || load.pause.is_some() || self.driver.has_old_turns() {
             return false;
         }
-        let is_needed = load.count < load.needs && load.descriptors < self.driver.descriptor_limit();
-        let is_short = load.weight() > 0 && is_short(self.weight, &self.driver);
+        let limit = self.driver.descriptor_limit();
+        let is_needed = load.count < load.needs && load.descriptors < limit;
+        let is_short = load.weight() > 0 && self.weight >= limit / 2;
         if is_needed || load.count < MOST && !is_short {
             return false;
         }

@@ -23,9 +23,7 @@ fn a_server_that_starts_shows_a_gap_only_in_a_room_whose_oldest_lines_nats_has_d
 
     let server = nats.chat(&[]);
     for (room, has_gap) in [("lobby", false), ("den", true)] {
-        let mut cat = Member::connect(server.address);
-        cat.send(format!("/hello {TOKEN} cat {room} {at}\n"));
-        let lines = Vec::from_iter(std::iter::repeat_with(|| cat.line()).take_while(|line| !line.starts_with("= at")));
+        let (_cat, lines, _) = server.session_in(room, "cat", &at);
         assert_eq!(lines.contains(&"= gap".into()), has_gap, "{lines:?}");
     }
 }

@@ -101,8 +101,12 @@ impl Server {
 
     /// With the lines before `= at`, and its id.
     pub fn session(&self, name: &str, after: &str) -> (Member, Vec<String>, String) {
+        self.session_in("lobby", name, after)
+    }
+
+    pub fn session_in(&self, room: &str, name: &str, after: &str) -> (Member, Vec<String>, String) {
         let mut member = Member::connect(self.address);
-        member.send(format!("/hello {TOKEN} {name} lobby {after}\n"));
+        member.send(format!("/hello {TOKEN} {name} {room} {after}\n"));
         let mut lines = Vec::new();
         loop {
             let line = member.line();

@@ -8,10 +8,11 @@ use crate::driver::os::is_out_of_descriptors;
 use crate::driver::{CloseMode, Lookup, Readable, SharedDriver, SocketOptions, Token, Wanted};
 use crate::stream::options::ConnectOptions;
 use crate::sync::remote::{Notice, Remote};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, iter, mem};
+use std::{io, mem};
 
 /// How long an address that stays silent may keep the next one waiting.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(5);
@@ -50,7 +51,7 @@ pub(crate) struct Connecting {
     timeout: Duration,
     /// Present during a look-up. Dropping it cancels that.
     lookup: Option<Arc<Wanted>>,
-    untried: std::vec::IntoIter<SocketAddr>,
+    untried: VecDeque<SocketAddr>,
     trying: Option<SocketAddr>,
     /// The first that had no answer in its share of the time. It gets the rest if the others fail sooner.
     silent: Option<SocketAddr>,
@@ -75,7 +76,7 @@ impl Connecting {
             source: options.source,
             timeout: options.timeout,
             lookup: None,
-            untried: Vec::new().into_iter(),
+            untried: VecDeque::new(),
             trying: None,
             silent: None,
             deadline,
@@ -117,7 +118,7 @@ impl Connecting {
         self.lookup = None;
         let error = match addresses {
             Ok(addresses) => {
-                self.untried = addresses.into_iter();
+                self.untried = addresses.into();
                 io::Error::new(io::ErrorKind::InvalidInput, "there is no address to try")
             }
             Err(error) if self.waits_after(&error, dialler) => return Attempt::Waiting,
@@ -154,10 +155,10 @@ impl Connecting {
     /// `error` is what to report if there is none.
     fn try_next_address(&mut self, mut error: io::Error, dialler: &Dialler<'_>) -> Attempt {
         dialler.driver.close(dialler.token(), CloseMode::Fin);
-        while let Some(address) = self.untried.next().or_else(|| self.silent.take()) {
+        while let Some(address) = self.untried.pop_front().or_else(|| self.silent.take()) {
             if let Err(failure) = dialler.driver.connect(dialler.token(), address, self.source, &dialler.options) {
                 if self.waits_after(&failure, dialler) {
-                    self.untried = Vec::from_iter(iter::once(address).chain(&mut self.untried)).into_iter();
+                    self.untried.push_front(address);
                     return Attempt::Waiting;
                 }
                 // An address that this machine cannot use at all, as without IPv6, says least.
@@ -198,7 +199,7 @@ impl Connecting {
         if mem::take(&mut self.is_waiting) {
             self.step_deadline = self.deadline;
             // Without addresses, it is the look-up that found no descriptor.
-            let addresses = Vec::from_iter(&mut self.untried);
+            let addresses = Vec::from(mem::take(&mut self.untried));
             return if addresses.is_empty() { self.start(dialler) } else { self.on_resolved(Ok(addresses), dialler) };
         }
         // The loop may have been stalled, with the answer waiting.
