@@ -124,6 +124,16 @@ fn a_stuck_upstream_lets_its_senders_go_after_the_flush_timeout() {
 }
 
 #[test]
+fn an_upstream_with_a_limit_of_its_own_overflows_and_holds_nobody_up() {
+    let mut rig = rig(0, |cx, upstreams, line| {
+        cx.configure(upstreams[0], |options| options.queue_limit(64 * MIB))?;
+        write(cx, upstreams, line)
+    });
+    let _client = rig.flood();
+    assert!(rig.has_overflowed());
+}
+
+#[test]
 fn a_chain_of_jobs_that_no_stream_has_started_waits() {
     fn copy(cx: &mut Cx, upstream: StreamId, left: usize) {
         let done = move |data: Result<Vec<u8>, Error>| {

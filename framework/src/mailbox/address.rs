@@ -46,6 +46,7 @@ impl<M: 'static> Address<M> {
     /// If a send from a stream's `on_read` leaves the mailbox above its high-water mark, the loop pauses that stream
     /// until the mailbox drains. This also works when the mailbox is on another loop. A mailbox also counts as above
     /// its mark while messages have started thousands of [requests](crate::Scope::spawn_request) that have not ended.
+    /// The stream is also paused if the message leads to a pipe, an outbound connection or a mailbox that is far behind.
     ///
     /// The error contains the message. To use `?` when the message is not `Send` and `Sync`, add
     /// `.map_err(maypole::Error::from)`.

@@ -163,7 +163,7 @@ impl Conn<'_> {
             is_outbound: settings.is_outbound,
             is_accepted: stream.is_accepted() && !shared.driver.has_old_turns(),
             is_upstream: (settings.is_outbound || stream.kind.is_pipe())
-                && stream.options().queue_limit == DEFAULT_QUEUE_LIMIT
+                && !stream.options().has_own_limit
                 && !shared.driver.has_old_turns(),
             stall_time: stream.options().stall_time,
         };

@@ -25,6 +25,8 @@ pub struct StreamOptions {
     pub(crate) low_mark: usize,
     pub(crate) high_mark: usize,
     pub(crate) queue_limit: usize,
+    /// The program has chosen that, if only the default value.
+    pub(crate) has_own_limit: bool,
     pub(crate) task_limit: Option<usize>,
     pub(crate) stall_time: Duration,
     pub(crate) idle_timeout: Duration,
@@ -44,6 +46,7 @@ impl Default for StreamOptions {
             low_mark: 32 * KIB,
             high_mark: 64 * KIB,
             queue_limit: DEFAULT_QUEUE_LIMIT,
+            has_own_limit: false,
             task_limit: None,
             stall_time: Duration::MAX,
             idle_timeout: Duration::MAX,
@@ -125,11 +128,13 @@ impl StreamOptions {
     ///
     /// A write made while more than this is already queued aborts the stream with
     /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket drops the datagram instead. The answers of an accepted
-    /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them. With the default
-    /// limit, a pipe or an outbound connection also takes the results of other streams' tasks, and their input for a
-    /// second after it fills, since each such write pauses its source.
+    /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them. Unless this is
+    /// called, a pipe or an outbound connection also takes the results of other streams' tasks, and their input for a
+    /// second after it fills, since each such write pauses its source. It then also pauses those whose messages lead
+    /// to it, and meanwhile takes up to four times the limit.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
+        self.has_own_limit = true;
         self
     }
 
