@@ -50,7 +50,7 @@ impl Rig {
     fn flood(&mut self) -> Peer {
         let client = self.served.client("");
         for _ in 0..LINES {
-            client.write(format!("{:16384}\n", "0"));
+            client.write(format!("{:4096}\n", "0"));
             self.served.run_for(MS);
         }
         client
@@ -99,15 +99,19 @@ fn a_client_of_another_upstream_goes_on() {
 }
 
 #[test]
-fn the_upstreams_own_input_is_read_even_if_it_leads_to_more_output() {
-    let mut rig = rig(1, write);
-    let _client = rig.flood();
-    rig.readers[1].resume();
-    for line in ["0\n", "0\n", "a\n"] {
-        rig.readers[0].write(line);
+fn each_upstreams_own_input_is_read_even_if_it_leads_to_more_output() {
+    thread_local!(static LINES_READ: Cell<usize> = const { Cell::new(0) });
+    let mut rig = rig(1, |cx, upstreams, line| {
+        LINES_READ.set(LINES_READ.get() + 1);
+        Ok(cx.write(upstreams[usize::from(line == b"1")], vec![0; 20 * MIB]))
+    });
+    for _ in 0..5 {
+        for (reader, line) in rig.readers.iter().zip(["0\n", "1\n"]) {
+            reader.write(line);
+        }
         rig.served.run_for(10 * MS);
     }
-    assert_eq!(rig.readers[1].take_text(), "a");
+    assert_eq!((LINES_READ.get(), rig.has_overflowed()), (10, false));
 }
 
 #[test]
@@ -126,7 +130,9 @@ fn a_stuck_upstream_lets_its_senders_go_after_the_flush_timeout() {
 #[test]
 fn an_upstream_with_a_limit_of_its_own_overflows_and_holds_nobody_up() {
     let mut rig = rig(0, |cx, upstreams, line| {
-        cx.configure(upstreams[0], |options| options.queue_limit(64 * MIB))?;
+        if cx.is_open(upstreams[0]) {
+            cx.configure(upstreams[0], |options| options.queue_limit(64 * MIB))?;
+        }
         write(cx, upstreams, line)
     });
     let _client = rig.flood();
@@ -153,21 +159,25 @@ fn a_chain_of_jobs_that_no_stream_has_started_waits() {
 }
 
 #[test]
-fn a_sender_that_can_wait_does() {
-    let mut rig = rig(0, |cx, [first, _], _| {
+fn a_sender_that_can_wait_does_so_only_for_its_own_upstream() {
+    let mut rig = rig(0, |cx, [first, second], _| {
         let writer = cx.spawn(Answering::worker()).address();
-        let clock = cx.clock();
-        cx.spawn_future(async move {
-            for _ in 0..LINES {
-                writer.send_async(reply(first, vec![0; MIB])).await.unwrap();
-                clock.sleep(MS).await;
-            }
-            order(|_| ())
-        });
+        for (upstream, len) in [(first, MIB), (second, 1)] {
+            let (writer, clock) = (writer.clone(), cx.clock());
+            cx.spawn_future(async move {
+                for _ in 0..LINES {
+                    writer.send_async(reply(upstream, vec![0; len])).await.unwrap();
+                    clock.sleep(MS).await;
+                }
+                order(|_| ())
+            });
+        }
         Ok(())
     });
+    rig.readers[1].resume();
     let _client = rig.served.client("go\n");
     rig.served.run_for(20 * SECOND);
+    assert_eq!(rig.readers[1].take().len(), LINES);
     assert_eq!(rig.read_slowly(), LINES);
 }
 
@@ -180,4 +190,26 @@ fn a_slow_handler_at_the_end_of_a_chain_never_has_a_full_mailbox() {
     let _client = rig.served.client("?\n".repeat(MESSAGES));
     rig.served.sim.run_until_quiet().unwrap();
     assert_eq!(DONE.get(), MESSAGES);
+}
+
+#[test]
+fn a_backlog_that_a_handler_feeds_itself_pauses_no_client_for_long() {
+    thread_local!(static COMMANDS: Cell<usize> = const { Cell::new(0) });
+    // Its jobs pause its mailbox, so that time passes.
+    fn work(cx: &mut Cx) {
+        cx.spawn_job(|| (), |_| order(|_| ())).unwrap();
+        cx.address().send(order(work)).unwrap();
+    }
+    let mut rig = rig(1, |cx, _, line| {
+        COMMANDS.set(COMMANDS.get() + 1);
+        let backlog = if line == b"start" { 8000 } else { 0 };
+        Ok((0..backlog).for_each(|_| cx.address().send(order(work)).unwrap()))
+    });
+    let client = rig.served.client("start\n");
+    for _ in 0..5 {
+        rig.served.run_for(SECOND);
+        client.write("?\n");
+    }
+    rig.served.run_for(25 * SECOND);
+    assert_eq!(COMMANDS.get(), 6);
 }

@@ -1,6 +1,7 @@
 //! The way to send to a handler.
 
-use super::backpressure;
+use super::backpressure::{self, Obstacle};
+use super::congestion::Sender;
 use super::queue::MailboxSender;
 use super::room::Room;
 use super::shared::MailboxShared;
@@ -10,10 +11,14 @@ use crate::base::threading::{park_timeout, thread};
 use crate::sync::park::{has_spare_send, is_in_loop, unparker, use_spare_send};
 use crate::sync::reply::{Reply, Response, oneshot};
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
+
+/// How often a thread that waits for its message's delivery checks whether that still matters.
+const CONGESTION_CHECK: Duration = Duration::from_secs(1);
 
 /// Sends messages to one handler, from any thread if `M` is `Send`.
 ///
@@ -67,6 +72,7 @@ impl<M: 'static> Address<M> {
     }
 
     /// Like [`send`](Self::send), for threads that may wait: it blocks while the mailbox is above its high mark.
+    /// If the message leads to a queue or mailbox that is far behind, it also waits afterwards.
     ///
     /// On the handler's own thread, or in a callback of any loop, it is refused with [`SendError::WouldDeadlock`].
     pub fn send_blocking(&self, message: M) -> Result<(), SendError<M>> {
@@ -74,18 +80,29 @@ impl<M: 'static> Address<M> {
     }
 
     /// Like [`send`](Self::send), for async code on any runtime: it waits while the mailbox is above its high mark.
+    ///
+    /// If the message leads to a queue or mailbox that is far behind, it also waits afterwards. So if this future is
+    /// dropped, the message may have been sent.
     pub async fn send_async(&self, mut message: M) -> Result<(), SendError<M>> {
-        loop {
+        let delivery = loop {
             match self.send_if_low(message) {
                 Err(SendError::Full(refused)) => message = refused,
-                result => return result,
+                result => break result?,
             }
             Room::in_mailbox(self.shared()).await;
-        }
+        };
+        let Some(delivery) = delivery else { return Ok(()) };
+        poll_fn(|cx| delivery.poll_gone(cx)).await;
+        Ok(())
     }
 
-    fn send_if_low(&self, message: M) -> Result<(), SendError<M>> {
-        if self.shared().keeps_senders_waiting() { Err(SendError::Full(message)) } else { self.send(message) }
+    /// Returns what to wait for afterwards, if the mailbox is congested.
+    fn send_if_low(&self, message: M) -> Result<Option<Obstacle>, SendError<M>> {
+        if self.shared().holds_senders_back() {
+            return Err(SendError::Full(message));
+        }
+        let delivery = self.shared().is_congested().then(|| Sender::announce_new(self.shared()));
+        self.send(message).map(|()| delivery)
     }
 
     /// Sends a request built by `question`, and blocks until the reply arrives.
@@ -144,13 +161,13 @@ impl<M: 'static> Address<M> {
             return Err(SendError::WouldDeadlock(message));
         }
         loop {
-            // A congestion may be waiting for this job too.
-            let may_pass_mark = || has_spare_send() && (self.shared().is_paused() || self.shared().is_congested());
+            let may_pass_mark = || has_spare_send() && self.shared().is_paused();
             let has_passed_mark = may_pass_mark();
             let sent = if has_passed_mark {
                 self.send(message).inspect(|()| use_spare_send())
             } else {
-                self.send_if_low(message)
+                let wait = |delivery| self.wait_for_delivery(delivery, deadline);
+                self.send_if_low(message).map(|delivery| delivery.into_iter().for_each(wait))
             };
             match sent {
                 Err(SendError::Full(refused)) => message = refused,
@@ -164,6 +181,18 @@ impl<M: 'static> Address<M> {
             if !has_time {
                 return Err(SendError::Full(message));
             }
+        }
+    }
+
+    fn wait_for_delivery(&self, delivery: Obstacle, deadline: Option<Instant>) {
+        // The congestion may be waiting for this job.
+        if has_spare_send() {
+            return use_spare_send();
+        }
+        delivery.wake_when_gone(unparker());
+        let has_time = || deadline.is_none_or(|deadline| Instant::now() < deadline);
+        while delivery.is_in_the_way() && self.shared().is_congested() && has_time() {
+            park_until(deadline.into_iter().chain([Instant::now() + CONGESTION_CHECK]).min());
         }
     }
 }

@@ -3,39 +3,42 @@
 //! Neither takes a context, so they are reported through the thread.
 
 use super::congestion::Sender;
-use super::pause::{Pause, Waiters};
-use super::shared::{MailboxShared, SystemMessage};
-use crate::base::table::Key;
+use super::pause::Waiters;
+use super::shared::MailboxShared;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
 /// What holds back the source of a callback.
 #[derive(Clone)]
 pub(crate) enum Obstacle {
     Mailbox(Arc<MailboxShared>),
     Pause(Arc<Waiters>),
-    /// A congestion, or a message on its way to one. With the streams that it must not pause.
-    Congestion(Arc<Waiters>, Arc<[Key]>),
+    /// A congestion, or a message on its way to one.
+    Congestion(Arc<Waiters>),
 }
 
 impl Obstacle {
     pub fn is_in_the_way(&self) -> bool {
         match self {
             Self::Mailbox(mailbox) => mailbox.holds_senders_back(),
-            Self::Pause(waiters) | Self::Congestion(waiters, _) => waiters.is_paused(),
+            Self::Pause(waiters) | Self::Congestion(waiters) => waiters.is_paused(),
         }
     }
 
-    pub fn spares(&self, stream: Key) -> bool {
-        matches!(self, Self::Congestion(_, answers) if answers.contains(&stream))
+    pub fn poll_gone(&self, cx: &Context<'_>) -> Poll<()> {
+        if !self.is_in_the_way() {
+            return Poll::Ready(());
+        }
+        self.wake_when_gone(cx.waker().clone());
+        Poll::Pending
     }
 
     /// Wakes `waker` exactly once.
     pub fn wake_when_gone(&self, waker: Waker) {
         match self {
             Self::Mailbox(mailbox) => mailbox.wake_when_low(waker),
-            Self::Pause(waiters) | Self::Congestion(waiters, _) => waiters.add(waker),
+            Self::Pause(waiters) | Self::Congestion(waiters) => waiters.add(waker),
         }
     }
 }
@@ -89,20 +92,11 @@ pub(super) fn report_mailbox(mailbox: &Arc<MailboxShared>) {
 /// Comes before a send to a congested mailbox.
 #[cold]
 pub(super) fn announce_sender(mailbox: &Arc<MailboxShared>) {
-    // A recording of the whole loop would not have the announcement.
-    let Some(congestion) = mailbox.congestion().filter(|_| mailbox.remote.outside().is_none()) else { return };
-    let sender = if has_source() {
-        let (pause, waiters) = Pause::new();
-        report(Obstacle::Congestion(waiters, congestion.answers));
-        Some(Arc::new(Sender(pause)))
+    if has_source() {
+        report(Sender::announce_new(mailbox));
     } else if is_for(Tracked::Message) {
         report_once(mailbox);
-        sender()
-    } else {
-        None
-    };
-    if let Some(sender) = sender {
-        let _ = mailbox.post(SystemMessage::Sender(sender));
+        sender().into_iter().for_each(|sender| sender.announce(mailbox));
     }
 }
 

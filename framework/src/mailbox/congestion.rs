@@ -6,13 +6,29 @@
 
 use super::backpressure::Obstacle;
 use super::pause::Pause;
-use super::shared::MailboxShared;
-use crate::base::table::Key;
+use super::shared::{MailboxShared, SystemMessage};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Wake;
 
-/// The stream or producer that a message goes back to. It is paused until this is dropped.
-pub(crate) struct Sender(#[expect(dead_code, reason = "it acts by being dropped")] pub(super) Pause);
+/// The stream, producer, thread or future that a message goes back to. It waits until this is dropped.
+pub(crate) struct Sender(#[expect(dead_code, reason = "it acts by being dropped")] Pause);
+
+impl Sender {
+    /// Comes before a send to a congested mailbox. Returns what the sender is then to wait for.
+    pub(super) fn announce_new(mailbox: &MailboxShared) -> Obstacle {
+        let (pause, waiters) = Pause::new();
+        Arc::new(Self(pause)).announce(mailbox);
+        Obstacle::Congestion(waiters)
+    }
+
+    pub(super) fn announce(self: Arc<Self>, mailbox: &MailboxShared) {
+        // A recording of the whole loop would not have the announcement.
+        if mailbox.remote.outside().is_none() {
+            let _ = mailbox.post(SystemMessage::Sender(self));
+        }
+    }
+}
 
 /// As a waker, it is kept until it is woken.
 impl Wake for Sender {
@@ -24,22 +40,30 @@ impl Wake for Sender {
 pub(crate) struct Congestion {
     /// It is in the way until the congestion ends.
     pub obstacle: Obstacle,
-    /// The streams on which the queue's reader answers. If they were paused, it might stop reading.
-    pub answers: Arc<[Key]>,
+    /// How many mailboxes it has passed on its way here.
+    distance: usize,
+    reach: Arc<AtomicUsize>,
 }
 
 impl Congestion {
     /// It lasts until the `Pause` is dropped.
-    pub fn begin(answers: Arc<[Key]>) -> (Self, Pause) {
+    pub fn begin() -> (Self, Pause) {
         let (pause, waiters) = Pause::new();
-        (Self { obstacle: Obstacle::Congestion(waiters, answers.clone()), answers }, pause)
+        (Self { obstacle: Obstacle::Congestion(waiters), distance: 0, reach: Arc::default() }, pause)
     }
 
     /// A message of this mailbox has led to the queue. The mailbox notes only one congestion at a time.
     pub fn spread_to(&self, mailbox: &Arc<MailboxShared>) {
-        if mailbox.begin_congestion(self) {
+        let distance = self.distance + 1;
+        if mailbox.begin_congestion(Self { distance, ..self.clone() }) {
+            self.reach.fetch_max(distance, Relaxed);
             self.obstacle.wake_when_gone(Arc::new(Relief(mailbox.clone())).into());
         }
+    }
+
+    /// The length of the longest chain of mailboxes that it has spread through.
+    pub fn reach(&self) -> usize {
+        self.reach.load(Relaxed)
     }
 }
 

@@ -40,7 +40,7 @@ impl Future for Room<'_> {
             return Poll::Ready(());
         }
         let waiter = Arc::new(Waiter { task: cx.waker().clone(), is_woken: AtomicBool::new(false) });
-        self.mailbox.wait(waiter.clone().into(), false);
+        self.mailbox.wake_when_low(waiter.clone().into());
         self.waiter = Some(waiter);
         Poll::Pending
     }

@@ -192,24 +192,20 @@ impl MailboxShared {
 
     /// Wakes `waker` exactly once, as soon as the mailbox has drained to its low mark, or has gone.
     pub fn wake_when_low(&self, waker: Waker) {
-        self.wait_while(Self::holds_senders_back, waker, false);
+        self.wait(waker, false);
     }
 
-    /// Like `wake_when_low`, but waits for a congestion too. With `ends_at_pause`, the next pause of the mailbox wakes it.
+    /// Like `wake_when_low`. With `ends_at_pause`, the next pause of the mailbox wakes it too.
     pub(super) fn wait(&self, waker: Waker, ends_at_pause: bool) {
-        self.wait_while(Self::keeps_senders_waiting, waker, ends_at_pause);
-    }
-
-    fn wait_while(&self, must_wait: fn(&Self) -> bool, waker: Waker, ends_at_pause: bool) {
         let mut control = lock(&self.control);
-        if must_wait(self) && !control.is_closed {
+        if self.holds_senders_back() && !control.is_closed {
             return control.waiters.push(Waiter { waker, ends_at_pause });
         }
         drop(control);
         waker.wake();
     }
 
-    /// Undoes `wait`.
+    /// Undoes `wake_when_low`.
     pub(super) fn forget_waiter(&self, waker: &Waker) {
         lock(&self.control).waiters.retain(|waiter| waiter.waker.data() != waker.data());
     }
@@ -357,11 +353,11 @@ impl MailboxShared {
     }
 
     /// False if it has one already.
-    pub(super) fn begin_congestion(&self, congestion: &Congestion) -> bool {
+    pub(super) fn begin_congestion(&self, congestion: Congestion) -> bool {
         let mut control = lock(&self.control);
         let is_first = control.congestion.is_none() && !control.is_closed;
         if is_first {
-            control.congestion = Some(Box::new(congestion.clone()));
+            control.congestion = Some(Box::new(congestion));
             self.is_congested.store(true, Relaxed);
         }
         is_first
@@ -371,16 +367,9 @@ impl MailboxShared {
         let mut control = lock(&self.control);
         control.congestion = None;
         self.is_congested.store(false, Relaxed);
-        drop(control);
-        self.wake_waiters();
     }
 
-    /// For those who wait before they send, when it is not yet known where their message will lead.
-    pub(super) fn keeps_senders_waiting(&self) -> bool {
-        self.holds_senders_back() || self.is_congested()
-    }
-
-    /// Whether the source of a send is to be paused.
+    /// Whether the caller should wait before it sends.
     #[inline]
     pub fn holds_senders_back(&self) -> bool {
         if self.remote.outside().is_some() && self.is_full_for_outside.load(Relaxed) {

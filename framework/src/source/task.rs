@@ -48,10 +48,7 @@ impl Backlog {
             self.queues.pop();
         }
         while let Some(obstacle) = self.obstacles.last() {
-            if obstacle.is_in_the_way() {
-                obstacle.wake_when_gone(cx.waker().clone());
-                return Poll::Pending;
-            }
+            ready!(obstacle.poll_gone(cx));
             self.obstacles.pop();
         }
         Poll::Ready(())

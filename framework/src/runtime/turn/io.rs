@@ -296,7 +296,9 @@ impl Turn<'_> {
     #[cold]
     pub(super) fn take_obstacles(&self, stream: Option<Key>) -> Vec<Obstacle> {
         let mut obstacles = backpressure::take_found();
-        obstacles.retain(|obstacle| !stream.is_some_and(|stream| obstacle.spares(stream)));
+        if stream.is_some_and(|stream| self.state.congested.is_answered_on(stream)) {
+            obstacles.retain(|obstacle| !matches!(obstacle, Obstacle::Congestion(_)));
+        }
         if obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Pause(_))) {
             self.state.driver.end_recording("a queue outside the loop pauses its source");
         }

@@ -14,7 +14,6 @@ use crate::stream::transport::{Sent, UdpSocket};
 use std::io::{self, ErrorKind, IoSlice};
 use std::mem;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// How soon to send again after the OS had no memory for it.
@@ -185,9 +184,8 @@ impl Conn<'_> {
     }
 
     /// Returns what ends the congestion, the streams on which the peer answers, and for how long it may be stuck.
-    pub fn begin_congestion(&mut self) -> Option<(Drained, Arc<[Key]>, Duration)> {
+    pub fn begin_congestion(&mut self) -> Option<(Drained, Vec<Key>, Duration)> {
         let flushed = self.flushed()?;
-        self.stream.rare().pressure.get_or_insert_default().headroom = 3 * DEFAULT_QUEUE_LIMIT;
         let settings = &self.stream.settings;
         let answers = settings.peers_outputs.iter().copied().chain([self.key]).collect();
         // A close waits for a child however long, but that holds up nobody else.
@@ -196,10 +194,10 @@ impl Conn<'_> {
         Some((flushed, answers, if timeout == Duration::MAX { most } else { timeout }))
     }
 
-    /// It is stuck, so the hard limit applies again.
-    pub fn end_congestion(&mut self) {
+    /// Raises the hard limit by so many times its default, until the queue drains.
+    pub fn set_headroom(&mut self, limits: usize) {
         if let Some(pressure) = self.stream.rare.as_mut().and_then(|rare| rare.pressure.as_mut()) {
-            pressure.headroom = 0;
+            pressure.headroom = DEFAULT_QUEUE_LIMIT.saturating_mul(limits);
         }
     }
 

@@ -68,7 +68,7 @@ impl Pressure {
     }
 
     pub fn allowance(&self) -> usize {
-        self.allowance + self.headroom
+        self.allowance.saturating_add(self.headroom)
     }
 
     pub fn stalls_at(&self) -> Moment {

@@ -131,7 +131,7 @@ impl StreamOptions {
     /// stream's own tasks do not count, since the [task limit](Self::task_limit) bounds them. Unless this is
     /// called, a pipe or an outbound connection also takes the results of other streams' tasks, and their input for a
     /// second after it fills, since each such write pauses its source. It then also pauses those whose messages lead
-    /// to it, and meanwhile takes up to four times the limit.
+    /// to it, and meanwhile takes four times the limit, or more behind a chain of handlers.
     pub fn queue_limit(mut self, bytes: usize) -> Self {
         self.queue_limit = bytes;
         self.has_own_limit = true;
