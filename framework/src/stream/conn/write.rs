@@ -194,10 +194,12 @@ impl Conn<'_> {
         Some((flushed, answers, if timeout == Duration::MAX { most } else { timeout }))
     }
 
-    /// Raises the hard limit by so many times its default, until the queue drains.
+    /// Raises the hard limit by at least so many times its default, until the queue drains. Zero takes that back.
     pub fn set_headroom(&mut self, limits: usize) {
         if let Some(pressure) = self.stream.rare.as_mut().and_then(|rare| rare.pressure.as_mut()) {
-            pressure.headroom = DEFAULT_QUEUE_LIMIT.saturating_mul(limits);
+            // What an earlier congestion has let in may still be there.
+            let kept = if limits == 0 { 0 } else { pressure.headroom };
+            pressure.headroom = kept.max(DEFAULT_QUEUE_LIMIT.saturating_mul(limits));
         }
     }
 
