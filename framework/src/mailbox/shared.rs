@@ -67,7 +67,6 @@ struct ControlQueue {
     /// With `sent` and `local.sent` as they were.
     system_messages: VecDeque<([u64; 2], SystemMessage)>,
     waiters: Vec<Waiter>,
-    congestion: Option<Box<Congestion>>,
     is_closed: bool,
 }
 
@@ -112,6 +111,10 @@ struct LoopSide {
     has_system_messages: AtomicBool,
     /// How many queues of jobs or file writes its messages have filled.
     holds: AtomicU64,
+    /// In a recorded loop, with the messages that have come from outside since its last wait.
+    is_full_for_outside: AtomicBool,
+    /// This and the flag before it are seldom used, and are here because the line has room.
+    congestion: Mutex<Option<Box<Congestion>>>,
 }
 
 pub(crate) struct MailboxShared {
@@ -122,14 +125,12 @@ pub(crate) struct MailboxShared {
     is_over_high_mark: AtomicBool,
     /// Its handler has `request_limit` requests under way, or had a moment ago.
     is_busy: AtomicBool,
-    /// Its messages have led to `ControlQueue::congestion`.
+    /// Its messages have led to `LoopSide::congestion`.
     is_congested: AtomicBool,
     /// It fits beside the flags, so a handler is no larger for it.
     request_limit: AtomicU32,
     /// A `Senders`, or zero for all.
     senders: AtomicU8,
-    /// In a recorded loop, with the messages that have come from outside since its last wait.
-    is_full_for_outside: AtomicBool,
     pub(super) local: LocalCounts,
     loop_side: LoopSide,
     control: Mutex<ControlQueue>,
@@ -146,7 +147,6 @@ impl MailboxShared {
             is_congested: AtomicBool::default(),
             request_limit: AtomicU32::new(u32::MAX),
             senders: AtomicU8::new(0),
-            is_full_for_outside: AtomicBool::default(),
             local: LocalCounts::default(),
             loop_side: LoopSide::default(),
             control: Mutex::default(),
@@ -266,7 +266,6 @@ impl MailboxShared {
         self.clear_over_high_mark();
         self.set_full_for_outside(false);
         self.is_busy.store(false, Relaxed);
-        self.is_congested.store(false, Relaxed);
         control.is_closed = true;
         drop(control);
         self.wake_waiters();
@@ -349,37 +348,37 @@ impl MailboxShared {
     }
 
     pub fn congestion(&self) -> Option<Congestion> {
-        lock(&self.control).congestion.as_deref().cloned()
+        lock(&self.loop_side.congestion).as_deref().cloned()
     }
 
     /// False if it has one already.
     pub(super) fn begin_congestion(&self, congestion: Congestion) -> bool {
-        let mut control = lock(&self.control);
-        let is_first = control.congestion.is_none() && !control.is_closed;
+        let mut present = lock(&self.loop_side.congestion);
+        let is_first = present.is_none();
         if is_first {
-            control.congestion = Some(Box::new(congestion));
+            *present = Some(Box::new(congestion));
             self.is_congested.store(true, Relaxed);
         }
         is_first
     }
 
     pub(super) fn end_congestion(&self) {
-        let mut control = lock(&self.control);
-        control.congestion = None;
+        let mut present = lock(&self.loop_side.congestion);
+        *present = None;
         self.is_congested.store(false, Relaxed);
     }
 
     /// Whether the caller should wait before it sends.
     #[inline]
     pub fn holds_senders_back(&self) -> bool {
-        if self.remote.outside().is_some() && self.is_full_for_outside.load(Relaxed) {
+        if self.remote.outside().is_some() && self.loop_side.is_full_for_outside.load(Relaxed) {
             return true;
         }
         self.is_over_high_mark() || self.is_busy()
     }
 
     pub(super) fn set_full_for_outside(&self, is_full: bool) {
-        self.is_full_for_outside.store(is_full, Relaxed);
+        self.loop_side.is_full_for_outside.store(is_full, Relaxed);
     }
 
     pub(super) fn set_over_high_mark(&self) {
