@@ -1,6 +1,7 @@
 //! The transport to a real server: async-nats, on the bridge's runtime.
 
 use super::outbox::{Change, Command, Outbox, size_of};
+use super::patience::Patience;
 use super::router::{ANSWERS, Incoming, Outgoing, Router, lock};
 use super::url::Servers;
 use super::{Credentials, Options, Transport};
@@ -159,7 +160,7 @@ impl Link {
         self.router.report(ErrorKind::Protocol, &format!("NATS: {error}"));
     }
 
-    async fn publish(&self, Outgoing { subject, reply_to, payload }: Outgoing) {
+    async fn publish(&self, Outgoing { subject, reply_to, payload, .. }: Outgoing) {
         let published = match reply_to {
             Some(reply_to) => self.client.publish_with_reply(subject.to_string(), reply_to.to_string(), payload).await,
             None => self.client.publish(subject.to_string(), payload).await,
@@ -199,7 +200,9 @@ impl Link {
                 self.router.on_answer(&message.subject, answer);
                 continue;
             }
-            let incoming = Incoming { reply_to: message.reply.as_deref().map(Arc::from), payload };
+            let reply_to = message.reply.as_deref();
+            let patience = reply_to.and_then(Patience::from_reply_subject);
+            let incoming = Incoming { reply_to: reply_to.map(Arc::from), patience, payload };
             if let Some(refusal) = self.router.on_message(id, incoming) {
                 // A sender that cannot be told has its timeout.
                 let _ = self.outbox.publish(refusal);

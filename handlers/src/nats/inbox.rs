@@ -1,10 +1,12 @@
 //! What waits for the handler of one subscription.
 
+use super::patience::Patience;
 use super::router::{CONNECTION_LOST, Incoming, MESSAGE_OVERHEAD, lock};
 use maypole::{Error, ErrorKind, MemoryCharge};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 /// The capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
@@ -24,6 +26,16 @@ enum Entry {
     },
 }
 
+impl Entry {
+    fn patience(&self) -> Option<Patience> {
+        if let Self::Message(message) = self { message.patience } else { None }
+    }
+
+    fn into_message(self) -> Option<Incoming> {
+        if let Self::Message(message) = self { Some(message) } else { None }
+    }
+}
+
 pub(super) struct Inbox {
     limit: usize,
     state: Mutex<State>,
@@ -37,6 +49,9 @@ struct State {
     unanswered: usize,
     charge: MemoryCharge,
     waker: Option<Waker>,
+    newest_ask: Option<Patience>,
+    /// An ask has timed out here since the queue was last empty.
+    is_behind: bool,
     is_closed: bool,
 }
 
@@ -48,6 +63,19 @@ impl State {
     fn set_bytes(&mut self, bytes: usize) {
         self.bytes = bytes;
         self.charge.resize(bytes + self.unanswered);
+    }
+
+    fn pop_late(&mut self, now: Instant) -> Option<Incoming> {
+        let oldest = self.entries.front()?.patience()?;
+        let is_spent = oldest.is_spent(now);
+        self.is_behind |= is_spent;
+        // The oldest ask that is still wanted has almost no time left, so its answer would come too late, as would
+        // every later one.
+        let has_fresher = self.newest_ask.is_some_and(|newest| !newest.is_half_spent(now));
+        let is_late = is_spent || self.is_behind && has_fresher && oldest.is_half_spent(now);
+        let message = self.entries.pop_front_if(|_| is_late)?.into_message()?;
+        self.set_bytes(self.bytes - size_of(&message));
+        Some(message)
     }
 
     /// `None` stands for a message that was refused.
@@ -95,6 +123,7 @@ impl Inbox {
                 return Err(message);
             }
             state.set_bytes(bytes);
+            state.newest_ask = message.patience.or(state.newest_ask);
             state.entries.push_back(Entry::Message(message));
             Ok(())
         })
@@ -119,6 +148,12 @@ impl Inbox {
         lock(&self.state).entries.is_empty()
     }
 
+    /// Takes the asks at the front that the handler is not to get.
+    pub fn take_late(&self, now: Instant) -> Vec<Incoming> {
+        let mut state = lock(&self.state);
+        std::iter::from_fn(|| state.pop_late(now)).collect()
+    }
+
     /// With `must_wait` it gives only errors.
     pub fn poll_next(&self, cx: &mut Context<'_>, must_wait: bool) -> Poll<Item> {
         let mut state = lock(&self.state);
@@ -127,6 +162,7 @@ impl Inbox {
             None => {
                 if state.entries.is_empty() {
                     state.entries.shrink_to(IDLE_CAPACITY);
+                    state.is_behind = false;
                 }
                 state.waker = Some(cx.waker().clone());
                 Poll::Pending
@@ -153,8 +189,7 @@ impl Inbox {
     /// Returns the messages that the handler never got.
     pub fn close(&self) -> Vec<Incoming> {
         let state = std::mem::replace(&mut *lock(&self.state), State { is_closed: true, ..State::default() });
-        let message = |entry| if let Entry::Message(message) = entry { Some(message) } else { None };
-        state.entries.into_iter().filter_map(message).collect()
+        state.entries.into_iter().filter_map(Entry::into_message).collect()
     }
 }
 

@@ -95,9 +95,10 @@ impl MemoryServer {
             let payload = message.payload.clone();
             if *id == ANSWERS {
                 router.on_answer(&message.subject, Some(payload));
-            } else if let Some(refusal) =
-                router.on_message(*id, Incoming { reply_to: message.reply_to.clone(), payload })
-            {
+                continue;
+            }
+            let incoming = Incoming { reply_to: message.reply_to.clone(), patience: message.patience, payload };
+            if let Some(refusal) = router.on_message(*id, incoming) {
                 self.deliver(&refusal);
             }
         }

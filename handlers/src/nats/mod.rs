@@ -45,6 +45,7 @@ mod inbox;
 mod memory_server;
 mod options;
 mod outbox;
+mod patience;
 mod remote;
 mod router;
 mod topic;
@@ -60,10 +61,11 @@ pub use url::Servers;
 
 use inbox::{Inbox, Item};
 use maypole::{Context, Error, TaskId};
-use router::{Outgoing, Purpose, Router};
+use router::{Incoming, Outgoing, Purpose, Router};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{self, Poll};
+use wire::Outcome;
 
 const NOT_RECORDED: &str = "a handler uses NATS";
 
@@ -154,10 +156,14 @@ impl Nats {
         }
         let mut subscription = Subscription { nats: self.clone(), id, inbox, is_subscribed };
         let handler = cx.address();
+        let clock = cx.clock();
         cx.spawn_producer(move |cx| {
             let is_ending = is_subscribed && handler.is_draining();
             if is_ending {
                 subscription.unsubscribe();
+            }
+            if purpose == Purpose::Serve {
+                subscription.refuse(subscription.inbox.take_late(clock.now()), Outcome::Full);
             }
             // Otherwise the answers would be refused once the work is done. An outage must be told of all the same.
             let Self { transport, router } = &subscription.nats;
@@ -196,15 +202,19 @@ impl Subscription {
             self.nats.transport.unsubscribe(self.id);
         }
     }
+
+    fn refuse(&self, messages: Vec<Incoming>, outcome: Outcome) {
+        for sender in messages.into_iter().filter_map(|message| message.reply_to) {
+            // A sender that cannot be told has its timeout.
+            let _ = self.nats.publish(outcome.to(sender));
+        }
+    }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.unsubscribe();
         self.nats.router.remove_inbox(self.id);
-        for sender in self.inbox.close().into_iter().filter_map(|message| message.reply_to) {
-            // A sender that cannot be told has its timeout.
-            let _ = self.nats.publish(wire::Outcome::Dropped.to(sender));
-        }
+        self.refuse(self.inbox.close(), Outcome::Dropped);
     }
 }

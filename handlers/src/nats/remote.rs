@@ -1,4 +1,5 @@
 use super::inbox::Inbox;
+use super::patience::Patience;
 use super::router::{Incoming, Outgoing, Purpose};
 use super::wire::{self, ASK, Outcome, SEND, Subject};
 use super::{NOT_RECORDED, Nats, Subscription};
@@ -21,7 +22,7 @@ use tokio::task::coop::unconstrained;
 /// | Error | Did a handler receive the message? |
 /// |---|---|
 /// | [`Gone`](ErrorKind::Gone): nobody serves the name | no |
-/// | [`Overflow`](ErrorKind::Overflow): a buffer at either end is full | no |
+/// | [`Overflow`](ErrorKind::Overflow): a buffer at either end is full, or the handler is far behind | no |
 /// | `Io(NotConnected)` | no |
 /// | [`FrameTooLong`](ErrorKind::FrameTooLong), [`BadMessage`](ErrorKind::BadMessage) | no, unless the error is about the answer |
 /// | [`ReplyDropped`](ErrorKind::ReplyDropped), [`ReplyTimeout`](ErrorKind::ReplyTimeout), `Io(ConnectionReset)` | perhaps |
@@ -39,7 +40,7 @@ impl<Q, A> Remote<Q, A> {
     /// Registers the calling handler to receive messages for this name, until it stops or cancels the task.
     ///
     /// Each message and its [`Reply`] are delivered as `request(message, reply)`. A reply to a [`send`](Self::send) is
-    /// discarded.
+    /// discarded. An ask whose timeout passes while it waits for the handler is not delivered.
     ///
     /// The handler receives `failure(error)` when the connection is lost, a message is rejected, or a reply cannot be
     /// sent. It stays registered after such an error.
@@ -106,11 +107,12 @@ impl<Q, A> Remote<Q, A> {
         if cx.is_replay() {
             return cx.spawn_future(std::future::pending());
         }
-        let (id, reply_to, answer) = self.nats.router.add_ask();
+        let patience = (kind == ASK).then(|| Patience { since: cx.now(), timeout });
+        let (id, reply_to, answer) = self.nats.router.add_ask(patience);
         let ask = PendingAsk { nats: self.nats.clone(), id };
         let subject = self.subject.clone();
         let sent = wire::encode(kind, message).and_then(|payload| {
-            self.nats.publish(Outgoing { subject: subject.text.clone(), reply_to: Some(reply_to), payload })
+            self.nats.publish(Outgoing { subject: subject.text.clone(), reply_to: Some(reply_to), patience, payload })
         });
         let sleep = cx.clock().sleep(timeout);
         let outcome = async move {
@@ -161,7 +163,7 @@ impl Sender {
 
     fn answer(&self, answer: &impl Serialize) {
         let payload = wire::encode(Outcome::Answered as u8, answer).map_err(|error| self.report(&error));
-        match payload.and_then(|payload| self.tell(|subject| Outgoing { subject, reply_to: None, payload })) {
+        match payload.and_then(|payload| self.tell(|subject| Outgoing::one_way(subject, payload))) {
             Err(ErrorKind::FrameTooLong) => self.refuse(Outcome::TooLarge),
             Err(ErrorKind::Custom | ErrorKind::Overflow) => self.refuse(Outcome::Dropped),
             Ok(()) | Err(_) => {}

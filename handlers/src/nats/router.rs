@@ -2,6 +2,7 @@
 
 use super::Options;
 use super::inbox::Inbox;
+use super::patience::Patience;
 use super::wire::Outcome;
 use bytes::Bytes;
 use maypole::{Error, ErrorKind, MemoryCharge};
@@ -20,12 +21,22 @@ pub(super) const CONNECTION_LOST: ErrorKind = ErrorKind::Io(io::ErrorKind::Conne
 pub(super) struct Outgoing {
     pub subject: Arc<str>,
     pub reply_to: Option<Arc<str>>,
+    /// What `reply_to` says, for a server that delivers at once and may run in virtual time.
+    pub patience: Option<Patience>,
     pub payload: Bytes,
+}
+
+impl Outgoing {
+    pub fn one_way(subject: Arc<str>, payload: Bytes) -> Self {
+        Self { subject, reply_to: None, patience: None, payload }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Incoming {
     pub reply_to: Option<Arc<str>>,
+    /// Only an ask has it.
+    pub patience: Option<Patience>,
     pub payload: Bytes,
 }
 
@@ -110,13 +121,17 @@ impl Router {
     }
 
     /// Returns its id, the subject for its answer, and where that arrives.
-    pub fn add_ask(&self) -> (u64, Arc<str>, oneshot::Receiver<Answer>) {
+    pub fn add_ask(&self, patience: Option<Patience>) -> (u64, Arc<str>, oneshot::Receiver<Answer>) {
         let (sender, receiver) = oneshot::channel();
         let mut routes = lock(&self.routes);
         routes.last_id += 1;
         let id = routes.last_id;
         routes.asks.insert(id, sender);
-        (id, format!("{}{id}", self.answer_prefix).into(), receiver)
+        let subject = match patience {
+            Some(patience) => format!("{}{id}{}", self.answer_prefix, patience.suffix()),
+            None => format!("{}{id}", self.answer_prefix),
+        };
+        (id, subject.into(), receiver)
     }
 
     pub fn remove_ask(&self, id: u64) {
@@ -125,7 +140,7 @@ impl Router {
 
     /// `None` is the server's word that nobody has subscribed.
     pub fn on_answer(&self, subject: &str, payload: Option<Bytes>) {
-        let id = subject.strip_prefix(&self.answer_prefix).and_then(|id| id.parse().ok());
+        let id = Patience::strip_from(subject).strip_prefix(&self.answer_prefix).and_then(|id| id.parse().ok());
         let ask = id.and_then(|id| lock(&self.routes).asks.remove(&id));
         if let Some(ask) = ask {
             let _ = ask.send(payload.ok_or_else(|| Error::new(ErrorKind::Gone, "no handler serves that name")));

@@ -30,7 +30,7 @@ impl<T> Topic<T> {
     where
         T: Serialize,
     {
-        let outgoing = |payload| Outgoing { subject: self.subject.text.clone(), reply_to: None, payload };
+        let outgoing = |payload| Outgoing::one_way(self.subject.text.clone(), payload);
         let publish = |payload| maypole::side_effect(|| self.nats.publish(outgoing(payload)));
         wire::encode(PUBLISH, message)
             .and_then(publish)

@@ -80,12 +80,12 @@ pub(super) enum Outcome {
 
 impl Outcome {
     pub fn to(self, sender: Arc<str>) -> Outgoing {
-        Outgoing { subject: sender, reply_to: None, payload: vec![self as u8].into() }
+        Outgoing::one_way(sender, vec![self as u8].into())
     }
 
     pub fn decode<A: DeserializeOwned>(payload: &[u8]) -> Result<A, Error> {
         let failures = [
-            (Self::Full, ErrorKind::Overflow, "its mailbox is full"),
+            (Self::Full, ErrorKind::Overflow, "it has too many messages waiting"),
             (Self::Undecodable, ErrorKind::BadMessage, "it cannot decode the message"),
             (Self::Dropped, ErrorKind::ReplyDropped, "it dropped the request without a reply"),
             (Self::TooLarge, ErrorKind::FrameTooLong, "its answer is too large for NATS"),

@@ -1,11 +1,12 @@
 //! What holds both for a real server and for the server in memory.
 
-use super::world::{Message, Recorder, Seen, World, pump_until};
+use super::world::{Message, Node, Recorder, Seen, World, pump_until};
 use crate::prelude::*;
 use maypole_handlers::nats::Options;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 type MakeWorld = fn(Builder) -> World;
 
@@ -36,11 +37,14 @@ on_both![
     every_failure_of_an_ask_is_an_error,
     a_full_buffer_refuses_says_so_and_counts_in_the_budget,
     questions_count_until_their_answers_and_too_many_are_refused,
+    an_ask_that_has_timed_out_is_skipped_and_a_send_is_not,
     a_subscription_ends_with_its_task_or_its_handler,
     a_draining_handler_answers_what_has_arrived_and_leaves_the_name_to_others,
     an_outage_is_an_error_for_everyone_and_all_goes_on_after_it,
 ];
 
+/// Nine unanswered questions of this size stall a subscription whose buffer has 10,000 bytes.
+const STALLING_SIZE: usize = 9_000;
 const LOST: Seen = Err(ErrorKind::Io(io::ErrorKind::ConnectionReset));
 
 fn ok(text: impl ToString) -> Seen {
@@ -165,22 +169,91 @@ fn questions_count_until_their_answers_and_too_many_are_refused(make: MakeWorld)
     let mut world = make(EventLoop::builder().memory_budget(budget.clone()));
     let server = world.node_with(&Options::new().buffer_limit(10_000));
     let client = world.node();
-    let replies = Rc::new(RefCell::new(Vec::new()));
-    let kept = replies.clone();
-    let keep = move |_, reply| Message::text((kept.borrow_mut().push(reply), "kept".into()).1);
-    world.run(&server, |cx| server.remote("work").serve(cx, keep, Message::failure));
-    world.sync(&server);
-    let question = "x".repeat(9_000);
-    for _ in 0..9 {
-        world.start_asking(&client, "work", &question, PATIENCE);
-        assert_eq!(world.next(&server), ok("kept"));
-    }
+    let replies = serve_and_stall(&mut world, &server, &client);
+    let question = "x".repeat(STALLING_SIZE);
     // This one waits in the buffer.
     world.start_asking(&client, "work", &question, PATIENCE);
     assert_eq!(world.ask(&client, "work", &question), Err(ErrorKind::Overflow));
     assert!(budget.used() >= 10 * question.len());
     replies.borrow_mut().clear();
     assert_eq!(world.take(&server, 2), [ok("kept"), Err(ErrorKind::Overflow)]);
+}
+
+/// The handler takes no more questions until the replies are dropped.
+fn serve_and_stall(world: &mut World, server: &Node, client: &Node) -> Rc<RefCell<Vec<Reply<String>>>> {
+    let replies = Rc::new(RefCell::new(Vec::new()));
+    let kept = replies.clone();
+    let keep = move |question: String, reply| match question.len() {
+        ..STALLING_SIZE => Message::Request(question, reply),
+        _ => Message::text((kept.borrow_mut().push(reply), "kept".into()).1),
+    };
+    world.run(server, |cx| server.remote("work").serve(cx, keep, Message::failure));
+    world.sync(server);
+    let asker = world.node_on(client.nats.clone());
+    for _ in 0..9 {
+        world.start_asking(&asker, "work", &"x".repeat(STALLING_SIZE), PATIENCE);
+        assert_eq!(world.next(server), ok("kept"));
+    }
+    replies
+}
+
+fn an_ask_that_has_timed_out_is_skipped_and_a_send_is_not(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let server = world.node_with(&Options::new().buffer_limit(10_000));
+    let client = world.node_on(server.nats.clone());
+    let replies = serve_and_stall(&mut world, &server, &client);
+    world.start_asking(&client, "work", "late", 20 * MS);
+    world.run(&client, |cx| client.remote("work").send(cx, &"sent".into(), 20 * MS, Message::done));
+    assert_eq!(world.take(&client, 2), [Err(ErrorKind::ReplyTimeout), Err(ErrorKind::ReplyTimeout)]);
+    // Its time counts from its arrival, which this refusal proves.
+    assert_eq!(world.ask(&client, "work", &"x".repeat(10_000)), Err(ErrorKind::Overflow));
+    world.run(&client, |cx| cx.send_after(50 * MS, Message::text("waited".into())));
+    assert_eq!(world.next(&client), ok("waited"));
+
+    world.start_asking(&client, "work", "fresh", PATIENCE);
+    replies.borrow_mut().clear();
+    assert_eq!(world.take(&server, 3), [ok("sent"), Err(ErrorKind::Overflow), ok("fresh")]);
+    assert_eq!(world.next(&client), ok("FRESH"));
+}
+
+/// Each question takes one of 8 job threads for 20 ms, so 400 can be answered in a second. One comes each millisecond.
+fn answers_in_time(asks: usize, timeout: Duration) -> usize {
+    struct Worker;
+    impl Handler<Message> for Worker {
+        fn on_message(&mut self, cx: &mut Context<Message>, message: Message) -> Result {
+            if let Message::Request(question, reply) = message {
+                cx.spawn_job(move || reply.send(question), Message::done)?;
+            }
+            Ok(())
+        }
+    }
+    let mut world = World::simulated(EventLoop::builder());
+    let client = world.node();
+    let remote = world.node().remote("work");
+    let World::Simulated(sim, _) = &mut world else { unreachable!() };
+    sim.set_faults(maypole::sim::Faults::none().job_time(20 * MS..=20 * MS));
+    sim.host("worker", move |event_loop| {
+        let worker = event_loop.spawn(Worker);
+        event_loop.with(&worker, |_, cx| remote.serve(cx, Message::Request, Message::failure)).unwrap();
+    });
+    sim.run_until_quiet().unwrap();
+    for _ in 0..asks {
+        world.start_asking(&client, "work", "job", timeout);
+        let World::Simulated(sim, _) = &mut world else { unreachable!() };
+        sim.run_for(MS).unwrap();
+    }
+    world.take(&client, asks).iter().filter(|outcome| outcome.is_ok()).count()
+}
+
+#[test]
+fn an_overloaded_handler_goes_on_answering_in_time() {
+    let answers = answers_in_time(10_000, 1000 * MS);
+    assert!(answers > 3800, "{answers}");
+}
+
+#[test]
+fn a_backlog_that_can_be_answered_in_time_is_not_refused() {
+    assert_eq!(answers_in_time(600, 1000 * MS), 600);
 }
 
 fn a_subscription_ends_with_its_task_or_its_handler(make: MakeWorld) {
