@@ -138,6 +138,28 @@ fn out_of_descriptors_it_serves_whom_it_has_and_accepts_again_later() {
     assert!(status.success(), "{status}");
 }
 
+#[cfg(unix)]
+#[test]
+fn clients_leave_descriptors_for_the_program() {
+    let status = in_own_process(|| {
+        let rig = Rig::new(echo);
+        let address = rig.listen();
+        rlimit::setrlimit(rlimit::Resource::NOFILE, 64, 64).unwrap();
+        let hoard = || Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
+        let free = hoard().len();
+        let mut clients = rig.while_blocked(|| Vec::from_iter((16..free).map(|_| connect(address))));
+        (0..8).for_each(|_| expect!(rig, Event::Accept(..) => ()));
+        let error = expect!(rig, Event::Error(ErrorOrigin::Listener(_), error) => error);
+        assert_eq!(error.downcast_ref::<io::Error>().unwrap().raw_os_error(), Some(libc::EMFILE));
+        assert_eq!(rig.while_blocked(|| hoard().len()), 8);
+
+        let last = clients.pop();
+        clients.clear();
+        assert_echoes(&last.unwrap());
+    });
+    assert!(status.success(), "{status}");
+}
+
 #[test]
 fn nodelay_and_keepalive_are_on_by_default() {
     let rig = Rig::new(ignore);

@@ -71,6 +71,17 @@ fn those_of_sources_with_few_do_not() {
 }
 
 #[test]
+fn clients_leave_descriptors_for_an_upstream() {
+    let mut served = served(SECOND, connect);
+    let clients = Vec::from_iter((0..DESCRIPTORS + 10).map(|_| served.client("")));
+    served.run_for(SECOND);
+    assert_eq!(served.sim.descriptors("server"), DESCRIPTORS - 8);
+    clients[0].write("?\n".repeat(8));
+    served.run_for(SECOND / 2);
+    assert_eq!((served.sim.descriptors("server"), served.closes.take()), (DESCRIPTORS, vec![]));
+}
+
+#[test]
 fn a_connection_counts_while_it_lingers() {
     let mut served = served(SECOND, |cx, _, line| {
         let stream = cx.connect("late:1");

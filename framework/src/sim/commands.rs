@@ -110,7 +110,8 @@ impl Sim {
         self.world.borrow_mut().hosts[host].refuses = refuses;
     }
 
-    /// The host's program can open no socket while it has `most` [open](Self::descriptors).
+    /// The host's program can open no socket while it has `most` [open](Self::descriptors). As on a real system, it
+    /// stops accepting a little earlier if that is 8 or more.
     #[track_caller]
     pub fn limit_descriptors(&mut self, host: &str, most: usize) {
         let host = self.index(host);

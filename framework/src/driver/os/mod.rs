@@ -24,6 +24,8 @@ mod reactor;
 pub(crate) mod recording;
 mod relay;
 mod replace;
+#[cfg(unix)]
+mod reserve;
 mod sendfile;
 #[cfg(unix)]
 mod sigaction;

@@ -57,9 +57,11 @@ pub(super) fn accept(
     options: &SocketOptions,
 ) -> io::Result<(Socket, Option<SocketAddr>)> {
     let left = |error| io::Error::new(ErrorKind::ConnectionAborted, error);
-    let accepted = inject::before(Call::Accept).and_then(|()| accept_raw(listener));
+    let accept = || inject::before(Call::Accept).and_then(|()| accept_raw(listener));
+    #[cfg(unix)]
+    let accept = || super::reserve::accept(listener, accept);
     let (socket, peer) =
-        accepted.map_err(|error| if is_connection_error(&error, listener) { left(error) } else { error })?;
+        accept().map_err(|error| if is_connection_error(&error, listener) { left(error) } else { error })?;
     // Only Linux is known to pass every option down from the listener.
     if adopted || !cfg!(target_os = "linux") {
         set_no_inherit(&socket).and_then(|()| socket.set_nonblocking(true)).map_err(left)?;

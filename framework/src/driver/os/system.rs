@@ -8,6 +8,17 @@ use std::io;
 use std::process::Command;
 use std::task::Waker;
 
+#[cfg(unix)]
+pub(super) fn descriptor_limit() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+}
+
+#[cfg(windows)]
+fn descriptor_limit() -> usize {
+    usize::MAX
+}
+
 impl System for OsDriver {
     fn is_simulated(&self) -> bool {
         false
@@ -17,15 +28,8 @@ impl System for OsDriver {
         RandomState::new().hash_one(())
     }
 
-    #[cfg(unix)]
     fn descriptor_limit(&self) -> usize {
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
-    }
-
-    #[cfg(windows)]
-    fn descriptor_limit(&self) -> usize {
-        usize::MAX
+        descriptor_limit()
     }
 
     fn trim_memory(&self) {

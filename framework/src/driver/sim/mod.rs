@@ -94,7 +94,7 @@ impl SimDriver {
 
     fn open(&self, token: Token, make: impl FnOnce(&mut World) -> io::Result<SocketId>) -> io::Result<()> {
         let world = &mut *self.world.borrow_mut();
-        world.check_descriptors(self.host)?;
+        world.check_descriptors(self.host, world.hosts[self.host].descriptor_limit)?;
         make(world).map(|id| world.give(id, self.place, token))
     }
 }

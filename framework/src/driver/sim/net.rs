@@ -2,8 +2,10 @@
 
 use super::socket::Holder;
 use super::{DetachedSocket, SimDriver, World, unsupported};
+use crate::driver::system::descriptors_for_clients;
 use crate::driver::{
-    Binding, CloseMode, Detached, FileSender, Net, Outgoing, Received, SocketOptions, Token, UdpBinding, UdpCommand,
+    Binding, CloseMode, Detached, FileSender, Net, Outgoing, Received, SocketOptions, System, Token, UdpBinding,
+    UdpCommand,
 };
 use socket2::Socket;
 use std::io::{self, IoSlice};
@@ -21,6 +23,7 @@ impl Net for SimDriver {
 
     fn accept(&self, listener: Token, stream: Token, _: &SocketOptions) -> io::Result<Option<SocketAddr>> {
         let listener = self.with(listener, |_, id| Ok(id))?;
+        self.world.borrow().check_descriptors(self.host, descriptors_for_clients(self.descriptor_limit()))?;
         let mut peer = None;
         self.open(stream, |world| world.accept(listener).inspect(|(_, from)| peer = Some(*from)).map(|(id, _)| id))?;
         Ok(peer)

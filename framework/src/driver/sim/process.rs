@@ -133,8 +133,8 @@ impl World {
         self.hosts[host].loops.iter().map(|process| process.descriptors.len()).sum()
     }
 
-    pub(super) fn check_descriptors(&self, host: HostIndex) -> io::Result<()> {
-        let is_short = self.hosts[host].shortages > 0 || self.descriptors(host) >= self.hosts[host].descriptor_limit;
+    pub(super) fn check_descriptors(&self, host: HostIndex, limit: usize) -> io::Result<()> {
+        let is_short = self.hosts[host].shortages > 0 || self.descriptors(host) >= limit;
         if is_short { Err(io::Error::other(crate::driver::os::NO_DESCRIPTORS)) } else { Ok(()) }
     }
 
