@@ -108,6 +108,15 @@ fn a_name_survives_a_power_cut_only_once_it_is_synced() {
         Ok(cx.rename("old", "new", keep(&Results::default())).map(drop)?)
     }
     assert_eq!(outcomes("new", cut_power, rename), texts(&[None, Some("synced")]));
+    let sync_as_file = |sim: &mut Sim| {
+        sim.run_until_quiet().unwrap();
+        on_server(sim, |cx| {
+            let folder = cx.open_file(".", Access::Read)?;
+            Ok(cx.sync_file(folder, keep(&Results::default()))?)
+        });
+        cut_power(sim);
+    };
+    assert_eq!(outcomes("new", sync_as_file, rename), texts(&[Some("synced")]));
     let synced =
         |cx: &mut Cx| rename(cx).and_then(|()| Ok(cx.sync_folder(".", keep(&Results::default())).map(drop)?));
     assert_eq!(outcomes("new", cut_power, synced), texts(&[Some("synced")]));

@@ -78,6 +78,9 @@ impl Disk for SimDisk {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let mut state = self.begin("open", path)?;
+        if access == Access::Read && matches!(state.find(path), Ok(Entry::Folder)) {
+            return Ok(Box::new(SimFolder { disk: self.clone(), path: path.into() }));
+        }
         let content = match (state.find_file(path)?, access) {
             (Some(_), Access::CreateNew) => return Err(ErrorKind::AlreadyExists.into()),
             (None, Access::Read) => return Err(ErrorKind::NotFound.into()),
@@ -159,6 +162,30 @@ impl Disk for SimDisk {
         state.begin_sync(path).and_then(|()| state.find_folder(path))?;
         state.sync_names(path);
         Ok(())
+    }
+}
+
+/// Unix lets a folder be opened, in order to sync it.
+struct SimFolder {
+    disk: SimDisk,
+    path: PathBuf,
+}
+
+impl DiskFile for SimFolder {
+    fn read_at(&mut self, _: u64, _: usize) -> io::Result<Vec<u8>> {
+        Err(ErrorKind::IsADirectory.into())
+    }
+
+    fn write(&mut self, _: Option<u64>, _: &[u8]) -> io::Result<()> {
+        Err(ErrorKind::IsADirectory.into())
+    }
+
+    fn truncate(&mut self, _: u64) -> io::Result<()> {
+        Err(ErrorKind::IsADirectory.into())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.disk.sync_folder(&self.path)
     }
 }
 
