@@ -57,10 +57,15 @@ impl<M: 'static> Address<M> {
     /// `.map_err(maypole::Error::from)`.
     #[inline]
     pub fn send(&self, message: M) -> Result<(), SendError<M>> {
-        self.shared().remote.note_sender();
         if self.shared().is_congested() {
             backpressure::announce_sender(self.shared());
         }
+        self.enqueue(message)
+    }
+
+    #[inline]
+    fn enqueue(&self, message: M) -> Result<(), SendError<M>> {
+        self.shared().remote.note_sender();
         let (result, is_over_high_mark) = self.0.send(message);
         if result.is_ok() {
             self.shared().remote.note_message(self.id());
@@ -102,7 +107,7 @@ impl<M: 'static> Address<M> {
             return Err(SendError::Full(message));
         }
         let delivery = self.shared().is_congested().then(|| Sender::announce_new(self.shared()));
-        self.send(message).map(|()| delivery)
+        self.enqueue(message).map(|()| delivery)
     }
 
     /// Sends a request built by `question`, and blocks until the reply arrives.

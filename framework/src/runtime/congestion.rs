@@ -8,8 +8,14 @@ use crate::mailbox::congestion::Congestion;
 impl State {
     /// Follows a callback for a plain message, or for a task of no stream, that has met `found`. Returns what the tasks
     /// that it has started are to wait for.
-    #[cold]
+    #[inline(always)]
     pub fn spread_congestion(&mut self, handler: Index, found: &[Obstacle]) -> Vec<Obstacle> {
+        let has_met_any = !found.is_empty() || self.streams.writer().congested.is_some();
+        if has_met_any { self.spread_to_handler(handler, found) } else { Vec::new() }
+    }
+
+    #[cold]
+    fn spread_to_handler(&mut self, handler: Index, found: &[Obstacle]) -> Vec<Obstacle> {
         let stream = self.streams.writer().congested.take();
         let own = self.actors.table().get(self.actors.key_at(handler)).map(|actor| actor.mailbox.clone());
         let Some(own) = own.filter(|_| !self.driver.has_old_turns()) else { return Vec::new() };

@@ -88,7 +88,7 @@ impl Entry {
         if is_refilled || now - self.fell_at >= self.patience {
             self.ending.end();
             if let Target::Stream { stream, .. } = self.target {
-                streams.with(stream, |conn| conn.set_headroom(0));
+                streams.with(stream, |conn| conn.restore_limit());
             }
         }
     }
@@ -125,7 +125,7 @@ impl Congested {
         }
         let congestion = self.get(stream)?;
         // It spreads by one mailbox for each batch of messages that passes, and all those batches end up here.
-        streams.with(stream, |conn| conn.set_headroom(1 + 2 * congestion.reach().max(1)));
+        streams.with(stream, |conn| conn.raise_limit(1 + 2 * congestion.reach().max(1)));
         Some(congestion)
     }
 

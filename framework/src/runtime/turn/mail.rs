@@ -144,9 +144,8 @@ impl Turn<'_> {
         let tracking = Tracking::begin(Tracked::Message);
         self.invoke_or_fail(handler, Site::Message, None, |dyn_handler, scope| dyn_handler.message(scope));
         self.state.streams.writer().cause = Cause::Other;
-        if tracking.end() || self.state.streams.writer().congested.is_some() {
-            self.state.spread_congestion(handler, &backpressure::take_found());
-        }
+        let found = if tracking.end() { backpressure::take_found() } else { Vec::new() };
+        self.state.spread_congestion(handler, &found);
     }
 
     #[inline(never)]
@@ -221,8 +220,7 @@ impl Turn<'_> {
     /// congested queue pauses it.
     fn deliver_streamless_result(&mut self, handler: Index, message: Box<dyn Any>, producer: Option<Key>) {
         let found = self.deliver_for(handler, message, Cause::Task, producer);
-        let has_met_any = !found.is_empty() || self.state.streams.writer().congested.is_some();
-        let congestions = if has_met_any { self.state.spread_congestion(handler, &found) } else { Vec::new() };
+        let congestions = self.state.spread_congestion(handler, &found);
         if let Some(producer) = producer {
             self.state.tasks.wait_for(producer, None, &found);
             self.state.tasks.follow_ups.push(producer);

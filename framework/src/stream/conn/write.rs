@@ -6,7 +6,7 @@ use crate::base::table::Key;
 use crate::buffer::{Buffer, LARGE, Owned, Unreadable};
 use crate::driver::{Chunk, ChunkSource, CloseMode, Progress, Route, UdpCommand};
 use crate::stream::layer::Tag;
-use crate::stream::limits::{Cause, Drained, Flushes, Level, Target};
+use crate::stream::limits::{Cause, Drained, Flushes, Level, Pressure, Target};
 use crate::stream::options::{DEFAULT_FLUSH_TIMEOUT, DEFAULT_QUEUE_LIMIT};
 use crate::stream::output::{Payload, Queue, Source, Waiting};
 use crate::stream::state::{Flags, Work, WriteState};
@@ -143,7 +143,8 @@ impl Conn<'_> {
         self.send_queued();
         if self.is_past_limit() {
             self.count_discarded(len);
-            let limit = self.stream.options().queue_limit;
+            let headroom = self.pressure().map_or(0, |pressure| pressure.headroom);
+            let limit = self.stream.options().queue_limit.saturating_add(headroom);
             let problem = format!("the peer fell too far behind: the queue's limit is {limit} bytes");
             self.fail(Error::new(error::ErrorKind::Overflow, problem), CloseMode::Reset);
         }
@@ -194,12 +195,17 @@ impl Conn<'_> {
         Some((flushed, answers, if timeout == Duration::MAX { most } else { timeout }))
     }
 
-    /// Raises the hard limit by at least so many times its default, until the queue drains. Zero takes that back.
-    pub fn set_headroom(&mut self, limits: usize) {
-        if let Some(pressure) = self.stream.rare.as_mut().and_then(|rare| rare.pressure.as_mut()) {
+    /// Raises the hard limit by at least so many times its default, until the queue drains.
+    pub fn raise_limit(&mut self, limits: usize) {
+        if let Some(pressure) = self.pressure() {
             // What an earlier congestion has let in may still be there.
-            let kept = if limits == 0 { 0 } else { pressure.headroom };
-            pressure.headroom = kept.max(DEFAULT_QUEUE_LIMIT.saturating_mul(limits));
+            pressure.headroom = pressure.headroom.max(DEFAULT_QUEUE_LIMIT.saturating_mul(limits));
+        }
+    }
+
+    pub fn restore_limit(&mut self) {
+        if let Some(pressure) = self.pressure() {
+            pressure.headroom = 0;
         }
     }
 
@@ -211,8 +217,12 @@ impl Conn<'_> {
         flushed
     }
 
+    fn pressure(&mut self) -> Option<&mut Pressure> {
+        self.stream.rare.as_mut()?.pressure.as_deref_mut()
+    }
+
     fn flushes(&mut self) -> Option<&mut Flushes> {
-        Some(self.stream.rare.as_mut()?.pressure.as_mut()?.flushes())
+        self.pressure().map(Pressure::flushes)
     }
 
     /// How many bytes a flush has to wait for is known only while the queue holds nothing but those for the socket.
