@@ -11,6 +11,7 @@ use hyper::service::Service;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use maypole::{BoxError, Clock, Scope, Sleep};
 use std::cell::{Cell, RefCell};
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -115,15 +116,12 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         };
         Responding {
             route: if is_refused { None } else { call() },
-            is_refused,
-            needs_http1: false,
+            stage: if is_refused { Stage::Refused } else { Stage::Routing },
             requests: self.requests.clone(),
             upgrade_head,
             version,
             is_head,
             expects_continue,
-            held: None,
-            is_upgrading: false,
             deadline: None,
             waited_for: (!is_refused).then(|| activity.waited_for.share(1)),
             open: Some(open),
@@ -148,21 +146,29 @@ fn memory_of<B>(request: &Request<B>) -> usize {
     REQUEST_MEMORY + target + headers.sum::<usize>()
 }
 
+enum Stage<B: Body> {
+    Routing,
+    /// Its connection is abandoned.
+    Refused,
+    /// Its response takes a connection to itself, which HTTP/2 cannot give.
+    NeedsHttp1,
+    /// The connection is about to leave hyper.
+    Upgrading,
+    /// A response to an upload, while hyper has one more look at the request's body.
+    Held(Box<Response<WatchedBody<B>>>),
+}
+
 pin_project_lite::pin_project! {
     pub(super) struct Responding<F, B: Body> {
         // `None` if the request is refused, calling the service has panicked, or the response is held.
         #[pin]
         route: Option<F>,
-        is_refused: bool,
-        needs_http1: bool,
+        stage: Stage<B>,
         requests: Rc<Requests>,
         upgrade_head: Option<Vec<u8>>,
         version: Version,
         is_head: bool,
         expects_continue: bool,
-        // A response to an upload, while hyper has one more look at the request's body.
-        held: Option<Box<Response<WatchedBody<B>>>>,
-        is_upgrading: bool,
         deadline: Option<Sleep>,
         waited_for: Option<Share>,
         open: Option<OpenRequest>,
@@ -198,17 +204,16 @@ where
     type Output = Result<Response<WatchedBody<B>>, h2::Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.is_refused {
-            return Poll::Ready(Err(h2::Reason::REFUSED_STREAM.into()));
-        }
-        if self.needs_http1 {
-            return Poll::Ready(Err(self.requests.way_to_http1().into()));
-        }
-        if self.is_upgrading {
-            return Poll::Pending;
-        }
-        if let Some(response) = self.as_mut().project().held.take() {
-            return Poll::Ready(Ok(*response));
+        let this = self.as_mut().project();
+        match mem::replace(this.stage, Stage::Routing) {
+            Stage::Routing => {}
+            Stage::Refused => return Poll::Ready(Err(h2::Reason::REFUSED_STREAM.into())),
+            Stage::NeedsHttp1 => return Poll::Ready(Err(this.requests.way_to_http1().into())),
+            Stage::Held(response) => return Poll::Ready(Ok(*response)),
+            Stage::Upgrading => {
+                *this.stage = Stage::Upgrading;
+                return Poll::Pending;
+            }
         }
         let mut outcome = ready!(self.as_mut().poll_route(cx));
         let mut this = self.project();
@@ -219,7 +224,7 @@ where
                 match (response.extensions_mut().remove::<Upgrade>(), this.upgrade_head.take()) {
                     (Some(upgrade), Some(head)) => {
                         this.requests.upgrade.replace(Some(upgrade.agree(head, response.headers())));
-                        *this.is_upgrading = true;
+                        *this.stage = Stage::Upgrading;
                         return Poll::Pending;
                     }
                     (Some(_), None) => {
@@ -235,7 +240,7 @@ where
             }
             Ok(_) if stream.is_some() && *this.version == Version::HTTP_2 => {
                 this.requests.is_abandoned.set(true);
-                *this.needs_http1 = true;
+                *this.stage = Stage::NeedsHttp1;
                 *this.waited_for = None;
                 // The requests that came with it are polled first, since they may be leaving too.
                 cx.waker().wake_by_ref();
@@ -250,7 +255,7 @@ where
         if let Some(stream) = stream {
             *response.version_mut() = *this.version;
             this.requests.upgrade.replace(Some(Agreed::Body(stream, Box::new(response.into_parts().0))));
-            *this.is_upgrading = true;
+            *this.stage = Stage::Upgrading;
             return Poll::Pending;
         }
         let activity = &this.requests.activity;
@@ -265,7 +270,7 @@ where
         if *this.expects_continue {
             response.body_mut().start(cx);
         }
-        *this.held = Some(Box::new(response));
+        *this.stage = Stage::Held(Box::new(response));
         cx.waker().wake_by_ref();
         Poll::Pending
     }
