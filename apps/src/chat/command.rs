@@ -119,6 +119,8 @@ impl Command {
     fn history(count: &str, times: Times) -> Result<Self, String> {
         if count.is_empty() {
             Ok(Self::History(USUAL_HISTORY, times))
+        } else if count.bytes().all(|byte| byte == b'0') {
+            Err("ask for at least one line: /history N".into())
         } else if count.bytes().all(|byte| byte.is_ascii_digit()) {
             Ok(Self::History(count.parse().unwrap_or(usize::MAX), times))
         } else {
@@ -190,6 +192,7 @@ mod tests {
         assert_eq!(Command::parse("/Nick Bob "), Ok(Command::Nick(bob)));
         assert_eq!(Command::parse(" /Say   /bin is here"), Ok(Command::Say("  /bin is here".into())));
         assert_eq!(Command::parse("/HISTORY 99999999999999999999999"), Ok(Command::History(usize::MAX, Times::Utc)));
+        assert_eq!(Command::parse("/history 00"), Err("ask for at least one line: /history N".into()));
         assert_eq!(Command::parse("  indented"), Ok(Command::Say("  indented".into())));
     }
 

@@ -4,7 +4,7 @@ import { roomToJoin } from "./typed.js";
 
 const MOST_WAITING = 1000;
 // The server remembers twice as many.
-const MOST_UNANSWERED = 32;
+export const MOST_UNANSWERED = 32;
 
 /** @typedef {import("./typed.js").Line & { number: number, wasSent: boolean, sentAfter?: number | null }} Outgoing */
 /** @typedef {{ nextNumber: number, lines: Outgoing[] }} Saved */

@@ -2,14 +2,12 @@
 
 import { Bookmarks } from "./bookmarks.js";
 import { Connection } from "./connection.js";
-import { Outbox } from "./outbox.js";
+import { MOST_UNANSWERED, Outbox } from "./outbox.js";
 import { Roster } from "./roster.js";
 import { keyOf, roomToJoin } from "./typed.js";
 
 // The server says nothing of other rooms unless asked.
 const REFRESH_MS = 10_000;
-// From this many lines on, it is not saved for each answer. The server knows a line that comes again.
-const LONG_OUTBOX = 32;
 const NATS_AWAY = "this server cannot reach NATS, so nothing is delivered until it is back";
 const NATS_BACK = "this server has reached NATS again";
 
@@ -128,7 +126,8 @@ export class Session {
 
   #sendWaiting(hasNewLines = false) {
     const lines = this.#hasCaughtUp ? this.#outbox.takeSendable() : [];
-    if (hasNewLines || lines.length > 0 || this.#outbox.lines.length < LONG_OUTBOX) this.#listener.beforeSending();
+    // A long outbox is not saved for each answer. The server knows a line that comes again.
+    if (hasNewLines || lines.length > 0 || this.#outbox.lines.length < MOST_UNANSWERED) this.#listener.beforeSending();
     for (const line of lines) {
       const [, list] = /^\/(who|rooms)$/.exec(line.command) ?? [];
       if (list) {
