@@ -38,6 +38,9 @@ impl Credentials {
             return Err(failure(io::ErrorKind::InvalidData)
                 .caused_by("it has no line with a user's seed, which begins with SU"));
         };
+        if nkeys::KeyPair::from_seed(seed).is_err() {
+            return Err(failure(io::ErrorKind::InvalidData).caused_by("its seed is cut short or damaged"));
+        }
         Ok(if text.contains("BEGIN NATS USER JWT") {
             Self::Creds(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
         } else {

@@ -200,8 +200,10 @@ fn a_creds_file_or_an_nkey_logs_in() {
         Nats::connect(&server.url(), &Options::new().credentials(credentials)).unwrap();
         assert_eq!(refusal(&server.url(), &Options::new()).kind(), ErrorKind::Io(io::ErrorKind::PermissionDenied));
     }
-    let error = Credentials::read(save("wrong", "secret".into())).unwrap_err().to_string();
-    assert!(error.contains("wrong") && error.contains("begins with SU") && !error.contains("secret"), "{error}");
+    for (secret, cause) in [("secret", "begins with SU"), ("SUAHALFOFASEED", "cut short")] {
+        let error = Credentials::read(save("wrong", secret.into())).unwrap_err().to_string();
+        assert!(error.contains("wrong") && error.contains(cause) && !error.contains(secret), "{error}");
+    }
 }
 
 #[test]
