@@ -1,6 +1,7 @@
 //! An egui window that joins `maypole-chat serve`: `cargo run --features egui --bin egui_chat [ADDRESS]`.
 //!
-//! The loop is a field of the app, which eframe keeps on the main thread. The window sleeps until the loop asks for a frame.
+//! The loop is a field of the app, which eframe keeps on the main thread. The window sleeps until the loop asks for a
+//! frame.
 
 use eframe::egui;
 use maypole::framing::Lines;

@@ -1,7 +1,7 @@
 //! An axum router on the loop, with no tokio runtime and no other thread: `axum [ADDR [CERT KEY]]`.
 //!
-//! `GET /` greets, `POST /echo` streams its body back, `/ws` is a WebSocket that a handler echoes, and `GET /count` asks that
-//! handler how many messages it has had. Try `curl --http2-prior-knowledge http://127.0.0.1:7000/`.
+//! `GET /` greets, `POST /echo` streams its body back, `/ws` is a WebSocket that a handler echoes, and `GET /count`
+//! asks that handler how many messages it has had. Try `curl --http2-prior-knowledge http://127.0.0.1:7000/`.
 
 use axum::Router;
 use axum::body::Body;

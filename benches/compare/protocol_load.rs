@@ -1,4 +1,5 @@
-//! The loads for WebSocket, TLS, UDP and files. They speak with `servers::Load` as those in `load.rs` do, and check every byte.
+//! The loads for WebSocket, TLS, UDP and files. They speak with `servers::Load` as those in `load.rs` do, and check
+//! every byte.
 
 use super::cli::Work;
 use super::load::{Server, await_go};

@@ -63,7 +63,8 @@ pub struct Flags {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     line_rate: Option<NonZeroU32>,
 
-    /// How many lines to keep for each room. All rooms together get 64 MiB, or a sixteenth of --memory-limit if that is less
+    /// How many lines to keep for each room. All rooms together get 64 MiB, or a sixteenth of --memory-limit if that is
+    /// less
     #[arg(long, value_name = "N", default_value_t = HistoryLimits::default().lines, allow_negative_numbers = true)]
     history: usize,
 

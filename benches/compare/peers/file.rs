@@ -1,4 +1,5 @@
-//! Sends each client a file with the least that the kernel allows. This is a floor and no server: it has one client at a time.
+//! Sends each client a file with the least that the kernel allows. This is a floor and no server: it has one client at
+//! a time.
 
 use crate::linux::protocols::FILE;
 use std::fs::File;

@@ -110,7 +110,8 @@ impl EventLoop {
         self.state.spawn(None, handler)
     }
 
-    /// Adds a top-level handler that is restarted when it fails, as [`Scope::supervise`](crate::Scope::supervise) describes.
+    /// Adds a top-level handler that is restarted when it fails, as [`Scope::supervise`](crate::Scope::supervise)
+    /// describes.
     pub fn supervise<H: Handler<M>, M: 'static>(
         &mut self,
         policy: &Restart,

@@ -48,8 +48,8 @@ impl Builder {
     /// Keeps the newest callbacks of all handlers in a folder, for as long as the loop or the group runs.
     ///
     /// The handlers that [save checkpoints](Handler::save_checkpoint) can be [replayed](Self::replay) from the oldest
-    /// one. The folder is made if need be. It also keeps the ends of earlier runs, in two fifths of its limit. A loop that is
-    /// dropped before it has run leaves nothing there, unless a handler has failed.
+    /// one. The folder is made if need be. It also keeps the ends of earlier runs, in two fifths of its limit. A loop
+    /// that is dropped before it has run leaves nothing there, unless a handler has failed.
     ///
     /// If the disk is slow or full, the recorder drops events, logs a warning, and goes on from a new checkpoint.
     pub fn flight_recorder(self, folder: impl Into<PathBuf>) -> Self {

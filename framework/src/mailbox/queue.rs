@@ -1,7 +1,7 @@
 //! A handler's queue of messages. Senders fill one buffer under a lock, while the loop empties another without it.
 //!
-//! A sender on the loop's own thread takes the `LocalQueue` instead, whenever that overtakes nothing. So the order of delivery
-//! is the loop's batch, then the local queue, then the locked buffer, and that is the order of sending.
+//! A sender on the loop's own thread takes the `LocalQueue` instead, whenever that overtakes nothing. So the order of
+//! delivery is the loop's batch, then the local queue, then the locked buffer, and that is the order of sending.
 
 use super::address::SendError;
 use super::local::{self, LocalQueue};

@@ -17,7 +17,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 
-/// One callback, with its arguments. `on_read`, `on_write` and a mailbox's `on_message` have methods of their own in `DynHandler`.
+/// One callback, with its arguments. `on_read`, `on_write` and a mailbox's `on_message` have methods of their own in
+/// `DynHandler`.
 pub(crate) enum Call<'a> {
     Start,
     /// Makes the handler anew, and starts it.

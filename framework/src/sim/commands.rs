@@ -25,7 +25,8 @@ impl Sim {
     /// such a call. Make it first, before the hosts are added. The run panics at a fault whose host is not there by then.
     ///
     /// Each fault comes with its time and its length, in milliseconds. A `variation` other than 0 gives the seed's
-    /// other choices, such as latencies, other values. The script is skipped while the test has turned its timed faults off.
+    /// other choices, such as latencies, other values. The script is skipped while the test has turned its timed faults
+    /// off.
     pub fn script(&mut self, variation: u64, faults: &[(u64, u64, Fault<'_>)]) {
         let time = |millis| if millis == u64::MAX { Duration::MAX } else { Duration::from_millis(millis) };
         let strikes = faults.iter().map(|&(at, length, fault)| Strike::new(time(at), time(length), fault));

@@ -1,4 +1,5 @@
-//! A deterministic simulated network, with a disk and a clock for each host, in which the same handlers run on the real loop. It needs the feature `sim`.
+//! A deterministic simulated network, with a disk and a clock for each host, in which the same handlers run on the real
+//! loop. It needs the feature `sim`.
 //!
 //! All hosts share one thread and a virtual clock, and every choice comes from one seed.
 //!

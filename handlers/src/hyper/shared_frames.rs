@@ -1,5 +1,5 @@
-//! Large frames that several responses or requests send from one buffer, such as a cached file. The memory budget counts such a
-//! frame for the first of them, and once more for all the others.
+//! Large frames that several responses or requests send from one buffer, such as a cached file. The memory budget
+//! counts such a frame for the first of them, and once more for all the others.
 
 use hyper::body::Buf;
 use maypole::MemoryCharge;

@@ -59,10 +59,10 @@ const NOT_SET_UP: &str = "the connection could not be set up";
 /// For STARTTLS, add the layer to a stream that is already in use. Any further input that the peer has already sent is
 /// treated as TLS, so plaintext cannot be mistaken for encrypted data.
 ///
-/// After the handshake, closing or half-closing sends `close_notify`. When the peer's `close_notify` arrives, the loop calls
-/// `on_eof`. A connection that ends without `close_notify` fails with [`Truncated`](ErrorKind::Truncated), after the
-/// data that did arrive has been delivered. Any other TLS failure is a [`Protocol`](ErrorKind::Protocol) error, with a
-/// [`rustls::Error`] as its [cause](Error::downcast_ref).
+/// After the handshake, closing or half-closing sends `close_notify`. When the peer's `close_notify` arrives, the loop
+/// calls `on_eof`. A connection that ends without `close_notify` fails with [`Truncated`](ErrorKind::Truncated), after
+/// the data that did arrive has been delivered. Any other TLS failure is a [`Protocol`](ErrorKind::Protocol) error,
+/// with a [`rustls::Error`] as its [cause](Error::downcast_ref).
 #[derive(Debug)]
 pub struct Tls {
     connection: Option<Connection>,

@@ -77,9 +77,10 @@ impl Options {
     ///
     /// Once a host has been added, a request for an unlisted host receives status 421.
     ///
-    /// Without this list, only a browser that [comes over loopback under a foreign name](crate::http::Target::may_be_rebound)
-    /// does, unless its origin is [allowed](Self::allow_origin). So a server behind a proxy on the same machine needs
-    /// its public name here. On a private network, the list stops DNS rebinding too.
+    /// Without this list, only a browser that [comes over loopback under a foreign
+    /// name](crate::http::Target::may_be_rebound) does, unless its origin is [allowed](Self::allow_origin). So a server
+    /// behind a proxy on the same machine needs its public name here. On a private network, the list stops DNS
+    /// rebinding too.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.hosts.push(host.into());
         self

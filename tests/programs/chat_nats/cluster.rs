@@ -126,7 +126,8 @@ fn assert_replicated(cluster: &Cluster) {
     }
 }
 
-/// `disturb` comes in the middle of a talk, in which somebody joins, leaves and is renamed too. It gets the node that leads the log.
+/// `disturb` comes in the middle of a talk, in which somebody joins, leaves and is renamed too. It gets the node that
+/// leads the log.
 fn talk_through(start: fn(&Cluster) -> [Server; 3], disturb: impl FnOnce(&mut Cluster, usize)) {
     const LINES: usize = 100;
     const RENAMES: usize = 10;

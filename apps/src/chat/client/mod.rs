@@ -59,7 +59,8 @@ pub struct Flags {
     #[arg(long, value_name = "PEM", requires = "tls")]
     ca: Option<PathBuf>,
 
-    /// After joining, keep trying to reconnect even if the server has stopped. Piped input then gets history and reconnects, as a terminal does
+    /// After joining, keep trying to reconnect even if the server has stopped. Piped input then gets history and
+    /// reconnects, as a terminal does
     #[arg(long)]
     reconnect: bool,
 }

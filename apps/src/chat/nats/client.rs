@@ -14,7 +14,8 @@ use std::time::Duration;
 
 /// For an answer, or for a record that is known to be stored.
 pub const PATIENCE: Duration = Duration::from_secs(4);
-/// A hung node is left at the third ping, and may be tried once more. That must end before the others take this server for dead.
+/// A hung node is left at the third ping, and may be tried once more. That must end before the others take this server
+/// for dead.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(200);

@@ -187,8 +187,8 @@ impl Faults {
         self
     }
 
-    /// How long a [job](crate::Scope::spawn_job) or a file operation takes, once a thread is free. Its code runs at the end of
-    /// that time.
+    /// How long a [job](crate::Scope::spawn_job) or a file operation takes, once a thread is free. Its code runs at the
+    /// end of that time.
     pub fn job_time(mut self, range: RangeInclusive<Duration>) -> Self {
         self.job_time = range;
         self.has_mixed_job_time = false;

@@ -14,8 +14,8 @@ use std::sync::Arc;
 ///
 /// These need the feature `quic`. A *connection* has a [`StreamId`], and so has each of its streams.
 ///
-/// A connection is like a connected UDP socket: each [`write`](Self::write) is one unreliable datagram, and those of the peer come to
-/// [`on_datagram`](crate::Handler::on_datagram). One that cannot be sent is an error for
+/// A connection is like a connected UDP socket: each [`write`](Self::write) is one unreliable datagram, and those of
+/// the peer come to [`on_datagram`](crate::Handler::on_datagram). One that cannot be sent is an error for
 /// [`on_error`](crate::Handler::on_error). It gets [`on_connect`](crate::Handler::on_connect) at both ends.
 ///
 /// Its streams are like TCP connections, with the same callbacks, framings and backpressure. Those that the peer opens

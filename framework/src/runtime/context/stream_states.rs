@@ -30,7 +30,8 @@ impl<A: ?Sized> Scope<'_, A> {
         self.state.tape.states_mut::<T>(&mut self.state.streams, stream)?.get_mut()
     }
 
-    /// Removes the stream's state of the type `T`, and returns it. This works in [`on_close`](crate::Handler::on_close) too.
+    /// Removes the stream's state of the type `T`, and returns it. This works in [`on_close`](crate::Handler::on_close)
+    /// too.
     pub fn take_state<T: 'static>(&mut self, stream: StreamId) -> Option<T> {
         self.state.tape.states_mut::<T>(&mut self.state.streams, stream)?.take().map(|state| *state)
     }

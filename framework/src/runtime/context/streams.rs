@@ -126,8 +126,8 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// Timers and plain messages cannot be paused. If they add to the full queue of an accepted stream, that stream is
     /// not read until it drains. If messages leave a pipe or an outbound connection far behind, the streams and
-    /// producers that they come from are paused. Anything else should continue from [`on_write`](crate::Handler::on_write), or it will
-    /// reach the [queue limit](StreamOptions::queue_limit).
+    /// producers that they come from are paused. Anything else should continue from
+    /// [`on_write`](crate::Handler::on_write), or it will reach the [queue limit](StreamOptions::queue_limit).
     #[inline]
     pub fn write(&mut self, stream: StreamId, data: impl AsRef<[u8]>) {
         if self.state.notes_writes() {

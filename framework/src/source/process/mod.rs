@@ -38,7 +38,8 @@ pub struct Process {
     /// The OS process id.
     pub pid: u32,
     /// Present if the command asked for [`Stdio::piped`](std::process::Stdio::piped). Close it to send EOF. If it
-    /// is still open at `on_exit`, it is closed then. No flush timeout applies while the process runs, unless it is detached.
+    /// is still open at `on_exit`, it is closed then. No flush timeout applies while the process runs, unless it is
+    /// detached.
     pub stdin: Option<StreamId>,
     /// Present if the command asked for a pipe.
     pub stdout: Option<StreamId>,

@@ -57,8 +57,9 @@ impl ProcessOptions {
     /// Runs the process on a new pseudo-terminal of this size, in [its own session](Self::own_session). Unsupported on
     /// Windows.
     ///
-    /// The terminal replaces all three standard streams. Its master side is [`Process::terminal`](crate::Process::terminal), and closing that
-    /// stream hangs up the terminal. [`resize_terminal`](crate::Scope::resize_terminal) changes the size.
+    /// The terminal replaces all three standard streams. Its master side is
+    /// [`Process::terminal`](crate::Process::terminal), and closing that stream hangs up the terminal.
+    /// [`resize_terminal`](crate::Scope::resize_terminal) changes the size.
     ///
     /// As in a terminal emulator, input is edited as UTF-8, and the process starts with no signal ignored.
     pub fn terminal(mut self, rows: u16, columns: u16) -> Self {

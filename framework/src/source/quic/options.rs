@@ -81,8 +81,9 @@ impl QuicOptions {
         self
     }
 
-    /// How many two-way streams the peer may have open at once on a connection, and how many one-way streams. Up to a seventh
-    /// more are let in, and further ones wait. Each costs a few dozen bytes even while it is not in use. Default: 100. At most 65,536.
+    /// How many two-way streams the peer may have open at once on a connection, and how many one-way streams. Up to a
+    /// seventh more are let in, and further ones wait. Each costs a few dozen bytes even while it is not in use.
+    /// Default: 100. At most 65,536.
     pub fn stream_limit(mut self, streams: u32) -> Self {
         self.streams = streams.min(1 << 16);
         self

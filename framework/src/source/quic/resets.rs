@@ -40,7 +40,8 @@ pub(super) fn endpoint_config(secret: Option<&Secret>, driver: &SharedDriver, ad
 
     let mut config = EndpointConfig::new(Arc::new(Key::new(HMAC_SHA256, derive("QUIC resets").as_ref())));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-    // All former clients need theirs at once. A reset answers only a longer packet with one of our ids, so it cannot amplify.
+    // All former clients need theirs at once. A reset answers only a longer packet with one of our ids, so it cannot
+    // amplify.
     config.min_reset_interval(Duration::ZERO);
     config
 }

@@ -176,8 +176,8 @@ impl StreamOptions {
         self
     }
 
-    /// Aborts the stream with [`ReadTimeout`](crate::ErrorKind::ReadTimeout) once it has had no input for this long, however
-    /// much is written to it. A protocol's keep-alive needs this.
+    /// Aborts the stream with [`ReadTimeout`](crate::ErrorKind::ReadTimeout) once it has had no input for this long,
+    /// however much is written to it. A protocol's keep-alive needs this.
     ///
     /// The timeout runs from when the stream connects until `on_eof`. It excludes time during which
     /// [the loop has paused the stream](crate::Scope::has_backpressure). It includes time during which the handler has

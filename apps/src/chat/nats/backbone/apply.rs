@@ -177,7 +177,8 @@ impl Backbone {
         }
     }
 
-    /// If another server than its own frees a name, that one is probably dead, and may not have passed on its private lines.
+    /// If another server than its own frees a name, that one is probably dead, and may not have passed on its private
+    /// lines.
     fn warn_whisperers(&mut self, chat: &mut Chat, freed_by: u64, key: &str) {
         let Some(&MemberId::Remote { server, .. }) = chat.names.get(key) else { return };
         if server == freed_by {

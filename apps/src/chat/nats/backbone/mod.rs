@@ -28,7 +28,8 @@ const TICK: Duration = Duration::from_secs(1);
 const TICKS_TO_WAIT: u32 = 10;
 /// A server that has died is known to be dead within this many ticks.
 const TICKS_TO_BURY: u32 = 30;
-/// What a name takes in the hub and the link together, at its peak while all claims are read. Measured with 19,000 sessions.
+/// What a name takes in the hub and the link together, at its peak while all claims are read. Measured with 19,000
+/// sessions.
 const NAME_MEMORY: usize = 1600;
 const NATS_AWAY: &str = "* this server cannot reach NATS, so nothing is delivered until it is back\n";
 const NATS_BACK: &str = "* this server has reached NATS again\n";
