@@ -6,7 +6,7 @@ use maypole::{Error, ErrorKind, MemoryCharge};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
@@ -50,8 +50,8 @@ struct State {
     charge: MemoryCharge,
     waker: Option<Waker>,
     newest_ask: Option<Patience>,
-    /// An ask has timed out here since the queue was last empty.
-    is_behind: bool,
+    /// The longest timeout that has passed here since the queue was last empty.
+    delay: Duration,
     is_closed: bool,
 }
 
@@ -68,11 +68,12 @@ impl State {
     fn pop_late(&mut self, now: Instant) -> Option<Incoming> {
         let oldest = self.entries.front()?.patience()?;
         let is_spent = oldest.is_spent(now);
-        self.is_behind |= is_spent;
-        // The oldest ask that is still wanted has almost no time left, so its answer would come too late, as would
-        // every later one.
+        if is_spent {
+            self.delay = self.delay.max(oldest.timeout);
+        }
+        // In a queue that takes a whole timeout, each ask would come up with too little time left for its answer.
         let has_fresher = self.newest_ask.is_some_and(|newest| !newest.is_half_spent(now));
-        let is_late = is_spent || self.is_behind && has_fresher && oldest.is_half_spent(now);
+        let is_late = is_spent || oldest.timeout <= self.delay && has_fresher && oldest.is_half_spent(now);
         let message = self.entries.pop_front_if(|_| is_late)?.into_message()?;
         self.set_bytes(self.bytes - size_of(&message));
         Some(message)
@@ -162,7 +163,7 @@ impl Inbox {
             None => {
                 if state.entries.is_empty() {
                     state.entries.shrink_to(IDLE_CAPACITY);
-                    state.is_behind = false;
+                    state.delay = Duration::ZERO;
                 }
                 state.waker = Some(cx.waker().clone());
                 Poll::Pending

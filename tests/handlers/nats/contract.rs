@@ -217,7 +217,7 @@ fn an_ask_that_has_timed_out_is_skipped_and_a_send_is_not(make: MakeWorld) {
 }
 
 /// Each question takes one of 8 job threads for 20 ms, so 400 can be answered in a second. One comes each millisecond.
-fn answers_in_time(asks: usize, timeout: Duration) -> usize {
+fn answers_in_time(asks: usize, timeout_of: impl Fn(usize) -> Duration) -> usize {
     struct Worker;
     impl Handler<Message> for Worker {
         fn on_message(&mut self, cx: &mut Context<Message>, message: Message) -> Result {
@@ -237,8 +237,8 @@ fn answers_in_time(asks: usize, timeout: Duration) -> usize {
         event_loop.with(&worker, |_, cx| remote.serve(cx, Message::Request, Message::failure)).unwrap();
     });
     sim.run_until_quiet().unwrap();
-    for _ in 0..asks {
-        world.start_asking(&client, "work", "job", timeout);
+    for number in 0..asks {
+        world.start_asking(&client, "work", "job", timeout_of(number));
         let World::Simulated(sim, _) = &mut world else { unreachable!() };
         sim.run_for(MS).unwrap();
     }
@@ -247,13 +247,15 @@ fn answers_in_time(asks: usize, timeout: Duration) -> usize {
 
 #[test]
 fn an_overloaded_handler_goes_on_answering_in_time() {
-    let answers = answers_in_time(10_000, 1000 * MS);
+    let answers = answers_in_time(10_000, |_| 1000 * MS);
     assert!(answers > 3800, "{answers}");
 }
 
 #[test]
 fn a_backlog_that_can_be_answered_in_time_is_not_refused() {
-    assert_eq!(answers_in_time(600, 1000 * MS), 600);
+    assert_eq!(answers_in_time(600, |_| 1000 * MS), 600);
+    let one_is_impatient = |number| if number == 200 { 20 * MS } else { 1000 * MS };
+    assert_eq!(answers_in_time(600, one_is_impatient), 599);
 }
 
 fn a_subscription_ends_with_its_task_or_its_handler(make: MakeWorld) {
