@@ -129,6 +129,31 @@ fn files_that_are_written_one_after_another_are_not_all_open_at_once() {
     assert!(status.success());
 }
 
+#[cfg(unix)]
+#[test]
+fn file_operations_wait_out_a_short_lack_of_descriptors() {
+    let status = in_own_process(|| {
+        rlimit::setrlimit(rlimit::Resource::NOFILE, 64, 64).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let [whole, log] = ["whole", "log"].map(|name| folder.path().join(name));
+        let (rig, paths) = (Rig::new(ignore), [whole.clone(), log.clone()]);
+        let hoard = rig.order(move |cx| {
+            let hoard = Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
+            cx.write_file(&paths[0], "line", keep(&Results::default())).unwrap();
+            let file = cx.open_file(&paths[1], Access::Write).unwrap();
+            cx.append(file, "line").unwrap();
+            hoard
+        });
+        rig.order_after(Some(50 * MS), move |cx| {
+            drop(hoard);
+            cx.stop();
+        });
+        rig.join().0.unwrap();
+        assert_eq!([whole, log].map(|path| std::fs::read(path).unwrap()), [b"line"; 2].map(Vec::from));
+    });
+    assert!(status.success());
+}
+
 #[test]
 fn a_loss_is_logged_while_the_loop_runs_and_so_are_the_writes_of_a_dropped_loop() {
     let status = in_own_process(|| {

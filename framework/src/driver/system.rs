@@ -6,12 +6,11 @@ use std::process::Command;
 use std::task::Waker;
 use std::{fmt, io};
 
-/// How many of `limit` descriptors may be in use for `accept` to take one more. The rest are kept for the program's
-/// own files and connections, which its clients may be waiting for.
+/// How many of `limit` descriptors `accept` leaves for the program's own files and connections, which its clients may be
+/// waiting for.
 #[cfg(any(unix, feature = "sim"))]
-pub(crate) fn descriptors_for_clients(limit: usize) -> usize {
-    let reserve = (limit / 128).max(8);
-    limit - reserve.min(limit / 8)
+pub(crate) fn descriptor_reserve(limit: usize) -> usize {
+    (limit / 128).clamp(8, 64).min(limit / 8)
 }
 
 pub(crate) trait System {

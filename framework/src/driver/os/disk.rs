@@ -3,6 +3,7 @@
 use super::fifo::Fifo;
 use super::replace::{Replacement, sync_folder};
 use crate::driver::disk::{Access, Disk, DiskFile, MOST_NAMES, Metadata, Replace};
+use crate::driver::retry::until_descriptor_is_free;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -26,7 +27,7 @@ impl Disk for OsDisk {
 
     fn read(&self, path: &Path, most: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        File::open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
+        until_descriptor_is_free(|| File::open(path))?.take(most).read_to_end(&mut bytes).map(|_| bytes)
     }
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
@@ -38,7 +39,7 @@ impl Disk for OsDisk {
         }
         let mut options = File::options();
         options.read(true).write(writes).create(writes).truncate(false).create_new(access == Access::CreateNew);
-        Ok(Box::new(OsFile { file: options.open(path)?, appends: false }))
+        Ok(Box::new(OsFile { file: until_descriptor_is_free(|| options.open(path))?, appends: false }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -56,7 +57,8 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<OsString>> {
-        path.read_dir()?.take(MOST_NAMES + 1).map(|entry| Ok(entry?.file_name())).collect()
+        let entries = until_descriptor_is_free(|| path.read_dir())?;
+        entries.take(MOST_NAMES + 1).map(|entry| Ok(entry?.file_name())).collect()
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {

@@ -2,6 +2,7 @@
 
 use super::native;
 use crate::driver::disk::DiskFile;
+use crate::driver::retry::until_descriptor_is_free;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -39,7 +40,10 @@ impl DiskFile for Fifo {
         match &mut self.writer {
             _ if offset.is_some() => Err(ErrorKind::NotSeekable.into()),
             Some(writer) => writer.write_all(data),
-            None => self.writer.insert(native::output(File::options().write(true).open(&self.path)?)?).write_all(data),
+            None => {
+                let file = until_descriptor_is_free(|| File::options().write(true).open(&self.path))?;
+                self.writer.insert(native::output(file)?).write_all(data)
+            }
         }
     }
 

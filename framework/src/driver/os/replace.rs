@@ -1,6 +1,7 @@
 //! Replacing a file whole or not at all: the data goes to a new file, which is synced and then takes the old one's name.
 
 use crate::base::lock::lock;
+use crate::driver::retry::until_descriptor_is_free;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -49,13 +50,15 @@ impl Replacement {
             found => Some(found?),
         };
         let target = if old.as_ref().is_none_or(Metadata::is_file) { follow_links(&self.path)? } else { None };
-        let Some(target) = target else { return fs::write(&self.path, data).map(|()| false) };
+        let Some(target) = target else {
+            return until_descriptor_is_free(|| File::create(&self.path))?.write_all(data).map(|()| false);
+        };
         if lock(&LATEST).get(&target).is_some_and(|latest| latest.number > self.number && latest.is_durable) {
             return Ok(true);
         }
         if old.is_some() {
             // A rename would replace a file that is read-only.
-            OpenOptions::new().write(true).open(&target)?;
+            until_descriptor_is_free(|| OpenOptions::new().write(true).open(&target))?;
         }
         let folder = target.parent().unwrap_or(&target);
         let (draft, file) = self.create_draft(folder, old.is_some())?;
@@ -79,7 +82,7 @@ impl Replacement {
         let mut attempt = 0;
         loop {
             let draft = folder.join(format!(".{}-{}-{attempt}.tmp", process::id(), self.number));
-            match options.open(&draft) {
+            match until_descriptor_is_free(|| options.open(&draft)) {
                 // A process with the same id has crashed.
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => attempt += 1,
                 Err(error) => {
@@ -189,7 +192,7 @@ pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
     // The folder may not be readable, and not every file system can sync one.
     let is_impossible =
         |kind| matches!(kind, ErrorKind::PermissionDenied | ErrorKind::InvalidInput | ErrorKind::Unsupported);
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
+    match until_descriptor_is_free(|| File::open(folder)).and_then(|folder| folder.sync_all()) {
         Err(error) if is_impossible(error.kind()) => Ok(()),
         synced => synced,
     }

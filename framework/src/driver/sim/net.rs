@@ -2,7 +2,7 @@
 
 use super::socket::Holder;
 use super::{DetachedSocket, SimDriver, World, unsupported};
-use crate::driver::system::descriptors_for_clients;
+use crate::driver::system::descriptor_reserve;
 use crate::driver::{
     Binding, CloseMode, Detached, FileSender, Net, Outgoing, Received, SocketOptions, System, Token, UdpBinding,
     UdpCommand,
@@ -23,7 +23,8 @@ impl Net for SimDriver {
 
     fn accept(&self, listener: Token, stream: Token, _: &SocketOptions) -> io::Result<Option<SocketAddr>> {
         let listener = self.with(listener, |_, id| Ok(id))?;
-        self.world.borrow().check_descriptors(self.host, descriptors_for_clients(self.descriptor_limit()))?;
+        let limit = self.descriptor_limit();
+        self.world.borrow().check_descriptors(self.host, limit - descriptor_reserve(limit))?;
         let mut peer = None;
         self.open(stream, |world| world.accept(listener).inspect(|(_, from)| peer = Some(*from)).map(|(id, _)| id))?;
         Ok(peer)
