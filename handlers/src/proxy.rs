@@ -16,6 +16,9 @@ const RECHECK: Duration = Duration::from_millis(50);
 /// side has 30 s to read the data that had already arrived. That side's connection is then reset, so a truncated reply
 /// never looks complete.
 ///
+/// Each client takes two descriptors. One whose upstream connection finds none is reset, which a burst of clients can
+/// cause near the process's limit. A [`ConnectionLimit`](maypole::ConnectionLimit) keeps them waiting instead.
+///
 /// During a graceful shutdown, connections continue until they close or the grace time runs out.
 ///
 /// ```no_run

@@ -145,19 +145,18 @@ fn clients_leave_descriptors_for_the_program() {
         let rig = Rig::new(echo);
         let address = rig.listen();
         rlimit::setrlimit(rlimit::Resource::NOFILE, 64, 64).unwrap();
-        let hoard = || Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
-        let mut own = Vec::from_iter(hoard().drain(..4));
-        let free = hoard().len();
+        let mut own = Vec::from_iter(take_all_descriptors().drain(..4));
+        let free = take_all_descriptors().len();
         let mut clients = rig.while_blocked(|| Vec::from_iter((16..free).map(|_| connect(address))));
         (0..8).for_each(|_| expect!(rig, Event::Accept(..) => ()));
         let error = expect!(rig, Event::Error(ErrorOrigin::Listener(_), error) => error);
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().raw_os_error(), Some(libc::EMFILE));
-        assert_eq!(rig.while_blocked(|| hoard().len()), 8);
+        assert_eq!(rig.while_blocked(|| take_all_descriptors().len()), 8);
 
         // The program's own descriptors move into the reserve, as those of upstreams that reconnect do.
         rig.while_blocked(|| own = Vec::from_iter((0..own.len()).map(|_| own[0].try_clone().unwrap())));
         rig.assert_sleeps();
-        assert_eq!(rig.while_blocked(|| hoard().len()), 8);
+        assert_eq!(rig.while_blocked(|| take_all_descriptors().len()), 8);
 
         let last = clients.pop();
         clients.clear();

@@ -138,7 +138,7 @@ fn file_operations_wait_out_a_short_lack_of_descriptors() {
         let [whole, log] = ["whole", "log"].map(|name| folder.path().join(name));
         let (rig, paths) = (Rig::new(ignore), [whole.clone(), log.clone()]);
         let hoard = rig.order(move |cx| {
-            let hoard = Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
+            let hoard = take_all_descriptors();
             cx.write_file(&paths[0], "line", keep(&Results::default())).unwrap();
             let file = cx.open_file(&paths[1], Access::Write).unwrap();
             cx.append(file, "line").unwrap();
@@ -150,6 +150,35 @@ fn file_operations_wait_out_a_short_lack_of_descriptors() {
         });
         rig.join().0.unwrap();
         assert_eq!([whole, log].map(|path| std::fs::read(path).unwrap()), [b"line"; 2].map(Vec::from));
+    });
+    assert!(status.success());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_sync_that_has_found_no_descriptor_can_be_repeated() {
+    let status = in_own_process(|| {
+        rlimit::setrlimit(rlimit::Resource::NOFILE, 64, 64).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let (rig, path) = (Rig::new(ignore), folder.path().join("log"));
+        let (report, outcomes) = std::sync::mpsc::channel();
+        let opened = report.clone();
+        let file = rig.order(move |cx| {
+            let file = cx.open_file(path, Access::Write).unwrap();
+            cx.read_at(file, 0, 0, move |read| order(move |_| opened.send(read.is_ok()).unwrap())).unwrap();
+            file
+        });
+        assert!(outcomes.recv().unwrap());
+        let sync = || {
+            let report = report.clone();
+            let done = move |synced: Result<(), Error>| order(move |_| report.send(synced.is_ok()).unwrap());
+            rig.order(move |cx| cx.sync_file(file, done)).unwrap();
+            outcomes.recv().unwrap()
+        };
+        let hoard = take_all_descriptors();
+        assert!(!sync());
+        drop(hoard);
+        assert!(sync());
     });
     assert!(status.success());
 }

@@ -71,3 +71,9 @@ pub fn press_ctrl_c() {
     }
     assert_ne!(GenerateConsoleCtrlEvent(0, 0), 0, "{}", std::io::Error::last_os_error());
 }
+
+/// For a process of its own, with a low limit.
+#[cfg(unix)]
+pub fn take_all_descriptors() -> Vec<std::fs::File> {
+    std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect()
+}

@@ -50,7 +50,7 @@ impl Rig {
     }
 
     #[track_caller]
-    fn order_after<T: Send + 'static>(
+    pub fn order_after<T: Send + 'static>(
         &self,
         delay: Option<Duration>,
         code: impl FnOnce(&mut Cx) -> T + Send + 'static,

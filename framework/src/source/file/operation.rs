@@ -4,6 +4,7 @@ use super::place::moved;
 use crate::base::error::Error;
 use crate::base::lock::lock;
 use crate::driver::disk::{Access, Disk, DiskFile, Findings, Found, MOST_NAMES};
+use crate::driver::os::is_out_of_descriptors;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -94,16 +95,18 @@ impl Opened {
         self.file.as_mut().ok_or_else(|| io::Error::other("it is not open"))
     }
 
-    fn sync(&mut self) -> io::Result<()> {
-        self.file()?.sync()?;
-        if !std::mem::take(&mut self.must_sync_name) {
-            return Ok(());
-        }
-        match self.path.parent().map_or(Ok(()), |folder| self.disk.sync_folder(folder)) {
+    fn sync(&mut self) -> Result<Found, Error> {
+        self.change("sync", |this| this.file()?.sync())?;
+        let Some(folder) = self.path.parent().filter(|_| self.must_sync_name) else { return Ok(Found::Nothing) };
+        match self.disk.sync_folder(folder) {
+            // Nothing has been lost, so the next sync tries again.
+            Err(error) if is_out_of_descriptors(&error) => return Err(self.explain("sync", error)),
             // The file has been removed with it, or another program has moved both.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            result => _ = self.change("sync", |_| result)?,
         }
+        self.must_sync_name = false;
+        Ok(Found::Nothing)
     }
 
     fn run(&mut self, operation: &Operation) -> Result<Found, Error> {
@@ -115,7 +118,7 @@ impl Opened {
             }),
             Operation::Write { offset, ref data } => self.change("write", |this| this.file()?.write(offset, data)),
             Operation::Truncate(len) => self.change("truncate", |this| this.file()?.truncate(len)),
-            Operation::Sync => self.change("sync", Self::sync),
+            Operation::Sync => self.sync(),
             Operation::Read { offset, len } => self.failure.clone().map_or(Ok(()), Err).and_then(|()| {
                 let read = self.file().and_then(|file| file.read_at(offset, len));
                 read.map(Found::Bytes).map_err(|error| self.explain("read", error))
