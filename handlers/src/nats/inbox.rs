@@ -1,12 +1,12 @@
 //! What waits for the handler of one subscription.
 
-use super::patience::Patience;
+use super::patience::{Backlog, Patience};
 use super::router::{CONNECTION_LOST, Incoming, MESSAGE_OVERHEAD, lock};
 use maypole::{Error, ErrorKind, MemoryCharge};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// The capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
@@ -49,9 +49,7 @@ struct State {
     unanswered: usize,
     charge: MemoryCharge,
     waker: Option<Waker>,
-    newest_ask: Option<Patience>,
-    /// The longest timeout that has passed here since the queue was last empty.
-    delay: Duration,
+    backlog: Backlog,
     is_closed: bool,
 }
 
@@ -67,13 +65,7 @@ impl State {
 
     fn pop_late(&mut self, now: Instant) -> Option<Incoming> {
         let oldest = self.entries.front()?.patience()?;
-        let is_spent = oldest.is_spent(now);
-        if is_spent {
-            self.delay = self.delay.max(oldest.timeout);
-        }
-        // In a queue that takes a whole timeout, each ask would come up with too little time left for its answer.
-        let has_fresher = self.newest_ask.is_some_and(|newest| !newest.is_half_spent(now));
-        let is_late = is_spent || oldest.timeout <= self.delay && has_fresher && oldest.is_half_spent(now);
+        let is_late = self.backlog.skips(oldest, now);
         let message = self.entries.pop_front_if(|_| is_late)?.into_message()?;
         self.set_bytes(self.bytes - size_of(&message));
         Some(message)
@@ -124,7 +116,7 @@ impl Inbox {
                 return Err(message);
             }
             state.set_bytes(bytes);
-            state.newest_ask = message.patience.or(state.newest_ask);
+            state.backlog.on_arrival(message.patience);
             state.entries.push_back(Entry::Message(message));
             Ok(())
         })
@@ -163,12 +155,13 @@ impl Inbox {
             None => {
                 if state.entries.is_empty() {
                     state.entries.shrink_to(IDLE_CAPACITY);
-                    state.delay = Duration::ZERO;
+                    state.backlog = Backlog::default();
                 }
                 state.waker = Some(cx.waker().clone());
                 Poll::Pending
             }
             Some(Entry::Message(message)) => {
+                state.backlog.on_delivery();
                 let bytes = state.bytes - size_of(&message);
                 state.set_bytes(bytes);
                 Poll::Ready(Ok(message))

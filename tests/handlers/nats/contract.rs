@@ -207,13 +207,26 @@ fn an_ask_that_has_timed_out_is_skipped_and_a_send_is_not(make: MakeWorld) {
     assert_eq!(world.take(&client, 2), [Err(ErrorKind::ReplyTimeout), Err(ErrorKind::ReplyTimeout)]);
     // Its time counts from its arrival, which this refusal proves.
     assert_eq!(world.ask(&client, "work", &"x".repeat(10_000)), Err(ErrorKind::Overflow));
-    world.run(&client, |cx| cx.send_after(50 * MS, Message::text("waited".into())));
-    assert_eq!(world.next(&client), ok("waited"));
+    world.pass(50 * MS);
 
     world.start_asking(&client, "work", "fresh", PATIENCE);
     replies.borrow_mut().clear();
     assert_eq!(world.take(&server, 3), [ok("sent"), Err(ErrorKind::Overflow), ok("fresh")]);
     assert_eq!(world.next(&client), ok("FRESH"));
+}
+
+#[test]
+fn a_handler_catches_up_after_a_stall() {
+    let mut world = World::simulated(EventLoop::builder());
+    let server = world.node_with(&Options::new().buffer_limit(10_000));
+    let client = world.node();
+    let replies = serve_and_stall(&mut world, &server, &client);
+    for (question, millis) in [("expired", 100), ("expired too", 400), ("old", 550), ("fresh", 100)] {
+        world.start_asking(&client, "work", question, 1000 * MS);
+        world.pass(millis * MS);
+    }
+    replies.borrow_mut().clear();
+    assert_eq!(world.take(&server, 2), [ok("old"), ok("fresh")]);
 }
 
 /// Each question takes one of 8 job threads for 20 ms, so 400 can be answered in a second. One comes each millisecond.
@@ -239,8 +252,7 @@ fn answers_in_time(asks: usize, timeout_of: impl Fn(usize) -> Duration) -> usize
     sim.run_until_quiet().unwrap();
     for number in 0..asks {
         world.start_asking(&client, "work", "job", timeout_of(number));
-        let World::Simulated(sim, _) = &mut world else { unreachable!() };
-        sim.run_for(MS).unwrap();
+        world.pass(MS);
     }
     world.take(&client, asks).iter().filter(|outcome| outcome.is_ok()).count()
 }

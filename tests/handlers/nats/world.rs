@@ -143,6 +143,16 @@ impl World {
         }
     }
 
+    pub fn pass(&mut self, time: Duration) {
+        match self {
+            Self::Simulated(sim, _) => sim.run_for(time).unwrap(),
+            Self::Real(event_loop, _) => {
+                let end = Instant::now() + time;
+                pump_until(event_loop, || Instant::now() >= end);
+            }
+        }
+    }
+
     /// Waits for the next `count` things that `node` gets.
     pub fn take(&mut self, node: &Node, count: usize) -> Vec<Seen> {
         self.until(|| node.count() >= count);
