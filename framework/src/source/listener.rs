@@ -6,6 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id::ListenerId;
 use crate::base::lock::lock;
 use crate::base::table::{Index, Key, Table};
+use crate::driver::os::is_out_of_descriptors;
 use crate::driver::{CloseMode, Interest, SharedDriver, Token};
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
 use crate::stream::DetachedStream;
@@ -359,7 +360,10 @@ impl Listeners {
             Some(listener) if listener.reported.is_none_or(|reported| now >= reported + REPORT_INTERVAL) => {
                 listener.reported = Some(now);
                 let place = self.local_addr(key).map_or_else(|_| ListenerId(key).to_string(), |at| at.to_string());
-                Accepted::Failed(Error::io(format_args!("cannot accept on {place}, and will keep trying"), error))
+                let hint =
+                    if is_out_of_descriptors(&error) { " (clients do not get the last descriptors)" } else { "" };
+                let problem = format_args!("cannot accept on {place}{hint}, and will keep trying");
+                Accepted::Failed(Error::io(problem, error))
             }
             _ => Accepted::Done,
         }

@@ -98,7 +98,8 @@ impl<M: 'static> Context<'_, M> {
     /// Its result comes once all earlier writes would survive a power cut, and with them the name that the file was
     /// opened by.
     ///
-    /// Syncs that wait together, with only appends between them, cost one `fdatasync`.
+    /// Syncs that wait together, with only appends between them, cost one `fdatasync`. The first needs a descriptor
+    /// for the folder. If it finds none, it fails but the file does not, so it can be repeated.
     pub fn sync_file(
         &mut self,
         file: FileId,
