@@ -65,6 +65,25 @@ fn grandchildren_end_too() {
     assert!(status.success());
 }
 
+/// As the first process of a container does, it inherits the orphans.
+#[cfg(target_os = "linux")]
+fn assert_no_zombies_are_left(test: impl FnOnce()) {
+    use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
+    set_child_subreaper(Some(getpid())).unwrap();
+    test();
+    wait_until(|| waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_err());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_program_that_inherits_orphans_reaps_them() {
+    let status = in_own_process(|| {
+        rustix::process::setsid().unwrap();
+        assert_no_zombies_are_left(assert_descendants_end);
+    });
+    assert!(status.success());
+}
+
 #[cfg(target_os = "linux")] // Only there can orphans be found without a group.
 #[test]
 fn on_a_terminal_they_do_as_well_and_a_child_can_prompt() {
@@ -73,7 +92,7 @@ fn on_a_terminal_they_do_as_well_and_a_child_can_prompt() {
         rustix::process::setsid().unwrap();
         rustix::process::ioctl_tiocsctty(&slave).unwrap();
         set_signal_action(libc::SIGHUP, libc::SIG_IGN);
-        assert_descendants_end();
+        assert_no_zombies_are_left(assert_descendants_end);
 
         let rig = Rig::new(ignore);
         let mut prompt = Command::new("sh");

@@ -1,8 +1,8 @@
 //! What `std` lacks for child processes, on Unix.
 
-use super::descendants::{self, Mark};
+use super::descendants::{self, Mark, group_of};
 use super::signals::number;
-use super::{native, pty};
+use super::{native, orphans, pty};
 use crate::driver::{Isolation, Launch, PipeEnd, Signal};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
@@ -36,7 +36,7 @@ pub(super) fn spawn(command: &mut Command, launch: Launch) -> io::Result<(Child,
         _ => (None, None),
     };
     // A `Command` forgets no setting, so the set-up is one that ends with this call.
-    let set_up = Arc::new(SetUp { isolation, terminal, our_group: process::getpgrp().as_raw_pid() });
+    let set_up = Arc::new(SetUp { isolation, terminal, our_group: group_of(process::getpid()) });
     // It costs a `fork`, so it is added only if there is something to do.
     if isolation != Isolation::None || blocks_signals() {
         add_set_up(command, Arc::downgrade(&set_up));
@@ -49,10 +49,14 @@ pub(super) fn spawn(command: &mut Command, launch: Launch) -> io::Result<(Child,
     let shares_signals = launch.isolation != Isolation::Descendants;
     let group = match mark {
         // The command may have asked for a group.
-        Some(mark) if process::getpgid(Some(leader)) != Ok(leader) => Some(Group::Marked(mark)),
+        Some(mark) if !leads_group(leader) => Some(Group::Marked(mark)),
         _ => (launch.isolation != Isolation::None).then_some(Group::Own { leader, shares_signals }),
     };
     Ok((child, group, master.map(native::pipe_reader)))
+}
+
+fn leads_group(pid: Pid) -> bool {
+    group_of(pid) == pid.as_raw_pid()
 }
 
 fn has_terminal() -> bool {
@@ -122,6 +126,14 @@ fn wait_until_ended(pid: Pid, events: WaitIdOptions) {
     }
 }
 
+/// For once the child has been reaped.
+pub(super) fn reap_orphans(child: &Child, isolation: Isolation) {
+    // The program may have put other children in a group that it has chosen.
+    if !matches!(isolation, Isolation::None | Isolation::Group) {
+        orphans::reap_group(id(child));
+    }
+}
+
 fn os_signal(signal: Option<Signal>) -> io::Result<process::Signal> {
     Ok(process::Signal::from_named_raw(signal.map_or(libc::SIGKILL, number)).ok_or(Errno::INVAL)?)
 }
@@ -129,10 +141,10 @@ fn os_signal(signal: Option<Signal>) -> io::Result<process::Signal> {
 pub(super) fn signal(child: &mut Child, group: Option<&Group>, signal: Option<Signal>) -> io::Result<()> {
     let pid = id(child);
     if signal.is_none() && group.is_some() {
-        descendants::kill_with_descendants(pid);
+        orphans::reap_killed(descendants::kill_with_descendants(pid), Some(pid));
     }
     // It may have left its group, and macOS refuses a group that has only the dead in it.
-    if group.is_some_and(|group| group.signal(signal).is_ok()) && process::getpgid(Some(pid)) == Ok(pid) {
+    if group.is_some_and(|group| group.signal(signal).is_ok()) && leads_group(pid) {
         return Ok(());
     }
     match process::kill_process(pid, os_signal(signal)?) {

@@ -1,5 +1,6 @@
 //! Finding a child's descendants on Unix, where no process group of its own holds them all.
 
+use super::orphans;
 use rustix::process::{self, Pid, Signal};
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -13,7 +14,8 @@ use std::{fs, io, thread};
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Each is stopped before its children are listed, so that it can neither start another nor free their ids.
-pub(super) fn kill_with_descendants(root: Pid) {
+/// Returns them all, parents first.
+pub(super) fn kill_with_descendants(root: Pid) -> Vec<Pid> {
     let deadline = Instant::now() + PATIENCE;
     let mut unlisted = vec![root];
     let mut stopped = Vec::new();
@@ -25,9 +27,10 @@ pub(super) fn kill_with_descendants(root: Pid) {
             stopped.push(pid);
         }
     }
-    for pid in stopped.into_iter().rev() {
+    for &pid in stopped.iter().rev() {
         _ = process::kill_process(pid, Signal::KILL);
     }
+    stopped
 }
 
 fn retry_until<T>(deadline: Instant, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -145,7 +148,7 @@ impl Mark {
     fn search(&self, latest: Option<Search>) -> Search {
         let mut known = latest.filter(Search::is_fresh).map(|latest| latest.values).unwrap_or_default();
         let prefix = format!("{}=", self.name);
-        let our_group = process::getpgrp().as_raw_pid();
+        let our_group = group_of(process::getpid());
         let deadline = Instant::now() + PATIENCE;
         let with_value = |pid: Pid| {
             if let Some(value) = known.remove(&pid) {
@@ -183,7 +186,7 @@ impl Mark {
         loop {
             let count = killed.len();
             for pid in self.bearers(false).into_iter().filter(|&pid| killed.insert(pid)) {
-                kill_with_descendants(pid);
+                orphans::reap_killed(kill_with_descendants(pid), None);
             }
             if killed.len() == count {
                 return count > 0;
@@ -192,9 +195,9 @@ impl Mark {
     }
 }
 
-/// Not through `rustix`, which has no value for the zero that the kernel's own threads give.
+/// Not through `rustix`, which has no value for the zero of a kernel's thread, or of a leader in another namespace.
 #[allow(unsafe_code)]
-fn group_of(pid: Pid) -> libc::pid_t {
+pub(super) fn group_of(pid: Pid) -> libc::pid_t {
     // SAFETY: it has no preconditions.
     unsafe { libc::getpgid(pid.as_raw_pid()) }
 }

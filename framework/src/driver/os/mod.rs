@@ -15,6 +15,8 @@ pub(crate) mod inject;
 mod net;
 #[cfg(unix)]
 mod nonblocking;
+#[cfg(unix)]
+mod orphans;
 mod pipes;
 mod poll;
 mod pool;
