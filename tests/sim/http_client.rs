@@ -123,6 +123,21 @@ fn a_shutdown_waits_for_a_fetch_that_no_client_has_asked_for() {
 }
 
 #[test]
+fn requests_share_the_connections_that_there_are_descriptors_for() {
+    let mut setting = Setting::new(Pool::new());
+    setting.sim.limit_descriptors("client", 1);
+    let paths = ["/a", "/b", "/c"];
+    let outcomes = paths.map(|path| setting.fetch("POST", &format!("http://tester{path}"), ""));
+    let peer = setting.accept();
+    for (path, outcome) in paths.into_iter().zip(outcomes) {
+        assert_eq!(peer.take().unwrap().target, path);
+        peer.respond(200, &[], path);
+        setting.run();
+        assert_eq!(outcome.take(), Some(Ok(path.into())));
+    }
+}
+
+#[test]
 fn requests_wait_for_a_connection_within_their_limit_and_their_time() {
     let mut setting = Setting::new(Pool::new().connection_limit(1).request_limit(3).timeout(5 * SECOND));
     let outcomes = ["a", "b", "c", "d"].map(|path| setting.fetch("GET", &format!("http://tester/{path}"), ""));

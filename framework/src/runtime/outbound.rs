@@ -11,7 +11,8 @@ impl State {
     }
 
     pub fn may_wait_for_descriptor(&mut self, owner: Key) -> bool {
-        self.source_of_connections(owner).is_some_and(|source| self.outbound.may_wait(source))
+        let source = self.source_of_connections(owner);
+        source.is_none_or(|source| self.outbound.may_wait(source)) && !self.driver.has_old_turns()
     }
 
     /// Pauses the source of a new connection, or of a child's pipe, if that has opened many.

@@ -5,9 +5,11 @@ use super::origin::Origin;
 use super::pool::{Event, PoolMessage};
 use super::pool_stopped;
 use crate::hyper::shared_frames::SharedFrames;
+use futures_util::future::{Either, select};
 use maypole::{Address, Clock, Error};
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, oneshot};
@@ -28,6 +30,8 @@ struct Gate {
     connections: Arc<Semaphore>,
     /// Whether the server is known not to speak HTTP/2. Until then, requests connect one at a time.
     is_http1: Arc<Mutex<bool>>,
+    /// The requests whose connections are being opened, oldest first.
+    dialling: Rc<RefCell<VecDeque<oneshot::Sender<Lease>>>>,
 }
 
 /// What a request has of its server's gate.
@@ -78,16 +82,26 @@ impl Connections {
             return Ok(self.lend(origin, sender, Turn::default(), true));
         }
         let gate = self.gate(origin);
-        let permit = gate.connections.acquire_owned().await.ok();
-        let is_http1 =
-            if may_be_http2 { Some(gate.is_http1.lock_owned().await).filter(|is_http1| !**is_http1) } else { None };
+        let permit = gate.connections.clone().acquire_owned().await.ok();
+        let is_http1 = if may_be_http2 {
+            Some(gate.is_http1.clone().lock_owned().await).filter(|is_http1| !**is_http1)
+        } else {
+            None
+        };
         let turn = Turn { permit, is_http1 };
         if let Some(sender) = self.take_kept(origin, |_| true) {
             return Ok(self.lend(origin, sender, turn, true));
         }
         let (reply, lease) = oneshot::channel();
         self.pool.send(PoolMessage(Event::Connect(Dial { origin: origin.clone(), turn, reply })))?;
-        lease.await.map_err(|_| pool_stopped())?
+        // Another connection may be free sooner, above all when the process has no descriptor for this one.
+        let (handover, freed) = oneshot::channel();
+        gate.dialling.borrow_mut().retain(|handover| !handover.is_closed());
+        gate.dialling.borrow_mut().push_back(handover);
+        match select(freed, lease).await {
+            Either::Left((freed, _)) => freed.map_err(|_| pool_stopped()),
+            Either::Right((opened, _)) => opened.map_err(|_| pool_stopped())?,
+        }
     }
 
     fn lend(&self, origin: &Origin, sender: Sender, turn: Turn, is_reused: bool) -> Lease {
@@ -109,7 +123,11 @@ impl Connections {
     }
 
     fn gate(&self, origin: &Origin) -> Gate {
-        let new = || Gate { connections: Arc::new(Semaphore::new(self.most_per_server)), is_http1: Arc::default() };
+        let new = || Gate {
+            connections: Arc::new(Semaphore::new(self.most_per_server)),
+            is_http1: Arc::default(),
+            dialling: Rc::default(),
+        };
         self.gates.borrow_mut().entry(origin.clone()).or_insert_with(new).clone()
     }
 
@@ -125,9 +143,20 @@ impl Connections {
     pub async fn give_back(&self, origin: &Origin, mut lease: Lease) {
         if let Sender::Http1 { sender, .. } = &mut lease.sender
             && sender.ready().await.is_ok()
+            && let Some(lease) = self.hand_over(origin, lease)
         {
             self.keep(origin, lease.sender);
         }
+    }
+
+    /// Returns the lease if no request is waiting for a connection to open.
+    fn hand_over(&self, origin: &Origin, mut lease: Lease) -> Option<Lease> {
+        lease.is_reused = true;
+        let dialling = self.gate(origin).dialling;
+        while let Some(handover) = dialling.borrow_mut().pop_front() {
+            lease = handover.send(lease).err()?;
+        }
+        Some(lease)
     }
 
     /// Stops reusing the connections to `origin`. Call this when one has failed a request by timing out or closing: after
