@@ -65,12 +65,35 @@ fn grandchildren_end_too() {
     assert!(status.success());
 }
 
+#[cfg(target_os = "linux")]
+fn assert_statuses_are_left_to_owners() {
+    use std::os::unix::process::CommandExt;
+    let rig = Rig::new(ignore);
+    let sleeper = || {
+        let mut command = Command::new("sh");
+        command.args(["-c", "sleep 120; true"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    };
+    for _ in 0..10 {
+        rig.order(move |cx| {
+            let alone = cx.spawn_process(&mut sleeper()).unwrap();
+            let leader = cx.spawn_process(sleeper().process_group(0)).unwrap();
+            cx.spawn_process(sleeper().process_group(leader.pid as i32)).unwrap();
+            [alone, leader].iter().for_each(|process| cx.kill_process(process.id).unwrap());
+        });
+        for _ in 0..3 {
+            assert!(!expect!(rig, Event::Exit(_, status) => status).success());
+        }
+    }
+}
+
 /// As the first process of a container does, it inherits the orphans.
 #[cfg(target_os = "linux")]
 fn assert_no_zombies_are_left(test: impl FnOnce()) {
     use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
     set_child_subreaper(Some(getpid())).unwrap();
     test();
+    assert_statuses_are_left_to_owners();
     wait_until(|| waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_err());
 }
 

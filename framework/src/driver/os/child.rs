@@ -6,7 +6,7 @@ use super::child_calls::{self as calls, Group};
 use super::native;
 use crate::base::error::catch;
 use crate::base::lock::lock;
-use crate::driver::{Child, ChildControl, Isolation, Launch, ProcessGroup, Signal};
+use crate::driver::{Child, ChildControl, Launch, ProcessGroup, Signal};
 use std::io;
 use std::process::{self, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -16,16 +16,14 @@ use std::thread;
 const STACK: usize = 128 * 1024;
 
 /// Whoever is last to drop it, the thread or the loop, reaps the child.
-struct Shared {
-    child: Mutex<process::Child>,
-    isolation: Isolation,
-}
+struct Shared(Mutex<process::Child>);
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let child = &mut *lock(&self.child);
+        let child = &mut *lock(&self.0);
         let _ = child.try_wait();
-        calls::reap_orphans(child, self.isolation);
+        #[cfg(unix)]
+        super::orphans::on_reaped(calls::id(child));
     }
 }
 
@@ -39,7 +37,7 @@ pub(super) fn spawn(command: &mut Command, launch: Launch, on_exit: Waker) -> io
     let (sender, started) = crossbeam_channel::bounded::<Arc<Shared>>(1);
     thread::Builder::new().name("maypole-child".into()).stack_size(STACK).spawn(move || {
         if let Ok(shared) = started.recv() {
-            let id = calls::id(&lock(&shared.child));
+            let id = calls::id(&lock(&shared.0));
             calls::wait_for_exit(id);
             on_exit.wake();
         }
@@ -53,18 +51,18 @@ pub(super) fn spawn(command: &mut Command, launch: Launch, on_exit: Waker) -> io
     let stdin = child.stdin.take().map(native::pipe_writer);
     // A terminal replaces the others.
     let pipes = if terminal.is_some() { [None, None, None, terminal] } else { [stdin, stdout, stderr, None] };
-    let shared = Arc::new(Shared { child: Mutex::new(child), isolation: launch.isolation });
+    let shared = Arc::new(Shared(Mutex::new(child)));
     let _ = sender.send(shared.clone());
     Ok(Child { pid, pipes, control: Box::new(Control { shared, group }) })
 }
 
 impl ChildControl for Control {
     fn signal(&self, signal: Option<Signal>) -> io::Result<()> {
-        calls::signal(&mut lock(&self.shared.child), self.group.as_ref(), signal)
+        calls::signal(&mut lock(&self.shared.0), self.group.as_ref(), signal)
     }
 
     fn reap(self: Box<Self>) -> (io::Result<ExitStatus>, Option<Box<dyn ProcessGroup>>) {
-        let waited = lock(&self.shared.child).try_wait();
+        let waited = lock(&self.shared.0).try_wait();
         let status =
             waited.and_then(|status| status.ok_or_else(|| io::Error::other("the system would not wait for it")));
         (status, self.group.filter(Group::has_members).map(|group| Box::new(group) as _))

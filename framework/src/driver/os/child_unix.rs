@@ -43,7 +43,7 @@ pub(super) fn spawn(command: &mut Command, launch: Launch) -> io::Result<(Child,
     }
     let child = match &mark {
         Some(mark) => mark.spawn(command)?,
-        None => command.spawn()?,
+        None => orphans::spawn(command)?,
     };
     let leader = id(&child);
     let shares_signals = launch.isolation != Isolation::Descendants;
@@ -126,14 +126,6 @@ fn wait_until_ended(pid: Pid, events: WaitIdOptions) {
     }
 }
 
-/// For once the child has been reaped.
-pub(super) fn reap_orphans(child: &Child, isolation: Isolation) {
-    // The program may have put other children in a group that it has chosen.
-    if !matches!(isolation, Isolation::None | Isolation::Group) {
-        orphans::reap_group(id(child));
-    }
-}
-
 fn os_signal(signal: Option<Signal>) -> io::Result<process::Signal> {
     Ok(process::Signal::from_named_raw(signal.map_or(libc::SIGKILL, number)).ok_or(Errno::INVAL)?)
 }
@@ -141,7 +133,7 @@ fn os_signal(signal: Option<Signal>) -> io::Result<process::Signal> {
 pub(super) fn signal(child: &mut Child, group: Option<&Group>, signal: Option<Signal>) -> io::Result<()> {
     let pid = id(child);
     if signal.is_none() && group.is_some() {
-        orphans::reap_killed(descendants::kill_with_descendants(pid), Some(pid));
+        descendants::kill_with_descendants(pid);
     }
     // It may have left its group, and macOS refuses a group that has only the dead in it.
     if group.is_some_and(|group| group.signal(signal).is_ok()) && leads_group(pid) {

@@ -73,9 +73,6 @@ pub(super) fn wait_for_exit(process: RawHandle) {
     unsafe { WaitForSingleObject(process, INFINITE) };
 }
 
-/// Windows leaves no zombies.
-pub(super) fn reap_orphans(_: &Child, _: Isolation) {}
-
 pub(super) fn signal(child: &mut Child, group: Option<&Group>, signal: Option<Signal>) -> io::Result<()> {
     match (signal, group) {
         (Some(_), _) => Err(no_signals()),

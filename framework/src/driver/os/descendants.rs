@@ -14,8 +14,7 @@ use std::{fs, io, thread};
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Each is stopped before its children are listed, so that it can neither start another nor free their ids.
-/// Returns them all, parents first.
-pub(super) fn kill_with_descendants(root: Pid) -> Vec<Pid> {
+pub(super) fn kill_with_descendants(root: Pid) {
     let deadline = Instant::now() + PATIENCE;
     let mut unlisted = vec![root];
     let mut stopped = Vec::new();
@@ -30,7 +29,7 @@ pub(super) fn kill_with_descendants(root: Pid) -> Vec<Pid> {
     for &pid in stopped.iter().rev() {
         _ = process::kill_process(pid, Signal::KILL);
     }
-    stopped
+    orphans::reap_killed(stopped);
 }
 
 fn retry_until<T>(deadline: Instant, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -138,7 +137,7 @@ impl Mark {
     }
 
     pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        let child = command.env(&self.name, &self.value).spawn();
+        let child = orphans::spawn(command.env(&self.name, &self.value));
         command.env_remove(&self.name);
         child
     }
@@ -186,7 +185,7 @@ impl Mark {
         loop {
             let count = killed.len();
             for pid in self.bearers(false).into_iter().filter(|&pid| killed.insert(pid)) {
-                orphans::reap_killed(kill_with_descendants(pid), None);
+                kill_with_descendants(pid);
             }
             if killed.len() == count {
                 return count > 0;

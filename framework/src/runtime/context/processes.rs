@@ -14,7 +14,7 @@ use std::process::Command;
 /// killed too, even if the process itself has already exited. Only daemons that have left both their parent and their
 /// process group survive. [`ProcessOptions::own_group`] and [`detached`](ProcessOptions::detached) opt out. Processes
 /// are always reaped. In a program that inherits orphans, as the first process of a container does, so are the
-/// descendants that it kills, and those in the group that a child gets by default.
+/// descendants that it kills, and the members of a child's own process group.
 ///
 /// A process that the input of a connection or a [`Pipe`](crate::Pipe) starts counts as one of that stream's
 /// [tasks](crate::StreamOptions::task_limit) until its `on_exit`, unless it is detached. So the stream stays open for its
