@@ -99,7 +99,7 @@ impl Replacement {
         if latest.get(target).is_some_and(|latest| latest.number > self.number) {
             return Ok(false);
         }
-        fs::rename(draft, target)?;
+        fs::rename(draft, target).map_err(explain_mount)?;
         latest.insert(target.into(), Latest { number: self.number, is_durable: false });
         if latest.len().is_power_of_two() {
             let oldest = lock(&NUMBERS).unfinished.first().copied();
@@ -113,6 +113,16 @@ impl Drop for Replacement {
     fn drop(&mut self) {
         lock(&NUMBERS).unfinished.remove(&self.number);
     }
+}
+
+fn explain_mount(error: io::Error) -> io::Error {
+    if error.kind() != ErrorKind::ResourceBusy {
+        return error;
+    }
+    io::Error::new(
+        error.kind(),
+        format!("{error}; a file that is mounted by itself cannot be replaced: mount its folder"),
+    )
 }
 
 /// The real name of the file, which need not exist. `None` for one that the kernel makes up, such as `/dev/stdout`.

@@ -270,9 +270,9 @@ impl<M: 'static> Context<'_, M> {
     /// producer whose callback makes it.
     ///
     /// The data goes to a new file in the same folder, which then takes the old one's name. So the folder must be
-    /// writable, and other hard links keep the old content. The file keeps its permissions, and its owner and Linux's
-    /// extended attributes if this process may set them. A symbolic link is followed. A device or a FIFO is simply
-    /// written to.
+    /// writable, the file must not be mounted by itself, and other hard links keep the old content. The file keeps its
+    /// permissions, and its owner and Linux's extended attributes if this process may set them. A symbolic link is
+    /// followed. A device or a FIFO is simply written to.
     ///
     /// A crash can leave the new file behind, as `.*.tmp`. After an error, the file may have either content.
     pub fn write_file(
