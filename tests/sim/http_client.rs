@@ -129,12 +129,21 @@ fn requests_share_the_connections_that_there_are_descriptors_for() {
     let paths = ["/a", "/b", "/c"];
     let outcomes = paths.map(|path| setting.fetch("POST", &format!("http://tester{path}"), ""));
     let peer = setting.accept();
-    for (path, outcome) in paths.into_iter().zip(outcomes) {
-        assert_eq!(peer.take().unwrap().target, path);
-        peer.respond(200, &[], path);
+    for _ in paths {
+        peer.respond(200, &[], peer.take().unwrap().target);
         setting.run();
-        assert_eq!(outcome.take(), Some(Ok(path.into())));
     }
+    assert_eq!(outcomes.map(|outcome| outcome.take()), paths.map(|path| Some(Ok(path.into()))));
+
+    // An idle connection makes room for one to another server.
+    let other = setting.sim.listen(81);
+    let _answered_never = setting.fetch("GET", "http://tester:81", "");
+    setting.sim.run_for(3 * SECOND).unwrap();
+    let _peer = other.accept().unwrap();
+
+    let refused = setting.fetch("GET", "http://tester", "");
+    setting.sim.run_for(5 * SECOND).unwrap();
+    assert_eq!(refused.take(), Some(Err(ErrorKind::Io(io::ErrorKind::Other))));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What the loop needs of the OS besides sockets and waiting: processes, pipes, signals and randomness.
 
 use super::{Child, OpenedPipe, PipeEnd, os};
+use crate::base::error::Error;
 use crate::base::table::Index;
 use std::process::Command;
 use std::task::Waker;
@@ -11,6 +12,14 @@ use std::{fmt, io};
 #[cfg(any(unix, feature = "sim"))]
 pub(crate) fn descriptor_reserve(limit: usize) -> usize {
     (limit / 128).clamp(8, 64).min(limit / 8)
+}
+
+impl Error {
+    /// Whether the process or the system had no descriptor left, which often passes. [`io::ErrorKind`] has no name for
+    /// that.
+    pub fn is_out_of_descriptors(&self) -> bool {
+        self.downcast_ref().is_some_and(os::is_out_of_descriptors)
+    }
 }
 
 pub(crate) trait System {

@@ -11,8 +11,7 @@ impl State {
     }
 
     pub fn may_wait_for_descriptor(&mut self, owner: Key) -> bool {
-        let source = self.source_of_connections(owner);
-        source.is_none_or(|source| self.outbound.may_wait(source)) && !self.driver.has_old_turns()
+        self.source_of_connections(owner).is_some_and(|source| self.outbound.may_wait(source))
     }
 
     /// Pauses the source of a new connection, or of a child's pipe, if that has opened many.

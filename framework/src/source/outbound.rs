@@ -59,7 +59,7 @@ impl Outbound {
     pub fn may_wait(&self, source: Source) -> bool {
         let has_many = self.loads.get(&source).is_some_and(|load| load.weight() > 0);
         let is_short = || self.weight > 0 && self.weight >= self.driver.descriptor_limit() / 2;
-        has_many || is_short()
+        (has_many || is_short()) && !self.driver.has_old_turns()
     }
 
     /// True if `source` is to be paused, until `remove` or `on_deadline` returns it.

@@ -34,8 +34,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// Backpressure applies to the stream or producer that caused the current callback, if it has 16 connections open.
     /// Once such sources together have half of the process's descriptors, or it has 8,192, it is paused until some of
     /// its own have closed. If that takes 5 s it goes on and may open as many again. If such sources use up the
-    /// descriptors all the same, new connections wait for one until their timeout. So does one that no stream or
-    /// producer has caused.
+    /// descriptors all the same, new connections wait for one until their timeout.
     pub fn connect(&mut self, to: impl Into<Endpoint>) -> StreamId {
         self.connect_with(to, &ConnectOptions::new())
     }

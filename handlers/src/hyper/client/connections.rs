@@ -5,17 +5,21 @@ use super::origin::Origin;
 use super::pool::{Event, PoolMessage};
 use super::pool_stopped;
 use crate::hyper::shared_frames::SharedFrames;
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 use maypole::{Address, Clock, Error};
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Over all servers.
 const MOST_KEPT: usize = 256;
+/// How long a request waits if the process has no descriptor for its connection, and how often it tries meanwhile.
+const DESCRIPTOR_WAIT: Duration = Duration::from_secs(5);
+const DESCRIPTOR_RETRY: Duration = Duration::from_millis(100);
 
 /// A connection of HTTP/1.1 that is not in use, or one of HTTP/2.
 struct Kept {
@@ -30,8 +34,8 @@ struct Gate {
     connections: Arc<Semaphore>,
     /// Whether the server is known not to speak HTTP/2. Until then, requests connect one at a time.
     is_http1: Arc<Mutex<bool>>,
-    /// The requests whose connections are being opened, oldest first.
-    dialling: Rc<RefCell<VecDeque<oneshot::Sender<Lease>>>>,
+    /// Tells a request that has found no descriptor of a connection that is free.
+    freed: Rc<Notify>,
 }
 
 /// What a request has of its server's gate.
@@ -45,12 +49,12 @@ struct Turn {
 pub(super) struct Dial {
     pub origin: Origin,
     turn: Turn,
-    reply: oneshot::Sender<Result<Lease, Error>>,
+    reply: oneshot::Sender<Result<Lease, (Error, Turn)>>,
 }
 
 impl Dial {
     pub fn fail(self, error: Error) {
-        let _ = self.reply.send(Err(error));
+        let _ = self.reply.send(Err((error, self.turn)));
     }
 }
 
@@ -82,25 +86,31 @@ impl Connections {
             return Ok(self.lend(origin, sender, Turn::default(), true));
         }
         let gate = self.gate(origin);
-        let permit = gate.connections.clone().acquire_owned().await.ok();
-        let is_http1 = if may_be_http2 {
-            Some(gate.is_http1.clone().lock_owned().await).filter(|is_http1| !**is_http1)
-        } else {
-            None
-        };
-        let turn = Turn { permit, is_http1 };
-        if let Some(sender) = self.take_kept(origin, |_| true) {
-            return Ok(self.lend(origin, sender, turn, true));
+        let permit = gate.connections.acquire_owned().await.ok();
+        let is_http1 =
+            if may_be_http2 { Some(gate.is_http1.lock_owned().await).filter(|is_http1| !**is_http1) } else { None };
+        let mut turn = Turn { permit, is_http1 };
+        let start = self.clock.now();
+        loop {
+            if let Some(sender) = self.take_kept(origin, |_| true) {
+                return Ok(self.lend(origin, sender, turn, true));
+            }
+            let (reply, lease) = oneshot::channel();
+            self.pool.send(PoolMessage(Event::Connect(Dial { origin: origin.clone(), turn, reply })))?;
+            let may_wait = |error: &Error| error.is_out_of_descriptors() && self.clock.now() - start < DESCRIPTOR_WAIT;
+            turn = match lease.await.map_err(|_| pool_stopped())? {
+                Err((error, turn)) if may_wait(&error) => turn,
+                result => return result.map_err(|(error, _)| error),
+            };
+            self.close_one_unless_to(origin);
+            select(pin!(gate.freed.notified()), self.clock.sleep(DESCRIPTOR_RETRY)).await;
         }
-        let (reply, lease) = oneshot::channel();
-        self.pool.send(PoolMessage(Event::Connect(Dial { origin: origin.clone(), turn, reply })))?;
-        // Another connection may be free sooner, above all when the process has no descriptor for this one.
-        let (handover, freed) = oneshot::channel();
-        gate.dialling.borrow_mut().retain(|handover| !handover.is_closed());
-        gate.dialling.borrow_mut().push_back(handover);
-        match select(freed, lease).await {
-            Either::Left((freed, _)) => freed.map_err(|_| pool_stopped()),
-            Either::Right((opened, _)) => opened.map_err(|_| pool_stopped())?,
+    }
+
+    fn close_one_unless_to(&self, origin: &Origin) {
+        let mut kept = self.kept.borrow_mut();
+        if let Some(place) = kept.iter().position(|kept| kept.origin != *origin) {
+            kept.remove(place);
         }
     }
 
@@ -126,7 +136,7 @@ impl Connections {
         let new = || Gate {
             connections: Arc::new(Semaphore::new(self.most_per_server)),
             is_http1: Arc::default(),
-            dialling: Rc::default(),
+            freed: Rc::default(),
         };
         self.gates.borrow_mut().entry(origin.clone()).or_insert_with(new).clone()
     }
@@ -143,20 +153,10 @@ impl Connections {
     pub async fn give_back(&self, origin: &Origin, mut lease: Lease) {
         if let Sender::Http1 { sender, .. } = &mut lease.sender
             && sender.ready().await.is_ok()
-            && let Some(lease) = self.hand_over(origin, lease)
         {
             self.keep(origin, lease.sender);
+            self.gate(origin).freed.notify_one();
         }
-    }
-
-    /// Returns the lease if no request is waiting for a connection to open.
-    fn hand_over(&self, origin: &Origin, mut lease: Lease) -> Option<Lease> {
-        lease.is_reused = true;
-        let dialling = self.gate(origin).dialling;
-        while let Some(handover) = dialling.borrow_mut().pop_front() {
-            lease = handover.send(lease).err()?;
-        }
-        Some(lease)
     }
 
     /// Stops reusing the connections to `origin`. Call this when one has failed a request by timing out or closing: after

@@ -94,7 +94,8 @@ impl Pool {
     /// Sets how many connections of HTTP/1.1 one server gets. Further requests wait in their order. Default: 32.
     ///
     /// A [streamed](super::Client::stream) response counts only until its head has come. HTTP/2 opens a connection for
-    /// each 100 requests under way.
+    /// each 100 requests under way. If the process has no descriptor for a new connection, the request waits up to 5 s
+    /// for one, or for a connection that is free.
     pub fn connection_limit(mut self, connections: usize) -> Self {
         self.most_connections = connections.clamp(1, 1 << 20);
         self
