@@ -2,31 +2,31 @@
 
 mod colour;
 mod decode;
+mod flags;
 mod paste;
 mod server;
 mod session;
 mod terminal;
 
+pub use flags::Flags;
+
 use super::command::{Command, is_join, looks_private};
 use super::telnet::{LONGEST_LINE, TelnetLines};
 use super::text::{Name, printable};
 use crate::hangup::OnHangup;
-use crate::{program, values};
+use crate::program;
 
 use decode::Decode;
-use maypole::{Closed, ConnectOptions, Endpoint, Error, EventLoop, Handler, Pipe, Result, StreamId, TimerId};
+use maypole::{Closed, Error, EventLoop, Handler, Pipe, Result, StreamId, TimerId};
 use maypole_handlers::ShutdownOnCtrlC;
-use maypole_handlers::tls::{self, Tls};
 use paste::Paste;
 use server::Server;
 use session::Session;
 use std::cell::RefCell;
 use std::env;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 use terminal::{Terminal, Typed};
 
@@ -39,43 +39,6 @@ const TLS_ALERT: &[u8] = b"\x15\x03";
 const WELCOME_TIME: Duration = Duration::from_secs(30);
 
 type Context<'a> = maypole::Context<'a, Message>;
-
-/// The flags of `join`.
-#[derive(Debug, clap::Args)]
-pub struct Flags {
-    #[arg(value_name = "ADDR", value_parser = values::address)]
-    #[arg(help = "The server: PORT (on loopback), HOST:PORT, [IPV6]:PORT or unix:PATH")]
-    address: Endpoint,
-
-    /// What the others will call you
-    #[arg(long)]
-    name: String,
-
-    /// Speak TLS, and check the server's certificate against the system's roots
-    #[arg(long)]
-    tls: bool,
-
-    /// Trust the certificates in this file instead
-    #[arg(long, value_name = "PEM", requires = "tls")]
-    ca: Option<PathBuf>,
-
-    /// After joining, keep trying to reconnect even if the server has stopped. Piped input then gets history and
-    /// reconnects, as a terminal does
-    #[arg(long)]
-    reconnect: bool,
-}
-
-impl Flags {
-    fn connect_options(&self) -> Result<ConnectOptions, Error> {
-        let options = ConnectOptions::new();
-        if !self.tls {
-            return Ok(options);
-        }
-        let config = Arc::new(self.ca.as_ref().map_or_else(tls::client_config, tls::client_config_trusting)?);
-        let host = self.address.host().unwrap_or("localhost".into());
-        Ok(options.layer(move || Tls::client(config.clone(), &host)))
-    }
-}
 
 /// Chats until the input ends.
 pub fn run(flags: Flags) -> ExitCode {
@@ -492,7 +455,7 @@ impl Handler<Message> for Client {
 }
 
 fn is_not_tls(error: &Error) -> bool {
-    use tls::rustls::{Error::InvalidMessage, InvalidMessage::InvalidContentType};
+    use maypole_handlers::tls::rustls::{Error::InvalidMessage, InvalidMessage::InvalidContentType};
     matches!(error.downcast_ref(), Some(InvalidMessage(InvalidContentType)))
 }
 
