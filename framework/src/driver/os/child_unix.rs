@@ -1,8 +1,9 @@
 //! What `std` lacks for child processes, on Unix.
 
-use super::descendants::{self, Mark, group_of};
+use super::descendants::{self, Mark};
+use super::orphans::{self, group_of};
 use super::signals::number;
-use super::{native, orphans, pty};
+use super::{native, pty};
 use crate::driver::{Isolation, Launch, PipeEnd, Signal};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};

@@ -1,6 +1,6 @@
 //! Finding a child's descendants on Unix, where no process group of its own holds them all.
 
-use super::orphans;
+use super::orphans::{self, group_of};
 use rustix::process::{self, Pid, Signal};
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -192,11 +192,4 @@ impl Mark {
             }
         }
     }
-}
-
-/// Not through `rustix`, which has no value for the zero of a kernel's thread, or of a leader in another namespace.
-#[allow(unsafe_code)]
-pub(super) fn group_of(pid: Pid) -> libc::pid_t {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::getpgid(pid.as_raw_pid()) }
 }

@@ -1,6 +1,5 @@
 //! Reaping a child's descendants in a program that inherits orphans, as the first process of a container does.
 
-use super::descendants::group_of;
 use crate::base::lock::lock;
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, RawPid, WaitId, WaitIdOptions};
@@ -81,4 +80,11 @@ fn on_thread(work: impl FnOnce() + Send + 'static) {
     if let Err(error) = thread::Builder::new().name("maypole-orphans".into()).stack_size(STACK).spawn(work) {
         log::warn!("cannot reap a child's descendants: {error}");
     }
+}
+
+/// Not through `rustix`, which has no value for the zero of a kernel's thread, or of a leader in another namespace.
+#[allow(unsafe_code)]
+pub(super) fn group_of(pid: Pid) -> libc::pid_t {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::getpgid(pid.as_raw_pid()) }
 }
