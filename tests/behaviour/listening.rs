@@ -125,8 +125,7 @@ fn out_of_descriptors_it_serves_whom_it_has_and_accepts_again_later() {
         let early = connect(address);
         let listener = expect!(rig, Event::Accept(_, listener) => listener);
         rlimit::setrlimit(rlimit::Resource::NOFILE, 64, 64).unwrap();
-        let (late, hoard) =
-            rig.while_blocked(|| (connect(address), std::iter::from_fn(|| early.try_clone().ok()).collect::<Vec<_>>()));
+        let (late, hoard) = rig.while_blocked(|| (connect(address), take_all_descriptors()));
         let error = expect!(rig, Event::Error(ErrorOrigin::Listener(id), error) if id == listener => error);
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().raw_os_error(), Some(libc::EMFILE));
         rig.assert_sleeps();
