@@ -2,8 +2,10 @@
 
 use super::replay::SharedJournal;
 use super::{Event, Wait};
+use crate::base::lock::lock;
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 /// The date at which a virtual clock begins: 2030-01-01 00:00 UTC.
@@ -18,7 +20,7 @@ pub(crate) struct Skew {
 
 #[derive(Clone, Default)]
 pub(crate) struct TimeSource {
-    virtual_now: Option<Rc<Cell<Instant>>>,
+    virtual_now: Option<Arc<Mutex<Instant>>>,
     /// When a virtual clock began.
     virtual_start: Option<Instant>,
     /// How a simulated host's date is wrong.
@@ -36,7 +38,18 @@ impl TimeSource {
         if let Some(journal) = &self.journal {
             return journal.as_driver().now();
         }
-        self.virtual_now.as_ref().map_or_else(Instant::now, |now| now.get())
+        read(self.virtual_now.as_deref())
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.virtual_now.is_some()
+    }
+
+    /// Tells any thread whether less than `time` has passed since this call. A recording does not keep the answers.
+    pub fn countdown(&self, time: Duration) -> impl Fn() -> bool + Send + use<> {
+        let virtual_now = self.virtual_now.clone();
+        let start = read(virtual_now.as_deref());
+        move || read(virtual_now.as_deref()) - start < time
     }
 
     pub fn system_time(&self) -> SystemTime {
@@ -52,21 +65,26 @@ impl TimeSource {
 
     /// How long to really wait.
     pub(super) fn before_wait(&self, wait: Wait) -> Wait {
-        if self.virtual_now.is_some() && wait != Wait::Forever { Wait::No } else { wait }
+        if self.is_virtual() && wait != Wait::Forever { Wait::No } else { wait }
     }
 
     pub(super) fn after_wait(&self, wait: Wait, events: &[Event]) {
         if let (Some(now), Wait::Until(deadline), []) = (&self.virtual_now, wait, events) {
-            now.set(now.get().max(deadline));
+            let mut now = lock(now);
+            *now = deadline.max(*now);
         }
     }
+}
+
+fn read(virtual_now: Option<&Mutex<Instant>>) -> Instant {
+    virtual_now.map_or_else(Instant::now, |now| *lock(now))
 }
 
 #[cfg(any(test, feature = "sim"))]
 impl TimeSource {
     pub fn new_virtual() -> Self {
         let start = Instant::now();
-        Self { virtual_now: Some(Rc::new(Cell::new(start))), virtual_start: Some(start), ..Self::default() }
+        Self { virtual_now: Some(Arc::new(Mutex::new(start))), virtual_start: Some(start), ..Self::default() }
     }
 
     #[cfg(feature = "sim")]
@@ -76,6 +94,6 @@ impl TimeSource {
 
     pub fn advance(&self, by: Duration) {
         let now = self.virtual_now.as_ref().expect("only a virtual clock can be moved");
-        now.set(now.get() + by);
+        *lock(now) += by;
     }
 }

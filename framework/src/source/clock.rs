@@ -3,6 +3,7 @@
 use crate::base::deadline::{Deadline, DeadlineKind, Deadlines};
 use crate::base::table::{Index, Key, Table};
 use crate::driver::TimeSource;
+use crate::sync::reply::Reply;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::pin::Pin;
@@ -48,6 +49,12 @@ impl Clock {
         let deadline = self.now().checked_add(delay);
         let serial = self.0.made.replace(self.0.made.get() + 1);
         Sleep { sleepers: self.0.clone(), deadline, serial, key: None }
+    }
+
+    /// Like [`Reply::from_fn`], for a requester that waits for `timeout` from now. After that the reply is not
+    /// [wanted](Reply::is_wanted), but `deliver` still gets its outcome.
+    pub fn reply_within<T>(&self, timeout: Duration, deliver: impl FnOnce(Option<T>) + Send + 'static) -> Reply<T> {
+        Reply::relayed(self.0.time.countdown(timeout), deliver)
     }
 
     /// The deadline of the sleep at `index` has come.

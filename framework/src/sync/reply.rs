@@ -4,15 +4,32 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::threading::{Mutex, lock};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 enum Stage<T> {
     Waiting(Option<Waker>),
+    /// It has no `Response`.
+    Relayed(Box<dyn Relay<T>>),
     Answered(Result<T, Error>),
     Dropped,
     /// The asker has the outcome, or wants none.
     Done,
+}
+
+trait Relay<T>: Send {
+    fn is_wanted(&self) -> bool;
+    fn deliver(self: Box<Self>, answer: Option<T>);
+}
+
+impl<T, W: Fn() -> bool + Send, D: FnOnce(Option<T>) + Send> Relay<T> for (W, D) {
+    fn is_wanted(&self) -> bool {
+        self.0()
+    }
+
+    fn deliver(self: Box<Self>, answer: Option<T>) {
+        self.1(answer);
+    }
 }
 
 struct Oneshot<T>(Mutex<Stage<T>>);
@@ -21,12 +38,19 @@ impl<T> Oneshot<T> {
     /// Only the first outcome counts.
     fn complete(&self, outcome: Stage<T>) {
         let mut stage = lock(&self.0);
-        if let Stage::Waiting(waker) = &mut *stage {
-            let waker = waker.take();
-            *stage = outcome;
-            drop(stage);
-            if let Some(waker) = waker {
-                waker.wake();
+        match mem::replace(&mut *stage, Stage::Done) {
+            Stage::Waiting(waker) => {
+                *stage = outcome;
+                drop(stage);
+                waker.into_iter().for_each(Waker::wake);
+            }
+            Stage::Relayed(relay) => {
+                drop(stage);
+                relay.deliver(if let Stage::Answered(answer) = outcome { answer.ok() } else { None });
+            }
+            ended => {
+                *stage = ended;
+                drop(stage);
             }
         }
     }
@@ -40,17 +64,6 @@ impl<T> Oneshot<T> {
 /// happens when the responder stops or panics. A `Reply` is created by [`Context::ask`](crate::Scope::ask),
 /// [`Address::ask`](crate::Address::ask) or [`Address::request`](crate::Address::request).
 pub struct Reply<T>(Arc<Oneshot<T>>);
-
-/// Passes the outcome on when it is woken.
-struct Delivery<T, F>(Mutex<Option<(Response<T>, F)>>);
-
-impl<T, F: FnOnce(Option<T>)> Wake for Delivery<T, F> {
-    fn wake(self: Arc<Self>) {
-        let Some((response, deliver)) = lock(&self.0).take() else { return };
-        let outcome = mem::replace(&mut *lock(&response.0.0), Stage::Done);
-        deliver(if let Stage::Answered(answer) = outcome { answer.ok() } else { None });
-    }
-}
 
 /// A future that resolves to the answer sent through a [`Reply`]. It works on any runtime.
 #[must_use = "dropping it tells the responder that no answer is wanted"]
@@ -70,14 +83,19 @@ impl<T> Reply<T> {
     /// network.
     ///
     /// `deliver` is called once, on the thread that answers. It receives the answer, or `None` if the reply is dropped.
+    /// If the requester has a timeout, use [`Clock::reply_within`](crate::Clock::reply_within).
     pub fn from_fn(deliver: impl FnOnce(Option<T>) + Send + 'static) -> Self
     where
         T: Send + 'static,
     {
-        let (reply, response) = oneshot();
-        let waker = Waker::from(Arc::new(Delivery(Mutex::new(Some((response, deliver))))));
-        *lock(&reply.0.0) = Stage::Waiting(Some(waker));
-        reply
+        Self::relayed(|| true, deliver)
+    }
+
+    pub(crate) fn relayed(
+        is_wanted: impl Fn() -> bool + Send + 'static,
+        deliver: impl FnOnce(Option<T>) + Send + 'static,
+    ) -> Self {
+        Self(Arc::new(Oneshot(Mutex::new(Stage::Relayed(Box::new((is_wanted, deliver)))))))
     }
 
     /// Sends the answer. Mailbox limits do not apply. It is not an error if the requester has stopped waiting.
@@ -87,7 +105,11 @@ impl<T> Reply<T> {
 
     /// Returns `false` once the requester has stopped waiting or has ended, so that the work can be skipped.
     pub fn is_wanted(&self) -> bool {
-        matches!(*lock(&self.0.0), Stage::Waiting(_))
+        match &*lock(&self.0.0) {
+            Stage::Waiting(_) => true,
+            Stage::Relayed(relay) => relay.is_wanted(),
+            Stage::Answered(_) | Stage::Dropped | Stage::Done => false,
+        }
     }
 
     pub(crate) fn finish(self, result: Result<T, Error>) {
@@ -119,7 +141,7 @@ impl<T> Future for Response<T> {
         match was {
             Stage::Waiting(_) => Poll::Pending,
             Stage::Answered(result) => Poll::Ready(result),
-            Stage::Dropped | Stage::Done => Poll::Ready(Err(reply_dropped())),
+            Stage::Relayed(_) | Stage::Dropped | Stage::Done => Poll::Ready(Err(reply_dropped())),
         }
     }
 }

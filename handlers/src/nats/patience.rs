@@ -29,6 +29,10 @@ impl Patience {
         fmt::from_fn(move |f| write!(f, "{MARK}{}ms", self.timeout.as_nanos().div_ceil(1_000_000)))
     }
 
+    pub fn time_left(self, now: Instant) -> Duration {
+        self.timeout.saturating_sub(now.saturating_duration_since(self.since))
+    }
+
     fn is_spent(self, now: Instant) -> bool {
         now.saturating_duration_since(self.since) > self.timeout
     }

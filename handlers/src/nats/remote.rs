@@ -4,7 +4,7 @@ use super::router::{Incoming, Outgoing, Purpose};
 use super::wire::{self, ASK, Outcome, SEND, Subject};
 use super::{NOT_RECORDED, Nats, Subscription};
 use futures_util::future::{Either, select};
-use maypole::{Context, Error, ErrorKind, Reply, TaskId};
+use maypole::{Clock, Context, Error, ErrorKind, Reply, TaskId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt;
@@ -40,7 +40,8 @@ impl<Q, A> Remote<Q, A> {
     /// Registers the calling handler to receive messages for this name, until it stops or cancels the task.
     ///
     /// Each message and its [`Reply`] are delivered as `request(message, reply)`. A reply to a [`send`](Self::send) is
-    /// discarded. An ask whose timeout passes while it waits for the handler is not delivered.
+    /// discarded. An ask whose timeout passes while it waits for the handler is not delivered. If it passes later,
+    /// [`Reply::is_wanted`] turns false.
     ///
     /// The handler receives `failure(error)` when the connection is lost, a message is rejected, or a reply cannot be
     /// sent. It stays registered after such an error.
@@ -55,8 +56,9 @@ impl<Q, A> Remote<Q, A> {
         A: Serialize + Send + 'static,
     {
         let subject = self.subject.clone();
+        let clock = cx.clock();
         self.nats.receive(cx, Purpose::Serve, &self.subject.text, move |subscription, item| {
-            match item.and_then(|incoming| take(subscription, incoming)) {
+            match item.and_then(|incoming| take(subscription, incoming, &clock)) {
                 Ok((question, reply)) => request(question, reply),
                 Err(error) => failure(subject.explain("serving", &error)),
             }
@@ -174,6 +176,7 @@ impl Sender {
 fn take<Q: DeserializeOwned, A: Serialize + Send + 'static>(
     subscription: &Subscription,
     incoming: Incoming,
+    clock: &Clock,
 ) -> Result<(Q, Reply<A>), Error> {
     let sender =
         Sender { nats: subscription.nats.clone(), inbox: subscription.inbox.clone(), subject: incoming.reply_to };
@@ -184,7 +187,8 @@ fn take<Q: DeserializeOwned, A: Serialize + Send + 'static>(
         return Ok((question, Reply::from_fn(drop)));
     }
     let unanswered = subscription.inbox.add_unanswered(incoming.payload.len());
-    let reply = Reply::from_fn(move |answer: Option<A>| {
+    let time_left = incoming.patience.map_or(Duration::MAX, |patience| patience.time_left(clock.now()));
+    let reply = clock.reply_within(time_left, move |answer: Option<A>| {
         drop(unanswered);
         match answer {
             Some(answer) => sender.answer(&answer),

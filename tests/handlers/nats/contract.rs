@@ -38,6 +38,7 @@ on_both![
     a_full_buffer_refuses_says_so_and_counts_in_the_budget,
     questions_count_until_their_answers_and_too_many_are_refused,
     an_ask_that_has_timed_out_is_skipped_and_a_send_is_not,
+    a_kept_reply_is_wanted_until_its_askers_timeout,
     a_subscription_ends_with_its_task_or_its_handler,
     a_draining_handler_answers_what_has_arrived_and_leaves_the_name_to_others,
     an_outage_is_an_error_for_everyone_and_all_goes_on_after_it,
@@ -213,6 +214,32 @@ fn an_ask_that_has_timed_out_is_skipped_and_a_send_is_not(make: MakeWorld) {
     replies.borrow_mut().clear();
     assert_eq!(world.take(&server, 3), [ok("sent"), Err(ErrorKind::Overflow), ok("fresh")]);
     assert_eq!(world.next(&client), ok("FRESH"));
+}
+
+fn a_kept_reply_is_wanted_until_its_askers_timeout(make: MakeWorld) {
+    let mut world = make(EventLoop::builder());
+    let server = world.node();
+    let client = world.node();
+    let replies = Rc::new(RefCell::new(Vec::new()));
+    let kept = replies.clone();
+    let keep = move |question, reply| {
+        kept.borrow_mut().push(reply);
+        Message::text(question)
+    };
+    world.run(&server, |cx| server.remote("news").serve(cx, keep, Message::failure));
+    world.sync(&server);
+    for timeout in [PATIENCE, Duration::MAX] {
+        world.start_asking(&client, "news", "patient", timeout);
+        assert_eq!(world.next(&server), ok("patient"));
+    }
+    // On a busy machine, one may time out before the handler gets it.
+    while replies.borrow().len() < 3 {
+        world.start_asking(&client, "news", "hasty", 50 * MS);
+        assert_eq!(world.next(&client), Err(ErrorKind::ReplyTimeout));
+    }
+    world.pass(50 * MS);
+    let wanted = Vec::from_iter(replies.borrow().iter().map(Reply::is_wanted));
+    assert_eq!(wanted[..3], [true, true, false]);
 }
 
 #[test]
