@@ -134,6 +134,24 @@ fn the_soft_limit_on_descriptors_is_raised() {
     clients.iter().for_each(assert_echoes);
 }
 
+#[cfg(target_os = "linux")] // Other systems are not asked.
+#[test]
+fn the_default_memory_limit_is_half_of_what_the_process_may_use() {
+    let (_folder, recording) = crate::program::new_path("run.rec");
+    let cases: [(&[&str], usize); 3] =
+        [(&[], 200), (&["--memory-limit", "300MiB"], 300), (&["--record", &recording], 1024)];
+    for (flags, mebibytes) in cases {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", r#"ulimit -d 409600 && exec "$0" "$@""#]).arg(env!("CARGO_BIN_EXE_program-echo"));
+        command.args(["--metrics", "0"]).args(flags);
+        let (mut server, _) = Program::serve(command);
+        let mut scraper = connect(server.listening_on());
+        scraper.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let text = String::from_utf8(read_all(scraper)).unwrap();
+        assert!(text.contains(&format!("memory_limit_bytes {}\n", mebibytes * MIB)), "{text}");
+    }
+}
+
 #[test]
 fn connections_over_the_limit_per_address_are_closed_on_any_thread() {
     let (_server, address) = Program::serve(echo(&["--max-per-address", "2", "--threads", "2"]));

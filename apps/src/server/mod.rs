@@ -50,10 +50,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     max_per_address: Option<NonZeroUsize>,
 
-    /// The most memory for buffered input and output, over all threads, such as 32MiB, "1.5 GB" or none
+    /// The most memory for buffered input and output, over all threads, such as 32MiB, "1.5 GB" or none [default: 1GiB,
+    /// or half of the machine's or container's memory if that is less]
     #[arg(long, value_name = "SIZE", value_parser = values::memory_limit, allow_hyphen_values = true)]
-    #[arg(default_value = "1GiB")]
-    memory_limit: values::MemoryLimit,
+    memory_limit: Option<values::MemoryLimit>,
 
     /// Every connection starts with a PROXY header, version 1 or 2, whose address is then the client's
     #[arg(long)]
@@ -96,6 +96,14 @@ impl Flags {
     /// For a program that no longer writes what it did when recordings had format 1.
     pub fn allow_other_output_than_in_format_1(&mut self) {
         self.recording.has_other_output = true;
+    }
+
+    fn budget(&self) -> Option<MemoryBudget> {
+        match self.memory_limit {
+            Some(limit) => limit.0.map(MemoryBudget::new),
+            None if self.recording.must_repeat_anywhere() => Some(MemoryBudget::new(1 << 30)),
+            None => Some(MemoryBudget::default()),
+        }
     }
 }
 
@@ -218,13 +226,13 @@ impl Server {
             options = options.layer(move || Tls::server(config.clone()));
         }
         let mut builder = builder.grace(flags.grace);
-        let budget = flags.memory_limit.0.map(MemoryBudget::new);
+        let budget = flags.budget();
         builder = builder.memory_budget(budget.clone().unwrap_or_else(|| MemoryBudget::new(usize::MAX)));
         builder = builder.measure_time(flags.stats.is_some() || flags.inspect);
         if flags.stats.is_some() {
             builder = builder.slow_callback(SLOW_CALLBACK);
         }
-        builder = flags.recording.apply(builder, flags.memory_limit.0);
+        builder = flags.recording.apply(builder, budget.as_ref().map(MemoryBudget::limit));
         let mut group = builder.build_group(flags.threads.into())?;
         if let Some(period) = flags.stats {
             group.each(move |index, event_loop| {

@@ -44,6 +44,11 @@ impl Flags {
         self.replay.is_some()
     }
 
+    /// Whether the set-up is run again in a replay, perhaps on another machine. A flight recorder has checkpoints instead.
+    pub fn must_repeat_anywhere(&self) -> bool {
+        self.record.is_some() || self.is_replay()
+    }
+
     /// For a server that could not start. Its file would be in the way of the next try.
     pub fn discard(&self) {
         if let Some(path) = &self.record {

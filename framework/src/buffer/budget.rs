@@ -14,7 +14,7 @@ const LEAST_RESERVE: usize = 2 * 1024 * 1024;
 
 /// A limit on the total buffer memory of one or more loops. Clones share the count.
 ///
-/// Each loop or group has one of 1 GiB, unless you give another to
+/// Each loop or group has a [default](Self::default) one, unless you give another to
 /// [`Builder::memory_budget`](crate::Builder::memory_budget). It counts queued output, undelivered input, input that
 /// tasks are working on, file writes, what [layers hold](crate::Layer::buffered),
 /// [messages that have a size](crate::Handler::message_size), and [charges](crate::Scope::charge_memory).

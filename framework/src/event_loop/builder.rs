@@ -52,7 +52,10 @@ impl Builder {
         self
     }
 
-    /// Limits the memory in the loop's buffers to `budget`. The loops of a group share the budget. Default: 1 GiB.
+    /// Limits the memory in the loop's buffers to `budget`. The loops of a group share the budget.
+    ///
+    /// Default: [`MemoryBudget::default`]. It is 1 GiB in a simulation and in a recording of a whole loop, so that they
+    /// repeat on any machine.
     pub fn memory_budget(mut self, budget: MemoryBudget) -> Self {
         self.config.memory = Some(budget);
         self

@@ -80,7 +80,9 @@ impl Group {
             return Err(Error::invalid(format_args!("a group has 1 to {MOST_LOOPS} loops, not {loops}")));
         }
         let mut builder = builder.clone();
-        builder.config.memory = Some(builder.config.memory_budget());
+        if loops > 1 {
+            builder.config.memory = Some(builder.config.memory_budget(clock.is_virtual()));
+        }
         builder.config.board = Some(Board::default());
         builder.config.recording.share(loops, clock)?;
         Ok(builder)

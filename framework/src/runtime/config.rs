@@ -2,6 +2,7 @@
 
 use super::recorded;
 use crate::buffer::MemoryBudget;
+use crate::driver::os::memory_limit;
 use crate::source::job::PoolSize;
 use crate::sync::lull::Board;
 use std::time::Duration;
@@ -41,8 +42,23 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub fn memory_budget(&self) -> MemoryBudget {
-        self.memory.clone().unwrap_or_else(|| MemoryBudget::new(DEFAULT_MEMORY))
+    /// A run that `must_repeat` on other machines does not follow this one's limits.
+    pub fn memory_budget(&self, must_repeat: bool) -> MemoryBudget {
+        match &self.memory {
+            Some(budget) => budget.clone(),
+            None if must_repeat => MemoryBudget::new(DEFAULT_MEMORY),
+            None => MemoryBudget::default(),
+        }
+    }
+}
+
+impl Default for MemoryBudget {
+    /// A budget of 1 GiB, or half of the memory that the process may use if that is less.
+    ///
+    /// On Linux that memory is the least of the machine's, the limit of its container or service, `ulimit -v` and
+    /// `ulimit -d`. Other systems are not asked.
+    fn default() -> Self {
+        Self::new(memory_limit().map_or(DEFAULT_MEMORY, |limit| DEFAULT_MEMORY.min(limit / 2)))
     }
 }
 

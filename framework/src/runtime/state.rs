@@ -107,7 +107,7 @@ impl State {
                 inbox.remote.clone(),
                 deadlines.clone(),
                 config.limits.write,
-                config.memory_budget(),
+                config.memory_budget(driver.is_simulated() || driver.is_recorded()),
                 random.clone().fork(),
             ),
             listeners: Listeners::new(driver.clone(), inbox.remote.clone(), deadlines.clone()),

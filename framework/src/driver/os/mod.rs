@@ -12,6 +12,7 @@ mod foreign;
 mod helper;
 mod host;
 pub(crate) mod inject;
+mod memory;
 mod net;
 #[cfg(unix)]
 mod nonblocking;
@@ -60,6 +61,7 @@ mod udp_batching;
 #[cfg_attr(windows, path = "unix_socket_windows.rs")]
 mod unix_socket;
 
+pub(crate) use memory::memory_limit;
 pub(crate) use sendfile::FileSender;
 #[cfg(feature = "sim")]
 pub(crate) use socket::NO_DESCRIPTORS;
