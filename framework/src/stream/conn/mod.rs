@@ -293,7 +293,10 @@ impl Conn<'_> {
             pressure.start_stall_time(queued, || clock.now().after(stall_time));
         }
         rare.usage = has_rate.then(|| rare.usage.take().unwrap_or_default());
-        if let Some(usage) = &mut rare.usage {
+        if let Some(usage) = self.stream.rare.as_mut().and_then(|rare| rare.usage.as_mut()) {
+            if let Some(old) = old.filter(|_| !self.shared.driver.has_old_turns()) {
+                usage.change_rates(old, &self.stream.settings.options);
+            }
             usage.resume();
             self.shared.has_rates = true;
         }

@@ -23,6 +23,10 @@ impl Debt {
         u128::from(rate.burst).saturating_sub(self.0.div_ceil(NANOS_PER_SECOND)).try_into().unwrap_or(usize::MAX)
     }
 
+    fn limit_to_burst(&mut self, rate: Option<Rate>) {
+        self.0 = self.0.min(rate.map_or(0, |rate| u128::from(rate.burst) * NANOS_PER_SECOND));
+    }
+
     /// Returns how long it is until reading again is worth it.
     fn spend(&mut self, rate: Option<Rate>, tokens: usize) -> Duration {
         let Some(rate) = rate else { return Duration::ZERO };
@@ -61,6 +65,16 @@ impl Usage {
         let delay = self.bytes.spend(options.byte_rate, bytes).max(for_frames);
         if wants_more && !delay.is_zero() {
             self.resumes_at = self.updated.after(delay);
+        }
+    }
+
+    /// What a large burst has allowed is not to be paid back at a low rate.
+    pub fn change_rates(&mut self, old: &StreamOptions, new: &StreamOptions) {
+        if old.byte_rate != new.byte_rate {
+            self.bytes.limit_to_burst(new.byte_rate);
+        }
+        if old.frame_rate != new.frame_rate {
+            self.frames.limit_to_burst(new.frame_rate);
         }
     }
 
