@@ -145,6 +145,10 @@ impl Conn<'_> {
     pub fn end_task(&mut self, share: TaskShare) {
         let limit = self.task_limit();
         let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut()) else { return };
+        // The loop does see the queue of jobs.
+        if load.is_at_limit() && share.job.is_none() {
+            self.shared.served.note_end(self.key, share.number, self.shared.clock.now());
+        }
         load.remove(share, limit);
         // A finished task counts as progress, since its result may have gone to another stream. Only tasks started by
         // input count, because a chain of tasks may never end.

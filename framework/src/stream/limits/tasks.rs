@@ -1,7 +1,7 @@
 //! The tasks that a stream has started. Many of them pause it, and they hold its end open after the peer's EOF.
 //!
 //! A task may be waiting for later input of the same stream, or may never end, and the loop cannot tell. So while the
-//! stream is paused and none of its tasks ends, its limit doubles every second.
+//! stream is paused and none of its tasks ends, its limit doubles every second, unless they are in a queue that moves.
 
 use crate::base::deadline::Moment;
 use crate::stream::options::StreamOptions;
@@ -25,6 +25,8 @@ pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
 /// What one task adds to its stream's load.
 #[derive(Clone, Copy)]
 pub(crate) struct TaskShare {
+    /// Later tasks of the loop have higher ones.
+    pub number: u64,
     /// The length of the input that started it.
     pub input: usize,
     /// If it is a job, how many the loop had started before it.
@@ -77,6 +79,8 @@ pub(crate) enum Stall {
 pub(crate) struct Load {
     tasks: usize,
     jobs: usize,
+    /// The latest before its pause. A chain of tasks would move this on for ever.
+    latest_task: u64,
     latest_job: u64,
     requests: usize,
     ending: usize,
@@ -116,6 +120,11 @@ impl Load {
         self.pause.is_some()
     }
 
+    /// Whether it has more requests than it may start. A shutdown pauses every stream that has tasks.
+    pub fn is_at_limit(&self) -> bool {
+        self.is_paused() && !self.is_draining
+    }
+
     /// It waits for its tasks, in order to close.
     pub fn awaits_answers(&self) -> bool {
         self.eof.is_set()
@@ -127,6 +136,9 @@ impl Load {
 
     pub fn add(&mut self, share: TaskShare) {
         self.tasks += 1;
+        if !self.is_paused() {
+            self.latest_task = share.number;
+        }
         self.jobs += usize::from(share.job.is_some());
         self.latest_job = share.job.unwrap_or(self.latest_job);
         self.requests += usize::from(share.is_request);
@@ -199,14 +211,21 @@ impl Load {
         }
     }
 
-    /// Follow it with `update_pause`.
-    pub fn on_deadline(&mut self, limit: TaskLimit, jobs_running_below: u64, now: Moment) -> Stall {
+    /// `has_older_ended` gets a task's number and a time. Follow this with `update_pause`.
+    pub fn on_deadline(
+        &mut self,
+        limit: TaskLimit,
+        jobs_running_below: u64,
+        has_older_ended: impl Fn(u64, Moment) -> bool,
+        now: Moment,
+    ) -> Stall {
         let is_pool_moving = self.pause.is_some_and(|pause| pause.jobs_running_below != jobs_running_below);
+        let is_behind_others = self.pause.is_some_and(|pause| has_older_ended(self.latest_task, pause.since));
         if self.awaits_answers() {
             return Stall::Close;
         }
         self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
-        if self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
+        if is_behind_others || self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
             return Stall::Wait;
         }
         if self.limit(limit) >= MOST_TASKS {

@@ -148,6 +148,8 @@ impl StreamOptions {
     /// doubles, up to 16,384, after each second in which the stream is paused and no task ends. At that maximum, if no
     /// task ends for the [flush timeout](Self::flush_timeout), the stream fails with
     /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket reports that to `on_error`, and stays paused.
+    ///
+    /// Neither happens while older tasks of other paused streams are ending, since all may wait in one queue.
     pub fn task_limit(mut self, tasks: usize) -> Self {
         self.task_limit = Some(tasks.max(1));
         self
@@ -190,7 +192,8 @@ impl StreamOptions {
     /// Limits reading from the socket to `per_second` bytes a second, after an initial `burst` of bytes.
     ///
     /// The burst allowance refills while there is no input. A faster peer is slowed down and loses no data, except that
-    /// the OS drops excess datagrams.
+    /// the OS drops excess datagrams, and that a peer's reset leaves its input only the [linger time](Self::linger).
+    /// A new rate applies at once: earlier input uses up its burst at most.
     ///
     /// Zero is treated as one. Handshake bytes count against the rate, but are not delayed. Default: `u64::MAX` a
     /// second, which means no limit.

@@ -69,6 +69,7 @@ impl Streams {
             light_turns: 0,
             has_rates: false,
             jobs_running_below: 0,
+            served: Default::default(),
             freed_descriptor: false,
             counts: Counts::default(),
         };
