@@ -30,6 +30,7 @@ mod replace;
 #[cfg(unix)]
 mod reserve;
 mod sendfile;
+mod shortage;
 #[cfg(unix)]
 mod sigaction;
 #[cfg(unix)]
@@ -64,8 +65,8 @@ mod unix_socket;
 pub(crate) use memory::memory_limit;
 pub(crate) use sendfile::FileSender;
 #[cfg(feature = "sim")]
-pub(crate) use socket::NO_DESCRIPTORS;
-pub(crate) use socket::{is_out_of_buffers, is_out_of_descriptors};
+pub(crate) use shortage::NO_DESCRIPTORS;
+pub(crate) use shortage::{is_out_of_buffers, is_out_of_descriptors};
 
 use super::{Interest, TimeSource, Token};
 use foreign::Foreign;

@@ -1,6 +1,6 @@
 //! Keeps `accept` from the last descriptors.
 
-use super::socket::is_out_of_descriptors;
+use super::shortage::is_out_of_descriptors;
 use super::system::descriptor_limit;
 use crate::driver::system::descriptor_reserve;
 use socket2::Socket;

@@ -92,26 +92,6 @@ fn is_connection_error(error: &io::Error, listener: &Socket) -> bool {
         )
 }
 
-/// Whether a send failed only because the OS had no memory for it just then.
-pub(crate) fn is_out_of_buffers(error: &io::Error) -> bool {
-    #[cfg(unix)]
-    const CODES: &[i32] = &[libc::ENOBUFS, libc::ENOMEM];
-    #[cfg(windows)]
-    const CODES: &[i32] = &[windows_sys::Win32::Networking::WinSock::WSAENOBUFS];
-    error.raw_os_error().is_some_and(|code| CODES.contains(&code))
-}
-
-/// What a simulated host says for it, on every platform.
-pub(crate) const NO_DESCRIPTORS: &str = "Too many open files";
-
-pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
-    #[cfg(unix)]
-    const CODES: &[i32] = &[libc::EMFILE, libc::ENFILE];
-    #[cfg(windows)]
-    const CODES: &[i32] = &[windows_sys::Win32::Networking::WinSock::WSAEMFILE];
-    error.raw_os_error().map_or_else(|| error.to_string() == NO_DESCRIPTORS, |code| CODES.contains(&code))
-}
-
 pub(super) fn shutdown_write(socket: &Socket) -> io::Result<()> {
     let Err(error) = inject::before(Call::Shutdown).and_then(|()| socket.shutdown(Shutdown::Write)) else {
         return Ok(());
