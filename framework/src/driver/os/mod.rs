@@ -35,6 +35,7 @@ mod shortage;
 mod sigaction;
 #[cfg(unix)]
 mod sigpipe;
+mod sigxfsz;
 mod socket;
 mod sockets;
 mod sockopt;
@@ -67,6 +68,7 @@ pub(crate) use sendfile::FileSender;
 #[cfg(feature = "sim")]
 pub(crate) use shortage::NO_DESCRIPTORS;
 pub(crate) use shortage::{is_out_of_buffers, is_out_of_descriptors};
+pub(crate) use sigxfsz::block_file_size_signal;
 
 use super::{Interest, TimeSource, Token};
 use foreign::Foreign;

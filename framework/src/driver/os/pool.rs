@@ -1,6 +1,7 @@
 //! Threads for what blocks. They start when there is work, and end when they have had none for a while, or with the
 //! loop. Nobody joins them, so one that is stuck delays no exit.
 
+use super::block_file_size_signal;
 use crate::base::error::drop_guarded;
 use crate::base::lock::lock;
 use crate::driver::Job;
@@ -91,6 +92,7 @@ impl Drop for Pool {
 
 impl Shared {
     fn work(&self) {
+        block_file_size_signal();
         let mut queue = lock(&self.queue);
         loop {
             let is_idle = |queue: &mut Queue| queue.jobs.is_empty() && !queue.is_closed;

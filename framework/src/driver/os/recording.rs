@@ -28,19 +28,6 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// So that a write of this thread's past `ulimit -f` fails, and does not end the process.
-#[allow(unsafe_code)]
-pub fn block_file_size_signal() {
-    #[cfg(unix)]
-    // SAFETY: all zeroes is a valid signal set, and each call gets a pointer to a live one, or null.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigemptyset(&raw mut signals);
-        libc::sigaddset(&raw mut signals, libc::SIGXFSZ);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
-    }
-}
-
 #[cfg(unix)]
 pub fn status_to_parts(status: ExitStatus) -> StatusParts {
     use std::os::unix::process::ExitStatusExt;

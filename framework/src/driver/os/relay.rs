@@ -115,6 +115,7 @@ impl Relay {
         let (requests, received_requests) = crossbeam_channel::bounded(1);
         let (answers, results) = crossbeam_channel::bounded(1);
         thread::Builder::new().name("maypole-pipe".into()).spawn(move || {
+            super::block_file_size_signal();
             for mut buffer in received_requests {
                 let result = match catch(|| operation(&mut buffer)) {
                     // The loop would wait for an event that nothing can raise.

@@ -4,7 +4,7 @@ use super::format::{self, BLOCK_HEADER, LONGEST_DATA};
 use super::sink::{Opening, Sink};
 use super::{Op, RecordOptions, Source};
 use crate::base::lock::lock;
-use crate::driver::os::recording;
+use crate::driver::os::block_file_size_signal;
 use std::collections::VecDeque;
 use std::fmt::Display;
 
@@ -277,7 +277,7 @@ impl Writer {
     }
 
     fn run(&self, mut sink: impl Sink) {
-        recording::block_file_size_signal();
+        block_file_size_signal();
         while let Some((mut block, opening)) = self.next_block() {
             if let Err(error) = sink.append(&block, opening) {
                 self.give_up(&mut sink, &format!("cannot write it: {error}"));
