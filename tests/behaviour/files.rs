@@ -225,6 +225,66 @@ fn a_file_ends_with_its_stream_whichever_side_ends_that() {
 }
 
 #[test]
+fn a_file_that_is_truncated_while_it_is_sent_does_not_look_whole() {
+    let rig = Rig::new(ignore);
+    for (has_layer, new_len) in [(false, 0), (true, 0), (false, 48 * MIB), (true, 48 * MIB)] {
+        let (mut client, stream) = rig.accept();
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(64 * MIB as u64).unwrap();
+        let sent = file.try_clone().unwrap();
+        rig.order(move |cx| {
+            if has_layer {
+                cx.add_layer(stream, Shout);
+            }
+            cx.send_file(stream, sent);
+            cx.close(stream);
+        });
+        read_exactly(&client, 1);
+        file.set_len(new_len as u64).unwrap();
+        assert_eq!(io::copy(&mut client, &mut io::sink()).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        let closed = rig.closed(stream).to_string();
+        assert!(closed.contains(&format!("the file was truncated from {} to {new_len} bytes", 64 * MIB)), "{closed}");
+    }
+}
+
+#[cfg(target_os = "linux")] // Only it has them.
+#[test]
+fn a_file_of_the_kernel_is_sent_whole_whatever_size_it_claims() {
+    let rig = Rig::new(ignore);
+    for path in ["/proc/version", "/sys/devices/system/cpu/possible"] {
+        let (client, stream) = rig.accept();
+        let file = std::fs::File::open(path).unwrap();
+        rig.order(move |cx| (cx.send_file(stream, file), cx.close(stream)));
+        assert_eq!(read_all(client), std::fs::read(path).unwrap());
+        assert!(rig.closed(stream).error().is_none());
+    }
+}
+
+#[cfg(target_os = "linux")] // Other systems may give the signal to any thread.
+#[test]
+fn a_write_past_the_limit_on_file_sizes_fails_and_does_not_end_the_process() {
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", r#"ulimit -f 64 && exec "$0" "$@""#]).arg(std::env::current_exe().unwrap());
+    let status = in_process_of(limited, || {
+        let too_large = ErrorKind::Io(io::ErrorKind::FileTooLarge);
+        let (rig, folder) = (Rig::new(ignore), tempfile::tempdir().unwrap());
+        let [whole, appended, piped] = ["whole", "appended", "piped"].map(|name| folder.path().join(name));
+        let written = rig.task(|cx, done| cx.write_file(whole, pattern(MIB), done).unwrap());
+        assert_eq!(written.unwrap_err().kind(), too_large);
+        let synced = rig.task(|cx, done| {
+            let file = cx.open_file(appended, Access::Write).unwrap();
+            cx.append(file, pattern(MIB)).unwrap();
+            cx.sync_file(file, done).unwrap()
+        });
+        assert_eq!(synced.unwrap_err().kind(), too_large);
+        let pipe = Pipe::writer(std::fs::File::create(piped).unwrap());
+        let stream = rig.order(|cx| cx.open_pipe(pipe).inspect(|&stream| cx.write(stream, pattern(MIB)))).unwrap();
+        assert_eq!(error_kind(&rig.closed(stream)), Some(too_large));
+    });
+    assert!(status.success(), "{status}");
+}
+
+#[test]
 fn a_file_that_cannot_be_read_aborts_the_stream_and_says_so() {
     let rig = Rig::new(ignore);
     let (client, stream) = rig.accept();

@@ -1,9 +1,8 @@
 //! One blocking step of sending a reader or a file, for a job to take.
 
-use super::FileSender;
 use super::retry::until_uninterrupted;
+use super::{FileSender, SentFile};
 use crate::base::error::{Error, catch};
-use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::sync::Weak;
 
@@ -13,7 +12,7 @@ const MOST_SENT: usize = 8 * 1024 * 1024;
 pub(crate) enum ChunkSource {
     Reader(Box<dyn Read + Send>),
     /// The OS may be able to send it with no copy.
-    File(File),
+    File(SentFile),
 }
 
 impl ChunkSource {
@@ -66,13 +65,13 @@ impl Chunk {
     }
 
     /// Sends until the socket is full, or nobody wants more. Where that cannot go on, it reads up to `most_read` bytes.
-    pub fn send(file: File, sender: FileSender, wanted: &Weak<super::Wanted>, most_read: usize) -> Self {
+    pub fn send(mut file: SentFile, sender: FileSender, wanted: &Weak<super::Wanted>, most_read: usize) -> Self {
         let mut sent = 0;
         let progress = loop {
             if sent == MOST_SENT || wanted.strong_count() == 0 {
                 break Progress::Paused;
             }
-            match until_uninterrupted(|| sender.send(&file, MOST_SENT - sent)) {
+            match until_uninterrupted(|| sender.send(file.begin(), MOST_SENT - sent)) {
                 Ok(count) if count > 0 => sent += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break Progress::SocketIsFull,
                 Err(error) if is_about_a_connection(&error) => {

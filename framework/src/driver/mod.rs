@@ -18,6 +18,7 @@ mod reactor;
 pub(crate) mod replay;
 mod resolve;
 mod retry;
+mod sent_file;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
 mod system;
@@ -35,6 +36,7 @@ pub use pipe::Pipe;
 pub(crate) use pipe::{OpenedPipe, PipeEnd};
 pub(crate) use process::{Child, ChildControl, ProcessGroup};
 pub(crate) use reactor::{Event, Interest, Reactor, Readable, Token, Wait};
+pub(crate) use sent_file::SentFile;
 pub use system::Signal;
 pub(crate) use system::{Isolation, Launch, System, TerminalSize};
 pub(crate) use time::TimeSource;

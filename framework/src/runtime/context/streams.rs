@@ -5,7 +5,7 @@ use crate::base::endpoint::Endpoint;
 use crate::base::error::{Error, Result};
 use crate::base::id::{HandlerId, StreamId};
 use crate::buffer::{LARGE, Owned};
-use crate::driver::{ChunkSource, Output, Pipe, TerminalSize};
+use crate::driver::{ChunkSource, Output, Pipe, SentFile, TerminalSize};
 use crate::mailbox::address::Address;
 use crate::mailbox::shared::SystemMessage;
 use crate::runtime::actors::OnWrite;
@@ -247,10 +247,11 @@ impl<A: ?Sized> Scope<'_, A> {
     /// [`abort`](Self::abort) sends.
     ///
     /// The OS may keep reading the file until the peer has received it, which can be after `on_close`. Do not write to
-    /// the file during that time. To change it, replace it with a new file.
+    /// the file during that time. To change it, replace it with a new file. If a truncation cuts off what is still to
+    /// be sent, the stream is aborted with an error.
     pub fn send_file(&mut self, stream: StreamId, file: File) {
         taped!(self.send_file(stream, file) => {
-            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(file)));
+            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(SentFile::new(file))));
         });
     }
 
