@@ -22,8 +22,9 @@ type Report = Box<dyn FnMut(Vec<PathBuf>) -> Result<(), SendError<()>>>;
 ///
 /// - A folder is watched recursively. Symbolic links inside it are not followed. A folder that is made or moved in is
 ///   reported with what it holds, and one that is moved away only by its own name.
-/// - Each path is watched by name. The watch survives when the path is replaced, as when an editor saves a file. It
-///   does not survive when the parent folder is replaced.
+/// - Each path is watched by name. The watch survives when the path is replaced, as when an editor saves a file. A
+///   watched folder that is replaced may be reported only by its own name. The watch does not survive when the parent
+///   folder is replaced.
 /// - A file that you name is also checked twice a second, on a thread. That finds writes of which the OS says nothing:
 ///   through a hard link, a bind mount, a memory map or a network file system, or in a folder that cannot be listed.
 /// - If a symbolic link anywhere in a watched path gets a new target, the watch follows the link and reports a change.
