@@ -20,11 +20,15 @@ struct Rows {
 
 impl Rows {
     fn store(self: &Arc<Self>) -> Order {
+        self.store_at(MS / 2)
+    }
+
+    fn store_at(self: &Arc<Self>, time_for_one: Duration) -> Order {
         let rows = self.clone();
         order(move |cx| {
             let waiting = rows.taken.fetch_add(1, SeqCst) + 1 - rows.stored.load(SeqCst);
             rows.peak.fetch_max(waiting, SeqCst);
-            let sleep = cx.clock().sleep(MS / 2 * waiting as u32);
+            let sleep = cx.clock().sleep(time_for_one * waiting as u32);
             cx.spawn_request(async {
                 sleep.await;
                 order(move |_| _ = rows.stored.fetch_add(1, SeqCst))
@@ -148,4 +152,15 @@ fn requests_that_end_slowly_hold_a_sender_back_for_five_seconds_at_most() {
     served.run_for(100 * MS);
     assert!(!is_reached_within(&mut served, 100 * MS));
     assert!(is_reached_within(&mut served, 5 * SECOND));
+}
+
+#[test]
+fn those_turns_do_not_let_many_senders_start_more_than_end() {
+    let rows = Arc::<Rows>::default();
+    let shared = rows.clone();
+    let mut served = forwarding(move |_| shared.store_at(50 * MS));
+    let _clients = Vec::from_iter((0..500).map(|_| served.client("row\n".repeat(1000))));
+    served.run_for(120 * SECOND);
+    assert!(rows.stored.load(SeqCst) > 2000);
+    assert!(rows.peak.load(SeqCst) <= 3 * 4096, "{:?}", rows.peak);
 }

@@ -13,7 +13,8 @@ use crate::stream::STALL_TIME;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// However slowly the requests end, those who wait get a turn after this many checks.
+/// However slowly the requests end, those who wait get a turn after this many checks. That may start more than have
+/// ended, so there is none at twice the limit.
 const MOST_CHECKS: u32 = 5;
 
 struct Load {
@@ -49,7 +50,8 @@ impl Load {
         if is_stalled && self.count >= self.mailbox.request_limit() {
             self.mailbox.set_request_limit(2 * self.count);
         }
-        self.count < self.mailbox.request_limit() || pause.checks == MOST_CHECKS
+        let limit = self.mailbox.request_limit();
+        self.count < limit || pause.checks >= MOST_CHECKS && self.count / 2 < limit
     }
 }
 
