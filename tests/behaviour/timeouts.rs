@@ -132,3 +132,17 @@ fn output_that_is_never_taken_meets_the_delivery_timeout() {
     rig.order(move |cx| cx.write(stream, pattern(4 * MIB)));
     assert_eq!(error_kind(&rig.closed(stream)), Some(ErrorKind::Io(io::ErrorKind::TimedOut)));
 }
+
+#[cfg(target_os = "linux")] // Others ignore the option.
+#[test]
+fn options_without_a_delivery_timeout_lift_it() {
+    let rig = Rig::new(ignore);
+    let (client, lifted) = rig.accept_with(StreamOptions::new().delivery_timeout(50 * MS));
+    let (_other, kept) = rig.accept_with(StreamOptions::new().delivery_timeout(1000 * MS));
+    rig.order(move |cx| {
+        cx.configure(lifted, |_| StreamOptions::new()).unwrap();
+        cx.write_to_each([lifted, kept], pattern(8 * MIB));
+    });
+    assert!(rig.closed(kept).error().is_some());
+    assert_eq!(read_exactly(&client, 8 * MIB).len(), 8 * MIB);
+}

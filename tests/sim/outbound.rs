@@ -62,6 +62,21 @@ fn connections_that_find_no_descriptor_wait_for_one() {
 }
 
 #[test]
+fn sources_that_wait_their_turn_for_descriptors_stay_paused() {
+    let started = Rc::new(Cell::new(0));
+    let count = started.clone();
+    let mut served = served(3 * SECOND, move |cx, stream, line| {
+        count.update(|count| count + 1);
+        connect(cx, stream, line)
+    });
+    let _clients = [(); 50].map(|()| served.client("?\n".repeat(LINES)));
+    served.run_for(25 * SECOND);
+    let under_way = started.get() - served.closes.borrow().len();
+    // Each may have 16. Descriptors do not go to the oldest first, so some limits double.
+    assert!(under_way <= 2 * 50 * 16, "{under_way}");
+}
+
+#[test]
 fn those_of_sources_with_few_do_not() {
     let mut served = served(SECOND, connect);
     served.sim.limit_descriptors("server", 5);

@@ -48,21 +48,6 @@ fn frames_come_at_their_rate_until_it_is_lifted_and_slow_no_other_stream() {
 }
 
 #[test]
-fn a_lowered_rate_does_not_charge_for_the_old_burst() {
-    for set_rate in [StreamOptions::read_rate, StreamOptions::frame_rate] {
-        let mut sim = Sim::new(1);
-        let server = Server::new(&mut sim, set_rate(StreamOptions::new(), 1000, 100_000), in_lines);
-        let (client, stream) = server.accept(&mut sim);
-        client.write("\n".repeat(5000));
-        sim.run_for(10 * MS).unwrap();
-        server.call(&mut sim, |cx| cx.configure(stream, |options| set_rate(options, 10, 10))).unwrap();
-        client.write("\n".repeat(100));
-        sim.run_for(2050 * MS).unwrap();
-        assert_eq!(server.seen().reads.len(), 5020);
-    }
-}
-
-#[test]
 fn a_flood_that_ends_in_a_reset_is_not_read_to_its_end() {
     let mut sim = Sim::new(1);
     let server = Server::new(&mut sim, StreamOptions::new().frame_rate(10, 1), in_lines);

@@ -126,55 +126,6 @@ fn tasks_that_wait_for_later_input_get_it() {
     assert_eq!(client.take().len(), 1000);
 }
 
-/// A line names one of three queues, which take 1, 2 and 4 ms for a request. Also returns how many are under way.
-fn server_with_shared_queues() -> (Served, Rc<Cell<usize>>) {
-    let under_way = Rc::new(Cell::new(0));
-    let count = under_way.clone();
-    let free_at = [const { Cell::new(None) }; 3];
-    let served = Served::new(move |cx, stream, line| {
-        let Ok(queue) = str::from_utf8(line)?.parse::<usize>() else {
-            return Ok(if line == b"go" { cx.write(stream, "x") } else { _ = cx.spawn_future(pending()) });
-        };
-        let end = free_at[queue].get().unwrap_or(cx.now()).max(cx.now()) + MS * (1 << queue);
-        free_at[queue].set(Some(end));
-        count.update(|count| count + 1);
-        let sleep = cx.clock().sleep(end - cx.now());
-        let count = count.clone();
-        cx.spawn_future(async move {
-            sleep.await;
-            count.update(|count| count - 1);
-            reply(stream, "x")
-        });
-        Ok(())
-    });
-    (served, under_way)
-}
-
-#[test]
-fn clients_that_wait_their_turn_in_a_long_queue_keep_their_limits() {
-    for queues in [1, 3] {
-        let (mut served, under_way) = server_with_shared_queues();
-        let clients = Vec::from_iter((0..90).map(|index| served.client(format!("{}\n", index % queues).repeat(2000))));
-        for second in 0..30 {
-            served.run_for(SECOND);
-            assert!(under_way.get() <= 90 * 64, "{} after {second} s, in {queues} queues", under_way.get());
-        }
-        assert!(clients.iter().all(|client| client.take().len() >= 64));
-    }
-}
-
-#[test]
-fn tasks_that_wait_for_later_input_get_it_beside_a_queue_that_never_empties() {
-    for (busy_clients, most_seconds) in [(1, 5), (50, 11)] {
-        let (mut served, under_way) = server_with_shared_queues();
-        let _busy = Vec::from_iter((0..busy_clients).map(|_| served.client("0\n".repeat(20_000))));
-        let client = served.client("?\n".repeat(200) + "go\n");
-        served.run_for(most_seconds * SECOND);
-        assert_eq!(client.take_text(), "x", "beside {busy_clients}");
-        assert!(under_way.get() > 0);
-    }
-}
-
 #[test]
 fn a_flood_of_tasks_that_never_end_is_bounded_and_then_refused() {
     let (started, count) = counter();

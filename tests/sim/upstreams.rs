@@ -42,6 +42,23 @@ fn neither_many_sources_at_once_nor_the_results_of_one_overflow_it() {
     }
 }
 
+#[test]
+fn its_sources_take_turns_to_fill_it() {
+    let shared = Rc::new(Cell::new(None));
+    let upstream = shared.clone();
+    let mut served = Served::new(move |cx, _, line| Ok(cx.write(upstream.get().unwrap(), line.repeat(KIB))));
+    served.sim.set_faults(Faults::none().bandwidth(1_000_000).buffers(16 * KIB..=16 * KIB));
+    let listener = served.sim.listen(1);
+    shared.set(Some(served.order(|cx| cx.connect("tester:1"))));
+    served.run_for(SECOND);
+    let reader = listener.accept().unwrap();
+    let _clients = ["a\n", "b\n", "c\n", "d\n"].map(|line| served.client(line.repeat(10_000)));
+    served.run_for(5 * SECOND);
+    let sent = reader.take();
+    let shares = b"abcd".map(|name| 100 * sent.iter().filter(|&&byte| byte == name).count() / sent.len());
+    assert!(shares.iter().all(|share| (20..=30).contains(share)), "{shares:?}");
+}
+
 #[track_caller]
 fn assert_overflowed(served: &Served) {
     assert!(served.closes.borrow().iter().any(|close| close.contains("fell too far behind")));

@@ -1,6 +1,7 @@
 //! Starting and ending tasks, on behalf of whatever the present callback is for.
 
 use super::state::{Shutdown, State};
+use crate::base::deadline::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::table::{Index, Key};
 use crate::driver::disk::Findings;
@@ -60,8 +61,8 @@ impl State {
             && self.jobs.waiting() > BUSY_POOL
             && self.streams.get(origin.stream).is_some_and(|stream| stream.kind().has_one_peer());
         let ends = job.is_some() || claims.is_awaited;
-        let number = self.tasks.next_key().serial();
-        let share = TaskShare { number, input, job, is_queued, is_request: origin.is_request, ends };
+        let start = Moment(self.deadlines.nanos_at(self.driver.now()));
+        let share = TaskShare { start, input, job, is_queued, is_request: origin.is_request, ends };
         self.streams.with(origin.stream, |conn| conn.add_task(share));
         let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
         Some(StreamClaim { stream: origin.stream, share, _memory })

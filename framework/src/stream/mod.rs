@@ -33,6 +33,8 @@ mod codec;
 
 mod limits;
 
+mod detached;
+
 mod outcome;
 
 mod conn;
@@ -47,10 +49,10 @@ pub use outcome::{CloseCounts, CloseReason, Closed};
 
 pub(crate) use codec::Reader;
 pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent};
-pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, TaskShare};
+pub(crate) use detached::DetachedStream;
+pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, Served, TaskShare};
 pub(crate) use options::{DEFAULT_FLUSH_TIMEOUT, Settings, Transport};
 pub(crate) use state::Work;
 pub(crate) use table::{Extensions, Input, Streams};
-pub(crate) use transport::DetachedStream;
 #[cfg(feature = "quic")]
 pub(crate) use transport::{Channel, Kind, Session};

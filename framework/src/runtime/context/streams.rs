@@ -102,11 +102,14 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Moves the stream to another handler, which may be on another loop.
     ///
-    /// The stream keeps its unread input, its settings and its slot in a connection limit.
+    /// The stream keeps its unread input, its settings, what it has used of its rates, and its slot in a connection
+    /// limit.
     ///
     /// The write queue is flushed first. The stream then closes on this side with the reason
     /// [`Moved`](crate::CloseReason::Moved). The new owner receives it in [`on_adopt`](crate::Handler::on_adopt), with
     /// a new id. The framing and the stream's state are not moved.
+    ///
+    /// Later writes to the old id are dropped, as after a close. So move a stream only once its tasks have answered.
     ///
     /// The stream must be a TCP or Unix connection that is connected and writable, and has no layers.
     pub fn move_to<M>(&mut self, stream: StreamId, new_owner: &Address<M>) -> Result<(), Error> {

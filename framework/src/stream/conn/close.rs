@@ -4,12 +4,12 @@ use super::{Conn, Deferred, Stream};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::driver::{CloseMode, Readable};
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
+use crate::stream::detached::DetachedStream;
 use crate::stream::layer::Ending;
 use crate::stream::limits::Load;
 use crate::stream::options::Transport;
 use crate::stream::outcome::{CloseReason, Closed, Outcome, level_of};
 use crate::stream::state::{Flags, Phase, Work, WriteState};
-use crate::stream::transport::DetachedStream;
 use std::io;
 use std::sync::Arc;
 
@@ -383,7 +383,9 @@ impl Conn<'_> {
         }
         let socket =
             self.shared.driver.detach(self.token()).map_err(|error| Error::io("cannot move the stream", error))?;
-        let detached = DetachedStream::new(socket, self.stream.settings.clone(), self.stream.kind.peer(), unread, None);
+        let mut detached =
+            DetachedStream::new(socket, self.stream.settings.clone(), self.stream.kind.peer(), unread, None);
+        detached.usage = self.take_usage();
         // Its places under the limits go with it.
         let settings = Arc::make_mut(&mut self.stream.settings);
         settings.limit = None;

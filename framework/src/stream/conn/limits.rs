@@ -7,6 +7,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::buffer::Counted;
 use crate::driver::{CloseMode, Output, PEEK_SIZE};
 use crate::stream::limits::{Holder, LEAST_SHARE, Level, Load, PATIENCE, ResetWatch, TaskLimit, TaskShare, Usage};
+use crate::stream::options::StreamOptions;
 use crate::stream::state::{Flags, Work};
 use std::mem;
 use std::time::Duration;
@@ -65,20 +66,62 @@ impl Conn<'_> {
     /// Counts how many of the stream's own limits pause it: its write queue, its rates and its tasks. Also frees the
     /// state of those that are no longer in use.
     fn count_own_holds(&mut self) -> u8 {
-        let Self { stream, shared, .. } = self;
-        let low_mark = stream.options().low_mark.min(shared.memory.share() / 4);
-        let is_relieved = stream.queued() <= low_mark || !stream.is_open();
-        let Some(rare) = stream.rare.as_deref_mut() else { return 0 };
-        if let Some(pressure) = rare.pressure.as_mut().filter(|pressure| is_relieved && !pressure.is_low()) {
-            shared.deferred.extend(pressure.relieve().into_iter().map(Deferred::Release));
-            rare.rearm();
+        let low_mark = self.stream.options().low_mark.min(self.shared.memory.share() / 4);
+        if self.stream.queued() <= low_mark || !self.stream.is_open() {
+            self.relieve_pressure();
         }
+        let stream = &mut *self.stream;
+        let Some(rare) = stream.rare.as_deref_mut() else { return 0 };
         rare.pressure.take_if(|_| stream.queue.is_none());
         rare.load.take_if(|load| load.is_blank());
         let has_input = stream.state.has(Work::Read.flag());
         u8::from(rare.pressure.as_mut().is_some_and(|pressure| pressure.holds_own_input(has_input)))
             + u8::from(rare.usage.as_ref().is_some_and(|usage| usage.resumes_at().is_set()))
             + u8::from(rare.load.as_deref().is_some_and(Load::is_paused))
+    }
+
+    fn relieve_pressure(&mut self) {
+        let Some(rare) = self.stream.rare.as_deref_mut() else { return };
+        let Some(pressure) = rare.pressure.as_mut().filter(|pressure| !pressure.is_low()) else { return };
+        let mut released = pressure.relieve();
+        // The first to go on fills the queue again, and the others get in one write each. So they take turns.
+        if !released.is_empty() && !self.shared.driver.has_old_turns() {
+            released.rotate_left(1);
+        }
+        self.shared.deferred.extend(released.into_iter().map(Deferred::Release));
+        rare.rearm();
+    }
+
+    /// Follows a change of its options, so that the new limits hold at once.
+    pub(super) fn leave_old_limits(&mut self, old: &StreamOptions) {
+        if self.shared.driver.has_old_turns() {
+            return;
+        }
+        let new = self.stream.options();
+        if new.high_mark > old.high_mark && self.stream.queued() <= self.shared.high_mark(new) {
+            self.relieve_pressure();
+        }
+        let new = &self.stream.settings.options;
+        let Some(rare) = self.stream.rare.as_deref_mut() else { return };
+        if let Some(usage) = &mut rare.usage {
+            usage.change_rates(old, new, self.shared.clock.now());
+        }
+        if let Some(load) = rare.load.as_mut().filter(|_| new.task_limit != old.task_limit) {
+            load.forget_doublings();
+        }
+    }
+
+    /// What it has used of its rates goes with it to another loop.
+    pub(super) fn take_usage(&mut self) -> Option<Box<Usage>> {
+        let usage = self.stream.rare.as_mut()?.usage.take()?;
+        Some(usage.leave(self.stream.options(), self.shared.clock.now()))
+            .filter(|_| !self.shared.driver.has_old_turns())
+    }
+
+    /// Comes before `begin`.
+    pub fn set_usage(&mut self, mut usage: Box<Usage>) {
+        usage.arrive(self.shared.clock.now());
+        self.stream.rare().usage = Some(usage);
     }
 
     /// The stream has ended. Its layers and its state count against the budget until they are dropped.
@@ -114,14 +157,14 @@ impl Conn<'_> {
 /// The tasks that it has started.
 impl Conn<'_> {
     pub(super) fn task_limit(&self) -> TaskLimit {
-        TaskLimit::new(self.stream.options(), self.stream.kind.has_one_peer(), self.shared.memory.share())
+        TaskLimit::new(self.stream.options(), self.stream.kind.has_one_peer(), &self.shared.memory)
     }
 
     /// Follows a change in its tasks or its options. A budget that grows tight does not by itself pause it for them.
     pub(super) fn apply_task_limit(&mut self) {
         let limit = self.task_limit();
         if let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut()) {
-            load.update_pause(limit, self.shared.jobs_running_below, || self.shared.clock.now());
+            load.update_pause(limit, &self.shared.crowd, || self.shared.clock.now());
         }
     }
 
@@ -145,11 +188,7 @@ impl Conn<'_> {
     pub fn end_task(&mut self, share: TaskShare) {
         let limit = self.task_limit();
         let Some(load) = self.stream.rare.as_mut().and_then(|rare| rare.load.as_mut()) else { return };
-        // The loop does see the queue of jobs.
-        if load.is_at_limit() && share.job.is_none() {
-            self.shared.served.note_end(self.key, share.number, self.shared.clock.now());
-        }
-        load.remove(share, limit);
+        load.remove(share, limit, &mut self.shared.crowd, || self.shared.clock.now());
         // A finished task counts as progress, since its result may have gone to another stream. Only tasks started by
         // input count, because a chain of tasks may never end.
         if share.input > 0 && load.awaits_answers() {

@@ -249,13 +249,17 @@ impl Conn<'_> {
         if options == *self.stream.options() {
             return Ok(());
         }
-        let socket = options.socket_for(self.stream.settings.transport);
-        if !self.stream.has_ended() && self.stream.kind.has_descriptor() && socket != self.stream.settings.socket() {
+        let old_socket = self.stream.settings.socket();
+        let mut socket = options.socket_for(self.stream.settings.transport);
+        if !self.stream.has_ended() && self.stream.kind.has_descriptor() && socket != old_socket {
+            // `None` would leave the old one in force.
+            socket.delivery_timeout = socket.delivery_timeout.or(old_socket.delivery_timeout.map(|_| Duration::MAX));
             let configured = self.shared.driver.configure(self.token(), &socket);
             configured.map_err(|error| Error::io(format_args!("cannot configure {}", self.id()), error))?;
         }
         let old = mem::replace(&mut Arc::make_mut(&mut self.stream.settings).options, options);
         self.apply_options(Some(&old));
+        self.leave_old_limits(&old);
         self.apply_task_limit();
         Ok(())
     }
@@ -274,7 +278,8 @@ impl Conn<'_> {
         let rare = self.stream.rare();
         rare.rearm();
         if old.is_none_or(|old| old.idle_timeout != idle_timeout) {
-            if idle_timeout != Duration::MAX {
+            // The flush timeout counts from the same moment.
+            if idle_timeout != Duration::MAX && !(is_ending && flush_timeout < idle_timeout) {
                 rare.progress.restart(clock.now());
             } else if !is_ending {
                 rare.progress = Default::default();
@@ -289,14 +294,13 @@ impl Conn<'_> {
         if old.is_none_or(|old| old.read_timeout != read_timeout) {
             rare.silence = (read_timeout != Duration::MAX).then(Silence::default);
         }
-        if let Some(pressure) = &mut rare.pressure {
-            pressure.start_stall_time(queued, || clock.now().after(stall_time));
+        if let Some(pressure) = &mut rare.pressure
+            && old.is_none_or(|old| old.stall_time != stall_time)
+        {
+            pressure.restart_stall_time(queued, || clock.now().after(stall_time));
         }
         rare.usage = has_rate.then(|| rare.usage.take().unwrap_or_default());
-        if let Some(usage) = self.stream.rare.as_mut().and_then(|rare| rare.usage.as_mut()) {
-            if let Some(old) = old.filter(|_| !self.shared.driver.has_old_turns()) {
-                usage.change_rates(old, &self.stream.settings.options);
-            }
+        if let Some(usage) = &mut rare.usage {
             usage.resume();
             self.shared.has_rates = true;
         }

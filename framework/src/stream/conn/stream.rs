@@ -11,7 +11,7 @@ use crate::driver::{SharedDriver, Token};
 use crate::stream::codec::{Codec, Handshake, Scratch, Stack};
 use crate::stream::layer::Layer;
 use crate::stream::limits::{
-    Cause, Eviction, Load, Memory, Pressure, Progress, ResetWatch, Served, Silence, Turns, Usage, Writer,
+    Cause, Crowd, Eviction, Load, Memory, Pressure, Progress, ResetWatch, Silence, Turns, Usage, Writer,
 };
 use crate::stream::options::{Settings, StreamOptions, Transport};
 use crate::stream::outcome::{CloseCounts, Closed, Outcome};
@@ -389,9 +389,7 @@ pub(crate) struct Shared {
     pub light_turns: u8,
     /// Whether any stream has ever had a rate.
     pub has_rates: bool,
-    /// Jobs with lower numbers have a thread, or have ended.
-    pub jobs_running_below: u64,
-    pub served: Served,
+    pub crowd: Crowd,
     /// Whether a socket has been closed since the listeners last looked.
     pub freed_descriptor: bool,
     pub counts: Counts,

@@ -256,8 +256,7 @@ fn check_tasks(conn: &mut Conn<'_>, now: Moment) {
     let limit = conn.task_limit();
     let Some(load) = &mut conn.stream.rare().load else { return };
     let owes_answers = load.has_ending_tasks();
-    let has_older_ended = |task, since| conn.shared.served.has_older(conn.key, task, since);
-    match load.on_deadline(limit, conn.shared.jobs_running_below, has_older_ended, now) {
+    match load.on_deadline(limit, &conn.shared.crowd, now) {
         Stall::Wait => conn.apply_task_limit(),
         Stall::Close if owes_answers && conn.stream.takes_writes() => {
             let linger = conn.stream.options().linger;

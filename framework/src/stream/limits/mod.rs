@@ -1,5 +1,6 @@
 //! What keeps streams bounded. Each part counts and decides, and `conn/` or `table/` acts on what it says.
 
+mod crowd;
 mod eviction;
 mod flushes;
 mod memory;
@@ -12,6 +13,7 @@ mod timers;
 mod turns;
 mod writer;
 
+pub(crate) use crowd::Crowd;
 pub(crate) use eviction::{Eviction, Holder, PATIENCE};
 pub(crate) use flushes::Flushes;
 pub(crate) use memory::{LEAST_SHARE, Level, Memory};

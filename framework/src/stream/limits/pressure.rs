@@ -75,11 +75,11 @@ impl Pressure {
         if let Level::High { stalls_at } = self.level { stalls_at } else { Moment::NEVER }
     }
 
-    /// For a queue that was full before it had a stall time.
-    pub fn start_stall_time(&mut self, queued: usize, stalls_at: impl FnOnce() -> Moment) {
-        if self.level == (Level::High { stalls_at: Moment::NEVER }) {
+    /// Follows a change of the stall time.
+    pub fn restart_stall_time(&mut self, queued: usize, stalls_at: impl FnOnce() -> Moment) {
+        if let Level::High { stalls_at: old } = self.level {
             self.level = Level::High { stalls_at: stalls_at() };
-            if self.stalls_at().is_set() {
+            if !old.is_set() && self.stalls_at().is_set() {
                 self.allowance = queued;
             }
         }

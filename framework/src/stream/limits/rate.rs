@@ -27,10 +27,15 @@ impl Debt {
         self.0 = self.0.min(rate.map_or(0, |rate| u128::from(rate.burst) * NANOS_PER_SECOND));
     }
 
-    /// Returns how long it is until reading again is worth it.
-    fn spend(&mut self, rate: Option<Rate>, tokens: usize) -> Duration {
+    fn add(&mut self, rate: Option<Rate>, tokens: usize) {
+        if rate.is_some() {
+            self.0 += tokens as u128 * NANOS_PER_SECOND;
+        }
+    }
+
+    /// How long it is until reading again is worth it.
+    fn delay(&self, rate: Option<Rate>) -> Duration {
         let Some(rate) = rate else { return Duration::ZERO };
-        self.0 += tokens as u128 * NANOS_PER_SECOND;
         let step = (rate.per_second / STEPS_PER_SECOND).clamp(1, rate.burst);
         let excess = self.0.saturating_sub(u128::from(rate.burst - step) * NANOS_PER_SECOND);
         Duration::from_nanos(excess.div_ceil(rate.per_second.into()).try_into().unwrap_or(u64::MAX))
@@ -45,6 +50,8 @@ pub(crate) struct Usage {
     /// The stream is held until then.
     resumes_at: Moment,
     lacks_frames: bool,
+    /// They have changed since the last `allowance`.
+    has_new_rates: bool,
 }
 
 impl Usage {
@@ -52,6 +59,7 @@ impl Usage {
     pub fn allowance(&mut self, options: &StreamOptions, now: Moment) -> (usize, usize) {
         let time = now.since(self.updated);
         self.updated = now;
+        self.has_new_rates = false;
         (self.bytes.refill(options.byte_rate, time), self.frames.refill(options.frame_rate, time))
     }
 
@@ -60,22 +68,41 @@ impl Usage {
         if !self.updated.is_set() {
             return;
         }
-        let for_frames = self.frames.spend(options.frame_rate, frames);
+        self.bytes.add(options.byte_rate, bytes);
+        self.frames.add(options.frame_rate, frames);
+        if self.has_new_rates {
+            self.limit_to_bursts(options);
+        }
+        let for_frames = self.frames.delay(options.frame_rate);
         self.lacks_frames = !for_frames.is_zero();
-        let delay = self.bytes.spend(options.byte_rate, bytes).max(for_frames);
+        let delay = self.bytes.delay(options.byte_rate).max(for_frames);
         if wants_more && !delay.is_zero() {
             self.resumes_at = self.updated.after(delay);
         }
     }
 
-    /// What a large burst has allowed is not to be paid back at a low rate.
-    pub fn change_rates(&mut self, old: &StreamOptions, new: &StreamOptions) {
-        if old.byte_rate != new.byte_rate {
-            self.bytes.limit_to_burst(new.byte_rate);
+    /// What the old rates have allowed is not to be paid back at lower ones. That includes a read that is under way.
+    pub fn change_rates(&mut self, old: &StreamOptions, new: &StreamOptions, now: Moment) {
+        if self.updated.is_set() && (old.byte_rate, old.frame_rate) != (new.byte_rate, new.frame_rate) {
+            self.allowance(old, now);
+            self.limit_to_bursts(new);
+            self.has_new_rates = true;
         }
-        if old.frame_rate != new.frame_rate {
-            self.frames.limit_to_burst(new.frame_rate);
-        }
+    }
+
+    fn limit_to_bursts(&mut self, options: &StreamOptions) {
+        self.bytes.limit_to_burst(options.byte_rate);
+        self.frames.limit_to_burst(options.frame_rate);
+    }
+
+    /// For a stream that moves to another loop, which has another clock.
+    pub fn leave(mut self: Box<Self>, options: &StreamOptions, now: Moment) -> Box<Self> {
+        self.allowance(options, now);
+        self
+    }
+
+    pub fn arrive(&mut self, now: Moment) {
+        self.updated = now;
     }
 
     pub fn resumes_at(&self) -> Moment {

@@ -1,23 +1,23 @@
-//! Whether a stream whose tasks do not end is only waiting its turn, in a queue that it shares with other streams.
+//! Whether a source whose work does not end is only waiting its turn, in a queue that it shares with other sources.
 //!
-//! The loop cannot see such a queue, as at a database. But it sees that older tasks of other paused streams are ending.
-//! There are only so many of those, so a stream whose tasks wait for its own input does not wait for ever.
+//! The loop cannot see such a queue, as at a database. But it sees that older work of paused sources is ending. There
+//! is only so much of that, so a source whose work waits for its own input does not wait for ever.
 
 use crate::base::deadline::Moment;
-use crate::base::table::Key;
 use std::time::Duration;
 
-/// Two of these fit in the time for which a stream is paused before its limit doubles.
-const PERIOD: Duration = Duration::from_millis(500);
+/// Work that ends sooner has been in no long queue. Two of these fit between two looks at a paused source.
+const SLOW: Duration = Duration::from_millis(500);
 
+/// It lasts for `SLOW`.
 #[derive(Clone, Copy)]
 struct Period {
-    start: Moment,
-    /// The lowest number of a task that has ended in it, and that task's stream.
-    oldest: (u64, Key),
+    first_end: Moment,
+    last_end: Moment,
+    earliest_start: Moment,
 }
 
-/// The tasks of paused streams that have ended lately.
+/// The slow work of paused sources that has ended last. It may have been in several queues, of different lengths.
 #[derive(Default)]
 pub(crate) struct Served {
     latest: Option<Period>,
@@ -25,16 +25,22 @@ pub(crate) struct Served {
 }
 
 impl Served {
-    pub fn note_end(&mut self, stream: Key, task: u64, now: Moment) {
+    pub fn note_end(&mut self, start: Moment, now: Moment) {
+        if now.since(start) < SLOW {
+            return;
+        }
         match &mut self.latest {
-            Some(period) if now.since(period.start) < PERIOD => period.oldest = period.oldest.min((task, stream)),
-            _ => self.previous = self.latest.replace(Period { start: now, oldest: (task, stream) }),
+            Some(period) if now.since(period.first_end) < SLOW => {
+                period.last_end = now;
+                period.earliest_start = period.earliest_start.min(start);
+            }
+            _ => self.previous = self.latest.replace(Period { first_end: now, last_end: now, earliest_start: start }),
         }
     }
 
-    /// Whether a task of another stream than `own`, and older than `task`, has ended after `since`.
-    pub fn has_older(&self, own: Key, task: u64, since: Moment) -> bool {
-        let periods = [self.latest, self.previous].into_iter().flatten().filter(|period| period.start > since);
-        periods.map(|period| period.oldest).any(|(number, stream)| number < task && stream != own)
+    /// Whether work that had begun by `start` has ended after `since`.
+    pub fn has_older(&self, start: Moment, since: Moment) -> bool {
+        let mut periods = [self.latest, self.previous].into_iter().flatten();
+        periods.any(|period| period.last_end > since && period.earliest_start <= start)
     }
 }

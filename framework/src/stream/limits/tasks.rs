@@ -1,8 +1,11 @@
 //! The tasks that a stream has started. Many of them pause it, and they hold its end open after the peer's EOF.
 //!
 //! A task may be waiting for later input of the same stream, or may never end, and the loop cannot tell. So while the
-//! stream is paused and none of its tasks ends, its limit doubles every second, unless they are in a queue that moves.
+//! stream is paused and none of its tasks ends, its limit doubles every second. Many streams that wait for one slow
+//! resource look the same, and must not all do that: see `Crowd`.
 
+use super::crowd::{Crowd, Place};
+use super::memory::{Level, Memory};
 use crate::base::deadline::Moment;
 use crate::stream::options::StreamOptions;
 use std::time::Duration;
@@ -25,8 +28,7 @@ pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
 /// What one task adds to its stream's load.
 #[derive(Clone, Copy)]
 pub(crate) struct TaskShare {
-    /// Later tasks of the loop have higher ones.
-    pub number: u64,
+    pub start: Moment,
     /// The length of the input that started it.
     pub input: usize,
     /// If it is a job, how many the loop had started before it.
@@ -49,23 +51,33 @@ impl TaskShare {
 pub(crate) struct TaskLimit {
     chosen: usize,
     within_budget: usize,
+    is_budget_full: bool,
 }
 
 impl TaskLimit {
-    pub fn new(options: &StreamOptions, has_one_peer: bool, memory_share: usize) -> Self {
+    pub fn new(options: &StreamOptions, has_one_peer: bool, memory: &Memory) -> Self {
         let chosen = options.task_limit.unwrap_or(if has_one_peer { CONNECTION_LIMIT } else { UDP_LIMIT });
-        Self { chosen, within_budget: chosen.clamp(1, (memory_share / TASK_SIZE).max(LEAST_LIMIT)) }
+        let within_budget = chosen.clamp(1, (memory.share() / TASK_SIZE).max(LEAST_LIMIT));
+        Self { chosen, within_budget, is_budget_full: memory.level() == Level::Full }
     }
 }
 
-#[derive(Clone, Copy)]
+/// A paused stream goes on below this.
+fn low_mark(limit: usize) -> usize {
+    limit - limit / 4
+}
+
+/// It begins anew when the load falls to a new low. A task that ends and starts another does not lower the load, so it
+/// does not count as progress.
 struct Pause {
-    /// When the pause began, or when the load last fell to a new low. A task that ends and starts another does not
-    /// lower the load, so it does not count as progress.
+    /// When it began, or was last checked.
     since: Moment,
+    /// How many checks in a row have found that nothing moves.
+    stalls: usize,
     weight: usize,
     /// Jobs with lower numbers had a thread at that time, or had ended.
     jobs_running_below: u64,
+    place: Place,
 }
 
 /// What is to be done about tasks of which none ends.
@@ -79,13 +91,15 @@ pub(crate) enum Stall {
 pub(crate) struct Load {
     tasks: usize,
     jobs: usize,
-    /// The latest before its pause. A chain of tasks would move this on for ever.
-    latest_task: u64,
+    latest_start: Moment,
     latest_job: u64,
     requests: usize,
     ending: usize,
     weight: usize,
     doublings: u32,
+    doubled_at: Moment,
+    /// The weight of the tasks that are older than that. They may never end.
+    stalled_weight: usize,
     pause: Option<Pause>,
     /// When the peer finished, if the stream is to close once its tasks have ended.
     eof: Moment,
@@ -120,11 +134,6 @@ impl Load {
         self.pause.is_some()
     }
 
-    /// Whether it has more requests than it may start. A shutdown pauses every stream that has tasks.
-    pub fn is_at_limit(&self) -> bool {
-        self.is_paused() && !self.is_draining
-    }
-
     /// It waits for its tasks, in order to close.
     pub fn awaits_answers(&self) -> bool {
         self.eof.is_set()
@@ -136,9 +145,7 @@ impl Load {
 
     pub fn add(&mut self, share: TaskShare) {
         self.tasks += 1;
-        if !self.is_paused() {
-            self.latest_task = share.number;
-        }
+        self.latest_start = share.start;
         self.jobs += usize::from(share.job.is_some());
         self.latest_job = share.job.unwrap_or(self.latest_job);
         self.requests += usize::from(share.is_request);
@@ -146,15 +153,32 @@ impl Load {
         self.weight += share.weight();
     }
 
-    pub fn remove(&mut self, share: TaskShare, limit: TaskLimit) {
+    pub fn remove(&mut self, share: TaskShare, limit: TaskLimit, crowd: &mut Crowd, now: impl FnOnce() -> Moment) {
         self.tasks -= 1;
         self.jobs -= usize::from(share.job.is_some());
         self.requests -= usize::from(share.is_request);
         self.ending -= usize::from(share.ends);
         self.weight -= share.weight();
-        if self.weight <= self.limit(limit) / 4 {
+        if share.start < self.doubled_at {
+            self.stalled_weight = self.stalled_weight.saturating_sub(share.weight());
+        }
+        // A shutdown pauses every stream that has tasks.
+        let pause = self.pause.as_ref().filter(|_| !self.is_draining);
+        // A chain of tasks may never end. The loop does see the queue of jobs.
+        if pause.is_some_and(|pause| share.input > 0 || self.weight < pause.weight) && share.job.is_none() {
+            crowd.served.note_end(share.start, now());
+        }
+        let limit = self.limit(limit);
+        // Tasks that end while the stream is not read need no more input.
+        let is_stall_over = self.weight < low_mark(limit) && self.stalled_weight < low_mark(limit / 2);
+        if self.weight <= limit / 4 || pause.is_some() && is_stall_over {
             self.doublings = self.doublings.saturating_sub(1);
         }
+    }
+
+    /// The program has chosen another limit.
+    pub fn forget_doublings(&mut self) {
+        self.doublings = 0;
     }
 
     /// Reads no more requests, unless the tasks under way turn out to need more input.
@@ -171,21 +195,26 @@ impl Load {
         limit.within_budget.saturating_mul(1 << self.doublings).min(MOST_TASKS.max(limit.chosen))
     }
 
-    /// Pauses the stream at its limit, and resumes it at three quarters of that.
-    pub fn update_pause(&mut self, limit: TaskLimit, jobs_running_below: u64, now: impl FnOnce() -> Moment) {
+    pub fn update_pause(&mut self, limit: TaskLimit, crowd: &Crowd, now: impl FnOnce() -> Moment) {
         let limit = self.limit(limit);
-        if self.pause.map_or(self.weight >= limit, |pause| self.weight < pause.weight) {
-            self.pause = Some(Pause { since: now(), weight: self.weight, jobs_running_below });
+        if self.pause.as_ref().map_or(self.weight >= limit, |pause| self.weight < pause.weight) {
+            self.pause = Some(self.new_pause(crowd, now(), 0));
         }
-        if self.weight < limit - limit / 4 {
+        if self.weight < low_mark(limit) {
             self.pause = None;
         }
+    }
+
+    fn new_pause(&self, crowd: &Crowd, now: Moment, stalls: usize) -> Pause {
+        let place = crowd.enter(if self.is_draining { 0 } else { self.weight });
+        Pause { since: now, stalls, weight: self.weight, jobs_running_below: crowd.jobs_running_below, place }
     }
 
     /// Puts off the next doubling.
     pub fn restart_pause(&mut self, now: Moment) {
         if let Some(pause) = &mut self.pause {
             pause.since = now;
+            pause.stalls = 0;
         }
     }
 
@@ -197,7 +226,7 @@ impl Load {
         has_tasks_to_await: bool,
         is_in_closing_handshake: impl Fn() -> bool,
     ) -> Moment {
-        let since = self.pause.map_or(Moment::NEVER, |pause| pause.since);
+        let since = self.pause.as_ref().map_or(Moment::NEVER, |pause| pause.since);
         match self.eof {
             // While draining, do not raise the limit for jobs. Unlike futures, they seldom wait for more input.
             Moment::NEVER if self.is_draining && self.tasks == self.jobs => Moment::NEVER,
@@ -211,28 +240,25 @@ impl Load {
         }
     }
 
-    /// `has_older_ended` gets a task's number and a time. Follow this with `update_pause`.
-    pub fn on_deadline(
-        &mut self,
-        limit: TaskLimit,
-        jobs_running_below: u64,
-        has_older_ended: impl Fn(u64, Moment) -> bool,
-        now: Moment,
-    ) -> Stall {
-        let is_pool_moving = self.pause.is_some_and(|pause| pause.jobs_running_below != jobs_running_below);
-        let is_behind_others = self.pause.is_some_and(|pause| has_older_ended(self.latest_task, pause.since));
+    /// Follow it with `update_pause`.
+    pub fn on_deadline(&mut self, limit: TaskLimit, crowd: &Crowd, now: Moment) -> Stall {
         if self.awaits_answers() {
             return Stall::Close;
         }
-        self.pause = Some(Pause { since: now, weight: self.weight, jobs_running_below });
-        if is_behind_others || self.jobs > 0 && self.latest_job >= jobs_running_below && is_pool_moving {
+        let Some(pause) = self.pause.take() else { return Stall::Wait };
+        let is_pool_moving = pause.jobs_running_below != crowd.jobs_running_below;
+        let is_behind_jobs = self.jobs > 0 && self.latest_job >= crowd.jobs_running_below && is_pool_moving;
+        let is_moving = is_behind_jobs || crowd.served.has_older(self.latest_start, pause.since);
+        let stalls = if is_moving { 0 } else { pause.stalls + 1 };
+        let checks = if self.is_draining { 1 } else { pause.place.checks_before_doubling() };
+        let most = if limit.is_budget_full { CONNECTION_LIMIT } else { MOST_TASKS };
+        if stalls >= checks && self.limit(limit) < most {
+            self.doublings += 1;
+            self.doubled_at = now;
+            self.stalled_weight = self.weight;
             return Stall::Wait;
         }
-        if self.limit(limit) >= MOST_TASKS {
-            return Stall::Overflow { tasks: self.tasks };
-        }
-        self.doublings += 1;
-        self.pause = None;
-        Stall::Wait
+        self.pause = Some(self.new_pause(crowd, now, stalls));
+        if !is_moving && self.limit(limit) >= MOST_TASKS { Stall::Overflow { tasks: self.tasks } } else { Stall::Wait }
     }
 }

@@ -149,7 +149,9 @@ impl StreamOptions {
     /// task ends for the [flush timeout](Self::flush_timeout), the stream fails with
     /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket reports that to `on_error`, and stays paused.
     ///
-    /// Neither happens while older tasks of other paused streams are ending, since all may wait in one queue.
+    /// Neither happens while older tasks of paused streams are ending, since all may wait in one queue. A doubling waits
+    /// a second longer for each 4,096 tasks of other paused streams, and stops at 64 while the memory budget is full.
+    /// It is undone once the tasks that it was for have ended, or by a new limit.
     pub fn task_limit(mut self, tasks: usize) -> Self {
         self.task_limit = Some(tasks.max(1));
         self

@@ -68,8 +68,7 @@ impl Streams {
             bulk_turns: 0,
             light_turns: 0,
             has_rates: false,
-            jobs_running_below: 0,
-            served: Default::default(),
+            crowd: Default::default(),
             freed_descriptor: false,
             counts: Counts::default(),
         };
@@ -222,7 +221,7 @@ impl Streams {
 
     /// Notes the job pool's progress. While the pool advances, a stream whose jobs are queued there is not stalled.
     pub fn note_pool(&mut self, jobs_running_below: u64) {
-        self.shared.jobs_running_below = jobs_running_below;
+        self.shared.crowd.jobs_running_below = jobs_running_below;
     }
 
     pub fn counts(&self) -> Counts {

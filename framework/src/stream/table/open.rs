@@ -7,9 +7,10 @@ use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
 use crate::driver::{CloseMode, PipeEnd, Readable, Token, UdpSource};
 use crate::stream::conn::{Conn, Stream};
+use crate::stream::detached::DetachedStream;
 use crate::stream::options::{ConnectOptions, Settings, StreamOptions, Transport, UdpOptions};
 use crate::stream::state::{Flags, State};
-use crate::stream::transport::{Connecting, DetachedStream, Kind, UdpSocket};
+use crate::stream::transport::{Connecting, Kind, UdpSocket};
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
@@ -80,7 +81,12 @@ impl Streams {
         let (state, layers) =
             if detached.listener().is_some() { (State::new(), &*settings.layers) } else { (adopted(), &[][..]) };
         let stream = Stream::new(settings.clone(), Kind::connected(settings.transport, peer), state);
-        Some(self.insert(owner, stream, |conn| conn.begin(&unread, layers)))
+        Some(self.insert(owner, stream, |conn| {
+            if let Some(usage) = detached.usage.take() {
+                conn.set_usage(usage);
+            }
+            conn.begin(&unread, layers);
+        }))
     }
 
     pub fn adopt(&mut self, owner: Index, socket: TcpStream) -> Result<Key, Error> {

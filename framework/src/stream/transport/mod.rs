@@ -3,12 +3,10 @@
 mod asked;
 mod carried;
 mod connecting;
-mod detached;
 mod udp;
 
 pub(crate) use carried::{Channel, Session};
 pub(crate) use connecting::{Attempt, Connecting, Dialler};
-pub(crate) use detached::DetachedStream;
 pub(crate) use udp::{Sent, UdpSocket};
 
 use super::options::Transport;

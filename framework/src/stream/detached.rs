@@ -2,6 +2,7 @@
 
 use crate::base::id::ListenerId;
 use crate::driver::{Detached, SharedDriver, Token};
+use crate::stream::limits::Usage;
 use crate::stream::options::Settings;
 use std::mem;
 use std::net::SocketAddr;
@@ -16,6 +17,7 @@ pub(crate) struct DetachedStream {
     unread: Vec<u8>,
     /// The listener that has just accepted it, if no handler has had it yet.
     listener: Option<ListenerId>,
+    pub usage: Option<Box<Usage>>,
 }
 
 impl DetachedStream {
@@ -26,7 +28,7 @@ impl DetachedStream {
         unread: Vec<u8>,
         listener: Option<ListenerId>,
     ) -> Box<Self> {
-        Box::new(Self { socket: Some(socket), settings, peer, unread, listener })
+        Box::new(Self { socket: Some(socket), settings, peer, unread, listener, usage: None })
     }
 
     pub fn listener(&self) -> Option<ListenerId> {
