@@ -36,7 +36,7 @@ const STUCK_CHECK: Duration = Duration::from_millis(500);
 ///     fn on_read(&mut self, cx: &mut Context, _: StreamId, data: &[u8]) -> Result {
 ///         // A stream with many tasks is paused, so this paces the sender.
 ///         let published = self.0.publish("all", data);
-///         cx.spawn_future(async { _ = published.await });
+///         cx.spawn_request(async { _ = published.await });
 ///         Ok(())
 ///     }
 /// }

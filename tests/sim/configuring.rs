@@ -1,6 +1,5 @@
 //! Options that change while a stream is at one of its limits.
 
-use crate::answering::{Served, after};
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole::framing::Lines;
@@ -118,21 +117,4 @@ fn a_new_idle_timeout_does_not_restart_the_flush_timeout() {
         sim.run_for(SECOND).unwrap();
     }
     assert_eq!(server.failures(), [ErrorKind::FlushTimeout]);
-}
-
-#[test]
-fn a_new_task_limit_has_none_of_the_old_ones_doublings() {
-    let started = Rc::new(RefCell::new(Vec::new()));
-    let shared = started.clone();
-    let mut served = Served::new(move |cx, stream, _| {
-        shared.borrow_mut().push(stream);
-        Ok(_ = after(cx, 60 * SECOND, order(|_| ())))
-    });
-    let client = served.client("?\n".repeat(300));
-    served.run_for(5 * SECOND);
-    let stream = started.borrow()[299];
-    served.order(|cx| cx.configure(stream, |options| options.task_limit(310))).unwrap();
-    client.write("?\n".repeat(300));
-    served.run_for(500 * MS);
-    assert_eq!(started.borrow().len(), 310);
 }

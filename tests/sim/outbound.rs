@@ -72,8 +72,8 @@ fn sources_that_wait_their_turn_for_descriptors_stay_paused() {
     let _clients = [(); 50].map(|()| served.client("?\n".repeat(LINES)));
     served.run_for(25 * SECOND);
     let under_way = started.get() - served.closes.borrow().len();
-    // Each may have 16. Descriptors do not go to the oldest first, so some limits double.
-    assert!(under_way <= 2 * 50 * 16, "{under_way}");
+    // Each may have 16, and one more after each pause.
+    assert!(under_way <= DESCRIPTORS + 50 * (16 + 5), "{under_way}");
 }
 
 #[test]

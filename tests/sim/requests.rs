@@ -148,7 +148,7 @@ fn the_requests_of_a_producer_hold_no_sender_back() {
 #[test]
 fn requests_that_end_slowly_hold_a_sender_back_for_five_seconds_at_most() {
     let mut served = forwarding(|_| order(|_| ()));
-    served.order(|cx| (0..5000).for_each(|place| cx.address().send(sleeping(place * 500 * MS)).unwrap()));
+    served.order(|cx| (0..10_000).for_each(|place| cx.address().send(sleeping(place * 500 * MS)).unwrap()));
     served.run_for(100 * MS);
     assert!(!is_reached_within(&mut served, 100 * MS));
     assert!(is_reached_within(&mut served, 5 * SECOND));

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 const LIMIT: usize = 64;
 
-/// Three queues, which take 1, 2 and 4 ms for a request.
+/// Three queues, which take 1, 2 and 4 ms for a request. Those of the last are plain futures.
 #[derive(Default)]
 struct Backend {
     free_at: [Cell<Option<Instant>>; 3],
@@ -27,11 +27,12 @@ impl Backend {
         self.free_at[queue].set(Some(end));
         self.under_way.update(|count| count + 1);
         let sleep = cx.clock().sleep(end - cx.now());
-        cx.spawn_future(async move {
+        let answer = async move {
             sleep.await;
             self.under_way.update(|count| count - 1);
             order(move |cx| BACKEND.with_borrow(Rc::clone).request(cx, stream, steps[1..].to_vec()))
-        });
+        };
+        _ = if queue == 2 { cx.spawn_future(answer) } else { cx.spawn_request(answer) };
     }
 }
 
@@ -40,11 +41,17 @@ thread_local! {
     static BACKEND: RefCell<Rc<Backend>> = RefCell::default();
 }
 
-/// The line `?` starts a task that never ends, and `go` is answered at once. Any other has the steps of a request.
+fn beat(cx: &mut Cx) {
+    after(cx, 700 * MS, order(beat));
+}
+
+/// The line `?` starts a task that never ends, `beat` a chain, and `go` is answered at once. Any other has the steps of
+/// a request.
 fn server(builder: Builder) -> (Served, Rc<Backend>) {
     BACKEND.take();
     let served = Served::with(builder, StreamOptions::new(), |cx, stream, line| match line {
         b"?" => Ok(_ = cx.spawn_future(pending())),
+        b"beat" => Ok(beat(cx)),
         b"go" => Ok(cx.write(stream, "x")),
         steps => Ok(BACKEND.with_borrow(Rc::clone).request(cx, stream, steps.to_vec())),
     });
@@ -65,7 +72,7 @@ fn peak_in(seconds: usize, served: &mut Served, backend: &Backend) -> usize {
 
 #[test]
 fn clients_that_wait_their_turn_keep_their_limits() {
-    for steps in [&["0"][..], &["0", "1", "2"], &["00"], &["01"]] {
+    for steps in [&["0"][..], &["2"], &["0", "1", "2"], &["00"], &["01"]] {
         let (mut served, backend) = server(EventLoop::builder());
         let clients = clients(&mut served, 90, steps);
         let peak = peak_in(30, &mut served, &backend);
@@ -76,7 +83,7 @@ fn clients_that_wait_their_turn_keep_their_limits() {
 
 #[test]
 fn a_stall_lets_in_few_more_requests_and_the_limits_come_back_after_it() {
-    for (count, most, recovery) in [(1, 16 * LIMIT, 3), (100, 4 * 100 * LIMIT, 40)] {
+    for (count, most, recovery) in [(1, 16 * LIMIT, 13), (100, 4 * 100 * LIMIT, 40)] {
         let (mut served, backend) = server(EventLoop::builder());
         served.order(|cx| backend.stall(cx.now(), 4500 * MS));
         let _clients = clients(&mut served, count, &["0"]);
@@ -88,32 +95,44 @@ fn a_stall_lets_in_few_more_requests_and_the_limits_come_back_after_it() {
 }
 
 #[test]
-fn a_long_stall_stops_at_the_memory_budget() {
+fn a_long_stall_ends_at_the_memory_budget_with_an_error() {
     let (mut served, backend) = server(EventLoop::builder().memory_budget(MemoryBudget::new(4 * MIB)));
-    served.order(|cx| backend.stall(cx.now(), 60 * SECOND));
+    served.order(|cx| backend.stall(cx.now(), 3600 * SECOND));
     let clients = clients(&mut served, 10, &["0"]);
-    let peak = peak_in(60, &mut served, &backend);
+    let peak = peak_in(90, &mut served, &backend);
     assert!(peak < 16_384, "{peak}");
-    served.run_for(20 * SECOND);
-    assert!(clients.iter().all(|client| client.take().len() >= LIMIT && client.error().is_none()));
+    assert!(clients.iter().all(|client| client.error().is_some()));
+    assert!(served.closes.borrow().iter().all(|close| close.ends_with("and none has ended for 30s")));
 }
 
 #[test]
-fn tasks_that_wait_for_later_input_get_it_beside_a_queue_that_never_empties() {
-    for (busy_clients, most_seconds) in [(1, 3), (50, 11)] {
-        let (mut served, backend) = server(EventLoop::builder());
-        let _busy = clients(&mut served, busy_clients, &["0"]);
-        let client = served.client("?\n".repeat(200) + "go\n");
-        served.run_for(most_seconds * SECOND);
-        assert_eq!(client.take_text(), "x", "beside {busy_clients}");
-        assert!(backend.under_way.get() > 0);
+fn a_stream_whose_tasks_do_not_end_is_read_beside_a_queue_that_never_empties() {
+    for lines in ["?\n".repeat(200), "beat\n".to_owned() + &"?\n".repeat(200), "beat\n".repeat(200)] {
+        for busy_clients in [1, 50] {
+            let (mut served, backend) = server(EventLoop::builder());
+            let _busy = clients(&mut served, busy_clients, &["0"]);
+            let client = served.client(lines.clone() + "go\n");
+            served.run_for(5 * SECOND);
+            assert_eq!(client.take_text(), "x", "{:?} beside {busy_clients}", &lines[..10]);
+            assert!(backend.under_way.get() > 0);
+        }
     }
 }
 
 #[test]
-fn a_client_with_many_endless_tasks_keeps_its_room_for_requests() {
+fn a_crowd_of_new_subscribers_is_not_held_up() {
     let (mut served, _) = server(EventLoop::builder());
-    let client = served.client("?\n".repeat(100) + &"0\n".repeat(8000));
-    served.run_for(11 * SECOND);
-    assert_eq!(client.take().len(), 8000);
+    let clients = [(); 200].map(|()| served.client("?\n".repeat(200) + "go\n"));
+    served.run_for(2500 * MS);
+    assert!(clients.iter().all(|client| client.take_text() == "x"));
+}
+
+#[test]
+fn a_client_with_many_endless_tasks_keeps_room_for_its_requests() {
+    for line in ["?\n", "beat\n"] {
+        let (mut served, _) = server(EventLoop::builder());
+        let client = served.client(line.repeat(100) + &"0\n".repeat(20_000));
+        served.run_for(27 * SECOND);
+        assert_eq!(client.take().len(), 20_000);
+    }
 }

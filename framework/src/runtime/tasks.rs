@@ -11,7 +11,7 @@ use crate::source::Source;
 use crate::source::job::{self, FileUse};
 use crate::source::process::Process;
 use crate::source::task::{Claims, StreamClaim, Work};
-use crate::stream::{Cause, Origin, TaskShare};
+use crate::stream::{Cause, Origin, Start, TaskShare};
 use std::sync::Arc;
 
 /// About what the loop allocates for a task.
@@ -61,7 +61,7 @@ impl State {
             && self.jobs.waiting() > BUSY_POOL
             && self.streams.get(origin.stream).is_some_and(|stream| stream.kind().has_one_peer());
         let ends = job.is_some() || claims.is_awaited;
-        let start = Moment(self.deadlines.nanos_at(self.driver.now()));
+        let start = Start { at: Moment(self.deadlines.nanos_at(self.driver.now())), kind: claims.purpose.1 };
         let share = TaskShare { start, input, job, is_queued, is_request: origin.is_request, ends };
         self.streams.with(origin.stream, |conn| conn.add_task(share));
         let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);

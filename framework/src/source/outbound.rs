@@ -2,14 +2,12 @@
 //! the process's descriptors, a source that opens one more is paused until some of its own have closed.
 //!
 //! They may be waiting for what the source has yet to deliver, as a tunnel's are, and the loop cannot tell. So a
-//! source whose pause runs out may open as many again, up to all that the process may have. A pause does not run out
-//! while the source waits its turn behind others.
+//! source whose pause runs out may open as many again, unless the sources have all that the process may have.
 
 use super::Source;
-use crate::base::deadline::{DeadlineKind, Deadlines, Moment};
+use crate::base::deadline::{DeadlineKind, Deadlines};
 use crate::base::table::Key;
 use crate::driver::SharedDriver;
-use crate::stream::Served;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -27,7 +25,6 @@ struct Load {
     has_had_many: bool,
     /// How many it has turned out to need.
     needs: usize,
-    latest_start: Moment,
     pause: Option<Pause>,
 }
 
@@ -43,33 +40,19 @@ struct Pause {
     runs_out: Instant,
 }
 
-struct Opened {
-    source: Source,
-    has_descriptor: bool,
-    start: Moment,
-}
-
 pub(crate) struct Outbound {
     driver: SharedDriver,
     deadlines: Deadlines,
-    /// By stream.
-    opened: BTreeMap<Key, Opened>,
+    /// By stream, with whether that has a descriptor.
+    sources: BTreeMap<Key, (Source, bool)>,
     loads: BTreeMap<Source, Load>,
     /// The sum of their weights.
     weight: usize,
-    served: Served,
 }
 
 impl Outbound {
     pub fn new(driver: SharedDriver, deadlines: Deadlines) -> Self {
-        Self {
-            driver,
-            deadlines,
-            opened: BTreeMap::new(),
-            loads: BTreeMap::new(),
-            weight: 0,
-            served: Served::default(),
-        }
+        Self { driver, deadlines, sources: BTreeMap::new(), loads: BTreeMap::new(), weight: 0 }
     }
 
     /// Whether a new connection may wait for a descriptor. A proxy's clients, with few each, would wait for each other.
@@ -81,11 +64,8 @@ impl Outbound {
 
     /// True if `source` is to be paused, until `remove` or `on_deadline` returns it.
     pub fn add(&mut self, stream: Key, source: Source, has_descriptor: bool) -> bool {
-        let now = self.driver.now();
-        let start = Moment(self.deadlines.nanos_at(now));
-        self.opened.insert(stream, Opened { source, has_descriptor, start });
+        self.sources.insert(stream, (source, has_descriptor));
         let load = self.loads.entry(source).or_default();
-        load.latest_start = start;
         self.weight -= load.weight();
         load.count += 1;
         load.descriptors += usize::from(has_descriptor);
@@ -100,18 +80,15 @@ impl Outbound {
         if is_needed || load.count < MOST && !is_short {
             return false;
         }
-        let runs_out = now + LONGEST_PAUSE;
+        let runs_out = self.driver.now() + LONGEST_PAUSE;
         load.pause = Some(Pause { resumes_at_count: load.count - MANY / 2, runs_out });
         self.deadlines.set_no_later_than(DeadlineKind::Outbound, runs_out);
         true
     }
 
     pub fn remove(&mut self, stream: Key) -> Option<Source> {
-        let Opened { source, has_descriptor, start } = self.opened.remove(&stream)?;
+        let (source, has_descriptor) = self.sources.remove(&stream)?;
         let load = self.loads.get_mut(&source)?;
-        if load.pause.is_some() {
-            self.served.note_end(start, Moment(self.deadlines.nanos_at(self.driver.now())));
-        }
         self.weight -= load.weight();
         load.count -= 1;
         load.descriptors -= usize::from(has_descriptor);
@@ -126,16 +103,11 @@ impl Outbound {
     pub fn on_deadline(&mut self) -> Vec<Source> {
         self.deadlines.remove(DeadlineKind::Outbound, 0);
         let now = self.driver.now();
+        let has_room = self.weight < self.driver.descriptor_limit();
         let mut resumed = Vec::new();
         for (&source, load) in &mut self.loads {
-            if let Some(pause) = load.pause.as_mut().filter(|pause| pause.runs_out <= now) {
-                let since = Moment(self.deadlines.nanos_at(pause.runs_out - LONGEST_PAUSE));
-                if self.served.has_older(load.latest_start, since) {
-                    pause.runs_out = now + LONGEST_PAUSE;
-                }
-            }
             if load.pause.take_if(|pause| pause.runs_out <= now).is_some() {
-                load.needs = 2 * load.count;
+                load.needs = if has_room { 2 * load.count } else { 0 };
                 resumed.push(source);
             } else if let Some(pause) = load.pause {
                 self.deadlines.set_no_later_than(DeadlineKind::Outbound, pause.runs_out);

@@ -13,13 +13,15 @@ use crate::stream::STALL_TIME;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// However slowly the requests end, those who wait get a turn after this many checks. That may start more than have
-/// ended, so there is none at twice the limit.
+/// However slowly the requests end, those who wait get a turn after this many checks. The next needs fewer requests than
+/// there were before it, or many senders would start more than end.
 const MOST_CHECKS: u32 = 5;
 
 struct Load {
     mailbox: Arc<MailboxShared>,
     count: u64,
+    /// Before the last such turn, if it has stayed near the limit since.
+    count_at_turn: Option<u64>,
     pause: Option<Pause>,
 }
 
@@ -50,8 +52,15 @@ impl Load {
         if is_stalled && self.count >= self.mailbox.request_limit() {
             self.mailbox.set_request_limit(2 * self.count);
         }
-        let limit = self.mailbox.request_limit();
-        self.count < limit || pause.checks >= MOST_CHECKS && self.count / 2 < limit
+        if self.count < self.mailbox.request_limit() {
+            self.count_at_turn = None;
+            return true;
+        }
+        let has_turn = pause.checks >= MOST_CHECKS && self.count_at_turn.is_none_or(|before| self.count < before);
+        if has_turn {
+            self.count_at_turn = Some(self.count);
+        }
+        has_turn
     }
 }
 
@@ -68,7 +77,7 @@ impl Requests {
     }
 
     pub fn add(&mut self, mailbox: &Arc<MailboxShared>, tasks: &mut Tasks) {
-        let new = || Load { mailbox: mailbox.clone(), count: 0, pause: None };
+        let new = || Load { mailbox: mailbox.clone(), count: 0, count_at_turn: None, pause: None };
         let load = self.loads.entry(mailbox.id.0).or_insert_with(new);
         load.count += 1;
         if load.count < mailbox.request_limit() || self.driver.has_old_turns() {
@@ -88,6 +97,7 @@ impl Requests {
         let Some(load) = self.loads.get_mut(&handler) else { return };
         load.count -= 1;
         if load.count < load.mailbox.request_limit() / 4 * 3 {
+            load.count_at_turn = None;
             load.end_pause(tasks);
         }
         if load.count == 0 {

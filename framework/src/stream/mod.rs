@@ -50,7 +50,7 @@ pub use outcome::{CloseCounts, CloseReason, Closed};
 pub(crate) use codec::Reader;
 pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent};
 pub(crate) use detached::DetachedStream;
-pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, Served, TaskShare};
+pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, Start, TaskShare};
 pub(crate) use options::{DEFAULT_FLUSH_TIMEOUT, Settings, Transport};
 pub(crate) use state::Work;
 pub(crate) use table::{Extensions, Input, Streams};

@@ -101,13 +101,8 @@ impl Conn<'_> {
         if new.high_mark > old.high_mark && self.stream.queued() <= self.shared.high_mark(new) {
             self.relieve_pressure();
         }
-        let new = &self.stream.settings.options;
-        let Some(rare) = self.stream.rare.as_deref_mut() else { return };
-        if let Some(usage) = &mut rare.usage {
-            usage.change_rates(old, new, self.shared.clock.now());
-        }
-        if let Some(load) = rare.load.as_mut().filter(|_| new.task_limit != old.task_limit) {
-            load.forget_doublings();
+        if let Some(usage) = self.stream.rare.as_mut().and_then(|rare| rare.usage.as_mut()) {
+            usage.change_rates(old, &self.stream.settings.options, self.shared.clock.now());
         }
     }
 

@@ -254,9 +254,10 @@ fn check_silence(conn: &mut Conn<'_>) {
 
 fn check_tasks(conn: &mut Conn<'_>, now: Moment) {
     let limit = conn.task_limit();
+    let timeout = conn.stream.options().flush_timeout;
     let Some(load) = &mut conn.stream.rare().load else { return };
     let owes_answers = load.has_ending_tasks();
-    match load.on_deadline(limit, &conn.shared.crowd, now) {
+    match load.on_deadline(limit, timeout, &conn.shared.crowd, now) {
         Stall::Wait => conn.apply_task_limit(),
         Stall::Close if owes_answers && conn.stream.takes_writes() => {
             let linger = conn.stream.options().linger;
@@ -265,7 +266,6 @@ fn check_tasks(conn: &mut Conn<'_>, now: Moment) {
         }
         Stall::Close => conn.close_as_asked(),
         Stall::Overflow { tasks } => {
-            let timeout = conn.stream.options().flush_timeout;
             let problem = format_args!("it has started {tasks} tasks, and none has ended for {timeout:?}");
             let error = Error::new(ErrorKind::Overflow, problem);
             // No peer may end a socket that others share. It stays paused until tasks end.

@@ -20,7 +20,7 @@ pub(crate) use memory::{LEAST_SHARE, Level, Memory};
 pub use pacing::Drained;
 pub(crate) use pressure::{Pressure, Target};
 pub(crate) use rate::Usage;
-pub(crate) use served::Served;
+pub(crate) use served::Start;
 pub(crate) use tasks::{Load, MOST_TASKS, STALL_TIME, Stall, TaskLimit, TaskShare};
 pub(crate) use timers::{Progress, ResetWatch, Silence};
 pub(crate) use turns::Turns;

@@ -6,6 +6,7 @@
 
 use super::crowd::{Crowd, Place};
 use super::memory::{Level, Memory};
+use super::served::{Start, Tail};
 use crate::base::deadline::Moment;
 use crate::stream::options::StreamOptions;
 use std::time::Duration;
@@ -24,11 +25,13 @@ const QUEUED_JOB_WEIGHT: usize = 16;
 pub(crate) const MOST_TASKS: usize = 16 * 1024;
 /// How long a source stays paused for tasks of which none ends.
 pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
+/// A stream that does need its doubled limit stalls again once that is undone, so this is not tried sooner.
+const DOUBLED_TIME: Duration = Duration::from_secs(10);
 
 /// What one task adds to its stream's load.
 #[derive(Clone, Copy)]
 pub(crate) struct TaskShare {
-    pub start: Moment,
+    pub start: Start,
     /// The length of the input that started it.
     pub input: usize,
     /// If it is a job, how many the loop had started before it.
@@ -73,7 +76,7 @@ struct Pause {
     /// When it began, or was last checked.
     since: Moment,
     /// How many checks in a row have found that nothing moves.
-    stalls: usize,
+    stalls: u32,
     weight: usize,
     /// Jobs with lower numbers had a thread at that time, or had ended.
     jobs_running_below: u64,
@@ -91,15 +94,13 @@ pub(crate) enum Stall {
 pub(crate) struct Load {
     tasks: usize,
     jobs: usize,
-    latest_start: Moment,
+    tail: Tail,
     latest_job: u64,
     requests: usize,
     ending: usize,
     weight: usize,
     doublings: u32,
     doubled_at: Moment,
-    /// The weight of the tasks that are older than that. They may never end.
-    stalled_weight: usize,
     pause: Option<Pause>,
     /// When the peer finished, if the stream is to close once its tasks have ended.
     eof: Moment,
@@ -145,7 +146,7 @@ impl Load {
 
     pub fn add(&mut self, share: TaskShare) {
         self.tasks += 1;
-        self.latest_start = share.start;
+        self.tail.on_start(share.start, self.tasks, self.is_paused());
         self.jobs += usize::from(share.job.is_some());
         self.latest_job = share.job.unwrap_or(self.latest_job);
         self.requests += usize::from(share.is_request);
@@ -159,26 +160,22 @@ impl Load {
         self.requests -= usize::from(share.is_request);
         self.ending -= usize::from(share.ends);
         self.weight -= share.weight();
-        if share.start < self.doubled_at {
-            self.stalled_weight = self.stalled_weight.saturating_sub(share.weight());
-        }
-        // A shutdown pauses every stream that has tasks.
-        let pause = self.pause.as_ref().filter(|_| !self.is_draining);
-        // A chain of tasks may never end. The loop does see the queue of jobs.
-        if pause.is_some_and(|pause| share.input > 0 || self.weight < pause.weight) && share.job.is_none() {
-            crowd.served.note_end(share.start, now());
-        }
+        self.tail.on_end(share.start);
         let limit = self.limit(limit);
-        // Tasks that end while the stream is not read need no more input.
-        let is_stall_over = self.weight < low_mark(limit) && self.stalled_weight < low_mark(limit / 2);
-        if self.weight <= limit / 4 || pause.is_some() && is_stall_over {
+        let mut is_limit_too_high = self.weight <= limit / 4;
+        // A shutdown pauses every stream that has tasks.
+        if let Some(pause) = self.pause.as_ref().filter(|_| !self.is_draining) {
+            let now = now();
+            // A chain of tasks may never end. The loop does see the queue of jobs.
+            if (share.input > 0 || self.weight < pause.weight) && share.job.is_none() {
+                crowd.served.note_end(share.start, now);
+            }
+            // Tasks that end while the stream is not read need no more input.
+            is_limit_too_high |= self.weight < low_mark(limit) && now.since(self.doubled_at) >= DOUBLED_TIME;
+        }
+        if is_limit_too_high {
             self.doublings = self.doublings.saturating_sub(1);
         }
-    }
-
-    /// The program has chosen another limit.
-    pub fn forget_doublings(&mut self) {
-        self.doublings = 0;
     }
 
     /// Reads no more requests, unless the tasks under way turn out to need more input.
@@ -205,8 +202,8 @@ impl Load {
         }
     }
 
-    fn new_pause(&self, crowd: &Crowd, now: Moment, stalls: usize) -> Pause {
-        let place = crowd.enter(if self.is_draining { 0 } else { self.weight });
+    fn new_pause(&self, crowd: &Crowd, now: Moment, stalls: u32) -> Pause {
+        let place = crowd.enter(if self.is_draining { 0 } else { self.ending });
         Pause { since: now, stalls, weight: self.weight, jobs_running_below: crowd.jobs_running_below, place }
     }
 
@@ -241,24 +238,28 @@ impl Load {
     }
 
     /// Follow it with `update_pause`.
-    pub fn on_deadline(&mut self, limit: TaskLimit, crowd: &Crowd, now: Moment) -> Stall {
+    pub fn on_deadline(&mut self, limit: TaskLimit, flush_timeout: Duration, crowd: &Crowd, now: Moment) -> Stall {
         if self.awaits_answers() {
             return Stall::Close;
         }
         let Some(pause) = self.pause.take() else { return Stall::Wait };
         let is_pool_moving = pause.jobs_running_below != crowd.jobs_running_below;
         let is_behind_jobs = self.jobs > 0 && self.latest_job >= crowd.jobs_running_below && is_pool_moving;
-        let is_moving = is_behind_jobs || crowd.served.has_older(self.latest_start, pause.since);
-        let stalls = if is_moving { 0 } else { pause.stalls + 1 };
-        let checks = if self.is_draining { 1 } else { pause.place.checks_before_doubling() };
-        let most = if limit.is_budget_full { CONNECTION_LIMIT } else { MOST_TASKS };
-        if stalls >= checks && self.limit(limit) < most {
+        let is_moving = is_behind_jobs || crowd.served.has_moved(&self.tail, pause.since);
+        let stalls = if is_moving { 0 } else { pause.stalls.saturating_add(1) };
+        let present = self.limit(limit);
+        let may_double = present < if limit.is_budget_full { CONNECTION_LIMIT } else { MOST_TASKS };
+        // Futures may be subscriptions, of which a crowd of new clients needs many at once.
+        let waits_with_crowd = !self.is_draining && self.ending > self.tasks / 2;
+        let checks = if waits_with_crowd { pause.place.checks_before_doubling() } else { 1 };
+        if may_double && stalls as usize >= checks {
             self.doublings += 1;
             self.doubled_at = now;
-            self.stalled_weight = self.weight;
             return Stall::Wait;
         }
-        self.pause = Some(self.new_pause(crowd, now, stalls));
-        if !is_moving && self.limit(limit) >= MOST_TASKS { Stall::Overflow { tasks: self.tasks } } else { Stall::Wait }
+        // At `MOST_TASKS`, one check takes the whole flush timeout.
+        let has_failed = !may_double && !is_moving && (present >= MOST_TASKS || STALL_TIME * stalls >= flush_timeout);
+        self.pause = Some(self.new_pause(crowd, now, if has_failed { 0 } else { stalls }));
+        if has_failed { Stall::Overflow { tasks: self.tasks } } else { Stall::Wait }
     }
 }

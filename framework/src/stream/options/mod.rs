@@ -149,9 +149,13 @@ impl StreamOptions {
     /// task ends for the [flush timeout](Self::flush_timeout), the stream fails with
     /// [`Overflow`](crate::ErrorKind::Overflow). A UDP socket reports that to `on_error`, and stays paused.
     ///
-    /// Neither happens while older tasks of paused streams are ending, since all may wait in one queue. A doubling waits
-    /// a second longer for each 4,096 tasks of other paused streams, and stops at 64 while the memory budget is full.
-    /// It is undone once the tasks that it was for have ended, or by a new limit.
+    /// Many streams may wait for one slow resource, so:
+    ///
+    /// - Neither happens while paused streams' older tasks of the same type are ending.
+    /// - If most of its tasks are jobs or [requests](crate::Scope::spawn_request), a doubling waits a second longer for
+    ///   each 4,096 of those that other paused streams have.
+    /// - While the memory budget is full, a limit of 64 or more counts as the maximum.
+    /// - After 10 s, doublings are undone if tasks end while the stream is paused.
     pub fn task_limit(mut self, tasks: usize) -> Self {
         self.task_limit = Some(tasks.max(1));
         self
