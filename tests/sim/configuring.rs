@@ -52,6 +52,25 @@ fn nor_for_the_read_in_which_it_is_set() {
 }
 
 #[test]
+fn a_burst_that_falls_and_rises_does_not_beat_the_rate() {
+    for set_rate in RATES {
+        let mut sim = Sim::new(1);
+        let mut bursts = [100, 100, 10, 95].into_iter().cycle();
+        let server = Server::new(&mut sim, set_rate(StreamOptions::new(), 100, 100), move |cx, event| {
+            if let Event::Read(stream, _) = *event {
+                cx.configure(stream, |options| set_rate(options, 100, bursts.next().unwrap()))?;
+            }
+            in_lines(cx, event)
+        });
+        let (client, _) = server.accept(&mut sim);
+        client.write("\n".repeat(50_000));
+        sim.run_for(20 * SECOND).unwrap();
+        let lines = server.seen().reads.len();
+        assert!((1900..=2100).contains(&lines), "{lines}");
+    }
+}
+
+#[test]
 fn a_move_gives_no_fresh_burst() {
     let mut sim = Sim::new(1);
     let server = Server::new(&mut sim, StreamOptions::new().frame_rate(10, 5), |cx, event| {
@@ -87,13 +106,13 @@ fn blocked_relay(options: StreamOptions) -> (Sim, Server, StreamId, [Peer; 2]) {
 }
 
 #[test]
-fn a_new_stall_time_counts_from_its_change() {
-    for old in [SECOND, 60 * SECOND, Duration::MAX] {
+fn a_new_stall_time_holds_for_a_queue_that_is_full() {
+    for (old, left) in [(SECOND, 2500 * MS), (60 * SECOND, 2500 * MS), (Duration::MAX, 3 * SECOND)] {
         let (mut sim, server, stream, _peers) = blocked_relay(StreamOptions::new().stall_time(old));
         server.call(&mut sim, |cx| cx.configure(stream, |options| options.stall_time(3 * SECOND))).unwrap();
-        sim.run_for(2900 * MS).unwrap();
+        sim.run_for(left - 100 * MS).unwrap();
         assert!(server.bytes_read() < MIB, "from {old:?}");
-        sim.run_for(SECOND).unwrap();
+        sim.run_for(400 * MS).unwrap();
         assert_eq!(server.bytes_read(), MIB, "from {old:?}");
     }
 }

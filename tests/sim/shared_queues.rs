@@ -2,7 +2,9 @@
 
 use crate::answering::*;
 use crate::prelude::*;
+use std::collections::BTreeMap;
 use std::future::pending;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 const LIMIT: usize = 64;
@@ -83,7 +85,7 @@ fn clients_that_wait_their_turn_keep_their_limits() {
 
 #[test]
 fn a_stall_lets_in_few_more_requests_and_the_limits_come_back_after_it() {
-    for (count, most, recovery) in [(1, 16 * LIMIT, 13), (100, 4 * 100 * LIMIT, 40)] {
+    for (count, most, recovery) in [(1, 16 * LIMIT, 13), (100, 4 * 100 * LIMIT, 60)] {
         let (mut served, backend) = server(EventLoop::builder());
         served.order(|cx| backend.stall(cx.now(), 4500 * MS));
         let _clients = clients(&mut served, count, &["0"]);
@@ -135,4 +137,52 @@ fn a_client_with_many_endless_tasks_keeps_room_for_its_requests() {
         served.run_for(27 * SECOND);
         assert_eq!(client.take().len(), 20_000);
     }
+}
+
+/// Each `put` is an ask that the same client's `commit` answers, with `x`. One that times out gives `!`.
+fn committing() -> Served {
+    let waiting = Arc::<Mutex<BTreeMap<StreamId, Vec<Reply<()>>>>>::default();
+    Served::new(move |cx, stream, line| {
+        let waiting = waiting.clone();
+        if line == b"commit" {
+            let replies = move || waiting.lock().unwrap().remove(&stream).into_iter().flatten();
+            return Ok(cx.address().send(order(move |_| replies().for_each(|put| put.send(())))).unwrap());
+        }
+        let put = |put| order(move |_| waiting.lock().unwrap().entry(stream).or_default().push(put));
+        cx.ask(&cx.address(), put, 5 * SECOND, move |answer| reply(stream, answer.map_or("!", |()| "x")));
+        Ok(())
+    })
+}
+
+#[test]
+fn asks_that_wait_for_later_input_get_it_in_a_crowd_and_beside_asks_that_time_out() {
+    let mut served = committing();
+    let batch = "put\n".repeat(200) + "commit\n";
+    let mut clients = Vec::from([(); 200].map(|()| served.client(&batch)));
+    served.run_for(5 * SECOND);
+    let mut uncommitted = Vec::new();
+    for _ in 0..30 {
+        uncommitted.push(served.client("put\n".repeat(256)));
+        clients.push(served.client(&batch));
+        served.run_for(500 * MS);
+    }
+    served.run_for(5 * SECOND);
+    assert!(clients.iter().all(|client| client.take_text() == "x".repeat(200)));
+}
+
+#[test]
+fn one_large_slow_request_is_not_given_up_under_a_full_budget() {
+    let builder = EventLoop::builder().memory_budget(MemoryBudget::new(16 * MIB));
+    let options = StreamOptions::new().flush_timeout(10 * SECOND);
+    let mut served = Served::with(builder, options, |cx, stream, line| {
+        if line == b"large" {
+            return Ok(cx.set_framing(stream, framing::Lines::new(4 * MIB)));
+        }
+        Ok(_ = after(cx, 60 * SECOND, reply(stream, "x")))
+    });
+    let client = served.client("large\n".to_owned() + &"?".repeat(3 * MIB) + "\n");
+    served.run_for(100 * MS);
+    let _rest = served.order(|cx| cx.charge_memory(14 * MIB));
+    served.run_for(61 * SECOND);
+    assert_eq!(client.take_text(), "x");
 }

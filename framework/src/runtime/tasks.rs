@@ -62,7 +62,8 @@ impl State {
             && self.streams.get(origin.stream).is_some_and(|stream| stream.kind().has_one_peer());
         let ends = job.is_some() || claims.is_awaited;
         let start = Start { at: Moment(self.deadlines.nanos_at(self.driver.now())), kind: claims.purpose.1 };
-        let share = TaskShare { start, input, job, is_queued, is_request: origin.is_request, ends };
+        let times_out_at = claims.timeout.map_or(Moment::NEVER, |timeout| start.at.after(timeout));
+        let share = TaskShare { start, times_out_at, input, job, is_queued, is_request: origin.is_request, ends };
         self.streams.with(origin.stream, |conn| conn.add_task(share));
         let _memory = self.streams.memory_budget().charge(TASK_MEMORY + input);
         Some(StreamClaim { stream: origin.stream, share, _memory })

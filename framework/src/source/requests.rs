@@ -13,9 +13,10 @@ use crate::stream::STALL_TIME;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// However slowly the requests end, those who wait get a turn after this many checks. The next needs fewer requests than
-/// there were before it, or many senders would start more than end.
-const MOST_CHECKS: u32 = 5;
+/// However slowly the requests end, those who wait get a turn after this many checks.
+const CHECKS_PER_TURN: u32 = 5;
+/// Or after this many, while the last turn has started more than have ended since.
+const MOST_CHECKS: u32 = 30;
 
 struct Load {
     mailbox: Arc<MailboxShared>,
@@ -56,7 +57,8 @@ impl Load {
             self.count_at_turn = None;
             return true;
         }
-        let has_turn = pause.checks >= MOST_CHECKS && self.count_at_turn.is_none_or(|before| self.count < before);
+        let has_caught_up = self.count_at_turn.is_none_or(|before| self.count < before);
+        let has_turn = pause.checks >= if has_caught_up { CHECKS_PER_TURN } else { MOST_CHECKS };
         if has_turn {
             self.count_at_turn = Some(self.count);
         }

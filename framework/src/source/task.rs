@@ -18,6 +18,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::AcqRel};
 use std::task::{Context, Poll, Wake, Waker, ready};
+use std::time::Duration;
 
 /// Its output is a message of the owner's type.
 pub(crate) type BoxFuture = Pin<Box<dyn Future<Output = Box<dyn Any>>>>;
@@ -63,6 +64,8 @@ pub(crate) struct Claims {
     pub job: Option<Key>,
     /// It is a request or a look-up, which a shutdown waits for.
     pub is_awaited: bool,
+    /// That of an `ask`.
+    pub timeout: Option<Duration>,
     /// The handler among whose `Requests` it counts.
     pub requester: Option<Key>,
     /// The producer whose item has led to it.

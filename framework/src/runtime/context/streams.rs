@@ -409,8 +409,10 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Changes the stream's settings, as in `cx.configure(stream, |options| options.nodelay(true))`.
     ///
-    /// Changing a timeout restarts it. A stream that has ended gives [`Gone`](crate::ErrorKind::Gone), so in
-    /// `on_message` or `on_timer` a `?` on the result would fail the whole handler.
+    /// Changing a timeout restarts it. A changed stall time still counts from when the queue filled.
+    ///
+    /// A stream that has ended gives [`Gone`](crate::ErrorKind::Gone), so in `on_message` or `on_timer` a `?` on the
+    /// result would fail the whole handler.
     pub fn configure(
         &mut self,
         stream: StreamId,

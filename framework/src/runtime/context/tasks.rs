@@ -144,7 +144,8 @@ impl<M: 'static> Context<'_, M> {
         });
         // Start waiting before the request is sent. The reply is then what wakes the task, so it is delivered in order
         // with the responder's other messages.
-        let task = self.await_in_order(Claims::of("a request by", &question), async { answer(outcome.await) });
+        let claims = Claims { timeout: Some(timeout), ..Claims::of("a request by", &question) };
+        let task = self.await_in_order(claims, async { answer(outcome.await) });
         to.send_request(reply, question);
         task
     }

@@ -294,10 +294,8 @@ impl Conn<'_> {
         if old.is_none_or(|old| old.read_timeout != read_timeout) {
             rare.silence = (read_timeout != Duration::MAX).then(Silence::default);
         }
-        if let Some(pressure) = &mut rare.pressure
-            && old.is_none_or(|old| old.stall_time != stall_time)
-        {
-            pressure.restart_stall_time(queued, || clock.now().after(stall_time));
+        if let Some(pressure) = &mut rare.pressure {
+            pressure.change_stall_time(stall_time, queued, || clock.now());
         }
         rare.usage = has_rate.then(|| rare.usage.take().unwrap_or_default());
         if let Some(usage) = &mut rare.usage {

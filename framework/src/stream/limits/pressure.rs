@@ -75,14 +75,14 @@ impl Pressure {
         if let Level::High { stalls_at } = self.level { stalls_at } else { Moment::NEVER }
     }
 
-    /// Follows a change of the stall time.
-    pub fn restart_stall_time(&mut self, queued: usize, stalls_at: impl FnOnce() -> Moment) {
-        if let Level::High { stalls_at: old } = self.level {
-            self.level = Level::High { stalls_at: stalls_at() };
-            if !old.is_set() && self.stalls_at().is_set() {
-                self.allowance = queued;
-            }
+    /// For a queue that is full. If it had no stall time, the new one counts from `now`.
+    pub fn change_stall_time(&mut self, stall_time: Duration, queued: usize, now: impl FnOnce() -> Moment) {
+        let Level::High { stalls_at } = self.level else { return };
+        if !stalls_at.is_set() && stall_time != Duration::MAX {
+            self.high_since = now();
+            self.allowance = queued;
         }
+        self.level = Level::High { stalls_at: self.high_since.after(stall_time) };
     }
 
     pub fn holds_own_input(&mut self, has_input: bool) -> bool {

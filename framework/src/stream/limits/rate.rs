@@ -10,26 +10,45 @@ const NANOS_PER_SECOND: u128 = 1_000_000_000;
 const STEPS_PER_SECOND: u64 = 50;
 
 #[derive(Default)]
-struct Debt(u128);
+struct Debt {
+    total: u128,
+    /// The part that a larger burst has allowed. It counts again if that burst comes back.
+    excused: u128,
+    largest_burst: u64,
+}
+
+fn billionths(tokens: u64) -> u128 {
+    u128::from(tokens) * NANOS_PER_SECOND
+}
 
 impl Debt {
+    fn owed(&self) -> u128 {
+        self.total - self.excused
+    }
+
     /// Pays off what `time` allows. Returns how many tokens there are then.
     fn refill(&mut self, rate: Option<Rate>, time: Duration) -> usize {
         let Some(rate) = rate else {
-            self.0 = 0;
+            *self = Self::default();
             return usize::MAX;
         };
-        self.0 = self.0.saturating_sub(time.as_nanos().saturating_mul(rate.per_second.into()));
-        u128::from(rate.burst).saturating_sub(self.0.div_ceil(NANOS_PER_SECOND)).try_into().unwrap_or(usize::MAX)
+        self.total = self.total.saturating_sub(time.as_nanos().saturating_mul(rate.per_second.into()));
+        self.excused = self.excused.min(self.total);
+        self.largest_burst = self.largest_burst.max(rate.burst);
+        u128::from(rate.burst).saturating_sub(self.owed().div_ceil(NANOS_PER_SECOND)).try_into().unwrap_or(usize::MAX)
     }
 
-    fn limit_to_burst(&mut self, rate: Option<Rate>) {
-        self.0 = self.0.min(rate.map_or(0, |rate| u128::from(rate.burst) * NANOS_PER_SECOND));
+    /// Follows a change of the rate.
+    fn fit_to(&mut self, rate: Option<Rate>) {
+        let Some(Rate { burst, .. }) = rate else { return };
+        let excess = self.total.saturating_sub(billionths(burst));
+        self.excused = self.excused.max(excess).min(billionths(self.largest_burst.saturating_sub(burst)));
     }
 
-    fn add(&mut self, rate: Option<Rate>, tokens: usize) {
-        if rate.is_some() {
-            self.0 += tokens as u128 * NANOS_PER_SECOND;
+    /// A read that began without a rate costs nothing.
+    fn add(&mut self, tokens: usize) {
+        if self.largest_burst > 0 {
+            self.total += billionths(tokens as u64);
         }
     }
 
@@ -37,7 +56,7 @@ impl Debt {
     fn delay(&self, rate: Option<Rate>) -> Duration {
         let Some(rate) = rate else { return Duration::ZERO };
         let step = (rate.per_second / STEPS_PER_SECOND).clamp(1, rate.burst);
-        let excess = self.0.saturating_sub(u128::from(rate.burst - step) * NANOS_PER_SECOND);
+        let excess = self.owed().saturating_sub(billionths(rate.burst - step));
         Duration::from_nanos(excess.div_ceil(rate.per_second.into()).try_into().unwrap_or(u64::MAX))
     }
 }
@@ -68,10 +87,10 @@ impl Usage {
         if !self.updated.is_set() {
             return;
         }
-        self.bytes.add(options.byte_rate, bytes);
-        self.frames.add(options.frame_rate, frames);
+        self.bytes.add(bytes);
+        self.frames.add(frames);
         if self.has_new_rates {
-            self.limit_to_bursts(options);
+            self.fit_to(options);
         }
         let for_frames = self.frames.delay(options.frame_rate);
         self.lacks_frames = !for_frames.is_zero();
@@ -85,14 +104,14 @@ impl Usage {
     pub fn change_rates(&mut self, old: &StreamOptions, new: &StreamOptions, now: Moment) {
         if self.updated.is_set() && (old.byte_rate, old.frame_rate) != (new.byte_rate, new.frame_rate) {
             self.allowance(old, now);
-            self.limit_to_bursts(new);
+            self.fit_to(new);
             self.has_new_rates = true;
         }
     }
 
-    fn limit_to_bursts(&mut self, options: &StreamOptions) {
-        self.bytes.limit_to_burst(options.byte_rate);
-        self.frames.limit_to_burst(options.frame_rate);
+    fn fit_to(&mut self, options: &StreamOptions) {
+        self.bytes.fit_to(options.byte_rate);
+        self.frames.fit_to(options.frame_rate);
     }
 
     /// For a stream that moves to another loop, which has another clock.

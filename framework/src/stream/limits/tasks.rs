@@ -25,6 +25,8 @@ const QUEUED_JOB_WEIGHT: usize = 16;
 pub(crate) const MOST_TASKS: usize = 16 * 1024;
 /// How long a source stays paused for tasks of which none ends.
 pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
+/// So many do not wait for a `Crowd`, whose requests would time out if they do wait for later input.
+const PROMPT_DOUBLINGS: u32 = 2;
 /// A stream that does need its doubled limit stalls again once that is undone, so this is not tried sooner.
 const DOUBLED_TIME: Duration = Duration::from_secs(10);
 
@@ -32,6 +34,8 @@ const DOUBLED_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub(crate) struct TaskShare {
     pub start: Start,
+    /// If it ends then, no queue has moved.
+    pub times_out_at: Moment,
     /// The length of the input that started it.
     pub input: usize,
     /// If it is a job, how many the loop had started before it.
@@ -167,7 +171,7 @@ impl Load {
         if let Some(pause) = self.pause.as_ref().filter(|_| !self.is_draining) {
             let now = now();
             // A chain of tasks may never end. The loop does see the queue of jobs.
-            if (share.input > 0 || self.weight < pause.weight) && share.job.is_none() {
+            if (share.input > 0 || self.weight < pause.weight) && share.job.is_none() && now < share.times_out_at {
                 crowd.served.note_end(share.start, now);
             }
             // Tasks that end while the stream is not read need no more input.
@@ -248,9 +252,10 @@ impl Load {
         let is_moving = is_behind_jobs || crowd.served.has_moved(&self.tail, pause.since);
         let stalls = if is_moving { 0 } else { pause.stalls.saturating_add(1) };
         let present = self.limit(limit);
-        let may_double = present < if limit.is_budget_full { CONNECTION_LIMIT } else { MOST_TASKS };
+        let lacks_memory = limit.is_budget_full && self.tasks >= limit.chosen.max(CONNECTION_LIMIT);
+        let may_double = present < MOST_TASKS && !lacks_memory;
         // Futures may be subscriptions, of which a crowd of new clients needs many at once.
-        let waits_with_crowd = !self.is_draining && self.ending > self.tasks / 2;
+        let waits_with_crowd = !self.is_draining && self.ending > self.tasks / 2 && self.doublings >= PROMPT_DOUBLINGS;
         let checks = if waits_with_crowd { pause.place.checks_before_doubling() } else { 1 };
         if may_double && stalls as usize >= checks {
             self.doublings += 1;

@@ -152,9 +152,9 @@ impl StreamOptions {
     /// Many streams may wait for one slow resource, so:
     ///
     /// - Neither happens while paused streams' older tasks of the same type are ending.
-    /// - If most of its tasks are jobs or [requests](crate::Scope::spawn_request), a doubling waits a second longer for
-    ///   each 4,096 of those that other paused streams have.
-    /// - While the memory budget is full, a limit of 64 or more counts as the maximum.
+    /// - If most of its tasks are jobs or [requests](crate::Scope::spawn_request), each doubling after the second waits
+    ///   a second longer for each 4,096 of those that other paused streams have.
+    /// - While the memory budget is full, a stream with this many tasks, and at least 64, is at the maximum.
     /// - After 10 s, doublings are undone if tasks end while the stream is paused.
     pub fn task_limit(mut self, tasks: usize) -> Self {
         self.task_limit = Some(tasks.max(1));
