@@ -2,7 +2,7 @@
 //!
 //! A task may be waiting for later input of the same stream, or may never end, and the loop cannot tell. So while the
 //! stream is paused and none of its tasks ends, its limit doubles every second. Many streams that wait for one slow
-//! resource look the same, and must not all do that: see `Crowd`.
+//! resource look the same, and must not all do that: see `served.rs` and `crowd.rs`.
 
 use super::crowd::{Crowd, Place};
 use super::memory::{Level, Memory};
