@@ -228,7 +228,7 @@ fn a_file_ends_with_its_stream_whichever_side_ends_that() {
 fn a_file_that_is_truncated_while_it_is_sent_does_not_look_whole() {
     let rig = Rig::new(ignore);
     for (has_layer, new_len) in [(false, 0), (true, 0), (false, 48 * MIB), (true, 48 * MIB)] {
-        let (mut client, stream) = rig.accept();
+        let (client, stream) = rig.accept();
         let file = tempfile::tempfile().unwrap();
         file.set_len(64 * MIB as u64).unwrap();
         let sent = file.try_clone().unwrap();
@@ -241,7 +241,7 @@ fn a_file_that_is_truncated_while_it_is_sent_does_not_look_whole() {
         });
         read_exactly(&client, 1);
         file.set_len(new_len as u64).unwrap();
-        assert_eq!(io::copy(&mut client, &mut io::sink()).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        assert_reset(&client);
         let closed = rig.closed(stream).to_string();
         assert!(closed.contains(&format!("the file was truncated from {} to {new_len} bytes", 64 * MIB)), "{closed}");
     }
