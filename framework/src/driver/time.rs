@@ -68,12 +68,19 @@ impl TimeSource {
         if self.is_virtual() && wait != Wait::Forever { Wait::No } else { wait }
     }
 
+    #[inline]
     pub(super) fn after_wait(&self, wait: Wait, events: &[Event]) {
         if let (Some(now), Wait::Until(deadline), []) = (&self.virtual_now, wait, events) {
-            let mut now = lock(now);
-            *now = deadline.max(*now);
+            skip_to(now, deadline);
         }
     }
+}
+
+// Out of line, so that a real clock's turns do not pay for the lock.
+#[cold]
+fn skip_to(virtual_now: &Mutex<Instant>, deadline: Instant) {
+    let mut now = lock(virtual_now);
+    *now = deadline.max(*now);
 }
 
 fn read(virtual_now: Option<&Mutex<Instant>>) -> Instant {

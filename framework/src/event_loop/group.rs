@@ -80,6 +80,7 @@ impl Group {
             return Err(Error::invalid(format_args!("a group has 1 to {MOST_LOOPS} loops, not {loops}")));
         }
         let mut builder = builder.clone();
+        // Several loops share one budget. A lone loop makes its own, once it knows whether it is recorded.
         if loops > 1 {
             builder.config.memory = Some(builder.config.memory_budget(clock.is_virtual()));
         }
