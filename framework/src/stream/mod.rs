@@ -48,7 +48,7 @@ pub use options::{AddressLimit, ConnectOptions, ConnectionLimit, ListenOptions, 
 pub use outcome::{CloseCounts, CloseReason, Closed};
 
 pub(crate) use codec::Reader;
-pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent};
+pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent, datagrams, sources};
 pub(crate) use detached::DetachedStream;
 pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, Start, TaskShare};
 pub(crate) use options::{DEFAULT_FLUSH_TIMEOUT, Settings, Transport};

@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id::StreamId;
 use crate::driver::{Interface, Output, Route, UdpCommand, UdpSource};
 use crate::runtime::recorded::taped;
-use crate::stream::UdpOptions;
+use crate::stream::{UdpOptions, datagrams};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 /// # UDP
@@ -40,7 +40,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// closed.
     pub fn connect_udp(&mut self, socket: StreamId, peer: SocketAddr) -> Result<(), Error> {
         taped!(self.connect_udp(socket, peer) => {
-            self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Connect(peer)))
+            self.state.streams.try_command(socket.0, |conn| datagrams::control(conn, UdpCommand::Connect(peer)))
         })
     }
 
@@ -80,21 +80,21 @@ impl<A: ?Sized> Scope<'_, A> {
     /// an IPv4 address, even if it is bound to `[::]`. Any other socket returns the address that it is bound to.
     pub fn local_addr_for(&mut self, socket: StreamId, peer: SocketAddr) -> Option<SocketAddr> {
         taped!(self.local_addr_for(socket, peer) => {
-            self.state.streams.with(socket.0, |conn| conn.local_addr_for(peer)).flatten()
+            self.state.streams.with(socket.0, |conn| datagrams::local_addr_for(conn, peer)).flatten()
         })
     }
 
     /// Makes the socket receive what is sent to `group` on its port. It should be bound to the unspecified address.
     pub fn join_multicast(&mut self, socket: StreamId, group: IpAddr, interface: Interface) -> Result<(), Error> {
         taped!(self.join_multicast(socket, group) => {
-            self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Join(group, interface)))
+            self.state.streams.try_command(socket.0, |conn| datagrams::control(conn, UdpCommand::Join(group, interface)))
         })
     }
 
     /// Undoes [`join_multicast`](Self::join_multicast).
     pub fn leave_multicast(&mut self, socket: StreamId, group: IpAddr, interface: Interface) -> Result<(), Error> {
         taped!(self.leave_multicast(socket, group) => {
-            self.state.streams.try_command(socket.0, |conn| conn.control_udp(UdpCommand::Leave(group, interface)))
+            self.state.streams.try_command(socket.0, |conn| datagrams::control(conn, UdpCommand::Leave(group, interface)))
         })
     }
 }

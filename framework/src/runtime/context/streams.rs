@@ -11,11 +11,8 @@ use crate::mailbox::shared::SystemMessage;
 use crate::runtime::actors::OnWrite;
 use crate::runtime::recorded::taped;
 use crate::runtime::state::State;
-use crate::stream::Closed;
-use crate::stream::Drained;
-use crate::stream::Layer;
 use crate::stream::framing::{Framer, Framing};
-use crate::stream::{ConnectOptions, StreamOptions};
+use crate::stream::{Closed, ConnectOptions, Drained, Layer, StreamOptions, sources};
 use std::any::{Any, TypeId};
 use std::fs::File;
 use std::io::Read;
@@ -239,7 +236,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// error.
     pub fn write_from(&mut self, stream: StreamId, reader: impl Read + Send + 'static) {
         if let Some(reader) = self.state.tape.lets_out_reader(stream, Box::new(reader)) {
-            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::Reader(reader)));
+            self.state.streams.command(stream.0, |conn| sources::add(conn, ChunkSource::Reader(reader)));
         }
     }
 
@@ -254,7 +251,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// be sent, the stream is aborted with an error.
     pub fn send_file(&mut self, stream: StreamId, file: File) {
         taped!(self.send_file(stream, file) => {
-            self.state.streams.command(stream.0, |conn| conn.write_from(ChunkSource::File(SentFile::new(file))));
+            self.state.streams.command(stream.0, |conn| sources::add(conn, ChunkSource::File(SentFile::new(file))));
         });
     }
 

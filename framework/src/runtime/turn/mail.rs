@@ -13,8 +13,7 @@ use crate::runtime::actors::Intake;
 use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
 use crate::source::task::{Claims, Output};
-use crate::stream::DetachedStream;
-use crate::stream::{Cause, Origin};
+use crate::stream::{Cause, DetachedStream, Origin, sources};
 use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::any::Any;
@@ -83,7 +82,7 @@ impl Turn<'_> {
                 Some(Notice::QuicResolved(connection, addresses)) => state.quic.on_resolved(connection, addresses),
                 Some(Notice::Chunk(stream, chunk)) => {
                     let mut chunk = Some(chunk);
-                    state.streams.with(stream, |conn| conn.on_chunk(&mut chunk));
+                    state.streams.with(stream, |conn| sources::on_chunk(conn, &mut chunk));
                     drop_guarded(chunk);
                 }
                 Some(Notice::JobEnded { job, outcome, may_overtake }) => state.on_job_end(job, outcome, may_overtake),

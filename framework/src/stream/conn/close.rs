@@ -1,6 +1,6 @@
 //! How streams end. Every way leads through `end`, and every owner is told once, through `take_outcome`.
 
-use super::{Conn, Deferred, Stream};
+use super::{Conn, Deferred, Stream, datagrams};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::driver::{CloseMode, Readable};
 use crate::mailbox::shared::{MailboxShared, SystemMessage};
@@ -283,7 +283,7 @@ impl Conn<'_> {
             return;
         }
         // Send queued datagrams first. Each is complete, and was waiting only to share a system call.
-        self.send_datagrams();
+        datagrams::send_queued(self);
         self.stream.state.set_phase(Phase::Ended);
         let is_whole = self.stream.queued() == 0 && !self.ends_in_reset() && !self.stream.awaits_close();
         let mode = if is_whole { mode } else { CloseMode::Reset };

@@ -7,8 +7,10 @@
 
 mod close;
 mod codec;
+pub(crate) mod datagrams;
 mod limits;
 mod read;
+pub(crate) mod sources;
 mod steady;
 mod stream;
 mod timeouts;

@@ -239,7 +239,7 @@ impl Stream {
         Some(origin.from)
     }
 
-    /// Adds to the datagrams that wait for the end of the turn. False if that is left to `Conn::send_datagram`.
+    /// Adds to the datagrams that wait for the end of the turn. False if that is left to `datagrams::send`.
     pub fn try_send_datagram(&mut self, route: Route, data: &[u8], shared: &Shared) -> bool {
         let may_wait = self.state.has(Flags::CALM) && self.state.has(Work::Flush.flag()) && !shared.memory.is_tight();
         if may_wait

@@ -1,19 +1,16 @@
 //! Output: checking a write against the limits, queueing it, and sending what is queued.
 
-use super::{Conn, Deferred, Unwritten, timeouts};
-use crate::base::error::{self, Error, Result, drop_guarded};
+use super::{Conn, Deferred, Unwritten, datagrams, sources, timeouts};
+use crate::base::error::{self, Error};
 use crate::base::table::Key;
 use crate::buffer::{Buffer, LARGE, Owned, Unreadable};
-use crate::driver::{Chunk, ChunkSource, CloseMode, Progress, Route, UdpCommand};
+use crate::driver::{CloseMode, Route};
 use crate::stream::layer::Tag;
-use crate::stream::limits::{Cause, Drained, Flushes, Level, Pressure, Target};
+use crate::stream::limits::{Cause, Drained, Flushes, Pressure, Target};
 use crate::stream::options::{DEFAULT_FLUSH_TIMEOUT, DEFAULT_QUEUE_LIMIT};
-use crate::stream::output::{Payload, Queue, Source, Waiting};
+use crate::stream::output::{Payload, Queue, Waiting};
 use crate::stream::state::{Flags, Work, WriteState};
-use crate::stream::transport::{Sent, UdpSocket};
 use std::io::{self, ErrorKind, IoSlice};
-use std::mem;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 /// How soon to send again after the OS had no memory for it.
@@ -37,7 +34,7 @@ impl Conn<'_> {
         if self.stream.kind.carries_bytes() {
             self.with_future_in_step(|conn| conn.write_bytes(tag, payload));
         } else {
-            self.send_datagram(Route::default(), payload.bytes());
+            datagrams::send(self, Route::default(), payload.bytes());
         }
     }
 
@@ -65,14 +62,14 @@ impl Conn<'_> {
         self.stream.queue.get_or_insert_with(|| self.shared.spare_queues.take())
     }
 
-    fn defer(&mut self, waiting: Waiting) {
+    pub(super) fn defer(&mut self, waiting: Waiting) {
         let weight = waiting.weight();
         self.queue().push_waiting(waiting);
         self.apply_backpressure(weight);
     }
 
     /// Passes a write that is next in order through the layers, and into the queue.
-    fn emit(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
+    pub(super) fn emit(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
         if self.stream.codec.layers().is_some() {
             self.write_to_layers(tag, payload.bytes());
         } else if payload.len() < LARGE {
@@ -284,7 +281,7 @@ impl Conn<'_> {
     /// Sends until the queue is empty, the socket is full or the turn's limit is reached.
     fn send_queued(&mut self) {
         self.encode_batch(true);
-        self.send_datagrams();
+        datagrams::send_queued(self);
         let token = self.token();
         let mut room = self.shared.write_limit;
         while room > 0
@@ -295,7 +292,7 @@ impl Conn<'_> {
                 .send(room, &self.shared.gather, |slices| self.stream.kind.write(&self.shared.driver, token, slices));
             room -= self.after_send(result, 0).unwrap_or(room);
         }
-        self.request_chunk();
+        sources::request_chunk(self);
     }
 
     /// Returns how much has gone out, or `None` if the output is broken. Then `unqueued` bytes are lost with the queue.
@@ -318,7 +315,7 @@ impl Conn<'_> {
         None
     }
 
-    fn note_sent(&mut self, count: usize) {
+    pub(super) fn note_sent(&mut self, count: usize) {
         self.shared.counts.bytes_written += count as u64;
         self.stream.note_progress(&self.shared.clock);
         self.note_moved(count);
@@ -328,7 +325,7 @@ impl Conn<'_> {
     }
 
     /// Whether the error of a send means only "later". If so, the stream now waits for that.
-    fn waits_for_room(&mut self, error: &io::Error) -> bool {
+    pub(super) fn waits_for_room(&mut self, error: &io::Error) -> bool {
         if self.stream.kind.is_out_of_buffers(error) {
             self.stream.rare().retry_at = self.shared.clock.now().after(RETRY);
         } else if error.kind() != ErrorKind::WouldBlock {
@@ -346,160 +343,6 @@ impl Conn<'_> {
             self.stream.state.take(Flags::FULL);
             self.schedule(Work::Flush);
             self.send_queued();
-        }
-    }
-}
-
-/// Readers and files. Each keeps its place among the stream's writes: those that follow it wait until it has ended.
-impl Conn<'_> {
-    pub fn write_from(&mut self, source: ChunkSource) {
-        self.enforce_limit(0);
-        if self.accepts("a reader") && self.stream.takes_writes() {
-            self.stream.state.set(Flags::OWES_ON_WRITE);
-            self.defer(Waiting::Source(Source::Idle(source)));
-        }
-    }
-
-    /// Starts on the next chunk, if there is a source and room.
-    fn request_chunk(&mut self) {
-        let token = self.token();
-        let Self { key, stream, shared, .. } = self;
-        let Some(queue) = stream.queue.as_deref_mut() else { return };
-        let ahead = queue.ready() + queue.held();
-        let Some(source @ Source::Idle(_)) = queue.source_mut() else { return };
-        let may_send_directly = matches!(source, Source::Idle(ChunkSource::File(_))) && stream.codec.layers().is_none();
-        // A job that sends must have the socket to itself.
-        let must_wait =
-            if may_send_directly { ahead > 0 || stream.state.has(Flags::FULL) } else { ahead > Source::CHUNK };
-        if must_wait {
-            return;
-        }
-        let sender = may_send_directly.then(|| shared.driver.file_sender(token)).flatten();
-        if sender.is_some() {
-            // Mark the socket as full now, so that a writable event that arrives before the job's result is not lost.
-            stream.state.set(Flags::FULL);
-        }
-        if let Err(error) = source.start_job(sender, *key, &shared.driver, shared.remote.clone()) {
-            self.fail(Error::io("cannot start a job to read what is to be sent", error), CloseMode::Reset);
-        }
-    }
-
-    /// Takes what a job has read, unless the stream no longer wants it.
-    pub fn on_chunk(&mut self, chunk: &mut Option<Box<Chunk>>) {
-        self.schedule(Work::Flush);
-        let Some(place) = self.stream.queue.as_mut().and_then(|queue| queue.source_mut()) else { return };
-        let Some(Chunk { source, sent, progress }) = chunk.take().map(|chunk| *chunk) else { return };
-        if mem::replace(place, Source::Idle(source)).is_sending() {
-            if !matches!(progress, Progress::SocketIsFull) {
-                self.stream.state.take(Flags::FULL);
-            }
-            // An EOF may have been held back.
-            self.schedule(Work::Read);
-        }
-        if sent > 0 {
-            self.note_sent(sent);
-        }
-        match progress {
-            Progress::Read(bytes) if bytes.is_empty() => self.end_source(),
-            Progress::Read(bytes) if bytes.len() < LARGE => self.emit(None, Payload::Borrowed(&bytes)),
-            Progress::Read(mut bytes) => {
-                bytes.shrink_to_fit();
-                self.emit(None, Payload::Owned(Owned::new(bytes, drop)));
-            }
-            Progress::Failed(error) => self.fail(error, CloseMode::Reset),
-            Progress::Paused | Progress::SocketIsFull => {}
-        }
-    }
-
-    /// Lets the writes that waited for the source go, as far as the next one.
-    fn end_source(&mut self) {
-        // The wait for its end was not the peer's doing.
-        if !self.shared.driver.has_old_turns() {
-            self.stream.note_progress(&self.shared.clock);
-        }
-        drop_guarded(self.queue().pop_waiting());
-        while let Some(queue) = self.stream.queue.as_mut().filter(|queue| queue.source().is_none())
-            && let Some(Waiting::Write(tag, bytes)) = queue.pop_waiting()
-        {
-            self.emit(tag.as_deref(), Payload::Borrowed(bytes.as_slice()));
-        }
-    }
-}
-
-/// Datagrams. The socket has them, and the queue only counts them.
-impl Conn<'_> {
-    pub fn control_udp(&mut self, command: UdpCommand) -> Result<(), Error> {
-        self.check_open()?;
-        // Send queued datagrams first, because they were checked against the socket's current settings.
-        self.send_datagrams();
-        let (id, token) = (self.id(), self.token());
-        let socket = self.stream.kind.udp().ok_or_else(|| Error::invalid(format_args!("{id} is not a UDP socket")))?;
-        socket.control(&self.shared.driver, token, command)
-    }
-
-    pub fn local_addr_for(&mut self, peer: SocketAddr) -> Option<SocketAddr> {
-        let token = self.token();
-        self.stream.kind.udp()?.local_addr_for(&self.shared.driver, token, peer)
-    }
-
-    pub fn send_datagram(&mut self, route: Route, data: &[u8]) {
-        if !self.stream.takes_writes() {
-            return;
-        }
-        self.stream.state.set(Flags::OWES_ON_WRITE);
-        let queued = match self.stream.kind.send_directly(data) {
-            Some(sent) => sent.map(|()| self.note_sent(data.len())),
-            None => UdpSocket::check_families(route, data.len()).and_then(|()| {
-                self.queue_datagram(route, data).or_else(|_| {
-                    // That may make room, and it keeps errors in the order of the calls.
-                    self.send_datagrams();
-                    self.queue_datagram(route, data)
-                })
-            }),
-        };
-        if let Err(error) = queued {
-            self.report_error(error);
-        }
-    }
-
-    fn queue_datagram(&mut self, route: Route, data: &[u8]) -> Result<(), Error> {
-        // At the limit of the memory budget there is room for only one batch.
-        let most = if self.shared.memory.level() == Level::Full { UdpSocket::LONGEST_BATCH } else { usize::MAX };
-        let limit = self.stream.options().queue_limit.min(most);
-        let Some(socket) = self.stream.kind.udp() else {
-            let kind = error::ErrorKind::Io(ErrorKind::InvalidInput);
-            return Err(UdpSocket::refusal(route, data.len(), kind, format_args!("the stream is not a UDP socket")));
-        };
-        // Datagrams that wait only for the end of the turn are no backlog.
-        let may_wait = !socket.would_fill_batch(data.len()) && !self.stream.state.has(Flags::FULL);
-        socket.push(route, data, limit, &self.shared.pool)?;
-        let queued = socket.queued();
-        self.queue().set_held(queued);
-        if !may_wait {
-            self.send_datagrams();
-            self.apply_backpressure(data.len());
-        }
-        Ok(())
-    }
-
-    /// Sends until there are none, the socket is full or the turn's limit is reached.
-    pub(super) fn send_datagrams(&mut self) {
-        let token = self.token();
-        let mut room = self.shared.write_limit;
-        while room > 0
-            && !self.stream.state.has(Flags::FULL)
-            && let Some(socket) = self.stream.kind.udp().filter(|socket| socket.queued() > 0)
-            && let Some(queue) = &mut self.stream.queue
-        {
-            let sent = socket.send(&self.shared.driver, token, room);
-            room = room.saturating_sub(queue.held() - socket.queued());
-            queue.set_held(socket.queued());
-            match sent {
-                Sent::Bytes(count) => self.note_sent(count),
-                Sent::Failed(Some(error)) => self.report_error(error),
-                Sent::Failed(None) => {}
-                Sent::Later(error) => _ = self.waits_for_room(&error),
-            }
         }
     }
 }

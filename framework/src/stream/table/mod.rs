@@ -8,7 +8,7 @@ mod turn;
 pub(crate) use turn::Input;
 
 use super::codec::Scratch;
-use super::conn::{Clock, Conn, Counts, Deferred, Shared, Stream, Unwritten};
+use super::conn::{Clock, Conn, Counts, Deferred, Shared, Stream, Unwritten, datagrams};
 use super::layer::Tag;
 use super::limits::{Memory, Writer};
 use super::outcome::{CloseReason, Closed};
@@ -153,7 +153,7 @@ impl Streams {
         if self.table.get_mut(key).is_some_and(|stream| stream.try_send_datagram(route, data, &self.shared)) {
             self.check_memory_if_grown();
         } else {
-            self.with(key, |conn| conn.send_datagram(route, data));
+            self.with(key, |conn| datagrams::send(conn, route, data));
         }
     }
 
