@@ -169,13 +169,15 @@ fn connections_over_the_limit_per_address_are_closed_on_any_thread() {
 
 #[test]
 fn at_the_memory_limit_a_client_that_never_reads_is_closed_and_a_good_one_is_served() {
-    // Each client is paused with up to 4 KiB queued, so together they must be far over the limit.
+    // Each client is paused with up to 4 KiB queued, so together they must be far over the limit. Each sends other bytes,
+    // since equal ones may share one buffer.
     let (_server, address) = Program::serve(echo(&["--memory-limit", "64KiB", "--threads", "2"]));
     let (closed, closes) = std::sync::mpsc::channel();
-    for mut client in (0..100).map(|_| connect_narrow(address)) {
+    for byte in 0..100 {
+        let mut client = connect_narrow(address);
         let closed = closed.clone();
         std::thread::spawn(move || {
-            closed.send(std::io::copy(&mut std::io::repeat(0), &mut client).unwrap_err().kind())
+            closed.send(std::io::copy(&mut std::io::repeat(byte), &mut client).unwrap_err().kind())
         });
     }
     let kind = closes.recv_timeout(PATIENCE).unwrap();
