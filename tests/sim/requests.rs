@@ -138,6 +138,18 @@ fn is_reached_within(served: &mut Served, time: Duration) -> bool {
 }
 
 #[test]
+fn an_outage_does_not_lift_the_limit_for_good() {
+    let rows = Arc::<Rows>::default();
+    let shared = rows.clone();
+    let mut served = forwarding(move |line| if line == b"row" { shared.store() } else { sleeping(20 * SECOND) });
+    let _early = served.client("stuck\n".repeat(ROWS));
+    served.run_for(100 * SECOND);
+    let _late = served.client("row\n".repeat(ROWS));
+    served.run_for(20 * SECOND);
+    rows.assert_all_stored_in_turn();
+}
+
+#[test]
 fn the_requests_of_a_producer_hold_no_sender_back() {
     let mut served = forwarding(|_| order(|_| ()));
     served.order(|cx| cx.spawn_producer(|_| Poll::Ready(Some(sleeping(60 * SECOND)))));

@@ -137,14 +137,14 @@ pub(crate) struct Mailbox<M> {
 
 impl<M: 'static> Mailbox<M> {
     pub fn new(
-        shared: MailboxShared,
+        mut shared: MailboxShared,
         limit: usize,
         sizes: Option<Sizes<M>>,
         local_wakeups: LocalWakeups,
         journal: Option<&Journal>,
     ) -> Self {
         let limit = limit.max(1) as u64;
-        shared.set_request_limit((limit / 16).max(LEAST_REQUESTS));
+        shared.request_limit = (limit / 16).max(LEAST_REQUESTS).try_into().unwrap_or(u32::MAX);
         let shared = Arc::new(shared);
         let local_queue = LocalQueue::new(local_wakeups);
         let high_mark = HIGH_MARK.min(limit / 2);

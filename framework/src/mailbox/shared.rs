@@ -7,7 +7,7 @@ use super::congestion::{Congestion, Sender};
 use crate::base::error::{Error, Panic};
 use crate::base::id::HandlerId;
 use crate::base::table::Key;
-use crate::base::threading::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Mutex, lock};
+use crate::base::threading::{AtomicBool, AtomicU8, AtomicU64, Mutex, lock};
 use crate::sync::park::is_in_loop;
 use crate::sync::remote::{Notice, Remote};
 use std::any::Any;
@@ -128,7 +128,7 @@ pub(crate) struct MailboxShared {
     /// Its messages have led to `LoopSide::congestion`.
     is_congested: AtomicBool,
     /// It fits beside the flags, so a handler is no larger for it.
-    request_limit: AtomicU32,
+    pub(super) request_limit: u32,
     /// A `Senders`, or zero for all.
     senders: AtomicU8,
     pub(super) local: LocalCounts,
@@ -145,7 +145,7 @@ impl MailboxShared {
             is_over_high_mark: AtomicBool::default(),
             is_busy: AtomicBool::default(),
             is_congested: AtomicBool::default(),
-            request_limit: AtomicU32::new(u32::MAX),
+            request_limit: u32::MAX,
             senders: AtomicU8::new(0),
             local: LocalCounts::default(),
             loop_side: LoopSide::default(),
@@ -316,12 +316,7 @@ impl MailboxShared {
     }
 
     pub fn request_limit(&self) -> u64 {
-        self.request_limit.load(Relaxed).into()
-    }
-
-    /// For the loop's thread.
-    pub fn set_request_limit(&self, limit: u64) {
-        self.request_limit.store(limit.try_into().unwrap_or(u32::MAX), Relaxed);
+        self.request_limit.into()
     }
 
     #[inline]

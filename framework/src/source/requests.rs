@@ -2,7 +2,8 @@
 //! producer whose item did, or else whoever sends to it.
 //!
 //! It goes on taking its mail, since results keep their place among messages. A request may wait for a message that is
-//! held back, and the loop cannot tell. So the limit doubles for good if their number does not fall for a second.
+//! held back, and the loop cannot tell. So the limit doubles if their number does not fall for a second. An outage
+//! looks the same, so that is undone once the handler has done without it for a minute.
 
 use super::task::Tasks;
 use crate::base::deadline::{DeadlineKind, Deadlines};
@@ -17,10 +18,15 @@ use std::sync::Arc;
 const CHECKS_PER_TURN: u32 = 5;
 /// Or after this many, while the last turn has started more than have ended since.
 const MOST_CHECKS: u32 = 30;
+/// A doubled limit is kept for this many checks after it was last needed, for the next burst.
+const CHECKS_UNNEEDED: u32 = 60;
 
 struct Load {
     mailbox: Arc<MailboxShared>,
     count: u64,
+    limit: u64,
+    /// Since the count was last at the mailbox's own limit.
+    checks_unneeded: u32,
     /// Before the last such turn, if it has stayed near the limit since.
     count_at_turn: Option<u64>,
     pause: Option<Pause>,
@@ -36,6 +42,25 @@ struct Pause {
 }
 
 impl Load {
+    fn new(mailbox: Arc<MailboxShared>) -> Self {
+        Self { limit: mailbox.request_limit(), mailbox, count: 0, checks_unneeded: 0, count_at_turn: None, pause: None }
+    }
+
+    fn is_doubled(&self) -> bool {
+        self.limit > self.mailbox.request_limit()
+    }
+
+    fn is_blank(&self) -> bool {
+        self.count == 0 && !self.is_doubled()
+    }
+
+    fn undo_unneeded_doubling(&mut self) {
+        self.checks_unneeded += u32::from(self.is_doubled() && self.count < self.mailbox.request_limit());
+        if self.checks_unneeded >= CHECKS_UNNEEDED {
+            self.limit = self.mailbox.request_limit();
+        }
+    }
+
     fn end_pause(&mut self, tasks: &mut Tasks) {
         let Some(pause) = self.pause.take() else { return };
         for producer in pause.producers {
@@ -50,10 +75,10 @@ impl Load {
         pause.checks += 1;
         // The first check only counts, since the mail that was waiting has started more.
         let is_stalled = pause.checked.replace(self.count).is_some_and(|before| self.count >= before);
-        if is_stalled && self.count >= self.mailbox.request_limit() {
-            self.mailbox.set_request_limit(2 * self.count);
+        if is_stalled && self.count >= self.limit {
+            self.limit = 2 * self.count;
         }
-        if self.count < self.mailbox.request_limit() {
+        if self.count < self.limit {
             self.count_at_turn = None;
             return true;
         }
@@ -69,7 +94,7 @@ impl Load {
 pub(crate) struct Requests {
     driver: SharedDriver,
     deadlines: Deadlines,
-    /// By handler, for those that have any.
+    /// By handler, for those that have any or a doubled limit.
     loads: BTreeMap<Key, Load>,
 }
 
@@ -79,10 +104,12 @@ impl Requests {
     }
 
     pub fn add(&mut self, mailbox: &Arc<MailboxShared>, tasks: &mut Tasks) {
-        let new = || Load { mailbox: mailbox.clone(), count: 0, count_at_turn: None, pause: None };
-        let load = self.loads.entry(mailbox.id.0).or_insert_with(new);
+        let load = self.loads.entry(mailbox.id.0).or_insert_with(|| Load::new(mailbox.clone()));
         load.count += 1;
-        if load.count < mailbox.request_limit() || self.driver.has_old_turns() {
+        if load.count >= mailbox.request_limit() {
+            load.checks_unneeded = 0;
+        }
+        if load.count < load.limit || self.driver.has_old_turns() {
             return;
         }
         let pause = load.pause.get_or_insert_default();
@@ -98,11 +125,11 @@ impl Requests {
     pub fn remove(&mut self, handler: Key, tasks: &mut Tasks) {
         let Some(load) = self.loads.get_mut(&handler) else { return };
         load.count -= 1;
-        if load.count < load.mailbox.request_limit() / 4 * 3 {
+        if load.count < load.limit / 4 * 3 {
             load.count_at_turn = None;
             load.end_pause(tasks);
         }
-        if load.count == 0 {
+        if load.is_blank() {
             self.loads.remove(&handler);
         }
     }
@@ -113,8 +140,10 @@ impl Requests {
             if load.check() {
                 load.end_pause(tasks);
             }
+            load.undo_unneeded_doubling();
         }
-        if self.loads.values().any(|load| load.pause.is_some()) {
+        self.loads.retain(|_, load| !load.is_blank());
+        if self.loads.values().any(|load| load.pause.is_some() || load.is_doubled()) {
             self.check_later();
         }
     }

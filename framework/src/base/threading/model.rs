@@ -1,6 +1,6 @@
 //! Loom's primitives, with which a test runs once for every order in which threads can see each other's steps.
 
-pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64};
 pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 pub(crate) use loom::thread::{self, ThreadId};
 

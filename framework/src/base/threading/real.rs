@@ -1,7 +1,7 @@
 //! The standard library's primitives.
 
 pub(crate) use crate::base::lock::lock;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 pub(crate) use std::thread::{self, ThreadId, park_timeout};
 
