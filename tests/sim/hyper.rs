@@ -289,6 +289,21 @@ fn a_client_that_half_closes_gets_its_responses_unless_a_route_takes_long() {
 }
 
 #[test]
+fn a_client_that_half_closes_is_served_for_as_long_as_its_responses_flow() {
+    // The idle checks fall at each point between two checks after the EOF.
+    for tenths in 0..20 {
+        let (mut sim, _) = calm(EventLoop::builder());
+        let client = sim.connect("server:80");
+        sim.run_for(tenths * 100 * MS).unwrap();
+        client.write("GET /wait/1 HTTP/1.1\r\nHost: server\r\n\r\n".repeat(40));
+        sim.run_for(900 * MS).unwrap();
+        client.shutdown_write();
+        sim.run_for(45 * SECOND).unwrap();
+        assert_eq!((client.take_text().matches("done").count(), client.has_eof()), (40, true), "{tenths}");
+    }
+}
+
+#[test]
 fn in_http_1_0_the_listeners_idle_timeout_resets_an_unfinished_body_and_no_other() {
     let mut sim = Sim::new(1);
     add_server(&mut sim, EventLoop::builder(), StreamOptions::new().idle_timeout(10 * SECOND));

@@ -42,6 +42,20 @@ pub(super) enum End {
     Upgraded(Agreed, Vec<u8>),
 }
 
+/// How far a client has come with making requests and taking responses. Pings do not count.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Progress {
+    steps: u64,
+    taken: u64,
+}
+
+impl Progress {
+    /// False if `latest` is no further.
+    pub fn advance_to(&mut self, latest: Self) -> bool {
+        mem::replace(self, latest.max(*self)) < latest
+    }
+}
+
 pub(super) fn client_has_left() -> Error {
     Error::new(ErrorKind::Truncated, "HTTP: the client left before its response")
 }
@@ -72,8 +86,6 @@ pub(super) struct Connection<S: Routes> {
     written: u64,
     /// How much of that lies up to the end of the latest part of a response.
     responses_end: u64,
-    /// At the last call of `take_progress`: the steps, and how much of the responses the client had taken.
-    progress: (u64, u64),
 }
 
 impl<S: Routes> Connection<S> {
@@ -113,7 +125,6 @@ impl<S: Routes> Connection<S> {
             counted: 0,
             written: 0,
             responses_end: 0,
-            progress: (0, 0),
         }
     }
 
@@ -203,13 +214,9 @@ impl<S: Routes> Connection<S> {
         activity.open_bodies.get() + activity.unsent.get() > 0
     }
 
-    /// Whether the client has made a request or taken part of a response since the last call. Pings do not count.
-    pub fn take_progress(&mut self, cx: &Scope) -> bool {
+    pub fn progress(&self, cx: &Scope) -> Progress {
         let delivered = self.written.saturating_sub((cx.queued(self.stream) + cx.in_transit(self.stream)) as u64);
-        let progress = (self.requests.activity.steps() + self.input_steps, delivered.min(self.responses_end));
-        let has_progress = progress > self.progress;
-        self.progress = progress.max(self.progress);
-        has_progress
+        Progress { steps: self.requests.activity.steps() + self.input_steps, taken: delivered.min(self.responses_end) }
     }
 
     /// Lets hyper do all that it can.

@@ -1,6 +1,6 @@
 //! The handler: its connections, their idle timeout, and the shutdown.
 
-use super::connection::{Connection, End, Spares, client_has_left};
+use super::connection::{Connection, End, Progress, Spares, client_has_left};
 use super::service::Routes;
 use super::shared_frames::SharedFrames;
 use hyper::body::{Body, Incoming};
@@ -28,8 +28,8 @@ type Factory<S> = Box<dyn FnMut(&mut Scope, StreamId) -> S>;
 /// Routes run on the loop, so they need not be `Send` and must not block. They can await a handler's
 /// [reply](maypole::Address::request), a [`Clock`](maypole::Clock) or a channel, but nothing that needs a tokio
 /// runtime. If a route fails or panics, the error is logged and the client receives status 500. If the client
-/// disconnects, the route's future is dropped. It first gets 2 s, since a client that only half-closes looks the same.
-/// An EOF behind an upload that the route has not read is seen only once it does.
+/// disconnects, the route's future is dropped. In HTTP/1 it first gets 2 s, since a client that only half-closes looks
+/// the same. An EOF behind an upload that the route has not read is seen only once it does.
 ///
 /// During a graceful shutdown, the server finishes the requests in progress and then stops. The handlers that its
 /// routes ask keep running until then, unless their `on_shutdown` stops them.
@@ -60,6 +60,8 @@ struct Client<S: Routes> {
     connection: Connection<S>,
     idle_timer: TimerId,
     checks_without_progress: u32,
+    at_idle_check: Progress,
+    at_eof_check: Progress,
 }
 
 impl<S> Server<S> {
@@ -125,7 +127,10 @@ fn add<S: Routes>(server: &mut Server<S>, cx: &mut Context<ServerMessage>, strea
     let connection = Connection::new(cx, stream, service, server.request_timeout, frames);
     let idle_timer = cx.send_every(server.idle_timeout / IDLE_CHECKS, move || ServerMessage(Event::CheckIdle(stream)));
     cx.tie_timer(idle_timer, stream);
-    cx.set_state(stream, Some(Client { connection, idle_timer, checks_without_progress: 0 }));
+    let start = Progress::default();
+    let client =
+        Client { connection, idle_timer, checks_without_progress: 0, at_idle_check: start, at_eof_check: start };
+    cx.set_state(stream, Some(client));
     Ok(())
 }
 
@@ -176,7 +181,8 @@ fn check_idle<S: Routes>(
     timeout: Duration,
     has_timed_out: &mut bool,
 ) -> Poll<End> {
-    if client.connection.take_progress(cx) || client.connection.is_busy() || client.connection.is_held_back(cx) {
+    let has_progress = client.at_idle_check.advance_to(client.connection.progress(cx));
+    if has_progress || client.connection.is_busy() || client.connection.is_held_back(cx) {
         client.checks_without_progress = 0;
         return Poll::Pending;
     }
@@ -199,9 +205,8 @@ fn check_idle<S: Routes>(
 }
 
 fn check_after_eof<S: Routes>(client: &mut Client<S>, cx: &mut Scope, _: &mut Spares) -> Poll<End> {
-    if client.connection.take_progress(cx) {
-        client.checks_without_progress = 0;
-    } else if client.connection.is_busy() {
+    let has_progress = client.at_eof_check.advance_to(client.connection.progress(cx));
+    if !has_progress && client.connection.is_busy() {
         return Poll::Ready(End::Failed(client_has_left()));
     }
     Poll::Pending
@@ -244,7 +249,7 @@ where
             client.connection.end_input();
             let polled = poll(client, cx, spares);
             // The checks that follow count from here.
-            client.connection.take_progress(cx);
+            client.at_eof_check = client.connection.progress(cx);
             polled
         });
         if cx.is_open(stream) {
