@@ -2,7 +2,8 @@
 
 use crate::prelude::*;
 use crate::server::Server;
-use futures_util::{AsyncBufReadExt, AsyncReadExt};
+use futures_util::io::BufReader;
+use futures_util::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, StreamExt};
 use maypole_handlers::websocket::WebSocket;
 
 /// A client has sent more than the line that the stream's future has read.
@@ -76,7 +77,7 @@ fn a_close_fails_if_a_layer_cannot_finish() {
     server.call(&mut sim, |cx| {
         let mut writer = cx.async_stream(stream).unwrap();
         cx.spawn_future(async move {
-            shared.set(Some(futures_util::AsyncWriteExt::close(&mut writer).await));
+            shared.set(Some(writer.close().await));
             order(|_| {})
         })
     });
@@ -104,4 +105,55 @@ fn dropping_an_async_stream_does_not_cancel_its_move() {
     client.write("hello");
     sim.run_for(SECOND).unwrap();
     assert_eq!((client.take_text(), client.has_eof()), ("hello".into(), false));
+}
+
+/// Reads on while it answers. Each line is a number of seconds, for which its request waits.
+struct Concurrent;
+
+impl Handler<Order> for Concurrent {
+    fn on_message(&mut self, cx: &mut Cx, Order(code): Order) -> Result {
+        Ok(code(cx))
+    }
+
+    fn on_accept(&mut self, cx: &mut Cx, stream: StreamId, _: ListenerId) -> Result {
+        let (reader, mut writer) = cx.async_stream(stream)?.split();
+        let backend = cx.address();
+        let ask = move |line: String| {
+            let delay = line.parse::<u32>().unwrap() * SECOND;
+            backend.request(|reply| order(move |cx| _ = cx.send_after(delay, order(|_| reply.send("x")))))
+        };
+        let lines = BufReader::new(reader).lines().scan((), |(), line| std::future::ready(line.ok()));
+        let mut answers = lines.map(ask).buffered(16);
+        cx.spawn_future(async move {
+            while let Some(Ok(answer)) = answers.next().await {
+                writer.write_all(answer.as_bytes()).await.unwrap();
+            }
+            order(|_| ())
+        });
+        Ok(())
+    }
+}
+
+#[test]
+fn a_shutdown_waits_for_the_requests_of_a_future_that_reads_on() {
+    let mut sim = Sim::new(1);
+    sim.set_faults(Faults::none());
+    sim.host("server", |event_loop| -> Result {
+        let server = event_loop.spawn(Concurrent);
+        Ok(_ = event_loop.with(&server, |_, cx| cx.listen("0.0.0.0:7"))??)
+    });
+    sim.run_until_quiet().unwrap();
+    let [answered, waiting, overdue] = ["0\n", "1\n2\n", "1\n60\n"].map(|lines| {
+        let client = sim.connect("server:7");
+        client.write(lines);
+        client
+    });
+    sim.run_for(100 * MS).unwrap();
+    sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown()).unwrap();
+    sim.run_for(100 * MS).unwrap();
+    assert_eq!((answered.take_text(), answered.has_eof(), waiting.has_eof()), ("x".into(), true, false));
+    sim.run_for(2 * SECOND).unwrap();
+    assert_eq!((waiting.take_text(), waiting.has_eof(), overdue.take_text()), ("xx".into(), true, "x".into()));
+    sim.run_for(3 * SECOND).unwrap();
+    assert_eq!(overdue.error(), Some(io::ErrorKind::ConnectionReset));
 }

@@ -143,7 +143,8 @@ impl<M: 'static> Address<M> {
     /// The future works on any runtime, and has no timeout of its own. If the message is rejected, the future returns
     /// that error.
     pub fn request<T>(&self, question: impl FnOnce(Reply<T>) -> M) -> Response<T> {
-        let (reply, response) = oneshot();
+        let (reply, mut response) = oneshot();
+        response.count_for_asker();
         self.send_request(reply, question);
         response
     }

@@ -247,6 +247,11 @@ impl Tasks {
         self.table.get(key).map(|task| task.mailbox.id.0)
     }
 
+    /// The stream that it works for.
+    pub fn stream(&self, key: Key) -> Option<Key> {
+        Some(self.table.get(key)?.claims.stream.as_ref()?.stream)
+    }
+
     /// Gives a file operation its result, if anyone waits for it.
     pub fn finish(&mut self, key: Key, found: Result<Found, Error>) {
         if let Some(Task { work: Work::FileOperation(result, _), mailbox, .. }) = self.table.get_mut(key) {

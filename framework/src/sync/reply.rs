@@ -1,5 +1,6 @@
 //! One answer to one question, between any two threads.
 
+use super::asker::Asker;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::threading::{Mutex, lock};
 use std::pin::Pin;
@@ -67,7 +68,10 @@ pub struct Reply<T>(Arc<Oneshot<T>>);
 
 /// A future that resolves to the answer sent through a [`Reply`]. It works on any runtime.
 #[must_use = "dropping it tells the responder that no answer is wanted"]
-pub struct Response<T>(Arc<Oneshot<T>>);
+pub struct Response<T> {
+    oneshot: Arc<Oneshot<T>>,
+    asker: Option<Asker>,
+}
 
 pub(crate) fn reply_dropped() -> Error {
     Error::new(ErrorKind::ReplyDropped, "the request was dropped without a reply")
@@ -75,7 +79,7 @@ pub(crate) fn reply_dropped() -> Error {
 
 pub(crate) fn oneshot<T>() -> (Reply<T>, Response<T>) {
     let oneshot = Arc::new(Oneshot(Mutex::new(Stage::Waiting(None))));
-    (Reply(oneshot.clone()), Response(oneshot))
+    (Reply(oneshot.clone()), Response { oneshot, asker: None })
 }
 
 impl<T> Reply<T> {
@@ -129,15 +133,23 @@ impl<T> Drop for Reply<T> {
     }
 }
 
+impl<T> Response<T> {
+    /// Counts it among the requests of the stream whose future is being polled.
+    pub(crate) fn count_for_asker(&mut self) {
+        self.asker = Asker::current();
+    }
+}
+
 impl<T> Future for Response<T> {
     type Output = Result<T, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let waiting = Stage::Waiting(Some(cx.waker().clone()));
-        let mut stage = lock(&self.0.0);
+        let mut stage = lock(&self.oneshot.0);
         let next = if matches!(*stage, Stage::Waiting(_)) { waiting } else { Stage::Done };
         let was = mem::replace(&mut *stage, next);
         drop(stage);
+        self.asker.take_if(|_| !matches!(was, Stage::Waiting(_)));
         match was {
             Stage::Waiting(_) => Poll::Pending,
             Stage::Answered(result) => Poll::Ready(result),
@@ -148,7 +160,7 @@ impl<T> Future for Response<T> {
 
 impl<T> Drop for Response<T> {
     fn drop(&mut self) {
-        let _unread = mem::replace(&mut *lock(&self.0.0), Stage::Done);
+        let _unread = mem::replace(&mut *lock(&self.oneshot.0), Stage::Done);
     }
 }
 

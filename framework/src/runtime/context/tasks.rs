@@ -309,6 +309,9 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The stream keeps its owner, layers and settings, and loses its framing. The owner gets no more `on_read`, `on_eof`
     /// or `on_write` about it, but does get its `on_close`. That holds for a new owner too. While the future has unread
     /// input, the stream cannot be moved or released, and adding a layer closes it.
+    ///
+    /// A graceful shutdown takes a client as answered once its future waits for more input, and the stream's futures
+    /// have no [request](Address::request) under way.
     pub fn async_stream(&mut self, stream: StreamId) -> Result<AsyncStream, Error> {
         taped!(self.async_stream(stream) => self.state.streams.try_command(stream.0, |conn| conn.add_future()))
     }

@@ -14,6 +14,7 @@ use crate::runtime::config::TurnLimits;
 use crate::runtime::dyn_handler::Call;
 use crate::source::task::{Claims, Output};
 use crate::stream::{Cause, DetachedStream, Origin, sources};
+use crate::sync::asker::Asker;
 use crate::sync::pulse::Site;
 use crate::sync::remote::Notice;
 use std::any::Any;
@@ -256,7 +257,11 @@ impl Turn<'_> {
         if self.has_replay_ended() {
             return;
         }
-        match self.timed(handler, Site::Future, None, |turn| catch(|| turn.state.tasks.poll(task))) {
+        let asker = self.state.tasks.stream(task).and_then(|stream| self.state.streams.get(stream)?.asker());
+        let outer = Asker::replace_current(asker);
+        let polled = self.timed(handler, Site::Future, None, |turn| catch(|| turn.state.tasks.poll(task)));
+        Asker::replace_current(outer);
+        match polled {
             Ok(None) => {}
             Ok(Some(Output::Last(message, claims))) => {
                 if let Some(message) = message {

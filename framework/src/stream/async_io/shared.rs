@@ -1,6 +1,7 @@
 //! The buffers between a stream and its future.
 
 use crate::buffer::{Buffer, Pool};
+use crate::sync::asker::Asker;
 use std::task::{Context, Poll, Waker, ready};
 use std::{io, mem};
 
@@ -34,6 +35,7 @@ pub(crate) struct AsyncShared {
     has_had_input: bool,
     holds_stream: bool,
     reader: Option<Waker>,
+    asker: Asker,
 
     output: Buffer,
     close_request: CloseRequest,
@@ -134,6 +136,7 @@ impl AsyncShared {
             has_had_input: false,
             holds_stream: false,
             reader: None,
+            asker: Asker::default(),
             output: Buffer::default(),
             close_request: CloseRequest::None,
             writer: None,
@@ -151,9 +154,13 @@ impl AsyncShared {
         self.input.len() + self.taken
     }
 
-    /// The future has been given input, and is not yet waiting for more.
+    /// The future has been given input, and either is not yet waiting for more or has a request under way.
     pub fn is_answering(&self) -> bool {
-        self.has_had_input && self.reader.is_none()
+        self.has_had_input && (self.reader.is_none() || self.asker.has_requests())
+    }
+
+    pub fn asker(&self) -> Asker {
+        self.asker.clone()
     }
 
     pub fn close_request(&self) -> CloseRequest {

@@ -18,6 +18,7 @@ use crate::stream::outcome::{CloseCounts, Closed, Outcome};
 use crate::stream::output::{Queue, Source, SpareQueues};
 use crate::stream::state::{Flags, Phase, State, Work, WorkQueues};
 use crate::stream::transport::Kind;
+use crate::sync::asker::Asker;
 use crate::sync::remote::Remote;
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
@@ -122,6 +123,11 @@ impl Stream {
             None => is_sending && (has_on_write || self.load().is_some_and(Load::has_tasks)),
         };
         has_more && self.takes_writes() || self.awaits_answer()
+    }
+
+    /// Only a stream that a future reads has one.
+    pub fn asker(&self) -> Option<Asker> {
+        Some(self.codec.future()?.borrow().asker())
     }
 
     /// Whether it waits for the processes that its input starts. A child's output does not, since a supervisor may start
