@@ -395,3 +395,81 @@ fn a_message_may_use_what_serde_has_for_json() {
         assert!(error.ends_with(r#"None {"a":[1,2.5,null]} true 10.0.0.1:2 gone"#), "{error}");
     }
 }
+
+/// Each waits in one callback for an answer to change, by `amount`.
+const BUSY: [fn(&mut Context, StreamId, u32); 3] = [
+    |cx, _, amount| {
+        let end = cx.now() + amount * MS;
+        while cx.now() < end {
+            thread::sleep(Duration::ZERO);
+        }
+    },
+    |cx, stream, amount| {
+        while cx.can_write(stream) && cx.queued(stream) < amount as usize {
+            cx.write(stream, "x");
+        }
+    },
+    |cx, _, amount| while cx.random(0..u64::from(amount) + 1) != 1 {},
+];
+
+fn run_busy(builder: Builder, to: SocketAddr, busy: fn(&mut Context, StreamId, u32), amount: u32) -> Result<(), Error> {
+    run(builder, move |cx| {
+        let stream = cx.connect(to);
+        busy(cx, stream, amount);
+        Ok(cx.abort(stream))
+    })
+}
+
+#[test]
+fn a_changed_handler_that_waits_for_an_answer_to_change_does_not_hang_its_replay() {
+    let (_listener, to) = listener();
+    for busy in BUSY {
+        let folder = TempDir::new().unwrap();
+        run_busy(recorder(&folder), to, busy, 1).unwrap();
+        run_busy(player(&folder), to, busy, 1).unwrap();
+        assert_eq!(run_busy(player(&folder), to, busy, 20_000).unwrap_err().kind(), ErrorKind::ReplayDiffers);
+        let unchecked = ReplayOptions::new().check_output(false);
+        run_busy(EventLoop::builder().replay_with(folder.path(), &unchecked), to, busy, 20_000).unwrap();
+    }
+}
+
+#[test]
+fn nor_does_one_whose_callback_is_cut_off() {
+    let (_listener, to) = listener();
+    for busy in BUSY {
+        let folder = TempDir::new().unwrap();
+        run_busy(recorder(&folder), to, busy, 2).unwrap();
+        let path = folder.path().join("run-000001.loop-0.000001.rec");
+        let file = File::options().write(true).open(path).unwrap();
+        let events = || maypole::recording::Recording::open(&folder).unwrap().filter_map(Result::ok);
+        while events().any(|event| event.name == "abort") {
+            file.set_len(file.metadata().unwrap().len() - 1).unwrap();
+        }
+        run_busy(player(&folder), to, busy, 2).unwrap();
+    }
+}
+
+#[test]
+fn a_failure_that_prints_an_instant_is_the_same_in_a_replay() {
+    let fail = |builder, word| run(builder, move |cx| Err(format!("{:?} is {word}", cx.now()).into()));
+    let folder = TempDir::new().unwrap();
+    fail(recorder(&folder), "late").unwrap_err();
+    assert_eq!(fail(player(&folder), "late").unwrap_err().kind(), ErrorKind::Custom);
+    assert_differs(fail(player(&folder), "early"), "is early");
+}
+
+#[test]
+fn a_replay_notices_other_arguments_of_a_process_but_not_another_folder() {
+    let spawn = |builder, arguments: [&'static str; 2]| {
+        run(builder, move |cx| {
+            cx.spawn_process(std::process::Command::new("no-such-program").args(arguments)).unwrap_err();
+            Ok(cx.stop())
+        })
+    };
+    let folder = TempDir::new().unwrap();
+    spawn(recorder(&folder), ["-v", "here/input"]).unwrap();
+    spawn(player(&folder), ["-v", "there/input"]).unwrap();
+    for arguments in [["-q", "here/input"], ["-v", "here/other"], ["here/input", "-v"]] {
+        assert_differs(spawn(player(&folder), arguments), "`spawn_process` with the command");
+    }
+}

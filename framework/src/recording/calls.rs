@@ -65,7 +65,7 @@ impl Method {
             set_framing | add_layer => [None, Some("type")],
             watch_signal => [Some("signal"), None],
             signal_process => [None, Some("signal")],
-            spawn_process => [Some("program"), None],
+            spawn_process => [Some("command"), None],
             connect | connect_quic | resolve => [Some("address"), None],
             connect_udp | local_addr_for | join_multicast | leave_multicast => [None, Some("address")],
             open_file | read_file | remove => [Some("path"), None],

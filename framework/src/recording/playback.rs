@@ -6,6 +6,8 @@ use std::fmt::Display;
 
 /// How many recorded calls a changed handler may leave out in a row.
 const LOOK_AHEAD: usize = 256;
+/// After so many calls in a row that the recording lacks, the handler is taken to wait for an answer to change.
+const MOST_MISSES: u64 = 16 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Playback {
@@ -13,6 +15,8 @@ pub(crate) struct Playback {
     cursor: Cell<Cursor>,
     /// Only queries lie between this and `cursor`.
     after_action: Cell<Cursor>,
+    /// The calls since `cursor` last moved.
+    misses: Cell<u64>,
     is_checked: bool,
     /// The recording lacks the callback's end, and so maybe its last calls.
     is_unfinished: bool,
@@ -35,6 +39,11 @@ impl Playback {
         }
     }
 
+    /// Above zero if the handler would never return on the same answers.
+    pub fn excess_misses(&self) -> u64 {
+        self.misses.get().saturating_sub(MOST_MISSES)
+    }
+
     fn next(&self, cursor: &mut Cursor) -> Option<Call<'_>> {
         std::iter::from_fn(|| cursor.next(&self.calls)).find(|call| !call.method.is_note())
     }
@@ -51,6 +60,7 @@ impl Playback {
         while let Some(call) = self.next(&mut cursor) {
             if matches(&call) {
                 self.cursor.set(cursor);
+                self.misses.set(0);
                 if !call.method.is_query() {
                     self.after_action.set(cursor);
                 }
@@ -58,6 +68,13 @@ impl Playback {
             }
             let Some(left) = may_skip.checked_sub(usize::from(!call.method.is_query())) else { break };
             may_skip = left;
+        }
+        self.misses.update(|count| count + 1);
+        if got.method.is_query() && self.excess_misses() > 0 {
+            if !self.is_unfinished {
+                self.differ(format_args!("it calls `{:?}` again and again, where the recording goes on", got.method));
+            }
+            return None;
         }
         if got.method.is_query() {
             // An extra query may have taken its answer, or one that came after it.

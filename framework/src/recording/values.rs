@@ -90,6 +90,19 @@ pub(crate) enum Outcome {
     Panicked(String),
 }
 
+impl Outcome {
+    /// An `Instant` prints as the time since the machine started, which is another in a replay.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let without_instants = |outcome: &Self| {
+            let text = outcome.to_string();
+            let mut parts = text.split("Instant {");
+            let start = parts.next().unwrap_or_default().to_owned();
+            parts.fold(start, |kept, part| kept + part.split_once('}').map_or(part, |(_, rest)| rest))
+        };
+        self == other || without_instants(self) == without_instants(other)
+    }
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -45,7 +45,7 @@ impl<A: ?Sized> Scope<'_, A> {
 
     /// Like [`spawn_process`](Self::spawn_process), with options.
     pub fn spawn_process_with(&mut self, command: &mut Command, options: &ProcessOptions) -> Result<Process, Error> {
-        taped!(self.spawn_process(*std::path::Path::new(command.get_program())) => {
+        taped!(self.spawn_process(*command) => {
             let spawned = self.state.processes.spawn(self.me, command, options, &mut self.state.streams);
             spawned.inspect(|process| self.state.note_process(self.key(), process, options.is_detached))
         })

@@ -15,6 +15,7 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, Seek};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 /// A checked replay must give the same.
@@ -111,6 +112,11 @@ arguments! {
     },
     // A replay may be given another folder. So a path that may be that folder's is no argument.
     Path => |path| path.file_name().unwrap_or_default().as_encoded_bytes().number(),
+    // Any of its arguments may be such a path.
+    Command => |command| {
+        let words = std::iter::once(command.get_program()).chain(command.get_args());
+        words.flat_map(|word| Path::new(word).number().to_le_bytes()).collect::<Vec<_>>().number()
+    },
     [u8] => |data| crc32fast::hash(data).into(),
     (u64, &[u8]) => |(offset, data)| offset.rotate_left(32) ^ data.number(),
 }

@@ -8,6 +8,7 @@
 mod answer;
 mod callbacks;
 pub(crate) mod conductor;
+mod guess;
 mod readers;
 mod settings;
 mod states;

@@ -1,6 +1,7 @@
 //! Where a context's calls are written down, or answered from.
 
 use super::answer::{Answer, Argument, variant_of};
+use super::guess::guess;
 use super::readers::{Reader, Readers};
 use super::states::{Known, Seen};
 use super::wrapper::Recorded;
@@ -258,29 +259,8 @@ impl Tape {
         }
         replaying.new_ids.update(|count| count + 1);
         let new = Key::unlisted(FIRST_NEW_ID.saturating_add(replaying.new_ids.get()));
-        let guess = T::take(&self.guess(method, arguments)).or_else(|| T::guess(new));
+        let guess = T::take(&guess(self.parts(), replaying, method, arguments)).or_else(|| T::guess(new));
         guess.expect("each answer is an `Option`, a `Result` or has a default")
-    }
-
-    /// Makes up an answer for a call that the recording lacks, because the handler's code has changed. Returns no bytes
-    /// if the default from `Answer::guess` is good enough.
-    fn guess(&self, method: Method, [first, _]: [u64; 2]) -> Vec<u8> {
-        let parts = self.parts();
-        let known = self.replaying_ref().streams.get(&first);
-        let mut bytes = Vec::new();
-        match method {
-            Method::now => parts.time.put(&mut bytes),
-            Method::system_time => (parts.start_date + parts.time).put(&mut bytes),
-            Method::random => first.put(&mut bytes),
-            Method::is_open | Method::can_write => known.is_none_or(|known| !known.is_closed).put(&mut bytes),
-            Method::peer_addr => {
-                if let Some(peer) = known.and_then(|known| known.peer) {
-                    Ok(peer).put(&mut bytes);
-                }
-            }
-            _ => {}
-        }
-        bytes
     }
 
     fn reading(&self, method: Method, frozen: Duration, real: impl FnOnce() -> Duration) -> Duration {

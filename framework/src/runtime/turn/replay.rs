@@ -149,7 +149,7 @@ impl Stage for Handlers<'_, '_> {
         }
         let has_panicked = matches!(outcome, Outcome::Panicked(_));
         let expected = match (&visit.end, &visit.panic) {
-            (Some((_, recorded)), _) => (*recorded != outcome).then(|| recorded.to_string()),
+            (Some((_, recorded)), _) => (!recorded.is_like(&outcome)).then(|| recorded.to_string()),
             (None, Some(_)) => (!has_panicked).then(|| "a panic".into()),
             (None, None) => None,
         };
