@@ -292,3 +292,40 @@ fn one_handler_of_a_large_group_may_save_half_of_the_whole_write_buffer() {
         group.run().unwrap();
     }
 }
+
+/// It panics at an empty message.
+struct Room(Vec<u8>);
+
+impl Handler<Vec<u8>> for Room {
+    fn on_message(&mut self, _: &mut Context<Vec<u8>>, message: Vec<u8>) -> Result {
+        Ok(assert!(!message.is_empty(), "the crash"))
+    }
+
+    fn save_checkpoint(&self, _: &Context<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        Ok(Some(self.0.clone()))
+    }
+
+    fn restore_checkpoint(&mut self, _: &mut Context<Vec<u8>>, saved: &[u8]) -> Result {
+        Ok(assert!(saved == self.0))
+    }
+}
+
+#[test]
+fn states_that_together_exceed_the_write_buffer_or_the_folder_do_not_cost_the_crash() {
+    let small_buffer = RecordOptions::new().buffer_limit(MIB);
+    let small_folder = RecordOptions::new().size_limit(MIB as u64);
+    for (options, state) in [(small_buffer, 400 * KIB), (small_folder, 20 * KIB)] {
+        let folder = TempDir::new().unwrap();
+        let run = |builder: Builder| {
+            let mut event_loop = builder.build().unwrap();
+            let rooms = Vec::from_iter((0..100).map(|byte| event_loop.spawn(Room(vec![byte; state])).address()));
+            for room in &rooms {
+                room.send(b"hello".into()).unwrap();
+            }
+            event_loop.spawn(Room(Vec::new())).address().send(Vec::new()).unwrap();
+            event_loop.run().unwrap_err().to_string()
+        };
+        let failure = run(builder().flight_recorder_with(folder.path(), &options));
+        assert_eq!(run(builder().replay(folder.path())), failure);
+    }
+}

@@ -20,6 +20,7 @@ pub(crate) mod loop_reader;
 pub(crate) mod playback;
 pub(crate) mod recorder;
 pub(crate) mod sends;
+mod state_limits;
 pub(crate) mod steps;
 pub(crate) mod values;
 

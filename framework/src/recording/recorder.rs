@@ -3,6 +3,7 @@
 use super::calls::{self, Call, Method};
 use super::folder::Folder;
 use super::sends;
+use super::state_limits::StateLimits;
 use super::values::{Callback, Checkpoint, Description, Outcome};
 use crate::base::error::Error;
 use crate::base::lock::lock;
@@ -11,7 +12,7 @@ use crate::driver::replay::format::push_value;
 use crate::driver::replay::panics::{self, Unwritten};
 use crate::driver::replay::sink::{BlockFile, Opening, Sink};
 use crate::driver::replay::writer::{RESERVE, Writer};
-use crate::driver::replay::{LEAST_BUFFER, MOST_KEPT, Op, RecordOptions};
+use crate::driver::replay::{LEAST_BUFFER, Op, RecordOptions};
 use serde::Serialize;
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -121,6 +122,7 @@ pub(crate) struct Recorder {
     run: Arc<Run>,
     writer: Arc<Writer>,
     clock: TimeSource,
+    pub state_limits: StateLimits,
     buffers: RefCell<Buffers>,
     value: RefCell<Vec<u8>>,
     /// Counts the checkpoints.
@@ -149,10 +151,11 @@ impl Recorder {
                 let name = format!("of loop {loop_index} in {:?}, which will try to go on,", run.path);
                 Writer::start(folder.sink(loop_index), name, options, index, queued)
             }
-        };
+        }?;
         let recorder = Rc::new(Self {
+            state_limits: StateLimits::new(&run.options, run.loops, writer.clone()),
             run,
-            writer: writer?,
+            writer,
             clock,
             buffers: RefCell::default(),
             value: RefCell::default(),
@@ -222,6 +225,7 @@ impl Recorder {
         }
         self.retry_at.set(None);
         self.segment.update(|segment| segment + 1);
+        self.state_limits.begin_checkpoint();
         self.room.set(match self.run.place {
             Place::File(_) => u64::MAX,
             Place::Folder { .. } => self.run.options.size_limit / SEGMENTS / self.run.loops as u64,
@@ -269,18 +273,13 @@ impl Recorder {
         }
     }
 
-    /// The most that a handler may save, so that its checkpoints leave room for its callbacks.
-    pub fn state_limit(&self) -> u64 {
-        let for_buffer = self.run.options.buffer as u64 / 2;
-        for_buffer.min(self.run.options.size_limit / SEGMENTS).min(MOST_KEPT as u64)
-    }
-
     /// `is_repeat` if it was described before the latest checkpoint too.
     pub fn describe(&self, handler: u64, description: &Description, saved: &[u8], is_repeat: bool) {
         // A large state would otherwise call for the next checkpoint at once.
         if is_repeat {
             let room = (saved.len() as u64).saturating_mul(2);
             self.room.update(|left| left.saturating_add(room));
+            self.state_limits.count_repeat(saved.len());
         }
         self.add(Op::Handler, handler, description, saved);
     }

@@ -185,6 +185,12 @@ impl Writer {
         Some(buffer.block.len() - before)
     }
 
+    /// How much of the write buffer is taken.
+    pub fn waiting(&self) -> usize {
+        let buffer = lock(&self.buffer);
+        buffer.all_queued.load(Relaxed) + buffer.block.len()
+    }
+
     #[cold]
     fn refuse(&self, op: Op, len: usize, is_backed_up: bool) {
         let RecordOptions { buffer, size_limit } = self.options;

@@ -25,8 +25,10 @@ pub(super) struct Recorded {
     name: &'static str,
     ordinal: Option<u64>,
     encoding: OnceCell<Option<Arc<dyn AnyEncoding>>>,
-    /// The checkpoint after which it last described itself.
+    /// The checkpoint after which it last saved, or failed to.
     segment: u64,
+    /// The checkpoint after which its state had to wait for the disk. Its callbacks can only be read meanwhile.
+    put_off_in: Option<u64>,
     has_saved: bool,
     was_changed: bool,
     has_warned: bool,
@@ -58,6 +60,7 @@ impl Recorded {
             ordinal,
             encoding: OnceCell::new(),
             segment: 0,
+            put_off_in: None,
             has_saved: false,
             was_changed: false,
             has_warned: false,
@@ -74,14 +77,14 @@ impl Recorded {
     fn describe(&mut self, scope: &mut Scope<'_, ()>, segment: u64) {
         scope.state.tape.parts().mode.set(Mode::Frozen);
         let saved = catch_as("its `save_checkpoint`", || self.handler.saving().save(scope.reborrow()));
-        let limit = self.recorder.state_limit();
-        let within_limit = |saved: Option<Vec<u8>>| match saved.as_ref().map_or(0, Vec::len) {
-            len if len as u64 <= limit => Ok(saved),
-            len => {
-                Err(Error::invalid(format_args!("its state has {len} bytes, and the recording's limits allow {limit}")))
-            }
-        };
-        let (has_saved, data) = match saved.and_then(within_limit) {
+        let is_repeat = (1..segment).contains(&self.segment);
+        let limits = &self.recorder.state_limits;
+        let len = saved.as_ref().ok().and_then(Option::as_ref).map_or(0, Vec::len);
+        let saved = saved.and_then(|saved| limits.check(len, is_repeat).map(|()| saved));
+        // Only the first save after a checkpoint, since the streams' states are saved once in each.
+        let must_wait = saved.is_ok() && self.segment != segment && limits.must_wait(len);
+        let (has_saved, data) = match saved {
+            Ok(_) if must_wait => (false, "the disk was too slow for the states of all handlers".into()),
             Ok(saved) => (saved.is_some(), saved.unwrap_or_default()),
             Err(error) => {
                 let reason = error.to_string();
@@ -89,7 +92,10 @@ impl Recorded {
                 (false, reason.into())
             }
         };
-        let is_repeat = (1..segment).contains(&std::mem::replace(&mut self.segment, segment));
+        self.put_off_in = must_wait.then_some(segment);
+        if !must_wait {
+            self.segment = segment;
+        }
         self.has_saved = has_saved;
         let was_changed = std::mem::take(&mut self.was_changed);
         let description = Description {
@@ -147,7 +153,8 @@ impl Recorded {
         parts.is_in_callback = true;
         parts.time = time;
         let Some(segment) = self.recorder.prepare(time) else { return false };
-        if self.segment != segment || self.was_changed {
+        let waits_for_disk = || self.put_off_in == Some(segment) && !self.recorder.state_limits.has_caught_up();
+        if (self.segment != segment || self.was_changed) && !waits_for_disk() {
             self.describe(scope, segment);
         }
         self.recorder.begin_callback(self.id.0.serial(), time, callback, data);
