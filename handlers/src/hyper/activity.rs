@@ -51,7 +51,11 @@ impl Activity {
 
     /// Ready once the timeout has passed since the first call. Only what has to wait gets a deadline.
     pub fn poll_timeout(&self, deadline: &mut Option<Sleep>, cx: &mut Context<'_>) -> Poll<()> {
-        Pin::new(deadline.get_or_insert_with(|| self.clock.sleep(self.timeout))).poll(cx)
+        self.poll_delay(self.timeout, deadline, cx)
+    }
+
+    pub fn poll_delay(&self, delay: Duration, deadline: &mut Option<Sleep>, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(deadline.get_or_insert_with(|| self.clock.sleep(delay))).poll(cx)
     }
 }
 

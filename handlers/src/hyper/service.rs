@@ -48,6 +48,8 @@ pub(super) struct Requests {
     pub upgrade: RefCell<Option<Agreed>>,
     /// A client of HTTP/2 has been sent to another connection. It repeats there what has no response yet.
     pub is_abandoned: Cell<bool>,
+    /// A request has been refused since, and must not be tried here again.
+    pub has_refused: Cell<bool>,
     /// Only in a recorded or simulated loop, where hyper must not read the wall clock.
     pub dates: Option<Dates>,
 }
@@ -60,7 +62,12 @@ impl Requests {
     fn way_to_http1(&self) -> h2::Reason {
         let Activity { waited_for, open_bodies, unsent, .. } = &*self.activity;
         let is_alone = waited_for.get() + open_bodies.get() + unsent.get() == 0;
-        if is_alone { h2::Reason::HTTP_1_1_REQUIRED } else { h2::Reason::REFUSED_STREAM }
+        if is_alone { h2::Reason::HTTP_1_1_REQUIRED } else { self.refuse() }
+    }
+
+    fn refuse(&self) -> h2::Reason {
+        self.has_refused.set(true);
+        h2::Reason::REFUSED_STREAM
     }
 }
 
@@ -207,7 +214,7 @@ where
         let this = self.as_mut().project();
         match mem::replace(this.stage, Stage::Routing) {
             Stage::Routing => {}
-            Stage::Refused => return Poll::Ready(Err(h2::Reason::REFUSED_STREAM.into())),
+            Stage::Refused => return Poll::Ready(Err(this.requests.refuse().into())),
             Stage::NeedsHttp1 => return Poll::Ready(Err(this.requests.way_to_http1().into())),
             Stage::Held(response) => return Poll::Ready(Ok(*response)),
             Stage::Upgrading => {
