@@ -20,18 +20,18 @@ fn drain(cx: &mut Cx, event: &Event) -> Result {
     Ok(())
 }
 
-struct Setting {
-    sim: Sim,
-    server: PeerListener,
-    client: Client,
+pub struct Setting {
+    pub sim: Sim,
+    pub server: PeerListener,
+    pub client: Client,
 }
 
 impl Setting {
-    fn new(pool: Pool) -> Self {
+    pub fn new(pool: Pool) -> Self {
         Self::with(EventLoop::builder(), pool)
     }
 
-    fn with(builder: Builder, pool: Pool) -> Self {
+    pub fn with(builder: Builder, pool: Pool) -> Self {
         let mut sim = Sim::new(1);
         sim.set_faults(Faults::none());
         sim.host_with("client", builder, |event_loop| _ = event_loop.spawn(Probe::new(drain)));
@@ -39,11 +39,11 @@ impl Setting {
         Self { server: sim.listen(80), sim, client }
     }
 
-    fn run(&mut self) {
+    pub fn run(&mut self) {
         self.sim.run_for(100 * MS).unwrap();
     }
 
-    fn start(&mut self, work: impl Future<Output = Result<String, Error>> + 'static) -> Outcome {
+    pub fn start(&mut self, work: impl Future<Output = Result<String, Error>> + 'static) -> Outcome {
         let outcome = Outcome::default();
         let shared = outcome.clone();
         let work = async move {
@@ -58,7 +58,7 @@ impl Setting {
         outcome
     }
 
-    fn fetch(&mut self, method: &str, url: &str, body: impl Into<Body>) -> Outcome {
+    pub fn fetch(&mut self, method: &str, url: &str, body: impl Into<Body>) -> Outcome {
         let request = Request::builder().method(method).uri(url).body(body.into()).unwrap();
         let client = self.client.clone();
         self.start(async move { Ok(String::from_utf8_lossy(client.fetch(request).await?.body()).into()) })
@@ -279,39 +279,6 @@ fn a_server_gets_the_same_host_target_and_body_in_both_versions() {
         });
         assert_eq!(outcome.take().unwrap().unwrap(), "site /?a=%C3%A9 b\"x\"\nserver /K%C3%B6ln?q=a%20b b\"\"");
     }
-}
-
-#[test]
-fn a_304_in_http2_may_state_a_length_over_the_limit() {
-    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
-    // The status 304 and a `content-length`, from HPACK's static table, on stream 1, which they end.
-    const NOT_MODIFIED: &[u8] = b"\0\0\x0d\x01\x05\0\0\0\x01\x8b\x0f\x0d\x09999999999";
-    let mut setting = Setting::new(Pool::new().plain_http2(true));
-    let client = setting.client.clone();
-    let request = Request::get("http://tester/").body(Body::from("")).unwrap();
-    let outcome = setting.start(async move { Ok(client.fetch(request).await?.status().as_str().into()) });
-    setting.run();
-    let peer = setting.server.accept().unwrap();
-    peer.write([SETTINGS, NOT_MODIFIED].concat());
-    setting.run();
-    assert_eq!(outcome.take(), Some(Ok("304".into())));
-}
-
-#[test]
-fn a_request_that_http2_refuses_is_sent_again_whatever_its_method() {
-    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
-    const REFUSE_1: &[u8] = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x07";
-    const FAIL_3: &[u8] = b"\0\0\x04\x03\0\0\0\0\x03\0\0\0\x02";
-    let mut setting = Setting::new(Pool::new().plain_http2(true));
-    let outcome = setting.fetch("POST", "http://tester/", "the body");
-    let peer = setting.server.accept().unwrap();
-    for frame in [[SETTINGS, REFUSE_1].concat(), FAIL_3.into()] {
-        assert!(peer.take_text().contains("the body"));
-        peer.write(frame);
-        setting.run();
-    }
-    assert!(!peer.take_text().contains("the body"));
-    assert_eq!(outcome.take(), Some(Err(ErrorKind::Protocol)));
 }
 
 #[test]

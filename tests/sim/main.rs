@@ -28,6 +28,7 @@ mod file_order;
 mod handlers;
 mod harness;
 mod hosts;
+mod http2_client;
 mod http_client;
 mod hyper;
 mod hyper_endings;

@@ -9,7 +9,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::coop::unconstrained;
 
 /// What the pool passes on of a response. `None` is its end.
@@ -17,7 +17,11 @@ pub(super) type Piece = Option<Result<Frame<Bytes>, Error>>;
 
 /// Bytes that are all there, or a stream of them. Make it from a `String`, a `Vec<u8>` or `Bytes`, or with
 /// [`stream`](Self::stream).
-pub struct Body(Source);
+pub struct Body {
+    source: Source,
+    /// Tells of its drop, which is the end of an upload.
+    _alive: Option<oneshot::Sender<()>>,
+}
 
 enum Source {
     Whole(Bytes),
@@ -48,7 +52,7 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>>> HttpBody for BoxErrors<B>
 impl Body {
     /// Creates a body that is read from `body` as fast as the server takes it, such as that of a route's request.
     pub fn stream(body: impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
-        if body.is_end_stream() { Self::default() } else { Self(Source::Streamed(Box::pin(BoxErrors { body }))) }
+        if body.is_end_stream() { Self::default() } else { Self::new(Source::Streamed(Box::pin(BoxErrors { body }))) }
     }
 
     /// Returns the next bytes, or `None` at the end.
@@ -61,13 +65,24 @@ impl Body {
         Ok(None)
     }
 
+    fn new(source: Source) -> Self {
+        Self { source, _alive: None }
+    }
+
+    /// Returns a future that ends once the body has been dropped.
+    pub(super) fn watch(&mut self) -> oneshot::Receiver<()> {
+        let (alive, dropped) = oneshot::channel();
+        self._alive = Some(alive);
+        dropped
+    }
+
     pub(super) fn received(pieces: mpsc::Receiver<Piece>) -> Self {
-        Self(Source::Received(pieces))
+        Self::new(Source::Received(pieces))
     }
 
     /// `None` if it is streamed.
     pub(super) fn bytes(&self) -> Option<&Bytes> {
-        if let Source::Whole(bytes) = &self.0 { Some(bytes) } else { None }
+        if let Source::Whole(bytes) = &self.source { Some(bytes) } else { None }
     }
 }
 
@@ -76,7 +91,7 @@ impl HttpBody for Body {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        match &mut self.0 {
+        match &mut self.source {
             // hyper counts a frame as sent once it has it, and would reuse a connection whose upload is under way.
             Source::Whole(bytes) => {
                 let part = bytes.split_to(bytes.len().min(BUFFER));
@@ -87,7 +102,7 @@ impl HttpBody for Body {
                 let piece = ready!(unconstrained(poll_fn(|cx| pieces.poll_recv(cx))).poll_unpin(cx));
                 let piece = piece.unwrap_or_else(|| Some(Err(pool_stopped())));
                 if piece.is_none() {
-                    *self = Self::default();
+                    self.source = Source::Whole(Bytes::new());
                 }
                 Poll::Ready(piece).map_err(Into::into)
             }
@@ -99,7 +114,7 @@ impl HttpBody for Body {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
+        match &self.source {
             Source::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Streamed(body) => body.size_hint(),
             Source::Received(_) => SizeHint::new(),
@@ -115,7 +130,7 @@ impl Default for Body {
 
 impl<T: Into<Bytes>> From<T> for Body {
     fn from(bytes: T) -> Self {
-        Self(Source::Whole(bytes.into()))
+        Self::new(Source::Whole(bytes.into()))
     }
 }
 

@@ -8,19 +8,28 @@ use futures_util::future::select;
 use futures_util::io::{AsyncBufRead, AsyncWrite};
 use hyper::client::conn::{http1, http2};
 use hyper::rt::{Read, ReadBufCursor, Write};
-use maypole::AsyncStream;
+use maypole::{AsyncStream, Clock};
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use tokio::sync::oneshot;
 
+/// How long a connection of HTTP/2 has to take its leave, once no request needs it.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// Its drop ends the connection. hyper would first wait for the server to take the rest of an upload.
+type Open = oneshot::Sender<()>;
+
 pub(super) enum Sender {
-    /// Its drop ends the connection. hyper would first wait for the server to take the rest of an upload.
-    Http1 { sender: http1::SendRequest<Body>, _open: oneshot::Sender<()> },
+    Http1 {
+        sender: http1::SendRequest<Body>,
+        _open: Open,
+    },
     /// The count is of its clones.
-    Http2(http2::SendRequest<Body>, Arc<()>),
+    Http2(http2::SendRequest<Body>, Arc<Open>),
 }
 
 impl Sender {
@@ -41,6 +50,10 @@ impl Sender {
         if let Self::Http2(sender, clones) = self { Some(Self::Http2(sender.clone(), clones.clone())) } else { None }
     }
 
+    pub fn shares_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Http2(_, own), Self::Http2(_, others)) if Arc::ptr_eq(own, others))
+    }
+
     /// How much hyper may hold of a response that is not read.
     pub fn window(&self) -> usize {
         if self.is_http1() { BUFFER } else { STREAM_WINDOW as usize }
@@ -52,21 +65,23 @@ impl Sender {
 }
 
 /// Runs until the connection ends. Its requests are told of its errors.
-pub(super) async fn run(stream: AsyncStream, is_http2: bool, opened: impl FnOnce(hyper::Result<Sender>)) {
+pub(super) async fn run(stream: AsyncStream, is_http2: bool, clock: Clock, opened: impl FnOnce(hyper::Result<Sender>)) {
+    let (open, dropped) = oneshot::channel();
     if is_http2 {
-        return run_http2(Io(stream), opened).await;
+        let overdue = dropped.then(|_| clock.sleep(CLOSING_TIME));
+        select(pin!(run_http2(Io(stream), open, opened)), pin!(overdue)).await;
+        return;
     }
     match http1::Builder::new().max_buf_size(BUFFER).handshake(Io(stream)).await {
         Ok((sender, connection)) => {
-            let (_open, dropped) = oneshot::channel();
-            opened(Ok(Sender::Http1 { sender, _open }));
+            opened(Ok(Sender::Http1 { sender, _open: open }));
             select(connection, dropped).await;
         }
         Err(error) => opened(Err(error)),
     }
 }
 
-async fn run_http2(io: Io, opened: impl FnOnce(hyper::Result<Sender>)) {
+async fn run_http2(io: Io, open: Open, opened: impl FnOnce(hyper::Result<Sender>)) {
     let mut tasks = Tasks::default();
     let mut builder = http2::Builder::new(tasks.spawner());
     builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
@@ -74,7 +89,7 @@ async fn run_http2(io: Io, opened: impl FnOnce(hyper::Result<Sender>)) {
     let connection = async {
         match builder.handshake(io).await {
             Ok((sender, connection)) => {
-                opened(Ok(Sender::Http2(sender, Arc::default())));
+                opened(Ok(Sender::Http2(sender, Arc::new(open))));
                 let _ = connection.await;
             }
             Err(error) => opened(Err(error)),

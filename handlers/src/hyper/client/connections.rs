@@ -26,6 +26,8 @@ struct Kept {
     origin: Origin,
     sender: Sender,
     used_at: Instant,
+    /// When the first request began that no response has followed. Its caller may have left before the timeout.
+    unanswered_since: Option<Instant>,
 }
 
 /// What the requests for one server wait for. It lasts as long as they do.
@@ -65,25 +67,41 @@ pub(super) struct Lease {
     pub permit: Option<OwnedSemaphorePermit>,
 }
 
+impl Lease {
+    fn new(sender: Sender, turn: Turn, is_reused: bool) -> Self {
+        if let Some(mut is_http1) = turn.is_http1 {
+            *is_http1 = sender.is_http1();
+        }
+        Self { permit: turn.permit.filter(|_| sender.is_http1()), sender, is_reused }
+    }
+}
+
 pub(super) struct Connections {
     pub clock: Clock,
     pub uploads: SharedFrames,
     pool: Address<PoolMessage>,
     most_per_server: usize,
+    timeout: Duration,
     /// The one that was used last is at the back.
     kept: RefCell<VecDeque<Kept>>,
     gates: RefCell<HashMap<Origin, Gate>>,
 }
 
 impl Connections {
-    pub fn new(clock: Clock, uploads: SharedFrames, pool: Address<PoolMessage>, most_per_server: usize) -> Self {
-        Self { clock, uploads, pool, most_per_server, kept: RefCell::default(), gates: RefCell::default() }
+    pub fn new(
+        clock: Clock,
+        uploads: SharedFrames,
+        pool: Address<PoolMessage>,
+        most_per_server: usize,
+        timeout: Duration,
+    ) -> Self {
+        Self { clock, uploads, pool, most_per_server, timeout, kept: RefCell::default(), gates: RefCell::default() }
     }
 
     pub async fn lease(&self, origin: &Origin, may_be_http2: bool) -> Result<Lease, Error> {
         // Before the gate, which a connect that hangs may hold.
         if let Some(sender) = self.take_kept(origin, |sender| !sender.is_http1()) {
-            return Ok(self.lend(origin, sender, Turn::default(), true));
+            return Ok(Lease::new(sender, Turn::default(), true));
         }
         let gate = self.gate(origin);
         let permit = gate.connections.acquire_owned().await.ok();
@@ -93,7 +111,7 @@ impl Connections {
         let start = self.clock.now();
         loop {
             if let Some(sender) = self.take_kept(origin, |_| true) {
-                return Ok(self.lend(origin, sender, turn, true));
+                return Ok(Lease::new(sender, turn, true));
             }
             let (reply, lease) = oneshot::channel();
             self.pool.send(PoolMessage(Event::Connect(Dial { origin: origin.clone(), turn, reply })))?;
@@ -114,21 +132,15 @@ impl Connections {
         }
     }
 
-    fn lend(&self, origin: &Origin, sender: Sender, turn: Turn, is_reused: bool) -> Lease {
-        match (sender.share(), turn.is_http1) {
-            (Some(shared), _) => self.keep(origin, shared),
-            (None, Some(mut is_http1)) => *is_http1 = true,
-            (None, None) => {}
-        }
-        Lease { permit: turn.permit.filter(|_| sender.is_http1()), sender, is_reused }
-    }
-
     /// If the request that asked for it has ended, the connection is for the next.
     pub fn on_opened(&self, Dial { origin, turn, reply }: Dial, sender: Sender) {
-        if let Err(Ok(lease)) = reply.send(Ok(self.lend(&origin, sender, turn, false)))
+        if let Some(shared) = sender.share() {
+            self.keep(&origin, shared, Some(self.clock.now()));
+        }
+        if let Err(Ok(lease)) = reply.send(Ok(Lease::new(sender, turn, false)))
             && lease.sender.is_http1()
         {
-            self.keep(&origin, lease.sender);
+            self.keep(&origin, lease.sender, None);
         }
     }
 
@@ -141,12 +153,24 @@ impl Connections {
         self.gates.borrow_mut().entry(origin.clone()).or_insert_with(new).clone()
     }
 
+    /// One of HTTP/2 also stays, for other requests.
     fn take_kept(&self, origin: &Origin, is_wanted: fn(&Sender) -> bool) -> Option<Sender> {
-        let mut kept = self.kept.borrow_mut();
-        let place = kept
-            .iter()
-            .rposition(|kept| kept.origin == *origin && kept.sender.has_room() && is_wanted(&kept.sender))?;
-        kept.remove(place).map(|kept| kept.sender)
+        let now = self.clock.now();
+        let mut all = self.kept.borrow_mut();
+        all.retain(|kept| kept.unanswered_since.is_none_or(|since| now - since < self.timeout));
+        let place =
+            all.iter().rposition(|kept| kept.origin == *origin && kept.sender.has_room() && is_wanted(&kept.sender))?;
+        let kept = all.remove(place)?;
+        let Some(shared) = kept.sender.share() else { return Some(kept.sender) };
+        all.push_back(Kept { used_at: now, unanswered_since: kept.unanswered_since.or(Some(now)), ..kept });
+        Some(shared)
+    }
+
+    /// The head of a response has come.
+    pub fn note_answer(&self, sender: &Sender) {
+        if let Some(kept) = self.kept.borrow_mut().iter_mut().rfind(|kept| kept.sender.shares_with(sender)) {
+            kept.unanswered_since = None;
+        }
     }
 
     /// Follows the whole response. A connection of HTTP/1.1 whose lease is just dropped closes.
@@ -154,7 +178,7 @@ impl Connections {
         if let Sender::Http1 { sender, .. } = &mut lease.sender
             && sender.ready().await.is_ok()
         {
-            self.keep(origin, lease.sender);
+            self.keep(origin, lease.sender, None);
             self.gate(origin).freed.notify_one();
         }
     }
@@ -165,12 +189,12 @@ impl Connections {
         self.kept.borrow_mut().retain(|kept| kept.origin != *origin);
     }
 
-    fn keep(&self, origin: &Origin, sender: Sender) {
+    fn keep(&self, origin: &Origin, sender: Sender, unanswered_since: Option<Instant>) {
         let mut kept = self.kept.borrow_mut();
         if kept.len() == MOST_KEPT {
             kept.pop_front();
         }
-        kept.push_back(Kept { origin: origin.clone(), sender, used_at: self.clock.now() });
+        kept.push_back(Kept { origin: origin.clone(), sender, used_at: self.clock.now(), unanswered_since });
     }
 
     /// Closes the connections that no request has begun on for `idle_time`. Returns whether any are left.

@@ -59,15 +59,12 @@ impl Order {
     }
 
     pub async fn carry_out(self, connections: &Connections, limits: Limits, memory: MemoryCharge) {
-        let mut exchange = Exchange { connections, limits, origin: self.origin, memory, lease: None };
+        let mut exchange = Exchange { connections, limits, origin: self.origin, memory, lease: None, upload: None };
         let is_whole = match self.answer {
             Answer::Whole(reply) => exchange.fetch(self.request, reply).await,
             Answer::Streamed(reply) => exchange.stream(self.request, reply).await,
         };
-        if let Some(lease) = is_whole.and(exchange.lease.take()) {
-            // An upload may still be under way.
-            let _ = limits.in_time(connections, connections.give_back(&exchange.origin, lease)).await;
-        }
+        exchange.finish(is_whole.is_some()).await;
     }
 }
 
@@ -92,6 +89,14 @@ struct Exchange<'a> {
     origin: Origin,
     memory: MemoryCharge,
     lease: Option<Lease>,
+    upload: Option<Upload>,
+}
+
+/// The body of the request, once hyper has it.
+struct Upload {
+    ended: oneshot::Receiver<()>,
+    /// What it counts in the memory budget.
+    size: usize,
 }
 
 /// `fetch` and `stream` return `Some` if all of the response has come.
@@ -141,6 +146,22 @@ impl Exchange<'_> {
         }
     }
 
+    /// An upload may still be under way, and keeps its place on the connection. Only the end of that can stop it.
+    async fn finish(mut self, is_whole: bool) {
+        let Self { connections, limits, .. } = self;
+        let Some(lease) = self.lease.take() else { return };
+        self.memory.resize(self.upload.as_ref().map_or(0, |upload| upload.size));
+        if lease.sender.is_http1() {
+            if is_whole {
+                let _ = limits.in_time(connections, connections.give_back(&self.origin, lease)).await;
+            }
+        } else if let Some(upload) = self.upload
+            && limits.in_time(connections, upload.ended).await.is_err()
+        {
+            connections.distrust(&self.origin);
+        }
+    }
+
     /// While the reader is behind, the server fills hyper's buffer. At a full budget, a stuck reader loses that.
     async fn wait_for_reader(&mut self, pieces: &mpsc::Sender<Piece>, window: usize) -> Result<(), Error> {
         let mut result = Ok(());
@@ -187,9 +208,9 @@ impl Exchange<'_> {
     async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
         let upload = request.body().bytes();
         let sending = upload.and_then(|bytes| self.connections.uploads.begin(bytes));
-        if sending.as_ref().is_none_or(|sending| sending.is_first) {
-            self.memory.resize(upload.map_or(0, Bytes::len));
-        }
+        let is_counted = sending.as_ref().is_none_or(|sending| sending.is_first);
+        let size = upload.filter(|_| is_counted).map_or(0, Bytes::len);
+        self.memory.resize(size);
         let url = request.uri().clone();
         let host = request.headers().get(HOST).cloned();
         let mut tries = 0;
@@ -201,23 +222,31 @@ impl Exchange<'_> {
             let is_idempotent = request.method().is_idempotent();
             let is_http2 = !lease.sender.is_http1();
             let copy = (lease.is_reused && is_idempotent || is_http2).then(|| copy_of(&request)).flatten();
+            let body = request.body_mut();
+            self.upload = (!body.is_end_stream()).then(|| Upload { ended: body.watch(), size });
             let sent = match &mut lease.sender {
                 Sender::Http1 { sender, .. } => sender.try_send_request(in_http1(request, &self.origin)).await,
                 Sender::Http2(sender, _) => sender.try_send_request(in_http2(request)).await,
             };
             let mut failure = match sent {
-                Ok(response) => return Ok(response),
+                Ok(response) => {
+                    self.connections.note_answer(&lease.sender);
+                    return Ok(response);
+                }
                 Err(failure) => failure,
             };
             let unsent = failure.take_message();
             let error = failure.into_error();
             let has_ended = has_connection_ended(&error);
-            if has_ended {
+            let needs_http1 = cause(&error).and_then(h2::Error::reason) == Some(h2::Reason::HTTP_1_1_REQUIRED);
+            if has_ended || needs_http1 {
                 self.connections.distrust(&self.origin);
             }
-            let needs_http1 = cause(&error).and_then(h2::Error::reason) == Some(h2::Reason::HTTP_1_1_REQUIRED);
-            self.origin.needs_http1 |= needs_http1;
-            let is_safe = was_refused(&error) || is_idempotent && (needs_http1 || has_ended && lease.is_reused);
+            let is_refused = was_refused(&error);
+            // A server may refuse it for as long as it shares its connection, which in HTTP/1 it does not.
+            let is_last_chance = is_refused && is_idempotent && tries + 1 == MOST_TRIES && self.origin.is_secure;
+            self.origin.needs_http1 |= needs_http1 || is_last_chance;
+            let is_safe = is_refused || is_idempotent && (needs_http1 || has_ended && lease.is_reused);
             request =
                 unsent.or(copy.filter(|_| is_safe)).filter(|_| tries < MOST_TRIES).ok_or_else(|| explain(error))?;
             *request.uri_mut() = url.clone();

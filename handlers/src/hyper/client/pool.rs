@@ -20,8 +20,6 @@ use tokio::task::coop::unconstrained;
 const IDLE_CHECKS: u32 = 4;
 /// Short, because no request is waiting for what a closing connection has left to send.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-/// hyper never ends a connection of HTTP/2 whose server has stopped reading.
-const LEAST_DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
@@ -80,6 +78,8 @@ impl Pool {
     /// Sets how long a request may take, with its wait for a connection and its upload. Default: 30 s.
     ///
     /// A [streamed](super::Client::stream) response has this long for its head, and again for each part of its body.
+    /// An upload that is answered early has this long again. A connection that has answered nothing for this long gets
+    /// no more requests.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.limits.timeout = timeout;
         self
@@ -122,7 +122,7 @@ impl Pool {
     fn connections(&mut self, cx: &Context<PoolMessage>) -> Rc<Connections> {
         let new = || {
             let uploads = SharedFrames::new(cx.charge_memory(0));
-            Rc::new(Connections::new(cx.clock(), uploads, cx.address(), self.most_connections))
+            Rc::new(Connections::new(cx.clock(), uploads, cx.address(), self.most_connections, self.limits.timeout))
         };
         self.connections.get_or_insert_with(new).clone()
     }
@@ -150,7 +150,6 @@ impl Pool {
         let Some((options, dial)) = self.secure.prepare(cx, dial) else { return };
         let timeout = self.limits.timeout;
         let stream = StreamOptions::new().handshake_timeout(timeout).flush_timeout(FLUSH_TIMEOUT);
-        let stream = stream.delivery_timeout(timeout.max(LEAST_DELIVERY_TIMEOUT));
         let stream = cx.connect_with(dial.origin.place(), &options.timeout(timeout).stream(stream));
         cx.set_state(stream, dial);
     }
@@ -207,7 +206,7 @@ impl Handler<PoolMessage> for Pool {
             Ok(sender) => connections.on_opened(dial, sender),
             Err(error) => dial.fail(Error::new(ErrorKind::Protocol, "HTTP").caused_by(error)),
         };
-        cx.spawn_future(guard(connection::run(io, is_http2, opened), Event::Nothing));
+        cx.spawn_future(guard(connection::run(io, is_http2, cx.clock(), opened), Event::Nothing));
         self.set_timer(cx);
         Ok(())
     }
