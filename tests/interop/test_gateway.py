@@ -1,10 +1,11 @@
-"""The gateway example and the metrics server's page, in headless Chromium."""
+"""The gateway example and the metrics server's page, in headless Chromium and curl."""
 
 import contextlib
+import subprocess
 
 from playwright.sync_api import expect
 
-from conftest import connect, run
+from conftest import PATIENCE, connect, run
 from test_browser import SHOTS, browser  # noqa: F401
 
 SUBSCRIBE = """async () => {
@@ -27,6 +28,16 @@ def test_an_event_source_and_a_websocket_get_text_as_it_was_published(start, bro
         run("curl", "--fail", "--noproxy", "*", "--data-binary", "@-", f"{url}/publish/news", feed=text.encode())
     page.wait_for_function(f"got.every((texts) => texts.length === {len(texts)})")
     assert page.evaluate("got") == [texts, texts]
+
+
+def test_curl_follows_events_from_http2_to_http1(start):
+    backend = start("examples/http", "127.0.0.1:0").port()
+    url = f"http://127.0.0.1:{start('examples/gateway', '127.0.0.1:0', f'http://127.0.0.1:{backend}/').port()}"
+    curl = ["curl", "--silent", "--no-buffer", "--noproxy", "*", "--http2-prior-knowledge", "--dump-header", "-"]
+    with subprocess.Popen([*curl, "--max-time", str(PATIENCE), f"{url}/events/news"], stdout=subprocess.PIPE) as client:
+        status = client.stdout.readline()
+        client.kill()
+    assert status == b"HTTP/1.1 200 OK\r\n"
 
 
 def test_the_page_plots_each_loop_names_the_worst_stream_and_loads_nothing_else(start, browser):  # noqa: F811

@@ -142,12 +142,8 @@ fn a_client_of_http2_is_sent_to_http1() {
     let client = sim.connect("server:80");
     client
         .write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a");
-    let has_goaway = |frames: &[u8]| frames.windows(9).any(|head| head == b"\0\0\x08\x07\0\0\0\0\0");
-    sim.run_for(SECOND / 2).unwrap();
-    let frames = client.take();
-    assert!(frames.windows(13).any(|frame| frame == b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x0d") && !has_goaway(&frames));
     sim.run_for(SECOND).unwrap();
-    assert!(has_goaway(&client.take()));
+    assert!(client.take().windows(13).any(|frame| frame == b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x0d"));
 }
 
 #[test]

@@ -51,11 +51,7 @@ impl Activity {
 
     /// Ready once the timeout has passed since the first call. Only what has to wait gets a deadline.
     pub fn poll_timeout(&self, deadline: &mut Option<Sleep>, cx: &mut Context<'_>) -> Poll<()> {
-        self.poll_delay(self.timeout, deadline, cx)
-    }
-
-    pub fn poll_delay(&self, delay: Duration, deadline: &mut Option<Sleep>, cx: &mut Context<'_>) -> Poll<()> {
-        Pin::new(deadline.get_or_insert_with(|| self.clock.sleep(delay))).poll(cx)
+        Pin::new(deadline.get_or_insert_with(|| self.clock.sleep(self.timeout))).poll(cx)
     }
 }
 

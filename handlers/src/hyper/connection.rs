@@ -23,9 +23,6 @@ use tokio::task::coop::unconstrained;
 /// How much hyper may put in the stream's queue.
 const MOST_QUEUED: usize = 64 * 1024;
 
-/// curl 7 repeats no request in HTTP/1.1 if a GOAWAY comes with the demand for that.
-const GOAWAY_DELAY: Duration = Duration::from_secs(1);
-
 const REQUEST_TIMED_OUT: &str = "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 /// Buffers that a server lends to the connection that it polls, so that an idle one has none.
@@ -80,7 +77,6 @@ pub(super) struct Connection<S: Routes> {
     failure: Option<Error>,
     /// The end of the time for the rest of an upload that has been answered.
     discard_deadline: Option<Sleep>,
-    goaway_delay: Option<Sleep>,
     /// How often input has counted as progress.
     input_steps: u64,
     /// Input that hyper has taken and may still hold.
@@ -107,7 +103,6 @@ impl<S: Routes> Connection<S> {
             is_old: false.into(),
             upgrade: None.into(),
             is_abandoned: false.into(),
-            has_refused: false.into(),
             dates: Dates::new(cx),
         });
         let io = Io::default();
@@ -125,7 +120,6 @@ impl<S: Routes> Connection<S> {
             needs_reset: false,
             failure: None,
             discard_deadline: None,
-            goaway_delay: None,
             input_steps: 0,
             taken: 0,
             counted: 0,
@@ -293,10 +287,7 @@ impl<S: Routes> Connection<S> {
         let cx = &mut task::Context::from_waker(&self.waker);
         let mut poll_once = |cx: &mut task::Context<'_>| {
             // So the GOAWAY goes ahead of the reset, and the client does not try here again.
-            let Requests { is_abandoned, has_refused, activity, .. } = &*self.requests;
-            if has_refused.get()
-                || is_abandoned.get() && activity.poll_delay(GOAWAY_DELAY, &mut self.goaway_delay, cx).is_ready()
-            {
+            if self.requests.is_abandoned.get() {
                 self.protocol.shut_down();
             }
             let polled = self.protocol.poll(cx);

@@ -6,7 +6,7 @@ use super::response_stream::ResponseStream;
 use super::upgrade::{self, Agreed, Upgrade};
 use crate::panic::panic_error;
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_LENGTH, COOKIE, DATE, EXPECT, HeaderMap, HeaderValue, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, COOKIE, DATE, EXPECT, HeaderMap, HeaderValue, UPGRADE, USER_AGENT};
 use hyper::service::Service;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use maypole::{BoxError, Clock, Scope, Sleep};
@@ -48,8 +48,6 @@ pub(super) struct Requests {
     pub upgrade: RefCell<Option<Agreed>>,
     /// A client of HTTP/2 has been sent to another connection. It repeats there what has no response yet.
     pub is_abandoned: Cell<bool>,
-    /// A request has been refused since, and must not be tried here again.
-    pub has_refused: Cell<bool>,
     /// Only in a recorded or simulated loop, where hyper must not read the wall clock.
     pub dates: Option<Dates>,
 }
@@ -62,12 +60,7 @@ impl Requests {
     fn way_to_http1(&self) -> h2::Reason {
         let Activity { waited_for, open_bodies, unsent, .. } = &*self.activity;
         let is_alone = waited_for.get() + open_bodies.get() + unsent.get() == 0;
-        if is_alone { h2::Reason::HTTP_1_1_REQUIRED } else { self.refuse() }
-    }
-
-    fn refuse(&self) -> h2::Reason {
-        self.has_refused.set(true);
-        h2::Reason::REFUSED_STREAM
+        if is_alone { h2::Reason::HTTP_1_1_REQUIRED } else { h2::Reason::REFUSED_STREAM }
     }
 }
 
@@ -110,6 +103,8 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
         let version = request.version();
         let is_http2 = version == Version::HTTP_2;
         let is_head = request.method() == Method::HEAD;
+        let is_curl =
+            is_http2 && request.headers().get(USER_AGENT).is_some_and(|name| name.as_bytes().starts_with(b"curl/"));
         let expects_continue = has_body && !is_http2 && request.headers().contains_key(EXPECT);
         self.requests.has_upload.set(has_body && !is_http2);
         self.requests.is_old.set(version == Version::HTTP_10);
@@ -128,6 +123,7 @@ impl<S: Routes> Service<Request<Incoming>> for Guarded<S> {
             upgrade_head,
             version,
             is_head,
+            is_curl,
             expects_continue,
             deadline: None,
             waited_for: (!is_refused).then(|| activity.waited_for.share(1)),
@@ -175,6 +171,7 @@ pin_project_lite::pin_project! {
         upgrade_head: Option<Vec<u8>>,
         version: Version,
         is_head: bool,
+        is_curl: bool,
         expects_continue: bool,
         deadline: Option<Sleep>,
         waited_for: Option<Share>,
@@ -214,7 +211,7 @@ where
         let this = self.as_mut().project();
         match mem::replace(this.stage, Stage::Routing) {
             Stage::Routing => {}
-            Stage::Refused => return Poll::Ready(Err(this.requests.refuse().into())),
+            Stage::Refused => return Poll::Ready(Err(h2::Reason::REFUSED_STREAM.into())),
             Stage::NeedsHttp1 => return Poll::Ready(Err(this.requests.way_to_http1().into())),
             Stage::Held(response) => return Poll::Ready(Ok(*response)),
             Stage::Upgrading => {
@@ -244,6 +241,10 @@ where
                         empty_response(StatusCode::INTERNAL_SERVER_ERROR)
                     }
                 }
+            }
+            // curl keeps its connection, and version 7 repeats nothing if a GOAWAY comes too.
+            Ok(_) if stream.is_some() && *this.is_curl => {
+                return Poll::Ready(Err(h2::Reason::HTTP_1_1_REQUIRED.into()));
             }
             Ok(_) if stream.is_some() && *this.version == Version::HTTP_2 => {
                 this.requests.is_abandoned.set(true);
