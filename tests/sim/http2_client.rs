@@ -3,6 +3,9 @@
 use crate::http_client::Setting;
 use crate::prelude::*;
 use futures_util::future::{select, try_join_all};
+use futures_util::stream;
+use http_body_util::StreamBody;
+use hyper::body::{Bytes, Frame};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use maypole_handlers::hyper::client::{Body, Pool};
@@ -59,7 +62,7 @@ fn an_upload_that_is_answered_early_and_not_taken_counts_until_its_timeout_frees
         let budget = MemoryBudget::new(100 * MIB);
         let mut setting =
             Setting::with(EventLoop::builder().memory_budget(budget.clone()), Pool::new().plain_http2(true));
-        let upload = hyper::body::Bytes::from(vec![0; 4 * MIB]);
+        let upload = Bytes::from(vec![0; 4 * MIB]);
         let request = Request::post("http://tester/").body(Body::from(upload.clone())).unwrap();
         let client = setting.client.clone();
         let outcome = setting.start(async move { Ok(client.stream(request).await?.status().as_str().into()) });
@@ -70,6 +73,25 @@ fn an_upload_that_is_answered_early_and_not_taken_counts_until_its_timeout_frees
         assert!(budget.used() >= upload.len(), "{budget:?}");
         setting.sim.run_for(15 * SECOND).unwrap();
         assert_eq!((upload.is_unique(), setting.sim.descriptors("client")), (true, 0));
+    }
+}
+
+#[test]
+fn one_that_still_moves_is_finished_in_both_versions() {
+    let answers: [&[u8]; 2] =
+        [b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n", &[SETTINGS, b"\0\0\x01\x01\x05\0\0\0\x01\x88"].concat()];
+    for (is_http2, answer) in [false, true].into_iter().zip(answers) {
+        let mut setting = Setting::new(Pool::new().plain_http2(is_http2));
+        let (lines, mut receiver) = tokio::sync::mpsc::unbounded_channel::<Result<Frame<Bytes>, Error>>();
+        let body = StreamBody::new(stream::poll_fn(move |cx| receiver.poll_recv(cx)));
+        let outcome = setting.fetch("POST", "http://tester/", Body::stream(body));
+        let peer = setting.server.accept().unwrap();
+        peer.write(answer);
+        for _ in 0..50 {
+            lines.send(Ok(Frame::data("<line>".into()))).unwrap();
+            setting.sim.run_for(SECOND).unwrap();
+        }
+        assert_eq!((outcome.take(), peer.take_text().matches("<line>").count()), (Some(Ok(String::new())), 50));
     }
 }
 

@@ -9,7 +9,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, watch};
 use tokio::task::coop::unconstrained;
 
 /// What the pool passes on of a response. `None` is its end.
@@ -19,8 +19,7 @@ pub(super) type Piece = Option<Result<Frame<Bytes>, Error>>;
 /// [`stream`](Self::stream).
 pub struct Body {
     source: Source,
-    /// Tells of its drop, which is the end of an upload.
-    _alive: Option<oneshot::Sender<()>>,
+    progress: Option<watch::Sender<()>>,
 }
 
 enum Source {
@@ -66,14 +65,12 @@ impl Body {
     }
 
     fn new(source: Source) -> Self {
-        Self { source, _alive: None }
+        Self { source, progress: None }
     }
 
-    /// Returns a future that ends once the body has been dropped.
-    pub(super) fn watch(&mut self) -> oneshot::Receiver<()> {
-        let (alive, dropped) = oneshot::channel();
-        self._alive = Some(alive);
-        dropped
+    /// The channel changes whenever a part of the body is taken, and closes at its drop.
+    pub(super) fn watch(&mut self) -> watch::Receiver<()> {
+        self.progress.insert(watch::Sender::new(())).subscribe()
     }
 
     pub(super) fn received(pieces: mpsc::Receiver<Piece>) -> Self {
@@ -91,7 +88,7 @@ impl HttpBody for Body {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        match &mut self.source {
+        let polled = match &mut self.source {
             // hyper counts a frame as sent once it has it, and would reuse a connection whose upload is under way.
             Source::Whole(bytes) => {
                 let part = bytes.split_to(bytes.len().min(BUFFER));
@@ -106,7 +103,11 @@ impl HttpBody for Body {
                 }
                 Poll::Ready(piece).map_err(Into::into)
             }
+        };
+        if let Some(progress) = self.progress.as_ref().filter(|_| polled.is_ready()) {
+            progress.send_replace(());
         }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

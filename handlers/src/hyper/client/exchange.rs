@@ -16,9 +16,9 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 use std::{io, iter, mem};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
-/// How often one request is sent at most.
+/// How often one request is sent at most, besides one more try in HTTP/1.1 if HTTP/2 refuses it.
 const MOST_TRIES: usize = 3;
 /// A body up to this size is collected however full the memory budget is.
 const SMALL_BODY: usize = 16 * 1024;
@@ -94,7 +94,7 @@ struct Exchange<'a> {
 
 /// The body of the request, once hyper has it.
 struct Upload {
-    ended: oneshot::Receiver<()>,
+    progress: watch::Receiver<()>,
     /// What it counts in the memory budget.
     size: usize,
 }
@@ -146,20 +146,21 @@ impl Exchange<'_> {
         }
     }
 
-    /// An upload may still be under way, and keeps its place on the connection. Only the end of that can stop it.
+    /// An upload may still be under way. It keeps its connection while it moves, and only the end of that can stop it.
     async fn finish(mut self, is_whole: bool) {
         let Self { connections, limits, .. } = self;
-        let Some(lease) = self.lease.take() else { return };
-        self.memory.resize(self.upload.as_ref().map_or(0, |upload| upload.size));
-        if lease.sender.is_http1() {
-            if is_whole {
-                let _ = limits.in_time(connections, connections.give_back(&self.origin, lease)).await;
+        let Some(lease) = self.lease.take().filter(|lease| is_whole || !lease.sender.is_http1()) else { return };
+        if let Some(Upload { mut progress, size }) = self.upload {
+            self.memory.resize(size);
+            loop {
+                match limits.in_time(connections, progress.changed()).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(_ended)) => break,
+                    Err(_timeout) => return connections.distrust(&self.origin),
+                }
             }
-        } else if let Some(upload) = self.upload
-            && limits.in_time(connections, upload.ended).await.is_err()
-        {
-            connections.distrust(&self.origin);
         }
+        let _ = limits.in_time(connections, connections.give_back(&self.origin, lease)).await;
     }
 
     /// While the reader is behind, the server fills hyper's buffer. At a full budget, a stuck reader loses that.
@@ -223,7 +224,7 @@ impl Exchange<'_> {
             let is_http2 = !lease.sender.is_http1();
             let copy = (lease.is_reused && is_idempotent || is_http2).then(|| copy_of(&request)).flatten();
             let body = request.body_mut();
-            self.upload = (!body.is_end_stream()).then(|| Upload { ended: body.watch(), size });
+            self.upload = (!body.is_end_stream()).then(|| Upload { progress: body.watch(), size });
             let sent = match &mut lease.sender {
                 Sender::Http1 { sender, .. } => sender.try_send_request(in_http1(request, &self.origin)).await,
                 Sender::Http2(sender, _) => sender.try_send_request(in_http2(request)).await,
@@ -238,17 +239,18 @@ impl Exchange<'_> {
             let unsent = failure.take_message();
             let error = failure.into_error();
             let has_ended = has_connection_ended(&error);
-            let needs_http1 = cause(&error).and_then(h2::Error::reason) == Some(h2::Reason::HTTP_1_1_REQUIRED);
-            if has_ended || needs_http1 {
+            if has_ended {
                 self.connections.distrust(&self.origin);
             }
+            let needs_http1 = cause(&error).and_then(h2::Error::reason) == Some(h2::Reason::HTTP_1_1_REQUIRED);
             let is_refused = was_refused(&error);
             // A server may refuse it for as long as it shares its connection, which in HTTP/1 it does not.
-            let is_last_chance = is_refused && is_idempotent && tries + 1 == MOST_TRIES && self.origin.is_secure;
-            self.origin.needs_http1 |= needs_http1 || is_last_chance;
+            let has_extra_try =
+                tries == MOST_TRIES && is_idempotent && (needs_http1 || is_refused && self.origin.is_secure);
+            self.origin.needs_http1 |= needs_http1 || has_extra_try;
             let is_safe = is_refused || is_idempotent && (needs_http1 || has_ended && lease.is_reused);
-            request =
-                unsent.or(copy.filter(|_| is_safe)).filter(|_| tries < MOST_TRIES).ok_or_else(|| explain(error))?;
+            let may_try = tries < MOST_TRIES || has_extra_try;
+            request = unsent.or(copy.filter(|_| is_safe)).filter(|_| may_try).ok_or_else(|| explain(error))?;
             *request.uri_mut() = url.clone();
             request.headers_mut().remove(HOST);
             request.headers_mut().extend(host.clone().map(|host| (HOST, host)));

@@ -78,7 +78,7 @@ impl Pool {
     /// Sets how long a request may take, with its wait for a connection and its upload. Default: 30 s.
     ///
     /// A [streamed](super::Client::stream) response has this long for its head, and again for each part of its body.
-    /// An upload that is answered early has this long again. A connection that has answered nothing for this long gets
+    /// So has the rest of an upload that is answered early. A connection that has answered nothing for this long gets
     /// no more requests.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.limits.timeout = timeout;
