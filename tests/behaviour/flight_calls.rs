@@ -423,11 +423,13 @@ fn run_busy(builder: Builder, to: SocketAddr, busy: fn(&mut Context, StreamId, u
 #[test]
 fn a_changed_handler_that_waits_for_an_answer_to_change_does_not_hang_its_replay() {
     let (_listener, to) = listener();
-    for busy in BUSY {
+    // Queries alone are no difference.
+    for (busy, differs) in BUSY.into_iter().zip([false, true, true]) {
         let folder = TempDir::new().unwrap();
         run_busy(recorder(&folder), to, busy, 1).unwrap();
         run_busy(player(&folder), to, busy, 1).unwrap();
-        assert_eq!(run_busy(player(&folder), to, busy, 20_000).unwrap_err().kind(), ErrorKind::ReplayDiffers);
+        let failure = run_busy(player(&folder), to, busy, 20_000).err();
+        assert_eq!(failure.map(|error| error.kind()), differs.then_some(ErrorKind::ReplayDiffers));
         let unchecked = ReplayOptions::new().check_output(false);
         run_busy(EventLoop::builder().replay_with(folder.path(), &unchecked), to, busy, 20_000).unwrap();
     }

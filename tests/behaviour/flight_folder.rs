@@ -318,12 +318,19 @@ fn states_that_together_exceed_the_write_buffer_or_the_folder_do_not_cost_the_cr
         let folder = TempDir::new().unwrap();
         let run = |builder: Builder| {
             let mut event_loop = builder.build().unwrap();
-            let rooms = Vec::from_iter((0..100).map(|byte| event_loop.spawn(Room(vec![byte; state])).address()));
-            for room in &rooms {
-                room.send(b"hello".into()).unwrap();
-            }
-            event_loop.spawn(Room(Vec::new())).address().send(Vec::new()).unwrap();
-            event_loop.run().unwrap_err().to_string()
+            let rooms = Vec::from_iter((0..100).map(|byte| event_loop.spawn(Room(vec![byte; state]))));
+            let crashing = event_loop.spawn(Room(Vec::new())).address();
+            let mut crash = || {
+                while event_loop.pump(MS)? == Status::Busy {}
+                // A handler saves again after the host has had it.
+                for room in &rooms {
+                    event_loop.with(room, |_, _| ())?;
+                    room.address().send(b"hello".into()).unwrap();
+                }
+                crashing.send(Vec::new()).unwrap();
+                event_loop.run()
+            };
+            crash().unwrap_err().to_string()
         };
         let failure = run(builder().flight_recorder_with(folder.path(), &options));
         assert_eq!(run(builder().replay(folder.path())), failure);

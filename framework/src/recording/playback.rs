@@ -6,8 +6,15 @@ use std::fmt::Display;
 
 /// How many recorded calls a changed handler may leave out in a row.
 const LOOK_AHEAD: usize = 256;
-/// After so many calls in a row that the recording lacks, the handler is taken to wait for an answer to change.
-const MOST_MISSES: u64 = 16 * 1024;
+
+/// After so many answers in a row that the recording lacks, the handler is taken to wait for this one to change.
+fn patience(method: Method) -> u64 {
+    match method {
+        Method::now | Method::system_time | Method::random => 16 * 1024,
+        Method::is_open | Method::can_write | Method::queued | Method::has_backpressure => 256 * 1024,
+        _ => u64::MAX,
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Playback {
@@ -15,7 +22,7 @@ pub(crate) struct Playback {
     cursor: Cell<Cursor>,
     /// Only queries lie between this and `cursor`.
     after_action: Cell<Cursor>,
-    /// The calls since `cursor` last moved.
+    /// The answers that were asked for since `cursor` last moved.
     misses: Cell<u64>,
     is_checked: bool,
     /// The recording lacks the callback's end, and so maybe its last calls.
@@ -40,8 +47,8 @@ impl Playback {
     }
 
     /// Above zero if the handler would never return on the same answers.
-    pub fn excess_misses(&self) -> u64 {
-        self.misses.get().saturating_sub(MOST_MISSES)
+    pub fn excess_misses(&self, method: Method) -> u64 {
+        self.misses.get().saturating_sub(patience(method))
     }
 
     fn next(&self, cursor: &mut Cursor) -> Option<Call<'_>> {
@@ -69,11 +76,7 @@ impl Playback {
             let Some(left) = may_skip.checked_sub(usize::from(!call.method.is_query())) else { break };
             may_skip = left;
         }
-        self.misses.update(|count| count + 1);
-        if got.method.is_query() && self.excess_misses() > 0 {
-            if !self.is_unfinished {
-                self.differ(format_args!("it calls `{:?}` again and again, where the recording goes on", got.method));
-            }
+        if got.method.is_query() && self.excess_misses(got.method) > 0 {
             return None;
         }
         if got.method.is_query() {
@@ -94,6 +97,7 @@ impl Playback {
     }
 
     pub fn answer(&self, method: Method, arguments: [u64; 2]) -> Option<&[u8]> {
+        self.misses.update(|count| count + 1);
         let got = Call { method, arguments, bytes: &[] };
         self.find(got, |call| call.method == method && call.arguments == arguments).map(|call| call.bytes)
     }

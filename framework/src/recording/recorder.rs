@@ -275,11 +275,9 @@ impl Recorder {
 
     /// `is_repeat` if it was described before the latest checkpoint too.
     pub fn describe(&self, handler: u64, description: &Description, saved: &[u8], is_repeat: bool) {
-        // A large state would otherwise call for the next checkpoint at once.
         if is_repeat {
-            let room = (saved.len() as u64).saturating_mul(2);
+            let room = self.state_limits.count_repeat(saved.len());
             self.room.update(|left| left.saturating_add(room));
-            self.state_limits.count_repeat(saved.len());
         }
         self.add(Op::Handler, handler, description, saved);
     }

@@ -11,7 +11,7 @@ const SMALL: usize = 256;
 
 pub(crate) struct StateLimits {
     for_one: u64,
-    /// For the states that are saved again after a checkpoint. Its file takes up to twice that for them.
+    /// For the states that are saved again after a checkpoint.
     for_all: u64,
     /// Since the latest checkpoint.
     saved_again: Cell<u64>,
@@ -23,7 +23,7 @@ impl StateLimits {
     pub(super) fn new(options: &RecordOptions, loops: usize, writer: Arc<Writer>) -> Self {
         let eighth = options.size_limit / 8;
         let for_one = eighth.min(options.buffer as u64 / 2).min(MOST_KEPT as u64);
-        let for_all = for_one.max(3 * eighth / loops as u64);
+        let for_all = (2 * for_one).max(6 * eighth / loops as u64);
         Self { for_one, for_all, saved_again: Cell::new(0), buffer: options.buffer, writer }
     }
 
@@ -31,8 +31,12 @@ impl StateLimits {
         self.saved_again.set(0);
     }
 
-    pub(super) fn count_repeat(&self, len: usize) {
-        self.saved_again.update(|sum| sum + len as u64);
+    /// Returns by how much the next checkpoint is put off. A large state would otherwise call for it at once.
+    pub(super) fn count_repeat(&self, len: usize) -> u64 {
+        let room = |sum: u64| sum.saturating_mul(2).min(self.for_all);
+        let before = self.saved_again.get();
+        self.saved_again.set(before + len as u64);
+        room(self.saved_again.get()) - room(before)
     }
 
     pub fn check(&self, len: usize, is_repeat: bool) -> Result<(), Error> {
@@ -50,7 +54,7 @@ impl StateLimits {
 
     /// Whether the state would nearly fill the write buffer. A full one stops the recording of all handlers.
     pub fn must_wait(&self, len: usize) -> bool {
-        len > SMALL && self.writer.waiting() + len > self.buffer / 8 * 7
+        len > SMALL && self.writer.waiting() + len > self.buffer / 16 * 15
     }
 
     /// Whether the write buffer has room for any state.

@@ -2,6 +2,7 @@
 
 use super::answer::Answer;
 use super::tape::{Parts, Replaying};
+use crate::driver::replay::LATEST;
 use crate::recording::calls::Method;
 use std::time::Duration;
 
@@ -11,11 +12,11 @@ const FULL_QUEUE: usize = 1 << 30;
 /// Returns no bytes if the default from `Answer::guess` is good enough.
 ///
 /// A handler may loop until an answer changes, as one that fills a queue or works for some time does. So once it has
-/// made very many such calls, time passes and its streams take no more.
+/// made very many such calls, time passes ever faster, and its streams take no more.
 pub(super) fn guess(parts: &Parts, replaying: &Replaying, method: Method, [first, second]: [u64; 2]) -> Vec<u8> {
-    let excess = replaying.playback.excess_misses();
+    let excess = replaying.playback.excess_misses(method);
     let is_stuck = excess > 0;
-    let time = parts.time + Duration::from_millis(excess);
+    let time = parts.time + Duration::from_nanos(excess.saturating_pow(2).min(LATEST));
     let known = replaying.streams.get(&first);
     let mut bytes = Vec::new();
     match method {

@@ -81,8 +81,7 @@ impl Recorded {
         let limits = &self.recorder.state_limits;
         let len = saved.as_ref().ok().and_then(Option::as_ref).map_or(0, Vec::len);
         let saved = saved.and_then(|saved| limits.check(len, is_repeat).map(|()| saved));
-        // Only the first save after a checkpoint, since the streams' states are saved once in each.
-        let must_wait = saved.is_ok() && self.segment != segment && limits.must_wait(len);
+        let must_wait = saved.is_ok() && limits.must_wait(len);
         let (has_saved, data) = match saved {
             Ok(_) if must_wait => (false, "the disk was too slow for the states of all handlers".into()),
             Ok(saved) => (saved.is_some(), saved.unwrap_or_default()),
@@ -153,8 +152,11 @@ impl Recorded {
         parts.is_in_callback = true;
         parts.time = time;
         let Some(segment) = self.recorder.prepare(time) else { return false };
-        let waits_for_disk = || self.put_off_in == Some(segment) && !self.recorder.state_limits.has_caught_up();
-        if (self.segment != segment || self.was_changed) && !waits_for_disk() {
+        let is_due = match self.put_off_in {
+            Some(put_off_in) => put_off_in != segment || self.recorder.state_limits.has_caught_up(),
+            None => self.segment != segment || self.was_changed,
+        };
+        if is_due {
             self.describe(scope, segment);
         }
         self.recorder.begin_callback(self.id.0.serial(), time, callback, data);
