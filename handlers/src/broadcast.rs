@@ -18,7 +18,7 @@ pub enum SlowMember {
     /// A member that keeps catching up within the [stall time](Broadcast::stall_time) slows the whole group to its own
     /// speed. A member that takes longer stops pausing the senders until it has caught up, and is disconnected at its
     /// [queue limit](Broadcast::queue_limit). With the defaults, it must read some hundreds of KB a second to outlast a
-    /// flood.
+    /// flood, and 64 KiB more for each sender that takes part in it.
     #[default]
     Pace,
     /// Disconnects the member at its [queue limit](Broadcast::queue_limit), with

@@ -143,6 +143,9 @@ impl Channels {
     }
 
     /// Adds `stream` to a channel, as [`Broadcast::join`] does. `cx` must be on a loop of the group.
+    ///
+    /// It gets each message that this loop writes from now on. That includes those published before which are still on
+    /// their way, or wait for a slow member. To join them to a history, number the messages.
     pub fn join(&self, cx: &mut Scope, channel: &str, stream: StreamId) -> bool {
         if self.is_known_member(cx, channel, stream) {
             return false;

@@ -109,7 +109,8 @@ impl Bridge {
     ///
     /// `produce` receives the sender of a channel, and returns the future. The handler receives the message
     /// `item(value)` for each value sent, in order. Last, it receives `done(result)` with the future's result,
-    /// unless the producer has [ended with the stream](Scope::spawn_producer) that it feeds.
+    /// unless the producer has [ended with the stream](Scope::spawn_producer) that it feeds. One that has
+    /// nothing to send runs on, so [cancel](Scope::cancel_task) a subscription in its stream's `on_close`.
     ///
     /// The channel holds 32 items, and sending waits while it is full. Delivery pauses while `on_message` leaves a
     /// write queue or a mailbox [too full](Scope::spawn_producer). Backpressure from a slow client therefore reaches

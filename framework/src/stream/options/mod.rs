@@ -167,7 +167,7 @@ impl StreamOptions {
     /// [limit](Self::queue_limit). Use this for broadcasts, so that one slow receiver cannot block the rest.
     ///
     /// Until the time is up, the write that caused each sender to be paused does not count against the queue limit. A
-    /// healthy receiver is therefore not aborted, however many senders write at once.
+    /// receiver that takes them all in time is therefore not aborted, however many senders write at once.
     pub fn stall_time(mut self, time: Duration) -> Self {
         self.stall_time = time;
         self
