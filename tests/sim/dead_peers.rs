@@ -1,6 +1,6 @@
 //! Peers that have gone, or gone quiet.
 
-use crate::answering::{Served, after};
+use crate::answering::{Served, after, reply};
 use crate::prelude::*;
 use crate::server::{Server, narrow_sim};
 use maypole_handlers::Proxy;
@@ -264,6 +264,18 @@ fn keepalive_counts_from_the_last_input_and_not_from_an_earlier_outage() {
     served.run_for(115 * SECOND);
     assert!(served.closes.borrow().is_empty());
     served.run_for(10 * SECOND);
+    assert!(served.closes.take()[0].contains("timed out"));
+}
+
+#[test]
+fn output_that_is_not_acknowledged_puts_the_send_timeout_in_place_of_keepalive() {
+    let mut served = Served::new(|cx, stream, _| Ok(_ = cx.send_after(5 * SECOND, reply(stream, "x"))));
+    let _client = served.client("?\n");
+    served.run_for(SECOND);
+    served.sim.partition("server", "tester");
+    served.run_for(14 * 60 * SECOND);
+    assert!(served.closes.borrow().is_empty());
+    served.run_for(2 * 60 * SECOND);
     assert!(served.closes.take()[0].contains("timed out"));
 }
 

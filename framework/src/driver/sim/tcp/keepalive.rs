@@ -6,6 +6,7 @@ use super::segments::Content;
 use crate::driver::Keepalive;
 use crate::driver::sim::event_queue::SimEvent;
 use crate::driver::sim::{HostIndex, SocketId, World};
+use std::time::Duration;
 
 impl World {
     /// `host` has crashed, or is cut off from another.
@@ -47,13 +48,16 @@ impl World {
 
     pub(in crate::driver::sim) fn send_keepalive(&mut self, id: SocketId) {
         let has_path = self.has_path(id);
+        let is_resending = self.held.iter().any(|(_, packet)| packet.sender == id);
         let now = self.elapsed();
         let Some(connection) = self.connection(id).ok().filter(|connection| !connection.is_broken()) else { return };
         let Some((keepalive, lost)) = connection.keepalive.zip(connection.lost_probes.take()) else { return };
         if has_path {
             return self.send_to_peer(id, Content::Keepalive);
         }
-        let quiet = now - connection.heard_at;
+        // As on Linux, output that is not acknowledged is sent again in place of probes, and has its own timeout.
+        let quiet =
+            if is_resending && connection.unacknowledged > 0 { Duration::ZERO } else { now - connection.heard_at };
         if quiet < keepalive.idle {
             connection.lost_probes = Some(0);
             return self.schedule(keepalive.idle - quiet, SimEvent::Keepalive(id));
