@@ -76,10 +76,10 @@ impl Playback {
             let Some(left) = may_skip.checked_sub(usize::from(!call.method.is_query())) else { break };
             may_skip = left;
         }
-        if got.method.is_query() && self.excess_misses(got.method) > 0 {
-            return None;
-        }
         if got.method.is_query() {
+            if self.excess_misses(got.method) > 0 {
+                return None;
+            }
             // An extra query may have taken its answer, or one that came after it.
             let mut cursor = self.after_action.get();
             let passed = std::iter::from_fn(|| self.next(&mut cursor)).take_while(|call| call.method.is_query());

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{io, mem, ptr, thread};
 
 /// The limit is for about this many files of each loop.
-const SEGMENTS: u64 = 8;
+pub(super) const SEGMENTS: u64 = 8;
 const LEAST_FOR_A_LOOP: u64 = 32 * 1024;
 /// How long a flight recorder that has stopped waits before it tries to go on.
 const RETRY: Duration = Duration::from_secs(1);

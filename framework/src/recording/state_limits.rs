@@ -1,5 +1,6 @@
 //! How much a loop's handlers may save, so that their checkpoints leave room for their callbacks.
 
+use super::recorder::SEGMENTS;
 use crate::base::error::Error;
 use crate::driver::replay::writer::Writer;
 use crate::driver::replay::{MOST_KEPT, RecordOptions};
@@ -21,9 +22,10 @@ pub(crate) struct StateLimits {
 
 impl StateLimits {
     pub(super) fn new(options: &RecordOptions, loops: usize, writer: Arc<Writer>) -> Self {
-        let eighth = options.size_limit / 8;
-        let for_one = eighth.min(options.buffer as u64 / 2).min(MOST_KEPT as u64);
-        let for_all = (2 * for_one).max(6 * eighth / loops as u64);
+        let segment = options.size_limit / SEGMENTS;
+        let for_one = segment.min(options.buffer as u64 / 2).min(MOST_KEPT as u64);
+        // One part is left for the callbacks of that file, and one for older files.
+        let for_all = (2 * for_one).max((SEGMENTS - 2) * segment / loops as u64);
         Self { for_one, for_all, saved_again: Cell::new(0), buffer: options.buffer, writer }
     }
 

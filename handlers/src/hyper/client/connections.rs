@@ -168,7 +168,9 @@ impl Connections {
 
     /// The head of a response has come.
     pub fn note_answer(&self, sender: &Sender) {
-        if let Some(kept) = self.kept.borrow_mut().iter_mut().rfind(|kept| kept.sender.shares_with(sender)) {
+        if !sender.is_http1()
+            && let Some(kept) = self.kept.borrow_mut().iter_mut().rfind(|kept| kept.sender.shares_with(sender))
+        {
             kept.unanswered_since = None;
         }
     }
