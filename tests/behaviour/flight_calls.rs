@@ -202,6 +202,61 @@ fn a_side_effect_fails_in_the_replay_as_it_did_and_so_does_the_start_after_a_res
     }
 }
 
+/// The run and its replay both fail with this panic.
+#[track_caller]
+fn assert_replays_panic(text: &str, script: fn(&mut Context) -> Result) {
+    let folder = TempDir::new().unwrap();
+    for builder in [recorder(&folder), player(&folder)] {
+        let error = run(builder, script).unwrap_err();
+        assert!(error.kind() != ErrorKind::ReplayDiffers && error.to_string().ends_with(text), "{error}");
+    }
+}
+
+#[test]
+fn a_panic_in_a_side_effect_is_replayed() {
+    assert_replays_panic("no printer", |cx| {
+        maypole::side_effect(|| Ok(assert!(std::panic::catch_unwind(|| panic!("recovered")).is_err())))?;
+        cx.set_timer(MS);
+        let caught = std::panic::catch_unwind(|| maypole::side_effect(|| panic!("caught")));
+        assert_eq!(caught.unwrap_err().downcast_ref::<String>().map_or("caught", String::as_str), "caught");
+        cx.set_timer(MS);
+        maypole::side_effect(|| panic!("no printer"))?;
+        Ok(_ = cx.set_timer(MS))
+    });
+}
+
+#[cfg(unix)] // The test tells an abort by its signal.
+#[test]
+fn an_aborting_panic_in_a_side_effect_is_replayed() {
+    use std::os::unix::process::ExitStatusExt;
+    const FOLDER: &str = "MAYPOLE_TEST_RECORDING";
+    extern "C" fn cannot_unwind() {
+        panic!("no printer");
+    }
+    let script = |_: &mut Context| Ok(maypole::side_effect(|| Ok(cannot_unwind()))?);
+    let folder = TempDir::new().unwrap();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.env(FOLDER, folder.path()).env("RUST_BACKTRACE", "0").current_dir(&folder);
+    let record = || drop(run(EventLoop::builder().flight_recorder(std::env::var(FOLDER).unwrap()), script));
+    assert_eq!(in_process_of(command, record).signal(), Some(libc::SIGABRT));
+    assert_eq!(run(player(&folder), script).unwrap_err().kind(), ErrorKind::Panic);
+}
+
+#[test]
+fn the_closure_of_configure_runs_in_the_replay_where_it_did() {
+    assert_replays_panic("call 2", |cx| {
+        let mut calls = 0;
+        let stream = sink(cx)?;
+        cx.configure(stream, |options| {
+            calls += 1;
+            options
+        })?;
+        let unknown: StreamId = postcard::from_bytes(&postcard::to_stdvec(&cx.id())?)?;
+        assert_eq!(cx.configure(unknown, |_| panic!("it is gone")).unwrap_err().kind(), ErrorKind::Gone);
+        Ok(cx.configure(stream, |_| panic!("call {}", calls + 1))?)
+    });
+}
+
 #[test]
 fn a_run_that_has_failed_for_a_loss_is_no_pass() {
     let folder = TempDir::new().unwrap();

@@ -28,7 +28,7 @@ thread_local! {
 /// Runs `effect`, unless this thread is in a loop that replays a recording.
 ///
 /// Use it for what bypasses the loop, in code that has no context for [`Scope::is_replay`](crate::Scope::is_replay). A
-/// flight recorder keeps the error of an effect that runs in a callback, and its replay returns that.
+/// flight recorder keeps the error or panic of an effect that runs in a callback, and its replay repeats that.
 pub fn side_effect(effect: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
     match sends::current() {
         Sends::Recorded => sends::record_effect(effect),

@@ -56,7 +56,7 @@ impl Playback {
     }
 
     /// The next recorded call that has to be made again.
-    fn next_action(&self) -> Option<Call<'_>> {
+    pub fn next_action(&self) -> Option<Call<'_>> {
         let mut cursor = self.cursor.get();
         std::iter::from_fn(|| self.next(&mut cursor)).find(|call| !call.method.is_query())
     }

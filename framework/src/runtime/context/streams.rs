@@ -415,9 +415,12 @@ impl<A: ?Sized> Scope<'_, A> {
         stream: StreamId,
         change: impl FnOnce(StreamOptions) -> StreamOptions,
     ) -> Result<(), Error> {
-        taped!(self.configure(stream) => {
-            self.state.streams.with(stream.0, |conn| conn.configure(change)).unwrap_or_else(|| Err(Error::gone(stream)))
-        })
+        let gone = || Err(Error::gone(stream));
+        taped!(
+            self.configure(stream) => self.state.streams.with(stream.0, |conn| conn.configure(change)).unwrap_or_else(gone),
+            // It is the handler's code, which may change the handler or panic.
+            in_replay => if !self.state.tape.is_next_answer_gone() { _ = change(StreamOptions::new()) }
+        )
     }
 
     /// Sets how input is split into frames, starting at the next undelivered byte.

@@ -5,7 +5,7 @@ use super::guess::guess;
 use super::readers::{Reader, Readers};
 use super::states::{Known, Seen};
 use super::wrapper::Recorded;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
 use crate::base::id::{HandlerId, StreamId};
 use crate::base::table::Key;
 use crate::base::text::short_type_name;
@@ -261,6 +261,12 @@ impl Tape {
         let new = Key::unlisted(FIRST_NEW_ID.saturating_add(replaying.new_ids.get()));
         let guess = T::take(&guess(self.parts(), replaying, method, arguments)).or_else(|| T::guess(new));
         guess.expect("each answer is an `Option`, a `Result` or has a default")
+    }
+
+    /// Whether the next recorded call has found that its stream had ended.
+    pub fn is_next_answer_gone(&self) -> bool {
+        let answer = self.replaying_ref().playback.next_action().and_then(|call| Result::<(), Error>::take(call.bytes));
+        matches!(answer, Some(Err(error)) if error.kind() == ErrorKind::Gone)
     }
 
     fn reading(&self, method: Method, frozen: Duration, real: impl FnOnce() -> Duration) -> Duration {
