@@ -248,3 +248,20 @@ fn a_log_of_format_1_gets_three_replicas() {
     bob.hears("<ann> hello");
     assert_replicated(&cluster);
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn of_those_who_ask_at_once_for_a_name_that_was_just_given_up_one_gets_it() {
+    let cluster = Cluster::new();
+    let servers = cluster.chats();
+    let mut ann = servers[0].member("name0");
+    for round in 0..30 {
+        let mut members = servers.each_ref().map(|server| Member::connect(server.address));
+        let next = format!("name{}", round + 1);
+        ann.send(format!("/nick {next}\n"));
+        until(&mut ann, &format!("* you are now known as {next}"));
+        members.iter().for_each(|member| member.send(format!("name{round}\n")));
+        let answers = members.each_mut().map(|member| member.line());
+        assert_eq!(answers.iter().filter(|answer| answer.starts_with("* welcome")).count(), 1, "{answers:?}");
+    }
+}

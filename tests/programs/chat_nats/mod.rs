@@ -62,6 +62,18 @@ fn commands_span_the_servers() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_rename_to_the_same_name_is_announced_on_no_server() {
+    let nats = JetStream::new();
+    let server = nats.chat(&[]);
+    let mut ann = server.member("ann");
+    let mut bob = server.member("bob");
+    bob.asks("/nick bob", "* you are now known as bob");
+    bob.asks("/nick Bob", "* you are now known as Bob");
+    ann.hears("* bob joined\n* bob is now known as Bob");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn of_those_who_ask_for_a_name_at_once_one_gets_it() {
     let nats = JetStream::new();
     let servers = nats.three_chats();

@@ -56,12 +56,19 @@ pub struct Info {
 #[derive(Deserialize)]
 pub struct State {
     bytes: u64,
+    first_seq: u64,
     pub last_seq: u64,
 }
 
 impl Stream {
     pub async fn info(&self, client: &Client) -> Result<Info, Fault> {
         self.find(client).await?.ok_or_else(|| format!("the stream {} is gone", self.name).into())
+    }
+
+    /// Whether the record is known to be gone. That shows only if all older ones are gone too, as after a purge.
+    pub async fn has_lost(&self, client: &Client, sequence: u64) -> bool {
+        let has = |Info { state, .. }| (state.first_seq..=state.last_seq).contains(&sequence);
+        self.find(client).await.is_ok_and(|info| !info.is_some_and(has))
     }
 
     async fn find(&self, client: &Client) -> Result<Option<Info>, Fault> {

@@ -55,6 +55,9 @@ pub struct NameChange {
     /// The holder's session ends too.
     #[serde(default)]
     pub is_quit: bool,
+    /// The holder is known to have been there for the lines up to this id.
+    #[serde(default)]
+    pub read_until: u64,
 }
 
 /// A member of the server that made the record.
@@ -123,7 +126,7 @@ impl Lines {
 
 impl NameChange {
     pub fn release(key: &Arc<str>, revision: u64) -> Self {
-        Self { key: key.clone(), holder: None, revision, is_quit: false }
+        Self { key: key.clone(), holder: None, revision, is_quit: false, read_until: 0 }
     }
 }
 
@@ -175,7 +178,8 @@ mod tests {
     fn format_2_is_read_and_written_under_its_subjects() {
         let session = r#"{"id":"000102030405060708090a0b0c0d0e0f","start":5}"#;
         let holder = format!(r#"{{"member":3,"name":"Ann","room":"Den","session":{session},"said":[9,3]}}"#);
-        let name = |holder| format!(r#"{{"name":{{"key":"ann","holder":{holder},"revision":4,"is_quit":false}}}}"#);
+        let rest = r#""revision":4,"is_quit":false,"read_until":8"#;
+        let name = |holder| format!(r#"{{"name":{{"key":"ann","holder":{holder},{rest}}}}}"#);
         let lines = |log| {
             format!(
                 r#"{{"lines":{{"log":{log},"speaker":3,"author":[{session},9],"to":4,"seconds":6,"texts":["<Ann> hi"]}}}}"#

@@ -126,6 +126,7 @@ impl Chat {
             Command::Msg(target, text) => return say(self.audience_of(target)?, format!("[{name}] {text}\n")),
             Command::Join(new, _) if new.key == room.key => self.send(id, format!("* you are already in {room}\n")),
             Command::Join(new, after) => return Ok(Some(Change::Join(new.clone(), *after))),
+            Command::Nick(new) if new == name => self.send(id, format!("* you are now known as {new}\n")),
             Command::Nick(new) => return self.check_is_free(new, Some(id)).map(|()| Some(Change::Rename(new.clone()))),
             Command::Quit => return Ok(Some(Change::Quit)),
             Command::History(count, times) => self.send_page(id, self.last_lines(room, *count, *times, now)),
@@ -143,7 +144,11 @@ impl Chat {
     }
 
     fn audience_of(&self, name: &Name) -> Result<Audience, String> {
-        let &id = self.names.get(&name.key).ok_or_else(|| format!("nobody is called {name}"))?;
-        Ok(self.members[&id].session.map_or(Audience::Member(id), |session| Audience::Session(session.id)))
+        self.names.get(&name.key).map(|&id| self.audience(id)).ok_or_else(|| format!("nobody is called {name}"))
+    }
+
+    /// That of a private message to the member.
+    pub fn audience(&self, id: MemberId) -> Audience {
+        self.members[&id].session.map_or(Audience::Member(id), |session| Audience::Session(session.id))
     }
 }

@@ -5,12 +5,10 @@ use crate::chat::member::MemberId;
 use crate::chat::records::backlog::Backlog;
 use crate::chat::records::event::{Event, News, Outcome};
 use crate::chat::records::{Body, Holder, Lines, Log, NameChange, Record};
-use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
+use crate::chat::rules::{Audience, Change, Chat, Entry, Member, Speech};
 use crate::chat::sessions::Said;
 
 const LINES_MISSING: &str = "* lines may be missing here, since NATS no longer had them for this server\n";
-const WHISPERS_IN_DOUBT: &str =
-    "! another server may have stopped, so your latest private messages may not have arrived\n";
 
 impl Backbone {
     /// Applies the next event, if there is one.
@@ -89,6 +87,7 @@ impl Backbone {
         Record { format, server, ticket, body }: Record,
     ) -> Option<Finished> {
         let mut waiting = if server == self.server { self.take_wait(ticket) } else { None };
+        self.applied = id;
         match body {
             Body::Name(mut change) => {
                 chat.history.advance_to(id);
@@ -109,10 +108,7 @@ impl Backbone {
                             chat.sessions.note_said(session, said);
                         }
                     }
-                    None => {
-                        self.warn_whisperers(chat, server, &change.key);
-                        self.apply_release(chat, &change, own);
-                    }
+                    None => self.apply_release(chat, &change, own),
                 }
             }
             // In format 1, NATS alone said what is a repeat.
@@ -161,7 +157,7 @@ impl Backbone {
                 former,
                 format!("! the name {name} was given to another while this server could not reach NATS\n"),
             );
-            chat.apply(former, Change::Leave);
+            self.remove_member(chat, former, Change::Leave, 0);
         }
         match (own, chat.members.get(&member).cloned()) {
             (Some((_, change)), _) => chat.apply(member, change),
@@ -177,25 +173,27 @@ impl Backbone {
         }
     }
 
-    /// If another server than its own frees a name, that one is probably dead, and may not have passed on its private
-    /// lines.
-    fn warn_whisperers(&mut self, chat: &mut Chat, freed_by: u64, key: &str) {
-        let Some(&MemberId::Remote { server, .. }) = chat.names.get(key) else { return };
-        if server == freed_by {
-            return;
+    /// It has had the lines up to `read_until`. A session that only leaves gets the later ones when it is back.
+    pub(super) fn remove_member(&mut self, chat: &mut Chat, id: MemberId, change: Change, read_until: u64) {
+        if let Some(Member { name, session, .. }) = chat.members.get(&id).cloned()
+            && (session.is_none() || matches!(change, Change::Quit))
+        {
+            let reader = self.readers_of(&chat.audience(id));
+            for writer in self.whispers.take_unread(&reader, read_until) {
+                chat.send(writer, format!("! your latest private messages to {name} may not have arrived\n"));
+            }
         }
-        for ((_, writer), _) in self.whispers.extract_if(.., |&(to, _), _| to == server) {
-            chat.send(writer, WHISPERS_IN_DOUBT.into());
-        }
+        chat.apply(id, change);
     }
 
     /// A member of this server that has not asked to leave stays, and takes its name again.
     fn apply_release(&mut self, chat: &mut Chat, release: &NameChange, own: Option<(MemberId, Change)>) {
         self.claims.remove(&release.key);
         if let Some((member, change)) = own {
-            chat.apply(member, change);
+            self.remove_member(chat, member, change, release.read_until);
         } else if let Some(&member @ MemberId::Remote { .. }) = chat.names.get(&release.key) {
-            chat.apply(member, if release.is_quit { Change::Quit } else { Change::Leave });
+            let change = if release.is_quit { Change::Quit } else { Change::Leave };
+            self.remove_member(chat, member, change, release.read_until);
         }
     }
 
@@ -214,6 +212,9 @@ impl Backbone {
             Log::Session(session) => Audience::Session(*session),
         };
         let speaker = self.member(chat, server, lines.speaker);
+        if lines.log.is_private() && speaker.connection().is_some() {
+            self.whispers.note(lines.readers(), speaker, Some(id));
+        }
         chat.history.advance_to(id - 1);
         for text in lines.texts() {
             let speech = Speech { audience: audience.clone(), author: lines.author, text, seconds: lines.seconds };

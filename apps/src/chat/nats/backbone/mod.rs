@@ -3,6 +3,7 @@
 
 mod apply;
 mod propose;
+mod whispers;
 
 use super::connection::{Connection, cannot_use};
 use super::store;
@@ -22,12 +23,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
+use whispers::Whispers;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Requests wait for NATS this many ticks. After that they are refused, until it is back.
 const TICKS_TO_WAIT: u32 = 10;
-/// A server that has died is known to be dead within this many ticks.
-const TICKS_TO_BURY: u32 = 30;
 /// What a name takes in the hub and the link together, at its peak while all claims are read. Measured with 19,000
 /// sessions.
 const NAME_MEMORY: usize = 1600;
@@ -48,12 +48,10 @@ struct Claim {
 enum Wait {
     /// For NATS to be back.
     Outage,
+    /// For the hub to have more of the log, after which the request is decided anew.
     Sync,
     /// For a record, which carries out that many requests.
-    Record {
-        change: Change,
-        count: usize,
-    },
+    Record { change: Change, count: usize },
     /// For a record that takes the member's name again. `has_requests` once one is held up by that.
     Reclaim {
         has_requests: bool,
@@ -120,8 +118,9 @@ pub struct Backbone {
     by_number: BTreeMap<u64, MemberId>,
     /// The number of each session's latest connection.
     latest_hellos: BTreeMap<SessionId, u64>,
-    /// Who has lately written to a plain member of which server, with the ticks until that is forgotten.
-    whispers: BTreeMap<(u64, MemberId), u32>,
+    whispers: Whispers,
+    /// The id of the latest record that has been applied.
+    applied: u64,
     /// For tickets and numbers.
     count: u64,
     count_at_last_tick: u64,
@@ -176,7 +175,8 @@ impl Backbone {
     pub fn count_memory(&mut self) {
         // A server with a higher limit may have let in more, which must not stop this one.
         let names = self.claims.len().min(self.most_names);
-        self.memory.resize(self.read_ahead + self.connection.backlog.bytes() + names * NAME_MEMORY);
+        let read = self.read_ahead + self.connection.backlog.bytes();
+        self.memory.resize(read + names * NAME_MEMORY + self.whispers.memory());
     }
 
     pub fn has_events(&self) -> bool {
@@ -188,8 +188,7 @@ impl Backbone {
         let Some(ticks) = &mut self.outage else {
             self.repair_claims(chat);
             self.drop_unused_numbers(chat);
-            self.whispers.values_mut().for_each(|ticks| *ticks -= 1);
-            self.whispers.retain(|_, ticks| *ticks > 0);
+            self.whispers.tick(|writer| self.waits.contains_key(writer));
             return Vec::new();
         };
         *ticks = ticks.saturating_add(1);

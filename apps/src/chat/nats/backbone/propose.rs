@@ -1,13 +1,13 @@
 //! Turns the requests of this server's members into records.
 
-use super::{Backbone, NATS_AWAY, TICKS_TO_BURY, TICKS_TO_WAIT, Wait};
+use super::{Backbone, NATS_AWAY, TICKS_TO_WAIT, Wait};
 use crate::chat::KIB;
 use crate::chat::command::Command;
 use crate::chat::digest::SessionId;
 use crate::chat::member::MemberId;
 use crate::chat::message::Request;
 use crate::chat::records::event::Order;
-use crate::chat::records::{Body, Holder, Lines, Log, MOST_LINES, NameChange, Record};
+use crate::chat::records::{Body, Holder, Lines, Log, MOST_LINES, NameChange, Readers, Record};
 use crate::chat::rules::{Audience, Change, Chat, Entry, Speech};
 use crate::chat::sessions::Session;
 use crate::chat::text::Name;
@@ -110,6 +110,14 @@ impl Backbone {
             );
             return None;
         }
+        // A cluster of NATS 2.9 lets several replace one claim at once, but only one take a free name. So a name that
+        // somebody has just given up is freed first.
+        if let Change::Enter(Entry { name, .. }) | Change::Rename(name) = &change
+            && let Some(claim) = self.claims.get(&name.key).filter(|_| !chat.names.contains_key(&name.key))
+        {
+            self.store(id, Body::Name(NameChange::release(&name.key, claim.revision)), [&name.key]);
+            return Some(Wait::Sync);
+        }
         if let (Change::Say(_), Some(member)) = (&change, chat.members.get(&id))
             && !self.claims.contains_key(&member.name.key)
         {
@@ -144,11 +152,12 @@ impl Backbone {
         let key = chat.members.get(&id).map(|member| member.name.key.clone());
         let claim = key.as_ref().and_then(|key| self.claims.get(key)).filter(|claim| claim.member == id);
         let (Some(key), Some(claim)) = (&key, claim) else {
-            chat.apply(id, change);
+            self.remove_member(chat, id, change, self.applied);
             return None;
         };
         let is_quit = matches!(change, Change::Quit);
-        self.store(id, Body::Name(NameChange { is_quit, ..NameChange::release(key, claim.revision) }), [key]);
+        let release = NameChange { is_quit, read_until: self.applied, ..NameChange::release(key, claim.revision) };
+        self.store(id, Body::Name(release), [key]);
         if let Some(session) = chat.members.get(&id).and_then(|member| member.session).filter(|_| is_quit) {
             self.connection.send(Order::Forget(session.id));
         }
@@ -160,7 +169,7 @@ impl Backbone {
         let room = chat.rooms.spelling(room).clone();
         let said = session.map(|session| chat.sessions.said(session)).unwrap_or_default();
         let holder = Holder { member: self.number_of(id), name: name.clone(), room, session, said };
-        let claim = NameChange { key: name.key.clone(), holder: Some(holder), revision: 0, is_quit: false };
+        let claim = NameChange { holder: Some(holder), ..NameChange::release(&name.key, 0) };
         // If the former name has changed meanwhile, the member's session may have moved to another server.
         let former = chat.members.get(&id).map(|member| &member.name.key);
         self.store(id, Body::Name(claim), iter::once(&name.key).chain(former));
@@ -175,14 +184,9 @@ impl Backbone {
         requests: &VecDeque<Request>,
         now: SystemTime,
     ) -> Lines {
-        let (log, to) = match speech.audience {
-            Audience::Room(ref key) => (Log::Room(key.clone()), None),
-            Audience::Session(session) => (Log::Session(session), None),
-            Audience::Member(MemberId::Remote { server, number }) => (Log::Server(server), Some(number)),
-            Audience::Member(local) => (Log::Server(self.server), Some(self.number_of(local))),
-        };
-        if let Log::Server(server) = log {
-            self.whispers.insert((server, id), TICKS_TO_BURY);
+        let (log, to) = self.readers_of(&speech.audience);
+        if log.is_private() {
+            self.whispers.note((log.clone(), to), id, None);
         }
         let without_ending = |speech: &Speech| speech.text.trim_end_matches('\n').to_owned();
         let mut texts = vec![without_ending(speech)];
@@ -201,6 +205,15 @@ impl Backbone {
             texts.push(without_ending(&next));
         }
         Lines { log, speaker: self.number_of(id), author: speech.author, to, seconds: speech.seconds, texts }
+    }
+
+    pub(super) fn readers_of(&mut self, audience: &Audience) -> Readers {
+        match *audience {
+            Audience::Room(ref key) => (Log::Room(key.clone()), None),
+            Audience::Session(session) => (Log::Session(session), None),
+            Audience::Member(MemberId::Remote { server, number }) => (Log::Server(server), Some(number)),
+            Audience::Member(local) => (Log::Server(self.server), Some(self.number_of(local))),
+        }
     }
 
     /// The record is stored only while the names of these keys stay as they are.

@@ -171,6 +171,14 @@ impl Link {
         self.proposals.values().filter_map(|(record, _)| key_of(record)).cloned().collect()
     }
 
+    /// The revision of this server's oldest claim that it is not changing.
+    pub(super) fn oldest_claim(&self) -> Option<u64> {
+        let changing = self.proposed_names();
+        let own =
+            self.names.iter().filter(|(key, claim)| claim.server == self.store.server && !changing.contains(*key));
+        own.map(|(_, claim)| claim.revision).min()
+    }
+
     /// The records that would make the names agree with `claims`, which have the last word.
     fn differences(&self, claims: &[Record], Reading { settled, released, .. }: &Reading) -> Vec<Record> {
         let held: BTreeSet<_> = claims.iter().filter_map(key_of).collect();

@@ -8,7 +8,7 @@ use super::state::Link;
 use crate::chat::history::since_1970;
 use crate::chat::nats::client::{Fault, PATIENCE};
 use crate::chat::nats::store::{Place, Put, Reader};
-use crate::chat::nats::streams::{LOG, PRIVATE_TIME};
+use crate::chat::nats::streams::{LOG, NAMES, PRIVATE_TIME};
 use crate::chat::records::event::{News, Order, Outcome};
 use crate::chat::records::{Body, Log, NameChange, Record};
 use futures_util::future::LocalBoxFuture;
@@ -32,6 +32,8 @@ enum Done {
     End(u64, usize),
     /// With how many of the old private texts have been removed.
     Chores(usize),
+    /// The revision of a claim that NATS no longer has.
+    Missing(Option<u64>),
 }
 
 pub struct Live<'a> {
@@ -240,6 +242,10 @@ impl<'a> Live<'a> {
                 self.has_chores_under_way = false;
                 self.link.old_private.drain(..removed);
             }
+            Done::Missing(revision) if revision.is_some() && revision == self.link.oldest_claim() => {
+                return Err("names have been removed".into());
+            }
+            Done::Missing(_) => {}
         }
         Ok(())
     }
@@ -264,6 +270,7 @@ impl<'a> Live<'a> {
             Ok(Signal::Alive(server)) if self.peers.on_heartbeat(server, Instant::now()) => {
                 // The last record before a silence may be lost on its way, and nothing else would show that.
                 self.ask_for_end();
+                self.check_names();
                 self.start_chores();
             }
             Ok(Signal::At { server, sequence }) => self.pace.on_place(server, sequence),
@@ -274,6 +281,14 @@ impl<'a> Live<'a> {
             Ok(Signal::Alive(_)) | Err(_) => {}
         }
         Ok(())
+    }
+
+    /// A server that starts after a purge would not know this one's members, and would give their names to others.
+    fn check_names(&mut self) {
+        let Some(revision) = self.link.oldest_claim() else { return };
+        let client = self.link.store.client.clone();
+        let check = async move { Ok(Done::Missing(NAMES.has_lost(&client, revision).await.then_some(revision))) };
+        self.tasks.push(Box::pin(check));
     }
 
     /// The servers that hold names.

@@ -15,7 +15,7 @@ pub use state::Link;
 
 use super::client::PATIENCE;
 use crate::chat::records::event::News;
-use crate::chat::records::{Body, NO_SERVER, Record};
+use crate::chat::records::{Body, Log, NO_SERVER, Record};
 use live::Live;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
@@ -75,6 +75,8 @@ impl Link {
         if !matches!(timeout(LAST_WAIT, release).await, Ok(Ok(()))) {
             log::warn!("not all names could be freed in NATS; the other servers will do that");
         }
+        // Those that came too late for its members.
+        self.forget_texts(Log::Server(self.store.server), None);
         // Without it, sessions may later be told of a gap that is none.
         let _ = timeout(LAST_WAIT / 4, self.store.put(Record::new(NO_SERVER, 0, Body::Mark), None)).await;
         self.store.remove_consumer().await;
