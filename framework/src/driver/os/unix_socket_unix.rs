@@ -6,7 +6,37 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{fs, path};
+use std::time::Duration;
+use std::{fs, path, thread};
+
+/// How many milliseconds to wait for a folder's lock. Anybody can take it, and may keep it.
+const LOCK_TRIES: usize = 200;
+
+/// Keeps servers that start together from taking each other's sockets for stale.
+struct FolderLock(fs::File);
+
+impl FolderLock {
+    /// `None` if it cannot be had, which only leaves that race open.
+    fn of(socket: &Path) -> Option<Self> {
+        // With the dot, opening fails for a FIFO, where it would block.
+        let folder = fs::File::open(socket.parent()?.join(".")).ok()?;
+        for _ in 0..LOCK_TRIES {
+            match folder.try_lock() {
+                Ok(()) => return Some(Self(folder)),
+                Err(fs::TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),
+                Err(fs::TryLockError::Error(_)) => break,
+            }
+        }
+        None
+    }
+}
+
+impl Drop for FolderLock {
+    // A child that another thread has just forked shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
 
 /// Dropping it removes the file, unless another has taken its place.
 pub(super) struct SocketFile {
@@ -43,13 +73,15 @@ fn address(path: &Path) -> io::Result<SockAddr> {
 pub(super) fn listen(path: &Path, binding: Binding, options: &SocketOptions) -> io::Result<(Socket, SocketFile)> {
     let address = address(path)?;
     let socket = socket::open(&address, options)?;
+    let absolute = path::absolute(path)?;
+    let _lock = FolderLock::of(&absolute);
     match socket.bind(&address) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
             remove_if_stale(path).and_then(|()| socket.bind(&address))
         }
         bound => bound,
     }?;
-    let file = SocketFile { path: path::absolute(path)?, identity: identity(path)? };
+    let file = SocketFile { path: absolute, identity: identity(path)? };
     socket.listen(binding.backlog.try_into().unwrap_or(i32::MAX))?;
     Ok((socket, file))
 }
@@ -84,6 +116,34 @@ pub(super) fn connect(path: &Path, options: &SocketOptions) -> io::Result<Socket
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn of_servers_that_start_together_one_listens() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let start = std::sync::Barrier::new(2);
+        let try_to_listen = || {
+            start.wait();
+            listen(&path, Binding { backlog: 8, v6_only: false }, &SocketOptions::default()).ok()
+        };
+        for _ in 0..2000 {
+            drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+            let servers =
+                thread::scope(|scope| [(); 2].map(|()| scope.spawn(try_to_listen)).map(|t| t.join().unwrap()));
+            // A child that another test has just forked may keep the stale one alive.
+            assert!(servers.iter().flatten().count() <= 1);
+            let _ = fs::remove_file(&path);
+        }
+    }
+
+    #[test]
+    fn a_lock_that_somebody_keeps_on_the_folder_stops_no_server() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let _lock = FolderLock::of(&path).unwrap();
+        let _server = listen(&path, Binding { backlog: 8, v6_only: false }, &SocketOptions::default()).unwrap();
+        connect(&path, &SocketOptions::default()).unwrap();
+    }
 
     #[test]
     fn the_wrong_type_tells_a_full_backlog_from_a_dead_server() {
