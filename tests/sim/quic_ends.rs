@@ -348,3 +348,40 @@ fn a_connection_is_not_idle_while_its_streams_get_a_little_input() {
     sim.run_for(5 * SECOND).unwrap();
     assert_eq!(server.error(accepted), Some(ErrorKind::IdleTimeout));
 }
+
+#[test]
+fn a_connections_close_reports_an_upload_that_the_peer_has_stopped() {
+    type End = fn(&mut Context, StreamId);
+    let ends: [(End, _); 2] = [(|cx, stream| cx.abort(stream), 1), (|cx, stream| cx.close(stream), 0)];
+    for (end, code) in ends {
+        for closes_connection in [false, true] {
+            let (mut sim, server, client, connection) = on_a_slow_link();
+            let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
+            client.run(&mut sim, |cx| (cx.write(stream, pattern(200_000)), cx.close(stream)));
+            sim.run_for(150 * MS).unwrap();
+            assert_eq!(client.error(stream), None);
+            client.run(&mut sim, |cx| cx.close(connection));
+            let accepted = server.all("connect")[0];
+            server.run(&mut sim, |cx| end(cx, server.all("accept")[0]));
+            if closes_connection {
+                server.run(&mut sim, |cx| cx.close(accepted));
+            }
+            sim.run_for(5 * SECOND).unwrap();
+            assert!(client.error(connection).is_some(), "{code}, {closes_connection}");
+            assert!(closes_connection || client.code(connection) == Some((code, String::new())));
+            assert_eq!(server.error(accepted), None);
+        }
+    }
+}
+
+#[test]
+fn a_stop_after_the_last_byte_of_an_upload_is_no_loss() {
+    let (mut sim, server, client, connection) = on_a_slow_link();
+    let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
+    client.run(&mut sim, |cx| cx.write(stream, "all of it"));
+    sim.run_for(SECOND).unwrap();
+    server.run(&mut sim, |cx| cx.close(server.all("accept")[0]));
+    client.run(&mut sim, |cx| (cx.close(stream), cx.close(connection)));
+    sim.run_for(5 * SECOND).unwrap();
+    assert_eq!((client.error(stream), client.error(connection)), (None, None));
+}

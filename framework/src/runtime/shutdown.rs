@@ -73,7 +73,7 @@ pub(crate) struct Drain {
     backlogs: Vec<(Key, u64)>,
     /// By their serial numbers.
     handlers: BTreeMap<u64, Key>,
-    /// Their clients, and their other streams whose input has started tasks.
+    /// Their clients, and their other streams whose input has started tasks or whose output goes on from `on_write`.
     clients: BTreeSet<Key>,
     /// Handlers that neither stopped nor began to drain in `on_shutdown`.
     continuing: Vec<Key>,
@@ -250,7 +250,7 @@ impl State {
         }
     }
 
-    /// A handler has got a stream during the shutdown, or a stream has got a task.
+    /// A handler has got a stream during the shutdown, or a stream has got a task or more output from `on_write`.
     #[cold]
     pub fn note_new_stream(&mut self, stream: Key) {
         if self.streams.owner(stream).is_some_and(|owner| self.drain.has(self.actors.key_at(owner))) {
@@ -259,7 +259,8 @@ impl State {
     }
 
     fn drain_client(&mut self, stream: Key) {
-        if self.streams.with(stream, |conn| conn.begin_draining()) == Some(true) {
+        let has_on_write = self.has_on_write(stream);
+        if self.streams.with(stream, |conn| conn.begin_draining(has_on_write)) == Some(true) {
             self.drain.clients.insert(stream);
         }
     }
@@ -300,9 +301,12 @@ impl State {
     }
 
     fn activity(&mut self) -> Activity {
-        self.drain
-            .clients
-            .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
+        let mut clients = mem::take(&mut self.drain.clients);
+        clients.retain(|&client| {
+            let has_on_write = self.has_on_write(client);
+            self.streams.with(client, |conn| conn.is_followed_by_shutdown(has_on_write)) == Some(true)
+        });
+        self.drain.clients = clients;
         let answering = self.drain.clients.iter().filter(|&&client| self.is_answering(client) == Some(true)).count();
         Activity {
             has_mail: self.has_mail(),

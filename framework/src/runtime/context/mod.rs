@@ -157,6 +157,7 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The loop stops reading from the connections that the handler has accepted. The handler keeps running while any
     /// loop of its group has pending messages (deferred ones too), jobs or requests, or is still answering a client.
+    /// An upload that goes on from [`on_write`](Handler::on_write) counts as such an answer.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
     /// end in a reset.

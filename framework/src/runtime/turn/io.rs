@@ -366,6 +366,9 @@ impl Turn<'_> {
             && let Some(owner) = self.state.owner_mut(key)
         {
             owner.on_write = OnWrite::Continues;
+            if self.state.shutdown != Shutdown::No {
+                self.state.note_new_stream(key);
+            }
         }
     }
 

@@ -7,9 +7,10 @@ use super::connect::Dialer;
 use super::info::{Loss, QuicInfo};
 use super::keepalive::Keepalive;
 use super::listen::Admission;
-use super::memory::Memory;
+use super::memory::{Memory, Unacknowledged};
 use super::options::{ConnectionSettings, DATAGRAM_BUFFER};
 use super::stream::{FAILURE, Stream};
+use super::uploads::Uploads;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
@@ -106,6 +107,7 @@ pub(super) struct Connection {
     pub has_reported_loss: Cell<bool>,
     pub close_code: RefCell<Option<(VarInt, Bytes)>>,
     pub memory: Memory,
+    pub uploads: Uploads,
     /// The most unacknowledged output that quinn takes. It is lowered near the memory budget's limit.
     pub send_window: Cell<usize>,
     pub keepalive: Keepalive,
@@ -137,6 +139,7 @@ impl Connection {
             has_reported_loss: Cell::new(false),
             close_code: RefCell::new(None),
             memory: Memory::default(),
+            uploads: Uploads::default(),
             keepalive: Keepalive::new(now),
             agenda: agenda.clone(),
             is_scheduled: Cell::new(false),
@@ -241,6 +244,14 @@ impl Connection {
             self.with_protocol(quinn_proto::Connection::ping);
         }
         self.schedule();
+    }
+
+    /// The peer has stopped a stream to which nothing more is written. quinn keeps that until it is reset.
+    pub fn give_up_output(&self, id: StreamId, code: VarInt, output: Option<&Unacknowledged>) {
+        if let Some(output) = output.filter(|_| !self.is_peers(id)) {
+            self.uploads.note_stop(code, output);
+        }
+        self.with_protocol(|protocol| protocol.send_stream(id).reset(code));
     }
 
     pub fn all_streams(&self) -> Vec<Rc<Stream>> {

@@ -21,6 +21,7 @@ mod seam;
 mod send;
 mod socket;
 mod stream;
+mod uploads;
 
 pub use info::QuicInfo;
 pub use options::QuicOptions;

@@ -123,16 +123,15 @@ impl Quic {
                         stream.on_stopped(error_code);
                         Change::BOTH.apply(streams, stream.key);
                     }
-                    // quinn keeps a stopped stream until it is reset.
                     None if !connection.is_unaccepted(id) => {
-                        connection.with_protocol(|protocol| protocol.send_stream(id).reset(error_code));
+                        connection.give_up_output(id, error_code, connection.uploads.remove(id).as_ref());
                     }
                     None => {}
                 },
                 Event::DatagramReceived => connection.note_datagrams(streams),
                 Event::ConnectionLost { reason } => connection.lose(Loss::of(reason)),
-                Event::HandshakeDataReady | Event::DatagramsUnblocked | Event::Stream(StreamEvent::Finished { .. }) => {
-                }
+                Event::Stream(StreamEvent::Finished { id }) => _ = connection.uploads.remove(id),
+                Event::HandshakeDataReady | Event::DatagramsUnblocked => {}
             }
         }
     }

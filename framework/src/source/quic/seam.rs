@@ -14,11 +14,15 @@ pub(super) enum Directions {
 
 /// The settings of the channels that one end opens.
 #[derive(Clone)]
-pub(super) struct ChannelSettings(Arc<Settings>);
+pub(super) struct ChannelSettings {
+    writable: Arc<Settings>,
+    read_only: Arc<Settings>,
+}
 
 impl ChannelSettings {
     pub fn new(options: StreamOptions, is_outbound: bool) -> Self {
-        Self(Arc::new(Settings { is_outbound, ..Settings::new(options, Transport::Carried("QUIC stream")) }))
+        let writable = Settings { is_outbound, ..Settings::new(options, Transport::Carried("QUIC stream")) };
+        Self { read_only: Arc::new(Settings { is_read_only: true, ..writable.clone() }), writable: Arc::new(writable) }
     }
 }
 
@@ -36,5 +40,6 @@ pub(super) fn open_channel(
 ) -> Key {
     let can_read = directions != Directions::WriteOnly;
     let can_write = directions != Directions::ReadOnly;
-    streams.open_carried(owner, settings.0.clone(), Kind::Channel(Box::new(channel)), can_read, can_write)
+    let settings = if can_write { &settings.writable } else { &settings.read_only };
+    streams.open_carried(owner, settings.clone(), Kind::Channel(Box::new(channel)), can_read, can_write)
 }

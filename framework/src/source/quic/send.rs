@@ -197,7 +197,12 @@ impl Connection {
             && let Some(key) = self.stream.get()
         {
             self.stage.set(Stage::Flushed);
-            Change::WRITABLE.apply(streams, key);
+            let loss = self.uploads.loss();
+            if loss.is_some() {
+                // The peer knows what it has stopped.
+                self.close_code.borrow_mut().get_or_insert_default();
+            }
+            loss.map_or(Change::WRITABLE, |loss| Change::End(Some(loss))).apply(streams, key);
         }
         if matches!(self.stage.get(), Stage::Ended { .. }) {
             for stream in self.all_streams() {
@@ -246,7 +251,8 @@ impl Connection {
             _ if self.stage.get() == Stage::Flushing && self.has_undelivered_output() => {
                 Some(loss.to_error("the QUIC connection has ended before the peer acknowledged all output"))
             }
-            _ => (!loss.is_clean()).then(|| loss.to_error("the QUIC connection has ended")),
+            _ if !loss.is_clean() => Some(loss.to_error("the QUIC connection has ended")),
+            _ => self.uploads.loss().filter(|_| self.stage.get() == Stage::Flushing),
         };
         match self.stream.get() {
             Some(key) => Change::End(error).apply(streams, key),

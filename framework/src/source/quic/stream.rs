@@ -74,10 +74,16 @@ impl Stream {
         self.input.get() != Input::MayHaveMore
     }
 
-    /// quinn keeps a stopped stream until it is reset. One that still writes finds out by itself.
+    /// One that still writes finds out by itself.
     pub fn on_stopped(&self, code: VarInt) {
         if self.is_finished.get() {
-            self.with(|protocol, id| protocol.send_stream(id).reset(code));
+            self.give_up_output(code);
+        }
+    }
+
+    fn give_up_output(&self, code: VarInt) {
+        if let Some(id) = self.id.get() {
+            self.connection.give_up_output(id, code, Some(&self.output));
         }
     }
 
@@ -241,8 +247,7 @@ impl Channel for Stream {
     fn shutdown_write(&self) -> io::Result<()> {
         self.connection.schedule();
         match self.with(|protocol, id| protocol.send_stream(id).finish()).ok_or_else(|| self.blocked())? {
-            // A peer that wants no more is told with a reset, which loses nothing that it would have read.
-            Err(FinishError::Stopped(code)) => _ = self.with(|protocol, id| protocol.send_stream(id).reset(code)),
+            Err(FinishError::Stopped(code)) => self.give_up_output(code),
             Ok(()) | Err(FinishError::ClosedStream) => {}
         }
         self.is_finished.set(true);
@@ -257,6 +262,8 @@ impl Channel for Stream {
             let is_clean = mode == CloseMode::Fin && (self.is_finished.get() || !is_two_way && !is_ours);
             if !is_clean && (is_two_way || is_ours) {
                 let _ = protocol.send_stream(id).reset(self.abort_code.get());
+            } else if is_ours && protocol.send_stream(id).stopped() == Ok(None) {
+                self.connection.uploads.add(id, self.output.clone());
             }
             if is_two_way || !is_ours {
                 if self.input.get() != Input::Finished {

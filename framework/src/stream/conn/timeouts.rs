@@ -342,7 +342,8 @@ pub(super) fn check_for_reset(conn: &mut Conn<'_>) {
         && let Some(error) = conn.stream.kind.take_error(&conn.shared.driver, conn.token())
     {
         if !has_peer_only_gone(conn, &error) || conn.shared.driver.has_old_turns() {
-            conn.break_output(Error::plain_io("cannot read", error));
+            let operation = if error.kind() == io::ErrorKind::BrokenPipe { "cannot write" } else { "cannot read" };
+            conn.break_output(Error::plain_io(operation, error));
         } else if conn.stream.kind.is_closed_by_peer() {
             // It must not keep the connection that it shares for ever.
             end_unless_resumed(conn, conn.stream.options().flush_timeout);

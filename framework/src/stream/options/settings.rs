@@ -51,6 +51,8 @@ pub(crate) struct Settings {
     pub transport: Transport,
     /// This end made the connection, or started the process.
     pub is_outbound: bool,
+    /// It is a connection that never has output, as QUIC's one-way streams from a peer are.
+    pub is_read_only: bool,
     /// It is a pipe to or from a child process.
     pub is_of_child: bool,
     /// Other streams on which its peer speaks, as a child process does on its outputs.
@@ -72,6 +74,7 @@ impl Settings {
             proxied_limit: None,
             transport,
             is_outbound: false,
+            is_read_only: false,
             is_of_child: false,
             peers_outputs: Vec::new(),
             results: None,
