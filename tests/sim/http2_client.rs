@@ -9,10 +9,8 @@ use hyper::body::{Bytes, Frame};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use maypole_handlers::hyper::client::{Body, Pool};
-use maypole_handlers::hyper::{ResponseStream, Server, alpn_protocols};
-use maypole_handlers::tls::Tls;
+use maypole_handlers::hyper::{ResponseStream, Server};
 use std::pin::pin;
-use std::sync::Arc;
 
 const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
 
@@ -114,14 +112,7 @@ fn a_silent_connection_is_given_up_though_no_caller_waits_for_the_timeout() {
 
 /// `/stream` is a `ResponseStream`. Other requests take 50 ms.
 fn with_secure_server() -> Setting {
-    let files = Certificates::with(|params| {
-        params.subject_alt_names = rcgen::CertificateParams::new(["server".into()]).unwrap().subject_alt_names
-    });
-    let mut setting = Setting::new(Pool::new().tls(files.client()));
-    let mut config = Arc::unwrap_or_clone(files.server());
-    config.alpn_protocols = alpn_protocols();
-    let config = Arc::new(config);
-    let secure = ListenOptions::new().layer(move || Tls::server(config.clone()));
+    let (mut setting, secure) = Setting::secure(Pool::new());
     setting.sim.host("server", move |event_loop| {
         let writer = event_loop.spawn(Probe::new(|cx, event| {
             let &Event::Adopt(stream) = event else { return Ok(()) };

@@ -39,6 +39,17 @@ impl Setting {
         Self { server: sim.listen(80), sim, client }
     }
 
+    /// With the options for a listener of the host `server`, which the pool trusts.
+    pub fn secure(pool: Pool) -> (Self, ListenOptions) {
+        let files = Certificates::with(|params| {
+            params.subject_alt_names = rcgen::CertificateParams::new(["server".into()]).unwrap().subject_alt_names
+        });
+        let mut config = Arc::unwrap_or_clone(files.server());
+        config.alpn_protocols = alpn_protocols();
+        let config = Arc::new(config);
+        (Self::new(pool.tls(files.client())), ListenOptions::new().layer(move || Tls::server(config.clone())))
+    }
+
     pub fn run(&mut self) {
         self.sim.run_for(100 * MS).unwrap();
     }
@@ -227,14 +238,7 @@ fn a_streamed_response_comes_as_fast_as_it_is_taken_and_its_drop_closes_it() {
 #[test]
 fn http2_shares_a_connection_among_100_requests_with_tls_or_without() {
     for url in ["https://server/", "http://server/"] {
-        let files = &Certificates::with(|params| {
-            params.subject_alt_names = rcgen::CertificateParams::new(["server".into()]).unwrap().subject_alt_names
-        });
-        let mut setting = Setting::new(Pool::new().tls(files.client()).plain_http2(true));
-        let mut config = Arc::unwrap_or_clone(files.server());
-        config.alpn_protocols = alpn_protocols();
-        let config = Arc::new(config);
-        let secure = ListenOptions::new().layer(move || Tls::server(config.clone()));
+        let (mut setting, secure) = Setting::secure(Pool::new().plain_http2(true));
         setting.sim.host("server", move |event_loop| {
             let server = event_loop.spawn(Server::new(service_fn(async |request: Request<Incoming>| {
                 let version = request.version();

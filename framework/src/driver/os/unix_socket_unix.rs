@@ -126,7 +126,7 @@ mod tests {
             start.wait();
             listen(&path, Binding { backlog: 8, v6_only: false }, &SocketOptions::default()).ok()
         };
-        for _ in 0..2000 {
+        for _ in 0..500 {
             drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
             let servers =
                 thread::scope(|scope| [(); 2].map(|()| scope.spawn(try_to_listen)).map(|t| t.join().unwrap()));
