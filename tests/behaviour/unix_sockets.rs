@@ -51,18 +51,19 @@ mod supported {
         UnixStream::connect(&path).unwrap();
         drop(live);
 
-        // Bound and not listening, which is how a dead server's file looks.
         let (stale, dead) = (folder.path().join("stale"), Socket::new(Domain::UNIX, Type::STREAM, None).unwrap());
         dead.bind(&SockAddr::unix(&stale).unwrap()).unwrap();
-        // On macOS a socket that is still open counts as live.
-        let _dead = (!cfg!(target_vendor = "apple")).then_some(dead);
+        // It may be about to listen.
+        assert!(listen(&rig, &stale).is_err());
+        drop(dead);
         let (file, link) = (folder.path().join("file"), folder.path().join("link"));
         fs::write(&file, "precious").and_then(|()| std::os::unix::fs::symlink(&stale, &link)).unwrap();
         for other in [&file, &link] {
             assert!(listen(&rig, other).unwrap_err().to_string().ends_with("a file that is no socket has that name"));
         }
         assert_eq!((fs::read_to_string(&file).unwrap().as_str(), link.is_symlink()), ("precious", true));
-        listen(&rig, &stale).unwrap();
+        // A child that another test has just forked may hold the socket for a moment.
+        wait_until(|| listen(&rig, &stale).is_ok());
         UnixStream::connect(&stale).unwrap();
     }
 

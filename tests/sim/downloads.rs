@@ -1,4 +1,4 @@
-//! A reply or an upload that `on_write` continues is finished, or ends in a reset.
+//! A reply that `on_write` continues is finished, or ends in a reset.
 
 use crate::answering::after;
 use crate::prelude::*;
@@ -19,18 +19,13 @@ const FETCHES: [Fetch; 3] = [
     |cx, stream| _ = after(cx, 10 * MS, write_row(stream)),
 ];
 
-/// Each client's first line starts its download. It uploads to a server at once.
+/// Each client's first line starts its download.
 struct Rows(Fetch);
 
 impl Handler<Order> for Rows {
     fn on_accept(&mut self, cx: &mut Cx, stream: StreamId, _: ListenerId) -> Result {
         cx.set_state(stream, 0..ROWS);
         Ok(cx.set_framing(stream, framing::Lines::new(10)))
-    }
-
-    fn on_connect(&mut self, cx: &mut Cx, stream: StreamId) -> Result {
-        cx.set_state(stream, 0..ROWS);
-        self.on_write(cx, stream)
     }
 
     fn on_read(&mut self, cx: &mut Cx, stream: StreamId, _: &[u8]) -> Result {
@@ -92,37 +87,6 @@ fn a_shutdown_that_cannot_wait_for_it_resets_it() {
     shut_down(&mut sim);
     sim.run_for(6 * SECOND).unwrap();
     assert_cut_short(&client);
-}
-
-/// With the server of an upload that has just begun.
-fn begin_upload(fetch: Fetch) -> (Sim, Peer) {
-    let mut sim = Sim::new(1);
-    sim.set_faults(Faults::none().buffers(16 * KIB..=16 * KIB).job_time(10 * MS..=10 * MS).latency(MS..=MS));
-    let listener = sim.listen(7);
-    sim.host("server", move |event_loop| {
-        let rows = event_loop.spawn(Rows(fetch));
-        event_loop.with(&rows, |_, cx| cx.connect("tester:7")).unwrap();
-    });
-    sim.run_for(15 * MS).unwrap();
-    (sim, listener.accept().unwrap())
-}
-
-#[test]
-fn a_shutdown_waits_for_an_upload_too_and_resets_one_that_it_cannot_wait_for() {
-    for fetch in FETCHES {
-        let (mut sim, peer) = begin_upload(fetch);
-        shut_down(&mut sim);
-        sim.run_for(3 * SECOND).unwrap();
-        assert_eq!((peer.take().len(), peer.has_eof()), (ROWS * ROW, true));
-
-        let (mut sim, peer) = begin_upload(fetch);
-        peer.pause();
-        shut_down(&mut sim);
-        sim.run_for(4500 * MS).unwrap();
-        peer.resume();
-        sim.run_for(SECOND).unwrap();
-        assert_cut_short(&peer);
-    }
 }
 
 #[test]

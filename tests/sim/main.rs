@@ -57,6 +57,7 @@ mod shutdown;
 mod tasks;
 mod tracing;
 mod turns;
+mod uploads;
 mod upstreams;
 mod watched;
 

@@ -350,10 +350,10 @@ fn a_connection_is_not_idle_while_its_streams_get_a_little_input() {
 }
 
 #[test]
-fn a_connections_close_reports_an_upload_that_the_peer_has_stopped() {
+fn a_connections_close_reports_an_upload_that_the_peer_has_refused() {
     type End = fn(&mut Context, StreamId);
-    let ends: [(End, _); 2] = [(|cx, stream| cx.abort(stream), 1), (|cx, stream| cx.close(stream), 0)];
-    for (end, code) in ends {
+    let ends: [End; 2] = [|cx, stream| cx.abort(stream), |cx, stream| cx.close(stream)];
+    for end in ends {
         for closes_connection in [false, true] {
             let (mut sim, server, client, connection) = on_a_slow_link();
             let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
@@ -367,21 +367,24 @@ fn a_connections_close_reports_an_upload_that_the_peer_has_stopped() {
                 server.run(&mut sim, |cx| cx.close(accepted));
             }
             sim.run_for(5 * SECOND).unwrap();
-            assert!(client.error(connection).is_some(), "{code}, {closes_connection}");
-            assert!(closes_connection || client.code(connection) == Some((code, String::new())));
+            assert!(client.error(connection).is_some());
+            assert!(closes_connection || client.code(connection) == Some((1, String::new())));
             assert_eq!(server.error(accepted), None);
         }
     }
 }
 
 #[test]
-fn a_stop_after_the_last_byte_of_an_upload_is_no_loss() {
-    let (mut sim, server, client, connection) = on_a_slow_link();
-    let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
-    client.run(&mut sim, |cx| cx.write(stream, "all of it"));
-    sim.run_for(SECOND).unwrap();
-    server.run(&mut sim, |cx| cx.close(server.all("accept")[0]));
-    client.run(&mut sim, |cx| (cx.close(stream), cx.close(connection)));
-    sim.run_for(5 * SECOND).unwrap();
-    assert_eq!((client.error(stream), client.error(connection)), (None, None));
+fn a_close_by_a_peer_that_has_all_of_an_upload_is_no_loss() {
+    for delay in [Duration::ZERO, SECOND] {
+        let (mut sim, server, client, connection) = on_a_slow_link();
+        let stream = client.run(&mut sim, |cx| cx.open_one_way_quic_stream(connection)).unwrap();
+        client.run(&mut sim, |cx| cx.write(stream, "all of it"));
+        sim.run_for(150 * MS).unwrap();
+        server.run(&mut sim, |cx| cx.close(server.all("accept")[0]));
+        sim.run_for(delay).unwrap();
+        client.run(&mut sim, |cx| (cx.close(stream), cx.close(connection)));
+        sim.run_for(5 * SECOND).unwrap();
+        assert_eq!((client.error(stream), client.error(connection)), (None, None));
+    }
 }

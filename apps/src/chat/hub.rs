@@ -93,8 +93,9 @@ impl Handler<ToHub> for Hub {
         for shard in self.shards.values() {
             let _ = shard.send(ToShard(ShardMail::HubStopped));
         }
-        let lines = self.schedule.lines();
-        if lines > 0 && self.nats.is_some() {
+        let Some(nats) = &self.nats else { return Ok(()) };
+        nats.stop();
+        if let lines @ 1.. = self.schedule.lines() {
             return Err(format!("the shutdown has ended with {lines} of the members' lines waiting for NATS").into());
         }
         Ok(())

@@ -73,7 +73,7 @@ pub(crate) struct Drain {
     backlogs: Vec<(Key, u64)>,
     /// By their serial numbers.
     handlers: BTreeMap<u64, Key>,
-    /// Their clients, and their other streams whose input has started tasks or whose output goes on from `on_write`.
+    /// Their connections, and their other streams whose input has started tasks.
     clients: BTreeSet<Key>,
     /// Handlers that neither stopped nor began to drain in `on_shutdown`.
     continuing: Vec<Key>,
@@ -250,7 +250,7 @@ impl State {
         }
     }
 
-    /// A handler has got a stream during the shutdown, or a stream has got a task or more output from `on_write`.
+    /// A handler has got a stream during the shutdown, or a stream has got a task.
     #[cold]
     pub fn note_new_stream(&mut self, stream: Key) {
         if self.streams.owner(stream).is_some_and(|owner| self.drain.has(self.actors.key_at(owner))) {
@@ -259,8 +259,7 @@ impl State {
     }
 
     fn drain_client(&mut self, stream: Key) {
-        let has_on_write = self.has_on_write(stream);
-        if self.streams.with(stream, |conn| conn.begin_draining(has_on_write)) == Some(true) {
+        if self.streams.with(stream, |conn| conn.begin_draining()) == Some(true) {
             self.drain.clients.insert(stream);
         }
     }
@@ -301,24 +300,32 @@ impl State {
     }
 
     fn activity(&mut self) -> Activity {
-        let mut clients = mem::take(&mut self.drain.clients);
-        clients.retain(|&client| {
-            let has_on_write = self.has_on_write(client);
-            self.streams.with(client, |conn| conn.is_followed_by_shutdown(has_on_write)) == Some(true)
-        });
-        self.drain.clients = clients;
-        let answering = self.drain.clients.iter().filter(|&&client| self.is_answering(client) == Some(true)).count();
+        self.drain
+            .clients
+            .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
         Activity {
             has_mail: self.has_mail(),
             has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),
-            is_serving: answering > 0 || self.has_continuing_server(),
-            has_answered: answering < self.drain.clients.len(),
+            is_serving: self.drain.clients.iter().any(|&client| self.is_answering(client))
+                || self.has_continuing_server(),
+            has_answered: self.drain.clients.iter().any(|&client| self.is_answered(client)),
             has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),
         }
     }
 
-    fn is_answering(&self, client: Key) -> Option<bool> {
-        Some(self.streams.get(client)?.is_answering(self.has_on_write(client)))
+    fn is_answering(&self, client: Key) -> bool {
+        let Some(stream) = self.streams.get(client) else { return false };
+        // A sender's one write may well be waiting for a server that is away, with nothing to follow it.
+        stream.is_answering(if stream.is_dialled() {
+            self.continues_from_on_write(client)
+        } else {
+            self.has_on_write(client)
+        })
+    }
+
+    /// An outbound connection stays until its handler stops, since others may yet need it.
+    fn is_answered(&self, client: Key) -> bool {
+        self.streams.get(client).is_some_and(|stream| stream.is_accepted()) && !self.is_answering(client)
     }
 
     /// Whether a handler that kept running after `on_shutdown` still has clients. An example is an HTTP server, whose
@@ -338,26 +345,24 @@ impl State {
 
     pub fn on_lull(&mut self, lull: Lull) {
         match lull {
-            Lull::OnlyClients => self.close_clients(false),
+            Lull::OnlyClients => self.close_clients(false, Self::is_answered),
             Lull::Nothing => self.stop_draining(),
         }
     }
 
-    fn close_clients(&mut self, are_answering: bool) {
-        let is_chosen = |&client: &Key| self.is_answering(client) == Some(are_answering);
-        let chosen = Vec::from_iter(self.drain.clients.iter().copied().filter(is_chosen));
+    fn close_clients(&mut self, are_unfinished: bool, is_chosen: impl Fn(&Self, Key) -> bool) {
+        let chosen = Vec::from_iter(self.drain.clients.iter().copied().filter(|&client| is_chosen(self, client)));
         // All close before any owner is told, since what an `on_close` writes must not make another look unanswered.
         for client in chosen {
             self.drain.clients.remove(&client);
-            let has_on_write = self.has_on_write(client);
-            self.streams.command(client, |conn| conn.close_for_shutdown(has_on_write));
+            self.streams.command(client, |conn| conn.close_for_shutdown(are_unfinished));
             self.streams_to_end.push_back((client, Parting::Client));
         }
     }
 
     fn stop_draining(&mut self) {
         self.deadlines.remove(DeadlineKind::Cutoff, 0);
-        self.close_clients(true);
+        self.close_clients(true, Self::is_answering);
         self.drain.clients.clear();
         let is_early =
             |_: &u64, handler: &mut Key| !self.actors.is_running(*handler) || self.actors.is_in_foreground(*handler);
@@ -379,6 +384,14 @@ impl State {
         if let count @ 1.. = self.tasks.held_producers() {
             log::warn!("the shutdown can wait no longer, with {count} of the producers held back by a full queue");
         }
+        // The loop cannot tell which connection a task's result was meant for.
+        let handlers = self.drain.handlers.values().map(|handler| handler.index());
+        let busy = BTreeSet::from_iter(handlers.filter(|&handler| self.tasks.has_work_of(handler)));
+        self.close_clients(true, |state, client| {
+            let may_be_upload =
+                state.streams.get(client).is_some_and(|stream| stream.is_dialled() && stream.takes_writes());
+            may_be_upload && state.streams.owner(client).is_some_and(|owner| busy.contains(&owner))
+        });
         self.stop_draining();
     }
 

@@ -244,6 +244,11 @@ impl State {
         self.owner(stream).is_some_and(|owner| owner.on_write != OnWrite::Nothing)
     }
 
+    /// Like `has_on_write`, once that has been seen to.
+    pub fn continues_from_on_write(&self, stream: Key) -> bool {
+        self.owner(stream).is_some_and(|owner| owner.on_write == OnWrite::Continues)
+    }
+
     pub fn abort_overdue_stream(&mut self, stream: Key) {
         let reason = || CloseReason::Failed(Error::new(ErrorKind::ShutdownTimeout, "the shutdown's grace time ended"));
         self.streams.with(stream, |conn| {

@@ -16,7 +16,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::AcqRel};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
@@ -220,6 +221,17 @@ impl Tasks {
     /// How many producers may have items that only backpressure keeps back. A shutdown waits for them too.
     pub fn held_producers(&self) -> usize {
         self.held_producers.len()
+    }
+
+    /// Whether any of its tasks is sure to go on. A future or a producer that waits for something else may never.
+    pub fn has_work_of(&self, owner: Index) -> bool {
+        self.table.entries_of(Some(owner)).any(|(_, task)| {
+            let is_woken = task.waker.as_ref().is_some_and(|waker| waker.is_scheduled.load(Relaxed));
+            let is_held = task.backlog.is_some() || task.holds > 0;
+            let ends =
+                task.claims.is_awaited || task.claims.job.is_some() || matches!(task.work, Work::FileOperation(..));
+            is_woken || is_held || ends
+        })
     }
 
     pub fn wake(&mut self, key: Key) {

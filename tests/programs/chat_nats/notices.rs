@@ -126,3 +126,16 @@ fn a_member_whose_line_has_gone_to_a_hung_nats_is_told_that_it_waits() {
     nats.server.signal(libc::SIGCONT);
     bob.hears("<ann> late");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_shutdown_raises_no_doubt_about_a_private_message_that_was_delivered() {
+    let nats = JetStream::new();
+    let [first, second] = [(); 2].map(|()| nats.chat(&[]));
+    let mut ann = first.member("ann");
+    let mut bob = second.member("bob");
+    bob.send("/msg ann psst\n");
+    ann.hears("* bob joined\n[bob] psst");
+    first.signal(libc::SIGTERM);
+    bob.hears("* ann left");
+}

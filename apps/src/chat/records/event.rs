@@ -14,6 +14,8 @@ pub enum Order {
     Sync(u64),
     /// Removes the texts of the session's private messages.
     Forget(SessionId),
+    /// The hub stops, and its members have had the lines up to this id.
+    Stop(u64),
 }
 
 /// What must still hold for a record to be stored: the keys of names, each with its claim's revision unless it is free.

@@ -12,7 +12,7 @@ use std::{fs, path, thread};
 /// How many milliseconds to wait for a folder's lock. Anybody can take it, and may keep it.
 const LOCK_TRIES: usize = 200;
 
-/// Keeps servers that start together from taking each other's sockets for stale.
+/// Of the servers that find one stale socket, the second would otherwise remove the socket of the first.
 struct FolderLock(fs::File);
 
 impl FolderLock {
@@ -74,9 +74,9 @@ pub(super) fn listen(path: &Path, binding: Binding, options: &SocketOptions) -> 
     let address = address(path)?;
     let socket = socket::open(&address, options)?;
     let absolute = path::absolute(path)?;
-    let _lock = FolderLock::of(&absolute);
     match socket.bind(&address) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            let _lock = FolderLock::of(&absolute);
             remove_if_stale(path).and_then(|()| socket.bind(&address))
         }
         bound => bound,
@@ -90,18 +90,15 @@ fn remove_if_stale(path: &Path) -> io::Result<()> {
     if !fs::symlink_metadata(path)?.file_type().is_socket() {
         return Err(io::Error::new(ErrorKind::AddrInUse, "a file that is no socket has that name"));
     }
-    let mut knock = connect(path, &SocketOptions::default()).map(drop);
-    if cfg!(target_vendor = "apple") {
-        knock = knock.or_else(|_| knock_with_wrong_type(path));
-    }
-    match knock {
+    match knock_with_wrong_type(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error),
         _ => Err(io::Error::new(ErrorKind::AddrInUse, "another server is listening there")),
     }
 }
 
-/// On macOS a server with a full backlog refuses a client, as a dead one does. But only a dead one refuses this.
+/// A server that is about to listen refuses a client, and on macOS so does one with a full backlog. Only a dead one
+/// refuses this.
 fn knock_with_wrong_type(path: &Path) -> io::Result<()> {
     Socket::new(Domain::UNIX, Type::DGRAM, None)?.connect(&address(path)?)
 }
@@ -117,6 +114,13 @@ pub(super) fn connect(path: &Path, options: &SocketOptions) -> io::Result<Socket
 mod tests {
     use super::*;
 
+    /// A child that another test has just forked may hold the socket for a moment.
+    fn await_death(path: &Path) {
+        let is_refused =
+            || knock_with_wrong_type(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
+        assert!((0..10_000_000).any(|_| is_refused()));
+    }
+
     #[test]
     fn of_servers_that_start_together_one_listens() {
         let folder = tempfile::tempdir().unwrap();
@@ -126,8 +130,10 @@ mod tests {
             start.wait();
             listen(&path, Binding { backlog: 8, v6_only: false }, &SocketOptions::default()).ok()
         };
-        for _ in 0..500 {
-            drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+        for has_stale_socket in [false, true].repeat(500) {
+            if has_stale_socket {
+                drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+            }
             let servers =
                 thread::scope(|scope| [(); 2].map(|()| scope.spawn(try_to_listen)).map(|t| t.join().unwrap()));
             // A child that another test has just forked may keep the stale one alive.
@@ -141,6 +147,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("socket");
         let _lock = FolderLock::of(&path).unwrap();
+        drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+        await_death(&path);
         let _server = listen(&path, Binding { backlog: 8, v6_only: false }, &SocketOptions::default()).unwrap();
         connect(&path, &SocketOptions::default()).unwrap();
     }
@@ -153,9 +161,6 @@ mod tests {
         let _clients: Vec<_> = std::iter::from_fn(|| connect(&path, &options).ok()).collect();
         assert_eq!(knock_with_wrong_type(&path).unwrap_err().raw_os_error(), Some(libc::EPROTOTYPE));
         drop(server);
-        // A child that another test has just forked may hold the socket for a moment.
-        let is_refused =
-            || knock_with_wrong_type(&path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
-        assert!((0..10_000_000).any(|_| is_refused()));
+        await_death(&path);
     }
 }

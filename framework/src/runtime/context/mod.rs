@@ -157,10 +157,11 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The loop stops reading from the connections that the handler has accepted. The handler keeps running while any
     /// loop of its group has pending messages (deferred ones too), jobs or requests, or is still answering a client.
-    /// An upload that goes on from [`on_write`](Handler::on_write) counts as such an answer.
+    /// So does an upload on an outbound connection, while [`on_write`](Handler::on_write) or the connection's tasks keep
+    /// it sending.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
-    /// end in a reset.
+    /// and uploads end in a reset. If it still has jobs, requests or busy tasks then, so do all its outbound connections.
     pub fn stop_when_drained(&mut self) {
         taped!(self.stop_when_drained() => self.state.begin_draining(self.key()));
     }

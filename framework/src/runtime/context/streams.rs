@@ -382,7 +382,8 @@ impl<A: ?Sized> Scope<'_, A> {
     /// a WebSocket's close frame, whose sender waits for ours, they get only the [linger time](StreamOptions::linger).
     /// If a job or a request is given up in either way, `on_close` gets an error, and the peer sees one too.
     ///
-    /// An outbound stream does not wait for the futures and producers that came with its connection.
+    /// An outbound stream waits for the futures and producers that came with its connection only while they keep it
+    /// sending.
     pub fn close_after_tasks(&mut self, stream: StreamId) {
         taped!(self.close_after_tasks(stream) => {
             let has_on_write = self.state.has_on_write(stream.0);

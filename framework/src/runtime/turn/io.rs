@@ -267,7 +267,7 @@ impl Turn<'_> {
 
     #[cold]
     fn deliver_bad_frame(&mut self, key: Key, error: Error) {
-        let continues = self.state.owner(key).is_some_and(|owner| owner.on_write == OnWrite::Continues);
+        let continues = self.state.continues_from_on_write(key);
         let owes_answers = self.state.streams.get(key).is_some_and(|stream| stream.awaits_answer())
             || continues && self.state.streams.with(key, |conn| conn.has_reply_to_continue()) == Some(true);
         self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
@@ -366,9 +366,6 @@ impl Turn<'_> {
             && let Some(owner) = self.state.owner_mut(key)
         {
             owner.on_write = OnWrite::Continues;
-            if self.state.shutdown != Shutdown::No {
-                self.state.note_new_stream(key);
-            }
         }
     }
 
@@ -381,7 +378,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn call_for_stream(&mut self, stream: Key, call: Call<'_>) {
-        let is_new = matches!(call, Call::Accept(..) | Call::Adopt(_));
+        let is_new = matches!(call, Call::Accept(..) | Call::Adopt(_) | Call::Connect(_));
         let origin = Origin { stream, is_request: matches!(call, Call::Eof(_)) };
         self.observe_for_stream(stream, call.site(), Subject::Other(&call));
         self.invoke_for_stream(origin, call.site(), |dyn_handler, scope| dyn_handler.call(scope, call));

@@ -7,10 +7,9 @@ use super::connect::Dialer;
 use super::info::{Loss, QuicInfo};
 use super::keepalive::Keepalive;
 use super::listen::Admission;
-use super::memory::{Memory, Unacknowledged};
+use super::memory::Memory;
 use super::options::{ConnectionSettings, DATAGRAM_BUFFER};
-use super::stream::{FAILURE, Stream};
-use super::uploads::Uploads;
+use super::stream::{FAILURE, SUCCESS, Stream, stopped};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::ListenerId;
 use crate::base::table::{Index, Key};
@@ -106,8 +105,9 @@ pub(super) struct Connection {
     /// Its streams have been told of the loss.
     pub has_reported_loss: Cell<bool>,
     pub close_code: RefCell<Option<(VarInt, Bytes)>>,
+    /// The code with which the peer has first refused a stream that this end had opened and finished.
+    refusal: Cell<Option<VarInt>>,
     pub memory: Memory,
-    pub uploads: Uploads,
     /// The most unacknowledged output that quinn takes. It is lowered near the memory budget's limit.
     pub send_window: Cell<usize>,
     pub keepalive: Keepalive,
@@ -138,8 +138,8 @@ impl Connection {
             loss: RefCell::new(None),
             has_reported_loss: Cell::new(false),
             close_code: RefCell::new(None),
+            refusal: Cell::new(None),
             memory: Memory::default(),
-            uploads: Uploads::default(),
             keepalive: Keepalive::new(now),
             agenda: agenda.clone(),
             is_scheduled: Cell::new(false),
@@ -247,11 +247,17 @@ impl Connection {
     }
 
     /// The peer has stopped a stream to which nothing more is written. quinn keeps that until it is reset.
-    pub fn give_up_output(&self, id: StreamId, code: VarInt, output: Option<&Unacknowledged>) {
-        if let Some(output) = output.filter(|_| !self.is_peers(id)) {
-            self.uploads.note_stop(code, output);
+    pub fn give_up_output(&self, id: StreamId, code: VarInt) {
+        let was_under_way = self.with_protocol(|protocol| protocol.send_stream(id).reset(code).is_ok()) == Some(true);
+        // With the code of success the peer may have read all, and only its acknowledgement be late.
+        if was_under_way && code != SUCCESS && !self.is_peers(id) {
+            self.refusal.update(|first| first.or(Some(code)));
         }
-        self.with_protocol(|protocol| protocol.send_stream(id).reset(code));
+    }
+
+    /// For its close to report, since the stream's owner may have had `on_close` long before.
+    pub fn refusal(&self) -> Option<Error> {
+        Some(Error::io("the peer has refused a QUIC stream's output", stopped(self.refusal.get()?)))
     }
 
     pub fn all_streams(&self) -> Vec<Rc<Stream>> {
@@ -277,7 +283,7 @@ impl Connection {
     }
 
     pub fn close_frame(&self, is_clean: bool) -> (VarInt, Bytes) {
-        self.close_code.take().unwrap_or((if is_clean { VarInt::from_u32(0) } else { FAILURE }, Bytes::new()))
+        self.close_code.take().unwrap_or((if is_clean { SUCCESS } else { FAILURE }, Bytes::new()))
     }
 }
 

@@ -21,7 +21,6 @@ mod seam;
 mod send;
 mod socket;
 mod stream;
-mod uploads;
 
 pub use info::QuicInfo;
 pub use options::QuicOptions;

@@ -123,15 +123,13 @@ impl Quic {
                         stream.on_stopped(error_code);
                         Change::BOTH.apply(streams, stream.key);
                     }
-                    None if !connection.is_unaccepted(id) => {
-                        connection.give_up_output(id, error_code, connection.uploads.remove(id).as_ref());
-                    }
+                    None if !connection.is_unaccepted(id) => connection.give_up_output(id, error_code),
                     None => {}
                 },
                 Event::DatagramReceived => connection.note_datagrams(streams),
                 Event::ConnectionLost { reason } => connection.lose(Loss::of(reason)),
-                Event::Stream(StreamEvent::Finished { id }) => _ = connection.uploads.remove(id),
-                Event::HandshakeDataReady | Event::DatagramsUnblocked => {}
+                Event::HandshakeDataReady | Event::DatagramsUnblocked | Event::Stream(StreamEvent::Finished { .. }) => {
+                }
             }
         }
     }

@@ -197,12 +197,12 @@ impl Connection {
             && let Some(key) = self.stream.get()
         {
             self.stage.set(Stage::Flushed);
-            let loss = self.uploads.loss();
-            if loss.is_some() {
-                // The peer knows what it has stopped.
+            let refusal = self.refusal();
+            if refusal.is_some() {
+                // The peer knows what it has refused.
                 self.close_code.borrow_mut().get_or_insert_default();
             }
-            loss.map_or(Change::WRITABLE, |loss| Change::End(Some(loss))).apply(streams, key);
+            refusal.map_or(Change::WRITABLE, |error| Change::End(Some(error))).apply(streams, key);
         }
         if matches!(self.stage.get(), Stage::Ended { .. }) {
             for stream in self.all_streams() {
@@ -252,7 +252,7 @@ impl Connection {
                 Some(loss.to_error("the QUIC connection has ended before the peer acknowledged all output"))
             }
             _ if !loss.is_clean() => Some(loss.to_error("the QUIC connection has ended")),
-            _ => self.uploads.loss().filter(|_| self.stage.get() == Stage::Flushing),
+            _ => self.refusal().filter(|_| self.stage.get() == Stage::Flushing),
         };
         match self.stream.get() {
             Some(key) => Change::End(error).apply(streams, key),

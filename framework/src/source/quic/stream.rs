@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The code of an abort or a failure, unless the handler gives one.
 pub(super) const FAILURE: VarInt = VarInt::from_u32(1);
-const SUCCESS: VarInt = VarInt::from_u32(0);
+pub(super) const SUCCESS: VarInt = VarInt::from_u32(0);
 const SHORTEST_PIECE: usize = 256;
 const LONGEST_PIECE: usize = 64 * 1024;
 
@@ -83,7 +83,7 @@ impl Stream {
 
     fn give_up_output(&self, code: VarInt) {
         if let Some(id) = self.id.get() {
-            self.connection.give_up_output(id, code, Some(&self.output));
+            self.connection.give_up_output(id, code);
         }
     }
 
@@ -157,7 +157,7 @@ fn marks(connection: &Connection, dir: Dir) -> (u64, u64) {
     (connection.streams.borrow().opened[dir as usize], connection.memory.freed_output())
 }
 
-fn stopped(code: VarInt) -> io::Error {
+pub(super) fn stopped(code: VarInt) -> io::Error {
     QuicClose::for_stream(ErrorKind::BrokenPipe, code)
 }
 
@@ -262,8 +262,6 @@ impl Channel for Stream {
             let is_clean = mode == CloseMode::Fin && (self.is_finished.get() || !is_two_way && !is_ours);
             if !is_clean && (is_two_way || is_ours) {
                 let _ = protocol.send_stream(id).reset(self.abort_code.get());
-            } else if is_ours && protocol.send_stream(id).stopped() == Ok(None) {
-                self.connection.uploads.add(id, self.output.clone());
             }
             if is_two_way || !is_ours {
                 if self.input.get() != Input::Finished {

@@ -216,9 +216,7 @@ impl Conn<'_> {
     fn linger(&mut self) {
         // A reset would destroy what the OS has yet to deliver.
         let is_done = if self.ends_in_reset() { self.in_transit() == 0 } else { self.stream.state.has_socket_eof() };
-        // With no output to protect, lingering would only tell the peer that its discarded input had arrived.
-        let is_read_only = self.stream.settings.is_read_only && !self.shared.driver.has_old_turns();
-        if is_done || is_read_only || !self.stream.kind.is_connection() {
+        if is_done || !self.stream.kind.is_connection() {
             return self.end(CloseMode::Fin);
         }
         self.stream.state.set_phase(Phase::Lingering);
@@ -239,6 +237,9 @@ impl Conn<'_> {
     }
 
     pub(super) fn discard_output(&mut self) {
+        if self.stream.has_waiting() {
+            self.stream.rare().outcome.note_unfinished();
+        }
         if let Some(mut queue) = self.stream.queue.take() {
             let lost =
                 self.stream.kind.udp().map_or_else(|| queue.discard_waiting() + queue.total(), |udp| udp.discard());
@@ -289,9 +290,6 @@ impl Conn<'_> {
         self.stream.state.set_phase(Phase::Ended);
         let is_whole = self.stream.queued() == 0 && !self.ends_in_reset() && !self.stream.awaits_close();
         let mode = if is_whole { mode } else { CloseMode::Reset };
-        if self.stream.has_waiting() {
-            self.stream.rare().outcome.note_unfinished();
-        }
         let has_failed = self.is_cut_short() || matches!(self.reason(), Some(CloseReason::Failed(_)));
         // Unlike the OS, nothing goes on sending what its streams have left with it.
         if self.stream.kind.has_substreams()
@@ -399,8 +397,8 @@ impl Conn<'_> {
 /// A graceful shutdown. A client's stream is read no more, and closes once it has been answered.
 impl Conn<'_> {
     /// Returns whether the shutdown has to follow it. An outbound stream is still read, since it may bring replies.
-    pub fn begin_draining(&mut self, has_on_write: bool) -> bool {
-        let is_followed = self.is_followed_by_shutdown(has_on_write);
+    pub fn begin_draining(&mut self) -> bool {
+        let is_followed = self.is_followed_by_shutdown();
         if is_followed && !self.stream.settings.is_outbound {
             self.stream.rare().load.get_or_insert_default().begin_draining();
             self.apply_task_limit();
@@ -408,19 +406,18 @@ impl Conn<'_> {
         is_followed
     }
 
-    pub fn is_followed_by_shutdown(&self, has_on_write: bool) -> bool {
-        let is_uploading = self.stream.settings.is_outbound && has_on_write && self.has_reply_to_continue();
-        let has_requests = self.stream.load().is_some_and(Load::has_requests);
-        self.stream.is_open() && (self.stream.is_accepted() || has_requests || is_uploading)
+    pub fn is_followed_by_shutdown(&self) -> bool {
+        self.stream.is_open()
+            && (self.stream.kind.is_connection() || self.stream.load().is_some_and(Load::has_requests))
     }
 
-    pub fn close_for_shutdown(&mut self, has_on_write: bool) {
-        if self.stream.is_answering(has_on_write) {
+    pub fn close_for_shutdown(&mut self, is_unfinished: bool) {
+        if is_unfinished {
             self.cut_short(Error::new(
                 ErrorKind::ShutdownTimeout,
                 "the shutdown could not wait for the rest of its output",
             ));
-        } else if self.stream.is_open() && self.stream.is_accepted() {
+        } else if self.stream.is_open() {
             self.set_reason(CloseReason::OwnerStopped);
             self.close();
         }

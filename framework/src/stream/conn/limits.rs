@@ -208,26 +208,29 @@ impl Conn<'_> {
 
     /// Whether an `on_write` is to come, from which the owner may go on with its reply.
     pub fn has_reply_to_continue(&self) -> bool {
-        let Stream { state, queue, codec, .. } = &*self.stream;
-        let is_sending = (queue.is_some() || state.has(Flags::WRITTEN)) && state.takes_writes();
+        let Stream { state, codec, .. } = &*self.stream;
         let is_owed = state.has(Flags::OWES_ON_WRITE) && !state.has(Flags::NO_ON_WRITE) && codec.future().is_none();
         // A peer that has sent a closing message wants no more.
-        is_sending && is_owed && !self.stream.has_closing_handshake() && !self.shared.driver.has_old_turns()
+        self.stream.is_sending()
+            && is_owed
+            && !self.stream.has_closing_handshake()
+            && !self.shared.driver.has_old_turns()
     }
 
-    /// After its EOF. A server that has finished waits for no feed that came with the connection.
+    /// After its EOF. A server that has finished waits for no feed that came with the connection, but one that has only
+    /// half-closed may be taking an upload.
     pub(super) fn has_tasks_to_await(&self) -> bool {
-        if self.stream.settings.is_outbound {
-            self.stream.awaits_answer()
-        } else {
-            self.stream.load().is_some_and(Load::has_tasks)
-        }
+        let stream = &*self.stream;
+        let is_uploading = || stream.is_sending() && !stream.has_closing_handshake();
+        stream.load().is_some_and(Load::has_tasks)
+            && (!stream.settings.is_outbound || stream.awaits_answer() || is_uploading())
     }
 
     /// Closes the stream once its tasks have ended and `on_write` writes no more, or once nothing has been sent for
     /// the flush timeout.
     pub fn close_after_tasks(&mut self, has_on_write: bool) {
-        let has_more = self.has_tasks_to_await() || has_on_write && self.has_reply_to_continue();
+        // Its deadline looks at the tasks once they have had their part of the turn.
+        let has_more = self.stream.load().is_some_and(Load::has_tasks) || has_on_write && self.has_reply_to_continue();
         if !has_more || !self.stream.is_open() {
             return self.close_as_asked();
         }

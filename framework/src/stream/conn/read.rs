@@ -195,6 +195,12 @@ impl<'a, 'b> Visit<'a, 'b> {
                     conn.end(CloseMode::Fin);
                 }
             }
+            // With no output to protect, it can tell the peer that this is discarded.
+            Ok(_) if conn.stream.state.phase() == Phase::Lingering && conn.stream.settings.is_read_only => {
+                if !conn.shared.driver.has_old_turns() {
+                    conn.end(CloseMode::Reset);
+                }
+            }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock && may_have_more => {

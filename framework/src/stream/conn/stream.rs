@@ -110,19 +110,32 @@ impl Stream {
         self.kind.is_connection() && !self.settings.is_outbound
     }
 
+    pub fn is_dialled(&self) -> bool {
+        self.kind.is_connection() && self.settings.is_outbound
+    }
+
+    /// Whether it takes writes, and its owner is yet to learn that the earlier ones have been sent.
+    pub(super) fn is_sending(&self) -> bool {
+        (self.queue.is_some() || self.state.has(Flags::WRITTEN)) && self.takes_writes()
+    }
+
     /// Whether a task is under way that its peer may be waiting for. A future that came with the connection is none.
     pub fn awaits_answer(&self) -> bool {
         self.load().is_some_and(|load| load.has_requests() || load.has_ending_tasks())
     }
 
-    /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
+    /// Whether more of a reply or an upload may be on its way: from a task, from the stream's future, or from `on_write`.
     pub fn is_answering(&self, has_on_write: bool) -> bool {
-        let is_sending = self.queue.is_some() || self.state.has(Flags::WRITTEN);
-        let has_more = match self.codec.future() {
-            Some(future) => is_sending || future.borrow().is_answering(),
-            None => is_sending && (has_on_write || self.load().is_some_and(Load::has_tasks)),
+        let future = self.codec.future();
+        let has_tasks = self.load().is_some_and(Load::has_tasks);
+        let has_writer = future.is_some() || has_tasks || has_on_write && self.owes_on_write();
+        let is_asked = if self.is_dialled() {
+            // A client that does not read just now owes its server nothing.
+            self.load().is_some_and(Load::has_requests)
+        } else {
+            self.awaits_answer() || self.takes_writes() && future.is_some_and(|future| future.borrow().is_answering())
         };
-        has_more && self.takes_writes() || self.awaits_answer()
+        is_asked || has_writer && self.is_sending()
     }
 
     /// Only a stream that a future reads has one.
@@ -136,15 +149,28 @@ impl Stream {
         self.kind.is_connection() || self.kind.is_pipe() && !self.settings.is_of_child
     }
 
+    /// Whether the program has chosen the peer, so that no stranger can fill the log with its warnings.
+    pub(super) fn has_chosen_peer(&self) -> bool {
+        self.is_dialled() && self.kind.channel().is_none()
+    }
+
     /// For an end that no handler deals with. If it has lost the program's results, `run` must fail.
     pub fn log_close(&self, id: StreamId, closed: &Closed, remote: &Remote) {
-        closed.log(id, self.kind.peer());
+        let is_unfinished = self.outcome().is_some_and(Outcome::is_unfinished);
+        let has_lost_output = closed.discarded > 0 || is_unfinished;
+        let has_lost_upload = has_lost_output && closed.error().is_some() && self.has_chosen_peer();
+        let level = if has_lost_upload { log::Level::Warn } else { closed.level(has_lost_output) };
+        let rest = if is_unfinished { ", and its output is unfinished" } else { "" };
+        match self.kind.peer() {
+            Some(peer) => log::log!(level, "{id} with {peer}: {closed}{rest}"),
+            None => log::log!(level, "{id}: {closed}{rest}"),
+        }
         let Some((place, error)) = self.settings.results.zip(closed.error()) else { return };
         let is_lost = match error.kind() {
             // Its reader has had enough.
             ErrorKind::Io(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => false,
             ErrorKind::Io(_) | ErrorKind::Panic => true,
-            _ => closed.discarded > 0 || self.outcome().is_some_and(Outcome::is_unfinished),
+            _ => has_lost_output,
         };
         if is_lost {
             let loss = Error::new(error.kind(), format_args!("output to {place} was lost"));

@@ -237,6 +237,10 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
 /// Lingers on while the OS holds output, since closing then would let any late input destroy it.
 fn check_linger(conn: &mut Conn<'_>, now: Moment) {
     let (in_transit, is_stuck) = sample_progress(conn, now);
+    if in_transit > 0 && is_stuck {
+        let level = if conn.stream.has_chosen_peer() { log::Level::Warn } else { log::Level::Info };
+        log::log!(level, "{}: the peer has stopped reading, and its last {in_transit} bytes may not arrive", conn.id());
+    }
     if in_transit == 0 || is_stuck {
         conn.end(CloseMode::Fin);
     }

@@ -1,8 +1,7 @@
 //! What an owner is told of a stream's end.
 
 use crate::base::error::{Error, ErrorKind};
-use crate::base::id::StreamId;
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::{fmt, io};
 
 /// How a stream ended. [`Handler::on_close`](crate::Handler::on_close) gets one for each stream.
@@ -48,16 +47,13 @@ impl Closed {
         }
     }
 
-    pub(crate) fn log(&self, stream: StreamId, peer: Option<SocketAddr>) {
-        let level = match self.error().map(Error::kind) {
-            Some(ErrorKind::ShutdownTimeout) if self.discarded == 0 => log::Level::Info,
+    /// At which to log it.
+    pub(crate) fn level(&self, has_lost_output: bool) -> log::Level {
+        match self.error().map(Error::kind) {
+            Some(ErrorKind::ShutdownTimeout) if !has_lost_output => log::Level::Info,
             Some(kind) => level_of(kind),
-            None if self.discarded > 0 => log::Level::Info,
+            None if has_lost_output => log::Level::Info,
             None => log::Level::Debug,
-        };
-        match peer {
-            Some(peer) => log::log!(level, "{stream} with {peer}: {self}"),
-            None => log::log!(level, "{stream}: {self}"),
         }
     }
 }

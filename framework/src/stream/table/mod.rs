@@ -195,7 +195,7 @@ impl Streams {
     pub fn log_close(&self, id: StreamId, closed: &Closed) {
         match self.get(id.0) {
             Some(stream) => stream.log_close(id, closed, &self.shared.remote),
-            None => closed.log(id, None),
+            None => log::log!(closed.level(closed.discarded > 0), "{id}: {closed}"),
         }
     }
 

@@ -168,6 +168,10 @@ impl Backbone {
         });
     }
 
+    pub fn stop(&self) {
+        self.connection.send(Order::Stop(self.applied));
+    }
+
     pub fn receive(&mut self, events: Vec<Event>) {
         self.events.extend(events);
     }

@@ -192,6 +192,7 @@ impl<'a> Live<'a> {
                 self.link.proposals.insert(record.ticket, (record, expected));
             }
             Order::Sync(ticket) => self.link.syncs.push_back((ticket, None)),
+            Order::Stop(read_until) => self.link.read_until = read_until,
             Order::Forget(session) => self.link.forget_texts(Log::Session(session), None),
         }
     }

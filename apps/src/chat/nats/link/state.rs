@@ -54,6 +54,8 @@ pub struct Link {
     pub(super) place: Place,
     /// The highest id that a line may have had.
     pub(super) last_id: u64,
+    /// Once the hub has stopped, the id of the last line that its members have had.
+    pub(super) read_until: u64,
     /// From then on the hub has members, who would miss what is lost.
     pub(super) has_been_up: bool,
     /// NATS has lost records, and the other servers are yet to be told.
@@ -101,6 +103,7 @@ impl Link {
             first_id: 0,
             place: Place::default(),
             last_id: 0,
+            read_until: 0,
             has_been_up: false,
             has_found_loss: false,
             seems_shut_down: false,
@@ -278,7 +281,12 @@ impl Link {
     }
 
     pub(super) fn release_of(&self, key: &Arc<str>, claim: &Claim) -> Record {
-        Record::new(self.store.server, 0, Body::Name(NameChange::release(key, claim.revision)))
+        let read_until = if claim.server == self.store.server { self.read_until } else { 0 };
+        Record::new(
+            self.store.server,
+            0,
+            Body::Name(NameChange { read_until, ..NameChange::release(key, claim.revision) }),
+        )
     }
 
     /// Frees the names that these servers hold.
