@@ -244,7 +244,7 @@ impl State {
         self.owner(stream).is_some_and(|owner| owner.on_write != OnWrite::Nothing)
     }
 
-    /// Like `has_on_write`, once that has been seen to.
+    /// Like `has_on_write`, but false until an `on_write` has really gone on.
     pub fn continues_from_on_write(&self, stream: Key) -> bool {
         self.owner(stream).is_some_and(|owner| owner.on_write == OnWrite::Continues)
     }

@@ -157,8 +157,8 @@ impl<A: ?Sized> Scope<'_, A> {
     ///
     /// The loop stops reading from the connections that the handler has accepted. The handler keeps running while any
     /// loop of its group has pending messages (deferred ones too), jobs or requests, or is still answering a client.
-    /// So does an upload on an outbound connection, while [`on_write`](Handler::on_write) or the connection's tasks keep
-    /// it sending.
+    /// It also waits for an upload, while [`on_write`](Handler::on_write) or an outbound connection's tasks keep that
+    /// sending.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
     /// and uploads end in a reset. If it still has jobs, requests or busy tasks then, so do all its outbound connections.
