@@ -150,13 +150,30 @@ fn a_shutdown_waits_for_no_connection_with_a_quiet_task() {
 
 #[test]
 fn one_whole_write_has_all_of_the_grace_time() {
-    let (mut sim, server) = begin(|cx, stream| cx.write(stream, ROW.repeat(ROWS)));
-    server.pause();
-    shut_down(&mut sim);
-    sim.run_for(4500 * MS).unwrap();
-    server.resume();
-    sim.run_for(SECOND).unwrap();
-    assert_eq!((server.take().len(), server.has_eof()), (SIZE, true));
+    fn write(cx: &mut Cx, stream: StreamId) {
+        cx.write(stream, ROW.repeat(6));
+    }
+    let sources: [Source; 4] = [
+        write,
+        |cx, stream| (write(cx, stream), cx.spawn_producer(|_| Poll::Pending)).0,
+        |cx, stream| (write(cx, stream), cx.defer(order(|cx| _ = cx.spawn_request(std::future::pending())))).0,
+        |cx, stream| {
+            let mut stream = cx.async_stream(stream).unwrap();
+            cx.spawn_future(async move {
+                _ = stream.write_all(&ROW.repeat(6)).await;
+                std::future::pending().await
+            });
+        },
+    ];
+    for source in sources {
+        let (mut sim, server) = begin(source);
+        server.pause();
+        shut_down(&mut sim);
+        sim.run_for(4500 * MS).unwrap();
+        server.resume();
+        sim.run_for(SECOND).unwrap();
+        assert_eq!((server.take().len(), server.has_eof()), (6 * ROW.len(), true));
+    }
 }
 
 #[test]

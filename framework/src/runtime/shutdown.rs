@@ -69,6 +69,8 @@ pub(crate) struct Drain {
     has_admitted_all: bool,
     /// At the end of the last turn.
     had_work: bool,
+    /// The serial number of the first task that was started during the shutdown.
+    first_task: u64,
     /// Handlers that had messages at the start, and how many they will have taken after the last of those.
     backlogs: Vec<(Key, u64)>,
     /// By their serial numbers.
@@ -90,6 +92,7 @@ impl Drain {
             overtime: OVERTIME,
             has_admitted_all: false,
             had_work: false,
+            first_task: 0,
             backlogs: Vec::new(),
             handlers: BTreeMap::new(),
             clients: BTreeSet::new(),
@@ -139,6 +142,7 @@ impl State {
         self.shutdown = Shutdown::Graceful { deadline };
         self.drain.cutoff = deadline.map(|deadline| deadline - self.drain.grace / LAST_PART);
         self.drain.step = if self.driver.is_recorded() { Step::Admitting } else { Step::Begun };
+        self.drain.first_task = self.tasks.next_key().serial();
         self.driver.note_ending();
         self.listeners.close_for_shutdown();
     }
@@ -306,7 +310,7 @@ impl State {
         Activity {
             has_mail: self.has_mail(),
             has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),
-            is_serving: self.drain.clients.iter().any(|&client| self.is_answering(client))
+            is_serving: self.drain.clients.iter().any(|&client| self.is_answering(client) || self.is_uploading(client))
                 || self.has_continuing_server(),
             has_answered: self.drain.clients.iter().any(|&client| self.is_answered(client)),
             has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),
@@ -314,13 +318,11 @@ impl State {
     }
 
     fn is_answering(&self, client: Key) -> bool {
-        let Some(stream) = self.streams.get(client) else { return false };
-        // A sender's one write may well be waiting for a server that is away, with nothing to follow it.
-        stream.is_answering(if stream.is_dialled() {
-            self.continues_from_on_write(client)
-        } else {
-            self.has_on_write(client)
-        })
+        self.streams.get(client).is_some_and(|stream| stream.is_answering(self.has_on_write(client)))
+    }
+
+    fn is_uploading(&self, client: Key) -> bool {
+        self.streams.get(client).is_some_and(|stream| stream.is_uploading())
     }
 
     /// An outbound connection stays until its handler stops, since others may yet need it.
@@ -384,15 +386,20 @@ impl State {
         if let count @ 1.. = self.tasks.held_producers() {
             log::warn!("the shutdown can wait no longer, with {count} of the producers held back by a full queue");
         }
-        // The loop cannot tell which connection a task's result was meant for.
-        let handlers = self.drain.handlers.values().map(|handler| handler.index());
-        let busy = BTreeSet::from_iter(handlers.filter(|&handler| self.tasks.has_work_of(handler)));
-        self.close_clients(true, |state, client| {
-            let may_be_upload =
-                state.streams.get(client).is_some_and(|stream| stream.is_dialled() && stream.takes_writes());
-            may_be_upload && state.streams.owner(client).is_some_and(|owner| busy.contains(&owner))
-        });
+        self.cut_uploads_short();
         self.stop_draining();
+    }
+
+    /// The loop cannot tell which connection a task will write to, so a busy handler may be uploading on any.
+    fn cut_uploads_short(&mut self) {
+        let handlers = self.drain.handlers.values().map(|handler| handler.index());
+        let busy = BTreeSet::from_iter(handlers.filter(|&handler| self.tasks.is_busy(handler, self.drain.first_task)));
+        self.close_clients(true, |state, client| {
+            let is_busy = state.streams.owner(client).is_some_and(|owner| busy.contains(&owner));
+            let is_writable =
+                state.streams.get(client).is_some_and(|stream| stream.is_dialled() && stream.takes_writes());
+            is_busy && is_writable || state.is_uploading(client)
+        });
     }
 
     /// Call this before delivering one of a stopping handler's last messages. Returns the current time, for

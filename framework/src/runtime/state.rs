@@ -244,11 +244,6 @@ impl State {
         self.owner(stream).is_some_and(|owner| owner.on_write != OnWrite::Nothing)
     }
 
-    /// Like `has_on_write`, but false until an `on_write` has really gone on.
-    pub fn continues_from_on_write(&self, stream: Key) -> bool {
-        self.owner(stream).is_some_and(|owner| owner.on_write == OnWrite::Continues)
-    }
-
     pub fn abort_overdue_stream(&mut self, stream: Key) {
         let reason = || CloseReason::Failed(Error::new(ErrorKind::ShutdownTimeout, "the shutdown's grace time ended"));
         self.streams.with(stream, |conn| {

@@ -223,14 +223,15 @@ impl Tasks {
         self.held_producers.len()
     }
 
-    /// Whether any of its tasks is sure to go on. A future or a producer that waits for something else may never.
-    pub fn has_work_of(&self, owner: Index) -> bool {
-        self.table.entries_of(Some(owner)).any(|(_, task)| {
+    /// Whether one of its tasks is ready to go on, or is a job or a request with a serial number from `first` on. An older
+    /// one is only stuck.
+    pub fn is_busy(&self, owner: Index, first: u64) -> bool {
+        self.table.entries_of(Some(owner)).any(|(key, task)| {
             let is_woken = task.waker.as_ref().is_some_and(|waker| waker.is_scheduled.load(Relaxed));
             let is_held = task.backlog.is_some() || task.holds > 0;
             let ends =
                 task.claims.is_awaited || task.claims.job.is_some() || matches!(task.work, Work::FileOperation(..));
-            is_woken || is_held || ends
+            is_woken || is_held || ends && key.serial() >= first
         })
     }
 

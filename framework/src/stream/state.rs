@@ -78,6 +78,8 @@ impl Flags {
 
     /// The program has written since its last `on_write`. What a layer sends by itself does not count.
     pub const OWES_ON_WRITE: Self = Self(1 << 26);
+    /// Its last `on_write` wrote, or started a task.
+    pub const CONTINUES: Self = Self(1 << 27);
 
     /// No input is delivered while either is pending.
     pub const ARRIVAL: Self = Self(Self::ADOPTED.0 | Self::CONNECTED.0);

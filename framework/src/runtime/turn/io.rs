@@ -267,7 +267,7 @@ impl Turn<'_> {
 
     #[cold]
     fn deliver_bad_frame(&mut self, key: Key, error: Error) {
-        let continues = self.state.continues_from_on_write(key);
+        let continues = self.state.owner(key).is_some_and(|owner| owner.on_write == OnWrite::Continues);
         let owes_answers = self.state.streams.get(key).is_some_and(|stream| stream.awaits_answer())
             || continues && self.state.streams.with(key, |conn| conn.has_reply_to_continue()) == Some(true);
         self.call_for_stream(key, Call::BadFrame(StreamId(key), &error));
@@ -361,8 +361,8 @@ impl Turn<'_> {
         // Its tasks fetch the rest of a reply.
         let origin = Origin { stream: key, is_request: true };
         self.invoke_for_stream(origin, Site::Write, |dyn_handler, scope| dyn_handler.write(scope, stream));
-        let has_written = self.state.streams.get(key).is_some_and(|stream| stream.owes_on_write());
-        if (has_written || self.state.tasks.next_key() != next_task)
+        let has_started_task = self.state.tasks.next_key() != next_task;
+        if self.state.streams.note_continuation(key, has_started_task)
             && let Some(owner) = self.state.owner_mut(key)
         {
             owner.on_write = OnWrite::Continues;

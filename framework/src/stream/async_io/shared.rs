@@ -159,6 +159,10 @@ impl AsyncShared {
         self.has_had_input && (self.reader.is_none() || self.asker.has_requests())
     }
 
+    pub fn has_waiting_writer(&self) -> bool {
+        self.writer.is_some()
+    }
+
     pub fn asker(&self) -> Asker {
         self.asker.clone()
     }

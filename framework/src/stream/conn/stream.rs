@@ -124,18 +124,32 @@ impl Stream {
         self.load().is_some_and(|load| load.has_requests() || load.has_ending_tasks())
     }
 
-    /// Whether more of a reply or an upload may be on its way: from a task, from the stream's future, or from `on_write`.
+    /// Whether more of a reply may be on its way: from a task, from the stream's future, or from `on_write`.
     pub fn is_answering(&self, has_on_write: bool) -> bool {
-        let future = self.codec.future();
-        let has_tasks = self.load().is_some_and(Load::has_tasks);
-        let has_writer = future.is_some() || has_tasks || has_on_write && self.owes_on_write();
-        let is_asked = if self.is_dialled() {
-            // A client that does not read just now owes its server nothing.
-            self.load().is_some_and(Load::has_requests)
-        } else {
-            self.awaits_answer() || self.takes_writes() && future.is_some_and(|future| future.borrow().is_answering())
+        if self.is_dialled() {
+            return self.load().is_some_and(Load::has_requests);
+        }
+        let has_more = match self.codec.future() {
+            Some(future) => self.is_sending() || self.takes_writes() && future.borrow().is_answering(),
+            None => self.is_sending() && (has_on_write || self.load().is_some_and(Load::has_tasks)),
         };
-        is_asked || has_writer && self.is_sending()
+        has_more || self.awaits_answer()
+    }
+
+    /// Whether it is an outbound connection whose writer waits for its queue, in order to go on.
+    pub fn is_uploading(&self) -> bool {
+        let pressure = self.rare.as_ref().and_then(|rare| rare.pressure.as_ref());
+        let has_writer = self.state.has(Flags::CONTINUES)
+            || pressure.is_some_and(|pressure| pressure.has_paced_writer())
+            || self.codec.future().is_some_and(|future| future.borrow().has_waiting_writer());
+        self.is_dialled() && self.is_sending() && has_writer
+    }
+
+    /// Follows its `on_write`. Returns whether that has gone on with the output.
+    pub fn note_continuation(&mut self, has_started_task: bool) -> bool {
+        let continues = has_started_task || self.state.has(Flags::OWES_ON_WRITE);
+        self.state.assign(Flags::CONTINUES, continues);
+        continues
     }
 
     /// Only a stream that a future reads has one.
@@ -149,7 +163,7 @@ impl Stream {
         self.kind.is_connection() || self.kind.is_pipe() && !self.settings.is_of_child
     }
 
-    /// Whether the program has chosen the peer, so that no stranger can fill the log with its warnings.
+    /// Whether the program has chosen the peer, whose failure to take output is then worth a warning.
     pub(super) fn has_chosen_peer(&self) -> bool {
         self.is_dialled() && self.kind.channel().is_none()
     }
@@ -188,10 +202,6 @@ impl Stream {
 
     pub fn takes_writes(&self) -> bool {
         self.state.takes_writes()
-    }
-
-    pub fn owes_on_write(&self) -> bool {
-        self.state.has(Flags::OWES_ON_WRITE)
     }
 
     pub fn is_handshaking(&self) -> bool {

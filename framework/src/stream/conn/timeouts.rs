@@ -9,6 +9,7 @@ use crate::base::deadline::{Deadline, DeadlineKind, Moment};
 use crate::base::error::{Error, ErrorKind};
 use crate::driver::CloseMode;
 use crate::stream::limits::{Load, Progress, ResetWatch, Silence, Stall};
+use crate::stream::options::DEFAULT_FLUSH_TIMEOUT;
 use crate::stream::state::{Flags, Phase, WriteState};
 use crate::stream::transport::{Connecting, Kind};
 use std::io;
@@ -238,7 +239,9 @@ fn check_progress(conn: &mut Conn<'_>, now: Moment) {
 fn check_linger(conn: &mut Conn<'_>, now: Moment) {
     let (in_transit, is_stuck) = sample_progress(conn, now);
     if in_transit > 0 && is_stuck {
-        let level = if conn.stream.has_chosen_peer() { log::Level::Warn } else { log::Level::Info };
+        // A program that has shortened the timeout expects this.
+        let is_unusual = conn.stream.has_chosen_peer() && conn.stream.options().flush_timeout >= DEFAULT_FLUSH_TIMEOUT;
+        let level = if is_unusual { log::Level::Warn } else { log::Level::Info };
         log::log!(level, "{}: the peer has stopped reading, and its last {in_transit} bytes may not arrive", conn.id());
     }
     if in_transit == 0 || is_stuck {

@@ -92,6 +92,10 @@ impl Pressure {
         self.own_input == OwnInput::Held
     }
 
+    pub fn has_paced_writer(&self) -> bool {
+        self.paced_writers.iter().any(|permit| permit.is_wanted())
+    }
+
     pub fn flushes(&mut self) -> &mut Flushes {
         &mut self.flushes
     }

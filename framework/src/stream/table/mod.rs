@@ -192,6 +192,10 @@ impl Streams {
         self.get(key)?.kind().peer()
     }
 
+    pub fn note_continuation(&mut self, key: Key, has_started_task: bool) -> bool {
+        self.table.get_mut(key).map_or(has_started_task, |stream| stream.note_continuation(has_started_task))
+    }
+
     pub fn log_close(&self, id: StreamId, closed: &Closed) {
         match self.get(id.0) {
             Some(stream) => stream.log_close(id, closed, &self.shared.remote),
