@@ -14,6 +14,7 @@ mod embedding;
 mod files;
 mod flight;
 mod flight_calls;
+mod flight_failures;
 mod flight_folder;
 mod foreign;
 mod framing;

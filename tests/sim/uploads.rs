@@ -91,6 +91,15 @@ fn shut_down(sim: &mut Sim) {
     sim.with("client", |event_loop| event_loop.shutdown_handle().shutdown()).unwrap();
 }
 
+/// The server reads again between the cutoff and the end of the grace time.
+fn shut_down_while_stalled(sim: &mut Sim, server: &Peer) {
+    server.pause();
+    shut_down(sim);
+    sim.run_for(4500 * MS).unwrap();
+    server.resume();
+    sim.run_for(SECOND).unwrap();
+}
+
 #[track_caller]
 fn assert_cut_short(server: &Peer) {
     assert!(server.take().len() < SIZE);
@@ -111,11 +120,7 @@ fn a_shutdown_waits_for_it() {
 fn a_shutdown_that_cannot_wait_for_its_server_resets_it() {
     for source in [from_on_write, from_producer, from_future] {
         let (mut sim, server) = begin(source);
-        server.pause();
-        shut_down(&mut sim);
-        sim.run_for(4500 * MS).unwrap();
-        server.resume();
-        sim.run_for(SECOND).unwrap();
+        shut_down_while_stalled(&mut sim, &server);
         assert_cut_short(&server);
     }
 }
@@ -167,11 +172,7 @@ fn one_whole_write_has_all_of_the_grace_time() {
     ];
     for source in sources {
         let (mut sim, server) = begin(source);
-        server.pause();
-        shut_down(&mut sim);
-        sim.run_for(4500 * MS).unwrap();
-        server.resume();
-        sim.run_for(SECOND).unwrap();
+        shut_down_while_stalled(&mut sim, &server);
         assert_eq!((server.take().len(), server.has_eof()), (6 * ROW.len(), true));
     }
 }

@@ -60,7 +60,7 @@ impl State {
         let is_queued = job.is_some()
             && self.jobs.waiting() > BUSY_POOL
             && self.streams.get(origin.stream).is_some_and(|stream| stream.kind().has_one_peer());
-        let ends = job.is_some() || claims.is_awaited;
+        let ends = claims.ends();
         let start = Start { at: Moment(self.deadlines.nanos_at(self.driver.now())), kind: claims.purpose.1 };
         let times_out_at = claims.timeout.map_or(Moment::NEVER, |timeout| start.at.after(timeout));
         let share = TaskShare { start, times_out_at, input, job, is_queued, is_request: origin.is_request, ends };

@@ -102,6 +102,11 @@ impl Claims {
         Self { purpose: Purpose(kind, type_name::<T>()), ..Self::default() }
     }
 
+    /// Whether it is sure to end, which a plain future or a producer is not.
+    pub fn ends(&self) -> bool {
+        self.is_awaited || self.job.is_some()
+    }
+
     pub fn origin(&self) -> Option<Origin> {
         self.stream.as_ref().map(|claim| Origin { stream: claim.stream, is_request: claim.share.is_request })
     }
@@ -229,8 +234,7 @@ impl Tasks {
         self.table.entries_of(Some(owner)).any(|(key, task)| {
             let is_woken = task.waker.as_ref().is_some_and(|waker| waker.is_scheduled.load(Relaxed));
             let is_held = task.backlog.is_some() || task.holds > 0;
-            let ends =
-                task.claims.is_awaited || task.claims.job.is_some() || matches!(task.work, Work::FileOperation(..));
+            let ends = task.claims.ends() || matches!(task.work, Work::FileOperation(..));
             is_woken || is_held || ends && key.serial() >= first
         })
     }

@@ -221,9 +221,9 @@ impl Conn<'_> {
     /// half-closed may be taking an upload.
     pub(super) fn has_tasks_to_await(&self) -> bool {
         let stream = &*self.stream;
-        let is_uploading = || stream.is_sending() && !stream.has_closing_handshake();
+        let takes_output = || stream.is_sending() && !stream.has_closing_handshake();
         stream.load().is_some_and(Load::has_tasks)
-            && (!stream.settings.is_outbound || stream.awaits_answer() || is_uploading())
+            && (!stream.settings.is_outbound || stream.awaits_answer() || takes_output())
     }
 
     /// Closes the stream once its tasks have ended and `on_write` writes no more, or once nothing has been sent for
