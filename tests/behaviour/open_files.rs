@@ -184,6 +184,26 @@ fn a_sync_that_has_found_no_descriptor_can_be_repeated() {
 }
 
 #[test]
+fn a_file_that_has_lost_a_write_says_so_while_it_is_open_and_refuses_more() {
+    let status = in_own_process(|| {
+        let (warnings, folder) = (Warnings::record(), tempfile::tempdir().unwrap());
+        let mut event_loop = EventLoop::new().unwrap();
+        let probe = event_loop.spawn(Probe::new(ignore));
+        let open = |cx: &mut Cx| cx.open_file(folder.path().join("no/folder"), Access::Write).unwrap();
+        let file = event_loop.with(&probe, |_, cx| open(cx)).unwrap();
+        event_loop.with(&probe, |_, cx| cx.append(file, "lost").unwrap()).unwrap();
+        wait_until(|| event_loop.pump(MS).is_ok() && warnings.text().contains("takes no more writes"));
+        let write = |cx: &mut Cx| [cx.append(file, "x"), cx.write_at(file, 0, "x"), cx.truncate(file, 0)];
+        for refusal in event_loop.with(&probe, |_, cx| write(cx)).unwrap() {
+            assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Io(io::ErrorKind::NotFound));
+        }
+        event_loop.with(&probe, |_, cx| cx.stop()).unwrap();
+        assert!(event_loop.run().unwrap_err().to_string().starts_with("cannot open"));
+    });
+    assert!(status.success());
+}
+
+#[test]
 fn a_loss_is_logged_while_the_loop_runs_and_so_are_the_writes_of_a_dropped_loop() {
     let status = in_own_process(|| {
         let (warnings, folder) = (Warnings::record(), tempfile::tempdir().unwrap());

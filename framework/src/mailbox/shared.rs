@@ -292,7 +292,7 @@ impl MailboxShared {
         self.loop_side.has_system_messages.load(Acquire)
     }
 
-    /// Its messages have started too many jobs, so the loop takes no more for now.
+    /// Its messages have started too many jobs or overfilled an upstream, so the loop takes no more for now.
     #[inline]
     pub fn is_paused(&self) -> bool {
         self.loop_side.holds.load(Relaxed) > 0

@@ -21,6 +21,9 @@ impl State {
         audience: Option<Audience>,
     ) -> Result<(), Error> {
         let file = self.files.get_mut(key).ok_or_else(|| Error::gone(FileId(key)))?;
+        if operation.changes_file() {
+            file.loss_check.check()?;
+        }
         let len = operation.len();
         let is_close = matches!(operation, Operation::Close);
         let lanes = file.place.lanes(&self.jobs.lanes);

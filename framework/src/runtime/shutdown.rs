@@ -69,6 +69,8 @@ pub(crate) struct Drain {
     has_admitted_all: bool,
     /// At the end of the last turn.
     had_work: bool,
+    /// An accepted client was being answered then.
+    serves_accepted: bool,
     /// The serial number of the first task that was started during the shutdown.
     first_task: u64,
     /// Handlers that had messages at the start, and how many they will have taken after the last of those.
@@ -92,6 +94,7 @@ impl Drain {
             overtime: OVERTIME,
             has_admitted_all: false,
             had_work: false,
+            serves_accepted: false,
             first_task: 0,
             backlogs: Vec::new(),
             handlers: BTreeMap::new(),
@@ -218,7 +221,7 @@ impl State {
     }
 
     fn has_work(&self) -> bool {
-        !self.jobs.is_empty() || self.tasks.awaited() > 0 || self.tasks.held_producers() > 0
+        self.jobs.has_closures() || self.tasks.awaited() > 0 || self.tasks.held_producers() > 0
     }
 
     /// Follows the handler's `on_shutdown`.
@@ -263,9 +266,18 @@ impl State {
     }
 
     fn drain_client(&mut self, stream: Key) {
-        if self.streams.with(stream, |conn| conn.begin_draining()) == Some(true) {
-            self.drain.clients.insert(stream);
+        let ends_feeds = self.ends_feeds();
+        let is_followed = self.streams.with(stream, |conn| conn.begin_draining(ends_feeds)) == Some(true);
+        if is_followed && self.drain.clients.insert(stream) {
+            self.streams.forget_writes(stream);
         }
+    }
+
+    /// A feed whose tasks overlap would leave no lull, and lose the last of them at the cutoff. But it looks like the
+    /// replies that others wait for, so those get half of the grace time, and all of it for a client's sake.
+    fn ends_feeds(&self) -> bool {
+        let is_late = |deadline: Instant| deadline - self.drain.grace / 2 <= self.driver.now();
+        !self.drain.serves_accepted && self.grace_deadline().is_some_and(is_late)
     }
 
     /// Ends each turn.
@@ -307,22 +319,28 @@ impl State {
         self.drain
             .clients
             .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
+        let mut has_answered = false;
+        let mut serves_others = false;
+        let mut serves_accepted = self.has_continuing_server();
+        for &client in &self.drain.clients {
+            let Some(stream) = self.streams.get(client) else { continue };
+            let is_serving = self.is_answering(client) || stream.is_uploading();
+            has_answered |= stream.is_accepted() && !is_serving;
+            serves_accepted |= stream.is_accepted() && is_serving;
+            serves_others |= !stream.is_accepted() && is_serving;
+        }
+        self.drain.serves_accepted = serves_accepted;
         Activity {
             has_mail: self.has_mail(),
             has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),
-            is_serving: self.drain.clients.iter().any(|&client| self.is_answering(client) || self.is_uploading(client))
-                || self.has_continuing_server(),
-            has_answered: self.drain.clients.iter().any(|&client| self.is_answered(client)),
+            is_serving: serves_accepted || serves_others,
+            has_answered,
             has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),
         }
     }
 
     fn is_answering(&self, client: Key) -> bool {
         self.streams.get(client).is_some_and(|stream| stream.is_answering(self.has_on_write(client)))
-    }
-
-    fn is_uploading(&self, client: Key) -> bool {
-        self.streams.get(client).is_some_and(|stream| stream.is_uploading())
     }
 
     /// An outbound connection stays until its handler stops, since others may yet need it.
@@ -390,15 +408,13 @@ impl State {
         self.stop_draining();
     }
 
-    /// The loop cannot tell which connection a task will write to, so a busy handler may be uploading on any.
+    /// The loop cannot tell which connection a task will write to, so a busy handler may be uploading on any that it uses.
     fn cut_uploads_short(&mut self) {
         let handlers = self.drain.handlers.values().map(|handler| handler.index());
         let busy = BTreeSet::from_iter(handlers.filter(|&handler| self.tasks.is_busy(handler, self.drain.first_task)));
         self.close_clients(true, |state, client| {
             let is_busy = state.streams.owner(client).is_some_and(|owner| busy.contains(&owner));
-            let is_writable =
-                state.streams.get(client).is_some_and(|stream| stream.is_dialled() && stream.takes_writes());
-            is_busy && is_writable || state.is_uploading(client)
+            state.streams.get(client).is_some_and(|stream| is_busy && stream.is_fed() || stream.is_uploading())
         });
     }
 

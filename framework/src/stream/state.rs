@@ -80,6 +80,10 @@ impl Flags {
     pub const OWES_ON_WRITE: Self = Self(1 << 26);
     /// Its last `on_write` wrote, or started a task.
     pub const CONTINUES: Self = Self(1 << 27);
+    /// The program has written since the shutdown began to follow the stream.
+    pub const IN_USE: Self = Self(1 << 28);
+    /// What each of the program's writes sets.
+    pub const WROTE: Self = Self(Self::OWES_ON_WRITE.0 | Self::IN_USE.0);
 
     /// No input is delivered while either is pending.
     pub const ARRIVAL: Self = Self(Self::ADOPTED.0 | Self::CONNECTED.0);

@@ -35,6 +35,8 @@ pub(crate) enum Notice {
     Mail(Key),
     /// A mailbox that paused this stream has drained.
     Drained(Key),
+    /// The congestion that paused this handler's mailbox has ended.
+    Relieved(Key),
     /// The future of this stream has written to it, read from it or closed it.
     AsyncIo(Key),
     /// This listener's connection limit has room again.

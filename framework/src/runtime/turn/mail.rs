@@ -72,6 +72,7 @@ impl Turn<'_> {
                 None => break,
                 Some(Notice::Mail(handler)) => state.actors.on_mail(handler),
                 Some(Notice::Drained(stream)) => _ = state.streams.with(stream, |conn| conn.release_hold()),
+                Some(Notice::Relieved(handler)) => state.actors.add_holds(handler, -1),
                 Some(Notice::AsyncIo(stream)) => {
                     state.streams.with(stream, |conn| conn.serve_future());
                     has_written = true;

@@ -31,12 +31,15 @@ pub(crate) struct Batch {
     counts: Vec<usize>,
     audiences: Vec<Audience>,
     bytes: usize,
+    /// Once it is submitted, the place of its last operation that changes the file.
+    last_change: Option<usize>,
     loss_check: Rc<LossCheck>,
 }
 
 impl Batch {
     pub(super) fn new(file: SharedFile, loss_check: Rc<LossCheck>) -> Self {
-        Self { file, operations: Vec::new(), counts: Vec::new(), audiences: Vec::new(), bytes: 0, loss_check }
+        let (operations, counts, audiences) = Default::default();
+        Self { file, operations, counts, audiences, bytes: 0, last_change: None, loss_check }
     }
 
     pub fn takes(&self, operation: &Operation) -> bool {
@@ -86,6 +89,7 @@ impl Batch {
         wanted: Weak<Wanted>,
         job: Key,
     ) -> Result<(), Error> {
+        self.last_change = self.operations.iter().rposition(Operation::changes_file);
         let operations = Operations { file: self.file.clone(), list: mem::take(&mut self.operations) };
         // The loop hands out the results. From the job's thread, each could wake it and split the next batch.
         let deliver = move |outcome| remote.post(Notice::JobEnded { job, outcome, may_overtake: true });
@@ -99,6 +103,9 @@ impl Batch {
             self.loss_check.note_failure(&error);
             vec![Err(error); self.counts.len()]
         });
+        if let Some(Err(failure)) = self.last_change.and_then(|place| findings.get(place)) {
+            self.loss_check.note_lost_write(failure, !self.audiences.is_empty());
+        }
         let results = findings.into_iter().zip(self.counts).flat_map(|(found, count)| repeat_n(found, count));
         for (audience, found) in self.audiences.into_iter().zip(results) {
             match (audience, found) {

@@ -27,6 +27,18 @@ impl LossCheck {
         self.failure.get_or_init(|| failure.clone());
     }
 
+    /// The file may stay open for days, and its handler may never sync it.
+    pub(super) fn note_lost_write(&self, failure: &Error, is_awaited: bool) {
+        if self.failure.set(failure.clone()).is_ok() && !is_awaited {
+            log::warn!("{failure}, so the file takes no more writes");
+        }
+    }
+
+    /// Fails once the file is known to have lost a write.
+    pub fn check(&self) -> Result<(), Error> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
     #[cold]
     pub fn note_told(&self, error: &Error) {
         self.told.replace(error.to_string());

@@ -109,6 +109,7 @@ struct Job {
     stage: Stage,
     file: Option<FileUse>,
     load: Load,
+    is_closure: bool,
     is_for_stream: bool,
     /// The task that delivers its result.
     task: Option<Key>,
@@ -153,6 +154,7 @@ pub(crate) struct Jobs {
     opens: usize,
     waiting_opens: BTreeSet<Key>,
     added: u64,
+    closures: usize,
     detached: usize,
     /// Those of them that are `is_in_background`.
     in_background: usize,
@@ -179,6 +181,7 @@ impl Jobs {
             opens: 0,
             waiting_opens: BTreeSet::new(),
             added: 0,
+            closures: 0,
             detached: 0,
             in_background: 0,
             bytes: 0,
@@ -187,8 +190,9 @@ impl Jobs {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
+    /// Whether any may yet lead to a callback. The results of a batch go to tasks, which are counted as such.
+    pub fn has_closures(&self) -> bool {
+        self.closures > 0
     }
 
     #[inline]
@@ -222,6 +226,7 @@ impl Jobs {
     pub fn add(&mut self, is_for_stream: bool, file: Option<FileUse>, work: Work) -> Result<Key, Error> {
         let key = self.table.next_key();
         let wanted = Wanted::new();
+        let is_closure = matches!(work, Work::Closure(_));
         let stage = if file.as_ref().is_some_and(|file| self.must_wait(key, file)) {
             Stage::Behind(work)
         } else {
@@ -233,11 +238,13 @@ impl Jobs {
         }
         self.queues[usize::from(is_for_stream)].len += 1;
         self.added += 1;
+        self.closures += usize::from(is_closure);
         let job = Job {
             wanted,
             stage,
             file,
             load: Load::default(),
+            is_closure,
             is_for_stream,
             task: None,
             source: None,
@@ -407,6 +414,7 @@ impl Jobs {
     pub fn remove(&mut self, key: Key) {
         self.end(key, None);
         if let Some(job) = self.table.remove(key) {
+            self.closures -= usize::from(job.is_closure);
             self.detached -= usize::from(job.is_detached);
             self.in_background -= usize::from(job.is_in_background);
         }

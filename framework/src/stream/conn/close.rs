@@ -396,10 +396,12 @@ impl Conn<'_> {
 
 /// A graceful shutdown. A client's stream is read no more, and closes once it has been answered.
 impl Conn<'_> {
-    /// Returns whether the shutdown has to follow it. An outbound stream is still read, since it may bring replies.
-    pub fn begin_draining(&mut self) -> bool {
+    /// Returns whether the shutdown has to follow it. An outbound stream is still read, since it may bring replies,
+    /// unless `ends_feeds` and its input has started tasks.
+    pub fn begin_draining(&mut self, ends_feeds: bool) -> bool {
         let is_followed = self.is_followed_by_shutdown();
-        if is_followed && !self.stream.settings.is_outbound {
+        let is_feed = self.stream.is_dialled() && self.stream.load().is_some_and(Load::has_requests);
+        if is_followed && (!self.stream.settings.is_outbound || ends_feeds && is_feed) {
             self.stream.rare().load.get_or_insert_default().begin_draining();
             self.apply_task_limit();
         }

@@ -27,7 +27,7 @@ pub fn send(conn: &mut Conn<'_>, route: Route, data: &[u8]) {
     if !conn.stream.takes_writes() {
         return;
     }
-    conn.stream.state.set(Flags::OWES_ON_WRITE);
+    conn.stream.state.set(Flags::WROTE);
     let queued = match conn.stream.kind.send_directly(data) {
         Some(sent) => sent.map(|()| conn.note_sent(data.len())),
         None => UdpSocket::check_families(route, data.len()).and_then(|()| {

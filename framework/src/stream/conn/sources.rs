@@ -11,7 +11,7 @@ use std::mem;
 pub fn add(conn: &mut Conn<'_>, source: ChunkSource) {
     conn.enforce_limit(0);
     if conn.accepts("a reader") && conn.stream.takes_writes() {
-        conn.stream.state.set(Flags::OWES_ON_WRITE);
+        conn.stream.state.set(Flags::WROTE);
         conn.defer(Waiting::Source(Source::Idle(source)));
     }
 }

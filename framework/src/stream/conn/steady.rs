@@ -334,7 +334,7 @@ impl Stream {
         }
         let queue = self.queue.get_or_insert_with(|| shared.spare_queues.take());
         queue.set_room(room);
-        self.state.set(Flags::OWES_ON_WRITE);
+        self.state.set(Flags::WROTE);
         shared.work.add(Work::Flush, key, &mut self.state);
         Some(queue)
     }

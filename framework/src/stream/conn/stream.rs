@@ -145,6 +145,15 @@ impl Stream {
         self.is_dialled() && self.is_sending() && has_writer
     }
 
+    pub fn forget_writes(&mut self) {
+        self.state.take(Flags::IN_USE);
+    }
+
+    /// Whether it is an outbound connection with output since `forget_writes`, to which more may be added.
+    pub fn is_fed(&self) -> bool {
+        self.is_dialled() && self.takes_writes() && (self.state.has(Flags::IN_USE) || self.is_sending())
+    }
+
     /// Follows its `on_write`. Returns whether that has gone on with the output.
     pub fn note_continuation(&mut self, has_started_task: bool) -> bool {
         let continues = has_started_task || self.state.has(Flags::OWES_ON_WRITE);

@@ -21,7 +21,7 @@ impl Conn<'_> {
     /// Goes on from where `Stream::try_encode` has stopped.
     pub fn finish_write(&mut self, tag: Option<&dyn Tag>, data: &[u8], rest: Unwritten) {
         let Unwritten::Encoded(result, start) = rest else { return self.write(tag, Payload::Borrowed(data)) };
-        self.stream.state.set(Flags::OWES_ON_WRITE);
+        self.stream.state.set(Flags::WROTE);
         self.after_encoding(result, start, data.len());
         self.apply_backpressure(data.len());
     }
@@ -40,7 +40,7 @@ impl Conn<'_> {
 
     pub(super) fn write_bytes(&mut self, tag: Option<&dyn Tag>, payload: Payload<'_>) {
         let len = payload.len();
-        self.stream.state.set(Flags::OWES_ON_WRITE);
+        self.stream.state.set(Flags::WROTE);
         self.enforce_limit(len);
         if !self.stream.takes_writes() {
             if self.stream.is_open() {
