@@ -329,6 +329,22 @@ fn close_codes_are_those_of_the_registry_in_both_directions() {
 }
 
 #[test]
+fn a_peers_error_code_is_an_error_at_the_close() {
+    let failed = |code| format!("WebSocket: the peer has closed with the code {code} and the reason \"no\\ndisk\"");
+    let clean = [1000, 1001, 3000, 4999u16].map(|code| (code, "closed".into()));
+    for (code, text) in clean.into_iter().chain([1002, 1009, 1011, 1013].map(|code| (code, failed(code)))) {
+        let (rig, mut client, stream) = opened(Options::new(), echo);
+        let payload = [&code.to_be_bytes()[..], b"no\ndisk"].concat();
+        client.write_all(&[masked(TEXT, "last"), masked(CLOSE, &payload)].concat()).unwrap();
+        assert_eq!([next_frame(&client).1, next_frame(&client).1], [b"last".into(), payload]);
+        assert_eq!(read_all(&client), b"");
+        expect!(rig, Event::Read(..));
+        expect!(rig, Event::Eof(_));
+        assert_eq!(rig.closed(stream).to_string(), text);
+    }
+}
+
+#[test]
 fn a_server_can_require_a_subprotocol() {
     for (offer, is_required, status) in
         [("", false, 101), ("", true, 400), ("v3", true, 400), ("v3, v1", true, 101), ("v3", false, 101)]

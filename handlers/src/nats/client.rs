@@ -2,6 +2,7 @@
 
 use super::outbox::{Change, Command, Outbox, size_of};
 use super::patience::Patience;
+use super::receipts::{Probe, Receipts};
 use super::router::{ANSWERS, Incoming, Outgoing, Router, lock};
 use super::url::Servers;
 use super::{Credentials, Options, Transport};
@@ -39,7 +40,7 @@ pub(super) struct Client {
     link: Link,
     runtime: Handle,
     tasks: Vec<AbortOnDrop<()>>,
-    /// It is disconnected when all has been sent after a `Close`.
+    /// It is disconnected when the server has read all after a `Close`.
     flushed: Mutex<mpsc::Receiver<()>>,
 }
 
@@ -48,7 +49,8 @@ impl Client {
         let servers = Servers::parse(url)?;
 
         let runtime = shared_runtime()?;
-        let settings = || settings(options, servers.credentials.clone(), router.clone());
+        let probe = Probe::new(router.probe_subject());
+        let settings = || settings(options, servers.credentials.clone(), router.clone(), probe.clone());
         let dial = dial(settings()?, settings()?, servers.urls.clone());
         let (report, outcome) = mpsc::channel();
         runtime.spawn(async move { report.send(dial.await).is_ok() });
@@ -56,9 +58,11 @@ impl Client {
             .recv()
             .map_err(|_| Error::new(ErrorKind::Panic, "cannot connect to NATS: async-nats panicked"))??;
         let (outbox, commands) = Outbox::new(router.clone(), options.buffer);
+        let receipts = Receipts::new(client.clone(), probe);
         let link = Link { client, outbox, router: router.clone() };
         let (running, flushed) = mpsc::channel();
-        let tasks = [runtime.spawn(link.clone().run(commands, running)), runtime.spawn(link.clone().follow_state())];
+        let tasks =
+            [runtime.spawn(link.clone().run(commands, receipts, running)), runtime.spawn(link.clone().follow_state())];
         Ok(Self { link, runtime, tasks: tasks.map(AbortOnDrop).into(), flushed: Mutex::new(flushed) })
     }
 }
@@ -90,7 +94,12 @@ fn kind_of(error: &ConnectError) -> ErrorKind {
     }
 }
 
-fn settings(options: &Options, from_url: Option<Credentials>, router: Arc<Router>) -> Result<ConnectOptions, Error> {
+fn settings(
+    options: &Options,
+    from_url: Option<Credentials>,
+    router: Arc<Router>,
+    probe: Arc<Probe>,
+) -> Result<ConnectOptions, Error> {
     let mut settings = match options.credentials.clone().or(from_url) {
         Some(Credentials::Password { user, password }) => ConnectOptions::with_user_and_password(user, password),
         Some(Credentials::Token(token)) => ConnectOptions::with_token(token),
@@ -105,12 +114,12 @@ fn settings(options: &Options, from_url: Option<Credentials>, router: Arc<Router
     }
     let last_failure = Mutex::default();
     Ok(settings.ping_interval(PING_INTERVAL).client_capacity(CLIENT_CAPACITY).event_callback(move |event| {
-        on_event(&router, event, &mut lock(&last_failure));
+        on_event(&router, &probe, event, &mut lock(&last_failure));
         std::future::ready(())
     }))
 }
 
-fn on_event(router: &Router, event: Event, last_failure: &mut String) {
+fn on_event(router: &Router, probe: &Probe, event: Event, last_failure: &mut String) {
     match event {
         Event::Connected => {
             last_failure.clear();
@@ -121,6 +130,7 @@ fn on_event(router: &Router, event: Event, last_failure: &mut String) {
         Event::SlowConsumer(_) => {
             router.report(ErrorKind::Overflow, "NATS sends faster than it can be read, so messages may be missing");
         }
+        Event::ServerError(error) if probe.takes(&error.to_string()) => {}
         Event::ServerError(error) => {
             router.report(ErrorKind::Protocol, &format!("the NATS server says {:?}", error.to_string()));
         }
@@ -134,7 +144,7 @@ fn on_event(router: &Router, event: Event, last_failure: &mut String) {
 }
 
 impl Link {
-    async fn run(self, mut commands: UnboundedReceiver<Command>, _running: mpsc::Sender<()>) {
+    async fn run(self, mut commands: UnboundedReceiver<Command>, mut receipts: Receipts, _running: mpsc::Sender<()>) {
         let mut subscriptions = BTreeMap::new();
         while let Some(command) = commands.recv().await {
             match command {
@@ -144,6 +154,7 @@ impl Link {
                     // have acted on it.
                     if outages == self.router.outages() {
                         self.publish(message).await;
+                        receipts.note_published(size).await.unwrap_or_else(|error| self.report(&*error));
                     }
                     self.outbox.release(size);
                 }
@@ -151,9 +162,7 @@ impl Link {
                 Command::Close => break,
             }
         }
-        if let Err(error) = self.client.flush().await {
-            self.report(&error);
-        }
+        receipts.wait_for_all().await.unwrap_or_else(|error| self.report(&*error));
     }
 
     fn report(&self, error: &dyn std::error::Error) {
@@ -262,8 +271,7 @@ impl Drop for Client {
                 drop(tasks);
             });
         } else if lock(&self.flushed).recv_timeout(LAST_FLUSH) == Err(mpsc::RecvTimeoutError::Timeout) {
-            let bytes = self.link.outbox.bytes();
-            log::warn!("NATS has not taken the last messages within {LAST_FLUSH:?}, so about {bytes} bytes are lost");
+            log::warn!("NATS has not read the last messages within {LAST_FLUSH:?}, so some may be lost");
         }
     }
 }

@@ -46,6 +46,7 @@ mod memory_server;
 mod options;
 mod outbox;
 mod patience;
+mod receipts;
 mod remote;
 mod router;
 mod topic;
@@ -88,7 +89,7 @@ trait Transport: Send + Sync {
 /// It reconnects automatically, and its subscriptions then resume.
 ///
 /// The connection lasts until all its clones, and every `Remote`, `Topic` and subscription made from it, are dropped.
-/// The last drop waits for up to 5 s while published messages are sent. It does not wait during an outage.
+/// The last drop waits for up to 5 s until the server has read all that was published. It does not wait during an outage.
 #[derive(Clone)]
 pub struct Nats {
     router: Arc<Router>,

@@ -67,7 +67,7 @@ impl Outbox {
         Ok(())
     }
 
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.bytes.load(SeqCst)
     }
 

@@ -95,6 +95,11 @@ impl Router {
         format!("{}*", self.answer_prefix)
     }
 
+    /// No answer comes on the subjects below it.
+    pub fn probe_subject(&self) -> String {
+        format!("{}probe", self.answer_prefix)
+    }
+
     pub fn check_connected(&self) -> Result<(), Error> {
         if self.is_connected.load(SeqCst) { Ok(()) } else { Err(not_connected()) }
     }

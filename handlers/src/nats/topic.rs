@@ -38,7 +38,8 @@ impl<T> Topic<T> {
     }
 
     /// Subscribes the calling handler to the topic, until it stops or cancels the task. The task is a
-    /// [producer](maypole::Scope::spawn_producer), so one that feeds the stream which started it ends with that stream.
+    /// [producer](maypole::Scope::spawn_producer). One that feeds a client ends only at its next message after the
+    /// close, so cancel it in that client's `on_eof` and `on_close`.
     ///
     /// Each published value is delivered as `message(value)`. Where messages were lost or cannot be decoded, the
     /// handler receives `failure(error)` instead. The subscription continues after such an error.

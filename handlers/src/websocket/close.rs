@@ -73,6 +73,17 @@ impl CloseFrame {
         Ok(Self { code, reason: str::from_utf8(reason).map_err(|_| Violation::NOT_UTF_8)?.into() })
     }
 
+    /// For the peer's frame. The codes from 3000 on mean what the application says.
+    pub fn check(&self) -> Result<(), BoxError> {
+        let Self { code, reason } = self;
+        if matches!(*code, NORMAL | GOING_AWAY | NO_STATUS | 3000..) {
+            return Ok(());
+        }
+        let reason = if reason.is_empty() { String::new() } else { format!(" and the reason {reason:?}") };
+        let problem = format_args!("WebSocket: the peer has closed with the code {code}{reason}");
+        Err(Error::new(ErrorKind::Protocol, problem).into())
+    }
+
     pub fn payload(&self) -> Vec<u8> {
         if self.code == NO_STATUS { Vec::new() } else { [&self.code.to_be_bytes(), self.reason.as_bytes()].concat() }
     }

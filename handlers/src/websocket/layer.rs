@@ -259,7 +259,8 @@ impl Layer for WebSocket {
         };
         let peers_close = session.peers_close().filter(|_| !matches!(ending, Ending::Failed(_)));
         let frame = peers_close.cloned().unwrap_or(CloseFrame::new(code));
+        let outcome = peers_close.map_or(Ok(()), CloseFrame::check);
         session.send_close(link, &frame);
-        Ok(())
+        outcome
     }
 }

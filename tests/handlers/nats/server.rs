@@ -3,6 +3,7 @@
 use super::world::{Message, World};
 use crate::prelude::*;
 use maypole_handlers::nats::{Credentials, Nats, Options};
+use std::sync::{Arc, Mutex};
 
 fn refusal(url: &str, options: &Options) -> Error {
     let error = Nats::connect(url, options).unwrap_err();
@@ -72,6 +73,49 @@ fn what_was_published_is_sent_when_the_connection_is_dropped() {
     (0..1000).for_each(|_| topic.publish(&"x").unwrap());
     drop(topic);
     assert!(world.take(&subscriber, 1000).iter().all(Result::is_ok));
+}
+
+/// Publishes `count` messages of 1 KB, and drops the connection. Returns all that had been passed on to the server by then.
+fn publish_through_slow_link(server: &NatsServer, count: usize) -> String {
+    let (listener, address) = listener();
+    let upstream = connect(([127, 0, 0, 1], server.port).into());
+    let passed = Arc::new(Mutex::new(Vec::new()));
+    let shared = passed.clone();
+    thread::spawn(move || -> io::Result<()> {
+        let (client, _) = listener.accept()?;
+        let (mut from, mut to) = (upstream.try_clone()?, client.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        let mut piece = [0; 8 * KIB];
+        while let len @ 1.. = (&client).read(&mut piece)? {
+            shared.lock().unwrap().extend(&piece[..len]);
+            (&upstream).write_all(&piece[..len])?;
+            thread::sleep(MS);
+        }
+        Ok(())
+    });
+    let topic = Nats::connect(&address.to_string(), &Options::new()).unwrap().topic("news").unwrap();
+    (0..count).for_each(|_| topic.publish(&"x".repeat(1000)).unwrap());
+    drop(topic);
+    String::from_utf8_lossy(&passed.lock().unwrap()).into()
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_slow_link_gets_pings_among_the_messages_and_the_drop_waits_for_it_whatever_the_permissions() {
+    let status = in_own_process(|| {
+        let (warnings, folder) = (Warnings::record(), tempfile::tempdir().unwrap());
+        for permissions in ["", "publish: 'maypole.>'", "subscribe: '_INBOX.*.*'"] {
+            let path = folder.path().join("nats.conf");
+            let users = format!("users: [{{user: ann, password: x, permissions: {{{permissions}}}}}]");
+            std::fs::write(&path, format!("no_auth_user: ann\nauthorization {{{users}}}")).unwrap();
+            let server = NatsServer::start(-1, &["-c", path.to_str().unwrap()]);
+            let passed = publish_through_slow_link(&server, 500);
+            assert_eq!(passed.matches("PUB maypole.").count(), 500, "{permissions}");
+            assert!(passed.split("PING\r\n").all(|part| part.len() < 70 * KIB));
+        }
+        assert_eq!(warnings.text(), "");
+    });
+    assert!(status.success());
 }
 
 #[cfg(unix)]

@@ -111,6 +111,7 @@ fn no_private_message_is_lost_in_silence_while_its_readers_server_shuts_down() {
     heard.extend(news(&mut bob));
     let refused = heard.iter().filter(|line| *line == "! nobody is called ann").count();
     assert!(delivered + refused == 300 || heard.contains(&IN_DOUBT.into()), "{delivered}, {refused}");
+    wait_until(|| super::stored::count(&nats, "MAYPOLE_CHAT_PRIVATE") == 0);
 }
 
 #[test]

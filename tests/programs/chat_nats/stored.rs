@@ -12,7 +12,7 @@ const LOBBY: &str = "4b5dc076e7b9c122b3c89121a9710fc7";
 /// The mark of a shutdown, in Base64.
 const SHUT_DOWN: &str = "eyJmb3JtYXQiOjIsInNlcnZlciI6MCwidGlja2V0IjowLCJib2R5IjoibWFyayJ9";
 
-fn count(nats: &JetStream, stream: &str) -> u64 {
+pub fn count(nats: &JetStream, stream: &str) -> u64 {
     stream_info(&nats.server, stream)["state"]["messages"].as_u64().unwrap()
 }
 
