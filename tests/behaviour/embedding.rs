@@ -241,6 +241,31 @@ fn a_pump_never_waits() {
 }
 
 #[test]
+fn a_pump_looks_again_after_a_large_read_since_that_makes_room_for_more() {
+    let (listener, address) = listener();
+    let peer = connect(address);
+    let (socket, _) = listener.accept().unwrap();
+    let watcher = socket.try_clone().unwrap();
+    let send = move |len| {
+        (&peer).write_all(&vec![0; len]).unwrap();
+        wait_until(|| watcher.peek(&mut vec![0; len]).is_ok_and(|count| count == len));
+    };
+    send(20 * KIB);
+    let reads = std::rc::Rc::new(std::cell::Cell::new(0));
+    let count = reads.clone();
+    let mut event_loop = EventLoop::new().unwrap();
+    let probe = event_loop.spawn(Probe::new(move |_, event| {
+        if matches!(event, Event::Read(..)) && count.replace(count.get() + 1) == 0 {
+            send(1);
+        }
+        Ok(())
+    }));
+    event_loop.with(&probe, |_, cx| cx.adopt(socket).unwrap()).unwrap();
+    wait_until(|| event_loop.pump(PATIENCE).is_ok() && reads.get() > 0);
+    assert_eq!(reads.get(), 2);
+}
+
+#[test]
 fn one_pump_serves_more_streams_than_one_batch_holds() {
     let mut event_loop = EventLoop::builder().event_batch(4).build().unwrap();
     let probe = event_loop.spawn(Probe::new(echo_and_tell));

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use maypole::{Error, ErrorKind};
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{io, thread};
@@ -22,7 +23,9 @@ use tokio::task::coop::unconstrained;
 
 /// A server that has missed two is given up.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
-const LAST_FLUSH: Duration = Duration::from_secs(5);
+/// The last drop waits this long for a word from the server, and so many times in all.
+const LAST_SILENCE: Duration = Duration::from_secs(5);
+const LAST_WAITS: u32 = 6;
 /// How many messages async-nats may hold beyond our buffer.
 const CLIENT_CAPACITY: usize = 32;
 /// That of all who serve one name.
@@ -64,6 +67,21 @@ impl Client {
         let tasks =
             [runtime.spawn(link.clone().run(commands, receipts, running)), runtime.spawn(link.clone().follow_state())];
         Ok(Self { link, runtime, tasks: tasks.map(AbortOnDrop).into(), flushed: Mutex::new(flushed) })
+    }
+
+    /// False if it has given up.
+    fn wait_for_flush(&self) -> bool {
+        let received = || self.link.client.statistics().in_bytes.load(Relaxed);
+        for _ in 0..LAST_WAITS {
+            let before = received();
+            if lock(&self.flushed).recv_timeout(LAST_SILENCE) != Err(mpsc::RecvTimeoutError::Timeout) {
+                return true;
+            }
+            if received() == before {
+                break;
+            }
+        }
+        false
     }
 }
 
@@ -267,11 +285,11 @@ impl Drop for Client {
             // Waiting here would stop the flush itself.
             let tasks = std::mem::take(&mut self.tasks);
             self.runtime.spawn(async {
-                tokio::time::sleep(LAST_FLUSH).await;
+                tokio::time::sleep(LAST_SILENCE * LAST_WAITS).await;
                 drop(tasks);
             });
-        } else if lock(&self.flushed).recv_timeout(LAST_FLUSH) == Err(mpsc::RecvTimeoutError::Timeout) {
-            log::warn!("NATS has not read the last messages within {LAST_FLUSH:?}, so some may be lost");
+        } else if !self.wait_for_flush() {
+            log::warn!("NATS has not read the last messages in time, so some may be lost");
         }
     }
 }

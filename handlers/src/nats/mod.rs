@@ -89,7 +89,8 @@ trait Transport: Send + Sync {
 /// It reconnects automatically, and its subscriptions then resume.
 ///
 /// The connection lasts until all its clones, and every `Remote`, `Topic` and subscription made from it, are dropped.
-/// The last drop waits for up to 5 s until the server has read all that was published. It does not wait during an outage.
+/// The last drop waits until the server has read all that was published: for up to 30 s, unless it falls silent.
+/// It does not wait during an outage.
 #[derive(Clone)]
 pub struct Nats {
     router: Arc<Router>,

@@ -79,7 +79,8 @@ impl Turn<'_> {
             let has_tried_all = !is_resumed || self.budget.is_spent;
             let is_done = match when_idle {
                 WhenIdle::Return => {
-                    !self.is_due() || has_tried_all && self.budget.is_too_short(self.state.driver.now())
+                    let is_idle = !self.is_due() && !self.expects_refill();
+                    is_idle || has_tried_all && self.budget.is_too_short(self.state.driver.now())
                 }
                 WhenIdle::Sleep => has_tried_all && self.budget.has_ended(self.state.driver.now()),
             };
@@ -104,6 +105,11 @@ impl Turn<'_> {
             }
         }
         Ok(self.is_due())
+    }
+
+    /// A large read may have opened a full window. Without another look, a download would get one window a frame.
+    fn expects_refill(&mut self) -> bool {
+        self.state.streams.take_large_read() && !self.state.driver.has_old_turns()
     }
 
     /// Most pumps of most hosts end here.

@@ -18,7 +18,7 @@ mod write;
 
 pub(crate) use close::OwnerEnd;
 pub(crate) use read::{Allowance, Found, ReadEvent, Visit};
-pub(crate) use steady::{Steady, Unwritten};
+pub(crate) use steady::{BULK_TURNS, Steady, Unwritten};
 pub(crate) use stream::{Clock, Counts, Deferred, Shared, Stream};
 
 use super::layer::LayerFactory;

@@ -15,7 +15,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 
 /// For how many turns after a large read the loop looks out for the next.
-const BULK_TURNS: u8 = 64;
+pub(crate) const BULK_TURNS: u8 = 64;
 
 /// What comes next in a stream's part of a turn.
 #[derive(Clone, Copy)]

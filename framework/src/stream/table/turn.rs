@@ -5,7 +5,7 @@ use crate::base::deadline::Moment;
 use crate::base::table::{Index, Key};
 use crate::driver::Readable;
 use crate::stream::codec::Reader;
-use crate::stream::conn::{Found, ReadEvent, Steady, Stream, StreamEvent, Visit};
+use crate::stream::conn::{BULK_TURNS, Found, ReadEvent, Steady, Stream, StreamEvent, Visit};
 use crate::stream::state::{Work, WorkQueues};
 use std::mem;
 
@@ -68,6 +68,11 @@ impl Streams {
             self.shared.light_turns = self.shared.light_turns.saturating_sub(1);
         }
         expects_bulk
+    }
+
+    /// Whether the last reads have included a large one. It is true only once.
+    pub fn take_large_read(&mut self) -> bool {
+        self.shared.bulk_turns == BULK_TURNS && self.expects_bulk()
     }
 
     /// Whether the stream had a large read in its last part of a turn.
