@@ -289,3 +289,26 @@ fn appending_a_feed_to_a_file_holds_up_no_shutdown() {
     });
     assert!(time < 200 * MS && error.is_none(), "{time:?}, {error:?}");
 }
+
+#[test]
+fn a_server_that_shuts_down_resets_a_client_whose_input_it_has_neither_read_nor_answered() {
+    use crate::answering::Served;
+    for (first, rest, is_reset) in [("quiet\n", "unread\n", true), ("quiet\n", "", false), ("ask\n", "unread\n", false)]
+    {
+        let mut served = Served::new(|cx, stream, line| {
+            if line == b"ask" {
+                cx.write(stream, "answer");
+            }
+            Ok(cx.pause(stream))
+        });
+        let client = served.client(first);
+        served.run_for(SECOND);
+        client.write(rest);
+        served.run_for(SECOND);
+        served.sim.with("server", |event_loop| event_loop.shutdown_handle().shutdown());
+        served.run_for(SECOND);
+        client.take();
+        assert_eq!((client.has_eof(), client.error().is_some()), (!is_reset, is_reset), "{first}{rest}");
+        assert_eq!(served.closes.borrow()[0].ends_with("its input unread"), is_reset);
+    }
+}

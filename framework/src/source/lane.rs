@@ -3,7 +3,7 @@
 use crate::base::table::Key;
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Component, Path, PathBuf};
 use std::rc::{Rc, Weak};
@@ -18,6 +18,8 @@ pub(crate) struct Lane {
     pub(super) bytes: Cell<usize>,
     /// The unfinished operations on this path as a folder, with how many levels below it each concerns.
     pub(super) folder_jobs: RefCell<BTreeMap<Key, usize>>,
+    /// The open files that may be here.
+    pub(super) files: RefCell<BTreeSet<Key>>,
     /// Set by a job that has replaced its file. Writes to a device each count, and must keep their order.
     pub is_replaceable: Arc<AtomicBool>,
     all: Lanes,
@@ -70,12 +72,18 @@ impl Lanes {
                 jobs: RefCell::default(),
                 bytes: Cell::new(0),
                 folder_jobs: RefCell::default(),
+                files: RefCell::default(),
                 is_replaceable: Arc::default(),
                 all: self.clone(),
             });
             self.0.borrow_mut().insert(path.into(), Rc::downgrade(&lane));
             lane
         })
+    }
+
+    /// The open files that may be at or below `path`.
+    pub(super) fn files_in(&self, path: &Path) -> BTreeSet<Key> {
+        self.find(path).into_iter().chain(self.below(path)).flat_map(|lane| lane.files.borrow().clone()).collect()
     }
 
     /// Those that exist.

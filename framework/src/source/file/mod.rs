@@ -57,7 +57,7 @@ impl Files {
     ) -> Key {
         let disk = driver.disk();
         let path = disk.absolute(shown);
-        let place = Place::new(lanes.of(&path));
+        let place = Place::new(self.table.next_key(), lanes.of(&path));
         let loss_check = LossCheck::new(self.excuses.entry(owner).or_default().clone(), remote);
         self.table
             .insert(Some(owner), OpenFile { shared: Opened::new(disk, shown, path), loss_check, place, job: None })
@@ -87,7 +87,7 @@ impl Files {
         let from = &*lane_path(from);
         let report = RenameReport::new(from.into(), lane_path(&to).into());
         let mut files = Vec::new();
-        for key in self.table.keys_where(|file| file.place.is_in(from)) {
+        for key in lanes.files_in(from) {
             if let Some(file) = self.table.get_mut(key) {
                 file.place.follow(&report.0, lanes);
                 files.push(file.shared.clone());

@@ -1,5 +1,6 @@
 //! Where an open file is, and so in which lanes its jobs wait, while the loop renames it or its folders.
 
+use crate::base::table::Key;
 use crate::source::lane::{Lane, Lanes};
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -63,25 +64,35 @@ impl Rename {
 }
 
 pub(crate) struct Place {
+    file: Key,
     /// Where it may be before `renames`. That is one place, unless an outcome is unknown.
     before: Vec<Rc<Lane>>,
     renames: VecDeque<Rc<Rename>>,
-    /// Where it may be after them.
+    /// Where it may be after them. Each of these lists it.
     after: Vec<Rc<Lane>>,
 }
 
 impl Place {
-    pub(super) fn new(lane: Rc<Lane>) -> Self {
-        Self { before: vec![lane.clone()], renames: VecDeque::new(), after: vec![lane] }
+    pub(super) fn new(file: Key, lane: Rc<Lane>) -> Self {
+        let mut place = Self { file, before: vec![lane.clone()], renames: VecDeque::new(), after: Vec::new() };
+        place.set_after(vec![lane]);
+        place
     }
 
-    pub(super) fn is_in(&self, path: &Path) -> bool {
-        self.after.iter().any(|lane| lane.path.starts_with(path))
+    fn set_after(&mut self, after: Vec<Rc<Lane>>) {
+        for lane in &self.after {
+            lane.files.borrow_mut().remove(&self.file);
+        }
+        for lane in &after {
+            lane.files.borrow_mut().insert(self.file);
+        }
+        self.after = after;
     }
 
     pub(super) fn follow(&mut self, rename: &Rc<Rename>, all: &Lanes) {
-        self.lanes(all);
-        rename.apply(&mut self.after, all);
+        let mut after = self.lanes(all).to_vec();
+        rename.apply(&mut after, all);
+        self.set_after(after);
         self.renames.push_back(rename.clone());
     }
 
@@ -90,9 +101,15 @@ impl Place {
         while let Some(rename) = self.renames.pop_front_if(|rename| rename.outcome.get() != Outcome::Pending) {
             rename.apply(&mut self.before, all);
             if self.renames.is_empty() {
-                self.after.clone_from(&self.before);
+                self.set_after(self.before.clone());
             }
         }
         &self.after
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.set_after(Vec::new());
     }
 }

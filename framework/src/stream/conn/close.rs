@@ -419,10 +419,17 @@ impl Conn<'_> {
                 ErrorKind::ShutdownTimeout,
                 "the shutdown could not wait for the rest of its output",
             ));
+        } else if self.would_confirm_unread_input() {
+            self.cut_short(Error::new(ErrorKind::Truncated, "the shutdown has left the rest of its input unread"));
         } else if self.stream.is_open() {
             self.set_reason(CloseReason::OwnerStopped);
             self.close();
         }
+    }
+
+    /// A client that gets no replies takes an EOF to mean that all has arrived. Others may lose a reply to a reset.
+    fn would_confirm_unread_input(&self) -> bool {
+        !self.stream.state.has(Flags::IN_USE) && !self.stream.has_closing_handshake() && self.has_input_waiting()
     }
 
     /// Comes before the end of the grace time. The OS goes on sending, but discards the rest if the peer sends anything.

@@ -146,7 +146,9 @@ impl Stream {
     }
 
     pub fn forget_writes(&mut self) {
-        self.state.take(Flags::IN_USE);
+        if self.is_dialled() {
+            self.state.take(Flags::IN_USE);
+        }
     }
 
     /// Whether it is an outbound connection with output since `forget_writes`, to which more may be added.
