@@ -215,25 +215,17 @@ fn a_backlog_that_a_handler_feeds_itself_pauses_no_client_for_long() {
 }
 
 #[test]
-fn a_backlog_of_large_messages_waits_for_the_upstream() {
-    let mut rig = rig(0, |cx, [first, _], _| {
-        let writer = cx.spawn(Answering::worker()).address();
-        for _ in 0..LINES {
-            writer.send(order(move |cx| cx.write(first, vec![0; MIB]))).unwrap();
-        }
-        Ok(())
-    });
-    let _client = rig.served.client("go\n");
-    rig.served.run_for(20 * SECOND);
-    assert_eq!(rig.read_slowly(), LINES);
-}
-
-#[test]
-fn one_huge_write_does_not_pause_its_mailbox() {
-    let mut rig = rig(0, |cx, [first, second], line| {
-        Ok(if line == b"huge" { cx.write(first, vec![0; 130 * MIB]) } else { cx.write(second, line) })
-    });
-    rig.readers[1].resume();
-    let _clients = ["huge\n", "small\n"].map(|line| (rig.served.client(line), rig.served.run_for(SECOND)));
-    assert_eq!(rig.readers[1].take_text(), "small");
+fn a_backlog_of_large_messages_waits_for_the_upstream_only_at_its_hard_limit() {
+    for (count, stall) in [(LINES, 20 * SECOND), (140, 40 * SECOND)] {
+        let mut rig = rig(0, |cx, [first, _], line| {
+            let writer = cx.spawn(Answering::worker()).address();
+            for _ in 0..str::from_utf8(line)?.parse()? {
+                writer.send(order(move |cx| cx.write(first, vec![0; MIB]))).unwrap();
+            }
+            Ok(())
+        });
+        let _client = rig.served.client(format!("{count}\n"));
+        rig.served.run_for(stall);
+        assert_eq!(rig.read_slowly(), count);
+    }
 }

@@ -228,7 +228,7 @@ fn a_loss_that_no_handler_is_told_of_is_warned_of() {
 }
 
 /// It has subscribed, and gets a line every 10 ms. Returns the time of its `on_close`, and the error there.
-fn shut_down_subscriber(on_line: fn(&mut Cx, &[u8]) -> Result) -> (Duration, Option<ErrorKind>) {
+fn shut_down_subscriber(on_line: fn(&mut Cx, StreamId, &[u8]) -> Result) -> (Duration, Option<ErrorKind>) {
     thread_local!(static END: Cell<Option<Option<ErrorKind>>> = const { Cell::new(None) });
     let mut sim = Sim::new(1);
     sim.set_faults(narrow(15 * MS).latency(MS..=MS));
@@ -237,7 +237,7 @@ fn shut_down_subscriber(on_line: fn(&mut Cx, &[u8]) -> Result) -> (Duration, Opt
         event_loop.spawn(Probe::new(move |cx, event| match event {
             Event::Start => Ok(_ = cx.connect("tester:7")),
             Event::Connect(stream) => Ok(cx.write(*stream, "subscribe\n")),
-            Event::Read(_, line) => on_line(cx, line),
+            Event::Read(stream, line) => on_line(cx, *stream, line),
             Event::Shutdown => Ok(cx.stop_when_drained()),
             Event::Close(_, closed) => Ok(END.set(Some(error_kind(closed)))),
             _ => Ok(()),
@@ -261,7 +261,7 @@ fn shut_down_subscriber(on_line: fn(&mut Cx, &[u8]) -> Result) -> (Duration, Opt
 #[test]
 fn a_subscriber_whose_jobs_overlap_is_read_no_more_and_gets_their_results() {
     thread_local!(static JOBS: Cell<usize> = const { Cell::new(0) });
-    let (time, error) = shut_down_subscriber(|cx, _| {
+    let (time, error) = shut_down_subscriber(|cx, _, _| {
         JOBS.set(JOBS.get() + 1);
         Ok(_ = cx.spawn_job(|| (), |_| order(|_| JOBS.set(JOBS.get() - 1)))?)
     });
@@ -269,21 +269,17 @@ fn a_subscriber_whose_jobs_overlap_is_read_no_more_and_gets_their_results() {
 }
 
 #[test]
-fn a_connection_that_a_busy_handler_does_not_write_to_has_none() {
-    fn work(cx: &mut Cx) {
-        _ = cx.spawn_job(|| (), |_| order(work));
-    }
-    let (mut sim, server) = begin(|cx, stream| (cx.write(stream, "subscribe"), cx.defer(order(work))).0);
-    sim.run_for(SECOND).unwrap();
-    shut_down(&mut sim);
-    sim.run_for(6 * SECOND).unwrap();
-    assert_eq!((server.take_text().as_str(), server.has_eof(), server.error()), ("subscribe", true, None));
+fn one_that_writes_from_those_jobs_may_be_uploading() {
+    let (time, error) = shut_down_subscriber(|cx, stream, _| {
+        Ok(_ = cx.spawn_job(|| (), move |_| order(move |cx| cx.write(stream, "piece")))?)
+    });
+    assert_eq!((time.as_secs(), error), (4, Some(ErrorKind::ShutdownTimeout)));
 }
 
 #[test]
 fn appending_a_feed_to_a_file_holds_up_no_shutdown() {
     thread_local!(static FILE: std::cell::OnceCell<FileId> = const { std::cell::OnceCell::new() });
-    let (time, error) = shut_down_subscriber(|cx, line| {
+    let (time, error) = shut_down_subscriber(|cx, _, line| {
         let file = FILE.with(|file| *file.get_or_init(|| cx.open_file("feed", Access::Write).unwrap()));
         Ok(cx.append(file, line)?)
     });

@@ -4,12 +4,7 @@ use super::state::State;
 use crate::base::table::Index;
 use crate::mailbox::backpressure::{self, Obstacle};
 use crate::mailbox::congestion::Congestion;
-use crate::stream::DEFAULT_QUEUE_LIMIT;
 use crate::sync::remote::Notice;
-
-/// Pausing the senders does nothing about the messages that wait, which may be large. So from here on, which is half of
-/// a congested queue's hard limit at most, those wait too.
-const PAUSE_MARK: usize = 2 * DEFAULT_QUEUE_LIMIT;
 
 impl State {
     /// Follows a callback for a plain message, or for a task of no stream, that has met `found`. Returns what the tasks
@@ -27,8 +22,9 @@ impl State {
         let Some(own) = own.filter(|_| !self.driver.has_old_turns()) else { return Vec::new() };
         let mut met = Vec::<Congestion>::new();
         met.extend(stream.and_then(|stream| self.congested.of_stream(stream, &mut self.streams)));
+        // Pausing the senders does nothing about a backlog, whose next write would abort the stream.
         if let (Some(stream), Some(congestion)) = (stream, met.first())
-            && self.streams.queued(stream) > PAUSE_MARK
+            && self.streams.with(stream, |conn| conn.is_past_limit()) == Some(true)
             && own.depth() > 0
         {
             self.actors.add_holds(own.id.0, 1);

@@ -69,8 +69,8 @@ pub(crate) struct Drain {
     has_admitted_all: bool,
     /// At the end of the last turn.
     had_work: bool,
-    /// An accepted client was being answered then.
-    serves_accepted: bool,
+    /// An accepted client was being answered then, or an outbound connection had been written to during the shutdown.
+    needs_replies: bool,
     /// The serial number of the first task that was started during the shutdown.
     first_task: u64,
     /// Handlers that had messages at the start, and how many they will have taken after the last of those.
@@ -94,7 +94,7 @@ impl Drain {
             overtime: OVERTIME,
             has_admitted_all: false,
             had_work: false,
-            serves_accepted: false,
+            needs_replies: false,
             first_task: 0,
             backlogs: Vec::new(),
             handlers: BTreeMap::new(),
@@ -148,6 +148,7 @@ impl State {
         self.drain.first_task = self.tasks.next_key().serial();
         self.driver.note_ending();
         self.listeners.close_for_shutdown();
+        self.streams.note_shutdown();
     }
 
     /// Follows `shut_down`, once the callback that asked for it has returned.
@@ -267,17 +268,16 @@ impl State {
 
     fn drain_client(&mut self, stream: Key) {
         let ends_feeds = self.ends_feeds();
-        let is_followed = self.streams.with(stream, |conn| conn.begin_draining(ends_feeds)) == Some(true);
-        if is_followed && self.drain.clients.insert(stream) {
-            self.streams.forget_writes(stream);
+        if self.streams.with(stream, |conn| conn.begin_draining(ends_feeds)) == Some(true) {
+            self.drain.clients.insert(stream);
         }
     }
 
     /// A feed whose tasks overlap would leave no lull, and lose the last of them at the cutoff. But it looks like the
-    /// replies that others wait for, so those get half of the grace time, and all of it for a client's sake.
+    /// replies that others wait for, so it is read for half of the grace time, and for as long as the loop may need those.
     fn ends_feeds(&self) -> bool {
         let is_late = |deadline: Instant| deadline - self.drain.grace / 2 <= self.driver.now();
-        !self.drain.serves_accepted && self.grace_deadline().is_some_and(is_late)
+        !self.drain.needs_replies && self.grace_deadline().is_some_and(is_late)
     }
 
     /// Ends each turn.
@@ -320,20 +320,20 @@ impl State {
             .clients
             .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
         let mut has_answered = false;
-        let mut serves_others = false;
-        let mut serves_accepted = self.has_continuing_server();
+        let mut is_serving = self.has_continuing_server();
+        let mut needs_replies = is_serving;
         for &client in &self.drain.clients {
             let Some(stream) = self.streams.get(client) else { continue };
-            let is_serving = self.is_answering(client) || stream.is_uploading();
-            has_answered |= stream.is_accepted() && !is_serving;
-            serves_accepted |= stream.is_accepted() && is_serving;
-            serves_others |= !stream.is_accepted() && is_serving;
+            let is_answering = self.is_answering(client);
+            has_answered |= stream.is_accepted() && !is_answering;
+            is_serving |= is_answering || stream.is_uploading();
+            needs_replies |= stream.is_accepted() && is_answering || stream.is_dialled() && stream.has_written();
         }
-        self.drain.serves_accepted = serves_accepted;
+        self.drain.needs_replies = needs_replies;
         Activity {
             has_mail: self.has_mail(),
             has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),
-            is_serving: serves_accepted || serves_others,
+            is_serving,
             has_answered,
             has_draining: self.drain.handlers.values().any(|&handler| self.actors.is_in_foreground(handler)),
         }
@@ -408,13 +408,14 @@ impl State {
         self.stop_draining();
     }
 
-    /// The loop cannot tell which connection a task will write to, so a busy handler may be uploading on any that it uses.
+    /// The loop cannot tell which connection a task will write to, so a busy handler may be uploading on any.
     fn cut_uploads_short(&mut self) {
         let handlers = self.drain.handlers.values().map(|handler| handler.index());
         let busy = BTreeSet::from_iter(handlers.filter(|&handler| self.tasks.is_busy(handler, self.drain.first_task)));
         self.close_clients(true, |state, client| {
             let is_busy = state.streams.owner(client).is_some_and(|owner| busy.contains(&owner));
-            state.streams.get(client).is_some_and(|stream| is_busy && stream.is_fed() || stream.is_uploading())
+            let Some(stream) = state.streams.get(client) else { return false };
+            is_busy && stream.is_dialled() && stream.takes_writes() || stream.is_uploading()
         });
     }
 

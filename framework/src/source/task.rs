@@ -234,8 +234,7 @@ impl Tasks {
         self.table.entries_of(Some(owner)).any(|(key, task)| {
             let is_woken = task.waker.as_ref().is_some_and(|waker| waker.is_scheduled.load(Relaxed));
             let is_held = task.backlog.is_some() || task.holds > 0;
-            let ends = task.claims.ends() || matches!(task.work, Work::FileOperation(..));
-            is_woken || is_held || ends && key.serial() >= first
+            is_woken || is_held || task.claims.ends() && key.serial() >= first
         })
     }
 

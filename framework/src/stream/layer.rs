@@ -162,7 +162,8 @@ pub trait Layer: Any {
     }
 
     /// Called when there will be no more writes. Send any closing message here, unless the output is
-    /// [cut short](Link::is_cut_short) and the message would make it look whole. An error ends the stream in a reset.
+    /// [cut short](Link::is_cut_short) and the message would make it look whole. An error fails the stream, which
+    /// ends in a reset unless a layer [has a closing handshake](Self::has_closing_handshake).
     fn finish(&mut self, link: &mut Link, ending: Ending) -> Result {
         Ok(())
     }

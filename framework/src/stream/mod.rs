@@ -51,7 +51,7 @@ pub(crate) use codec::Reader;
 pub(crate) use conn::{OwnerEnd, ReadEvent, Steady, StreamEvent, datagrams, sources};
 pub(crate) use detached::DetachedStream;
 pub(crate) use limits::{Cause, MOST_TASKS, Origin, STALL_TIME, Start, TaskShare};
-pub(crate) use options::{DEFAULT_FLUSH_TIMEOUT, DEFAULT_QUEUE_LIMIT, Settings, Transport};
+pub(crate) use options::{DEFAULT_FLUSH_TIMEOUT, Settings, Transport};
 pub(crate) use state::Work;
 pub(crate) use table::{Extensions, Input, Streams};
 #[cfg(feature = "quic")]

@@ -80,10 +80,10 @@ impl Flags {
     pub const OWES_ON_WRITE: Self = Self(1 << 26);
     /// Its last `on_write` wrote, or started a task.
     pub const CONTINUES: Self = Self(1 << 27);
-    /// The program has written to it. For an outbound connection, that begins anew with a shutdown.
-    pub const IN_USE: Self = Self(1 << 28);
+    /// See `Stream::has_written`.
+    pub const HAS_WRITTEN: Self = Self(1 << 28);
     /// What each of the program's writes sets.
-    pub const WROTE: Self = Self(Self::OWES_ON_WRITE.0 | Self::IN_USE.0);
+    pub const WROTE: Self = Self(Self::OWES_ON_WRITE.0 | Self::HAS_WRITTEN.0);
 
     /// No input is delivered while either is pending.
     pub const ARRIVAL: Self = Self(Self::ADOPTED.0 | Self::CONNECTED.0);

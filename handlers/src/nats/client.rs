@@ -42,6 +42,7 @@ struct Link {
 pub(super) struct Client {
     link: Link,
     runtime: Handle,
+    /// The first is `Link::run`.
     tasks: Vec<AbortOnDrop<()>>,
     /// It is disconnected when the server has read all after a `Close`.
     flushed: Mutex<mpsc::Receiver<()>>,
@@ -52,7 +53,7 @@ impl Client {
         let servers = Servers::parse(url)?;
 
         let runtime = shared_runtime()?;
-        let probe = Probe::new(router.probe_subject());
+        let probe = Probe::new(router.probe_prefix());
         let settings = || settings(options, servers.credentials.clone(), router.clone(), probe.clone());
         let dial = dial(settings()?, settings()?, servers.urls.clone());
         let (report, outcome) = mpsc::channel();
@@ -61,11 +62,10 @@ impl Client {
             .recv()
             .map_err(|_| Error::new(ErrorKind::Panic, "cannot connect to NATS: async-nats panicked"))??;
         let (outbox, commands) = Outbox::new(router.clone(), options.buffer);
-        let receipts = Receipts::new(client.clone(), probe);
         let link = Link { client, outbox, router: router.clone() };
         let (running, flushed) = mpsc::channel();
         let tasks =
-            [runtime.spawn(link.clone().run(commands, receipts, running)), runtime.spawn(link.clone().follow_state())];
+            [runtime.spawn(link.clone().run(commands, probe, running)), runtime.spawn(link.clone().follow_state())];
         Ok(Self { link, runtime, tasks: tasks.map(AbortOnDrop).into(), flushed: Mutex::new(flushed) })
     }
 
@@ -144,7 +144,10 @@ fn on_event(router: &Router, probe: &Probe, event: Event, last_failure: &mut Str
             router.on_connect();
         }
         // `Closed` follows only our own close.
-        Event::Disconnected => router.on_disconnect(),
+        Event::Disconnected => {
+            router.on_disconnect();
+            probe.end_wait();
+        }
         Event::SlowConsumer(_) => {
             router.report(ErrorKind::Overflow, "NATS sends faster than it can be read, so messages may be missing");
         }
@@ -162,7 +165,11 @@ fn on_event(router: &Router, probe: &Probe, event: Event, last_failure: &mut Str
 }
 
 impl Link {
-    async fn run(self, mut commands: UnboundedReceiver<Command>, mut receipts: Receipts, _running: mpsc::Sender<()>) {
+    async fn run(self, mut commands: UnboundedReceiver<Command>, probe: Arc<Probe>, _running: mpsc::Sender<()>) {
+        let mut receipts = match Receipts::new(self.client.clone(), probe).await {
+            Ok(receipts) => receipts,
+            Err(error) => return self.report(&*error),
+        };
         let mut subscriptions = BTreeMap::new();
         while let Some(command) = commands.recv().await {
             match command {
@@ -283,10 +290,10 @@ impl Drop for Client {
         self.link.outbox.push(Command::Close);
         if thread::current().name() == Some(THREAD_NAME) {
             // Waiting here would stop the flush itself.
-            let tasks = std::mem::take(&mut self.tasks);
-            self.runtime.spawn(async {
-                tokio::time::sleep(LAST_SILENCE * LAST_WAITS).await;
-                drop(tasks);
+            let mut run = self.tasks.swap_remove(0);
+            self.runtime.spawn(async move {
+                let _ = tokio::time::timeout(LAST_SILENCE * LAST_WAITS, &mut run.0).await;
+                drop(run);
             });
         } else if !self.wait_for_flush() {
             log::warn!("NATS has not read the last messages in time, so some may be lost");

@@ -95,8 +95,8 @@ impl Router {
         format!("{}*", self.answer_prefix)
     }
 
-    /// No answer comes on the subjects below it.
-    pub fn probe_subject(&self) -> String {
+    /// The subjects that start with it are among those for answers, but no ask has one.
+    pub fn probe_prefix(&self) -> String {
         format!("{}probe", self.answer_prefix)
     }
 

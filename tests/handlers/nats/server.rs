@@ -104,16 +104,22 @@ fn publish_through_slow_link(server: &NatsServer, count: usize) -> String {
 fn a_slow_link_gets_pings_among_the_messages_and_the_drop_waits_for_it_whatever_the_permissions() {
     let status = in_own_process(|| {
         let (warnings, folder) = (Warnings::record(), tempfile::tempdir().unwrap());
-        for permissions in ["", "publish: 'maypole.>'", "subscribe: '_INBOX.*.*'"] {
+        let rules = [("", 9), ("publish: 'maypole.>'", 9), ("subscribe: 'maypole.>'", 9), ("", 1)];
+        for (permissions, subscriptions) in rules {
             let path = folder.path().join("nats.conf");
             let users = format!("users: [{{user: ann, password: x, permissions: {{{permissions}}}}}]");
-            std::fs::write(&path, format!("no_auth_user: ann\nauthorization {{{users}}}")).unwrap();
+            std::fs::write(
+                &path,
+                format!("max_subscriptions: {subscriptions}\nno_auth_user: ann\nauthorization {{{users}}}"),
+            )
+            .unwrap();
             let server = NatsServer::start(-1, &["-c", path.to_str().unwrap()]);
             let passed = publish_through_slow_link(&server, 500);
             assert_eq!(passed.matches("PUB maypole.").count(), 500, "{permissions}");
             assert!(passed.split("PING\r\n").all(|part| part.len() < 70 * KIB));
         }
-        assert_eq!(warnings.text(), "");
+        // One server forbids the subscription for answers.
+        assert!(warnings.text().lines().count() == 1 && warnings.text().contains(".*"), "{}", warnings.text());
     });
     assert!(status.success());
 }

@@ -36,8 +36,8 @@ fn wrong_result<T>() -> Result<T, Error> {
 /// for a restarted handler, a [`rename`](Self::rename) or a [`write_file`](Self::write_file) on this loop.
 ///
 /// A write has no result of its own. If it or the open fails, so does every later operation of that [`FileId`], and
-/// new writes are refused with that error. Call [`sync_file`](Self::sync_file) to wait for the outcome. If no result has
-/// told of a failed write, it is logged and `run` fails, unless the handler has failed and is restarted.
+/// new writes are refused with that error. Call [`sync_file`](Self::sync_file) to wait for the outcome. Unless such a
+/// result tells of a failed write, it is logged and `run` fails. That does not hold if the handler fails and is restarted.
 ///
 /// While 1 MiB waits for a file, the stream or the mailbox that a callback is for is paused. Other callbacks get an
 /// [`Overflow`](ErrorKind::Overflow) error at 64 MiB. The bytes count in the memory budget.

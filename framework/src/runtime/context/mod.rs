@@ -159,11 +159,10 @@ impl<A: ?Sized> Scope<'_, A> {
     /// loop of its group has pending messages (deferred ones too), jobs or requests, or is still answering a client.
     /// It also waits for an upload: an outbound connection's output that [`on_write`](Handler::on_write) or a task goes
     /// on with once the queue has room. After half of the grace period, an outbound connection whose input starts tasks
-    /// is read no more, unless this loop is answering a client.
+    /// is read no more, unless this loop is answering a client or has written to any outbound one meanwhile.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
-    /// and uploads end in a reset. If its tasks are still at work then, so do the outbound connections that it
-    /// has written to since the shutdown began.
+    /// and uploads end in a reset. If its tasks are still at work then, so do all its outbound connections.
     pub fn stop_when_drained(&mut self) {
         taped!(self.stop_when_drained() => self.state.begin_draining(self.key()));
     }

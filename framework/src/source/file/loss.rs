@@ -28,8 +28,8 @@ impl LossCheck {
     }
 
     /// The file may stay open for days, and its handler may never sync it.
-    pub(super) fn note_lost_write(&self, failure: &Error, is_awaited: bool) {
-        if self.failure.set(failure.clone()).is_ok() && !is_awaited {
+    pub(super) fn note_lost_write(&self, failure: &Error, is_reported_soon: bool) {
+        if self.failure.set(failure.clone()).is_ok() && !is_reported_soon {
             log::warn!("{failure}, so the file takes no more writes");
         }
     }

@@ -429,7 +429,7 @@ impl Conn<'_> {
 
     /// A client that gets no replies takes an EOF to mean that all has arrived. Others may lose a reply to a reset.
     fn would_confirm_unread_input(&self) -> bool {
-        !self.stream.state.has(Flags::IN_USE) && !self.stream.has_closing_handshake() && self.has_input_waiting()
+        !self.stream.has_written() && !self.stream.has_closing_handshake() && self.has_input_waiting()
     }
 
     /// Comes before the end of the grace time. The OS goes on sending, but discards the rest if the peer sends anything.

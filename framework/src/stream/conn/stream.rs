@@ -146,14 +146,12 @@ impl Stream {
     }
 
     pub fn forget_writes(&mut self) {
-        if self.is_dialled() {
-            self.state.take(Flags::IN_USE);
-        }
+        self.state.take(Flags::HAS_WRITTEN);
     }
 
-    /// Whether it is an outbound connection with output since `forget_writes`, to which more may be added.
-    pub fn is_fed(&self) -> bool {
-        self.is_dialled() && self.takes_writes() && (self.state.has(Flags::IN_USE) || self.is_sending())
+    /// For an outbound connection in a shutdown, only writes since its start count.
+    pub fn has_written(&self) -> bool {
+        self.state.has(Flags::HAS_WRITTEN)
     }
 
     /// Follows its `on_write`. Returns whether that has gone on with the output.

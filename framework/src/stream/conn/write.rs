@@ -124,7 +124,7 @@ impl Conn<'_> {
         (sent < bytes.len()).then_some(sent)
     }
 
-    fn is_past_limit(&self) -> bool {
+    pub fn is_past_limit(&self) -> bool {
         let pressure = self.stream.rare.as_ref().and_then(|rare| rare.pressure.as_ref());
         let limit =
             self.stream.options().queue_limit.saturating_add(pressure.map_or(0, |pressure| pressure.allowance()));

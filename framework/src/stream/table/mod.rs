@@ -196,9 +196,11 @@ impl Streams {
         self.table.get_mut(key).map_or(has_started_task, |stream| stream.note_continuation(has_started_task))
     }
 
-    pub fn forget_writes(&mut self, key: Key) {
-        if let Some(stream) = self.table.get_mut(key) {
-            stream.forget_writes();
+    pub fn note_shutdown(&mut self) {
+        for key in self.table.keys_where(Stream::is_dialled) {
+            if let Some(stream) = self.table.get_mut(key) {
+                stream.forget_writes();
+            }
         }
     }
 
