@@ -82,6 +82,49 @@ fn a_timer_that_starts_a_job_in_each_frame_does_not_hold_up_the_end() {
 }
 
 #[test]
+fn nor_does_a_feed_that_is_appended_to_a_file() {
+    let mut sim = game(|cx, event| {
+        match event {
+            Event::Start => _ = cx.set_timer(SECOND),
+            Event::Timer(_) => _ = cx.connect("tester:7"),
+            Event::Connect(stream) => {
+                let file = cx.open_file("feed", Access::Write)?;
+                cx.set_state(*stream, file);
+            }
+            Event::Read(stream, data) => cx.append(*cx.state(*stream).unwrap(), &data[..])?,
+            _ => {}
+        }
+        Ok(())
+    });
+    let listener = sim.listen(7);
+    (0..70).for_each(|_| _ = frame(&mut sim).unwrap());
+    let server = listener.accept().unwrap();
+    for number in 0..10 {
+        server.write("line");
+        if number == 5 {
+            sim.with("game", |network| network.shutdown_handle().shutdown());
+        }
+        frame(&mut sim).unwrap();
+    }
+    assert!(server.has_eof() && sim.read_file("game", "feed").unwrap().len() >= 5 * "line".len());
+}
+
+#[test]
+fn a_producer_that_a_file_has_paused_is_waited_for() {
+    let mut sim = game(|cx, event| {
+        if let Event::Start = event {
+            let file = cx.open_file("export", Access::Write)?;
+            let mut rows = (0..200).map(move |_| order(move |cx| cx.append(file, [0; 64 * KIB]).unwrap()));
+            cx.spawn_producer(move |_| std::task::Poll::Ready(rows.next()));
+        }
+        Ok(())
+    });
+    assert!(sim.read_file("game", "export").unwrap().len() < 200 * 64 * KIB);
+    quit(&mut sim).unwrap();
+    assert_eq!(sim.read_file("game", "export").unwrap().len(), 200 * 64 * KIB);
+}
+
+#[test]
 fn what_a_last_result_leaves_for_on_before_sleep_is_saved() {
     struct Saver(bool);
 

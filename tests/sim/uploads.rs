@@ -227,65 +227,6 @@ fn a_loss_that_no_handler_is_told_of_is_warned_of() {
     assert!(status.success());
 }
 
-/// It has subscribed, and gets a line every 10 ms. Returns the time of its `on_close`, and the error there.
-fn shut_down_subscriber(on_line: fn(&mut Cx, StreamId, &[u8]) -> Result) -> (Duration, Option<ErrorKind>) {
-    thread_local!(static END: Cell<Option<Option<ErrorKind>>> = const { Cell::new(None) });
-    let mut sim = Sim::new(1);
-    sim.set_faults(narrow(15 * MS).latency(MS..=MS));
-    let listener = sim.listen(7);
-    sim.host("client", move |event_loop| {
-        event_loop.spawn(Probe::new(move |cx, event| match event {
-            Event::Start => Ok(_ = cx.connect("tester:7")),
-            Event::Connect(stream) => Ok(cx.write(*stream, "subscribe\n")),
-            Event::Read(stream, line) => on_line(cx, *stream, line),
-            Event::Shutdown => Ok(cx.stop_when_drained()),
-            Event::Close(_, closed) => Ok(END.set(Some(error_kind(closed)))),
-            _ => Ok(()),
-        }));
-    });
-    sim.run_for(5 * MS).unwrap();
-    let server = listener.accept().unwrap();
-    for line in 0..600 {
-        if line == 10 {
-            shut_down(&mut sim);
-        }
-        server.write("line\n");
-        sim.run_for(10 * MS).unwrap();
-        if let Some(error) = END.take() {
-            return (sim.elapsed(), error);
-        }
-    }
-    panic!("it does not close");
-}
-
-#[test]
-fn a_subscriber_whose_jobs_overlap_is_read_no_more_and_gets_their_results() {
-    thread_local!(static JOBS: Cell<usize> = const { Cell::new(0) });
-    let (time, error) = shut_down_subscriber(|cx, _, _| {
-        JOBS.set(JOBS.get() + 1);
-        Ok(_ = cx.spawn_job(|| (), |_| order(|_| JOBS.set(JOBS.get() - 1)))?)
-    });
-    assert_eq!((time.as_secs(), error, JOBS.get()), (2, None, 0));
-}
-
-#[test]
-fn one_that_writes_from_those_jobs_may_be_uploading() {
-    let (time, error) = shut_down_subscriber(|cx, stream, _| {
-        Ok(_ = cx.spawn_job(|| (), move |_| order(move |cx| cx.write(stream, "piece")))?)
-    });
-    assert_eq!((time.as_secs(), error), (4, Some(ErrorKind::ShutdownTimeout)));
-}
-
-#[test]
-fn appending_a_feed_to_a_file_holds_up_no_shutdown() {
-    thread_local!(static FILE: std::cell::OnceCell<FileId> = const { std::cell::OnceCell::new() });
-    let (time, error) = shut_down_subscriber(|cx, _, line| {
-        let file = FILE.with(|file| *file.get_or_init(|| cx.open_file("feed", Access::Write).unwrap()));
-        Ok(cx.append(file, line)?)
-    });
-    assert!(time < 200 * MS && error.is_none(), "{time:?}, {error:?}");
-}
-
 #[test]
 fn a_server_that_shuts_down_resets_a_client_whose_input_it_has_neither_read_nor_answered() {
     use crate::answering::Served;
@@ -305,6 +246,6 @@ fn a_server_that_shuts_down_resets_a_client_whose_input_it_has_neither_read_nor_
         served.run_for(SECOND);
         client.take();
         assert_eq!((client.has_eof(), client.error().is_some()), (!is_reset, is_reset), "{first}{rest}");
-        assert_eq!(served.closes.borrow()[0].ends_with("its input unread"), is_reset);
+        assert_eq!(served.closes.borrow()[0].ends_with("the end of its input"), is_reset);
     }
 }

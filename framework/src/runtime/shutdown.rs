@@ -69,8 +69,6 @@ pub(crate) struct Drain {
     has_admitted_all: bool,
     /// At the end of the last turn.
     had_work: bool,
-    /// An accepted client was being answered then, or an outbound connection had been written to during the shutdown.
-    needs_replies: bool,
     /// The serial number of the first task that was started during the shutdown.
     first_task: u64,
     /// Handlers that had messages at the start, and how many they will have taken after the last of those.
@@ -94,7 +92,6 @@ impl Drain {
             overtime: OVERTIME,
             has_admitted_all: false,
             had_work: false,
-            needs_replies: false,
             first_task: 0,
             backlogs: Vec::new(),
             handlers: BTreeMap::new(),
@@ -148,7 +145,6 @@ impl State {
         self.drain.first_task = self.tasks.next_key().serial();
         self.driver.note_ending();
         self.listeners.close_for_shutdown();
-        self.streams.note_shutdown();
     }
 
     /// Follows `shut_down`, once the callback that asked for it has returned.
@@ -222,7 +218,7 @@ impl State {
     }
 
     fn has_work(&self) -> bool {
-        self.jobs.has_closures() || self.tasks.awaited() > 0 || self.tasks.held_producers() > 0
+        self.jobs.may_lead_to_callbacks() || self.tasks.awaited() > 0 || self.tasks.held_producers() > 0
     }
 
     /// Follows the handler's `on_shutdown`.
@@ -267,17 +263,9 @@ impl State {
     }
 
     fn drain_client(&mut self, stream: Key) {
-        let ends_feeds = self.ends_feeds();
-        if self.streams.with(stream, |conn| conn.begin_draining(ends_feeds)) == Some(true) {
+        if self.streams.with(stream, |conn| conn.begin_draining()) == Some(true) {
             self.drain.clients.insert(stream);
         }
-    }
-
-    /// A feed whose tasks overlap would leave no lull, and lose the last of them at the cutoff. But it looks like the
-    /// replies that others wait for, so it is read for half of the grace time, and for as long as the loop may need those.
-    fn ends_feeds(&self) -> bool {
-        let is_late = |deadline: Instant| deadline - self.drain.grace / 2 <= self.driver.now();
-        !self.drain.needs_replies && self.grace_deadline().is_some_and(is_late)
     }
 
     /// Ends each turn.
@@ -321,15 +309,12 @@ impl State {
             .retain(|&client| self.streams.with(client, |conn| conn.is_followed_by_shutdown()) == Some(true));
         let mut has_answered = false;
         let mut is_serving = self.has_continuing_server();
-        let mut needs_replies = is_serving;
         for &client in &self.drain.clients {
             let Some(stream) = self.streams.get(client) else { continue };
             let is_answering = self.is_answering(client);
             has_answered |= stream.is_accepted() && !is_answering;
             is_serving |= is_answering || stream.is_uploading();
-            needs_replies |= stream.is_accepted() && is_answering || stream.is_dialled() && stream.has_written();
         }
-        self.drain.needs_replies = needs_replies;
         Activity {
             has_mail: self.has_mail(),
             has_work: !self.drain.is_announced() || !self.is_settled() || self.has_work(),

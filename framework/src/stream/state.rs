@@ -80,7 +80,7 @@ impl Flags {
     pub const OWES_ON_WRITE: Self = Self(1 << 26);
     /// Its last `on_write` wrote, or started a task.
     pub const CONTINUES: Self = Self(1 << 27);
-    /// See `Stream::has_written`.
+    /// The program has written to it, or may have before it was adopted.
     pub const HAS_WRITTEN: Self = Self(1 << 28);
     /// What each of the program's writes sets.
     pub const WROTE: Self = Self(Self::OWES_ON_WRITE.0 | Self::HAS_WRITTEN.0);

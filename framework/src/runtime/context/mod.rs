@@ -158,8 +158,7 @@ impl<A: ?Sized> Scope<'_, A> {
     /// The loop stops reading from the connections that the handler has accepted. The handler keeps running while any
     /// loop of its group has pending messages (deferred ones too), jobs or requests, or is still answering a client.
     /// It also waits for an upload: an outbound connection's output that [`on_write`](Handler::on_write) or a task goes
-    /// on with once the queue has room. After half of the grace period, an outbound connection whose input starts tasks
-    /// is read no more, unless this loop is answering a client or has written to any outbound one meanwhile.
+    /// on with once the queue has room.
     ///
     /// After four fifths of the [grace period](crate::Builder::grace) it stops in any case, and its unfinished replies
     /// and uploads end in a reset. If its tasks are still at work then, so do all its outbound connections.

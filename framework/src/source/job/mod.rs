@@ -155,6 +155,8 @@ pub(crate) struct Jobs {
     waiting_opens: BTreeSet<Key>,
     added: u64,
     closures: usize,
+    /// How many sources their loads have paused.
+    pauses: usize,
     detached: usize,
     /// Those of them that are `is_in_background`.
     in_background: usize,
@@ -182,6 +184,7 @@ impl Jobs {
             waiting_opens: BTreeSet::new(),
             added: 0,
             closures: 0,
+            pauses: 0,
             detached: 0,
             in_background: 0,
             bytes: 0,
@@ -190,9 +193,9 @@ impl Jobs {
         }
     }
 
-    /// Whether any may yet lead to a callback. The results of a batch go to tasks, which are counted as such.
-    pub fn has_closures(&self) -> bool {
-        self.closures > 0
+    /// A batch does only by resuming a source. Its results go to tasks, which are counted as such.
+    pub fn may_lead_to_callbacks(&self) -> bool {
+        self.closures > 0 || self.pauses > 0 || self.queues.iter().any(|queue| !queue.paused.is_empty())
     }
 
     #[inline]
@@ -309,7 +312,9 @@ impl Jobs {
 
     /// True if `source` is to be paused until `take_resumed` returns it, at the job's end.
     pub fn pauses_for(&mut self, key: Key, source: Source) -> bool {
-        self.table.get_mut(key).is_some_and(|job| job.load.paused.insert(source))
+        let is_new = self.table.get_mut(key).is_some_and(|job| job.load.paused.insert(source));
+        self.pauses += usize::from(is_new);
+        is_new
     }
 
     /// Follows `add`. True if `source` is to be paused until `take_resumed` returns it.
@@ -386,6 +391,7 @@ impl Jobs {
             self.resumed.push(source);
         }
         let load = mem::take(&mut job.load);
+        self.pauses -= load.paused.len();
         self.resumed.extend(load.paused);
         self.bytes -= load.bytes;
         if let Some(file) = job.file.as_ref().filter(|file| file.is_deferred()) {

@@ -396,12 +396,10 @@ impl Conn<'_> {
 
 /// A graceful shutdown. A client's stream is read no more, and closes once it has been answered.
 impl Conn<'_> {
-    /// Returns whether the shutdown has to follow it. An outbound stream is still read, since it may bring replies,
-    /// unless `ends_feeds` and its input has started tasks.
-    pub fn begin_draining(&mut self, ends_feeds: bool) -> bool {
+    /// Returns whether the shutdown has to follow it. An outbound stream is still read, since it may bring replies.
+    pub fn begin_draining(&mut self) -> bool {
         let is_followed = self.is_followed_by_shutdown();
-        let is_feed = self.stream.is_dialled() && self.stream.load().is_some_and(Load::has_requests);
-        if is_followed && (!self.stream.settings.is_outbound || ends_feeds && is_feed) {
+        if is_followed && !self.stream.settings.is_outbound {
             self.stream.rare().load.get_or_insert_default().begin_draining();
             self.apply_task_limit();
         }
@@ -417,10 +415,10 @@ impl Conn<'_> {
         if is_unfinished {
             self.cut_short(Error::new(
                 ErrorKind::ShutdownTimeout,
-                "the shutdown could not wait for the rest of its output",
+                "the shutdown could not wait for its tasks or the rest of its output",
             ));
         } else if self.would_confirm_unread_input() {
-            self.cut_short(Error::new(ErrorKind::Truncated, "the shutdown has left the rest of its input unread"));
+            self.cut_short(Error::new(ErrorKind::Truncated, "the shutdown has come before the end of its input"));
         } else if self.stream.is_open() {
             self.set_reason(CloseReason::OwnerStopped);
             self.close();
@@ -429,7 +427,7 @@ impl Conn<'_> {
 
     /// A client that gets no replies takes an EOF to mean that all has arrived. Others may lose a reply to a reset.
     fn would_confirm_unread_input(&self) -> bool {
-        !self.stream.has_written() && !self.stream.has_closing_handshake() && self.has_input_waiting()
+        !self.stream.state.has(Flags::HAS_WRITTEN) && !self.stream.has_closing_handshake() && self.has_input_waiting()
     }
 
     /// Comes before the end of the grace time. The OS goes on sending, but discards the rest if the peer sends anything.

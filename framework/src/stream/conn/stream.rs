@@ -145,15 +145,6 @@ impl Stream {
         self.is_dialled() && self.is_sending() && has_writer
     }
 
-    pub fn forget_writes(&mut self) {
-        self.state.take(Flags::HAS_WRITTEN);
-    }
-
-    /// For an outbound connection in a shutdown, only writes since its start count.
-    pub fn has_written(&self) -> bool {
-        self.state.has(Flags::HAS_WRITTEN)
-    }
-
     /// Follows its `on_write`. Returns whether that has gone on with the output.
     pub fn note_continuation(&mut self, has_started_task: bool) -> bool {
         let continues = has_started_task || self.state.has(Flags::OWES_ON_WRITE);

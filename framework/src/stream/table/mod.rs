@@ -196,14 +196,6 @@ impl Streams {
         self.table.get_mut(key).map_or(has_started_task, |stream| stream.note_continuation(has_started_task))
     }
 
-    pub fn note_shutdown(&mut self) {
-        for key in self.table.keys_where(Stream::is_dialled) {
-            if let Some(stream) = self.table.get_mut(key) {
-                stream.forget_writes();
-            }
-        }
-    }
-
     pub fn log_close(&self, id: StreamId, closed: &Closed) {
         match self.get(id.0) {
             Some(stream) => stream.log_close(id, closed, &self.shared.remote),

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 fn adopted() -> State {
     let mut state = State::new();
-    state.set(Flags::ADOPTED);
+    state.set(Flags::ADOPTED | Flags::HAS_WRITTEN);
     state
 }
 
