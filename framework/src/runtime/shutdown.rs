@@ -400,7 +400,8 @@ impl State {
         self.close_clients(true, |state, client| {
             let is_busy = state.streams.owner(client).is_some_and(|owner| busy.contains(&owner));
             let Some(stream) = state.streams.get(client) else { return false };
-            is_busy && stream.is_dialled() && stream.takes_writes() || stream.is_uploading()
+            let is_writable = stream.is_dialled() && stream.takes_writes();
+            is_busy && is_writable || stream.is_uploading()
         });
     }
 

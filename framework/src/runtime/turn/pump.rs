@@ -108,7 +108,7 @@ impl Turn<'_> {
     }
 
     /// A large read may have opened a full window. Without another look, a download would get one window a frame.
-    /// Without a budget, the look would keep the host for the whole download.
+    /// A pump with no limit takes none, since it would then keep its host for the whole download.
     fn expects_refill(&mut self) -> bool {
         self.state.streams.take_large_read() && self.budget.deadline.is_some() && !self.state.driver.has_old_turns()
     }

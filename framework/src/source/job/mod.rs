@@ -193,7 +193,7 @@ impl Jobs {
         }
     }
 
-    /// A batch does only by resuming a source. Its results go to tasks, which are counted as such.
+    /// A batch leads to one only by resuming a source. Its results go to tasks, which are counted as such.
     pub fn may_lead_to_callbacks(&self) -> bool {
         self.closures > 0 || self.pauses > 0 || self.queues.iter().any(|queue| !queue.paused.is_empty())
     }
