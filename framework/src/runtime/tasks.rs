@@ -107,6 +107,10 @@ impl State {
     }
 
     pub(super) fn add_unlimited_job(&mut self, file: Option<FileUse>, work: job::Work) -> Result<Key, Error> {
+        // The job may run before its task is added.
+        if self.shutdown != Shutdown::No {
+            self.drain.membership.note_work();
+        }
         let job = self.jobs.add(self.streams.writer().cause.origin().is_some(), file, work)?;
         self.streams.note_pool(self.jobs.running_below());
         Ok(job)
