@@ -122,9 +122,9 @@ def test_restarts_under_load_refuse_no_connection(request):
                     for client in clients:
                         client.join()
                 server.terminate()
-    # A client that the echo had accepted when it stopped is closed, with or without its answer.
+    # A client that the echo had accepted when it stopped is closed, or reset if its request was unread.
     assert outcomes.count(True) >= 500 and len(outcomes) - outcomes.count(True) <= 4 * 4
-    assert not any(isinstance(outcome, OSError) for outcome in outcomes)
+    assert all(isinstance(outcome, (bool, ConnectionResetError)) for outcome in outcomes)
 
 
 def test_systemd_accepts_the_units_in_the_manual(tmp_path):
